@@ -1,0 +1,1 @@
+"""A real-time controller that learns while it controls."""

@@ -1,0 +1,1 @@
+"""Controller, learner and their messages. No clock, socket or file."""

@@ -1,0 +1,57 @@
+"""The interface that a plant implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rtpace.core.arrays import Floats
+from rtpace.core.models import Model
+
+Outcome = tuple[ArrayLike, float, bool] | tuple[ArrayLike, float, bool, bool]
+"""Next observation, reward, terminated and, optionally, truncated."""
+
+
+class Plant(ABC):
+    """A system to control. Subclass it, set the first three attributes, and write `reset` and `step`.
+
+    Keyword arguments of `__init__` come from the configuration's `plant.parameters`.
+    """
+
+    observations: Sequence[str]
+    """One name for each number in an observation."""
+    actions: Sequence[str]
+    """One name for each action. With `action_range`, one name for each dimension of the action."""
+    reward_range: tuple[float, float]
+    """The lowest and highest reward of one step."""
+
+    episode_steps: int | None = None
+    """The time limit of an episode. None lets it run until `step` ends it."""
+    can_terminate: bool = True
+    """False promises that `step` never terminates, which can tighten the bounds on Q."""
+    states: int | None = None
+    """For a finite MDP, the number of states. The observation is then the state's index."""
+    action_values: Sequence[Sequence[float]] | None = None
+    """The physical value of each action, for a distance between actions."""
+    action_range: tuple[Sequence[float], Sequence[float]] | None = None
+    """Lowest and highest values of a continuous action. `step` then receives a vector, not an index."""
+    context: Sequence[float] = ()
+    """Fixed numbers that say how this plant differs from the others in a run."""
+
+    @abstractmethod
+    def reset(self, rng: np.random.Generator) -> ArrayLike:
+        """Start an episode and return its first observation."""
+
+    @abstractmethod
+    def step(self, observation: Floats, action: Any, rng: np.random.Generator) -> Outcome:
+        """Apply an action for one period. Take all randomness from `rng`, so that a seed repeats the run."""
+
+    def allowed_actions(self, observation: Floats) -> ArrayLike | None:
+        """One flag for each action in the state just reached. Override it if some actions are not always allowed."""
+        return None
+
+    def model(self) -> Model | None:
+        """The model that TCE is measured against. The learner never sees it."""
+        return None

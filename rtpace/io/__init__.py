@@ -1,0 +1,1 @@
+"""MQTT, wire formats, the journal and other files."""

@@ -1,0 +1,1 @@
+"""Delay steps, reference values and TCE, as pure functions of records."""

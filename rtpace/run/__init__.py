@@ -1,0 +1,1 @@
+"""Drivers that load a plant and wire the parts together."""

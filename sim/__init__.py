@@ -1,0 +1,1 @@
+"""Simulated plants: pure dynamics, and the models that reference solvers need."""
