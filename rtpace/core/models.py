@@ -1,7 +1,10 @@
 """What a plant can tell a reference solver about itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Ints
 
@@ -21,6 +24,12 @@ class FiniteModel:
     next_state: Ints
     reward: Floats
     terminated: Flags
+
+    @classmethod
+    def from_rows(cls, states: int, actions: int, rows: Iterable[tuple[int, int, float, int, float, bool]]) -> Self:
+        """Build the table from rows of (state, action, probability, next state, reward, terminated)."""
+        table = np.fromiter(rows, dtype="i8,i8,f8,i8,f8,?")
+        return cls(states, actions, table["f0"], table["f1"], table["f2"], table["f3"], table["f4"], table["f5"])
 
 
 @dataclass(frozen=True)
