@@ -1,1 +1,20 @@
-# cython: language_level=3
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
+# cython: auto_pickle=False
+"""Neighbour search and Bellman backups. One module, so that the C compiler can inline across its parts."""
+
+cimport cython
+from libc.math cimport INFINITY, fabs, floor, frexp, ilogb, ldexp, sqrt
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
+from libc.stdlib cimport free, qsort, realloc
+from libc.string cimport memcpy, memset
+
+import numpy as np
+
+include "memory.pxi"
+include "space.pxi"
+include "tree.pxi"
+include "units.pxi"
+include "worklist.pxi"
+include "successors.pxi"
+include "solver.pxi"
+include "admission.pxi"

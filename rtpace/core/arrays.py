@@ -1,9 +1,13 @@
 """Short names for array types."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
-Records = NDArray[np.void]
+Ids = NDArray[np.int32]
+Records = NDArray[Any]
+"""A structured array, whose fields are read by name."""

@@ -1,12 +1,20 @@
 """The record of one step, which is also the sample that the learner gets."""
 
+import struct
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from rtpace.core.arrays import Floats, Records
+
 PRIOR_PLANT = -1
 """The plant index of samples that were loaded before the run, not produced by it."""
+
+HEAD = struct.Struct("<iiqqqqqqqqiid??6x")
+
+Source = tuple[int, int]
+"""A plant's index and its controller's boot count. Sequence numbers start at 0 for each."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +32,13 @@ class Layout:
 
     @cached_property
     def dtype(self) -> np.dtype[np.void]:
-        """Packed and little-endian: these bytes are the wire format."""
+        """Little-endian and aligned: these bytes are the wire format. `HEAD` packs the fields before `context`."""
+        state = [
+            ("obs", "<f8", (self.observations,)),
+            ("features", "<f8", (self.features,)),
+            ("bound", "<f8", (self.bounds,)),
+            ("mask", "u1", (self.mask_bytes,)),
+        ]
         return np.dtype(
             [
                 ("plant", "<i4"),
@@ -32,24 +46,27 @@ class Layout:
                 ("sequence", "<i8"),
                 ("episode", "<i8"),
                 ("step", "<i8"),  # within the episode
-                ("action", "<i4"),
-                ("reward", "<f8"),
-                ("terminated", "?"),
-                ("truncated", "?"),
                 ("snapshot", "<i8"),  # the one that chose the action
                 ("settled", "<i8"),  # the newest converged snapshot adopted before the action
                 ("time_ns", "<i8"),  # since the boot, on the controller's own clock
                 ("lateness_ns", "<i8"),
                 ("decide_ns", "<i8"),
                 ("missed", "<i4"),  # tick slots skipped just before this one
-                ("obs", "<f8", (self.observations,)),
-                ("next_obs", "<f8", (self.observations,)),
+                ("action", "<i4"),
+                ("reward", "<f8"),
+                ("terminated", "?"),
+                ("truncated", "?"),
                 ("context", "<f8", (self.contexts,)),
-                ("features", "<f8", (self.features,)),
-                ("next_features", "<f8", (self.features,)),
-                ("mask", "u1", (self.mask_bytes,)),
-                ("next_mask", "u1", (self.mask_bytes,)),
-                ("bound", "<f8", (self.bounds,)),
-                ("next_bound", "<f8", (self.bounds,)),
-            ]
+                *state,
+                *((f"next_{name}", kind, shape) for name, kind, shape in state),
+            ],
+            align=True,
         )
+
+    def records(self, packed: bytes | memoryview) -> Records:
+        return np.frombuffer(packed, self.dtype)
+
+    def inputs(self, records: Records, prefix: str = "") -> Floats:
+        """What the metric reads: the features or the observation, then the context. Prefix "next_" gives s'."""
+        own = records[prefix + ("features" if self.features else "obs")]
+        return np.hstack([own, records["context"]]) if self.contexts else own

@@ -1,0 +1,193 @@
+# Which samples are kept, and by which units: lines 4 to 12 of Algorithm 2, and C-PACE's known test.
+
+cdef struct Holding:
+    int32_t first  # in `held`
+    int32_t count
+
+
+cdef struct Arrival:
+    const double* point
+    const double* next_point  # NULL after termination
+    const uint8_t* next_mask
+    double next_cap
+    double reward
+    int32_t action
+
+
+@cython.final
+cdef class SampleSet:
+    """Feeds a solver. With C-PACE every stored sample is a unit of its own."""
+
+    cdef readonly Solver solver
+    cdef readonly int64_t stored, refused
+    cdef Units units
+    cdef Space space
+    cdef bint cpace
+    cdef int32_t samples_per_unit
+    cdef int64_t max_units
+    cdef double radius
+    cdef Sample* samples
+    cdef double* points  # of the samples, kept only if units can share them
+    cdef Holding* holdings
+    cdef IdList held, near, candidates
+    cdef int64_t sample_capacity, point_capacity, holding_capacity
+
+    def __cinit__(self, Space space, rule):
+        self.solver = Solver(space, rule)
+        self.units, self.space = self.solver.units, space
+        self.cpace, self.samples_per_unit = rule.cpace, rule.samples_per_unit
+        self.radius, self.max_units = rule.radius, rule.max_units
+
+    def __dealloc__(self):
+        free(self.samples)
+        free(self.points)
+        free(self.holdings)
+        free(self.held.ids)
+        free(self.near.ids)
+        free(self.candidates.ids)
+
+    cdef int32_t store(self, const Arrival* arrival) except -1 nogil:
+        cdef int32_t successor = NONE
+        if arrival.next_point != NULL:
+            successor = self.solver.successors.intern(arrival.next_point, arrival.next_mask, arrival.next_cap)
+        reserve(&self.samples, &self.sample_capacity, self.stored + 1, sizeof(Sample))
+        self.samples[self.stored] = Sample(arrival.reward, successor, arrival.action)
+        if self.samples_per_unit > 1:
+            reserve(&self.points, &self.point_capacity, self.stored + 1, self.space.dims * sizeof(double))
+            memcpy(self.points + self.stored * self.space.dims, arrival.point, self.space.dims * sizeof(double))
+        self.stored += 1
+        return self.stored - 1
+
+    cdef inline int32_t active_among(self, int32_t count) noexcept nogil:
+        """Definition 5.8: a power of two, or all k."""
+        return count if count == 0 or count == self.samples_per_unit else 1 << highest_bit(count)
+
+    cdef int hold(self, int32_t unit, int32_t sample) except -1 nogil:
+        cdef Holding* holding = &self.holdings[unit]
+        cdef int64_t room
+        if holding.count == self.active_among(holding.count):  # its room is full, so move to one twice the size
+            room = min(max(2 * <int64_t>holding.count, 1), self.samples_per_unit)
+            reserve(&self.held.ids, &self.held.capacity, self.held.count + room, sizeof(int32_t))
+            memcpy(self.held.ids + self.held.count, self.held.ids + holding.first, holding.count * sizeof(int32_t))
+            holding.first = self.held.count
+            self.held.count += room
+        self.held.ids[holding.first + holding.count] = sample
+        holding.count += 1
+        return 0
+
+    cdef int activate(self, int32_t unit, int32_t were_active) except -1 nogil:
+        """Returns whether the unit gained active samples."""
+        cdef int32_t active = self.active_among(self.holdings[unit].count)
+        if active == were_active:
+            return False
+        self.solver.activate(unit, self.samples, self.held.ids + self.holdings[unit].first, were_active, active)
+        return True
+
+    cdef int gather_older_samples(self, const Arrival* arrival) except -1 nogil:
+        """Line 7. A sample within the radius is held by some unit within twice the radius."""
+        cdef const Holding* holding
+        cdef int64_t index, place
+        cdef int32_t sample
+        cdef double distance
+        self.units.collect(arrival.point, arrival.action, 2 * self.radius * (1 + 1e-9), &self.near)
+        for index in range(self.near.count):
+            holding = &self.holdings[self.near.ids[index]]
+            for place in range(holding.first, holding.first + holding.count):
+                sample = self.held.ids[place]
+                distance = self.space.with_action(
+                    self.space.distance(arrival.point, self.points + <int64_t>sample * self.space.dims),
+                    self.space.action_gaps[arrival.action, self.samples[sample].action])
+                if distance <= self.radius:
+                    append_id(&self.candidates, sample)
+        sort_ids(&self.candidates)
+        return 0
+
+    cdef int add_unit(self, const Arrival* arrival) except -1 nogil:
+        """Returns whether there was room for it."""
+        cdef int64_t index, distinct = 0
+        cdef int32_t unit
+        if self.units.count == self.max_units:
+            self.refused += 1
+            return False
+        self.candidates.count = 0
+        if self.samples_per_unit > 1:
+            self.gather_older_samples(arrival)
+        for index in range(self.candidates.count):
+            if distinct == 0 or self.candidates.ids[index] != self.candidates.ids[distinct - 1]:
+                self.candidates.ids[distinct] = self.candidates.ids[index]
+                distinct += 1
+        self.candidates.count = min(distinct, self.samples_per_unit)
+        if distinct < self.samples_per_unit:
+            append_id(&self.candidates, self.store(arrival))
+        unit = self.solver.add_unit(arrival.point, arrival.action)
+        reserve(&self.holdings, &self.holding_capacity, unit + 1, sizeof(Holding))
+        self.holdings[unit] = Holding(0, 0)
+        for index in range(self.candidates.count):
+            self.hold(unit, self.candidates.ids[index])
+        return self.activate(unit, 0)
+
+    cdef int admit_concurrent(self, const Arrival* arrival) except -1 nogil:
+        cdef int32_t unit, were_active, sample = NONE
+        cdef int64_t index
+        cdef bint updating = False
+        self.units.collect(arrival.point, arrival.action, self.radius, &self.near)
+        if self.near.count == 0:
+            return self.add_unit(arrival)
+        for index in range(self.near.count):
+            unit = self.near.ids[index]
+            if self.holdings[unit].count < self.samples_per_unit:
+                if sample == NONE:
+                    sample = self.store(arrival)
+                were_active = self.active_among(self.holdings[unit].count)
+                self.hold(unit, sample)
+                updating |= self.activate(unit, were_active)
+        return updating
+
+    cdef int admit_cpace(self, const Arrival* arrival) except -1 nogil:
+        """Store the sample unless its k-th neighbour is within the radius (2013, Definition 3.3)."""
+        self.units.collect(arrival.point, arrival.action, self.radius, &self.near)
+        return self.add_unit(arrival) if self.near.count < self.units.neighbours else 0
+
+    def ingest(self, const double[:, :] inputs, const int32_t[:] actions, const double[:] rewards,
+               const double[:, :] next_inputs, const uint8_t[:] terminated, const uint8_t[:, :] next_masks,
+               const double[:] next_bounds):
+        """Process samples in order, and return which of them set the update flag. Masks and bounds may be None."""
+        cdef Py_ssize_t row, rows = inputs.shape[0]
+        cdef bint masked = next_masks is not None, bounded = next_bounds is not None
+        self.space.check_inputs(inputs.shape[1])
+        self.space.check_inputs(next_inputs.shape[1])
+        self.space.check_actions(actions)
+        if masked:
+            self.space.check_mask(next_masks.shape[1])
+        if (not rows == actions.shape[0] == rewards.shape[0] == next_inputs.shape[0] == terminated.shape[0]
+                or (bounded and next_bounds.shape[0] != rows)
+                or (masked and (next_masks.shape[0] != rows or next_masks.shape[1] == 0))):
+            raise ValueError("the arrays do not fit together")
+        result = np.empty(rows, np.bool_)
+        cdef uint8_t[::1] updating = result
+        cdef double point[MAX_AXES]
+        cdef double next_point[MAX_AXES]
+        cdef uint8_t next_mask[MAX_ACTIONS // 8]
+        cdef int index
+        cdef Arrival arrival = Arrival(point, NULL, NULL, self.units.highest, 0, 0)
+        if masked:
+            arrival.next_mask = next_mask
+        with nogil:
+            for row in range(rows):
+                self.space.embed(&inputs[row, 0], inputs.strides[1], point)
+                self.space.embed(&next_inputs[row, 0], next_inputs.strides[1], next_point)
+                arrival.next_point = NULL if terminated[row] else &next_point[0]
+                arrival.action, arrival.reward = actions[row], rewards[row]
+                if masked:
+                    for index in range((self.space.actions + 7) // 8):
+                        next_mask[index] = next_masks[row, index]
+                if bounded:
+                    arrival.next_cap = min(next_bounds[row], self.units.highest)
+                updating[row] = self.admit_cpace(&arrival) if self.cpace else self.admit_concurrent(&arrival)
+        return result
+
+    def held_by(self, int64_t unit):
+        """A unit's samples, numbered in the order they were stored."""
+        if not 0 <= unit < self.units.count:
+            raise IndexError(unit)
+        return id_array(self.held.ids + self.holdings[unit].first, self.holdings[unit].count)

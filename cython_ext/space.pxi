@@ -1,0 +1,140 @@
+# The metric: from a sample's inputs to a point, and the distance between points and between actions.
+
+cdef extern from "lanes.h" nogil:
+    enum: LANES
+    double axis_gap(double a, double b, double period)
+    void lane_distances(const double* leaf, const double* point, const double* periods, int dims, int euclidean,
+                        double* distances)
+    int highest_bit(uint64_t word)
+
+cdef enum:
+    MAX_AXES = 128
+    MAX_ACTIONS = 256
+    MAX_NEIGHBOURS = 256
+
+cdef double LARGEST_COORDINATE = 1e100  # squares stay finite
+
+
+cdef inline double portable_log10(double x) noexcept nogil:
+    """Within a few ulp, from basic operations alone: libm's last bit depends on the processor."""
+    cdef int exponent, term
+    cdef double mantissa = frexp(x, &exponent), ratio, square, series = 0
+    if mantissa < 0.7071067811865476:
+        mantissa *= 2
+        exponent -= 1
+    ratio = (mantissa - 1) / (mantissa + 1)
+    square = ratio * ratio
+    for term in range(21, 0, -2):
+        series = series * square + 1.0 / term
+    return exponent * 0.3010299956639812 + ratio * series * 0.8685889638065036
+
+
+def floored_log10(const double[:] values, double lowest):
+    result = np.empty(values.shape[0])
+    cdef double[::1] view = result
+    cdef Py_ssize_t row
+    for row in range(values.shape[0]):
+        view[row] = portable_log10(max(values[row], lowest))
+    return result
+
+
+cdef struct Axis:
+    int source
+    double log_floor  # 0 on a linear axis
+    double period  # 0 if it does not wrap
+    double cell  # 0 if it is not discretised
+    double weight
+
+
+@cython.final
+cdef class Space:
+    """A weighted norm on transformed inputs, and a table of distances between actions."""
+
+    cdef readonly int dims, inputs, actions
+    cdef bint euclidean, actions_apart
+    cdef Axis axes[MAX_AXES]
+    cdef double periods[MAX_AXES]
+    cdef const double[:, ::1] action_gaps
+
+    def __init__(self, axes, int inputs, bint euclidean, const double[:, ::1] action_gaps):
+        self.dims, self.inputs, self.actions = len(axes), inputs, action_gaps.shape[0]
+        if not (1 <= self.dims <= MAX_AXES and 1 <= self.actions == action_gaps.shape[1] <= MAX_ACTIONS):
+            raise ValueError(f"a space has 1 to {MAX_AXES} axes and 1 to {MAX_ACTIONS} actions")
+        self.euclidean = euclidean
+        self.action_gaps = action_gaps
+        self.actions_apart = np.isfinite(action_gaps).sum() == self.actions
+        for index, axis in enumerate(axes):
+            if not 0 <= axis.source < inputs:
+                raise ValueError(f"axis {index} reads input {axis.source} of {inputs}")
+            self.axes[index] = Axis(axis.source, axis.log_floor, axis.period, axis.cell, axis.weight)
+            self.periods[index] = axis.period * axis.weight if axis.period and not axis.cell else INFINITY
+
+    cdef void embed(self, const double* inputs, Py_ssize_t stride_bytes, double* point) noexcept nogil:
+        cdef int index
+        cdef double x
+        cdef const Axis* axis
+        for index in range(self.dims):
+            axis = &self.axes[index]
+            x = (<const double*>(<const char*>inputs + axis.source * stride_bytes))[0]
+            if axis.log_floor:
+                x = portable_log10(max(x, axis.log_floor))
+            if axis.period:
+                x = min(max(x - axis.period * floor(x / axis.period), 0), axis.period)
+            if axis.cell:
+                x = floor(x / axis.cell)
+            x *= axis.weight
+            if not fabs(x) <= LARGEST_COORDINATE:  # also NaN, which no tree could place
+                x = -LARGEST_COORDINATE if x < 0 else LARGEST_COORDINATE
+            point[index] = x
+
+    cdef inline double distance(self, const double* first, const double* second) noexcept nogil:
+        cdef int axis
+        cdef double gap, total = 0
+        for axis in range(self.dims):
+            gap = axis_gap(first[axis], second[axis], self.periods[axis])
+            total = total + gap * gap if self.euclidean else max(total, gap)
+        return sqrt(total) if self.euclidean else total
+
+    cdef inline double box_distance(self, const double* box, const double* point) noexcept nogil:
+        """Never more than the distance to a point in the box, rounding included."""
+        cdef int axis
+        cdef double below, above, gap, total = 0
+        for axis in range(self.dims):
+            below = box[axis] - point[axis]
+            above = point[axis] - box[self.dims + axis]
+            gap = max(min(max(below, above), self.periods[axis] + min(below, above)), 0)
+            total = total + gap * gap if self.euclidean else max(total, gap)
+        return sqrt(total) if self.euclidean else total
+
+    cdef inline double with_action(self, double state_gap, double action_gap) noexcept nogil:
+        if action_gap == 0:
+            return state_gap
+        return sqrt(state_gap * state_gap + action_gap * action_gap) if self.euclidean else max(state_gap, action_gap)
+
+    def points(self, const double[:, :] inputs):
+        """The point of each row of inputs."""
+        self.check_inputs(inputs.shape[1])
+        result = np.empty((inputs.shape[0], self.dims))
+        cdef double[:, ::1] view = result
+        cdef Py_ssize_t row
+        with nogil:
+            for row in range(inputs.shape[0]):
+                self.embed(&inputs[row, 0], inputs.strides[1], &view[row, 0])
+        return result
+
+    cdef int check_inputs(self, Py_ssize_t width) except -1:
+        if width != self.inputs:
+            raise ValueError(f"expected {self.inputs} inputs, got {width}")
+        return 0
+
+    cdef int check_actions(self, const int32_t[:] actions) except -1:
+        cdef Py_ssize_t row
+        for row in range(actions.shape[0]):
+            if not 0 <= actions[row] < self.actions:
+                raise ValueError(f"action {actions[row]} is not one of {self.actions}")
+        return 0
+
+    cdef int check_mask(self, Py_ssize_t mask_bytes) except -1:
+        if mask_bytes and mask_bytes * 8 < self.actions:
+            raise ValueError(f"{mask_bytes} mask bytes cannot hold {self.actions} actions")
+        return 0

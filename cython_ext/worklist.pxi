@@ -1,0 +1,84 @@
+# A set of unit ids that is emptied from the highest id down, again and again.
+#
+# Ids follow the order of visits, so one pass carries a change back along a whole trajectory, and memory is read in
+# order. Three levels of bitmaps make a pass cost what is in the set, not what could be.
+
+cdef enum:
+    LEVELS = 3
+
+
+@cython.final
+cdef class Worklist:
+    cdef uint64_t* words[LEVELS]
+    cdef int64_t word_counts[LEVELS]
+    cdef int64_t capacities[LEVELS]
+    cdef int64_t count
+    cdef int64_t cursor  # the pass goes on below this id
+
+    def __dealloc__(self):
+        cdef int level
+        for level in range(LEVELS):
+            free(self.words[level])
+
+    cdef int allow(self, int64_t item) except -1 nogil:
+        """Make room for the next id."""
+        cdef int level
+        for level in range(LEVELS):
+            item >>= 6
+            if item == self.word_counts[level]:
+                reserve(&self.words[level], &self.capacities[level], item + 1, sizeof(uint64_t))
+                self.words[level][item] = 0
+                self.word_counts[level] += 1
+        return 0
+
+    cdef inline void add(self, int64_t item) noexcept nogil:
+        cdef int level
+        if (self.words[0][item >> 6] >> (item & 63)) & 1:
+            return
+        self.count += 1
+        for level in range(LEVELS):
+            self.words[level][item >> 6] |= (<uint64_t>1) << (item & 63)
+            item >>= 6
+
+    cdef inline void restart(self) noexcept nogil:
+        self.cursor = self.word_counts[0] << 6
+
+    cdef int64_t highest_below(self, int level, int64_t limit) noexcept nogil:
+        cdef int64_t word = (limit - 1) >> 6
+        cdef uint64_t bits
+        if limit <= 0:
+            return NONE
+        bits = self.words[level][word] & (~(<uint64_t>0) >> (63 - ((limit - 1) & 63)))
+        while bits == 0:
+            word = self.highest_below(level + 1, word) if level + 1 < LEVELS else word - 1
+            if word < 0:
+                return NONE
+            bits = self.words[level][word]
+        return (word << 6) + highest_bit(bits)
+
+    cdef inline int32_t pop(self) noexcept nogil:
+        """The set must not be empty."""
+        cdef int64_t item = self.highest_below(0, self.cursor)
+        cdef int level
+        if item == NONE:
+            item = self.highest_below(0, self.word_counts[0] << 6)
+        self.cursor = item
+        self.count -= 1
+        for level in range(LEVELS):
+            self.words[level][item >> 6] &= ~((<uint64_t>1) << (item & 63))
+            item >>= 6
+            if self.words[level][item]:
+                break
+        return self.cursor
+
+    cdef object take_all(self):
+        """Empty the set into an ascending array."""
+        result = np.empty(self.count, np.int32)
+        cdef int32_t[::1] view = result
+        cdef int32_t item
+        with nogil:
+            self.restart()
+            while self.count:
+                item = self.pop()
+                view[self.count] = item
+        return result

@@ -1,0 +1,70 @@
+"""Algorithm 2: samples in, snapshots out."""
+
+import numpy as np
+
+from rtpace.core.arrays import Flags, Records
+from rtpace.core.messages import Changes, Publication, Snapshot
+from rtpace.core.rule import Rule
+from rtpace.core.samples import Layout, Source
+from rtpace.cython_ext.kernels import SampleSet, Units, floored_log10
+
+UNTIL_CONVERGED = 2**62
+
+
+class Learner:
+    """A bit-exact function of the order of its samples and of the work allowed before each snapshot."""
+
+    def __init__(self, rule: Rule, layout: Layout) -> None:
+        self.rule = rule
+        self.layout = layout
+        self.samples = SampleSet(rule.metric.space(), rule)
+        self.processed = 0
+        self.includes: dict[Source, int] = {}
+        self.update = False
+        """The paper's update flag: the last snapshot is not the fixed point of the samples so far."""
+        self.published = 0
+        """The number of the last snapshot."""
+        self._published_includes: tuple[int, dict[Source, int]] = (0, {})
+
+    @property
+    def units(self) -> Units:
+        return self.samples.solver.units
+
+    def ingest(self, records: Records) -> Flags:
+        """Lines 4 to 12. Returns which samples are updating."""
+        layout, rewards = self.layout, records["reward"]
+        updating = self.samples.ingest(
+            layout.inputs(records),
+            records["action"],
+            floored_log10(rewards, self.rule.reward_log_floor) if self.rule.reward_log_floor else rewards,
+            layout.inputs(records, "next_"),
+            records["terminated"].view(np.uint8),
+            records["next_mask"] if layout.mask_bytes else None,
+            records["next_bound"][:, 0] if layout.bounds else None,
+        )
+        self.processed += len(records)
+        sources = zip(records["plant"].tolist(), records["boot"].tolist(), strict=True)
+        self.includes.update(zip(sources, records["sequence"].tolist(), strict=True))
+        self.update = self.update or True in updating.tolist()
+        return updating
+
+    def publish(self, work_budget: int = UNTIL_CONVERGED) -> tuple[Snapshot, Publication]:
+        """Lines 13 to 19: iterate, and return what changed since the last snapshot."""
+        solver = self.samples.solver
+        work = solver.iterate(work_budget)
+        converged = solver.converged
+        self.update = not converged
+        self.published += 1
+        self._published_includes = self.processed, dict(self.includes)
+        changes = Changes(*solver.take_changes())
+        return (
+            Snapshot(self.published, 0, converged, *self._published_includes, changes),
+            Publication(
+                self.published, self.processed, work, converged, self.units.count, self.samples.refused, changes.digest()
+            ),
+        )
+
+    def whole_snapshot(self) -> Snapshot:
+        """The last snapshot again, for a controller that has none. Publish first if a sample was updating since."""
+        changes = Changes(*self.units.contents())
+        return Snapshot(self.published, 0, not self.update, *self._published_includes, changes, self.rule)

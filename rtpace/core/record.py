@@ -1,0 +1,82 @@
+"""What a run leaves behind, as the measurements read it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rtpace.core.arrays import Flags, Ints, Records
+from rtpace.core.messages import Publication
+from rtpace.core.rule import Rule
+from rtpace.core.samples import PRIOR_PLANT, Layout
+
+
+@dataclass(frozen=True)
+class PlantSpec:
+    """What all the plants of a run have in common."""
+
+    name: str
+    observations: tuple[str, ...]
+    actions: tuple[str, ...]
+    reward_range: tuple[float, float]
+    can_terminate: bool
+    states: int | None = None
+    action_values: tuple[tuple[float, ...], ...] | None = None
+
+
+@dataclass(frozen=True)
+class Header:
+    """All that is needed to replay and measure a run without the user's code."""
+
+    spec: PlantSpec
+    layout: Layout
+    rule: Rule
+    seed: int
+    learners: int
+    config: dict[str, Any]
+
+    def learner_of(self, plant: int) -> int:
+        return plant % self.learners
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What one learner did."""
+
+    order: Ints
+    """Rows of the run's steps, in the order that it processed them."""
+    updating: Flags
+    publications: list[Publication]
+
+    def processed_by(self, snapshots: Ints) -> Ints:
+        """How many samples each of these snapshots includes."""
+        processed = np.array([0, *(line.processed for line in self.publications)], np.int64)
+        return processed[np.minimum(snapshots, len(processed) - 1)]
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    header: Header
+    steps: Records
+    """Sorted by plant, boot and sequence number. Prior samples come first."""
+    schedules: list[Schedule]
+
+    @cached_property
+    def plant_rows(self) -> dict[int, slice]:
+        """Where each plant's steps are."""
+        plants, starts = np.unique(self.steps["plant"], return_index=True)
+        bounds = [*starts.tolist(), len(self.steps)]
+        return {
+            plant: slice(bounds[place], bounds[place + 1])
+            for place, plant in enumerate(plants.tolist())
+            if plant != PRIOR_PLANT
+        }
+
+    def full_order(self, learner: int = 0) -> Ints:
+        """All rows in a learner's order, with those that it never processed last."""
+        order = self.schedules[learner].order
+        unprocessed = np.ones(len(self.steps), bool)
+        unprocessed[order] = False
+        rest = np.flatnonzero(unprocessed)
+        return np.concatenate([order, rest[np.argsort(self.steps["time_ns"][rest], kind="stable")]])

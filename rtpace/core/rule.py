@@ -1,0 +1,58 @@
+"""Everything that makes a learner and its policy a function of the samples."""
+
+from dataclasses import dataclass, replace
+
+from rtpace.core.metric import HORIZON, Metric
+
+
+def value_range(reward_range: tuple[float, float], gamma: float, can_terminate: bool) -> tuple[float, float]:
+    """Qmin and Qmax. Rewards are not shifted to start at 0, because a terminal value of 0 would then be wrong."""
+    lowest, highest = reward_range
+    if can_terminate:
+        return min(lowest, lowest / (1 - gamma)), max(highest, highest / (1 - gamma))
+    return lowest / (1 - gamma), highest / (1 - gamma)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Q(s, a) is the mean, over the `neighbours` best units within `reach`, of
+
+        value + slope × max(0, distance − free_radius)
+
+    clipped to [lowest, highest]. Distances are in the metric's units, before the Lipschitz constant.
+    """
+
+    metric: Metric
+    gamma: float
+    tolerance: float
+    radius: float
+    """A state-action is known within this distance."""
+    slope: float
+    free_radius: float
+    reach: float
+    lowest: float
+    highest: float
+    max_units: int
+    samples_per_unit: int = 1
+    bonus: float = 0.0
+    cpace: bool = False
+    neighbours: int = 1
+    approximation: float = 0.0
+    optimistic: bool = True
+    """A missing neighbour counts as `highest`. Otherwise it is left out, and an action with none is worth `lowest`."""
+    random_share: float = 0.0
+    """The share of actions picked at random, for baselines."""
+    reward_log_floor: float = 0.0
+    """Above 0, the learner sees log10 of the reward, which is first raised to this floor."""
+
+    def without_optimism(self, pessimism: float = 0.0) -> "Rule":
+        """The rule of the learned policy: the same units, no bonus, and distance ignored or held against a unit."""
+        return replace(
+            self,
+            optimistic=False,
+            bonus=0.0,
+            slope=-pessimism * abs(self.slope),
+            reach=HORIZON,
+            approximation=0.0,
+            random_share=0.0,
+        )

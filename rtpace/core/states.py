@@ -1,0 +1,85 @@
+"""From a plant's observation to all that the controller and the learner need to know about a state."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rtpace.core.arrays import Floats
+from rtpace.core.errors import InputError
+from rtpace.core.samples import Layout
+
+StateFunction = Callable[[Floats, Floats], Any]
+"""The user's function of an observation and the plant's context."""
+
+
+class State(NamedTuple):
+    observation: Floats
+    inputs: Floats
+    mask: bytes
+    bound: float
+    packed: bytes
+    """Its part of a sample record."""
+
+
+def checked_vector(value: Any, size: int | None, what: str) -> Floats:
+    """A copy of `value` as finite floats. `what` starts the error message."""
+    try:
+        vector = np.array(value, np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        raise InputError(f"{what} is not a list of numbers: {value!r:.200}") from None
+    if vector.ndim != 1 or (size is not None and len(vector) != size):
+        expected = "a flat list" if size is None else f"shape ({size},)"
+        raise InputError(f"{what} has shape {vector.shape}, where {expected} is expected")
+    if not math.isfinite(sum(vector.tolist())):
+        raise InputError(f"{what} holds NaN or infinity: {value!r:.200}")
+    return vector
+
+
+class StateReader:
+    """Runs the user's feature and bound functions for one plant, and checks what they return."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        actions: int,
+        context: Floats,
+        group: int | None = None,
+        features: StateFunction | None = None,
+        bound: StateFunction | None = None,
+    ) -> None:
+        self.layout = layout
+        self._actions = actions
+        self._context = context
+        self._features = features
+        self._bound = bound
+        # A group is recorded as one more context value. A run whose plants do not differ records none.
+        recorded = context if group is None else np.append(context, group)
+        self.recorded_context = recorded[len(recorded) - layout.contexts :]
+        self._padding = bytes(-layout.mask_bytes % 8)
+
+    def read(self, observation: Any, allowed: Any = None, final: bool = False) -> State:
+        """`final` marks a terminal state, which needs no allowed action."""
+        inputs = observation = checked_vector(observation, self.layout.observations, "the observation")
+        packed, mask, bound = observation.tobytes(), b"", math.inf
+        if self._features is not None:
+            features = self._features(observation, self._context)
+            inputs = checked_vector(features, self.layout.features, "the result of metric.features")
+            packed += inputs.tobytes()
+        if self._bound is not None:
+            bounds = checked_vector(self._bound(observation, self._context), 1, "the result of learner.q_bound")
+            bound = float(bounds[0])
+            packed += bounds.tobytes()
+        if self.layout.mask_bytes:
+            mask = self._mask(allowed, final)
+            packed += mask + self._padding
+        if self.layout.contexts:
+            inputs = np.concatenate([inputs, self.recorded_context])
+        return State(observation, inputs, mask, bound, packed)
+
+    def _mask(self, allowed: Any, final: bool) -> bytes:
+        flags = np.ones(self._actions) if allowed is None else checked_vector(allowed, self._actions, "the action mask")
+        if not final and not flags.any():
+            raise InputError("the action mask allows no action, in a state that is not terminal")
+        return np.packbits(flags != 0, bitorder="little").tobytes()
