@@ -1,0 +1,370 @@
+"""The one adapter around aiomqtt: MQTT 3.1.1 at QoS 0, with reconnection and bounded memory."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import ssl
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Self
+from urllib.parse import quote, unquote, urlsplit
+
+import aiomqtt
+from aiomqtt.exceptions import MqttConnectError
+from paho.mqtt.client import MQTTMessage
+
+from rtpace.core.errors import InputError, RtpaceError
+
+PASSWORD_VARIABLE = "RTPACE_BROKER_PASSWORD"
+MAX_UNSENT_BYTES = 8 << 20
+MAX_UNSENT_MESSAGES = 10_000
+CONNECT_TIMEOUT_S = 5.0
+
+_DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_KEEPALIVE_S = 30
+_FIRST_RETRY_S = 0.05
+_LAST_RETRY_S = 2.0
+_CLOSE_TIMEOUT_S = 1.0
+_READ_SLICE_NS = 200_000  # a burst of messages gives way to a tick after this long
+
+OnMessage = Callable[[str, bytes, bool], None]
+
+
+@dataclass(frozen=True)
+class Broker:
+    """Where a broker is and how to log in. `Broker(**dataclasses.asdict(broker))` survives JSON."""
+
+    host: str
+    port: int
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    tls: bool = False
+    ca_file: str | None = None
+    """The authorities to trust, if not the system's."""
+    certificate_file: str | None = None
+    key_file: str | None = None
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        """Read mqtt[s]://[user[:password]@]host[:port]. A user without a password gets the environment's."""
+        # No message quotes the URL: a badly escaped password can land in any part of it.
+        form = "write mqtt://[user[:password]@]host[:port] or mqtts://..., with %XX for / ? # [ ] in a password"
+        try:
+            parts = urlsplit(url)
+            port = parts.port
+            (parts.hostname or "").encode("idna")
+        except ValueError:
+            raise InputError(f"the broker URL has a bad host or port: {form}") from None
+        if parts.scheme not in _DEFAULT_PORTS:
+            raise InputError(f"the broker URL must start with mqtt:// or mqtts://: {form}")
+        if not parts.hostname or port == 0:
+            raise InputError(f"the broker URL has a bad host or port: {form}")
+        if parts.path not in ("", "/") or parts.query or parts.fragment:
+            raise InputError(f"the broker URL must end after its host and port: {form}")
+        if parts.password and not parts.username:
+            raise InputError(f"the broker URL has a password but no user: {form}")
+        username = password = None
+        if parts.username:
+            username = unquote(parts.username)
+            password = unquote(parts.password) if parts.password else os.environ.get(PASSWORD_VARIABLE)
+        return cls(parts.hostname, port or _DEFAULT_PORTS[parts.scheme], username, password, parts.scheme == "mqtts")
+
+    @property
+    def public_url(self) -> str:
+        """The URL without the password, for messages and journals."""
+        user = f"{quote(self.username, safe='')}@" if self.username else ""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'mqtts' if self.tls else 'mqtt'}://{user}{host}:{self.port}"
+
+
+class Link:
+    """A connection that mends itself. Use it with `async with`, from one event loop.
+
+    `on_message(topic, payload, retained)` runs as each message is read, so nothing queues up in this process: a slow
+    reader holds the broker back through TCP. `on_connect()` runs whenever the subscriptions are in place again.
+    Both may call `send`. After either raises, neither is called again, and `raise_if_failed` raises that exception.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        client_id: str,
+        subscriptions: Iterable[str],
+        on_message: OnMessage,
+        on_connect: Callable[[], None] | None = None,
+        *,
+        wait_for_broker: bool = False,
+    ) -> None:
+        self.broker = broker
+        self.problem: str | None = None
+        """Why the link is down, in words. None while it is up, and before the first attempt has ended."""
+        self._client_id = client_id
+        self._subscriptions = list(subscriptions)
+        self._on_message = on_message
+        self._on_connect = on_connect
+        self._wait_for_broker = wait_for_broker
+        self._tls_context = _tls_context(broker) if broker.tls else None
+        self._connection: _Connection | None = None
+        self._failure: Exception | None = None
+
+    async def __aenter__(self) -> Self:
+        if not self._wait_for_broker:
+            await self._connect()
+        self._keeper = asyncio.create_task(self._stay_connected())
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._keeper.cancel()
+        try:
+            await asyncio.wait([self._keeper])
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_TIMEOUT_S):
+                    await self.drain()
+        finally:
+            if self._connection:
+                self._connection.close()
+        if error_type is None:
+            self.raise_if_failed()
+
+    @property
+    def connected(self) -> bool:
+        return self._connection is not None and not self._connection.closed.is_set()
+
+    @property
+    def unsent_bytes(self) -> int:
+        """Topic and payload bytes that `send` accepted and the operating system has not taken yet."""
+        return self._connection.unsent_bytes if self._connection else 0
+
+    def send(self, topic: str, payload: bytes) -> bool:
+        """Publish without waiting. False if the link is down, or at MAX_UNSENT_BYTES or MAX_UNSENT_MESSAGES.
+
+        True promises no delivery: brokers and broken connections drop messages.
+        """
+        return self._connection is not None and self._connection.send(topic, payload)
+
+    async def drain(self) -> None:
+        """Wait until nothing is unsent, or the connection is lost and what was unsent with it."""
+        if self._connection:
+            await self._connection.drained.wait()
+
+    def raise_if_failed(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+
+    async def _connect(self) -> None:
+        connection = _Connection(self.broker, self._client_id, self._tls_context, self._deliver)
+        try:
+            await connection.open(self._subscriptions)
+        except BaseException:
+            connection.close()
+            raise
+        self._connection, self.problem = connection, None
+        if self._on_connect and self._failure is None:
+            try:
+                self._on_connect()
+            except Exception as error:
+                self._failure = error
+
+    async def _stay_connected(self) -> None:
+        retry_s = _FIRST_RETRY_S
+        while True:
+            if self._connection and self.connected:
+                since_s = time.monotonic()
+                await self._connection.closed.wait()
+                self.problem = f"lost the connection to the broker at {self.broker.public_url}"
+                if time.monotonic() - since_s > _LAST_RETRY_S:  # a connection that drops at once earns no haste
+                    retry_s = _FIRST_RETRY_S
+            else:
+                try:
+                    await self._connect()
+                    if self.connected:
+                        continue
+                except RtpaceError as error:
+                    self.problem = str(error)
+                except Exception as error:
+                    self._failure = error
+                    return
+            await asyncio.sleep(retry_s)
+            retry_s = min(2 * retry_s, _LAST_RETRY_S)
+
+    def _deliver(self, topic: str, payload: bytes, retained: bool) -> None:
+        if self._failure is None:
+            try:
+                self._on_message(topic, payload, retained)
+            except Exception as error:
+                self._failure = error
+
+
+class _Connection(aiomqtt.Client):
+    """One connection, used once.
+
+    aiomqtt logs in and subscribes. Its own way to publish and receive costs tasks, futures and several turns of the
+    loop per message, so the socket of the paho client inside it is served here.
+    """
+
+    def __init__(self, broker: Broker, client_id: str, tls_context: ssl.SSLContext | None, deliver: OnMessage) -> None:
+        super().__init__(
+            broker.host,
+            broker.port,
+            username=broker.username,
+            password=broker.password,
+            identifier=client_id,
+            protocol=aiomqtt.ProtocolVersion.V311,
+            keepalive=_KEEPALIVE_S,
+            tls_context=tls_context,
+            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+        )
+        self.closed = asyncio.Event()
+        self.drained = asyncio.Event()
+        self.drained.set()
+        self.unsent_bytes = 0
+        self._broker = broker
+        self._deliver = deliver
+        self._unsent_sizes: deque[int] = deque()
+        self._received: list[MQTTMessage] = []
+        self._descriptor: int | None = None
+        paho = self._client
+        paho.disable_logger()
+        paho.connect_timeout = CONNECT_TIMEOUT_S
+        paho.on_message = lambda _client, _userdata, message: self._received.append(message)
+        # Without these hooks, paho writes to the socket within publish().
+        paho.on_socket_register_write = paho.on_socket_unregister_write = None
+        paho.on_socket_open = paho.on_socket_close = paho.on_publish = paho.on_disconnect = None
+
+    async def open(self, subscriptions: list[str]) -> None:
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                await self.__aenter__()
+                granted = await self.subscribe([(topic, 0) for topic in subscriptions]) if subscriptions else []
+        except (aiomqtt.MqttError, OSError) as error:
+            raise RtpaceError(f"cannot use the broker at {self._broker.public_url}: {_explain(error)}") from None
+        for topic, code in zip(subscriptions, granted, strict=False):
+            if code != 0:
+                raise RtpaceError(f"the broker at {self._broker.public_url} refused a subscription to {topic!r}")
+
+    def send(self, topic: str, payload: bytes) -> bool:
+        size = len(topic) + len(payload)
+        full = self.unsent_bytes + size > MAX_UNSENT_BYTES or len(self._unsent_sizes) >= MAX_UNSENT_MESSAGES
+        if full or self._descriptor is None:
+            return False
+        self._client.publish(topic, payload)
+        if self.closed.is_set():
+            return False
+        if self._client.want_write():
+            self._unsent_sizes.append(size)
+            self.unsent_bytes += size
+            self._track_unsent()
+        elif self.unsent_bytes:
+            self._track_unsent()
+        return True
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            self._client.disconnect()
+            self._client._sock_close()  # the socket may have been too full for the goodbye
+        self._mark_closed()
+
+    def _client_connect(self) -> None:
+        super()._client_connect()  # aiomqtt runs this in a thread
+        self._loop.call_soon_threadsafe(self._watch_socket)
+
+    def _watch_socket(self) -> None:
+        sock = self._client.socket()
+        if sock is None or self.closed.is_set():
+            self._client._sock_close()
+            self._mark_closed()
+            return
+        self._descriptor = sock.fileno()
+        self._client.on_socket_close = lambda *_: self._mark_closed()
+        self._loop.add_reader(self._descriptor, self._read, sock if isinstance(sock, ssl.SSLSocket) else None)
+        self._keepalive_timer = self._loop.call_later(1, self._keep_alive)
+
+    def _mark_closed(self) -> None:
+        if self._descriptor is not None:
+            self._loop.remove_reader(self._descriptor)
+            self._loop.remove_writer(self._descriptor)
+            self._keepalive_timer.cancel()
+            self._descriptor = None
+        self._unsent_sizes.clear()
+        self.unsent_bytes = 0
+        self.closed.set()
+        self.drained.set()
+        for answer in (self._connected, *self._pending_subscribes.values()):
+            if not answer.done():
+                answer.set_exception(aiomqtt.MqttError("it hung up; is it an MQTT broker, and does it want mqtts://?"))
+                answer.exception()  # nobody may be waiting, and asyncio would log that
+
+    def _read(self, tls_socket: ssl.SSLSocket | None) -> None:
+        give_way_ns = time.monotonic_ns() + _READ_SLICE_NS
+        while self._descriptor is not None:
+            try:
+                self._client.loop_read()  # one packet at most
+                message = self._received.pop() if self._received else None
+                topic = message.topic if message else ""
+            except Exception:  # paho has no one error for bytes that are not MQTT
+                self.close()
+                return
+            if message:
+                self._deliver(topic, message.payload, bool(message.retain))
+            if message is None or time.monotonic_ns() > give_way_ns:
+                # Bytes that TLS has already decrypted do not make the socket readable.
+                if tls_socket and self._descriptor is not None and tls_socket.pending():
+                    self._loop.call_soon(self._read, tls_socket)
+                return
+
+    def _write(self) -> None:
+        self._client.loop_write()
+        self._track_unsent()
+
+    def _track_unsent(self) -> None:
+        if self._descriptor is None:
+            return
+        queued = len(self._client._out_packet)
+        while len(self._unsent_sizes) > queued:
+            self.unsent_bytes -= self._unsent_sizes.popleft()
+        if not queued:
+            self._loop.remove_writer(self._descriptor)
+            self.drained.set()
+        elif self.drained.is_set():
+            self._loop.add_writer(self._descriptor, self._write)
+            self.drained.clear()
+
+    def _keep_alive(self) -> None:
+        self._keepalive_timer = self._loop.call_later(1, self._keep_alive)
+        self._client.loop_misc()
+        self._track_unsent()
+
+
+def _tls_context(broker: Broker) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=broker.ca_file)
+        if broker.certificate_file:
+            context.load_cert_chain(broker.certificate_file, broker.key_file, password="")  # never prompt
+    except OSError as error:
+        files = ", ".join(filter(None, (broker.ca_file, broker.certificate_file, broker.key_file)))
+        raise InputError(f"cannot load the broker's TLS files ({files}): {error.strerror}") from None
+    return context
+
+
+def _explain(error: BaseException) -> str:
+    # aiomqtt keeps only the text of a socket's error, and the error itself as the context.
+    match error.__context__ if isinstance(error.__context__, OSError) else error:
+        case MqttConnectError(rc=code) if code in (134, 135):
+            return f"it refused the user name or password (give them in the URL, or the latter in {PASSWORD_VARIABLE})"
+        case MqttConnectError(rc=code):
+            return f"it refused the connection ({code})"
+        case TimeoutError():
+            return f"no MQTT answer within {CONNECT_TIMEOUT_S:g} s"
+        case ConnectionRefusedError():
+            return "connection refused; is a broker running there?"
+        case socket.gaierror():
+            return "unknown host"
+        case ssl.SSLCertVerificationError(verify_message=reason):
+            return f"its certificate is not trusted ({reason})"
+        case ssl.SSLError() | ConnectionResetError():
+            return "the TLS handshake failed; does that port speak TLS?"
+        case _:
+            return str(error)
