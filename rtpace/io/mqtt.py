@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
 import aiomqtt
@@ -86,6 +86,7 @@ class Link:
     `on_message(topic, payload, retained)` runs as each message is read, so nothing queues up in this process: a slow
     reader holds the broker back through TCP. `on_connect()` runs whenever the subscriptions are in place again.
     Both may call `send`. After either raises, neither is called again, and `raise_if_failed` raises that exception.
+    A first message can come just before `on_connect`, and so before entering has returned.
     """
 
     def __init__(
@@ -109,6 +110,7 @@ class Link:
         self._tls_context = _tls_context(broker) if broker.tls else None
         self._connection: _Connection | None = None
         self._failure: Exception | None = None
+        self._leaving = False
 
     async def __aenter__(self) -> Self:
         if not self._wait_for_broker:
@@ -117,6 +119,7 @@ class Link:
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._leaving = True  # on Python 3.11, aiomqtt's wait_for can swallow a cancellation
         self._keeper.cancel()
         try:
             await asyncio.wait([self._keeper])
@@ -170,7 +173,7 @@ class Link:
 
     async def _stay_connected(self) -> None:
         retry_s = _FIRST_RETRY_S
-        while True:
+        while not self._leaving:
             if self._connection and self.connected:
                 since_s = time.monotonic()
                 await self._connection.closed.wait()
@@ -292,7 +295,8 @@ class _Connection(aiomqtt.Client):
         self.unsent_bytes = 0
         self.closed.set()
         self.drained.set()
-        for answer in (self._connected, *self._pending_subscribes.values()):
+        answers: list[asyncio.Future[Any]] = [self._connected, *self._pending_subscribes.values()]
+        for answer in answers:
             if not answer.done():
                 answer.set_exception(aiomqtt.MqttError("it hung up; is it an MQTT broker, and does it want mqtts://?"))
                 answer.exception()  # nobody may be waiting, and asyncio would log that
@@ -308,7 +312,7 @@ class _Connection(aiomqtt.Client):
                 self.close()
                 return
             if message:
-                self._deliver(topic, message.payload, bool(message.retain))
+                self._deliver(topic, bytes(message.payload), bool(message.retain))
             if message is None or time.monotonic_ns() > give_way_ns:
                 # Bytes that TLS has already decrypted do not make the socket readable.
                 if tls_socket and self._descriptor is not None and tls_socket.pending():
