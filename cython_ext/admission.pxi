@@ -167,11 +167,11 @@ cdef class SampleSet:
         cdef uint8_t[::1] updating = result
         cdef double point[MAX_AXES]
         cdef double next_point[MAX_AXES]
-        cdef uint8_t next_mask[MAX_ACTIONS // 8]
+        cdef uint8_t next_mask[MAX_ACTIONS >> 3]
         cdef int index
-        cdef Arrival arrival = Arrival(point, NULL, NULL, self.units.highest, 0, 0)
+        cdef Arrival arrival = Arrival(&point[0], NULL, NULL, self.units.highest, 0, 0)
         if masked:
-            arrival.next_mask = next_mask
+            arrival.next_mask = &next_mask[0]
         with nogil:
             for row in range(rows):
                 self.space.embed(&inputs[row, 0], inputs.strides[1], point)

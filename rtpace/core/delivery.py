@@ -3,8 +3,6 @@
 from collections import deque
 from typing import NamedTuple
 
-import numpy as np
-
 from rtpace.core.arrays import Records
 from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import Layout, Source
@@ -94,7 +92,7 @@ class Inbox:
 
     def __init__(self) -> None:
         self._last: dict[Source, int] = {}
-        self._queue: deque[Records] = deque()
+        self._queue: deque[tuple[bytes, int]] = deque()
         self.waiting = 0
 
     def offer(self, records: Records) -> None:
@@ -107,16 +105,15 @@ class Inbox:
                 self._last[plant, boot] = sequence
                 fresh.append(row)
         if fresh:
-            self._queue.append(records if len(fresh) == len(records) else records[fresh])
+            self._queue.append(((records if len(fresh) == len(records) else records[fresh]).tobytes(), len(fresh)))
             self.waiting += len(fresh)
 
-    def take(self, about: int) -> Records:
-        """The oldest samples, in whole batches. The inbox must not be empty."""
-        batches = [self._queue.popleft()]
-        taken = len(batches[0])
-        while self._queue and taken < about:
-            batches.append(self._queue.popleft())
-            taken += len(batches[-1])
-        self.waiting -= taken
-        # Joined as bytes: NumPy is slow to compare and copy structured types.
-        return np.frombuffer(b"".join(batch.data for batch in batches), batches[0].dtype)
+    def take(self, about: int) -> bytes:
+        """The oldest samples, in whole batches."""
+        batches = []
+        while self._queue and about > 0:
+            packed, samples = self._queue.popleft()
+            batches.append(packed)
+            about -= samples
+            self.waiting -= samples
+        return b"".join(batches)

@@ -28,7 +28,7 @@ class Changes(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """Snapshots count up from 0, the empty set. A whole one carries the rule, and the others build on the one before."""
+    """Snapshots count up from 0, the empty set. A whole one carries the rule. Others build on the one before."""
 
     number: int
     epoch: int

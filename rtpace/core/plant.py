@@ -52,6 +52,10 @@ class Plant(ABC):
         """One flag for each action in the state just reached. Override it if some actions are not always allowed."""
         return None
 
+    @property
+    def masks_actions(self) -> bool:
+        return type(self).allowed_actions is not Plant.allowed_actions
+
     def model(self) -> Model | None:
         """The model that TCE is measured against. The learner never sees it."""
         return None

@@ -35,6 +35,7 @@ class Header:
     seed: int
     learners: int
     config: dict[str, Any]
+    config_folder: str
 
     def learner_of(self, plant: int) -> int:
         return plant % self.learners

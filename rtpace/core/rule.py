@@ -27,6 +27,7 @@ class Rule:
     tolerance: float
     radius: float
     """A state-action is known within this distance."""
+    lipschitz: float
     slope: float
     free_radius: float
     reach: float
@@ -51,7 +52,7 @@ class Rule:
             self,
             optimistic=False,
             bonus=0.0,
-            slope=-pessimism * abs(self.slope),
+            slope=-pessimism * self.lipschitz,
             reach=HORIZON,
             approximation=0.0,
             random_share=0.0,

@@ -1,8 +1,10 @@
 """The record of one step, which is also the sample that the learner gets."""
 
 import struct
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -62,6 +64,12 @@ class Layout:
             ],
             align=True,
         )
+
+    @cached_property
+    def state_fields(self) -> tuple[str, ...]:
+        """The fields in use that hold a state's numbers."""
+        fields: Mapping[str, Any] = self.dtype.fields or {}
+        return tuple(name for name, (kind, *_) in fields.items() if kind.shape and kind.itemsize and kind.base == float)
 
     def records(self, packed: bytes | memoryview) -> Records:
         return np.frombuffer(packed, self.dtype)

@@ -59,7 +59,7 @@ class StateReader:
         self.recorded_context = recorded[len(recorded) - layout.contexts :]
         self._padding = bytes(-layout.mask_bytes % 8)
 
-    def read(self, observation: Any, allowed: Any = None, final: bool = False) -> State:
+    def read(self, observation: Any, allowed_actions: Callable[[Floats], Any], final: bool) -> State:
         """`final` marks a terminal state, which needs no allowed action."""
         inputs = observation = checked_vector(observation, self.layout.observations, "the observation")
         packed, mask, bound = observation.tobytes(), b"", math.inf
@@ -72,7 +72,7 @@ class StateReader:
             bound = float(bounds[0])
             packed += bounds.tobytes()
         if self.layout.mask_bytes:
-            mask = self._mask(allowed, final)
+            mask = self._mask(allowed_actions(observation), final)
             packed += mask + self._padding
         if self.layout.contexts:
             inputs = np.concatenate([inputs, self.recorded_context])

@@ -1,0 +1,3 @@
+from rtpace.cli import main
+
+main()

@@ -1,0 +1,84 @@
+"""Finding and parsing configuration files."""
+
+import tomllib
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from rtpace.core.errors import InputError
+
+MAX_FILE_BYTES = 2**20
+
+PRESETS = resources.files("rtpace.presets")
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    tree: dict[str, Any]
+    folder: Path
+    """Paths in the file are relative to this."""
+
+
+def preset_names() -> list[str]:
+    return sorted(file.name.removesuffix(".toml") for file in PRESETS.iterdir() if file.name.endswith(".toml"))
+
+
+def preset_text(name: str) -> str:
+    if name.lower() not in preset_names():
+        raise InputError(f"unknown plant {name!r}: give a TOML file or one of {', '.join(preset_names())}")
+    return (PRESETS / f"{name.lower()}.toml").read_text("utf-8")
+
+
+def read_document(source: str | Path) -> Document:
+    """A preset's name, or the path of a TOML file."""
+    path = Path(source)
+    if isinstance(source, str) and (source.lower() in preset_names() or not (path.suffix or path.is_file())):
+        return Document(source.lower(), tomllib.loads(preset_text(source)), Path.cwd())
+    if path.suffix == ".py":
+        raise InputError(f"{path} is Python: give a TOML file that names the class (`rtpace init` writes an example)")
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over {MAX_FILE_BYTES:,} bytes, the limit for a configuration")
+        return Document(path.stem, tomllib.loads(content.decode("utf-8-sig")), path.resolve().parent)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def parse_value(text: str) -> Any:
+    """A value as TOML writes it. "none" restores the default, and any other bare word is a string."""
+    word = text.strip()
+    if word.lower() in ("none", "true", "false"):
+        return {"none": None, "true": True, "false": False}[word.lower()]
+    try:
+        return tomllib.loads(f"value = {word}")["value"]
+    except tomllib.TOMLDecodeError:
+        return word
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    path, equals, value = text.partition("=")
+    if not equals or not path.strip():
+        raise InputError(f"--set takes section.key=value, not {text!r}")
+    return path.strip(), parse_value(value)
+
+
+def write_starter(folder: Path) -> list[Path]:
+    """Copy the example plant and its configuration. Nothing is overwritten."""
+    paths = [folder / "heater.py", folder / "heater.toml"]
+    try:
+        for path in paths:
+            if path.exists():
+                raise InputError(f"{path} already exists: run `rtpace init` in another folder")
+        for path in paths:
+            path.write_bytes((PRESETS / "starter" / path.name).read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename}: {error.strerror}") from None
+    return paths

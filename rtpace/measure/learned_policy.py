@@ -1,0 +1,52 @@
+"""The learned policy: the run's units, solved again without optimism."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rtpace.core.arrays import Floats, Records
+from rtpace.core.learner import Learner
+from rtpace.core.record import RunRecord
+from rtpace.core.rule import Rule
+from rtpace.core.samples import Layout
+from rtpace.measure.references import LearnedReference
+from rtpace.measure.summary import own_value_range
+
+SLICE_ROWS = 65_536
+
+
+def solve(record: RunRecord, rule: Rule) -> Learner:
+    """Which units a sample makes or joins does not depend on values, so any such rule gets the run's units."""
+    learner, order = Learner(rule, record.header.layout), record.schedules[0].order
+    for start in range(0, len(order), SLICE_ROWS):
+        learner.ingest(record.steps[order[start : start + SLICE_ROWS]])
+    learner.publish()
+    return learner
+
+
+def learned_policy(record: RunRecord, pessimism: float | None = None) -> Learner:
+    if pessimism is None:
+        pessimism = record.header.config["learner"]["pessimism"]
+    return solve(record, record.header.rule.without_optimism(pessimism))
+
+
+def learned_reference(record: RunRecord) -> LearnedReference:
+    """The values of the best policy on the run's units, in the plant's own reward."""
+    header, rule = record.header, record.header.rule.without_optimism()
+    if rule.reward_log_floor:
+        lowest, highest = own_value_range(header)
+        tolerance = rule.tolerance * (highest - lowest) / (rule.highest - rule.lowest)
+        rule = replace(rule, reward_log_floor=0.0, lowest=lowest, highest=highest, tolerance=tolerance)
+    learner = solve(record, rule)
+    return LearnedReference(
+        lambda steps: (_values(learner, header.layout, steps, ""), _values(learner, header.layout, steps, "next_"))
+    )
+
+
+def _values(learner: Learner, layout: Layout, steps: Records, prefix: str) -> Floats:
+    q = learner.units.q_values(layout.inputs(steps, prefix))
+    if layout.mask_bytes:
+        allowed = np.unpackbits(steps[prefix + "mask"], axis=1, count=q.shape[1], bitorder="little")
+        q[allowed == 0] = learner.rule.lowest
+    values: Floats = q.max(axis=1)
+    return np.minimum(values, steps[prefix + "bound"][:, 0]) if layout.bounds else values

@@ -1,0 +1,142 @@
+"""summary.json, as a function of a run's record. docs/run-folder.md describes every field."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from rtpace.core.arrays import Flags, Floats, Ints, Records
+from rtpace.core.record import Header, RunRecord
+from rtpace.core.rule import value_range
+from rtpace.core.samples import PRIOR_PLANT
+from rtpace.measure.delay import Delay
+from rtpace.measure.tce import Cost, add_costs
+
+FORMAT = 1
+
+Summary = dict[str, Any]
+
+
+def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost] | None, reference: str) -> Summary:
+    header, steps, first = record.header, record.steps, record.schedules[0]
+    produced = steps["plant"] != PRIOR_PLANT
+    processed = min(int(produced[schedule.order].sum()) for schedule in record.schedules)
+    last = first.publications[-1] if first.publications else None
+    ends, returns = episode_returns(steps)
+    in_order_of_completion = np.argsort(np.argsort(record.full_order())[ends])
+
+    def part(plants: Iterable[int], rows: slice | Flags) -> Summary:
+        plants = list(plants)
+        own_returns = returns[in_order_of_completion][np.isin(steps["plant"][ends][in_order_of_completion], plants)]
+        own_delays = [delays[plant] for plant in plants]
+        own_costs = None if costs is None else add_costs([costs[plant] for plant in plants])
+        return {
+            "steps": len(steps["plant"][rows]),
+            "episodes": len(own_returns),
+            "episode_returns": own_returns.tolist(),
+            "ticks": None if header.config["run"]["virtual"] else _ticks(steps, rows, _rate_hz(header, plants)),
+            "delay": _delay(own_delays),
+            "tce": own_costs and _tce(header, own_costs, own_delays, reference),
+        }
+
+    summary = {
+        "format": FORMAT,
+        "plant": header.spec.name,
+        "algorithm": header.config["learner"]["algorithm"],
+        "seed": header.seed,
+        "gamma": header.rule.gamma,
+        **part(delays, produced),
+        "samples": {
+            "produced": int(produced.sum()),
+            "processed": processed,
+            "updating": int((produced[first.order] & first.updating).sum()),
+            "lost": int(produced.sum()) - processed,
+            "prior": int((~produced).sum()),
+        },
+        "learner": {
+            "units": last.units if last else 0,
+            "snapshots": len(first.publications),
+            "converged": all(
+                not schedule.publications or bool(schedule.publications[-1].converged) for schedule in record.schedules
+            ),
+            "refused_units": last.refused if last else 0,
+        },
+    }
+    summary["plants"] = [
+        {"plant": plant, "learner": header.learner_of(plant), **part([plant], rows)}
+        for plant, rows in record.plant_rows.items()
+    ]
+    return summary
+
+
+def episode_returns(steps: Records, gamma: float = 1.0) -> tuple[Ints, Floats]:
+    """The last row and the return of each finished episode. `steps` is sorted as in a run's record."""
+    if len(steps) == 0:
+        return np.empty(0, np.int64), np.empty(0)
+    begins = np.zeros(len(steps), bool)
+    begins[0] = True
+    for name in ("plant", "boot", "episode"):
+        begins[1:] |= steps[name][1:] != steps[name][:-1]
+    starts = np.flatnonzero(begins)
+    ends = np.append(starts[1:], len(steps)) - 1
+    finished = (steps["terminated"][ends] | steps["truncated"][ends]) & (steps["plant"][ends] != PRIOR_PLANT)
+    return ends[finished], np.add.reduceat(steps["reward"] * gamma ** steps["step"], starts)[finished]
+
+
+def _rate_hz(header: Header, plants: list[int]) -> float:
+    """The fastest of these plants' rates."""
+    default, entries = header.config["run"]["rate_hz"], header.config["plants"] or [{"rate_hz": None}]
+    return float(max((entries[plant % len(entries)]["rate_hz"] or default for plant in plants), default=default))
+
+
+def _ticks(steps: Records, rows: slice | Flags, rate_hz: float) -> Summary:
+    def microseconds(name: str) -> Summary:
+        values = steps[name][rows]
+        quantiles = np.percentile(values, [50, 99, 100]) / 1000 if len(values) else np.zeros(3)
+        return dict(zip(("p50", "p99", "max"), quantiles.round(2).tolist(), strict=True))
+
+    return {
+        "rate_hz": rate_hz,
+        "missed": int(steps["missed"][rows].sum()),
+        "lateness_us": microseconds("lateness_ns"),
+        "decide_us": microseconds("decide_ns"),
+    }
+
+
+def _delay(delays: list[Delay]) -> Summary:
+    histogram = np.zeros(max((len(delay.per_sample) for delay in delays), default=0), np.int64)
+    for delay in delays:
+        histogram[: len(delay.per_sample)] += delay.per_sample
+    count = int(histogram.sum())
+    p50, p99, longest = np.searchsorted(histogram.cumsum(), np.array([0.5, 0.99, 1.0]) * count).tolist()
+    mean = sum(delay.total_delay for delay in delays) / max(count, 1)
+    return {
+        "steps": sum(int(delay.delay_step.sum()) for delay in delays),
+        "stale_steps": sum(int(delay.stale_step.sum()) for delay in delays),
+        "per_sample": {"p50": p50, "mean": mean, "p99": p99, "max": longest},
+        "censored": sum(delay.censored for delay in delays),
+        "unknown_steps": sum(delay.unknown_steps for delay in delays),
+    }
+
+
+def own_value_range(header: Header) -> tuple[float, float]:
+    """Qmin and Qmax in the plant's own reward, whatever the learner is fed."""
+    lowest, highest = value_range(header.spec.reward_range, header.rule.gamma, header.spec.can_terminate)
+    q_max = header.config["learner"]["q_max"]
+    return lowest, highest if q_max is None or header.rule.reward_log_floor else q_max
+
+
+def _tce(header: Header, cost: Cost, delays: list[Delay], reference: str) -> Summary:
+    lowest, highest = own_value_range(header)
+    bounded = header.config["learner"]["algorithm"] in ("concurrent", "discretised")
+    return {
+        "epsilon": header.config["tce"]["epsilon"],
+        "total": cost.total,
+        "on_delay_steps": cost.on_delay_steps,
+        "on_other_steps": cost.on_other_steps,
+        "standard_error": cost.standard_error,
+        "suboptimal_steps": cost.suboptimal_steps,
+        "delay_bound": (highest - lowest) * sum(delay.total_delay for delay in delays) if bounded else None,
+        "reference": reference,
+        "reference_error": cost.reference_error,
+    }

@@ -1,0 +1,68 @@
+"""`rtpace evaluate`: run the learned policy, with no exploring and no learning."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rtpace.core.errors import InputError
+from rtpace.core.policy import Policy
+from rtpace.core.record import RunRecord
+from rtpace.io.journal import read_run
+from rtpace.measure.learned_policy import learned_policy
+from rtpace.run.setup import PlantSource, Setup, prepare_again
+from rtpace.run.simulation import Scoreboard, Simulation
+
+EPISODES = 100
+ENDLESS_EPISODE_STEPS = 10_000
+"""Cuts the episodes of a plant that has no time limit."""
+_EVALUATION_BOOT = 2**31 - 1  # no run uses it, so the noise is never the noise that was learned from
+
+
+def evaluate(
+    run: str | Path,
+    *,
+    episodes: int = EPISODES,
+    seed: int = 0,
+    plant: PlantSource | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Returns `mean_return`, `standard_error` and `episode_returns`, over all plants and for each."""
+    if episodes < 1 or not 0 <= seed < 2**63:
+        raise InputError("episodes must be 1 or more, and the seed 0 or more")
+    record = read_run(Path(run))
+    return evaluate_record(record, prepare_again(record.header, plant, settings), episodes, seed)
+
+
+def evaluate_record(record: RunRecord, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
+    learner = learned_policy(record, setup.config.learner.pessimism)
+    policy = Policy(learner.rule)
+    policy.adopt(learner.whole_snapshot())
+    per_plant = []
+    for station in setup.stations:
+        limit = station.episode_steps or ENDLESS_EPISODE_STEPS
+        station = replace(station, episodes=episodes, steps=None, episode_steps=limit)
+        simulation = Simulation(station, setup.header.spec, policy, seed, Scoreboard(setup), boot=_EVALUATION_BOOT)
+        returns = []
+        while not simulation.finished:
+            simulation.tick()
+            if simulation.controller.step == 0:
+                returns.append(simulation.last_return)
+        per_plant.append(returns)
+    return {
+        "format": 1,
+        **_statistics([value for returns in per_plant for value in returns]),
+        "units": learner.units.count,
+        "plants": [{"plant": index, **_statistics(returns)} for index, returns in enumerate(per_plant)],
+    }
+
+
+def _statistics(returns: list[float]) -> dict[str, Any]:
+    return {
+        "mean_return": float(np.mean(returns)),
+        "standard_error": float(np.std(returns, ddof=1) / np.sqrt(len(returns))) if len(returns) > 1 else None,
+        "episodes": len(returns),
+        "episode_returns": returns,
+    }

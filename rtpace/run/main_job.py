@@ -1,0 +1,115 @@
+"""`rtpace run`: control and learn until the budget ends, then measure."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rtpace.core.arrays import Records
+from rtpace.core.errors import RtpaceError
+from rtpace.io.journal import Journal
+from rtpace.io.run_folder import make_run_folder
+from rtpace.io.trust import remember
+from rtpace.measure.summary import Summary
+from rtpace.run.prior import load_prior
+from rtpace.run.progress import Progress
+from rtpace.run.realtime import run_realtime
+from rtpace.run.scoring import Scorer, plant_models
+from rtpace.run.setup import PlantSource, Setup, prepare
+from rtpace.run.stopping import Stop, stop_on_signals
+from rtpace.run.view import Display
+from rtpace.run.virtual import run_virtual
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    summary: Summary
+
+
+def run_plant(
+    plant: PlantSource,
+    *,
+    out: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Result:
+    """Do what `rtpace run` does.
+
+    `plant` is a preset's name, a TOML file, a Plant class, or one or more plants. `settings` is as for `--set`, such
+    as {"run.episodes": 50}. `progress` is called between ticks about five times a second, and must be quick.
+    """
+    return run_setup(prepare(plant, settings), out, progress or (lambda _: None))
+
+
+def run_setup(setup: Setup, out: str | Path | None, show: Display) -> Result:
+    if setup.config.tce.enabled:
+        plant_models(setup)
+    prior = load_prior(setup)
+    latest = Progress(plant=setup.header.spec.name, phase="starting")
+
+    def note(progress: Progress) -> None:
+        nonlocal latest
+        show(latest := progress)
+
+    with stop_on_signals() as stop:
+        folder = make_run_folder(out, setup.header.spec.name)
+        with Journal.create(folder, setup.header) as journal:
+            remember(setup.header)
+            error = _control(setup, journal, prior, note, stop)
+            started = error is None or journal.has_steps()
+            if started:
+                summary = _measure(
+                    setup, journal, error, stop, lambda phase: note(dataclasses.replace(latest, phase=phase))
+                )
+    if error is None:
+        return Result(folder, summary)
+    if not started:  # leave nothing that would make the next try look like an overwrite
+        journal.remove()
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+        raise error
+    samples = summary["samples"]
+    raise type(error)(
+        f"{error}. {samples['produced']:,} steps are kept in {folder}, and {samples['lost']:,} were not learned from"
+    ) from error
+
+
+def _control(setup: Setup, journal: Journal, prior: Records, show: Display, stop: Stop) -> RtpaceError | None:
+    try:
+        journal.add_steps(prior)
+        if setup.config.run.virtual:
+            run_virtual(setup, journal, prior.tobytes(), show, stop)
+        else:
+            run_realtime(setup, journal, show, stop)
+    except RtpaceError as error:
+        return error
+    except KeyboardInterrupt:
+        return RtpaceError("interrupted before the first step")
+    return None
+
+
+def _measure(
+    setup: Setup, journal: Journal, error: RtpaceError | None, stop: Stop, show_phase: Callable[[str], None]
+) -> Summary:
+    status = "failed" if error else "interrupted" if stop.requested else "done"
+    try:
+        journal.set_fact("outcome", {"status": status, "error": error and str(error)})
+        scorer = Scorer(journal)
+        summary = scorer.write_without_tce()
+    except RtpaceError as unwritten:
+        raise error or unwritten from None  # with a full disk, the first failure is the one to tell
+    if error is None and setup.config.tce.enabled:
+        started_s = time.monotonic()
+        try:
+            stop.at_once = True
+            summary = scorer.write_with_tce(setup, lambda done: show_phase(f"scoring TCE, {done:.0%}"))
+            stop.at_once = False
+            status = f"{status}, scored in {time.monotonic() - started_s:.1f} s"
+        except KeyboardInterrupt:
+            status = f"{status}, not scored"
+    show_phase(status)
+    return summary

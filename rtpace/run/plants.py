@@ -1,0 +1,111 @@
+"""Making a run's plants, and checking what they declare."""
+
+import copy
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rtpace.config import Config
+from rtpace.core.errors import InputError
+from rtpace.core.plant import Plant
+from rtpace.core.record import PlantSpec
+from rtpace.core.states import checked_vector
+from rtpace.run.user_code import failure, load_callable
+
+MAX_OBSERVATIONS = 64
+MAX_ACTIONS = 256
+
+
+def make_plants(config: Config, folder: Path, given: Sequence[Plant] = ()) -> list[Plant]:
+    """`given` holds plants passed from Python. If the run needs more, they are copied in turn."""
+    count = config.plant_count
+    if given and (config.plant.parameters or any(entry.parameters for entry in config.plants)):
+        raise InputError("plant parameters have no effect on a plant that is already made: pass its class")
+    try:
+        if given:
+            return [*given[:count], *(copy.deepcopy(given[index % len(given)]) for index in range(len(given), count))]
+        factory = load_callable(config.plant.factory, folder, "plant.class")
+        if not (isinstance(factory, type) and issubclass(factory, Plant)):
+            raise InputError(f"plant.class: {config.plant.factory} is not a subclass of rtpace.Plant")
+        return [factory(**config.plant.parameters | config.entry(index).parameters) for index in range(count)]
+    except Exception as error:
+        raise failure("making the plant", error) from error
+
+
+def common_spec(name: str, config: Config, plants: Sequence[Plant]) -> PlantSpec:
+    """The plants must agree on observations and actions. The reward range covers them all."""
+    specs = [_spec(name, config, plant) for plant in plants]
+    for index, spec in enumerate(specs):
+        for part in ("observations", "actions", "states"):
+            if getattr(spec, part) != getattr(specs[0], part):
+                raise InputError(f"plants 0 and {index} share a learner but declare different {part}")
+    lowest, highest = zip(*(spec.reward_range for spec in specs), strict=True)
+    can_terminate = any(spec.can_terminate for spec in specs)
+    return replace(specs[0], reward_range=(min(lowest), max(highest)), can_terminate=can_terminate)
+
+
+def _spec(name: str, config: Config, plant: Plant) -> PlantSpec:
+    observations = _names(plant, "observations", MAX_OBSERVATIONS)
+    actions = _names(plant, "actions", MAX_ACTIONS)
+    values: Any = plant.action_values
+    if plant.action_range is not None:
+        values = _covering_set(plant.action_range, len(actions), config.plant.action_levels)
+        actions = tuple(" ".join(f"{n}={x:.6g}" for n, x in zip(actions, row, strict=True)) for row in values)
+    elif values is not None:
+        if len(values) != len(actions):
+            raise InputError(f"the plant has {len(actions)} actions but {len(values)} action_values")
+        width = np.size(values[0])
+        values = tuple(tuple(checked_vector(row, width, "one of action_values").tolist()) for row in values)
+    declared = config.plant.reward_range or _declared(plant, "reward_range")
+    lowest, highest = checked_vector(declared, 2, "reward_range").tolist()
+    if not lowest < highest:
+        raise InputError(f"reward_range must be (lowest, highest), not ({lowest:g}, {highest:g})")
+    for attribute in ("states", "episode_steps"):
+        value = getattr(plant, attribute)
+        if value is not None and not (isinstance(value, int | np.integer) and value > 0):
+            raise InputError(f"the plant's {attribute} must be a positive whole number or None, not {value!r}")
+    if plant.states is not None and len(observations) != 1:
+        raise InputError("a plant that declares `states` has one observation, the state's index")
+    states = None if plant.states is None else int(plant.states)
+    return PlantSpec(name, observations, actions, (lowest, highest), bool(plant.can_terminate), states, values)
+
+
+def _declared(plant: Plant, attribute: str) -> Any:
+    if not hasattr(plant, attribute):
+        raise InputError(f"{type(plant).__name__} must set `{attribute}`")
+    return getattr(plant, attribute)
+
+
+def _names(plant: Plant, attribute: str, limit: int) -> tuple[str, ...]:
+    declared = _declared(plant, attribute)
+    if not isinstance(declared, list | tuple) or not all(isinstance(name, str) for name in declared):
+        raise InputError(f"the plant's {attribute} must be a list of names, not {declared!r:.80}")
+    if not 1 <= len(declared) <= limit:
+        raise InputError(f"a plant has 1 to {limit} {attribute}, not {len(declared)}")
+    if len(set(declared)) < len(declared):
+        raise InputError(f"the plant's {attribute} repeat a name: {declared!r:.200}")
+    return tuple(declared)
+
+
+def _covering_set(action_range: Any, dimensions: int, levels: int | list[int]) -> tuple[tuple[float, ...], ...]:
+    """An even grid over a continuous action, ends included. One level is the middle of the range."""
+    if len(action_range) != 2:
+        raise InputError("action_range must be (lowest values, highest values)")
+    low, high = (checked_vector(corner, dimensions, "a side of action_range") for corner in action_range)
+    if not (low < high).all():
+        raise InputError("action_range must be (lowest values, highest values)")
+    counts = [levels] * dimensions if isinstance(levels, int) else levels
+    if len(counts) != dimensions:
+        raise InputError(f"plant.action_levels has {len(counts)} numbers, but the action has {dimensions} dimensions")
+    if math.prod(counts) > MAX_ACTIONS:
+        raise InputError(f"plant.action_levels gives {math.prod(counts):,} actions, and the limit is {MAX_ACTIONS}")
+    grids = [
+        np.linspace(start, stop, count).tolist() if count > 1 else [float(start + stop) / 2]
+        for start, stop, count in zip(low, high, counts, strict=True)
+    ]
+    return tuple(itertools.product(*grids))

@@ -1,0 +1,100 @@
+"""From a journal to delay steps, TCE and the summary."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rtpace.core.errors import InputError
+from rtpace.core.models import FiniteModel, GridModel, Model, PlannerModel
+from rtpace.core.record import RunRecord
+from rtpace.io.cache import ReferenceCache
+from rtpace.io.journal import Journal
+from rtpace.io.run_folder import SUMMARY_NAME, write_json
+from rtpace.measure.delay import Delay, run_delays
+from rtpace.measure.learned_policy import learned_reference
+from rtpace.measure.references import Reference, reference_for
+from rtpace.measure.summary import Summary, summarise
+from rtpace.measure.tce import Cost, score
+from rtpace.run.setup import PlantSource, Setup, prepare_again
+from rtpace.run.user_code import failure
+
+_KINDS = {FiniteModel: "exact", GridModel: "grid", PlannerModel: "planner", type(None): "learned"}
+
+
+def plant_models(setup: Setup) -> tuple[str, list[Model | None]]:
+    """The kind of reference, and each plant's model. Called before a run too, so that a mistake shows at once."""
+    wanted = setup.config.tce.reference
+    if wanted == "learned":
+        return wanted, [None] * len(setup.stations)
+    try:
+        models = [station.plant.model() for station in setup.stations]
+    except Exception as error:
+        raise failure("the plant's model()", error) from error
+    kinds = {_KINDS.get(type(model)) for model in models}
+    if len(kinds) > 1 or (kind := kinds.pop()) is None:
+        raise InputError("model() must return a FiniteModel, GridModel, PlannerModel or None, the same for all plants")
+    if wanted not in (None, kind):
+        raise InputError(
+            f"tce.reference is {wanted!r}, but this plant can only give {' or '.join(sorted({kind, 'learned'}))}"
+        )
+    return kind, models
+
+
+def plant_costs(
+    record: RunRecord,
+    delays: dict[int, Delay],
+    models: list[Model | None],
+    progress: Callable[[float], None] = lambda fraction: None,
+    frozen: Reference | None = None,
+) -> dict[int, Cost]:
+    """`frozen` stands in for the run's own learned reference, which makes the costs of several runs comparable."""
+    header, costs = record.header, {}
+    for done, (plant, rows) in enumerate(record.plant_rows.items()):
+        try:
+            if (model := models[plant]) is None:
+                reference = frozen = frozen or learned_reference(record)
+            else:
+                reference = reference_for(model, header.rule.gamma, ReferenceCache())
+            costs[plant] = score(
+                record.steps[rows],
+                delays[plant].delay_step,
+                reference,
+                header.rule.gamma,
+                header.config["tce"]["epsilon"],
+                header.seed,
+                lambda fraction, done=done: progress((done + fraction) / len(delays)),  # type: ignore[misc]
+            )
+        except Exception as error:
+            raise failure("scoring against the plant's model", error) from error
+    return costs
+
+
+class Scorer:
+    """Writes the summary, first without TCE, so that there is one whatever happens during scoring."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._record = journal.read()
+        self._delays = run_delays(self._record)
+
+    def write_without_tce(self) -> Summary:
+        return self._write(None, "")
+
+    def write_with_tce(self, setup: Setup, progress: Callable[[float], None] = lambda fraction: None) -> Summary:
+        kind, models = plant_models(setup)
+        costs = plant_costs(self._record, self._delays, models, progress)
+        self._journal.set_costs({plant: cost.per_step for plant, cost in costs.items()})
+        return self._write(costs, kind)
+
+    def _write(self, costs: dict[int, Cost] | None, reference: str) -> Summary:
+        outcome = self._journal.fact("outcome") or {"status": "unfinished", "error": None}
+        summary = {"format": None, **outcome, **summarise(self._record, self._delays, costs, reference)}
+        write_json(self._journal.path.with_name(SUMMARY_NAME), summary)
+        return summary
+
+
+def score_run(run: str | Path, plant: PlantSource | None = None, settings: dict[str, Any] | None = None) -> Summary:
+    """Write the summary of a run that was killed, or that ran without TCE."""
+    with Journal(Path(run), writable=True) as journal:
+        setup = prepare_again(journal.header, plant, settings)
+        return Scorer(journal).write_with_tce(setup)

@@ -1,0 +1,169 @@
+"""From what the user named to checked plants, state readers and a rule, before anything is started or written."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rtpace.config import Config, make_config, python_object_name
+from rtpace.core.arrays import Floats
+from rtpace.core.errors import InputError
+from rtpace.core.plant import Plant
+from rtpace.core.record import Header, PlantSpec
+from rtpace.core.samples import Layout
+from rtpace.core.states import StateFunction, StateReader, checked_vector
+from rtpace.io.settings import Document, read_document
+from rtpace.io.trust import is_trusted
+from rtpace.run.plants import MAX_OBSERVATIONS, common_spec, make_plants
+from rtpace.run.rules import make_rule
+from rtpace.run.user_code import failure, load_callable
+
+MAX_CONTEXT = 32
+
+PlantSource = str | Path | type[Plant] | Plant | Sequence[Plant]
+
+
+@dataclass(frozen=True)
+class Station:
+    """One plant, with its own pace and budget."""
+
+    index: int
+    plant: Plant
+    reader: StateReader
+    rate_hz: float
+    start_s: float
+    episodes: int | None
+    steps: int | None
+    episode_steps: int | None
+
+    @property
+    def most_steps(self) -> int | None:
+        by_episodes = self.episodes and self.episode_steps and self.episodes * self.episode_steps
+        return min(filter(None, (self.steps, by_episodes)), default=None)
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    folder: Path
+    header: Header
+    stations: list[Station]
+
+
+def prepare(source: PlantSource, overrides: Mapping[str, Any] | None = None) -> Setup:
+    """`source` is a preset's name, a TOML file, a Plant class, or one or more plants."""
+    if isinstance(source, str | Path):
+        return prepare_document(read_document(source), overrides)
+    given = [] if isinstance(source, type) else list(source) if isinstance(source, list | tuple) else [source]
+    if not isinstance(source, type) and not (given and all(isinstance(plant, Plant) for plant in given)):
+        raise InputError(f"a plant is a preset's name, a TOML file or an rtpace.Plant, not {source!r:.80}")
+    kind = source if isinstance(source, type) else type(given[0])
+    tree = {"plant": {"class": python_object_name(kind) if given else kind}}
+    counted = {"run.plants": len(given)} if len(given) > 1 else {}
+    return prepare_document(Document(kind.__name__, tree, Path.cwd()), {**counted, **(overrides or {})}, given)
+
+
+def prepare_document(
+    document: Document, overrides: Mapping[str, Any] | None = None, given: Sequence[Any] = ()
+) -> Setup:
+    config, folder = make_config(document.tree, overrides), document.folder
+    plants = make_plants(config, folder, given)
+    spec = common_spec(config.plant.name or document.name, config, plants)
+    features, bound = (
+        None if code is None else load_callable(code, folder, setting)
+        for code, setting in ((config.metric.features, "metric.features"), (config.learner.q_bound, "learner.q_bound"))
+    )
+    contexts = _contexts(config, plants)
+    groups = _groups(config)
+    contexts_matter = (
+        features is not None
+        or config.metric.context_weights is not None
+        or any((context != contexts[0]).any() for context in contexts)
+    )
+    layout = Layout(
+        observations=len(spec.observations),
+        contexts=len(contexts[0]) * contexts_matter + (groups is not None),
+        features=0 if features is None else _feature_count(features, plants[0], spec, contexts[0]),
+        mask_bytes=-(-len(spec.actions) // 8) if any(plant.masks_actions for plant in plants) else 0,
+        bounds=int(bound is not None),
+    )
+    stations = []
+    for index, plant in enumerate(plants):
+        entry = config.entry(index)
+        budget = entry if entry.episodes or entry.steps else config.run
+        group = None if groups is None else groups[index]
+        station = Station(
+            index=index,
+            plant=plant,
+            reader=StateReader(layout, len(spec.actions), contexts[index], group, features, bound),
+            rate_hz=entry.rate_hz or config.run.rate_hz,
+            start_s=entry.start_s,
+            episodes=budget.episodes,
+            steps=budget.steps,
+            episode_steps=config.plant.episode_steps or plant.episode_steps,
+        )
+        stations.append(station)
+    rule = make_rule(config, spec, layout, groups is not None)
+    stored = config.model_dump(mode="json", fallback=python_object_name)
+    header = Header(spec, layout, rule, config.run.seed, config.run.learners, stored, str(folder))
+    return Setup(config, folder, header, stations)
+
+
+def _contexts(config: Config, plants: list[Plant]) -> list[Floats]:
+    contexts: list[Floats] = []
+    for index, plant in enumerate(plants):
+        given = config.entry(index).context
+        size = len(contexts[0]) if contexts else None
+        contexts.append(checked_vector(plant.context if given is None else given, size, f"plant {index}'s context"))
+    if len(contexts[0]) > MAX_CONTEXT:
+        raise InputError(f"a context has at most {MAX_CONTEXT} numbers, not {len(contexts[0])}")
+    return contexts
+
+
+def _groups(config: Config) -> list[int] | None:
+    """Plants in different groups share nothing. None if there is only one group."""
+    labels = [config.entry(index).group for index in range(config.plant_count)]
+    if config.metric.unrelated:
+        if any(labels):
+            raise InputError("metric.unrelated gives each plant a group of its own: leave out plants.group")
+        return list(range(len(labels))) if len(labels) > 1 else None
+    distinct = list(dict.fromkeys(labels))
+    return [distinct.index(label) for label in labels] if len(distinct) > 1 else None
+
+
+def _feature_count(features: StateFunction, plant: Plant, spec: PlantSpec, context: Floats) -> int:
+    try:
+        start = checked_vector(plant.reset(np.random.default_rng(0)), len(spec.observations), "the first observation")
+        count = len(checked_vector(features(start, context), None, "the result of metric.features"))
+    except Exception as error:
+        raise failure("trying metric.features on a first observation", error) from error
+    if not 1 <= count <= MAX_OBSERVATIONS:
+        raise InputError(f"metric.features must return 1 to {MAX_OBSERVATIONS} numbers, not {count}")
+    return count
+
+
+def prepare_again(
+    header: Header, source: PlantSource | None = None, overrides: Mapping[str, Any] | None = None
+) -> Setup:
+    """The plants of an earlier run: those that its journal names, or `source` if the user gives them."""
+    if source is not None:
+        count = header.config["run"]["plants"]
+        setup = prepare(source, {**({"run.plants": count} if count else {}), **(overrides or {})})
+    elif is_trusted(header):
+        setup = prepare_document(Document(header.spec.name, header.config, Path(header.config_folder)), overrides)
+    else:
+        raise InputError(
+            f"this run names code ({header.config['plant']['class']}) that you have not run from here before, "
+            "so it is not loaded: give the plant's TOML file with --plant"
+        )
+    ours, theirs = setup.header, header
+    for part, now, then in (
+        ("observations", ours.spec.observations, theirs.spec.observations),
+        ("actions", ours.spec.actions, theirs.spec.actions),
+        ("features, contexts or masks", ours.layout, theirs.layout),
+    ):
+        if now != then:
+            raise InputError(f"the plant's {part} are not the run's: {now} against {then}")
+    return setup

@@ -1,0 +1,62 @@
+"""Loading the classes and functions that a configuration names, and reporting their failures."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rtpace.core.errors import InputError, RtpaceError
+
+
+def load_callable(code: str | Callable[..., Any], folder: Path, setting: str) -> Callable[..., Any]:
+    if not isinstance(code, str):
+        return code
+    if code.startswith("<"):
+        raise InputError(f"{setting} was the Python object {code}, so it must be passed in again")
+    place, _, name = code.rpartition(":")
+    if not place or not name.isidentifier():
+        raise InputError(f'{setting} must look like "file.py:Name" or "module:Name", not {code!r}')
+    if not place.startswith("rtpace.") and str(folder) not in sys.path:
+        sys.path.append(str(folder))  # last, so that a file there cannot hide a library
+    try:
+        module = _import_file(folder / place, setting) if place.endswith(".py") else importlib.import_module(place)
+    except Exception as error:
+        raise failure(f"{setting}: importing {place}", error) from error
+    found = getattr(module, name, None)
+    if not callable(found):
+        raise InputError(f"{setting}: {place} has no class or function named {name}")
+    return found  # type: ignore[no-any-return]
+
+
+def _import_file(path: Path, setting: str) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"{setting}: there is no file {path}")
+    # Named by place and content: two files called plant.py stay apart, and an edit is picked up.
+    name = f"{path.stem}_{hashlib.sha256(bytes(path.resolve()) + path.read_bytes()).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def failure(doing: str, error: Exception) -> RtpaceError:
+    """One message for an exception in the user's code, with the line that raised it."""
+    if isinstance(error, RtpaceError):
+        return error
+    ours = str(Path(__file__).parents[1])
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith((ours, "<"))
+    ]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return InputError(f"{doing} raised {type(error).__name__}: {error}{place}")

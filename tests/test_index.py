@@ -1,0 +1,68 @@
+"""The spatial index against SciPy's, on orders and scales that break naive trees."""
+
+import numpy as np
+import pytest
+from scipy.spatial import cKDTree
+
+from rtpace.core.metric import HORIZON, Axis, Metric
+from rtpace.core.policy import Policy
+from rtpace.core.rule import Rule
+from rtpace.cython_ext.kernels import floored_log10
+
+COUNT = 20_000
+SHAPES = {
+    "uniform": lambda rng: rng.uniform(-1, 1, (COUNT, 6)),
+    "sorted line": lambda rng: np.arange(COUNT)[:, None] * np.array([[1e-3, -2e-3]]),
+    "random walk": lambda rng: rng.normal(size=(COUNT, 3)).cumsum(axis=0),
+    "many duplicates": lambda rng: rng.integers(0, 3, (COUNT, 2)).astype(float),
+    "all scales": lambda rng: rng.normal(size=(COUNT, 2)) * 10.0 ** rng.integers(-100, 15, (COUNT, 1)),
+    "decay to zero": lambda rng: -(0.9 ** np.arange(COUNT))[:, None],
+}
+
+
+def indexed(points, euclidean=False, period=0.0):
+    metric = Metric(points.shape[1], tuple(Axis(n, 1.0, period=period) for n in range(points.shape[1])), euclidean, 1)
+    units = Policy(Rule(metric, 0.9, 1e-3, 0, 1, 1, 0, HORIZON, 0, 1, 10**6)).units
+    none = np.empty(0, np.int32)
+    units.apply(units.space.points(points), np.zeros(len(points), np.int32), none, np.empty(0), none, none)
+    return units
+
+
+@pytest.mark.parametrize("euclidean", [False, True])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_nearest_agrees_with_scipy(shape, euclidean):
+    rng = np.random.default_rng(0)
+    points = SHAPES[shape](rng)
+    queries = points[rng.integers(COUNT, size=300)] * rng.normal(1, 0.1, (300, points.shape[1]))
+    units = indexed(points, euclidean)
+    ids, distances = units.nearest(queries, np.zeros(300, np.int32))
+    norm = 2 if euclidean else np.inf
+    np.testing.assert_allclose(distances, cKDTree(points).query(queries, p=norm)[0], rtol=1e-12, atol=1e-150)
+    np.testing.assert_allclose(np.linalg.norm(points[ids] - queries, norm, axis=1), distances, rtol=1e-12)
+    np.testing.assert_array_equal(units.contents()[0], points)
+
+
+def test_angles_wrap_as_on_scipys_torus():
+    rng = np.random.default_rng(1)
+    points, queries = rng.uniform(-20, 20, (2, 2000, 2))
+    distances = indexed(points, period=3.0).nearest(queries, np.zeros(2000, np.int32))[1]
+    expected = cKDTree(points % 3, boxsize=3).query(queries % 3, p=np.inf)[0]
+    np.testing.assert_allclose(distances, expected, atol=1e-12)
+
+
+def test_equal_distances_go_to_the_lowest_index():
+    points = np.tile([[1.0], [-1.0]], (100, 1))
+    assert indexed(points).nearest(np.zeros((1, 1)), np.zeros(1, np.int32))[0][0] == 0
+
+
+def test_log10_agrees_with_numpy():
+    values = 10.0 ** np.random.default_rng(2).uniform(-12, 12, 10_000)
+    np.testing.assert_allclose(floored_log10(values, 1e-9), np.log10(np.maximum(values, 1e-9)), rtol=1e-15, atol=1e-15)
+
+
+def test_an_invalid_change_leaves_the_units_as_they_were():
+    units = indexed(np.zeros((1, 1)))
+    one, none = np.zeros(1, np.int32), np.empty(0, np.int32)
+    with pytest.raises(ValueError, match="out of range"):
+        units.apply(np.ones((1, 1)), one, one + 2, np.ones(1), none, none)
+    assert units.count == 1
