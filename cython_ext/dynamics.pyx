@@ -2,114 +2,171 @@
 """One period of the HIV and pendulum equations, for one state or for rows of states."""
 
 from libc.math cimport M_PI, NAN, cos, fabs, floor, sin, sqrt
+from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 cdef enum:
     HIV_SIZE = 6
+    LANES = 8
     MAX_ATTEMPTS = 100000  # ends the integration of a state that is not finite
 
-cdef struct Rates:
+cdef struct Treatment:
     double infect_1  # (1 - e1)·k1
     double infect_2  # (1 - f·e1)·k2
     double release  # (1 - e2)·NT·δ
+    double cost
+
+# States that are integrated side by side, each with its own step size, which lets the compiler use vector
+# instructions. With n lanes in use, entry i of a lane's state is y[i*n + lane].
+cdef struct Lanes:
+    double y[HIV_SIZE * LANES]
+    double slope[HIV_SIZE * LANES]
+    double infect_1[LANES]
+    double infect_2[LANES]
+    double release[LANES]
+    double step_days[LANES]
+    double left_days[LANES]
+    int attempts[LANES]
+
+# A type for each number of lanes, so that each gets its own copy of the integrator with fixed loop counts.
+cdef struct Single:
+    char lanes[1]
+
+cdef struct Several:
+    char lanes[LANES]
+
+ctypedef fused Width:
+    Single
+    Several
 
 
-cdef inline void hiv_slope(const Rates* rates, const double* y, double* slope) noexcept nogil:
-    cdef double virus = y[4], immune = y[5], infected = y[2] + y[3]
-    cdef double p = rates.infect_1 * y[0] * virus, q = rates.infect_2 * y[1] * virus
+cdef inline void hiv_slope(const Lanes* lanes, int n, int lane, const double* y, double* slope) noexcept nogil:
+    cdef double t1 = y[lane], t2 = y[n + lane], sick_1 = y[2 * n + lane], sick_2 = y[3 * n + lane]
+    cdef double virus = y[4 * n + lane], immune = y[5 * n + lane], infected = sick_1 + sick_2
+    cdef double p = lanes.infect_1[lane] * t1 * virus, q = lanes.infect_2[lane] * t2 * virus
     cdef double clearance = 0.7 + 1e-5 * immune
     # bE·I/(I + Kb) - dE·I/(I + Kd), over one denominator
     cdef double growth = infected * (0.05 * infected + 125.0) / ((infected + 100.0) * (infected + 500.0))
-    slope[0] = 1e4 - 0.01 * y[0] - p
-    slope[1] = 31.98 - 0.01 * y[1] - q
-    slope[2] = p - clearance * y[2]
-    slope[3] = q - clearance * y[3]
-    slope[4] = rates.release * infected - 13.0 * virus - (p + q)
-    slope[5] = 1.0 - 0.1 * immune + growth * immune
+    slope[lane] = 1e4 - 0.01 * t1 - p
+    slope[n + lane] = 31.98 - 0.01 * t2 - q
+    slope[2 * n + lane] = p - clearance * sick_1
+    slope[3 * n + lane] = q - clearance * sick_2
+    slope[4 * n + lane] = lanes.release[lane] * infected - 13.0 * virus - (p + q)
+    slope[5 * n + lane] = 1.0 - 0.1 * immune + growth * immune
 
 
-cdef void hiv_period(const Rates* rates, const double* state, double* y) noexcept nogil:
-    """Five days by Dormand-Prince 5(4). Only + - × ÷ and √ are used, so every processor gives the same bits."""
-    cdef double[HIV_SIZE] a, b, c, d, e, f, g, z
-    cdef double left = 5.0, h = 0.04, error, worst, factor
-    cdef int i, attempt
+cdef inline void hiv_load(Lanes* lanes, int n, int lane, const double* state, const Treatment* dose) noexcept nogil:
+    cdef int i
     for i in range(HIV_SIZE):
-        y[i] = state[i]
-    hiv_slope(rates, y, a)
-    for attempt in range(MAX_ATTEMPTS):
-        h = min(h, left)
-        for i in range(HIV_SIZE):
-            z[i] = y[i] + h * (1 / 5.0) * a[i]
-        hiv_slope(rates, z, b)
-        for i in range(HIV_SIZE):
-            z[i] = y[i] + h * (3 / 40.0) * a[i] + h * (9 / 40.0) * b[i]
-        hiv_slope(rates, z, c)
-        for i in range(HIV_SIZE):
-            z[i] = y[i] + h * (44 / 45.0 * a[i] - 56 / 15.0 * b[i]) + h * (32 / 9.0) * c[i]
-        hiv_slope(rates, z, d)
-        for i in range(HIV_SIZE):
-            z[i] = (y[i] + h * (19372 / 6561.0 * a[i] - 25360 / 2187.0 * b[i] + 64448 / 6561.0 * c[i])
-                    - h * (212 / 729.0) * d[i])
-        hiv_slope(rates, z, e)
-        for i in range(HIV_SIZE):
-            z[i] = (y[i] + h * (9017 / 3168.0 * a[i] - 355 / 33.0 * b[i] + 46732 / 5247.0 * c[i] + 49 / 176.0 * d[i])
-                    - h * (5103 / 18656.0) * e[i])
-        hiv_slope(rates, z, f)
-        for i in range(HIV_SIZE):
-            z[i] = (y[i] + h * (35 / 384.0 * a[i] + 500 / 1113.0 * c[i] + 125 / 192.0 * d[i] - 2187 / 6784.0 * e[i])
-                    + h * (11 / 84.0) * f[i])
-        hiv_slope(rates, z, g)
-        worst = 1e-30
-        for i in range(HIV_SIZE):
-            error = (71 / 57600.0 * a[i] - 71 / 16695.0 * c[i] + 71 / 1920.0 * d[i] - 17253 / 339200.0 * e[i]
-                     + 22 / 525.0 * f[i] - 1 / 40.0 * g[i])
-            # Relative, with no useful floor: a viral load near zero still decides when the rebound comes.
-            worst += fabs(error) / (fabs(y[i]) + fabs(z[i]) + 1e-300)
-        worst *= h / 1e-5
-        if worst <= 1.0:
-            left -= h
+        lanes.y[i * n + lane] = state[i]
+    lanes.infect_1[lane], lanes.infect_2[lane], lanes.release[lane] = dose.infect_1, dose.infect_2, dose.release
+    lanes.step_days[lane], lanes.left_days[lane], lanes.attempts[lane] = 0.04, 5.0, 0
+    hiv_slope(lanes, n, lane, lanes.y, lanes.slope)
+
+
+cdef inline double hiv_unload(const Lanes* lanes, int n, int lane, double* state, const Treatment* dose) noexcept nogil:
+    """Copy the state out, and return its reward."""
+    cdef int i
+    for i in range(HIV_SIZE):
+        state[i] = lanes.y[i * n + lane] if lanes.left_days[lane] == 0 else NAN
+    return 1000 * state[5] - 0.1 * state[4] - dose.cost
+
+
+cdef inline bint hiv_done(const Lanes* lanes, int lane) noexcept nogil:
+    return lanes.left_days[lane] == 0 or lanes.attempts[lane] >= MAX_ATTEMPTS
+
+
+cdef void hiv_attempt(Lanes* lanes, Width* width) noexcept nogil:
+    """Try one Dormand-Prince 5(4) step in each lane. It uses only + - × ÷ √, so every processor gives the same bits."""
+    cdef double[HIV_SIZE * LANES] h, b, c, d, e, f, g, z, error
+    cdef double[LANES] excess, factor
+    cdef double* y = lanes.y
+    cdef double* a = lanes.slope
+    cdef int i, lane, n = sizeof(width.lanes)
+    for i in range(HIV_SIZE):
+        for lane in range(n):
+            h[i * n + lane] = lanes.step_days[lane]
+    for i in range(HIV_SIZE * n):
+        z[i] = y[i] + h[i] * (1 / 5.0) * a[i]
+    for lane in range(n):
+        hiv_slope(lanes, n, lane, z, b)
+    for i in range(HIV_SIZE * n):
+        z[i] = y[i] + h[i] * (3 / 40.0 * a[i] + 9 / 40.0 * b[i])
+    for lane in range(n):
+        hiv_slope(lanes, n, lane, z, c)
+    for i in range(HIV_SIZE * n):
+        z[i] = y[i] + h[i] * (44 / 45.0 * a[i] - 56 / 15.0 * b[i] + 32 / 9.0 * c[i])
+    for lane in range(n):
+        hiv_slope(lanes, n, lane, z, d)
+    for i in range(HIV_SIZE * n):
+        z[i] = y[i] + h[i] * (19372 / 6561.0 * a[i] - 25360 / 2187.0 * b[i] + 64448 / 6561.0 * c[i]
+                              - 212 / 729.0 * d[i])
+    for lane in range(n):
+        hiv_slope(lanes, n, lane, z, e)
+    for i in range(HIV_SIZE * n):
+        z[i] = y[i] + h[i] * (9017 / 3168.0 * a[i] - 355 / 33.0 * b[i] + 46732 / 5247.0 * c[i] + 49 / 176.0 * d[i]
+                              - 5103 / 18656.0 * e[i])
+    for lane in range(n):
+        hiv_slope(lanes, n, lane, z, f)
+    for i in range(HIV_SIZE * n):
+        z[i] = y[i] + h[i] * (35 / 384.0 * a[i] + 500 / 1113.0 * c[i] + 125 / 192.0 * d[i] - 2187 / 6784.0 * e[i]
+                              + 11 / 84.0 * f[i])
+    for lane in range(n):
+        hiv_slope(lanes, n, lane, z, g)
+    # Relative errors with no useful floor: a viral load near zero still decides when the rebound comes.
+    for i in range(HIV_SIZE * n):
+        error[i] = fabs(71 / 57600.0 * a[i] - 71 / 16695.0 * c[i] + 71 / 1920.0 * d[i] - 17253 / 339200.0 * e[i]
+                        + 22 / 525.0 * f[i] - 1 / 40.0 * g[i]) / (fabs(y[i]) + fabs(z[i]) + 1e-300)
+    for lane in range(n):
+        excess[lane] = h[lane] * (1 / 3e-6) * (error[lane] + error[n + lane] + error[2 * n + lane]
+                                               + error[3 * n + lane] + error[4 * n + lane] + error[5 * n + lane])
+        factor[lane] = 0.85 / sqrt(sqrt(excess[lane]))
+    for lane in range(n):
+        lanes.attempts[lane] += 1
+        if excess[lane] <= 1:
+            lanes.left_days[lane] -= h[lane]
             for i in range(HIV_SIZE):
-                y[i] = z[i]
-                a[i] = g[i]
-            if left <= 0.0:
-                return
-        factor = 0.85 / sqrt(sqrt(worst))
-        h *= min(factor, 3.0) if factor > 0.2 else 0.2
-    for i in range(HIV_SIZE):
-        y[i] = NAN
+                y[i * n + lane], a[i * n + lane] = z[i * n + lane], g[i * n + lane]
+        lanes.step_days[lane] = min(h[lane] * (min(factor[lane], 3.0) if factor[lane] > 0.2 else 0.2),
+                                    lanes.left_days[lane])
 
 
 cdef class HivDynamics:
-    """A patient. The state is (T1, T2, T1*, T2*, V, E); bit 0 of an action gives the RTI, and bit 1 the PI."""
+    """A patient. The state is (T1, T2, T1*, T2*, V, E), and `doses` holds (e1, e2) for each of four actions."""
 
-    cdef Rates rates[4]
-    cdef double cost[4]
+    cdef Treatment treatments[4]
 
     def __init__(self, double k1, double k2, double f, doses):
         for action in range(4):
             e1, e2 = doses[action]
-            self.rates[action] = Rates((1 - e1) * k1, (1 - f * e1) * k2, (1 - e2) * 70.0)
-            self.cost[action] = 20000 * e1 * e1 + 2000 * e2 * e2
-
-    cdef inline double period(self, const double* state, Py_ssize_t action, double* following) noexcept nogil:
-        hiv_period(&self.rates[action], state, following)
-        return 1000 * following[5] - 0.1 * following[4] - self.cost[action]
+            self.treatments[action] = Treatment(
+                (1 - e1) * k1, (1 - f * e1) * k2, (1 - e2) * 70.0, 20000 * e1 * e1 + 2000 * e2 * e2
+            )
 
     def step(self, const double[:] state, Py_ssize_t action):
-        """The next state, as a tuple, and the reward."""
-        cdef double[HIV_SIZE] x, y
+        """The state five days on, as a tuple, and the reward."""
+        cdef Lanes lanes
+        cdef double[HIV_SIZE] y
         cdef double reward
         cdef int i
         if state.shape[0] != HIV_SIZE or not 0 <= action < 4:
             raise ValueError("an HIV step takes a state of 6 numbers and an action from 0 to 3")
         for i in range(HIV_SIZE):
-            x[i] = state[i]
-        reward = self.period(x, action, y)
+            y[i] = state[i]
+        # The GIL is kept: winning it back from a busy thread would take far longer than the step.
+        hiv_load(&lanes, 1, 0, y, &self.treatments[action])
+        while not hiv_done(&lanes, 0):
+            hiv_attempt(&lanes, <Single*>NULL)
+        reward = hiv_unload(&lanes, 1, 0, y, &self.treatments[action])
         return (y[0], y[1], y[2], y[3], y[4], y[5]), reward
 
-    def advance(self, const double[:, ::1] states, const long long[::1] actions, double[:, ::1] following,
+    def advance(self, const double[:, ::1] states, const int64_t[::1] actions, double[:, ::1] following,
                 double[::1] rewards):
-        """Fill `following` and `rewards` for rows of states, with one action each."""
-        cdef Py_ssize_t row, rows = states.shape[0]
+        """Fill `following` and `rewards` for rows of states, with one action each. The bits are those of `step`."""
+        cdef Py_ssize_t row, loaded = 0, finished = 0, rows = states.shape[0]
+        cdef Py_ssize_t[LANES] row_of
+        cdef Lanes lanes
+        cdef int lane
         if not (rows == actions.shape[0] == following.shape[0] == rewards.shape[0]
                 and states.shape[1] == following.shape[1] == HIV_SIZE):
             raise ValueError("HIV steps take rows of 6 numbers, and one action and reward for each")
@@ -117,8 +174,23 @@ cdef class HivDynamics:
             if not 0 <= actions[row] < 4:
                 raise ValueError("an HIV action runs from 0 to 3")
         with nogil:
-            for row in range(rows):
-                rewards[row] = self.period(&states[row, 0], actions[row], &following[row, 0])
+            memset(&lanes, 0, sizeof(lanes))
+            for lane in range(LANES):
+                row_of[lane] = -1
+            while finished < rows:
+                for lane in range(LANES):
+                    if row_of[lane] < 0 and loaded < rows:
+                        hiv_load(&lanes, LANES, lane, &states[loaded, 0], &self.treatments[actions[loaded]])
+                        row_of[lane] = loaded
+                        loaded += 1
+                hiv_attempt(&lanes, <Several*>NULL)
+                for lane in range(LANES):
+                    row = row_of[lane]
+                    if row >= 0 and hiv_done(&lanes, lane):
+                        rewards[row] = hiv_unload(&lanes, LANES, lane, &following[row, 0],
+                                                  &self.treatments[actions[row]])
+                        row_of[lane] = -1
+                        finished += 1
 
 
 cdef inline double angular_acceleration(double mass, double angle, double speed, double force) noexcept nogil:

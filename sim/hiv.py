@@ -3,13 +3,16 @@
 import numpy as np
 
 from rtpace.core.arrays import Floats, Ints
-from rtpace.core.models import PlannerModel
+from rtpace.core.models import Axis, PlannerModel
 from rtpace.core.plant import Outcome, Plant
 from rtpace.cython_ext.dynamics import HivDynamics
 from rtpace.sim.parameters import check_range
 
 START = (163573.0, 5.0, 11945.0, 46.0, 63919.0, 24.0)
 DOSES = ((0.0, 0.0), (0.7, 0.0), (0.0, 0.3), (0.7, 0.3))
+SUMMARY_AXES = (Axis(2e4, 1e6, 32), Axis(0.6, 12.6, 3), Axis(-2.6, 1.85, 16), Axis(2.0, 47.0, 36))
+BEST_INFECTED = 350.0
+"""About the number of infected cells at which E grows fastest."""
 
 
 class Hiv(Plant):
@@ -37,9 +40,25 @@ class Hiv(Plant):
         return following, reward, False
 
     def model(self) -> PlannerModel:
-        return PlannerModel(len(self.actions), np.array(START), self._advance)
+        return PlannerModel(len(self.actions), self._advance, self.reward_range[0], SUMMARY_AXES, _summarise, _expand)
 
     def _advance(self, states: Floats, actions: Ints) -> tuple[Floats, Floats]:
         following, rewards = np.empty(states.shape), np.empty(len(states))
         self._dynamics.advance(np.ascontiguousarray(states), np.ascontiguousarray(actions), following, rewards)
         return following, rewards
+
+
+def _summarise(states: Floats) -> Floats:
+    """T1, T2, all infected cells and E, each on a scale that puts grid points where the value bends.
+
+    Little is lost: both kinds of infected cell act alike, and V follows their number within hours.
+    """
+    t1, t2, infected_1, infected_2, _, immune = states.T
+    decades = np.log10(np.maximum(infected_1 + infected_2, 1e-300) / BEST_INFECTED)
+    return np.stack([t1, np.cbrt(t2), np.arcsinh(decades), immune**0.3], axis=1)
+
+
+def _expand(summaries: Floats) -> Floats:
+    t1, t2_root, bent_decades, immune_root = summaries.T
+    infected = BEST_INFECTED * 10 ** np.sinh(bent_decades)
+    return np.stack([t1, t2_root**3, infected / 2, infected / 2, 4.5 * infected, immune_root ** (1 / 0.3)], axis=1)

@@ -4,9 +4,9 @@ from math import pi
 
 import numpy as np
 
-from rtpace.core.arrays import Flags, Floats
+from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
-from rtpace.core.models import GridModel
+from rtpace.core.models import Axis, GridModel, Outcomes
 from rtpace.core.plant import Outcome, Plant
 from rtpace.cython_ext.dynamics import pendulum_advance, pendulum_step
 from rtpace.sim.parameters import check_range
@@ -14,7 +14,7 @@ from rtpace.sim.parameters import check_range
 FORCES_N = (-50.0, 0.0, 50.0)
 NOISE_N = 10.0
 NOISE_POINTS = 9
-MAX_SPEED = 3 * pi
+AXES = (Axis(-pi, pi, 160, periodic=True), Axis(-3 * pi, 3 * pi, 160))
 
 
 class Pendulum(Plant):
@@ -39,16 +39,16 @@ class Pendulum(Plant):
         self._random_start = random_start
 
     def reset(self, rng: np.random.Generator) -> Floats:
-        return np.array([rng.uniform(-pi, pi) if self._random_start else pi - self._goal_angle, 0.0])
+        return np.array([rng.uniform(-pi, pi) if self._random_start else pi, 0.0])
 
     def step(self, observation: Floats, action: int, rng: np.random.Generator) -> Outcome:
         following = pendulum_step(self._mass, observation, FORCES_N[action] + NOISE_N * (2 * rng.random() - 1))
         return following, 1.0 if abs(abs(following[0]) - self._goal_angle) < pi / 6 else 0.0, False
 
     def model(self) -> GridModel:
-        return GridModel(len(self.actions), (-pi, -MAX_SPEED), (pi, MAX_SPEED), (True, False), self._outcomes)
+        return GridModel(len(self.actions), AXES, self._outcomes)
 
-    def _outcomes(self, states: Floats, action: int) -> list[tuple[float, Floats, Floats, Flags]]:
+    def _outcomes(self, states: Floats, action: int) -> Outcomes:
         """The noise, as the midpoints of equal slices."""
         outcomes = []
         for point in range(NOISE_POINTS):

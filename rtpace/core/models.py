@@ -33,25 +33,46 @@ class FiniteModel:
 
 
 @dataclass(frozen=True)
+class Axis:
+    """One dimension of a grid, cut into equal cells. On a periodic axis, `high` is the same place as `low`."""
+
+    low: float
+    high: float
+    cells: int
+    periodic: bool = False
+
+
+Outcomes = Sequence[tuple[float, Floats, Floats, Flags]]
+"""(probability, next states, rewards, terminated) for each value of the noise."""
+
+
+@dataclass(frozen=True)
 class GridModel:
-    """A small continuous model. Gives the `grid` reference."""
+    """A small continuous model, with one axis for each number in an observation. Gives the `grid` reference."""
 
     actions: int
-    low: Sequence[float]
-    high: Sequence[float]
-    periodic: Sequence[bool]
-    outcomes: Callable[[Floats, int], Sequence[tuple[float, Floats, Floats, Flags]]]
-    """For rows of states and one action: (probability, next states, rewards, terminated) of each noise value."""
+    axes: Sequence[Axis]
+    outcomes: Callable[[Floats, int], Outcomes]
+    """What may follow rows of states under one action."""
 
 
 @dataclass(frozen=True)
 class PlannerModel:
-    """A deterministic model that is too large for a grid. Gives the `planner` reference."""
+    """A deterministic model that never terminates and is too large for a fine grid. Gives the `planner` reference.
+
+    The search is steered by a coarse grid on a summary of the state. A poor summary makes plans worse, never untrue.
+    """
 
     actions: int
-    start: Floats
     advance: Callable[[Floats, Ints], tuple[Floats, Floats]]
     """For rows of states and one action each: next states and rewards."""
+    lowest_reward: float
+    axes: Sequence[Axis]
+    """The grid, with one axis for each number in a summary."""
+    summarise: Callable[[Floats], Floats] = np.asarray
+    """Rows of states to rows of the few numbers that matter most. By default, the state itself."""
+    expand: Callable[[Floats], Floats] = np.asarray
+    """Rows of summaries to a typical state for each."""
 
 
 Model = FiniteModel | GridModel | PlannerModel

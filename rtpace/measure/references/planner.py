@@ -1,0 +1,76 @@
+"""The `planner` reference: the return of a plan found by beam search, which is a lower bound on V*."""
+
+import math
+
+import numpy as np
+
+from rtpace.core.arrays import Floats, Ints
+from rtpace.core.errors import InputError
+from rtpace.core.models import GridModel, Outcomes, PlannerModel
+from rtpace.measure.references.lattice import Lattice
+from rtpace.measure.references.store import Store
+
+BEAM_WIDTH = 16
+WIDE_WEIGHT = 0.2
+"""The beam narrows to one plan once the discount has fallen this far."""
+LAST_WEIGHT = 1e-4
+"""A plan ends once the discount has fallen this far."""
+MAX_PLAN_STEPS = 10_000
+
+
+class PlannerReference:
+    """The beam ranks plans by their reward so far plus the guide: rough values from a grid on the model's summary.
+
+    The guide only steers. A state's value is what its plan earns on the full model, and depends on nothing else.
+    """
+
+    kind = "planner"
+
+    def __init__(self, model: PlannerModel, gamma: float, store: Store) -> None:
+        self.gamma = gamma
+        self._model = model
+        self._length = math.ceil(math.log(LAST_WEIGHT) / math.log(max(gamma, LAST_WEIGHT)))
+        if self._length > MAX_PLAN_STEPS:
+            raise InputError(
+                f"at a discount of {gamma} the planner reference needs plans of {self._length:,} steps; "
+                f"the limit is {MAX_PLAN_STEPS:,}"
+            )
+        self._guide = Lattice(GridModel(model.actions, model.axes, self._summary_outcomes), gamma, store)
+
+    def guide(self, states: Floats) -> Floats:
+        """A quick guess at V for rows of states. It is no bound."""
+        return self._guide.values(self._model.summarise(states))
+
+    def plan(self, states: Floats) -> tuple[Floats, Ints]:
+        """For rows of states: V, and a row of the actions that earn it."""
+        count, actions = len(states), self._model.actions
+        each = np.arange(count)[:, None]
+        beam, earned, weight = states[:, None, :], np.zeros((count, 1)), 1.0
+        choices = []
+        for _ in range(self._length):
+            parents = np.repeat(beam.reshape(-1, states.shape[1]), actions, axis=0)
+            children, rewards = self._advance(parents, np.arange(len(parents)) % actions)
+            earned = np.repeat(earned, actions, axis=1) + weight * rewards.reshape(count, -1)
+            weight *= self.gamma
+            promise = earned + weight * self.guide(children).reshape(count, -1)
+            kept = np.argsort(-promise, axis=1, kind="stable")[:, : BEAM_WIDTH if weight > WIDE_WEIGHT else 1]
+            beam, earned = children.reshape(count, -1, states.shape[1])[each, kept], earned[each, kept]
+            choices.append(kept)
+
+        plans, member = np.empty((count, self._length), dtype=np.int64), np.zeros(count, dtype=np.int64)
+        for step in reversed(range(self._length)):
+            member, plans[:, step] = np.divmod(choices[step][each[:, 0], member], actions)
+        # The worst case for the steps after the plan keeps V a lower bound.
+        return earned[:, 0] + weight * self._model.lowest_reward / (1 - self.gamma), plans
+
+    def _advance(self, states: Floats, actions: Ints) -> tuple[Floats, Floats]:
+        following, rewards = self._model.advance(states, actions)
+        if np.shape(following) != states.shape or np.shape(rewards) != actions.shape:
+            raise InputError("the plant's model must return one next state and reward for each row of states")
+        if not (np.isfinite(following).all() and np.isfinite(rewards).all()):
+            raise InputError("the plant's model returned a state or reward that is not finite")
+        return following, rewards
+
+    def _summary_outcomes(self, summaries: Floats, action: int) -> Outcomes:
+        following, rewards = self._advance(self._model.expand(summaries), np.full(len(summaries), action))
+        return [(1.0, self._model.summarise(following), rewards, np.zeros(len(summaries), dtype=np.bool_))]
