@@ -1,1 +1,4 @@
-"""The subcommands. Each imports its driver when it runs, so that `--help` and mistakes answer at once."""
+"""One module for each subcommand, with a function of the same name.
+
+Each imports its driver only when it runs, so that `--help` and mistakes answer at once.
+"""

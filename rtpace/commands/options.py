@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rtpace.config import ALGORITHMS
+from rtpace.config.learning import ALGORITHMS
 from rtpace.io.settings import parse_assignment
 
 Command = Callable[..., None]
@@ -27,6 +27,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 RUN_OPTIONS = tuple(_OPTIONS)
 
+run_argument = click.argument("run", type=Path)
 out_option = click.option("--out", type=Path, metavar="DIR", help="The folder to write. Never overwrites a run.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 plant_option = click.option("--plant", metavar="PLANT", help="The plant, in place of the one that the run names.")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rtpace.core.policy import Policy
-from rtpace.core.samples import HEAD
+from rtpace.core.samples import HEAD, Chooser
 from rtpace.core.states import State
 from rtpace.cython_ext.kernels import stream_key
 
@@ -13,6 +13,7 @@ class Decision(NamedTuple):
     action: int
     snapshot: int
     settled: int
+    chooser: Chooser = Chooser.POLICY
 
 
 Timing = tuple[int, int, int, int]
@@ -55,6 +56,7 @@ class Controller:
             reward,
             terminated,
             truncated,
+            decision.chooser,
         )
         self.sequence += 1
         self.step += 1

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from rtpace.core.arrays import Flags, Records
+from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.messages import Changes, Publication, Snapshot
 from rtpace.core.rule import Rule
 from rtpace.core.samples import Layout, Source
 from rtpace.cython_ext.kernels import SampleSet, Units, floored_log10
 
 UNTIL_CONVERGED = 2**62
+SLICE_ROWS = 65_536
 
 
 class Learner:
@@ -22,6 +23,7 @@ class Learner:
         self.includes: dict[Source, int] = {}
         self.update = False
         """The paper's update flag: the last snapshot is not the fixed point of the samples so far."""
+        self.epoch = 0
         self.published = 0
         """The number of the last snapshot."""
         self._published_includes: tuple[int, dict[Source, int]] = (0, {})
@@ -48,23 +50,38 @@ class Learner:
         self.update = self.update or True in updating.tolist()
         return updating
 
+    def revise(self, rebuilt: "Learner") -> None:
+        """Start an epoch from a learner that has ingested the same samples, and done nothing else. Publish next."""
+        assert rebuilt.processed == self.processed
+        self.rule, self.samples = rebuilt.rule, rebuilt.samples
+        self.epoch = self.published + 1
+        self.update = True
+
     def publish(self, work_budget: int = UNTIL_CONVERGED) -> tuple[Snapshot, Publication]:
         """Lines 13 to 19: iterate, and return what changed since the last snapshot."""
         solver = self.samples.solver
         work = solver.iterate(work_budget)
         converged = solver.converged
         self.update = not converged
-        self.published += 1
+        self.published = number = self.published + 1
         self._published_includes = self.processed, dict(self.includes)
         changes = Changes(*solver.take_changes())
+        rule = self.rule if number == self.epoch else None
+        units, refused = self.units.count, self.samples.refused
         return (
-            Snapshot(self.published, 0, converged, *self._published_includes, changes),
-            Publication(
-                self.published, self.processed, work, converged, self.units.count, self.samples.refused, changes.digest()
-            ),
+            Snapshot(number, self.epoch, converged, *self._published_includes, changes, rule),
+            Publication(number, self.processed, work, converged, units, refused, changes.digest(), rule),
         )
 
     def whole_snapshot(self) -> Snapshot:
         """The last snapshot again, for a controller that has none. Publish first if a sample was updating since."""
         changes = Changes(*self.units.contents())
-        return Snapshot(self.published, 0, not self.update, *self._published_includes, changes, self.rule)
+        return Snapshot(self.published, self.epoch, not self.update, *self._published_includes, changes, self.rule)
+
+
+def fed_learner(rule: Rule, layout: Layout, steps: Records, rows: Ints) -> Learner:
+    """A new learner that has ingested these rows, in this order."""
+    learner = Learner(rule, layout)
+    for start in range(0, len(rows), SLICE_ROWS):
+        learner.ingest(steps[rows[start : start + SLICE_ROWS]])
+    return learner

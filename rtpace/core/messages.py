@@ -32,7 +32,7 @@ class Snapshot:
 
     number: int
     epoch: int
-    """Within an epoch the rule is fixed and units are only appended."""
+    """The number of the epoch's first snapshot. Within an epoch the rule is fixed and units are only appended."""
     converged: bool
     processed: int
     """It includes this many samples, from the start of the learner's order."""
@@ -52,6 +52,8 @@ class Publication(NamedTuple):
     units: int
     refused: int
     digest: int
+    rule: Rule | None = None
+    """Set if the snapshot starts an epoch: all samples so far were ingested again under this rule."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class Policy:
 
     def __init__(self, rule: Rule) -> None:
         self.units = Units(rule.metric.space(), rule)
+        self.rule = rule
         self.epoch = 0
         self.snapshot = 0
         self.settled = 0
@@ -28,7 +29,7 @@ class Policy:
         if snapshot.number <= self.snapshot:
             return True
         if snapshot.rule is not None:
-            self.units = prebuilt or units_of(snapshot)
+            self.units, self.rule = prebuilt or units_of(snapshot), snapshot.rule
         elif (snapshot.epoch, snapshot.number) == (self.epoch, self.snapshot + 1):
             self.units.apply(*snapshot.changes)
         else:

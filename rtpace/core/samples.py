@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +14,18 @@ from rtpace.core.arrays import Floats, Records
 PRIOR_PLANT = -1
 """The plant index of samples that were loaded before the run, not produced by it."""
 
-HEAD = struct.Struct("<iiqqqqqqqqiid??6x")
+HEAD = struct.Struct("<iiqqqqqqqqiid??B5x")
 
 Source = tuple[int, int]
 """A plant's index and its controller's boot count. Sequence numbers start at 0 for each."""
+
+
+class Chooser(IntEnum):
+    """Who picked a step's action. Only the policy's choices can be verified."""
+
+    POLICY = 0
+    OTHER = 1
+    """An outside controller, whose steps were watched or logged."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,7 @@ class Layout:
                 ("reward", "<f8"),
                 ("terminated", "?"),
                 ("truncated", "?"),
+                ("chooser", "u1"),
                 ("context", "<f8", (self.contexts,)),
                 *state,
                 *((f"next_{name}", kind, shape) for name, kind, shape in state),
@@ -69,7 +79,9 @@ class Layout:
     def state_fields(self) -> tuple[str, ...]:
         """The fields in use that hold a state's numbers."""
         fields: Mapping[str, Any] = self.dtype.fields or {}
-        return tuple(name for name, (kind, *_) in fields.items() if kind.shape and kind.itemsize and kind.base == float)
+        return tuple(
+            name for name, (kind, *_) in fields.items() if kind.shape and kind.itemsize and kind.base.kind == "f"
+        )
 
     def records(self, packed: bytes | memoryview) -> Records:
         return np.frombuffer(packed, self.dtype)

@@ -15,6 +15,7 @@ from rtpace.core.arrays import Flags, Floats, Ints, Records
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.messages import Publication
 from rtpace.core.record import Header, RunRecord, Schedule
+from rtpace.core.rule import Rule
 from rtpace.core.samples import Layout
 
 FILE_NAME = "journal.sqlite"
@@ -26,6 +27,7 @@ _WRITE_ROWS = 64  # converted at a time, since the conversion holds the GIL
 _READ_ROWS = 8192
 _INTAKE = np.dtype([("plant", "<i4"), ("boot", "<i4"), ("sequence", "<i8"), ("updating", "?")])
 _HEADER = TypeAdapter(Header)
+_RULE = TypeAdapter(Rule)
 
 _SCHEMA = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);
@@ -33,7 +35,7 @@ CREATE TABLE steps ({columns}, PRIMARY KEY (plant, boot, sequence)) WITHOUT ROWI
 CREATE TABLE intake (learner INTEGER, position INTEGER, samples BLOB NOT NULL, PRIMARY KEY (learner, position));
 CREATE TABLE snapshots (
     learner INTEGER, number INTEGER, processed INTEGER, work INTEGER, converged INTEGER, units INTEGER,
-    refused INTEGER, digest INTEGER, PRIMARY KEY (learner, number)
+    refused INTEGER, digest INTEGER, rule TEXT, PRIMARY KEY (learner, number)
 ) WITHOUT ROWID;
 CREATE TABLE costs (plant INTEGER, position INTEGER, tce BLOB NOT NULL, PRIMARY KEY (plant, position));
 """
@@ -142,8 +144,8 @@ class Journal:
                 self._insert_steps(records)
             if len(records):
                 self._db.execute("INSERT INTO intake VALUES (?, ?, ?)", (learner, position, intake.tobytes()))
-            lines = ((learner, *line) for line in publications)
-            self._db.executemany("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?, ?, ?)", lines)
+            lines = ((learner, *line[:-1], line.rule and _RULE.dump_json(line.rule).decode()) for line in publications)
+            self._db.executemany("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", lines)
 
     def _insert_steps(self, records: Records) -> None:
         flat = records.view(self._flat)
@@ -201,7 +203,8 @@ class Journal:
         lines = self._db.execute(
             f"SELECT {', '.join(Publication._fields)} FROM snapshots WHERE learner = ? ORDER BY number", (learner,)
         )
-        return Schedule(_rows_of(intake, steps), intake["updating"], [Publication(*line) for line in lines])
+        publications = [Publication._make((*line[:-1], line[-1] and _RULE.validate_json(line[-1]))) for line in lines]
+        return Schedule(_rows_of(intake, steps), intake["updating"], publications)
 
     def _read_header(self) -> Header:
         with self._reading():

@@ -5,21 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from rtpace.core.arrays import Floats, Records
-from rtpace.core.learner import Learner
+from rtpace.core.learner import Learner, fed_learner
 from rtpace.core.record import RunRecord
 from rtpace.core.rule import Rule
 from rtpace.core.samples import Layout
 from rtpace.measure.references import LearnedReference
 from rtpace.measure.summary import own_value_range
 
-SLICE_ROWS = 65_536
-
 
 def solve(record: RunRecord, rule: Rule) -> Learner:
     """Which units a sample makes or joins does not depend on values, so any such rule gets the run's units."""
-    learner, order = Learner(rule, record.header.layout), record.schedules[0].order
-    for start in range(0, len(order), SLICE_ROWS):
-        learner.ingest(record.steps[order[start : start + SLICE_ROWS]])
+    learner = fed_learner(rule, record.header.layout, record.steps, record.schedules[0].order)
     learner.publish()
     return learner
 
@@ -27,12 +23,12 @@ def solve(record: RunRecord, rule: Rule) -> Learner:
 def learned_policy(record: RunRecord, pessimism: float | None = None) -> Learner:
     if pessimism is None:
         pessimism = record.header.config["learner"]["pessimism"]
-    return solve(record, record.header.rule.without_optimism(pessimism))
+    return solve(record, record.final_rule.without_optimism(pessimism))
 
 
 def learned_reference(record: RunRecord) -> LearnedReference:
     """The values of the best policy on the run's units, in the plant's own reward."""
-    header, rule = record.header, record.header.rule.without_optimism()
+    header, rule = record.header, record.final_rule.without_optimism()
     if rule.reward_log_floor:
         lowest, highest = own_value_range(header)
         tolerance = rule.tolerance * (highest - lowest) / (rule.highest - rule.lowest)

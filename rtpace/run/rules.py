@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rtpace.config import MAX_NEIGHBOURS, Config, MetricSection
+from rtpace.config import Config
+from rtpace.config.learning import MAX_NEIGHBOURS, MetricSection
 from rtpace.core.errors import InputError
 from rtpace.core.metric import APART, HORIZON, Axis, Metric
 from rtpace.core.record import PlantSpec

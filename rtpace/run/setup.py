@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rtpace.config import Config, make_config, python_object_name
+from rtpace.config import Config, make_config
+from rtpace.config.fields import python_object_name
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant

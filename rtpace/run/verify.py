@@ -8,9 +8,10 @@ import numpy as np
 
 from rtpace.core.arrays import Ints
 from rtpace.core.errors import RtpaceError
-from rtpace.core.learner import Learner
+from rtpace.core.learner import Learner, fed_learner
 from rtpace.core.policy import Policy
 from rtpace.core.record import RunRecord
+from rtpace.core.samples import Chooser
 from rtpace.cython_ext.kernels import stream_key
 from rtpace.io.journal import read_run
 
@@ -30,7 +31,8 @@ def verify(run: str | Path) -> Verified:
 
 def _verify_learner(record: RunRecord, index: int) -> int:
     header, steps, schedule = record.header, record.steps, record.schedules[index]
-    served = np.flatnonzero((steps["plant"] >= 0) & (steps["plant"] % header.learners == index))
+    plants = steps["plant"]
+    served = np.flatnonzero((plants >= 0) & (plants % header.learners == index) & (steps["chooser"] == Chooser.POLICY))
     served = served[np.argsort(steps["snapshot"][served], kind="stable")]
     starts = np.searchsorted(steps["snapshot"][served], np.arange(len(schedule.publications) + 2))
     if starts[0] > 0 or starts[-1] < len(served):
@@ -50,6 +52,8 @@ def _verify_learner(record: RunRecord, index: int) -> int:
     _check_actions(record, policy, served[: starts[1]])
     for number, logged in enumerate(schedule.publications, 1):
         ingest_up_to(logged.processed)
+        if logged.rule is not None:
+            learner.revise(fed_learner(logged.rule, header.layout, steps, schedule.order[: logged.processed]))
         snapshot, rebuilt = learner.publish(logged.work)
         if rebuilt != logged:
             raise RtpaceError(f"snapshot {number} of learner {index} does not follow from the logged samples")

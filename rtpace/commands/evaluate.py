@@ -1,0 +1,26 @@
+"""`rtpace evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rtpace.commands.options import json_option, plant_option, run_argument, settings_options
+
+
+@click.command()
+@run_argument
+@click.option("--episodes", type=int, default=100, show_default=True, help="For each plant.")
+@click.option("--seed", type=int, default=0, help="Seeds the plants' noise.")
+@plant_option
+@settings_options()
+@json_option
+def evaluate(run: Path, episodes: int, seed: int, plant: str | None, settings: dict[str, Any], as_json: bool) -> None:
+    """Run the policy that RUN learned, without exploring or learning."""
+    from rtpace.run.evaluate import evaluate
+
+    result = evaluate(run, episodes=episodes, seed=seed, plant=plant, settings=settings)
+    error = f" ± {result['standard_error']:.2g}" if result["standard_error"] else ""
+    text = f"Mean return {result['mean_return']:.5g}{error} over {result['episodes']:,} episodes"
+    click.echo(json.dumps(result) if as_json else text)
