@@ -7,6 +7,7 @@ from pydantic import (
     model_validator,
 )
 
+from rtpace.config.deployment import MqttSection
 from rtpace.config.fields import Code, Count, Rate, Section
 from rtpace.config.learning import LearnerSection, MetricSection, TceSection
 
@@ -65,6 +66,7 @@ class Config(Section):
     learner: LearnerSection = LearnerSection()
     metric: MetricSection = MetricSection()
     tce: TceSection = TceSection()
+    mqtt: MqttSection = MqttSection()
 
     @property
     def plant_count(self) -> int:

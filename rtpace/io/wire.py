@@ -1,5 +1,6 @@
 """The bytes that cross the broker between controllers and learners. docs/architecture.md has the layout."""
 
+import re
 import struct
 import zlib
 from dataclasses import dataclass
@@ -36,6 +37,10 @@ class Kind(IntEnum):
 
 class BadMessageError(ValueError):
     """A message that must be dropped."""
+
+
+def default_prefix(name: str) -> str:
+    return f"rtpace/{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)}"
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,20 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from rtpace.core.controller import Controller
 from rtpace.core.errors import RtpaceError
 from rtpace.io.broker import EmbeddedBroker
 from rtpace.io.children import Child
+from rtpace.io.faults import FaultLog
 from rtpace.io.journal import Journal
 from rtpace.io.mqtt import Broker
 from rtpace.io.step_writer import StepWriter
-from rtpace.io.timer import Ticker, new_event_loop
-from rtpace.io.wire import Topics
+from rtpace.io.timer import new_event_loop
+from rtpace.io.wire import Topics, default_prefix
 from rtpace.run.setup import Setup
-from rtpace.run.simulation import Scoreboard, Simulation
+from rtpace.run.simulation import Scoreboard
+from rtpace.run.sources import open_source
+from rtpace.run.step_source import Wiring
 from rtpace.run.stopping import Stop
 from rtpace.run.uplink import Uplink
 from rtpace.run.view import Display
@@ -38,60 +42,44 @@ class _Session:
     def __init__(
         self, setup: Setup, uplink: Uplink, writer: StepWriter, children: list[Child], show: Display, stop: Stop
     ) -> None:
-        self._setup = setup
         self._uplink = uplink
         self._writer = writer
         self._children = children
         self._show = show
         self._stop = stop
         self._scoreboard = Scoreboard(setup)
-        self._missed = 0
         self._started_ns = self._connected_ns = time.monotonic_ns()
         self._show_at_ns = 0
+        self._source = open_source(
+            Wiring(
+                setup=setup,
+                stations=setup.stations,
+                boot=0,
+                broker=uplink.link.broker,
+                prefix=setup.config.mqtt.topic or default_prefix(setup.header.spec.name),
+                policy=lambda plant: uplink.replicas[setup.header.learner_of(plant)].policy,
+                record=self._record,
+                elapsed_ns=lambda: time.monotonic_ns() - self._started_ns,
+                scoreboard=self._scoreboard,
+                faults=FaultLog(),
+                memory={},
+            )
+        )
+
+    def _record(self, controller: Controller, sample: bytes) -> None:
+        self._writer.add(sample)
+        self._uplink.submit((controller.plant, controller.boot), controller.sequence - 1, sample, time.monotonic_ns())
 
     async def run(self) -> None:
         async with self._uplink.link:
             await self._settle("starting")
             self._started_ns = time.monotonic_ns()
-            tickers = self._start_tickers()
             try:
-                await self._watch("running", lambda: self._stop.requested or _finished(tickers))
+                await self._source.start()
+                await self._watch("running", lambda: self._stop.requested or self._source.poll(time.monotonic_ns()))
             finally:
-                for ticker in tickers:
-                    ticker.stop()
-            # Even if a plant failed, the steps before that are learned from.
-            outcomes = await asyncio.gather(*(ticker.finished for ticker in tickers), return_exceptions=True)
+                await self._source.close()
             await self._settle("finishing")
-            for outcome in outcomes:
-                if outcome is not None:
-                    raise outcome
-
-    def _start_tickers(self) -> list[Ticker]:
-        """Plants with the same rate and start share a timer, and act in the order of their indices."""
-        header = self._setup.header
-        paces: dict[tuple[float, float], list[Simulation]] = {}
-        for station in self._setup.stations:
-            policy = self._uplink.replicas[header.learner_of(station.index)].policy
-            simulation = Simulation(station, header.spec, policy, header.seed, self._scoreboard, time.monotonic_ns)
-            paces.setdefault((station.rate_hz, station.start_s), []).append(simulation)
-        return [self._start_ticker(*pace, simulations) for pace, simulations in paces.items()]
-
-    def _start_ticker(self, rate_hz: float, start_s: float, simulations: list[Simulation]) -> Ticker:
-        def tick(now_ns: int, lateness_ns: int, missed: int) -> None:
-            due_ns = now_ns - lateness_ns
-            for simulation in simulations:
-                controller, now_ns = simulation.controller, time.monotonic_ns()
-                sample = simulation.tick(now_ns - self._started_ns, now_ns - due_ns, missed)
-                self._writer.add(sample)
-                self._uplink.submit((controller.plant, controller.boot), controller.sequence - 1, sample, now_ns)
-                self._missed += missed
-            simulations[:] = [simulation for simulation in simulations if not simulation.finished]
-            if not simulations or self._stop.requested:
-                ticker.stop()
-
-        ticker = Ticker(rate_hz, tick)
-        ticker.start(start_s)
-        return ticker
 
     async def _settle(self, phase: str) -> None:
         """Wait until every sample is learned from and the converged snapshot is adopted."""
@@ -139,14 +127,9 @@ class _Session:
                 units=replicas[0].policy.units.count,
                 learner_lag_samples=self._uplink.outbox.unacknowledged,
                 delay_steps=sum(last.delay_steps for replica in replicas if (last := replica.acknowledgement)),
-                missed_ticks=self._missed,
+                missed_ticks=self._source.missed_ticks,
             )
         )
-
-
-def _finished(tickers: list[Ticker]) -> bool:
-    done = [ticker.finished for ticker in tickers if ticker.finished.done()]
-    return len(done) == len(tickers) or any(future.exception() for future in done)
 
 
 def run_realtime(setup: Setup, journal: Journal, show: Display, stop: Stop) -> None:

@@ -1,0 +1,8 @@
+"""Picks the source of steps that a configuration describes."""
+
+from rtpace.run.step_source import StepSource, Wiring
+from rtpace.run.ticking import TickingPlants
+
+
+def open_source(wiring: Wiring) -> StepSource:
+    return TickingPlants(wiring)

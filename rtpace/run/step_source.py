@@ -1,0 +1,58 @@
+"""Where a controller process gets its steps: simulated plants on timers, or devices on MQTT."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from rtpace.core.controller import Controller
+from rtpace.core.policy import Policy
+from rtpace.io.faults import FaultLog
+from rtpace.io.mqtt import Broker
+from rtpace.run.setup import Setup, Station
+from rtpace.run.simulation import Scoreboard
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """What the process gives its source of steps."""
+
+    setup: Setup
+    stations: list[Station]
+    """The plants that this process controls, with what is left of their budgets."""
+    boot: int
+    broker: Broker
+    prefix: str
+    """Of the deployment's topics."""
+    policy: Callable[[int], Policy]
+    """A plant's policy. It is the same object for the life of the process."""
+    record: Callable[[Controller, bytes], None]
+    """Takes the sample that a controller has just recorded. It never waits, and never raises."""
+    elapsed_ns: Callable[[], int]
+    """The clock of a sample's `time_ns`."""
+    scoreboard: Scoreboard
+    faults: FaultLog
+    memory: dict[str, Any]
+    """JSON that outlives the process, such as a limit that waits to be re-armed. Changes are journalled in 0.2 s."""
+
+
+class StepSource(Protocol):
+    """Acts only between `start` and `close`. All calls come from the process's event loop."""
+
+    missed_ticks: int
+
+    async def start(self) -> None: ...
+
+    async def close(self) -> None:
+        """Leave every plant safe. Called at the end of the budget, at a signal and after any failure."""
+
+    def poll(self, now_ns: int) -> bool:
+        """Called about 50 times a second. True once every budget is spent. Raises whatever a plant failed with."""
+
+    def hold(self) -> None:
+        """The operator's stop: stay safe and record nothing. It can come before `start`."""
+
+    def release(self) -> None:
+        """The operator's start: end a hold, and re-arm whatever waits for an operator."""
+
+    def status(self) -> dict[int, dict[str, str | float]]:
+        """For each plant, a `state` in a few words, and any figures worth showing."""

@@ -1,0 +1,71 @@
+"""Simulated plants as a source of steps: each is stepped by a timer."""
+
+import time
+
+from rtpace.io.timer import Ticker
+from rtpace.run.simulation import Simulation
+from rtpace.run.step_source import Wiring
+
+
+class TickingPlants:
+    def __init__(self, wiring: Wiring) -> None:
+        self.missed_ticks = 0
+        self._wiring = wiring
+        self._held = False
+        self._tickers: list[Ticker] = []
+        header = wiring.setup.header
+        self._simulations = [
+            Simulation(
+                station,
+                header.spec,
+                wiring.policy(station.index),
+                header.seed,
+                wiring.scoreboard,
+                time.monotonic_ns,
+                wiring.boot,
+            )
+            for station in wiring.stations
+        ]
+
+    async def start(self) -> None:
+        """Plants with the same rate and start share a timer, and act in the order of their indices."""
+        paces: dict[tuple[float, float], list[Simulation]] = {}
+        for simulation in self._simulations:
+            paces.setdefault((simulation.station.rate_hz, simulation.station.start_s), []).append(simulation)
+        self._tickers = [self._start_ticker(*pace, simulations) for pace, simulations in paces.items()]
+
+    async def close(self) -> None:
+        for ticker in self._tickers:
+            ticker.stop()
+
+    def poll(self, now_ns: int) -> bool:
+        ended = [ticker.finished.result() for ticker in self._tickers if ticker.finished.done()]
+        return len(ended) == len(self._tickers)
+
+    def hold(self) -> None:
+        self._held = True
+
+    def release(self) -> None:
+        self._held = False
+
+    def status(self) -> dict[int, dict[str, str | float]]:
+        running = "stopped" if self._held else "running"
+        return {one.station.index: {"state": "finished" if one.finished else running} for one in self._simulations}
+
+    def _start_ticker(self, rate_hz: float, start_s: float, simulations: list[Simulation]) -> Ticker:
+        record, elapsed_ns = self._wiring.record, self._wiring.elapsed_ns
+
+        def tick(now_ns: int, lateness_ns: int, missed: int) -> None:
+            if self._held:
+                return
+            due_ns = now_ns - lateness_ns
+            for simulation in simulations:
+                record(simulation.controller, simulation.tick(elapsed_ns(), time.monotonic_ns() - due_ns, missed))
+                self.missed_ticks += missed
+            simulations[:] = [simulation for simulation in simulations if not simulation.finished]
+            if not simulations:
+                ticker.stop()
+
+        ticker = Ticker(rate_hz, tick)
+        ticker.start(start_s)
+        return ticker
