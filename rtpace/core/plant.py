@@ -15,7 +15,7 @@ Outcome = tuple[ArrayLike, float, bool] | tuple[ArrayLike, float, bool, bool]
 
 
 class Plant(ABC):
-    """A system to control. Subclass it, set the first three attributes, and write `reset` and `step`.
+    """A system to control. Subclass it, set the first two attributes, and write `reset` and `step`.
 
     Keyword arguments of `__init__` come from the configuration's `plant.parameters`.
     """
@@ -24,9 +24,9 @@ class Plant(ABC):
     """One name for each number in an observation."""
     actions: Sequence[str]
     """One name for each action. With `action_range`, one name for each dimension of the action."""
-    reward_range: tuple[float, float]
-    """The lowest and highest reward of one step."""
 
+    reward_range: tuple[float, float] | None = None
+    """The lowest and highest reward of one step, if known. A reward outside it stops the run."""
     episode_steps: int | None = None
     """The time limit of an episode. None lets it run until `step` ends it."""
     can_terminate: bool = True

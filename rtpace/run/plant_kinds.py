@@ -1,0 +1,51 @@
+"""What may stand for a plant: a Plant, a Gymnasium environment, its id, or a function that makes one."""
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rtpace.core.errors import InputError
+from rtpace.core.plant import Plant
+from rtpace.io.settings import GYM_PREFIX
+from rtpace.run.user_code import load_callable
+
+
+def plant_maker(code: str | Callable[..., Any], folder: Path) -> Callable[..., Plant]:
+    """From `plant.class` to a function of `plant.parameters`."""
+    if isinstance(code, str) and code.startswith(GYM_PREFIX):
+        make: Callable[..., Any] = functools.partial(_make_registered, code.removeprefix(GYM_PREFIX), folder)
+    else:
+        make = load_callable(code, folder, "plant.class")
+        # Any run folder may name rtpace's own modules, so nothing in them but a plant is ever called.
+        ours = isinstance(code, str) and code.startswith("rtpace.")
+        if ours and not (isinstance(make, type) and issubclass(make, Plant)):
+            raise InputError(f"plant.class: {code} is not a subclass of rtpace.Plant")
+    return lambda **parameters: as_plant(make(**parameters))
+
+
+def as_plant(made: Any) -> Plant:
+    if isinstance(made, Plant):
+        return made
+    if "gymnasium" in sys.modules and isinstance(made, sys.modules["gymnasium"].Env):
+        from rtpace.sim.gym_plant import GymPlant
+
+        return GymPlant(made)
+    raise InputError(f"a plant must be an rtpace.Plant or a gymnasium.Env, not {made!r:.80}")
+
+
+def _make_registered(env_id: str, folder: Path, /, **parameters: Any) -> Any:
+    if importlib.util.find_spec("gymnasium") is None:
+        raise InputError(
+            f"{GYM_PREFIX}{env_id} needs Gymnasium: install rtpace's `gym` extra, or pip install gymnasium"
+        )
+    import gymnasium
+
+    if ":" in env_id and str(folder) not in sys.path:  # "module:Name-v0" imports the module that registers it
+        sys.path.append(str(folder))
+    try:
+        return gymnasium.make(env_id, **parameters)
+    except gymnasium.error.Error as error:
+        raise InputError(f"{GYM_PREFIX}{env_id}: {error}") from None

@@ -1,0 +1,146 @@
+"""A Gymnasium environment as a plant."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces, wrappers
+from numpy.typing import ArrayLike
+
+from rtpace.core.arrays import Floats
+from rtpace.core.errors import InputError
+from rtpace.core.models import FiniteModel
+from rtpace.core.plant import Outcome, Plant
+
+Env = gymnasium.Env[Any, Any]
+
+MAX_STATES = 2**53
+"""A state's index travels as a float."""
+_MAX_NAMES = 4096  # far past a plant's limits: an image is refused before its pixels are named
+
+# Any other wrapper may change rewards, observations or actions, and the table beneath it would then be wrong.
+_NEUTRAL_WRAPPERS = (
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.TimeLimit,
+)
+
+
+class GymPlant(Plant):
+    """Resets the environment once when it is made, to see whether it gives action masks."""
+
+    def __init__(self, env: Env) -> None:
+        if env.spec is not None:
+            self.episode_steps = env.spec.max_episode_steps
+        if isinstance(env, wrappers.TimeLimit) and self.episode_steps:
+            env = env.env  # the run keeps the limit, so that plant.episode_steps can raise it
+        self.env = env
+        self._declare_observations(env.observation_space)
+        self._declare_actions(env.action_space)
+        self._info: dict[str, Any] = env.reset(seed=0)[1]
+        self._asks_for_masks = env.has_wrapper_attr("action_masks")
+        self._masks = self._asks_for_masks or "action_mask" in self._info
+        self._table = self._read_table()
+        if self._table is not None:
+            self.reward_range = (float(self._table.reward.min(initial=0)), float(self._table.reward.max(initial=0)))
+
+    def reset(self, rng: np.random.Generator) -> ArrayLike:
+        observation, self._info = self.env.reset(seed=int(rng.integers(2**32)))
+        return self._flatten(observation)
+
+    def step(self, observation: Floats, action: Any, rng: np.random.Generator) -> Outcome:
+        space = self.env.action_space
+        if isinstance(space, spaces.Box):
+            command = action.astype(space.dtype).reshape(space.shape)
+        else:
+            command = action + self._first_action
+        reached, reward, terminated, truncated, self._info = self.env.step(command)
+        return self._flatten(reached), reward, terminated, truncated  # type: ignore[return-value]
+
+    def allowed_actions(self, observation: Floats) -> ArrayLike | None:
+        mask: ArrayLike | None = (
+            self.env.get_wrapper_attr("action_masks")() if self._asks_for_masks else self._info.get("action_mask")
+        )
+        return mask
+
+    @property
+    def masks_actions(self) -> bool:
+        return self._masks
+
+    def model(self) -> FiniteModel | None:
+        return self._table
+
+    def _declare_observations(self, space: spaces.Space[Any]) -> None:
+        self._digits = _digits(space)
+        if self._digits and (states := math.prod(count for _, count in self._digits)) <= MAX_STATES:
+            self.observations, self.states = ("state",), states
+        elif space.is_np_flattenable:
+            self.observations = _numbered("obs", spaces.flatdim(space), space)
+        else:
+            raise InputError(f"the observations must be a fixed count of numbers, not {space}")
+
+    def _declare_actions(self, space: spaces.Space[Any]) -> None:
+        if isinstance(space, spaces.Discrete):
+            self.actions, self._first_action = _numbered("action", int(space.n), space), int(space.start)
+        elif isinstance(space, spaces.Box) and space.is_bounded() and np.issubdtype(space.dtype, np.floating):
+            self.actions = _numbered("action", space.low.size, space)
+            self.action_range = (space.low.ravel().tolist(), space.high.ravel().tolist())
+        else:
+            raise InputError(f"the actions must be Discrete, or a Box of floats with finite bounds, not {space}")
+
+    def _flatten(self, observation: Any) -> ArrayLike:
+        space = self.env.observation_space
+        if isinstance(space, spaces.Box):
+            return np.ravel(observation)
+        if self.states is None:
+            return np.asarray(spaces.flatten(space, observation))
+        index = 0
+        for digit, (first, count) in zip(np.ravel(observation).tolist(), self._digits, strict=True):
+            if not first <= digit < first + count:
+                raise InputError(f"the observation {observation!r:.80} is not in {space}")
+            index = index * count + digit - first
+        return (index,)
+
+    def _read_table(self) -> FiniteModel | None:
+        """`P[state][action]` lists (probability, next state, reward, terminated), as in the toy-text environments."""
+        env = self.env
+        while isinstance(env, gymnasium.Wrapper):
+            if type(env) not in _NEUTRAL_WRAPPERS:
+                return None
+            env = env.env
+        table, states, actions = getattr(env, "P", None), env.observation_space, env.action_space
+        if not (
+            isinstance(table, dict) and isinstance(states, spaces.Discrete) and isinstance(actions, spaces.Discrete)
+        ):
+            return None
+        mask_of: Callable[[int], Any] | None = getattr(env, "action_mask", None) if self._masks else None
+        first_state, first_action = int(states.start), int(actions.start)
+        try:
+            rows = [
+                (state - first_state, action - first_action, probability, reached - first_state, reward, terminated)
+                for state, choices in table.items()
+                for action, outcomes in choices.items()
+                if not callable(mask_of) or mask_of(state)[action - first_action]
+                for probability, reached, reward, terminated in outcomes
+            ]
+            return FiniteModel.from_rows(int(states.n), int(actions.n), rows)
+        except (AttributeError, TypeError, ValueError):
+            return None  # P is a common name, and this one means something else
+
+
+def _digits(space: spaces.Space[Any]) -> list[tuple[int, int]]:
+    """The first value and the count of values of each part of a finite space. Empty for any other space."""
+    if isinstance(space, spaces.MultiDiscrete):
+        return list(zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True))
+    parts = space.spaces if isinstance(space, spaces.Tuple) else (space,)
+    digits = [(int(part.start), int(part.n)) for part in parts if isinstance(part, spaces.Discrete)]
+    return digits if len(digits) == len(parts) else []
+
+
+def _numbered(stem: str, count: int, space: spaces.Space[Any]) -> tuple[str, ...]:
+    if count > _MAX_NAMES:
+        raise InputError(f"{space!s:.80} has {count:,} parts, and rtpace is for plants with a few")
+    return tuple(f"{stem}_{index}" for index in range(count))
