@@ -65,6 +65,14 @@ def test_hiv_matches_solve_ivp_along_a_whole_episode(schedule, patient):
         np.testing.assert_allclose(step["next_obs"], state, rtol=1e-3)
 
 
+def test_hiv_single_steps_match_solve_ivp_from_states_of_every_kind():
+    rng = np.random.default_rng(0)
+    for state in 10 ** rng.uniform((4, -1, -6, -6, -6, 1), (6, 3.3, 5.5, 3, 6.1, 5.6), (100, 6)):
+        action = int(rng.integers(4))
+        expected = solve_ivp(hiv_equations, (0, 5), state, "LSODA", args=(action,), rtol=1e-10, atol=1e-100).y[:, -1]
+        np.testing.assert_allclose(Hiv().step(state, action, rng)[0], expected, rtol=2e-4)
+
+
 @pytest.mark.parametrize("rows", [0, 1, 7, 200])
 def test_hiv_model_gives_the_same_bits_as_step(rows):
     steps = follow(Hiv(), CURE[:74] + RANDOM)[:rows]

@@ -63,7 +63,8 @@ class ExactReference:
         known[known] = self._allowed[state[known], action[known]]
         for row in np.flatnonzero(~known)[:1]:
             raise InputError(f"the run took action {action[row]} in state {state[row]}, which the model does not have")
-        return self._gaps.take(state * actions + action)
+        gaps: Floats = self._gaps[state, action]
+        return gaps
 
     def _shortfalls(self, values: Floats) -> Floats:
         """How far each action's Q is below `values`; infinite where the action is not allowed."""

@@ -100,7 +100,7 @@ class Lattice:
         values: Floats = np.full(rewards.shape[1], min(0.0, rewards.min()) / (1 - self._gamma))
         while True:
             q = rewards + [move @ values for move in moves]
-            previous, values = values, q.max(axis=0)
+            previous, values = values, np.asarray(q.max(axis=0), dtype=np.float64)
             scale = max(np.abs(values).max(), np.abs(rewards).max())
             if np.abs(values - previous).max() <= max(TOLERANCE * (1 - self._gamma), 1e-14) * scale:
                 return values
