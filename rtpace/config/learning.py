@@ -8,7 +8,7 @@ from pydantic import (
     PositiveFloat,
 )
 
-from rtpace.config.fields import Code, Section, Weight
+from rtpace.config.fields import Code, Paths, Section, Weight
 
 MAX_NEIGHBOURS = 256
 
@@ -22,11 +22,12 @@ class LearnerSection(Section):
     samples_per_unit: int | None = Field(default=None, ge=1, le=2**30)
     exploration_bonus: NonNegativeFloat | None = None
     tolerance: PositiveFloat | None = None
+    q_min: float | None = None
     q_max: float | None = None
     q_bound: Code | None = None
     log_reward_floor: PositiveFloat | None = None
     max_units: int = Field(default=2_000_000, ge=1, le=100_000_000)
-    prior: list[str] = []
+    prior: Paths = []
     approximation: float = Field(default=0.0, ge=0, le=100)
     random_share: float = Field(default=0.1, gt=0, le=1)
     pessimism: NonNegativeFloat = 0.0

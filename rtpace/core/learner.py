@@ -51,7 +51,7 @@ class Learner:
         return updating
 
     def revise(self, rebuilt: "Learner") -> None:
-        """Start an epoch from a learner that has ingested the same samples, and done nothing else. Publish next."""
+        """Start an epoch from a `fed_learner` of the same samples. Publish next."""
         assert rebuilt.processed == self.processed
         self.rule, self.samples = rebuilt.rule, rebuilt.samples
         self.epoch = self.published + 1
@@ -82,6 +82,12 @@ class Learner:
 def fed_learner(rule: Rule, layout: Layout, steps: Records, rows: Ints) -> Learner:
     """A new learner that has ingested these rows, in this order."""
     learner = Learner(rule, layout)
-    for start in range(0, len(rows), SLICE_ROWS):
-        learner.ingest(steps[rows[start : start + SLICE_ROWS]])
+
+    def feed(part: Ints) -> None:
+        for start in range(0, len(part), SLICE_ROWS):
+            learner.ingest(steps[part[start : start + SLICE_ROWS]])
+
+    feed(rows[: rule.tuned_on])
+    learner.samples.solver.iterate(UNTIL_CONVERGED)  # the slow part of a revision, done before it is published
+    feed(rows[rule.tuned_on :])
     return learner

@@ -13,6 +13,11 @@ def value_range(reward_range: tuple[float, float], gamma: float, can_terminate: 
     return lowest / (1 - gamma), highest / (1 - gamma)
 
 
+def reach_of(radius: float, lipschitz: float, width: float) -> float:
+    """The distance from which on Q is Qmax anyway, if values and bonus span `width`."""
+    return min(HORIZON, radius + width / lipschitz)
+
+
 @dataclass(frozen=True)
 class Rule:
     """Q(s, a) is the mean, over the `neighbours` best units within `reach`, of
@@ -45,6 +50,10 @@ class Rule:
     """The share of actions picked at random, for baselines."""
     reward_log_floor: float = 0.0
     """Above 0, the learner sees log10 of the reward, which is first raised to this floor."""
+    automatic: tuple[str, ...] = ()
+    """The settings that are chosen from the samples."""
+    tuned_on: int = 0
+    """How many samples they were chosen from. A learner converges on those before it takes the rest."""
 
     def without_optimism(self, pessimism: float = 0.0) -> "Rule":
         """The rule of the learned policy: the same units, no bonus, and distance ignored or held against a unit."""
@@ -56,4 +65,5 @@ class Rule:
             reach=HORIZON,
             approximation=0.0,
             random_share=0.0,
+            tuned_on=0,
         )

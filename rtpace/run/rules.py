@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from rtpace.config import Config
-from rtpace.config.learning import MAX_NEIGHBOURS, MetricSection
+from rtpace.config.learning import MAX_NEIGHBOURS, LearnerSection, MetricSection
 from rtpace.core.errors import InputError
 from rtpace.core.metric import APART, HORIZON, Axis, Metric
 from rtpace.core.record import PlantSpec
-from rtpace.core.rule import Rule, value_range
+from rtpace.core.rule import Rule, reach_of, value_range
 from rtpace.core.samples import Layout
 
 TOLERANCE_SHARE = 1e-3
@@ -24,22 +24,17 @@ FINITE_BONUS_SHARE = 0.05
 def make_rule(config: Config, spec: PlantSpec, layout: Layout, grouped: bool) -> Rule:
     """`grouped` says that the last context value is a group of plants."""
     learner, settings = config.learner, config.metric
-    tabular = spec.states is not None and settings.lipschitz is None and settings.radius is None
-    lipschitz, radius = (1.0, 0.0) if tabular else (settings.lipschitz, settings.radius)
-    if lipschitz is None or radius is None:
-        missing = "lipschitz" if lipschitz is None else "radius"
-        raise InputError(f"metric.{missing} is missing: docs/configuration.md says how to choose it")
-
-    floor = learner.log_reward_floor
-    lowest_reward, highest_reward = (math.log10(max(r, floor)) if floor else r for r in spec.reward_range)
-    if lowest_reward == highest_reward:
-        raise InputError(f"learner.log_reward_floor ({floor:g}) is above every reward, which leaves nothing to learn")
-    lowest, highest = value_range((lowest_reward, highest_reward), learner.gamma, spec.can_terminate)
-    highest = highest if learner.q_max is None else learner.q_max
-    if highest <= lowest:
-        raise InputError(f"learner.q_max ({highest:g}) must be above the lowest possible value ({lowest:g})")
+    if (settings.lipschitz is None) != (settings.radius is None):
+        missing = "lipschitz" if settings.lipschitz is None else "radius"
+        raise InputError(f"metric.{missing} is missing: give both lipschitz and radius, or neither to have them chosen")
+    if learner.approximation and learner.algorithm != "cpace":
+        raise InputError("learner.approximation needs --algorithm cpace: the other learners take exact neighbours")
+    tabular = settings.radius is None and spec.states is not None
+    automatic = _left_open(config, spec, tabular)
+    lipschitz, radius = settings.lipschitz or 1.0, settings.radius or 0.0
+    lowest, highest, reward_width = _value_bounds(learner, None if "radius" in automatic else spec.reward_range, spec)
     width = highest - lowest
-    tolerance = learner.tolerance or TOLERANCE_SHARE * (1 - learner.gamma) * min(highest_reward - lowest_reward, width)
+    tolerance = learner.tolerance or TOLERANCE_SHARE * (1 - learner.gamma) * min(reward_width, width) or 1.0
     if tolerance < 1e-13 * max(abs(lowest), abs(highest)):
         raise InputError(f"learner.tolerance ({tolerance:g}) is below the rounding error of values near {highest:g}")
 
@@ -55,21 +50,20 @@ def make_rule(config: Config, spec: PlantSpec, layout: Layout, grouped: bool) ->
         lipschitz=lipschitz,
         slope=lipschitz,
         free_radius=radius,
-        reach=min(HORIZON, radius + (width + bonus) / lipschitz),  # from there on, Q is Qmax anyway
+        reach=0.0 if "radius" in automatic else reach_of(radius, lipschitz, width + bonus),
         lowest=lowest,
         highest=highest,
         max_units=learner.max_units,
         samples_per_unit=k,
         bonus=bonus,
-        reward_log_floor=floor or 0.0,
+        reward_log_floor=learner.log_reward_floor or 0.0,
+        automatic=automatic,
     )
-    if learner.approximation and learner.algorithm != "cpace":
-        raise InputError("learner.approximation needs --algorithm cpace: the other learners take exact neighbours")
     match learner.algorithm:
         case "concurrent":
             return rule
         case "cpace":
-            return _cpace(rule, config, highest_reward)
+            return _cpace(rule, config, spec)
         case "discretised":
             return _discretised(rule)
         case "epsilon-greedy":
@@ -78,7 +72,54 @@ def make_rule(config: Config, spec: PlantSpec, layout: Layout, grouped: bool) ->
             return replace(rule.without_optimism(), random_share=1.0)
 
 
-def _cpace(rule: Rule, config: Config, highest_reward: float) -> Rule:
+def _left_open(config: Config, spec: PlantSpec, tabular: bool) -> tuple[str, ...]:
+    """The settings to choose from the samples: nearly all with no metric, the value bounds with no reward range."""
+    learner, settings = config.learner, config.metric
+    bounds = [name for name in ("q_min", "q_max") if getattr(learner, name) is None]
+    tolerance = ["tolerance"] * (learner.tolerance is None)
+    if settings.radius is None and not tabular:
+        if learner.algorithm in ("cpace", "discretised"):
+            raise InputError(
+                f"the automatic metric does not tune the {learner.algorithm} learner: give metric.lipschitz and "
+                "metric.radius, such as those in the metric.toml of a run with the default learner"
+            )
+        weights = ["weights"] * (not settings.weights)
+        return ("radius", *weights, *["samples_per_unit"] * (learner.samples_per_unit is None), *bounds, *tolerance)
+    if spec.reward_range is not None or not bounds:
+        return ()
+    if learner.algorithm == "cpace":
+        raise InputError("C-PACE needs bounds on the values: give plant.reward_range, or learner.q_min and q_max")
+    return (*bounds, *tolerance, *["exploration_bonus"] * (tabular and learner.exploration_bonus is None))
+
+
+def _value_bounds(
+    learner: LearnerSection, rewards: tuple[float, float] | None, spec: PlantSpec
+) -> tuple[float, float, float]:
+    """Qmin, Qmax and the width of the rewards. While a bound is unknown they are equal, so all actions tie."""
+    lowest, highest, reward_width = learner.q_min, learner.q_max, math.inf
+    if rewards is not None:
+        rewards = _as_learned(rewards, learner)
+        reward_width = rewards[1] - rewards[0]
+        implied = value_range(rewards, learner.gamma, spec.can_terminate)
+        lowest, highest = implied[0] if lowest is None else lowest, implied[1] if highest is None else highest
+    if lowest is None or highest is None:
+        known = lowest or highest or 0.0
+        return known, known, 0.0
+    if highest <= lowest:
+        raise InputError(f"learner.q_max ({highest:g}) must be above the lowest possible value ({lowest:g})")
+    return lowest, highest, reward_width
+
+
+def _as_learned(rewards: tuple[float, float], learner: LearnerSection) -> tuple[float, float]:
+    floor = learner.log_reward_floor
+    if floor is None:
+        return rewards
+    if floor >= rewards[1]:
+        raise InputError(f"learner.log_reward_floor ({floor:g}) is above every reward, which leaves nothing to learn")
+    return math.log10(max(rewards[0], floor)), math.log10(rewards[1])
+
+
+def _cpace(rule: Rule, config: Config, spec: PlantSpec) -> Rule:
     reach = min(HORIZON, (rule.highest - rule.lowest) / rule.lipschitz)
     if config.learner.exploration_bonus:
         raise InputError("C-PACE has no exploration bonus: set exploration_bonus = 0 in a [cpace.learner] table")
@@ -86,6 +127,7 @@ def _cpace(rule: Rule, config: Config, highest_reward: float) -> Rule:
         raise InputError(f"C-PACE averages at most {MAX_NEIGHBOURS} neighbours: lower learner.samples_per_unit")
     if rule.radius > reach:
         raise InputError(f"metric.radius is beyond C-PACE's search radius, (Qmax − Qmin) / lipschitz = {reach:g}")
+    highest_reward = -math.inf if spec.reward_range is None else _as_learned(spec.reward_range, config.learner)[1]
     return replace(
         rule,
         cpace=True,
@@ -139,7 +181,7 @@ def _metric(settings: MetricSection, spec: PlantSpec, layout: Layout, grouped: b
         raise InputError("metric.weights are all 0, so every state would look the same")
     if grouped:
         axes.append(Axis(len(names) + contexts, APART))
-    if tabular and settings.action_weights is not None:
+    if settings.radius is None and settings.action_weights is not None:
         raise InputError("metric.action_weights needs metric.lipschitz and metric.radius")
     euclidean = settings.norm == "euclidean"
     inputs = len(names) + layout.contexts

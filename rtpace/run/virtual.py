@@ -5,6 +5,7 @@ import time
 from bisect import bisect_left
 from collections import deque
 
+from rtpace.core.automatic.tuner import Tuner
 from rtpace.core.messages import Snapshot
 from rtpace.core.policy import Policy
 from rtpace.io.journal import Journal
@@ -54,11 +55,12 @@ class _LazyLearner:
         self.learner = JournalledLearner(journal, index)
         self.moments: deque[Moment] = deque()
         self.samples: deque[bytes] = deque()
+        self._tuner = Tuner(journal.header.rule, journal.header.layout)
         self._seats = seats
         self._in_batches = in_batches
 
     def start_with(self, prior: bytes) -> None:
-        self.learner.ingest(prior)
+        self._ingest(prior)
         snapshot = self.learner.publish()
         for seat in self._seats:
             seat.policy.adopt(snapshot)
@@ -69,7 +71,7 @@ class _LazyLearner:
 
     def learn(self, count: int) -> None:
         newest = [self.moments.popleft() for _ in range(count)][-1]
-        self.learner.ingest(b"".join([self.samples.popleft() for _ in range(count)]))
+        self._ingest(b"".join([self.samples.popleft() for _ in range(count)]))
         if self.learner.core.update:
             snapshot = self.learner.publish()
             for seat in self._seats:
@@ -77,6 +79,11 @@ class _LazyLearner:
                     seat.arriving.append((newest, snapshot))
                     if seat.simulation.controller.sequence == 0:  # it may join much later
                         seat.adopt_before(seat.horizon())
+
+    def _ingest(self, packed: bytes) -> None:
+        self.learner.ingest(packed)
+        self._tuner.add(self.learner.core.layout.records(packed))
+        self._tuner.revise_if_due(self.learner.core)
 
 
 def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, stop: Stop) -> None:

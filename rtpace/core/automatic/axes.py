@@ -1,0 +1,52 @@
+"""How each input enters the distance: its scale, whether it wraps, and its weight."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rtpace.core.arrays import Floats
+from rtpace.core.metric import APART, Axis
+
+POWER = 0.5
+
+
+def measured_axis(axis: Axis, before: Floats, after: Floats) -> Axis:
+    """`before` and `after` are the input at the two ends of each step. A constant input gets weight 0."""
+    if axis.weight == APART:
+        return axis
+    if not (axis.log_floor or axis.period):
+        axis = replace(axis, period=_period(before, after))
+    if not (axis.log_floor or axis.period):
+        axis = replace(axis, log_floor=_log_floor(before, after))
+    if axis.log_floor:
+        before, after = (np.log10(np.maximum(values, axis.log_floor)) for values in (before, after))
+    if np.ptp(after) == 0:
+        return replace(axis, weight=0.0)
+    spread = float(after.std())
+    change = _rms(wrapped(after - before, axis.period)) or spread
+    return replace(axis, weight=1 / (spread**POWER * change ** (1 - POWER)))
+
+
+def wrapped(changes: Floats, period: float) -> Floats:
+    return changes - period * np.round(changes / period) if period else changes
+
+
+def _period(before: Floats, after: Floats) -> float:
+    """An angle jumps from one end of its range to the other, and never by about half of it."""
+    width = float(np.ptp(after))
+    jumps = np.abs(after - before)
+    across, halfway = (jumps > 0.7 * width).sum(), ((jumps > 0.3 * width) & (jumps <= 0.7 * width)).sum()
+    continuous = len(np.unique(after)) > 64
+    return width if continuous and across >= 4 + 10 * halfway else 0.0
+
+
+def _log_floor(before: Floats, after: Floats) -> float:
+    lowest = min(before.min(), after.min())
+    if lowest <= 0 or after.max() < 10 * lowest:
+        return 0.0
+    typical = np.exp(np.log(after).mean())
+    return float(lowest) / 1000 if typical * _rms(np.log(after / before)) < 0.8 * _rms(after - before) else 0.0
+
+
+def _rms(values: Floats) -> float:
+    return float(np.sqrt(np.mean(values**2)))
