@@ -1,0 +1,13 @@
+"""The learned policy: the best that the samples support, with no optimism."""
+
+from rtpace.core.arrays import Ints, Records
+from rtpace.core.learner import Learner, fed_learner
+from rtpace.core.rule import Rule
+from rtpace.core.samples import Layout
+
+
+def learned_learner(rule: Rule, layout: Layout, steps: Records, rows: Ints, pessimism: float | None = None) -> Learner:
+    """Converged and published. `rule` is the one that explored."""
+    learner = fed_learner(rule.without_optimism(pessimism or 0.0), layout, steps, rows)
+    learner.publish()
+    return learner
