@@ -12,6 +12,12 @@ from rtpace.io.settings import parse_assignment
 
 Command = Callable[..., None]
 
+
+def _absolute_sources(context: click.Context, option: click.Parameter, sources: tuple[str, ...]) -> list[str] | None:
+    """A setting's paths start at the configuration's folder, and an option's at the working folder."""
+    return [source if source == "-" else str(Path(source).resolve()) for source in sources] or None
+
+
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "seed": ("run.seed", {"type": int, "help": "Seeds the plants' noise and the tie-breaks."}),
     "episodes": ("run.episodes", {"type": int, "help": "Stop each plant after this many episodes."}),
@@ -23,6 +29,15 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "virtual": ("run.virtual", {"is_flag": True, "help": "No clock and no broker: deterministic, at full speed."}),
     "delay": ("run.delay", {"type": int, "help": "Virtual time: each update arrives this many steps late."}),
     "update-every": ("run.update_every", {"type": int, "help": "Virtual time: learn in batches of this many steps."}),
+    "prior": (
+        "learner.prior",
+        {
+            "multiple": True,
+            "metavar": "SOURCE",
+            "callback": _absolute_sources,
+            "help": "A run folder or log to learn from first. Repeatable.",
+        },
+    ),
     "no-tce": ("tce.enabled", {"is_flag": True, "help": "Do not score the cost of exploration."}),
 }
 RUN_OPTIONS = tuple(_OPTIONS)

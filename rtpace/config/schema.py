@@ -10,6 +10,7 @@ from pydantic import (
 from rtpace.config.deployment import MqttSection
 from rtpace.config.fields import Code, Count, Rate, Section
 from rtpace.config.learning import LearnerSection, MetricSection, TceSection
+from rtpace.config.log import LogSection
 
 MAX_PLANTS = 1024
 
@@ -66,6 +67,7 @@ class Config(Section):
     learner: LearnerSection = LearnerSection()
     metric: MetricSection = MetricSection()
     tce: TceSection = TceSection()
+    log: LogSection = LogSection()
     mqtt: MqttSection = MqttSection()
 
     @property

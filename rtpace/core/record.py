@@ -11,6 +11,9 @@ from rtpace.core.messages import Publication
 from rtpace.core.rule import Rule
 from rtpace.core.samples import PRIOR_PLANT, Layout
 
+MAX_REWARD = 1e100
+"""Sums of rewards stay finite below this."""
+
 
 @dataclass(frozen=True)
 class PlantSpec:
@@ -19,10 +22,16 @@ class PlantSpec:
     name: str
     observations: tuple[str, ...]
     actions: tuple[str, ...]
-    reward_range: tuple[float, float]
+    reward_range: tuple[float, float] | None
+    """None if the plant declares none."""
     can_terminate: bool
     states: int | None = None
     action_values: tuple[tuple[float, ...], ...] | None = None
+
+    @property
+    def reward_limits(self) -> tuple[float, float]:
+        """A reward outside these is refused."""
+        return self.reward_range or (-MAX_REWARD, MAX_REWARD)
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ def unseal(message: bytes) -> tuple[int, bytes]:
 
 def decode_samples(body: bytes, header: Header) -> Records:
     """Only samples that are safe to learn from get through."""
-    layout, (lowest, highest) = header.layout, header.spec.reward_range
+    layout, (lowest, highest) = header.layout, header.spec.reward_limits
     if not body or len(body) % layout.dtype.itemsize:
         raise BadMessageError("not a whole number of samples")
     records = layout.records(body)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rtpace.core.arrays import Flags, Records
+from rtpace.core.automatic.tuner import Tuner
 from rtpace.core.learner import UNTIL_CONVERGED, Learner
 from rtpace.core.messages import Publication, Snapshot
 from rtpace.io.journal import Journal
@@ -13,6 +14,7 @@ class JournalledLearner:
     def __init__(self, journal: Journal, index: int, writes_steps: bool = False) -> None:
         header = journal.header
         self.core = Learner(header.rule, header.layout)
+        self.tuner = Tuner(header.rule, header.layout)
         self.index = index
         self.delay = DelayCounter(index, header.learners)
         self._journal = journal
@@ -24,6 +26,7 @@ class JournalledLearner:
     def ingest(self, packed: bytes) -> None:
         records: Records = self.core.layout.records(packed)
         updating = self.core.ingest(records)
+        self.tuner.add(records)
         self.delay.add(records, updating, self.core.published + 1)
         self._samples.append(packed)
         self._updating.append(updating)

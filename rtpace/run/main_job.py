@@ -88,7 +88,7 @@ def _control(setup: Setup, journal: Journal, prior: Records, show: Display, stop
     except RtpaceError as error:
         return error
     except KeyboardInterrupt:
-        return RtpaceError("interrupted before the first step")
+        return RtpaceError("interrupted before the run could finish")
     return None
 
 
