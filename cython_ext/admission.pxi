@@ -20,6 +20,7 @@ cdef class SampleSet:
 
     cdef readonly Solver solver
     cdef readonly int64_t stored, refused
+    cdef readonly object kept  # for each row of the last `ingest`, whether it changed anything
     cdef Units units
     cdef Space space
     cdef bint cpace
@@ -164,7 +165,9 @@ cdef class SampleSet:
                 or (masked and (next_masks.shape[0] != rows or next_masks.shape[1] == 0))):
             raise ValueError("the arrays do not fit together")
         result = np.empty(rows, np.bool_)
-        cdef uint8_t[::1] updating = result
+        self.kept = np.empty(rows, np.bool_)
+        cdef uint8_t[::1] updating = result, kept = self.kept
+        cdef int64_t stored_before
         cdef double point[MAX_AXES]
         cdef double next_point[MAX_AXES]
         cdef uint8_t next_mask[MAX_ACTIONS >> 3]
@@ -183,7 +186,9 @@ cdef class SampleSet:
                         next_mask[index] = next_masks[row, index]
                 if bounded:
                     arrival.next_cap = min(next_bounds[row], self.units.highest)
+                stored_before = self.stored
                 updating[row] = self.admit_cpace(&arrival) if self.cpace else self.admit_concurrent(&arrival)
+                kept[row] = updating[row] or self.stored > stored_before
         return result
 
     def held_by(self, int64_t unit):

@@ -220,28 +220,34 @@ cdef class Units:
                     view[row, action] = self.q_value(point, action, INFINITY)
         return result
 
-    def nearest(self, const double[:, :] inputs, const int32_t[:] actions):
-        """The best unit of each state-action (−1 if none is in reach), and its distance."""
+    def neighbours_of(self, const double[:, :] inputs, const int32_t[:] actions):
+        """The units that each state-action reads, best first, and their distances. A missing one is −1, at infinity."""
         self.space.check_inputs(inputs.shape[1])
         self.space.check_actions(actions)
         if actions.shape[0] != inputs.shape[0]:
             raise ValueError("one action is needed for each row")
-        units, distances = np.empty(inputs.shape[0], np.int32), np.empty(inputs.shape[0])
-        cdef int32_t[::1] unit_view = units
-        cdef double[::1] distance_view = distances
+        shape = (inputs.shape[0], self.neighbours)
+        units, distances = np.empty(shape, np.int32), np.empty(shape)
+        cdef int32_t[:, ::1] unit_view = units
+        cdef double[:, ::1] distance_view = distances
         cdef Neighbour best[MAX_NEIGHBOURS]
         cdef double point[MAX_AXES]
         cdef Py_ssize_t row
-        cdef int place
+        cdef int place, other
         with nogil:
             for row in range(inputs.shape[0]):
                 self.space.embed(&inputs[row, 0], inputs.strides[1], point)
                 self.find(point, actions[row], best)
-                for place in range(1, self.neighbours):
-                    if self.beats(best[place], best[0]):
-                        best[0] = best[place]
-                unit_view[row], distance_view[row] = best[0].unit, best[0].distance
+                for place in range(self.neighbours):
+                    for other in range(place + 1, self.neighbours):
+                        if self.beats(best[other], best[place]):
+                            best[place], best[other] = best[other], best[place]
+                    unit_view[row, place], distance_view[row, place] = best[place].unit, best[place].distance
         return units, distances
+
+    def nearest(self, inputs, actions):
+        units, distances = self.neighbours_of(inputs, actions)
+        return units[:, 0], distances[:, 0]
 
     def apply(self, const double[:, ::1] points, const int32_t[::1] actions, const int32_t[::1] value_ids,
               const double[::1] values, const int32_t[::1] active_ids, const int32_t[::1] active):
