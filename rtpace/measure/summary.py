@@ -36,7 +36,7 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
             "episode_returns": own_returns.tolist(),
             "ticks": None if header.config["run"]["virtual"] else _ticks(steps, rows, _rate_hz(header, plants)),
             "delay": _delay(own_delays),
-            "tce": own_costs and _tce(header, own_costs, own_delays, reference),
+            "tce": own_costs and _tce(record, own_costs, own_delays, reference),
         }
 
     summary = {
@@ -119,16 +119,21 @@ def _delay(delays: list[Delay]) -> Summary:
     }
 
 
-def own_value_range(header: Header) -> tuple[float, float]:
-    """Qmin and Qmax in the plant's own reward, whatever the learner is fed."""
-    lowest, highest = value_range(header.spec.reward_range, header.rule.gamma, header.spec.can_terminate)
-    q_max = header.config["learner"]["q_max"]
-    return lowest, highest if q_max is None or header.rule.reward_log_floor else q_max
+def own_value_range(header: Header, rewards: Floats) -> tuple[float, float]:
+    """Qmin and Qmax in the plant's own reward, whatever the learner is fed. `rewards` stand in for a declared range."""
+    reward_range = header.spec.reward_range or (float(rewards.min(initial=0)), float(rewards.max(initial=0)))
+    lowest, highest = value_range(reward_range, header.rule.gamma, header.spec.can_terminate)
+    if header.rule.reward_log_floor:
+        return lowest, highest
+    q_min, q_max = (header.config["learner"][name] for name in ("q_min", "q_max"))
+    return lowest if q_min is None else q_min, highest if q_max is None else q_max
 
 
-def _tce(header: Header, cost: Cost, delays: list[Delay], reference: str) -> Summary:
-    lowest, highest = own_value_range(header)
-    bounded = header.config["learner"]["algorithm"] in ("concurrent", "discretised")
+def _tce(record: RunRecord, cost: Cost, delays: list[Delay], reference: str) -> Summary:
+    header = record.header
+    lowest, highest = own_value_range(header, record.steps["reward"])
+    covered = header.config["learner"]["algorithm"] in ("concurrent", "discretised")
+    bounded = covered and header.spec.reward_range is not None  # the rewards seen so far bound nothing
     return {
         "epsilon": header.config["tce"]["epsilon"],
         "total": cost.total,

@@ -1,9 +1,9 @@
 """From what the user named to checked plants, state readers and a rule, before anything is started or written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 
@@ -17,13 +17,17 @@ from rtpace.core.samples import Layout
 from rtpace.core.states import StateFunction, StateReader, checked_vector
 from rtpace.io.settings import Document, read_document
 from rtpace.io.trust import is_trusted
+from rtpace.run.plant_kinds import as_plant
 from rtpace.run.plants import MAX_OBSERVATIONS, common_spec, make_plants
 from rtpace.run.rules import make_rule
 from rtpace.run.user_code import failure, load_callable
 
+if TYPE_CHECKING:
+    from gymnasium import Env
+
 MAX_CONTEXT = 32
 
-PlantSource = str | Path | type[Plant] | Plant | Sequence[Plant]
+PlantSource = Union[str, Path, Callable[..., Any], Plant, "Env[Any, Any]", Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -54,14 +58,19 @@ class Setup:
 
 
 def prepare(source: PlantSource, overrides: Mapping[str, Any] | None = None) -> Setup:
-    """`source` is a preset's name, a TOML file, a Plant class, or one or more plants."""
+    """`source` is a preset, "gym:ID", a TOML file, one or more plants or environments, or what makes one."""
     if isinstance(source, str | Path):
         return prepare_document(read_document(source), overrides)
-    given = [] if isinstance(source, type) else list(source) if isinstance(source, list | tuple) else [source]
-    if not isinstance(source, type) and not (given and all(isinstance(plant, Plant) for plant in given)):
-        raise InputError(f"a plant is a preset's name, a TOML file or an rtpace.Plant, not {source!r:.80}")
-    kind = source if isinstance(source, type) else type(given[0])
-    tree = {"plant": {"class": python_object_name(kind) if given else kind}}
+    if callable(source):
+        name = getattr(source, "__name__", "plant")
+        return prepare_document(Document(name, {"plant": {"class": source}}, Path.cwd()), overrides)
+    objects = source if isinstance(source, list | tuple) and source else [source]
+    try:
+        given = [as_plant(item) for item in objects]
+    except Exception as error:
+        raise failure("making the plant", error) from error
+    kind = type(getattr(objects[0], "unwrapped", objects[0]))
+    tree = {"plant": {"class": python_object_name(kind)}}
     counted = {"run.plants": len(given)} if len(given) > 1 else {}
     return prepare_document(Document(kind.__name__, tree, Path.cwd()), {**counted, **(overrides or {})}, given)
 
@@ -77,7 +86,7 @@ def prepare_document(
         for code, setting in ((config.metric.features, "metric.features"), (config.learner.q_bound, "learner.q_bound"))
     )
     contexts = _contexts(config, plants)
-    groups = _groups(config)
+    groups = plant_groups(config)
     contexts_matter = (
         features is not None
         or config.metric.context_weights is not None
@@ -123,7 +132,7 @@ def _contexts(config: Config, plants: list[Plant]) -> list[Floats]:
     return contexts
 
 
-def _groups(config: Config) -> list[int] | None:
+def plant_groups(config: Config) -> list[int] | None:
     """Plants in different groups share nothing. None if there is only one group."""
     labels = [config.entry(index).group for index in range(config.plant_count)]
     if config.metric.unrelated:

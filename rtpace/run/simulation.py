@@ -121,11 +121,11 @@ class Simulation:
             reward = float(outcome[1])
         except (TypeError, ValueError):
             raise InputError(f"the reward is not a number: {outcome[1]!r:.80}") from None
-        lowest, highest = self._spec.reward_range
+        lowest, highest = self._spec.reward_limits
         if not lowest <= reward <= highest:
             if reward != reward:
                 raise InputError("the reward is NaN")
-            raise InputError(f"the reward {reward} is outside the declared reward_range [{lowest:g}, {highest:g}]")
+            raise InputError(f"the reward {reward} is outside the reward_range [{lowest:g}, {highest:g}]")
         terminated = bool(outcome[2])
         if terminated and not self._spec.can_terminate:
             raise InputError("step terminated the episode, but the plant declares can_terminate = False")
