@@ -1,0 +1,129 @@
+"""`rtpace bounds`: the papers' theorems, applied to a configuration."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from rtpace.core.errors import InputError
+from rtpace.core.rule import value_range
+from rtpace.measure import bounds as theory
+from rtpace.run.setup import PlantSource, Setup, prepare
+
+DELTA = 0.05
+EPSILON_SHARE = 0.05
+"""By default, ε is this share of Qmax − Qmin."""
+LEAST_EPSILON_SHARE = 1e-12
+MAX_COVERING_NUMBER = 10**100
+
+
+def bounds(
+    plant: PlantSource,
+    *,
+    epsilon: float | None = None,
+    delta: float = DELTA,
+    covering_number: int | None = None,
+    epsilon_c: float | None = None,
+    tce: float | None = None,
+    threshold: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """What each theorem requires and promises, and whether the settings meet it. docs/bounds.md lists the fields."""
+    setup = prepare(plant, settings)
+    rule, algorithm = setup.header.rule, setup.config.learner.algorithm
+    if rule.automatic:
+        raise InputError(
+            f"the theorems need fixed settings, and this run would choose its own ({', '.join(rule.automatic)}): "
+            "give plant.reward_range, metric.lipschitz and metric.radius"
+        )
+    reward_width, value_width, target_width = _widths(setup)
+    epsilon = EPSILON_SHARE * value_width if epsilon is None else epsilon
+    threshold = epsilon if threshold is None else threshold
+    least = LEAST_EPSILON_SHARE * value_width
+    _require(least <= epsilon < value_width, f"epsilon must be from {least:g} to below Qmax − Qmin = {value_width:g}")
+    _require(1e-100 <= delta < 1, "delta must be from 1e-100 to below 1")
+    _require(least <= threshold < math.inf, f"threshold must be finite, and at least {least:g}")
+    _require(0 <= (epsilon_c or 0) <= 1e100, "epsilon_c must be from 0 to 1e100")
+    _require(0 <= (tce or 0) <= 1e100, "tce must be from 0 to 1e100")
+    if covering_number is not None:
+        _require(1 <= covering_number <= MAX_COVERING_NUMBER, "covering_number must be from 1 to 1e100")
+
+    state_actions = _state_actions(setup)
+    problem = theory.Problem(
+        gamma=rule.gamma,
+        reward_width=reward_width,
+        value_width=value_width,
+        target_width=target_width,
+        covering_number=covering_number or state_actions or rule.max_units,
+        plants=len(setup.stations),
+        epsilon=epsilon,
+        delta=delta,
+        epsilon_c=epsilon_c or 0.0,
+        tolerance=rule.tolerance,
+    )
+    exact = state_actions is not None and _same_plants(setup)
+    assumed = {"covering_number": not (covering_number or state_actions), "epsilon_c": epsilon_c is None and not exact}
+    k = rule.neighbours if rule.cpace else rule.samples_per_unit
+    concurrent = theory.concurrent_bounds(problem)
+    cpace = theory.cpace_bounds(problem, rule.lipschitz * rule.radius)
+    return {
+        "format": 1,
+        "plant": setup.header.spec.name,
+        "log_reward": bool(rule.reward_log_floor),
+        **asdict(problem),
+        "assumed": [name for name, is_assumed in assumed.items() if is_assumed],
+        "concurrent": asdict(concurrent)
+        | _verdict("concurrent", algorithm, theory.concurrent_conditions(problem, k, rule.bonus)),
+        "cpace": asdict(cpace) | _verdict("cpace", algorithm, theory.cpace_conditions(problem, k)),
+        "conversion": {
+            "threshold": threshold,
+            "steps_order": theory.suboptimal_steps(concurrent.tce_order, threshold),
+            "steps_per_delay": theory.suboptimal_steps(concurrent.tce_per_delay, threshold),
+            "tce": tce,
+            "steps": None if tce is None else theory.suboptimal_steps(tce, threshold),
+        },
+    }
+
+
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise InputError(message)
+
+
+def _widths(setup: Setup) -> tuple[float, float, float]:
+    """Of rewards, of values and of r + γ·V(s'), in the reward that the learner sees."""
+    spec, rule = setup.header.spec, setup.header.rule
+    if spec.reward_range is None:
+        raise InputError("the theorems need bounded rewards, and the plant declares none: give plant.reward_range")
+    floor = rule.reward_log_floor
+    lowest_reward, highest_reward = (math.log10(max(r, floor)) if floor else r for r in spec.reward_range)
+    lowest, highest = rule.lowest, setup.config.learner.q_max  # C-PACE's rule.highest is Q̃max
+    if highest is None:
+        highest = value_range((lowest_reward, highest_reward), rule.gamma, spec.can_terminate)[1]
+    next_values = (lowest, highest, 0.0) if spec.can_terminate else (lowest, highest)
+    reward_width = highest_reward - lowest_reward
+    return reward_width, highest - lowest, reward_width + rule.gamma * (max(next_values) - min(next_values))
+
+
+def _state_actions(setup: Setup) -> int | None:
+    """The covering number of a finite MDP whose states share nothing. None for any other plant."""
+    spec = setup.header.spec
+    if spec.states is None or setup.config.metric.lipschitz is not None or setup.header.layout.features:
+        return None
+    kinds = {station.reader.recorded_context.tobytes() for station in setup.stations}
+    return spec.states * len(spec.actions) * len(kinds)
+
+
+def _same_plants(setup: Setup) -> bool:
+    """Whether the plants that share units were made alike."""
+    parameters: dict[bytes, Any] = {}
+    for station in setup.stations:
+        own = repr(setup.config.entry(station.index).parameters)
+        if parameters.setdefault(station.reader.recorded_context.tobytes(), own) != own:
+            return False
+    return True
+
+
+def _verdict(wanted: str, algorithm: str, conditions: list[theory.Condition]) -> dict[str, Any]:
+    conditions = [theory.Condition("algorithm", wanted, algorithm, algorithm == wanted), *conditions]
+    return {"conditions": list(map(asdict, conditions)), "applies": all(condition.holds for condition in conditions)}
