@@ -4,19 +4,23 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
 from rtpace.config.deployment import MqttSection
+from rtpace.config.device import DeviceSection
 from rtpace.config.fields import Code, Count, Rate, Section
 from rtpace.config.learning import LearnerSection, MetricSection, TceSection
 from rtpace.config.log import LogSection
+from rtpace.core.device.rig import PENDING_ACTION
 
 MAX_PLANTS = 1024
 
 
 class PlantSection(Section):
-    factory: Code = Field(alias="class")
+    factory: Code | None = Field(default=None, alias="class")
     name: str | None = Field(default=None, min_length=1, max_length=200)
     parameters: dict[str, Any] = {}
     episode_steps: Count | None = None
@@ -65,7 +69,8 @@ class Config(Section):
     plants: list[PlantEntry] = Field(default=[], max_length=MAX_PLANTS)
     run: RunSection = RunSection()
     learner: LearnerSection = LearnerSection()
-    metric: MetricSection = MetricSection()
+    device: DeviceSection | None = None
+    metric: MetricSection = Field(default=MetricSection(), validate_default=True)
     tce: TceSection = TceSection()
     log: LogSection = LogSection()
     mqtt: MqttSection = MqttSection()
@@ -77,6 +82,22 @@ class Config(Section):
     def entry(self, plant: int) -> PlantEntry:
         """With more plants than entries, the entries repeat."""
         return self.plants[plant % len(self.plants)] if self.plants else PlantEntry()
+
+    @field_validator("metric")
+    @classmethod
+    def _pending_actions_are_apart(cls, metric: MetricSection, info: ValidationInfo) -> MetricSection:
+        device = info.data.get("device")
+        if device and device.apply == "next" and metric.features is None and PENDING_ACTION not in metric.discrete:
+            return metric.model_copy(update={"discrete": [*metric.discrete, PENDING_ACTION]})
+        return metric
+
+    @model_validator(mode="after")
+    def _a_class_or_a_device(self) -> Self:
+        if self.plant.factory is None and self.device is None:
+            raise ValueError("plant.class is missing (for hardware, give a [device] section instead)")
+        if self.device and (self.plant.factory or self.plant.parameters or any(e.parameters for e in self.plants)):
+            raise ValueError("a configuration with a [device] section has no plant.class and no parameters")
+        return self
 
     @model_validator(mode="after")
     def _every_learner_serves_a_plant(self) -> Self:

@@ -11,11 +11,15 @@ from typing import Any
 import numpy as np
 
 from rtpace.config import Config
+from rtpace.config.schema import PlantSection
+from rtpace.core.device.plant import DevicePlant
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
-from rtpace.core.record import PlantSpec
+from rtpace.core.record import MAX_REWARD, PlantSpec
 from rtpace.core.states import checked_vector
-from rtpace.run.user_code import failure, load_callable
+from rtpace.run.device.rigs import make_rig
+from rtpace.run.plant_kinds import plant_maker
+from rtpace.run.user_code import failure
 
 MAX_OBSERVATIONS = 64
 MAX_ACTIONS = 256
@@ -29,9 +33,9 @@ def make_plants(config: Config, folder: Path, given: Sequence[Plant] = ()) -> li
     try:
         if given:
             return [*given[:count], *(copy.deepcopy(given[index % len(given)]) for index in range(len(given), count))]
-        factory = load_callable(config.plant.factory, folder, "plant.class")
-        if not (isinstance(factory, type) and issubclass(factory, Plant)):
-            raise InputError(f"plant.class: {config.plant.factory} is not a subclass of rtpace.Plant")
+        if config.plant.factory is None:
+            return [DevicePlant(make_rig(config, folder, index)) for index in range(count)]
+        factory = plant_maker(config.plant.factory, folder)
         return [factory(**config.plant.parameters | config.entry(index).parameters) for index in range(count)]
     except Exception as error:
         raise failure("making the plant", error) from error
@@ -44,9 +48,10 @@ def common_spec(name: str, config: Config, plants: Sequence[Plant]) -> PlantSpec
         for part in ("observations", "actions", "states"):
             if getattr(spec, part) != getattr(specs[0], part):
                 raise InputError(f"plants 0 and {index} share a learner but declare different {part}")
-    lowest, highest = zip(*(spec.reward_range for spec in specs), strict=True)
+    ends = [end for spec in specs for end in spec.reward_range or ()]
+    covering = (min(ends), max(ends)) if len(ends) == 2 * len(specs) else None
     can_terminate = any(spec.can_terminate for spec in specs)
-    return replace(specs[0], reward_range=(min(lowest), max(highest)), can_terminate=can_terminate)
+    return replace(specs[0], reward_range=covering, can_terminate=can_terminate)
 
 
 def _spec(name: str, config: Config, plant: Plant) -> PlantSpec:
@@ -61,10 +66,10 @@ def _spec(name: str, config: Config, plant: Plant) -> PlantSpec:
             raise InputError(f"the plant has {len(actions)} actions but {len(values)} action_values")
         width = np.size(values[0])
         values = tuple(tuple(checked_vector(row, width, "one of action_values").tolist()) for row in values)
-    declared = config.plant.reward_range or _declared(plant, "reward_range")
-    lowest, highest = checked_vector(declared, 2, "reward_range").tolist()
-    if not lowest < highest:
-        raise InputError(f"reward_range must be (lowest, highest), not ({lowest:g}, {highest:g})")
+    if plant.action_range is None and config.plant.action_levels != PlantSection.model_fields["action_levels"].default:
+        raise InputError("plant.action_levels needs a plant with a continuous action, which declares action_range")
+    declared = config.plant.reward_range or plant.reward_range
+    reward_range = None if declared is None else _reward_range(declared)
     for attribute in ("states", "episode_steps"):
         value = getattr(plant, attribute)
         if value is not None and not (isinstance(value, int | np.integer) and value > 0):
@@ -72,7 +77,16 @@ def _spec(name: str, config: Config, plant: Plant) -> PlantSpec:
     if plant.states is not None and len(observations) != 1:
         raise InputError("a plant that declares `states` has one observation, the state's index")
     states = None if plant.states is None else int(plant.states)
-    return PlantSpec(name, observations, actions, (lowest, highest), bool(plant.can_terminate), states, values)
+    return PlantSpec(name, observations, actions, reward_range, bool(plant.can_terminate), states, values)
+
+
+def _reward_range(declared: Any) -> tuple[float, float]:
+    lowest, highest = checked_vector(declared, 2, "reward_range").tolist()
+    if not lowest < highest:
+        raise InputError(f"reward_range must be (lowest, highest), not ({lowest:g}, {highest:g})")
+    if max(-lowest, highest) > MAX_REWARD:
+        raise InputError(f"reward_range must lie within ±{MAX_REWARD:g}, not ({lowest:g}, {highest:g})")
+    return lowest, highest
 
 
 def _declared(plant: Plant, attribute: str) -> Any:

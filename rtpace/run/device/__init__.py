@@ -1,0 +1,1 @@
+"""Drivers that speak the device protocol."""
