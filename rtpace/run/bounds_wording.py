@@ -28,11 +28,12 @@ def _problem(result: dict[str, Any]) -> list[str]:
 def _concurrent(result: dict[str, Any]) -> list[str]:
     theorem = result["concurrent"]
     precondition = theorem["precondition"]
+    below = "is" if precondition < 1 else "is not"
     return [
         "Theorem 8.5 (2016), for the concurrent learner",
         "Requires  --set learner.samples_per_unit={samples_per_unit} "
         "--set learner.exploration_bonus={exploration_bonus:.7g}".format_map(theorem),
-        f"          Its precondition is then {precondition:.3g}, which {'is' if precondition < 1 else 'is not'} below 1.",
+        f"          Its precondition is then {precondition:.3g}, which {below} below 1.",
         f"Promises  with probability {1 - result['delta']:g}, every step is within {_accuracy(result, theorem)}, "
         "apart from its TCE.",
         f"          TCE on delay steps: at most {theorem['tce_per_delay']:.3g} × D a plant, if no delay exceeds D.",
