@@ -8,7 +8,8 @@ from pydantic import (
     PositiveFloat,
 )
 
-from rtpace.config.fields import Code, Paths, Section, Weight
+from rtpace.config.fields import Code, Section, Weight
+from rtpace.config.log import LogSource
 
 MAX_NEIGHBOURS = 256
 
@@ -27,7 +28,7 @@ class LearnerSection(Section):
     q_bound: Code | None = None
     log_reward_floor: PositiveFloat | None = None
     max_units: int = Field(default=2_000_000, ge=1, le=100_000_000)
-    prior: Paths = []
+    prior: list[LogSource] = []
     approximation: float = Field(default=0.0, ge=0, le=100)
     random_share: float = Field(default=0.1, gt=0, le=1)
     pessimism: NonNegativeFloat = 0.0

@@ -1,5 +1,7 @@
 """Algorithm 2: samples in, snapshots out."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rtpace.core.arrays import Flags, Ints, Records
@@ -81,13 +83,18 @@ class Learner:
 
 def fed_learner(rule: Rule, layout: Layout, steps: Records, rows: Ints) -> Learner:
     """A new learner that has ingested these rows, in this order."""
+    return fed_in_slices(rule, layout, len(rows), lambda start, stop: steps[rows[start:stop]])
+
+
+def fed_in_slices(rule: Rule, layout: Layout, count: int, read: Callable[[int, int], Records]) -> Learner:
+    """A new learner that has ingested `count` samples. `read(start, stop)` gives them, once each and in order."""
     learner = Learner(rule, layout)
 
-    def feed(part: Ints) -> None:
-        for start in range(0, len(part), SLICE_ROWS):
-            learner.ingest(steps[part[start : start + SLICE_ROWS]])
+    def feed_up_to(stop: int) -> None:
+        for start in range(learner.processed, stop, SLICE_ROWS):
+            learner.ingest(read(start, min(start + SLICE_ROWS, stop)))
 
-    feed(rows[: rule.tuned_on])
+    feed_up_to(min(rule.tuned_on, count))
     learner.samples.solver.iterate(UNTIL_CONVERGED)  # the slow part of a revision, done before it is published
-    feed(rows[rule.tuned_on :])
+    feed_up_to(count)
     return learner

@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 
 from rtpace.core.metric import HORIZON, Metric
 
+FINITE_BONUS_SHARE = 0.3
+"""Of the reward range. With much less, a few unlucky samples can hide the best action of a noisy MDP for ever."""
+
 
 def value_range(reward_range: tuple[float, float], gamma: float, can_terminate: bool) -> tuple[float, float]:
     """Qmin and Qmax. Rewards are not shifted to start at 0, because a terminal value of 0 would then be wrong."""

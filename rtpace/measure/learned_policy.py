@@ -30,7 +30,7 @@ def learned_reference(record: RunRecord) -> LearnedReference:
     """The values of the best policy on the run's units, in the plant's own reward."""
     header, rule = record.header, record.final_rule.without_optimism()
     if rule.reward_log_floor:
-        lowest, highest = own_value_range(header)
+        lowest, highest = own_value_range(header, record.steps["reward"])
         tolerance = rule.tolerance * (highest - lowest) / (rule.highest - rule.lowest)
         rule = replace(rule, reward_log_floor=0.0, lowest=lowest, highest=highest, tolerance=tolerance)
     learner = solve(record, rule)

@@ -11,14 +11,12 @@ from rtpace.config.learning import MAX_NEIGHBOURS, LearnerSection, MetricSection
 from rtpace.core.errors import InputError
 from rtpace.core.metric import APART, HORIZON, Axis, Metric
 from rtpace.core.record import PlantSpec
-from rtpace.core.rule import Rule, reach_of, value_range
+from rtpace.core.rule import FINITE_BONUS_SHARE, Rule, reach_of, value_range
 from rtpace.core.samples import Layout
 
 TOLERANCE_SHARE = 1e-3
 """By default, values are solved to within this share of the reward range."""
-FINITE_SAMPLES_PER_UNIT = 256
-FINITE_BONUS_SHARE = 0.05
-"""Of Qmax − Qmin. With no bonus, a few unlucky samples can hide the best action of a noisy finite MDP for ever."""
+FINITE_SAMPLES_PER_UNIT = 4096
 
 
 def make_rule(config: Config, spec: PlantSpec, layout: Layout, grouped: bool) -> Rule:
@@ -38,10 +36,11 @@ def make_rule(config: Config, spec: PlantSpec, layout: Layout, grouped: bool) ->
     if tolerance < 1e-13 * max(abs(lowest), abs(highest)):
         raise InputError(f"learner.tolerance ({tolerance:g}) is below the rounding error of values near {highest:g}")
 
-    k = learner.samples_per_unit or (FINITE_SAMPLES_PER_UNIT if tabular else 1)
+    finite_k = MAX_NEIGHBOURS if learner.algorithm == "cpace" else FINITE_SAMPLES_PER_UNIT
+    k = learner.samples_per_unit or (finite_k if tabular else 1)
     bonus = learner.exploration_bonus
     if bonus is None:
-        bonus = FINITE_BONUS_SHARE * width if tabular and k > 1 else 0.0
+        bonus = FINITE_BONUS_SHARE * reward_width if tabular and k > 1 else 0.0
     rule = Rule(
         metric=_metric(settings, spec, layout, grouped, tabular),
         gamma=learner.gamma,
@@ -96,7 +95,7 @@ def _value_bounds(
     learner: LearnerSection, rewards: tuple[float, float] | None, spec: PlantSpec
 ) -> tuple[float, float, float]:
     """Qmin, Qmax and the width of the rewards. While a bound is unknown they are equal, so all actions tie."""
-    lowest, highest, reward_width = learner.q_min, learner.q_max, math.inf
+    lowest, highest, reward_width = learner.q_min, learner.q_max, None
     if rewards is not None:
         rewards = _as_learned(rewards, learner)
         reward_width = rewards[1] - rewards[0]
@@ -107,7 +106,7 @@ def _value_bounds(
         return known, known, 0.0
     if highest <= lowest:
         raise InputError(f"learner.q_max ({highest:g}) must be above the lowest possible value ({lowest:g})")
-    return lowest, highest, reward_width
+    return lowest, highest, reward_width or (1 - learner.gamma) * (highest - lowest)
 
 
 def _as_learned(rewards: tuple[float, float], learner: LearnerSection) -> tuple[float, float]:

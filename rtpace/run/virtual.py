@@ -5,7 +5,6 @@ import time
 from bisect import bisect_left
 from collections import deque
 
-from rtpace.core.automatic.tuner import Tuner
 from rtpace.core.messages import Snapshot
 from rtpace.core.policy import Policy
 from rtpace.io.journal import Journal
@@ -55,7 +54,6 @@ class _LazyLearner:
         self.learner = JournalledLearner(journal, index)
         self.moments: deque[Moment] = deque()
         self.samples: deque[bytes] = deque()
-        self._tuner = Tuner(journal.header.rule, journal.header.layout)
         self._seats = seats
         self._in_batches = in_batches
 
@@ -82,8 +80,7 @@ class _LazyLearner:
 
     def _ingest(self, packed: bytes) -> None:
         self.learner.ingest(packed)
-        self._tuner.add(self.learner.core.layout.records(packed))
-        self._tuner.revise_if_due(self.learner.core)
+        self.learner.tuner.revise_if_due(self.learner.core)
 
 
 def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, stop: Stop) -> None:

@@ -31,6 +31,10 @@ class Tuner:
         self._busy = False
         self._due_at = FIRST_SAMPLES
 
+    def resume(self, processed: int) -> None:
+        """Call this first for a learner that restarts with so many samples."""
+        self._open &= processed * self._layout.dtype.itemsize < MAX_KEPT_BYTES
+
     def add(self, records: Records) -> None:
         if self._open or self._busy:
             self._kept += records.tobytes()

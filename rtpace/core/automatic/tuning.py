@@ -4,18 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from rtpace.core.arrays import Records
+from rtpace.core.arrays import Floats, Records
 from rtpace.core.automatic.axes import measured_axis
 from rtpace.core.metric import HORIZON
-from rtpace.core.rule import Rule, reach_of, value_range
+from rtpace.core.rule import FINITE_BONUS_SHARE, Rule, reach_of, value_range
 from rtpace.core.samples import Layout
 from rtpace.cython_ext.kernels import Units, floored_log10
 
-P = dict(c=0.3, q=0.5, k=4, K=1, tol=1e-2, head=0.5, decay=0.0, free=1.0, euclid=True)
+P = dict(c=0.3, q=0.5, k=4, K=1, tol=1e-2, head=0.5, decay=0.0, free=1.0, euclid=True)  # noqa: C408
 
 
 def tuned_rule(start: Rule, layout: Layout, records: Records) -> Rule:
     """Fill in what `start` leaves open."""
+    if not start.automatic:
+        return start
     rewards = floored_log10(records["reward"], start.reward_log_floor) if start.reward_log_floor else records["reward"]
     span = float(np.ptp(rewards) or abs(rewards[0]) or 1)
     rule = _with_bounds(replace(start, tuned_on=len(records)), rewards, span)
@@ -26,7 +28,7 @@ def tuned_rule(start: Rule, layout: Layout, records: Records) -> Rule:
     return replace(rule, reach=reach_of(rule.radius, rule.lipschitz, rule.highest - rule.lowest + rule.bonus))
 
 
-def _with_bounds(rule, rewards, span):
+def _with_bounds(rule: Rule, rewards: Floats, span: float) -> Rule:
     lowest, highest = value_range((float(rewards.min()), float(rewards.max()) + P["head"] * span), rule.gamma, True)
     lowest = lowest if "q_min" in rule.automatic else rule.lowest
     highest = max(highest, lowest + span) if "q_max" in rule.automatic else rule.highest
@@ -35,12 +37,12 @@ def _with_bounds(rule, rewards, span):
         rule,
         lowest=lowest,
         highest=highest,
-        tolerance=P["tol"] * span * (1 - rule.gamma) if "tolerance" in rule.automatic else rule.tolerance,
-        bonus=0.05 * (highest - lowest) if "exploration_bonus" in rule.automatic else rule.bonus,
+        tolerance=P["tol"] * span if "tolerance" in rule.automatic else rule.tolerance,
+        bonus=FINITE_BONUS_SHARE * span if "exploration_bonus" in rule.automatic else rule.bonus,
     )
 
 
-def _with_metric(start, layout, records, span):
+def _with_metric(start: Rule, layout: Layout, records: Records, span: float) -> Rule:
     before, after = layout.inputs(records), layout.inputs(records, "next_")
     axes = start.metric.axes
     if "weights" in start.automatic:
