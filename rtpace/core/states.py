@@ -51,7 +51,8 @@ class StateReader:
     ) -> None:
         self.layout = layout
         self._actions = actions
-        self._context = context
+        self.context = context
+        self._group = group
         self._features = features
         self._bound = bound
         # A group is recorded as one more context value. A run whose plants do not differ records none.
@@ -59,16 +60,19 @@ class StateReader:
         self.recorded_context = recorded[len(recorded) - layout.contexts :]
         self._padding = bytes(-layout.mask_bytes % 8)
 
+    def with_context(self, context: Floats) -> "StateReader":
+        return StateReader(self.layout, self._actions, context, self._group, self._features, self._bound)
+
     def read(self, observation: Any, allowed_actions: Callable[[Floats], Any], final: bool) -> State:
         """`final` marks a terminal state, which needs no allowed action."""
         inputs = observation = checked_vector(observation, self.layout.observations, "the observation")
         packed, mask, bound = observation.tobytes(), b"", math.inf
         if self._features is not None:
-            features = self._features(observation, self._context)
+            features = self._features(observation, self.context)
             inputs = checked_vector(features, self.layout.features, "the result of metric.features")
             packed += inputs.tobytes()
         if self._bound is not None:
-            bounds = checked_vector(self._bound(observation, self._context), 1, "the result of learner.q_bound")
+            bounds = checked_vector(self._bound(observation, self.context), 1, "the result of learner.q_bound")
             bound = float(bounds[0])
             packed += bounds.tobytes()
         if self.layout.mask_bytes:
