@@ -32,6 +32,8 @@ _NEUTRAL_WRAPPERS = (
 class GymPlant(Plant):
     """Resets the environment once when it is made, to see whether it gives action masks."""
 
+    masks_any_observation = False
+
     def __init__(self, env: Env) -> None:
         if env.spec is not None:
             self.episode_steps = env.spec.max_episode_steps
@@ -44,12 +46,14 @@ class GymPlant(Plant):
         self._asks_for_masks = env.has_wrapper_attr("action_masks")
         self._masks = self._asks_for_masks or "action_mask" in self._info
         self._table = self._read_table()
-        if self._table is not None:
-            self.reward_range = (float(self._table.reward.min(initial=0)), float(self._table.reward.max(initial=0)))
+        if (table := self._table) is not None:
+            self.reward_range = (float(table.reward.min(initial=0)), float(table.reward.max(initial=0)))
+            columns = (table.state, table.action, table.next_state, table.reward, table.terminated)
+            self._possible = set(zip(*(column.tolist() for column in columns), strict=True))
 
     def reset(self, rng: np.random.Generator) -> ArrayLike:
         observation, self._info = self.env.reset(seed=int(rng.integers(2**32)))
-        return self._flatten(observation)
+        return self.flatten(observation)
 
     def step(self, observation: Floats, action: Any, rng: np.random.Generator) -> Outcome:
         space = self.env.action_space
@@ -58,7 +62,10 @@ class GymPlant(Plant):
         else:
             command = action + self._first_action
         reached, reward, terminated, truncated, self._info = self.env.step(command)
-        return self._flatten(reached), reward, terminated, truncated  # type: ignore[return-value]
+        following: Any = self.flatten(reached)
+        if self._table and (observation[0], action, following[0], reward, terminated) not in self._possible:
+            self._table = None  # it leaves something out, such as Taxi's fickle passenger, so its TCE would be untrue
+        return following, reward, terminated, truncated  # type: ignore[return-value]
 
     def allowed_actions(self, observation: Floats) -> ArrayLike | None:
         mask: ArrayLike | None = (
@@ -72,6 +79,20 @@ class GymPlant(Plant):
 
     def model(self) -> FiniteModel | None:
         return self._table
+
+    def flatten(self, observation: Any) -> ArrayLike:
+        """From the environment's observation to the plant's."""
+        space = self.env.observation_space
+        if isinstance(space, spaces.Box):
+            return np.ravel(observation)
+        if self.states is None:
+            return np.asarray(spaces.flatten(space, observation))
+        index = 0
+        for digit, (first, count) in zip(np.ravel(observation).tolist(), self._digits, strict=True):
+            if not first <= digit < first + count:
+                raise InputError(f"the observation {observation!r:.80} is not in {space}")
+            index = index * count + digit - first
+        return (index,)
 
     def _declare_observations(self, space: spaces.Space[Any]) -> None:
         self._digits = _digits(space)
@@ -90,19 +111,6 @@ class GymPlant(Plant):
             self.action_range = (space.low.ravel().tolist(), space.high.ravel().tolist())
         else:
             raise InputError(f"the actions must be Discrete, or a Box of floats with finite bounds, not {space}")
-
-    def _flatten(self, observation: Any) -> ArrayLike:
-        space = self.env.observation_space
-        if isinstance(space, spaces.Box):
-            return np.ravel(observation)
-        if self.states is None:
-            return np.asarray(spaces.flatten(space, observation))
-        index = 0
-        for digit, (first, count) in zip(np.ravel(observation).tolist(), self._digits, strict=True):
-            if not first <= digit < first + count:
-                raise InputError(f"the observation {observation!r:.80} is not in {space}")
-            index = index * count + digit - first
-        return (index,)
 
     def _read_table(self) -> FiniteModel | None:
         """`P[state][action]` lists (probability, next state, reward, terminated), as in the toy-text environments."""

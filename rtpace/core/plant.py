@@ -39,6 +39,8 @@ class Plant(ABC):
     """Lowest and highest values of a continuous action. `step` then receives a vector, not an index."""
     context: Sequence[float] = ()
     """Fixed numbers that say how this plant differs from the others in a run."""
+    masks_any_observation: bool = True
+    """False if `allowed_actions` only knows the state just reached, so that a log must bring its own masks."""
 
     @abstractmethod
     def reset(self, rng: np.random.Generator) -> ArrayLike:
