@@ -1,0 +1,236 @@
+"""Gymnasium environments as plants, and plants as environments."""
+
+import sys
+import warnings
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import rtpace
+from rtpace.cli import group
+from rtpace.io.journal import read_run
+from rtpace.run.setup import prepare
+
+gymnasium = pytest.importorskip("gymnasium")
+
+from gymnasium import spaces  # noqa: E402
+from gymnasium.utils.env_checker import check_env  # noqa: E402
+
+from rtpace.sim.gym_envs import BUILT_IN, PlantEnv  # noqa: E402
+from rtpace.sim.gym_plant import GymPlant  # noqa: E402
+
+OWN_CODE = """
+import pathlib
+import gymnasium
+
+class Corridor(gymnasium.Env):
+    def __init__(self, length=2):
+        pathlib.Path(__file__).with_name("made").touch()
+        self.observation_space, self.action_space = gymnasium.spaces.Discrete(length), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = 0
+        return 0, {}
+
+    def step(self, action):
+        self.place += action
+        return self.place, -1.0, bool(self.place == self.observation_space.n - 1), False, {}
+
+def make(length):
+    return Corridor(length)
+
+if "Corridor-v0" not in gymnasium.registry:
+    gymnasium.register("Corridor-v0", Corridor)
+"""
+
+
+class Sampler(gymnasium.Env):
+    """Random observations. Its rewards grow for ever, so no guess at their range holds."""
+
+    def __init__(self, observations, actions):
+        self.observation_space, self.action_space = observations, actions
+        self.taken = []
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.taken.append(action)
+        return self.observation_space.sample(), 1.05 ** len(self.taken), False, False, {}
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(plant, steps=200, **settings):
+        settings = {name.replace("__", "."): value for name, value in settings.items()}
+        out = tmp_path / f"run{len(list(tmp_path.iterdir()))}"
+        return rtpace.run_plant(plant, out=out, settings={"run.virtual": True, "run.steps": steps} | settings)
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "Blackjack-v1", "FrozenLake-v1"])
+def test_an_id_runs_with_no_settings_and_repeats(run, name):
+    first, again, other = (read_run(run(f"gym:{name}", run__seed=seed).folder).steps for seed in (0, 0, 1))
+    assert first.tobytes() == again.tobytes()
+    assert (first["next_obs"] != other["next_obs"]).any()
+
+
+def test_cliff_walking_is_solved_and_its_tce_is_exact(run):
+    result = run("gym:CliffWalking-v1", 4000, run__update_every=20)
+    assert result.summary["tce"]["reference"] == "exact"
+    assert rtpace.evaluate(result.folder, episodes=1)["mean_return"] == -13  # along the edge
+    assert rtpace.verify(result.folder).actions == 4000
+
+
+def test_keyword_arguments_reach_the_environment(run):
+    result = run("gym:FrozenLake-v1", plant__parameters={"desc": ["SFFG"], "is_slippery": False})
+    steps = read_run(result.folder).steps
+    assert set(steps["next_obs"][steps["terminated"], 0]) == {3}
+
+
+def test_the_time_limit_truncates_and_can_be_raised(run):
+    for limit, settings in ((200, {}), (250, {"plant__episode_steps": 250})):
+        steps = read_run(run("gym:MountainCar-v0", 260, **settings).folder).steps
+        assert np.flatnonzero(steps["truncated"]).tolist() == [limit - 1]
+        assert not steps["terminated"].any()
+
+
+def test_masked_actions_are_never_taken_and_are_not_in_the_model(run):
+    taxi = gymnasium.make("Taxi-v4").unwrapped
+    masks = np.array([taxi.action_mask(state) for state in range(500)])
+    steps = read_run(run("gym:Taxi-v4", 500).folder).steps
+    assert masks[steps["obs"][:, 0].astype(int), steps["action"]].all()
+    model = GymPlant(taxi).model()
+    assert np.argwhere(masks).tolist() == np.column_stack([model.state, model.action]).tolist()
+
+
+def test_masks_from_a_method(run):
+    env = Sampler(spaces.Discrete(3), spaces.Discrete(3))
+    env.action_masks = lambda: [True, False, True]
+    run(env, 50)
+    assert set(env.taken) == {0, 2}
+
+
+def test_a_table_that_is_not_the_truth_is_not_used(run):
+    doubled = gymnasium.wrappers.TransformReward(gymnasium.make("CliffWalking-v1"), lambda reward: 2 * reward)
+    assert run(doubled).summary["tce"]["reference"] == "learned"
+    fickle = {"fickle_passenger": True, "fickle_probability": 1.0}
+    result = run("gym:Taxi-v4", 3000, plant__parameters=fickle, run__update_every=100)
+    assert result.summary["tce"]["reference"] == "learned"
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions"),
+    [
+        (spaces.Discrete(3, start=-1), spaces.Discrete(2, start=5)),
+        (spaces.MultiDiscrete([2, 3], start=[1, -1]), spaces.Box(-1, 3, (2, 1))),
+        (spaces.Box(0, 1, (2, 2)), spaces.Box(0, 0.1, ())),
+        (spaces.Dict(mode=spaces.Discrete(2), level=spaces.Box(0, 1, (1,))), spaces.Discrete(2)),
+    ],
+)
+def test_spaces_and_rewards_that_outgrow_any_guess(run, observations, actions):
+    env = Sampler(observations, actions)
+    summary = run(env, 300).summary
+    assert summary["steps"] == len(env.taken) == 300
+    assert all(action in actions for action in env.taken)
+    assert summary["tce"]["delay_bound"] is None
+
+
+def test_finite_parts_make_one_index():
+    plant = GymPlant(Sampler(spaces.Tuple([spaces.Discrete(2, start=1), spaces.Discrete(3)]), spaces.Discrete(2)))
+    assert [plant.flatten((first, second))[0] for first in (1, 2) for second in range(3)] == list(range(plant.states))
+    with pytest.raises(rtpace.InputError, match="is not in"):
+        plant.flatten((1, 3))
+
+
+@pytest.mark.parametrize(
+    ("plant", "message"),
+    [
+        ("gym:CartPol-v1", "CartPole"),
+        (Sampler(spaces.Box(0, 255, (96, 96, 3)), spaces.Discrete(2)), "27,648"),
+        (Sampler(spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2)), "fixed count"),
+        (Sampler(spaces.Discrete(2), spaces.Box(0, np.inf)), "finite bounds"),
+        (lambda: 3, "must be an rtpace.Plant or a gymnasium.Env"),
+    ],
+)
+def test_what_cannot_run_is_named(plant, message):
+    with pytest.raises(rtpace.InputError, match=message):
+        prepare(plant)
+
+
+def test_without_gymnasium_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnasium", None)
+    with pytest.raises(rtpace.InputError, match="`gym` extra"):
+        prepare("gym:CartPole-v1")
+
+
+@pytest.fixture
+def own_environment(tmp_path, monkeypatch):
+    def write(code):
+        (tmp_path / "corridor.py").write_text(OWN_CODE)
+        (tmp_path / "own.toml").write_text(f'[plant]\nclass = "{code}"\nparameters = {{ length = 5 }}\n')
+        return tmp_path / "own.toml"
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield write
+    sys.modules.pop("corridor", None)
+    gymnasium.registry.pop("Corridor-v0", None)
+
+
+@pytest.mark.parametrize("code", ["corridor.py:Corridor", "corridor:make", "gym:corridor:Corridor-v0"])
+def test_own_environment_runs_but_not_from_a_strange_run_folder(run, own_environment, code, tmp_path, monkeypatch):
+    folder = run(own_environment(code), 300).folder
+    assert rtpace.evaluate(folder, episodes=1)["mean_return"] == -4
+    (tmp_path / "made").unlink()
+    monkeypatch.setenv("RTPACE_CACHE_DIR", str(tmp_path / "another user"))
+    with pytest.raises(rtpace.InputError, match="not loaded"):
+        rtpace.evaluate(folder)
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_function_of_ours_is_never_called_as_a_factory(tmp_path):
+    (tmp_path / "plant.toml").write_text('[plant]\nclass = "rtpace.sim.gym_envs:built_in_env"\nparameters.name = "Hiv"')
+    with pytest.raises(rtpace.InputError, match="not a subclass"):
+        prepare(tmp_path / "plant.toml")
+
+
+def test_copies_of_an_environment_object_do_not_share_it(run):
+    steps = read_run(run(gymnasium.make("MountainCar-v0"), 50, run__plants=2).folder).steps
+    assert np.abs(steps["next_obs"] - steps["obs"])[:, 1].max() < 0.004  # the most that one step changes the speed
+    assert (steps["obs"][:50] != steps["obs"][50:]).any()
+
+
+@pytest.mark.parametrize("name", ["Pendulum-v1", "Taxi-v4"])
+def test_init_prints_a_configuration_that_runs_and_pins_no_guess(run, tmp_path, name):
+    text = CliRunner().invoke(group, ["init", f"gym:{name}"], catch_exceptions=False).stdout
+    (tmp_path / "start.toml").write_text(text)
+    assert prepare(tmp_path / "start.toml").header.rule == prepare(f"gym:{name}").header.rule
+    assert run(tmp_path / "start.toml").summary["steps"] == 200
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_built_in_plants_pass_the_checker_and_keep_their_dynamics(name):
+    env, plant, rng = gymnasium.make(f"rtpace/{name}-v0"), BUILT_IN[name](), np.random.default_rng(3)
+    with warnings.catch_warnings(action="error"):
+        check_env(env.unwrapped)
+    observation = plant.reset(rng)
+    env.reset(seed=3)
+    for step in range(plant.episode_steps):
+        observation, reward, _ = plant.step(np.array(observation), step % 2, rng)
+        seen, paid, _, truncated, _ = env.step(step % 2)
+        assert (np.ravel(seen).tolist(), paid) == (list(observation), reward)
+        assert seen in env.observation_space
+        assert truncated == (step == plant.episode_steps - 1)
+    with pytest.raises(gymnasium.error.InvalidAction):
+        env.step(-1)
+
+
+@pytest.mark.parametrize("name", ["Taxi-v4", "MountainCarContinuous-v0"])
+def test_any_plant_becomes_an_environment(name):
+    env = PlantEnv(GymPlant(gymnasium.make(name)))
+    check_env(env, skip_render_check=True)
+    assert ("action_mask" in env.reset(seed=0)[1]) == (name == "Taxi-v4")
