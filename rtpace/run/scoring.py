@@ -1,6 +1,7 @@
 """From a journal to delay steps, TCE and the summary."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,15 @@ from rtpace.run.setup import PlantSource, Setup, prepare_again
 from rtpace.run.user_code import failure
 
 _KINDS = {FiniteModel: "exact", GridModel: "grid", PlannerModel: "planner", type(None): "learned"}
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """What several runs are all scored by, so that their costs can be compared."""
+
+    gamma: float
+    learned: Reference | None = None
+    """For plants with no model. Without it, a run is scored against what it learned itself."""
 
 
 def plant_models(setup: Setup) -> tuple[str, list[Model | None]]:
@@ -45,21 +55,21 @@ def plant_costs(
     delays: dict[int, Delay],
     models: list[Model | None],
     progress: Callable[[float], None] = lambda fraction: None,
-    frozen: Reference | None = None,
+    frozen: Frozen | None = None,
 ) -> dict[int, Cost]:
-    """`frozen` stands in for the run's own learned reference, which makes the costs of several runs comparable."""
     header, costs = record.header, {}
+    gamma, learned = (frozen.gamma, frozen.learned) if frozen else (header.rule.gamma, None)
     for done, (plant, rows) in enumerate(record.plant_rows.items()):
         try:
             if (model := models[plant]) is None:
-                reference = frozen = frozen or learned_reference(record)
+                reference = learned = learned or learned_reference(record)
             else:
-                reference = reference_for(model, header.rule.gamma, ReferenceCache())
+                reference = reference_for(model, gamma, ReferenceCache())
             costs[plant] = score(
                 record.steps[rows],
                 delays[plant].delay_step,
                 reference,
-                header.rule.gamma,
+                gamma,
                 header.config["tce"]["epsilon"],
                 header.seed,
                 lambda fraction, done=done: progress((done + fraction) / len(delays)),  # type: ignore[misc]
@@ -74,21 +84,23 @@ class Scorer:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._record = journal.read()
-        self._delays = run_delays(self._record)
+        self.record = journal.read()
+        self._delays = run_delays(self.record)
 
     def write_without_tce(self) -> Summary:
         return self._write(None, "")
 
-    def write_with_tce(self, setup: Setup, progress: Callable[[float], None] = lambda fraction: None) -> Summary:
+    def write_with_tce(
+        self, setup: Setup, progress: Callable[[float], None] = lambda fraction: None, frozen: Frozen | None = None
+    ) -> Summary:
         kind, models = plant_models(setup)
-        costs = plant_costs(self._record, self._delays, models, progress)
+        costs = plant_costs(self.record, self._delays, models, progress, frozen)
         self._journal.set_costs({plant: cost.per_step for plant, cost in costs.items()})
         return self._write(costs, kind)
 
     def _write(self, costs: dict[int, Cost] | None, reference: str) -> Summary:
         outcome = self._journal.fact("outcome") or {"status": "unfinished", "error": None}
-        summary = {"format": None, **outcome, **summarise(self._record, self._delays, costs, reference)}
+        summary = {"format": None, **outcome, **summarise(self.record, self._delays, costs, reference)}
         write_json(self._journal.path.with_name(SUMMARY_NAME), summary)
         return summary
 

@@ -1,0 +1,1 @@
+"""`rtpace study`: many runs over paired seeds. docs/study.md describes it."""

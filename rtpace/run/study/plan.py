@@ -1,0 +1,226 @@
+"""Which runs a study makes. Every arm is checked here, before the first one starts."""
+
+import copy
+import hashlib
+import itertools
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from rtpace.config.fields import python_object_name
+from rtpace.core.errors import InputError
+from rtpace.core.record import RunRecord
+from rtpace.io.settings import Document, read_document
+from rtpace.measure.study_table import arm_label
+from rtpace.run.scoring import plant_models
+from rtpace.run.setup import PlantSource, Setup, prepare, prepare_document
+
+MAX_ARMS = 256
+MAX_RUNS = 100_000
+
+Arm = dict[str, Any]
+"""One value for each setting that is varied."""
+
+_SAME_IN_ALL_ARMS = ("run.seed", "run.broker", "run.virtual", "tce")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of a study."""
+
+    arm: Arm
+    seed: int
+    keep_run: bool = False
+    scored: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{digest(self.arm)}-seed-{self.seed}"
+
+    @property
+    def label(self) -> str:
+        return ", ".join(filter(None, (arm_label(self.arm), f"seed {self.seed}")))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a worker needs to make any run of a study."""
+
+    source: Document | PlantSource
+    settings: dict[str, Any]
+    share_budget: bool
+    gamma: float | None = None
+    """The discount that every run is scored with. None if there is no scoring."""
+    reference_run: RunRecord | None = None
+    """The run whose values are the `learned` reference."""
+
+    def setup(self, arm: Arm, more: Mapping[str, Any] | None = None) -> Setup:
+        settings = {**self.settings, **arm, **(more or {})}
+        setup = self._prepare(settings)
+        if self.share_budget:
+            plants, run = setup.config.plant_count, setup.config.run
+            budgets = {"run.episodes": run.episodes, "run.steps": run.steps}
+            if any(entry.episodes or entry.steps for entry in setup.config.plants):
+                raise InputError("--share-budget cannot divide budgets that are given for each plant")
+            for path, budget in budgets.items():
+                if budget and budget % plants:
+                    raise InputError(f"--share-budget cannot divide {path} = {budget} evenly among {plants} plants")
+            setup = self._prepare(settings | {path: budget and budget // plants for path, budget in budgets.items()})
+        return setup
+
+    def _prepare(self, settings: dict[str, Any]) -> Setup:
+        if isinstance(self.source, Document):
+            return prepare_document(self.source, settings)
+        return prepare(copy.deepcopy(self.source), settings)  # a plant must not carry its state into the next run
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    name: str
+    axes: list[str]
+    arms: list[Arm]
+    seeds: range
+    virtual: bool
+    reference: str | None
+    """The kind of reference. None if there is no scoring."""
+    reference_arms: list[Arm]
+    """Those that may supply the `learned` reference: the arms with the most plants, since they see every context."""
+    identity: dict[str, str]
+    """Digests of all that two invocations must share if they are to share results."""
+
+    def trials(self, keep_runs: bool) -> list[Trial]:
+        """Seed by seed, so that a drift in the machine's load falls on all arms alike."""
+        return [Trial(arm, seed, keep_runs) for seed in self.seeds for arm in self.arms]
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON holds it."""
+    return json.loads(
+        json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else python_object_name(item))
+    )
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()[:12]
+
+
+def make_plan(
+    plant: PlantSource,
+    vary: Mapping[str, Iterable[Any]],
+    settings: Mapping[str, Any],
+    seeds: int,
+    share_budget: bool,
+) -> Plan:
+    axes = _checked_axes(vary, settings)
+    arm_count = math.prod(map(len, axes.values()))
+    if seeds < 1:
+        raise InputError(f"a study needs 1 or more seeds, not {seeds}")
+    if arm_count > MAX_ARMS or arm_count * seeds > MAX_RUNS:
+        raise InputError(
+            f"this is {arm_count:,} combinations of settings and {arm_count * seeds:,} runs; "
+            f"the limits are {MAX_ARMS} and {MAX_RUNS:,}"
+        )
+    arms = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    named = {*axes, *settings}
+    real_time = bool(named & {"run.rate_hz", "run.broker"}) and not named & {"run.delay", "run.update_every"}
+    source = read_document(plant) if isinstance(plant, str | Path) else plant
+    recipe = Recipe(source, {"run.virtual": not real_time, **settings}, share_budget)
+
+    setups = [_checked_setup(recipe, arm) for arm in arms]
+    first = setups[0].config
+    if (
+        first.run.virtual
+        and "run.rate_hz" in axes
+        and not any(entry.rate_hz or entry.start_s for entry in first.plants)
+    ):
+        raise InputError("in virtual time the tick rate changes nothing: sweep it in real time, with no delay set")
+    reference = _common_reference(setups) if first.tce.enabled else None
+    recipe = replace(recipe, gamma=setups[0].header.rule.gamma if reference else None)
+    most_plants = max(setup.config.plant_count for setup in setups)
+    return Plan(
+        recipe=recipe,
+        name=setups[0].header.spec.name,
+        axes=list(axes),
+        arms=arms,
+        seeds=range(first.run.seed, first.run.seed + seeds),
+        virtual=first.run.virtual,
+        reference=reference,
+        reference_arms=[arm for arm, setup in zip(arms, setups, strict=True) if len(setup.stations) == most_plants],
+        identity={
+            "rtpace version": digest(version("rtpace")),
+            "plant": digest(source.tree if isinstance(source, Document) else setups[0].header.config["plant"]["class"]),
+            "code": digest(sorted({code for setup in setups for code in _code(setup.header.config, setup.folder)})),
+            "set of fixed settings": digest([public_settings(recipe), share_budget, recipe.gamma]),
+            "set of varied settings": digest(sorted(axes)),
+        },
+    )
+
+
+def public_settings(recipe: Recipe) -> dict[str, Any]:
+    """Those that say what is studied. The broker's address may hold a password."""
+    return {path: plain(value) for path, value in recipe.settings.items() if path not in ("run.broker", "run.seed")}
+
+
+def _checked_axes(vary: Mapping[str, Iterable[Any]], settings: Mapping[str, Any]) -> dict[str, list[Any]]:
+    axes = {}
+    for path, given in vary.items():
+        if any(path == fixed or path.startswith(f"{fixed}.") for fixed in _SAME_IN_ALL_ARMS):
+            raise InputError(f"{path} cannot be varied: all arms share their seeds, their clock and their scoring")
+        if path in settings:
+            raise InputError(f"{path} is both varied and set")
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            raise InputError(f"{path} needs a list of values, not {given!r:.80}")
+        values = [value.tolist() if hasattr(value, "tolist") else value for value in itertools.islice(given, MAX_RUNS)]
+        if not values or len(set(map(digest, values))) < len(values):
+            raise InputError(f"{path} needs one or more values that all differ, not {plain(values)!r:.200}")
+        axes[path] = values
+    return axes
+
+
+def _checked_setup(recipe: Recipe, arm: Arm) -> Setup:
+    try:
+        setup = recipe.setup(arm)
+    except InputError as error:
+        raise InputError(f"with {arm_label(arm)}: {error}" if arm else str(error)) from error
+    if not all(station.episodes or station.steps for station in setup.stations):
+        raise InputError("a study needs runs that end: give --episodes or --steps")
+    return setup
+
+
+def _common_reference(setups: list[Setup]) -> str:
+    kinds = {plant_models(setup)[0] for setup in setups}
+    if len(kinds) > 1:
+        raise InputError(f"the arms have different references ({', '.join(sorted(kinds))}): give --no-tce")
+    (kind,) = kinds
+
+    def problem(setup: Setup) -> object:
+        config = setup.header.config
+        return config["plant"], config["plants"], config["metric"]["features"], setup.header.layout
+
+    if kind == "learned" and any(problem(setup) != problem(setups[0]) for setup in setups):
+        raise InputError(
+            "one learned reference cannot score arms that differ in their plants, features or contexts: "
+            "give the plant a model, or compare returns alone with --no-tce"
+        )
+    if kind == "learned" and len({setup.header.rule.gamma for setup in setups}) > 1:
+        raise InputError("one learned reference has one discount: vary learner.gamma with a model, or with --no-tce")
+    return kind
+
+
+def _code(node: Any, folder: Path) -> Iterator[str]:
+    """Digests of the user's files that a configuration names, as "file.py:Name" or "module:Name"."""
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _code(child, folder)
+    elif isinstance(node, str) and ":" in node:
+        for place in node.split(":")[:-1]:
+            try:
+                content = (folder / (place if place.endswith(".py") else f"{place.replace('.', '/')}.py")).read_bytes()
+            except (OSError, ValueError):  # an installed module, or text that names no code
+                continue
+            yield hashlib.sha256(content).hexdigest()

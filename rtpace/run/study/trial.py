@@ -1,0 +1,49 @@
+"""One run of a study, as a worker makes it."""
+
+import functools
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from rtpace.core.errors import RtpaceError
+from rtpace.io.journal import Journal
+from rtpace.io.study_folder import Finished
+from rtpace.measure.learned_policy import learned_reference
+from rtpace.measure.study_table import run_result
+from rtpace.run.main_job import run_setup
+from rtpace.run.scoring import Frozen, Scorer
+from rtpace.run.study.plan import Recipe, Trial
+
+
+class Worker:
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+
+    @functools.cached_property
+    def _frozen(self) -> Frozen | None:
+        gamma, run = self._recipe.gamma, self._recipe.reference_run
+        return None if gamma is None else Frozen(gamma, run and learned_reference(run))
+
+    def run(self, trial: Trial, scratch: Path | None = None) -> Finished:
+        try:
+            with tempfile.TemporaryDirectory(prefix="rtpace-", dir=scratch) as name:
+                result = self._measure(trial, Path(name))
+                files = {path.name: path.read_bytes() for path in Path(name).iterdir() if trial.keep_run}
+        except RtpaceError as error:
+            # Where the steps were kept is of no use, since that folder is gone.
+            cause = error.__cause__ if isinstance(error.__cause__, RtpaceError) and name in str(error) else error
+            raise type(error)(f"{trial.label}: {cause}") from None
+        return Finished(trial.name, result, files)
+
+    def _measure(self, trial: Trial, folder: Path) -> dict[str, Any]:
+        setup = self._recipe.setup(trial.arm, {"run.seed": trial.seed, "tce.enabled": False})
+        summary = run_setup(setup, folder, lambda progress: None).summary
+        if summary["status"] != "done":
+            raise RtpaceError(f"the run was {summary['status']}")
+        with Journal(folder, writable=True) as journal:
+            scorer = Scorer(journal)
+            if trial.scored and self._frozen:
+                summary = scorer.write_with_tce(setup, frozen=self._frozen)
+        return run_result(
+            summary, scorer.record.steps, self._recipe.gamma or summary["gamma"], setup.header.config["run"]
+        )
