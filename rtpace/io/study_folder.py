@@ -121,8 +121,8 @@ class StudyFolder:
 
     def write_tables(self, table: dict[str, Any]) -> None:
         write_json(self.path / "study.json", table)
-        _write_csv(self.path / "study.csv", table["arms"])
-        _write_csv(self.path / "runs.csv", table["runs"])
+        for file, part in (("study.csv", "arms"), ("runs.csv", "runs"), ("plants.csv", "plants")):
+            _write_csv(self.path / file, table[part])
 
     def write_plot(self, png: bytes) -> None:
         with replacing(self.path / "study.png") as scratch:

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import stdtrit
 
 from rtpace.core.arrays import Floats, Records
-from rtpace.core.samples import PRIOR_PLANT
 from rtpace.measure.summary import Summary, episode_returns
 
 CONFIDENCE = 0.95
@@ -38,13 +37,19 @@ def run_result(summary: Summary, steps: Records, gamma: float, run: Mapping[str,
     ends, returns = episode_returns(steps)
     discounted = episode_returns(steps, gamma)[1]
     plants, final_returns, final_rewards = [], [], []
-    for plant in np.setdiff1d(steps["plant"], PRIOR_PLANT):
+    for part in summary["plants"]:
+        plant = part["plant"]
         own = steps["plant"][ends] == plant
         plants.append(
             {
                 "ends": (steps["sequence"][ends][own] + 1).tolist(),
                 "returns": returns[own].tolist(),
                 "discounted_returns": discounted[own].tolist(),
+                "measures": {
+                    "tce": part["tce"] and part["tce"]["total"],
+                    "mean_return": _mean(returns[own]),
+                    "final_return": _mean(_last_part(returns[own])),
+                },
             }
         )
         final_returns.append(_last_part(returns[own]))
@@ -108,7 +113,7 @@ def tabulate(arms: Sequence[Row], results: Iterable[Sequence[Row]], target_retur
 
     An arm's baseline has the first value of the first setting, and the arm's own values of the others.
     """
-    table: Table = {"arms": [], "runs": [], "curves": []}
+    table: Table = {"arms": [], "runs": [], "plants": [], "curves": []}
     baselines: dict[str, list[Row]] = {}
     for arm, runs in zip(arms, results, strict=True):
         measures = [dict(run["measures"]) for run in runs]
@@ -120,16 +125,23 @@ def tabulate(arms: Sequence[Row], results: Iterable[Sequence[Row]], target_retur
                 own["steps_to_target"] = steps_to_reach(run["plants"], target_return)
             labels = {"delay_model": run["delay_model"], "seed": run["seed"], "name": run["name"]}
             table["runs"].append({**arm, **labels, **own})
-        row = {**arm, "delay_model": runs[0]["delay_model"], "seeds": len(runs)}
-        for name in measures[0]:
-            values = [own[name] for own in measures]
-            # Leaving out the seeds that have no value would flatter the arm.
-            row |= _estimate(name, None if None in values else np.array(values, float))
+        row = {**arm, "delay_model": runs[0]["delay_model"], "seeds": len(runs), **_over_seeds(measures)}
         if target_return is not None:
             row["seeds_on_target"] = sum(own["steps_to_target"] is not None for own in measures)
         table["arms"].append(row)
         table["curves"].append(_curves(runs))
+        for plant, parts in enumerate(zip(*(run["plants"] for run in runs), strict=True)):
+            table["plants"].append({**arm, "plant": plant, **_over_seeds([part["measures"] for part in parts])})
     return table
+
+
+def _over_seeds(measures: Sequence[Row]) -> Row:
+    row: Row = {}
+    for name in measures[0]:
+        values = [own[name] for own in measures]
+        # Leaving out the seeds that have no value would flatter the arm.
+        row |= _estimate(name, None if None in values else np.array(values, float))
+    return row
 
 
 def _curves(runs: Sequence[Row]) -> Row:
