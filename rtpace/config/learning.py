@@ -9,7 +9,7 @@ from pydantic import (
 )
 
 from rtpace.config.fields import Code, Section, Weight
-from rtpace.config.log import LogSource
+from rtpace.config.log import LogSources
 
 MAX_NEIGHBOURS = 256
 
@@ -28,7 +28,7 @@ class LearnerSection(Section):
     q_bound: Code | None = None
     log_reward_floor: PositiveFloat | None = None
     max_units: int = Field(default=2_000_000, ge=1, le=100_000_000)
-    prior: list[LogSource] = []
+    prior: LogSources = []
     approximation: float = Field(default=0.0, ge=0, le=100)
     random_share: float = Field(default=0.1, gt=0, le=1)
     pessimism: NonNegativeFloat = 0.0

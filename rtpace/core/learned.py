@@ -1,5 +1,7 @@
 """The learned policy: the best that the samples support, with no optimism."""
 
+from dataclasses import replace
+
 from rtpace.core.arrays import Ints, Records
 from rtpace.core.learner import Learner, fed_learner
 from rtpace.core.rule import Rule
@@ -8,6 +10,7 @@ from rtpace.core.samples import Layout
 
 def learned_learner(rule: Rule, layout: Layout, steps: Records, rows: Ints, pessimism: float | None = None) -> Learner:
     """Converged and published. `rule` is the one that explored."""
-    learner = fed_learner(rule.without_optimism(pessimism or 0.0), layout, steps, rows)
+    learned = replace(rule.without_optimism(pessimism or 0.0), frozen=True, tuned_on=len(rows))
+    learner = fed_learner(learned, layout, steps, rows)
     learner.publish()
     return learner

@@ -36,8 +36,17 @@ class Learner:
 
     def ingest(self, records: Records) -> Flags:
         """Lines 4 to 12. Returns which samples are updating."""
+        frozen = self.rule.frozen and self.processed >= self.rule.tuned_on
+        updating = np.zeros(len(records), bool) if frozen else self._admit(records)
+        self.processed += len(records)
+        sources = zip(records["plant"].tolist(), records["boot"].tolist(), strict=True)
+        self.includes.update(zip(sources, records["sequence"].tolist(), strict=True))
+        self.update = self.update or True in updating.tolist()
+        return updating
+
+    def _admit(self, records: Records) -> Flags:
         layout, rewards = self.layout, records["reward"]
-        updating = self.samples.ingest(
+        return self.samples.ingest(
             layout.inputs(records),
             records["action"],
             floored_log10(rewards, self.rule.reward_log_floor) if self.rule.reward_log_floor else rewards,
@@ -46,11 +55,6 @@ class Learner:
             records["next_mask"] if layout.mask_bytes else None,
             records["next_bound"][:, 0] if layout.bounds else None,
         )
-        self.processed += len(records)
-        sources = zip(records["plant"].tolist(), records["boot"].tolist(), strict=True)
-        self.includes.update(zip(sources, records["sequence"].tolist(), strict=True))
-        self.update = self.update or True in updating.tolist()
-        return updating
 
     def revise(self, rebuilt: "Learner") -> None:
         """Start an epoch from a `fed_learner` of the same samples. Publish next."""

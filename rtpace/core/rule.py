@@ -57,6 +57,8 @@ class Rule:
     """The settings that are chosen from the samples."""
     tuned_on: int = 0
     """How many samples they were chosen from. A learner converges on those before it takes the rest."""
+    frozen: bool = False
+    """The learner takes no sample after the first `tuned_on`, so its policy stays as it is."""
 
     def without_optimism(self, pessimism: float = 0.0) -> "Rule":
         """The rule of the learned policy: the same units, no bonus, and distance ignored or held against a unit."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from rtpace.core.arrays import Floats, Records
+from rtpace.core.learned import learned_learner
 from rtpace.core.learner import Learner, fed_learner
 from rtpace.core.record import RunRecord
 from rtpace.core.rule import Rule
@@ -23,7 +24,7 @@ def solve(record: RunRecord, rule: Rule) -> Learner:
 def learned_policy(record: RunRecord, pessimism: float | None = None) -> Learner:
     if pessimism is None:
         pessimism = record.header.config["learner"]["pessimism"]
-    return solve(record, record.final_rule.without_optimism(pessimism))
+    return learned_learner(record.final_rule, record.header.layout, record.steps, record.schedules[0].order, pessimism)
 
 
 def learned_reference(record: RunRecord) -> LearnedReference:
