@@ -37,7 +37,9 @@ def encode_report(report: Report) -> bytes:
     )
 
 
-def decode_report(payload: bytes) -> Report:
+def decode_report(payload: bytes, retained: bool = False) -> Report:
+    if retained:
+        raise BadReportError("retained message", "the broker kept it, so its age is unknown: publish without retain")
     fields = _decode(payload)
     signals, end = _required(fields, "obs"), fields.get("end")
     if not isinstance(signals, list):

@@ -1,8 +1,9 @@
 """Picks the source of steps that a configuration describes."""
 
+from rtpace.run.device.source import Devices
 from rtpace.run.step_source import StepSource, Wiring
 from rtpace.run.ticking import TickingPlants
 
 
 def open_source(wiring: Wiring) -> StepSource:
-    return TickingPlants(wiring)
+    return Devices(wiring) if wiring.setup.config.device else TickingPlants(wiring)

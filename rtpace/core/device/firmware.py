@@ -23,6 +23,7 @@ class Firmware:
         self._round_trip_us: int | None = None
 
     def receive(self, command: Command | Stop, now_us: int) -> None:
+        self.expire(now_us)
         if isinstance(command, Stop):
             self._awaits_answer, self._pending = False, None
             self._switch(self._safe_action, None, now_us)
@@ -37,10 +38,6 @@ class Firmware:
         else:
             self._switch(command.action, command.tick, now_us)
             self._expires_us = self._deadline_us(command)
-
-    @property
-    def expires_us(self) -> int | None:
-        return None if self._command is None else self._expires_us
 
     def expire(self, now_us: int) -> None:
         if self._command is not None and now_us >= self._expires_us:

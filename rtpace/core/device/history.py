@@ -13,7 +13,7 @@ class History:
 
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
-        self._newest_first: deque[Report] = deque(maxlen=1 + max((one.ticks for one in rig.derived), default=0))
+        self._newest_first: deque[Report] = deque(maxlen=1 + rig.history_ticks)
 
     def clear(self) -> None:
         self._newest_first.clear()

@@ -73,6 +73,10 @@ class Rig:
         return (*self.signals, *(one.name for one in self.derived), *[PENDING_ACTION] * self.at_next_tick)
 
     @property
+    def history_ticks(self) -> int:
+        return max((one.ticks for one in self.derived), default=0)
+
+    @property
     def expiry_ms(self) -> int:
         return math.ceil(round(self.expiry_s * 1e3, 6))
 

@@ -1,0 +1,34 @@
+"""`rtpace check`."""
+
+from typing import Any
+
+import click
+
+from rtpace.commands.options import settings_options
+from rtpace.core.errors import RtpaceError
+
+
+@click.command()
+@click.argument("plant")
+@click.option("--seconds", type=click.FloatRange(0, 86_400, min_open=True), help="How long to listen.")
+@settings_options("broker", "rate", "plants", "shadow")
+def check(plant: str, seconds: float | None, settings: dict[str, Any]) -> None:
+    """Listen to the device that PLANT describes, and say what is wrong with its messages, rate and ranges.
+
+    It publishes nothing. The exit status is 1 if it finds a problem.
+    """
+    from rtpace.run.device.check import Check
+    from rtpace.run.progress import printable
+    from rtpace.run.setup import prepare
+
+    checker = Check(prepare(plant, settings))
+    seconds = seconds or checker.enough_s
+    click.echo(f"Listening at {checker.broker.public_url} for {seconds:g} s", err=True)
+    problems = 0
+    for topic, findings in checker.listen(seconds).items():
+        click.echo(topic)
+        for finding in findings:
+            click.echo(f"  {'PROBLEM' if finding.is_problem else 'ok':<9}{printable(finding.text)}")
+            problems += finding.is_problem
+    if problems:
+        raise RtpaceError(f"the check found {problems} problem{'s' * (problems > 1)}")

@@ -1,0 +1,128 @@
+"""What is wrong with a device, judged from its messages alone."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rtpace.core.device.messages import BadReportError, Report
+from rtpace.core.device.pairing import Drop, Pairing
+from rtpace.core.device.rig import Rig
+
+MAX_REPORTS = 100_000
+TOLERATED_SHARE = 0.05
+LEAST_REPORTS_FOR_TIMING = 8
+
+_ADVICE = {
+    Drop.OLD: '"n" must rise by 1 each tick',
+    Drop.REBOOT: '"boot" must stay the same until the device restarts, and only one device may use the topic',
+    Drop.LOST: '"n" must rise by 1 each tick, and each observation must be published',
+    Drop.MISTIMED: "tick more evenly, or raise device.period_tolerance",
+    Drop.MIXED: 'commands come late in the period: lower the rate, or set device.apply = "next"',
+    Drop.BETWEEN_EPISODES: 'the device is seldom ready, keeps saying "end", or keeps changing "ep"',
+}
+
+
+class Finding(NamedTuple):
+    is_problem: bool
+    text: str
+
+
+class _Heard(NamedTuple):
+    report: Report
+    values: list[float]
+    arrived_us: float
+
+
+class Inspection:
+    """`shadow` says that the device has a controller of its own, so it need not be on its safe action."""
+
+    def __init__(self, rig: Rig, shadow: bool) -> None:
+        self._rig = rig
+        self._shadow = shadow
+        self._pairing = Pairing(rig)
+        self._heard: list[_Heard] = []
+        self._outcomes = Counter[Drop | None]()
+        self._bad = Counter[str]()
+        self._first_details: dict[str, str] = {}
+
+    def on_report(self, report: Report, arrived_us: float) -> None:
+        if len(self._heard) == MAX_REPORTS:
+            return
+        try:
+            paired = self._pairing.push(report)
+        except BadReportError as error:
+            return self.on_bad_message(error)
+        self._outcomes[paired.dropped] += 1
+        if paired.dropped is not Drop.OLD:
+            self._heard.append(_Heard(report, paired.values, arrived_us))
+
+    def on_bad_message(self, error: BadReportError) -> None:
+        self._bad[error.kind] += 1
+        self._first_details.setdefault(error.kind, str(error))
+
+    def findings(self) -> list[Finding]:
+        found = [Finding(True, f"{kind} × {count:,}: {self._first_details[kind]}") for kind, count in self._bad.items()]
+        total, usable = self._outcomes.total(), self._outcomes[None]
+        found.append(Finding(usable == 0, f"{total:,} valid observations gave {usable:,} transitions"))
+        if self._heard:
+            found += [*self._timing(), *self._drops(), *self._ranges(), *self._safety()]
+        return found
+
+    def _timing(self) -> Iterator[Finding]:
+        rig, period_us = self._rig, self._rig.period_s * 1e6
+        pairs = [
+            (after.report.interval_us, after.arrived_us - before.arrived_us)
+            for before, after in itertools.pairwise(self._heard)
+            if (after.report.boot, after.report.tick) == (before.report.boot, before.report.tick + 1)
+        ]
+        if len(pairs) < LEAST_REPORTS_FOR_TIMING:
+            yield Finding(False, "too few consecutive observations to judge the timing")
+            return
+        said_us, seen_us = np.array(pairs).T
+        if not 0.5 < said_us.sum() / max(seen_us.sum(), 1) < 2:
+            text = f'"dt" averages {said_us.mean():.6g}, but observations come {seen_us.mean():.0f} µs apart'
+            yield Finding(True, f"{text}: it must be in microseconds")
+            return
+        typical_us = max(float(np.median(said_us)), 1)
+        text = f"the device ticks at {1e6 / typical_us:.4g} Hz, and run.rate_hz is {1 / rig.period_s:.4g}"
+        yield Finding(abs(typical_us / period_us - 1) > rig.period_tolerance, text)
+        jitter_us = float(np.percentile(np.abs(seen_us - said_us), 90))
+        budget_us = period_us * (1 if rig.at_next_tick else rig.max_lag)
+        text = f"the link's jitter is {jitter_us / 1e3:.3g} ms (p90), and an answer has {budget_us / 1e3:.3g} ms"
+        advice = ": turn off Wi-Fi power saving and Nagle's algorithm, or lower the rate"
+        yield Finding(jitter_us > budget_us, text + advice * (jitter_us > budget_us))
+
+    def _drops(self) -> Iterator[Finding]:
+        for drop, advice in _ADVICE.items():
+            if count := self._outcomes[drop]:
+                is_problem = count > TOLERATED_SHARE * self._outcomes.total()
+                yield Finding(is_problem, f"{drop.value} × {count:,}" + f": {advice}" * is_problem)
+
+    def _ranges(self) -> Iterator[Finding]:
+        rig = self._rig
+        for index, column in enumerate(np.array([heard.values for heard in self._heard]).T):
+            name, known = rig.observations[index], column[~np.isnan(column)]
+            if not len(known):
+                yield Finding(False, f"{name} never had enough history")
+                continue
+            lowest, highest = known.min(), known.max()
+            extent = f"stays at {lowest:.6g}" if lowest == highest else f"goes from {lowest:.6g} to {highest:.6g}"
+            yield Finding(False, f"{name} {extent}")
+            if (window := rig.ready.get(index)) and not ((window[0] <= known) & (known <= window[1])).any():
+                yield Finding(True, f"{name} is never within device.ready, so no episode would start")
+
+    def _safety(self) -> Iterator[Finding]:
+        rig = self._rig
+        for limit in rig.limits:
+            if count := sum(limit.is_hit(heard.values) for heard in self._heard):
+                yield Finding(True, f"{count:,} observations are beyond limit {limit.name}")
+        reports = [heard.report for heard in self._heard]
+        if any(report.command is not None for report in reports):
+            yield Finding(False, "a controller is commanding this device")
+        unsafe = [one.action for one in reports if one.command is None and one.ready and one.action != rig.safe_action]
+        if unsafe and not self._shadow:
+            text = f"with no command the device applies {rig.actions[unsafe[0]]}, not {rig.actions[rig.safe_action]}"
+            yield Finding(True, f"{text}: it must fall back to device.safe_action (or check with --shadow)")
