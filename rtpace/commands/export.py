@@ -11,7 +11,7 @@ from rtpace.commands.options import run_argument
 @run_argument
 @click.argument("file", type=Path)
 def export(run: Path, file: Path) -> None:
-    """Write RUN's steps to FILE, one row each."""
+    """Write RUN's steps to FILE, one row each. FILE ends in .csv, .parquet, .npz or .mcap."""
     from rtpace.run.export import export
 
     click.echo(f"Wrote {export(run, file):,} steps to {file}", err=True)

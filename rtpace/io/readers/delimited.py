@@ -1,0 +1,169 @@
+"""CSV and TSV, as people and spreadsheets save them."""
+
+import contextlib
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from rtpace.core.errors import InputError
+from rtpace.io.readers.block import Block
+from rtpace.io.readers.columns import Vocabulary, plain
+from rtpace.io.readers.text import Passage
+
+DELIMITERS = ",;\t|"
+HEADER_WITHIN_LINES = 100
+
+_FRACTION = re.compile(r"\s*[-+]?\d*([.,])\d+([eE][-+]?\d+)?\s*")
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
+_INFLUX_ANNOTATIONS = ("#datatype", "#group", "#default")
+_INFLUX_HEADER = ["", "result", "table"]
+
+_Row = tuple[int, list[str], str | None]
+"""Its line, its cells, and what is wrong with its shape."""
+
+
+def delimited_blocks(passages: Iterator[Passage], vocabulary: Vocabulary, decimal: str | None) -> Iterator[Block]:
+    first = next(passages)
+    place, delimiter, header = _find_header(first.lines, vocabulary)
+    table = _Table(delimiter, header, vocabulary, decimal)
+    rest = first._replace(first_line=first.first_line + place + 1, lines=first.lines[place + 1 :])
+    for passage in itertools.chain([rest], passages):
+        if block := table.read_plain(passage):
+            yield block
+        else:
+            yield from table.read(passage)
+
+
+def _find_header(lines: list[str], vocabulary: Vocabulary) -> tuple[int, str, list[str]]:
+    """The first line with the most names that we know or, failing that, with the most cells."""
+    candidates = []
+    for place, line in enumerate(lines[:HEADER_WITHIN_LINES]):
+        for delimiter in DELIMITERS:
+            with contextlib.suppress(csv.Error):
+                candidates.append((place, delimiter, next(csv.reader([line], delimiter=delimiter, **_DIALECT))))
+
+    def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, int]:
+        known = len({plain(cell) for cell in candidate[2] if vocabulary.kind(cell)})
+        return known, 0 if known else len(candidate[2])
+
+    best = max(candidates, key=merit, default=(0, ",", []))
+    if len(best[2]) < 2:
+        raise InputError(
+            f"its first {HEADER_WITHIN_LINES} lines hold no header of names between commas, semicolons or tabs"
+        )
+    return best
+
+
+_DIALECT: dict[str, bool] = {"skipinitialspace": True, "strict": True}
+
+
+class _Table:
+    def __init__(self, delimiter: str, header: list[str], vocabulary: Vocabulary, decimal: str | None) -> None:
+        self._delimiter = delimiter
+        self._vocabulary = vocabulary
+        self._decimal = decimal
+        self._is_influx = header[:3] == _INFLUX_HEADER
+        self._set_header(header)
+
+    def _set_header(self, header: list[str]) -> None:
+        self._names = tuple(name.strip() for name in header)
+        self._kinds = [self._vocabulary.kind(name) for name in self._names]
+        self._plain_dtype: np.dtype[np.void] | None = None
+
+    def read_plain(self, passage: Passage) -> Block | None:
+        """Three times as fast as `read`, for lines that have nothing unusual. None if they have."""
+        if self._plain_dtype is None or passage.has_quotes or passage.is_open or not passage.lines[0]:
+            return None
+        try:
+            table = np.loadtxt(passage.lines, self._plain_dtype, None, self._delimiter, ndmin=1)
+        except ValueError:
+            return None
+        if len(table) != len(passage.lines):
+            return None
+        columns = {name: table[f"f{place}"] for place, name in enumerate(self._names) if self._kinds[place]}
+        return Block(self._names, columns, passage.first_line + np.arange(len(table)))
+
+    def read(self, passage: Passage) -> Iterator[Block]:
+        rows: list[_Row] = []
+        for row in self._split(passage):
+            cells = row[1]
+            if self._is_influx and cells[:3] == _INFLUX_HEADER:  # each of its tables may have other columns
+                if rows:
+                    yield self._block(rows)
+                rows = []
+                self._set_header(cells)
+            elif self._is_influx and cells[:2] == ["", "error"]:
+                raise InputError(f"line {row[0]}: InfluxDB ended this export with an error")
+            elif not (self._is_influx and cells and cells[0] in _INFLUX_ANNOTATIONS):
+                rows.append(row)
+        if rows:
+            block = self._block(rows)
+            line, cells, _ = rows[-1]
+            is_last_line = passage.is_open and line == passage.first_line + len(passage.lines) - 1
+            if is_last_line and self._kinds[-1] in ("number", "label") and re.search(r"[\d.,]$", "".join(cells[-1:])):
+                problem = "may be cut off, since the file ends without a line break"
+                block.blame(block.lines == line, self._names[-1], problem)
+            yield block
+
+    def _split(self, passage: Passage) -> Iterator[_Row]:
+        lines, done = passage.lines, 0
+        while done < len(lines):
+            start = done
+            remaining = map(lines.__getitem__, range(start, len(lines)))
+            reader = csv.reader(remaining, delimiter=self._delimiter, **_DIALECT)  # type: ignore[arg-type]
+            try:
+                for cells in reader:
+                    if "".join(cells).strip():
+                        yield passage.first_line + done, cells, None
+                    done = start + reader.line_num
+            except csv.Error as error:
+                yield passage.first_line + done, [], f": its quotes do not match, or a cell is too long ({error})"
+                done += 1
+
+    def _block(self, rows: list[_Row]) -> Block:
+        names, faults, table = self._names, {}, []
+        for row, (_, cells, fault) in enumerate(rows):
+            if fault or len(cells) != len(names):
+                where = f"column {names[len(cells)]!r}" if len(cells) < len(names) else f"after column {names[-1]!r}"
+                faults[row] = fault or f", {where}: the row has {len(cells)} cells, and the header has {len(names)}"
+                cells = [""] * len(names)
+            table.append(cells)
+        lines = np.array([row[0] for row in rows])
+        grid = np.array(table, object)
+        columns = {name: grid[:, place] for place, name in enumerate(names) if self._kinds[place]}
+        self._decimal = self._decimal or self._find_decimal(columns.items(), lines.tolist())
+        if not self._is_influx and (self._decimal or self._delimiter == ",") and self._decimal != ",":
+            self._plain_dtype = np.dtype(",".join(map(_plain_type, self._kinds, table[-1])))
+        return Block(names, columns, lines, self._decimal or ".", faults)
+
+    def _find_decimal(self, columns: Iterable[tuple[str, Iterable[str]]], lines: list[int]) -> str | None:
+        """The mark of the numbers that cannot be whole thousands. None if no number has a mark yet."""
+        votes: Counter[str] = Counter()
+        doubtful = None
+        for name, cells in columns:
+            for line, cell in zip(lines, cells, strict=True):
+                if number := _FRACTION.fullmatch(cell):
+                    if not _THOUSANDS.fullmatch(cell):
+                        votes[number[1]] += 1
+                    elif number[1] == "," or self._delimiter == ";":
+                        doubtful = doubtful or f"line {line}, column {name!r}: {cell!r}"
+                    else:
+                        votes["."] += 0
+        if doubtful and not votes.total():
+            raise InputError(
+                f'{doubtful} could be a fraction or thousands: set log.decimal to "." or "," for a fraction, '
+                "or save the file without thousands separators"
+            )
+        return votes.most_common(1)[0][0] if votes else None
+
+
+def _plain_type(kind: str | None, example: str) -> str:
+    if kind in ("number", "flag"):
+        with contextlib.suppress(ValueError):
+            float(example)
+            return "f8"
+    return "O" if kind else "U1"

@@ -1,0 +1,50 @@
+"""From the blocks of any format to transitions, whichever of the three shapes of log they have."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rtpace.config.log import LogSection
+from rtpace.core.arrays import Records
+from rtpace.core.errors import InputError
+from rtpace.io.readers.block import Block, Ledger
+from rtpace.io.readers.events import ticks
+from rtpace.io.readers.rows import RowReader, Target
+from rtpace.io.readers.series import paired, state_assumptions
+
+TRANSITIONS = "transitions"
+_EXPORT_COLUMNS = {"snapshot", "updating", "delay_step", "tce"}
+
+
+def transitions(blocks: Iterator[Block], target: Target, ledger: Ledger) -> Iterator[Records]:
+    """`ledger.kind` is set before the first comes. Those of a time series or event log hold only the signals."""
+    first = next(blocks, None)
+    if first is None:
+        raise InputError("it has no rows")
+    blocks = itertools.chain([first], blocks)
+    if set(first.names) >= _EXPORT_COLUMNS:
+        target = for_our_own(target)
+    if first.faults and not first.columns:
+        ledger.good_rows(first)
+    if target.vocabulary.event_columns(first.names):
+        ledger.kind = "event log"
+        target = replace(target, settings=target.settings.model_copy(update={"action_row": "same"}))
+        yield from paired(ticks(blocks, target, ledger), target, ledger)
+        return
+    reader = RowReader(target, ledger, first.names)
+    rows = map(reader.read, blocks)
+    if reader.columns.next_obs:
+        ledger.kind = TRANSITIONS
+        yield from rows
+    else:
+        ledger.kind = "time series"
+        head = next(rows)
+        if len(head):
+            state_assumptions(head, target, ledger)
+        yield from paired(itertools.chain([head], rows), target, ledger)
+
+
+def for_our_own(target: Target) -> Target:
+    """What the configuration says about the rig's logs does not apply to a log whose layout is fixed."""
+    settings = LogSection(actions_are="indices", skip_bad_rows=target.settings.skip_bad_rows)
+    return replace(target, settings=settings, vocabulary=target.vocabulary.without_mapping())

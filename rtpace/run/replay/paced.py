@@ -1,0 +1,68 @@
+"""`rtpace replay --broker`: logs to a live learner, at the recorded pace or a multiple of it.
+
+Only samples are sent, on the learner's own topic. Nothing here can command a device.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rtpace.core.arrays import Floats, Records
+from rtpace.core.errors import InputError
+from rtpace.run.replay.samples import Logs
+from rtpace.run.replay.sources import LogSource
+from rtpace.run.replay.wording import require_samples
+from rtpace.run.setup import Setup
+
+LONGEST_PAUSE_PERIODS = 100
+
+
+class Pacer:
+    """When each step is due, in recorded seconds from the first. Each of the log's plants keeps its own clock."""
+
+    def __init__(self, period_s: float) -> None:
+        self._period_s = period_s
+        self._last: dict[int, tuple[float, float]] = {}
+        self._due_s = 0.0
+
+    def due_s(self, records: Records) -> Floats:
+        result = []
+        for plant, time_s in zip(records["boot"].tolist(), (records["time_ns"] / 1e9).tolist(), strict=True):
+            last_time_s, last_due_s = self._last.get(plant, (time_s, self._due_s))
+            pause_s = time_s - last_time_s if time_s >= last_time_s else self._period_s
+            own_due_s = last_due_s + min(pause_s, LONGEST_PAUSE_PERIODS * self._period_s)
+            self._last[plant] = time_s, own_due_s
+            self._due_s = max(self._due_s, own_due_s)
+            result.append(self._due_s)
+        return np.array(result)
+
+
+def send(setup: Setup, sources: Sequence[LogSource], speed: float | None) -> dict[str, Any]:
+    """Returns once the learner has acknowledged every sample."""
+    if speed is not None and not speed > 0:
+        raise InputError(f"--speed must be above 0, not {speed:g}")
+    logs = Logs(setup, sources, needs_times=speed != np.inf)
+    asyncio.run(_send(setup, logs, speed or 1.0))
+    for ledger in logs.ledgers:
+        require_samples(ledger)
+    return {"format": 1, "logs": [ledger.account() for ledger in logs.ledgers]}
+
+
+async def _send(setup: Setup, logs: Logs, speed: float) -> None:
+    from rtpace.run.feed import Feed
+
+    pacer, batches = Pacer(1 / setup.stations[0].rate_hz), iter(logs)
+    records = next(batches, None)
+    async with Feed(setup) as feed:
+        started_s = time.monotonic()
+        while records is not None:
+            due_s, sent = started_s + pacer.due_s(records) / speed, 0
+            while sent < len(records):
+                await asyncio.sleep(due_s[sent] - time.monotonic())
+                due = max(sent + 1, int(np.searchsorted(due_s, time.monotonic(), "right")))
+                await feed.send(records[sent:due])
+                sent = due
+            records = await asyncio.to_thread(next, batches, None)

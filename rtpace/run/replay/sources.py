@@ -1,0 +1,100 @@
+"""Opens whatever the user named as a log, and gives its transitions."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rtpace.core.arrays import Records
+from rtpace.core.device.plant import DevicePlant
+from rtpace.core.errors import InputError
+from rtpace.io.journal import FILE_NAME
+from rtpace.io.readers import minari_data
+from rtpace.io.readers.arrays import array_blocks, npz_blocks
+from rtpace.io.readers.block import Block, Ledger
+from rtpace.io.readers.capture import REPORT_LINE, captured_reports
+from rtpace.io.readers.columns import Vocabulary
+from rtpace.io.readers.delimited import HEADER_WITHIN_LINES, delimited_blocks
+from rtpace.io.readers.json_lines import json_blocks
+from rtpace.io.readers.parquet import parquet_blocks
+from rtpace.io.readers.rows import Target
+from rtpace.io.readers.tables import TRANSITIONS, for_our_own, transitions
+from rtpace.io.readers.text import STDIN, passages
+from rtpace.run.replay.device_log import from_reports, from_signals
+from rtpace.run.replay.run_log import run_blocks
+from rtpace.run.setup import Setup
+
+LogSource = str | Path | Mapping[str, Any]
+"""A path, "-" for stdin, "minari:ID", or arrays by name."""
+
+
+def is_run(source: LogSource) -> bool:
+    return isinstance(source, str | Path) and (Path(source, FILE_NAME).is_file() or Path(source).suffix == ".sqlite")
+
+
+def name_of(source: LogSource) -> str:
+    return "the arrays" if not isinstance(source, str | Path) else "stdin" if source == STDIN else str(source)
+
+
+def read_transitions(source: LogSource, setup: Setup, ledger: Ledger, needs_times: bool) -> Iterator[Records]:
+    target, plant = _target(setup, needs_times), setup.stations[0].plant
+    blocks: Iterator[Block]
+    ledger.position = "row"
+    if not isinstance(source, str | Path):
+        blocks = array_blocks(source, target.vocabulary)
+    elif is_run(source):
+        blocks, target = run_blocks(Path(source), setup), for_our_own(target)
+    elif folder := minari_data.data_folder(source):
+        blocks = minari_data.minari_blocks(folder, getattr(plant, "flatten", None))
+        by_value = plant.action_range is not None
+        settings = target.settings.model_copy(update={"actions_are": "values" if by_value else "indices"})
+        target = replace(target, settings=settings, vocabulary=target.vocabulary.without_mapping())
+    elif Path(source).is_dir():
+        raise InputError(f"it is a folder, but neither a run (with a {FILE_NAME}) nor a Minari data set")
+    elif Path(source).suffix.lower() in (".parquet", ".pq"):
+        blocks = parquet_blocks(Path(source), target.vocabulary)
+    elif Path(source).suffix.lower() == ".npz":
+        blocks = npz_blocks(Path(source), target.vocabulary)
+    else:
+        ledger.position = "line"
+        text = passages(source, ledger)
+        first = next(text, None)
+        opening = [line for line in first.lines[:HEADER_WITHIN_LINES] if line.strip()] if first else []
+        if first is None or not opening:
+            raise InputError("it is empty")
+        text = itertools.chain([first], text)
+        if any(REPORT_LINE.match(line) for line in opening):
+            if not isinstance(plant, DevicePlant):
+                raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
+            ledger.kind = "capture"
+            yield from from_reports(captured_reports(text, ledger), plant.rig, ledger)
+            return
+        if opening[0].lstrip().startswith(("{", "[{")) or opening[0].strip() == "[":
+            blocks = json_blocks(text, target.vocabulary)
+        else:
+            blocks = delimited_blocks(text, target.vocabulary, target.settings.decimal)
+    batches = transitions(blocks, target, ledger)
+    batches = itertools.chain(list(itertools.islice(batches, 1)), batches)
+    is_raw = isinstance(plant, DevicePlant) and ledger.kind != TRANSITIONS
+    yield from from_signals(batches, plant.rig, ledger) if isinstance(plant, DevicePlant) and is_raw else batches
+
+
+def _target(setup: Setup, needs_times: bool) -> Target:
+    spec, station, settings = setup.header.spec, setup.stations[0], setup.config.log
+    rig = station.plant.rig if isinstance(station.plant, DevicePlant) else None
+    action_parts = station.plant.actions if station.plant.action_range is not None else ()
+    if not action_parts and spec.action_values and len(spec.action_values[0]) > 1:
+        action_parts = [f"action_{index}" for index in range(len(spec.action_values[0]))]
+    lowest = spec.reward_limits[0]
+    return Target(
+        spec=spec,
+        settings=settings,
+        vocabulary=Vocabulary(
+            spec.observations, len(rig.signals if rig else spec.observations), action_parts, settings.columns
+        ),
+        period_s=1 / station.rate_hz,
+        computes_reward=bool(rig and rig.reward),
+        lowest_final_reward=min(lowest, rig.limit_reward) if rig else lowest,
+        needs_times=needs_times,
+    )
