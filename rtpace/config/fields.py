@@ -1,14 +1,19 @@
 """What the sections of a configuration are made of."""
 
+import os
 from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PlainSerializer,
+    ValidatorFunctionWrapHandler,
+    field_validator,
 )
+from pydantic_core import PydanticCustomError
 
 Count = Annotated[int, Field(ge=1, le=10**15)]
 Rate = Annotated[float, Field(ge=1e-6, le=1e6)]
@@ -25,5 +30,23 @@ def python_object_name(code: Any) -> str:
     return f"<{getattr(code, '__qualname__', type(code).__qualname__)}>"
 
 
+def _path_texts(given: Any) -> list[Any]:
+    paths = given if isinstance(given, list | tuple) else [given]
+    return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
+
+
+Paths = Annotated[list[str], BeforeValidator(_path_texts)]
+"""One path or a list of them."""
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _a_flag_is_no_number(cls, given: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        """Otherwise `exploration_bonus = true` would quietly mean 1."""
+        value = check(given)
+        if isinstance(given, bool) and type(value) in (int, float):
+            raise PydanticCustomError("number_type", "Input should be a number")
+        return value

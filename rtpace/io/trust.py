@@ -8,24 +8,32 @@ import contextlib
 import hashlib
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
 
 from rtpace.core.record import Header
 
+_BUILT_IN = {"rtpace.sim.chain:Chain", "rtpace.sim.hiv:Hiv", "rtpace.sim.pendulum:Pendulum"}
+
+
+def _code_names(node: object, path: str = "") -> Iterator[tuple[str, str]]:
+    """Code is always named with a colon. Looking everywhere for one also covers plant parameters and new settings."""
+    if isinstance(node, dict | list):
+        for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _code_names(value, f"{path}/{key}")
+    elif isinstance(node, str) and ":" in node and path != "/plant/name" and node not in _BUILT_IN:
+        yield path, node
+
 
 def _code_settings(header: Header) -> list[object] | None:
     """None if the configuration names only built-in code."""
     config = header.config
-    parameters = [config["plant"]["parameters"], *(entry["parameters"] for entry in config["plants"])]
-    functions = [config["metric"]["features"], config["learner"]["q_bound"]]
-    module = config["plant"]["class"].partition(":")[0]
-    built_in = module.startswith("rtpace.sim.") and module.removeprefix("rtpace.sim.").isidentifier()
-    names_code = any(":" in value for table in parameters for value in table.values() if isinstance(value, str))
-    if built_in and not names_code and not any(functions) and not module.endswith(".py"):
+    if not (names := sorted(_code_names(config))):
         return None
-    return [header.config_folder, config["plant"]["class"], parameters, functions]
+    parameters = [config["plant"]["parameters"], *(entry["parameters"] for entry in config["plants"])]
+    return [header.config_folder, names, parameters]
 
 
 def _mark(settings: list[object]) -> Path:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rtpace.core.arrays import Flags, Ints, Records
+from rtpace.core.arrays import Flags, Floats, Ints, Records
 from rtpace.core.record import RunRecord
 
 
@@ -35,11 +35,12 @@ def plant_delay(positions: Ints, settled: Ints, updating_positions: Ints, proces
     `positions` holds the place of each of the plant's steps, and `settled` how many samples were included in the
     newest converged snapshot that the plant had adopted before that step.
     """
+    places = _in_acting_order(positions)
     earlier_updates = np.concatenate([[-1], updating_positions])
-    newest_update = earlier_updates[np.searchsorted(updating_positions, positions, side="right")]
-    newest_earlier_update = earlier_updates[np.searchsorted(updating_positions, positions, side="left")]
+    newest_update = earlier_updates[np.searchsorted(updating_positions, places, side="right")]
+    newest_earlier_update = earlier_updates[np.searchsorted(updating_positions, places, side="left")]
 
-    opens = np.searchsorted(positions, updating_positions)
+    opens = np.searchsorted(places, updating_positions)
     closes = np.searchsorted(np.maximum.accumulate(settled), updating_positions, side="right")
     delays = np.maximum(closes - opens, 0)
     # A sample from after the plant left, or one that it had on joining, is no part of its statistics.
@@ -51,6 +52,12 @@ def plant_delay(positions: Ints, settled: Ints, updating_positions: Ints, proces
         censored=int((present & (closes == len(positions))).sum()),
         unknown_steps=int((positions >= processed).sum()),
     )
+
+
+def _in_acting_order(positions: Ints) -> Floats:
+    """A step that a later one overtook, such as one lost in a restart, is placed just after the step before it."""
+    overtaken = positions > np.minimum.accumulate(positions[::-1])[::-1]
+    return np.maximum.accumulate(np.where(overtaken, -1, positions)) + 0.5 * overtaken
 
 
 def run_delays(record: RunRecord) -> dict[int, Delay]:

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -54,9 +55,9 @@ def failure(doing: str, error: Exception) -> RtpaceError:
     """One message for an exception in the user's code, with the line that raised it."""
     if isinstance(error, RtpaceError):
         return error
-    ours = str(Path(__file__).parents[1])
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith((ours, "<"))
-    ]
-    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    not_theirs = (f"{Path(__file__).parents[1]}{os.sep}", importlib.__file__, "<")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(not_theirs)]
+    # The innermost line of the file that we called, not of a library that it called in turn.
+    lines = [frame.lineno for frame in frames if frame.filename == frames[0].filename]
+    place = f" ({frames[0].filename}, line {lines[-1]})" if frames else ""
     return InputError(f"{doing} raised {type(error).__name__}: {error}{place}")
