@@ -30,12 +30,13 @@ def run_on_cluster(
         work = client.submit(bytes, pack(recipe, trials))
         release = version("rtpace")
         # Impure: real-time runs differ, and the user's files may have changed since the cluster last saw them.
-        futures = as_completed(client.map(_run, range(len(trials)), work=work, release=release, pure=False))
-        done = 0
+        futures = client.map(_run, range(len(trials)), work=work, release=release, pure=False)
+        completed, done = as_completed(futures, loop=client.loop), 0
         while done < len(trials):
             time.sleep(POLL_S)
-            for future in futures.next_batch(block=False):
+            for future in completed.next_batch(block=False):
                 folder.save(_result(future))
+                future.release()
                 done += 1
             yield done
 
@@ -78,4 +79,4 @@ def _run(index: int, work: bytes, release: str) -> Finished | RtpaceError:
         try:
             return worker.run(trials[index])
         except RtpaceError as error:
-            return error
+            return trials[index].failure(error)

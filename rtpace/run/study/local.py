@@ -7,14 +7,13 @@ import sys
 import time
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any
 
 import cloudpickle
 
-from rtpace.core.errors import InputError
+from rtpace.core.errors import RtpaceError
 from rtpace.io.children import Child, Message, child_main, receive
 from rtpace.io.study_folder import StudyFolder
-from rtpace.run.study.plan import Recipe, Trial
+from rtpace.run.study.plan import Recipe, Trial, sending
 from rtpace.run.study.trial import Worker
 
 POLL_S = 0.02
@@ -22,10 +21,8 @@ POLL_S = 0.02
 
 def pack(recipe: Recipe, trials: list[Trial]) -> bytes:
     """By value where it must be, so that a plant from a script or a notebook reaches the workers."""
-    try:
+    with sending():
         return bytes(cloudpickle.dumps((recipe, trials)))
-    except Exception as error:
-        raise InputError(f"the plant cannot be sent to a worker ({error}): pass its class or a factory") from error
 
 
 def run_locally(recipe: Recipe, trials: list[Trial], folder: StudyFolder, jobs: int) -> Generator[int, None, None]:
@@ -49,15 +46,18 @@ def run_locally(recipe: Recipe, trials: list[Trial], folder: StudyFolder, jobs: 
                     done += 1
                     del busy[child]
                     assign(child)
-                else:
+                    continue
+                try:
                     child.raise_if_dead()
+                except RtpaceError as error:
+                    raise trial.failure(error) from None
             yield done
 
 
 def _work(opening: Message) -> None:
     sys.path[:] = opening["path"]
-    unpacked: Any = pickle.loads(base64.b64decode(opening["work"]))  # from the parent's own pipe
-    worker, trials, folder = Worker(unpacked[0]), unpacked[1], StudyFolder(Path(opening["folder"]))
+    recipe, trials = pickle.loads(base64.b64decode(opening["work"]))  # from the parent's own pipe
+    worker, folder = Worker(recipe), StudyFolder(Path(opening["folder"]))
     while (message := receive()) is not None:
         folder.save(worker.run(trials[message["trial"]], folder.scratch))
 

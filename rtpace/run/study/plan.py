@@ -1,5 +1,6 @@
 """Which runs a study makes. Every arm is checked here, before the first one starts."""
 
+import contextlib
 import copy
 import hashlib
 import itertools
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rtpace.config.fields import python_object_name
-from rtpace.core.errors import InputError
+from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.record import RunRecord
 from rtpace.io.settings import Document, read_document
 from rtpace.measure.study_table import arm_label
@@ -41,9 +42,8 @@ class Trial:
     def name(self) -> str:
         return f"{digest(self.arm)}-seed-{self.seed}"
 
-    @property
-    def label(self) -> str:
-        return ", ".join(filter(None, (arm_label(self.arm), f"seed {self.seed}")))
+    def failure(self, error: RtpaceError) -> RtpaceError:
+        return type(error)(", ".join(filter(None, (arm_label(self.arm), f"seed {self.seed}: {error}"))))
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,17 @@ class Recipe:
     def _prepare(self, settings: dict[str, Any]) -> Setup:
         if isinstance(self.source, Document):
             return prepare_document(self.source, settings)
-        return prepare(copy.deepcopy(self.source), settings)  # a plant must not carry its state into the next run
+        with sending():
+            fresh = copy.deepcopy(self.source)  # a plant must not carry its state into the next run
+        return prepare(fresh, settings)
+
+
+@contextlib.contextmanager
+def sending() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"the plant cannot be sent to a worker ({error}): pass its class or a factory") from error
 
 
 @dataclass(frozen=True)
@@ -139,6 +149,7 @@ def make_plan(
         and not any(entry.rate_hz or entry.start_s for entry in first.plants)
     ):
         raise InputError("in virtual time the tick rate changes nothing: sweep it in real time, with no delay set")
+    recipe.setup(arms[0], {"run.seed": first.run.seed + seeds - 1})  # the last seed must be one too
     reference = _common_reference(setups) if first.tce.enabled else None
     recipe = replace(recipe, gamma=setups[0].header.rule.gamma if reference else None)
     most_plants = max(setup.config.plant_count for setup in setups)

@@ -30,9 +30,11 @@ class Worker:
                 result = self._measure(trial, Path(name))
                 files = {path.name: path.read_bytes() for path in Path(name).iterdir() if trial.keep_run}
         except RtpaceError as error:
-            # Where the steps were kept is of no use, since that folder is gone.
-            cause = error.__cause__ if isinstance(error.__cause__, RtpaceError) and name in str(error) else error
-            raise type(error)(f"{trial.label}: {cause}") from None
+            if isinstance(error.__cause__, RtpaceError) and name in str(error):
+                raise error.__cause__ from None  # without the news that the steps are kept, since they are not
+            raise
+        except OSError as error:
+            raise RtpaceError(f"cannot use a temporary folder: {error}") from None
         return Finished(trial.name, result, files)
 
     def _measure(self, trial: Trial, folder: Path) -> dict[str, Any]:
