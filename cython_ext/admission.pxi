@@ -6,8 +6,8 @@ cdef struct Holding:
 
 
 cdef struct Arrival:
-    const double* point
-    const double* next_point  # NULL after termination
+    const Probe* probe
+    const Probe* next_probe  # NULL after termination
     const uint8_t* next_mask
     double next_cap
     double reward
@@ -27,8 +27,9 @@ cdef class SampleSet:
     cdef int32_t samples_per_unit
     cdef int64_t max_units
     cdef double radius
+    # With one sample for each unit no sample is shared or looked at again, so these three stay empty.
     cdef Sample* samples
-    cdef double* points  # of the samples, kept only if units can share them
+    cdef double* points
     cdef Holding* holdings
     cdef IdList held, near, candidates
     cdef int64_t sample_capacity, point_capacity, holding_capacity
@@ -47,17 +48,20 @@ cdef class SampleSet:
         free(self.near.ids)
         free(self.candidates.ids)
 
-    cdef int32_t store(self, const Arrival* arrival) except -1 nogil:
-        cdef int32_t successor = NONE
-        if arrival.next_point != NULL:
-            successor = self.solver.successors.intern(arrival.next_point, arrival.next_mask, arrival.next_cap)
-        reserve(&self.samples, &self.sample_capacity, self.stored + 1, sizeof(Sample))
-        self.samples[self.stored] = Sample(arrival.reward, successor, arrival.action)
-        if self.samples_per_unit > 1:
-            reserve(&self.points, &self.point_capacity, self.stored + 1, self.space.dims * sizeof(double))
-            memcpy(self.points + self.stored * self.space.dims, arrival.point, self.space.dims * sizeof(double))
+    cdef int digest(self, const Arrival* arrival, Sample* sample) except -1 nogil:
+        sample[0] = Sample(arrival.reward, NONE, arrival.action)
+        if arrival.next_probe != NULL:
+            sample.successor = self.solver.successors.intern(arrival.next_probe, arrival.next_mask, arrival.next_cap)
         self.stored += 1
-        return self.stored - 1
+        return 0
+
+    cdef int32_t store(self, const Arrival* arrival) except -1 nogil:
+        cdef int64_t index = self.stored
+        reserve(&self.samples, &self.sample_capacity, index + 1, sizeof(Sample))
+        reserve(&self.points, &self.point_capacity, index + 1, self.space.dims * sizeof(double))
+        memcpy(self.points + index * self.space.dims, arrival.probe.point, self.space.dims * sizeof(double))
+        self.digest(arrival, &self.samples[index])
+        return index
 
     cdef inline int32_t active_among(self, int32_t count) noexcept nogil:
         """Definition 5.8: a power of two, or all k."""
@@ -90,13 +94,13 @@ cdef class SampleSet:
         cdef int64_t index, place
         cdef int32_t sample
         cdef double distance
-        self.units.collect(arrival.point, arrival.action, 2 * self.radius * (1 + 1e-9), &self.near)
+        self.units.collect(arrival.probe, arrival.action, 2 * self.radius * (1 + 1e-9), &self.near)
         for index in range(self.near.count):
             holding = &self.holdings[self.near.ids[index]]
             for place in range(holding.first, holding.first + holding.count):
                 sample = self.held.ids[place]
                 distance = self.space.with_action(
-                    self.space.distance(arrival.point, self.points + <int64_t>sample * self.space.dims),
+                    self.space.distance(arrival.probe.point, self.points + <int64_t>sample * self.space.dims),
                     self.space.action_gaps[arrival.action, self.samples[sample].action])
                 if distance <= self.radius:
                     append_id(&self.candidates, sample)
@@ -106,13 +110,17 @@ cdef class SampleSet:
     cdef int add_unit(self, const Arrival* arrival) except -1 nogil:
         """Returns whether there was room for it."""
         cdef int64_t index, distinct = 0
-        cdef int32_t unit
+        cdef int32_t unit, first = 0
+        cdef Sample sample
         if self.units.count == self.max_units:
             self.refused += 1
             return False
+        if self.samples_per_unit == 1:
+            self.digest(arrival, &sample)
+            self.solver.activate(self.solver.add_unit(arrival.probe, arrival.action), &sample, &first, 0, 1)
+            return True
         self.candidates.count = 0
-        if self.samples_per_unit > 1:
-            self.gather_older_samples(arrival)
+        self.gather_older_samples(arrival)
         for index in range(self.candidates.count):
             if distinct == 0 or self.candidates.ids[index] != self.candidates.ids[distinct - 1]:
                 self.candidates.ids[distinct] = self.candidates.ids[index]
@@ -120,20 +128,26 @@ cdef class SampleSet:
         self.candidates.count = min(distinct, self.samples_per_unit)
         if distinct < self.samples_per_unit:
             append_id(&self.candidates, self.store(arrival))
-        unit = self.solver.add_unit(arrival.point, arrival.action)
+        unit = self.solver.add_unit(arrival.probe, arrival.action)
         reserve(&self.holdings, &self.holding_capacity, unit + 1, sizeof(Holding))
         self.holdings[unit] = Holding(0, 0)
         for index in range(self.candidates.count):
             self.hold(unit, self.candidates.ids[index])
         return self.activate(unit, 0)
 
-    cdef int admit_concurrent(self, const Arrival* arrival) except -1 nogil:
+    cdef int admit(self, const Arrival* arrival) except -1 nogil:
+        """Returns whether the sample is updating."""
+        self.units.collect(arrival.probe, arrival.action, self.radius, &self.near)
+        # C-PACE stores a sample unless its k-th neighbour is within the radius (2013, Definition 3.3).
+        if self.near.count < (self.units.neighbours if self.cpace else 1):
+            return self.add_unit(arrival)
+        return self.share(arrival) if self.samples_per_unit > 1 else 0
+
+    cdef int share(self, const Arrival* arrival) except -1 nogil:
+        """Lines 9 and 10, for the units in `near`."""
         cdef int32_t unit, were_active, sample = NONE
         cdef int64_t index
         cdef bint updating = False
-        self.units.collect(arrival.point, arrival.action, self.radius, &self.near)
-        if self.near.count == 0:
-            return self.add_unit(arrival)
         for index in range(self.near.count):
             unit = self.near.ids[index]
             if self.holdings[unit].count < self.samples_per_unit:
@@ -143,11 +157,6 @@ cdef class SampleSet:
                 self.hold(unit, sample)
                 updating |= self.activate(unit, were_active)
         return updating
-
-    cdef int admit_cpace(self, const Arrival* arrival) except -1 nogil:
-        """Store the sample unless its k-th neighbour is within the radius (2013, Definition 3.3)."""
-        self.units.collect(arrival.point, arrival.action, self.radius, &self.near)
-        return self.add_unit(arrival) if self.near.count < self.units.neighbours else 0
 
     def ingest(self, const double[:, :] inputs, const int32_t[:] actions, const double[:] rewards,
                const double[:, :] next_inputs, const uint8_t[:] terminated, const uint8_t[:, :] next_masks,
@@ -168,18 +177,17 @@ cdef class SampleSet:
         self.kept = np.empty(rows, np.bool_)
         cdef uint8_t[::1] updating = result, kept = self.kept
         cdef int64_t stored_before
-        cdef double point[MAX_AXES]
-        cdef double next_point[MAX_AXES]
+        cdef Probe probe, next_probe
         cdef uint8_t next_mask[MAX_ACTIONS >> 3]
         cdef int index
-        cdef Arrival arrival = Arrival(&point[0], NULL, NULL, self.units.highest, 0, 0)
+        cdef Arrival arrival = Arrival(&probe, NULL, NULL, self.units.highest, 0, 0)
         if masked:
             arrival.next_mask = &next_mask[0]
         with nogil:
             for row in range(rows):
-                self.space.embed(&inputs[row, 0], inputs.strides[1], point)
-                self.space.embed(&next_inputs[row, 0], next_inputs.strides[1], next_point)
-                arrival.next_point = NULL if terminated[row] else &next_point[0]
+                self.space.place(&inputs[row, 0], inputs.strides[1], &probe)
+                self.space.place(&next_inputs[row, 0], next_inputs.strides[1], &next_probe)
+                arrival.next_probe = NULL if terminated[row] else &next_probe
                 arrival.action, arrival.reward = actions[row], rewards[row]
                 if masked:
                     for index in range((self.space.actions + 7) // 8):
@@ -187,7 +195,7 @@ cdef class SampleSet:
                 if bounded:
                     arrival.next_cap = min(next_bounds[row], self.units.highest)
                 stored_before = self.stored
-                updating[row] = self.admit_cpace(&arrival) if self.cpace else self.admit_concurrent(&arrival)
+                updating[row] = self.admit(&arrival)
                 kept[row] = updating[row] or self.stored > stored_before
         return result
 
@@ -195,4 +203,6 @@ cdef class SampleSet:
         """A unit's samples, numbered in the order they were stored."""
         if not 0 <= unit < self.units.count:
             raise IndexError(unit)
+        if self.samples_per_unit == 1:
+            return np.array([unit], np.int32)
         return id_array(self.held.ids + self.holdings[unit].first, self.holdings[unit].count)

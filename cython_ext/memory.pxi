@@ -20,6 +20,50 @@ cdef int reserve(void* array, int64_t* capacity, int64_t needed, size_t item_byt
     return 0
 
 
+cdef extern from *:
+    """
+    #ifdef __linux__
+    #include <sys/mman.h>
+    /* Searches jump about, so with small pages a large tree spends most of its time on address translation. */
+    static void prefer_huge_pages(char *start, size_t bytes) {
+        size_t before = (uintptr_t)start % 4096;
+        if (bytes >= 4 << 20) madvise(start - before, bytes + before, MADV_HUGEPAGE);
+    }
+    #else
+    static void prefer_huge_pages(char *start, size_t bytes) {}
+    #endif
+    """
+    void prefer_huge_pages(char* start, size_t size) nogil
+
+
+cdef struct Blocks:  # starts on a cache line, so that no vector load straddles two
+    char* allocation
+    char* start
+    int64_t capacity
+
+
+cdef int reserve_blocks(Blocks* blocks, int64_t used, int64_t needed, size_t block_bytes) except -1 nogil:
+    """A block is a whole number of cache lines."""
+    cdef size_t offset = <uintptr_t>blocks.start - <uintptr_t>blocks.allocation
+    if needed < blocks.capacity:
+        return 0
+    reserve(&blocks.allocation, &blocks.capacity, needed + 1, block_bytes)
+    prefer_huge_pages(blocks.allocation, blocks.capacity * block_bytes)
+    blocks.start = blocks.allocation + (-<uintptr_t>blocks.allocation & 63)
+    if blocks.start != blocks.allocation + offset:
+        memmove(blocks.start, blocks.allocation + offset, used * block_bytes)
+    return 0
+
+
+cdef int copy_array(void* target, int64_t* capacity, const void* source, int64_t count, size_t item_bytes) except -1 nogil:
+    cdef void* items
+    reserve(target, capacity, count, item_bytes)
+    memcpy(&items, target, sizeof(void*))
+    if count:
+        memcpy(items, source, count * item_bytes)
+    return 0
+
+
 cdef struct IdList:
     int32_t* ids
     int64_t count

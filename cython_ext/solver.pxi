@@ -1,5 +1,16 @@
 # Value iteration over the units: lines 13 to 19 of Algorithm 2, in place and only where something changed.
 
+cdef enum:
+    SOLE = -1  # in place of a count of edges: all active samples lead to one successor
+    PASSES_PER_JUMP = 2
+    LAST_JUMP_PASS = 200  # plain backups always converge, so they have the last word
+
+cdef enum Visit:
+    UNSEEN
+    ON_PATH
+    EVALUATED
+
+
 cdef struct Sample:
     double reward
     int32_t successor  # NONE after termination
@@ -13,8 +24,13 @@ cdef struct Edge:
 
 cdef struct Backup:  # F(Q, u) = constant + γ × Σ samples × V(successor) / active
     double constant
-    int32_t first_edge
+    int32_t first_edge  # or the sole successor
     int32_t edges
+
+
+cdef struct Stride:  # under the greedy policy, the unit's value is gain + γ × the next unit's
+    double gain
+    int32_t unit
 
 
 @cython.final
@@ -23,27 +39,39 @@ cdef class Solver:
 
     cdef readonly Units units
     cdef Successors successors
-    cdef Worklist stale, unsent_values, unsent_counts
+    cdef Worklist stale, moved, unsent_values, unsent_counts
     cdef double gamma, tolerance
     cdef Backup* backups
     cdef Edge* edges
-    cdef int64_t backup_capacity, edge_count, edge_capacity, sent_units
+    cdef IdList last_edges  # for each successor, to merge a unit's samples that lead to it
+    cdef uint8_t* visits
+    cdef Stride* path
+    cdef IdList visited
+    cdef int64_t backup_capacity, edge_count, edge_capacity, visit_capacity, path_capacity, sent_units, next_jump_pass
 
     def __cinit__(self, Space space, rule):
         self.units = Units(space, rule)
-        self.stale, self.unsent_values, self.unsent_counts = Worklist(), Worklist(), Worklist()
+        self.stale, self.moved = Worklist(), Worklist()
+        self.unsent_values, self.unsent_counts = Worklist(), Worklist()
         self.successors = Successors(self.units, self.stale)
         self.gamma, self.tolerance = rule.gamma, rule.tolerance
 
     def __dealloc__(self):
         free(self.backups)
         free(self.edges)
+        free(self.last_edges.ids)
+        free(self.visits)
+        free(self.path)
+        free(self.visited.ids)
 
-    cdef int32_t add_unit(self, const double* point, int32_t action) except -1 nogil:
+    cdef int32_t add_unit(self, const Probe* probe, int32_t action) except -1 nogil:
         """The unit must be activated before anything else is asked of the solver."""
-        cdef int32_t unit = self.units.add(point, action)
+        cdef int32_t unit = self.units.add(probe, action)
         reserve(&self.backups, &self.backup_capacity, unit + 1, sizeof(Backup))
+        reserve(&self.visits, &self.visit_capacity, unit + 1, sizeof(uint8_t))
+        self.visits[unit] = UNSEEN
         self.stale.allow(unit)
+        self.moved.allow(unit)
         self.unsent_values.allow(unit)
         self.unsent_counts.allow(unit)
         self.unsent_values.add(unit)
@@ -53,43 +81,121 @@ cdef class Solver:
                       int32_t active) except -1 nogil:
         """Make the first `active` of a unit's samples the ones that its backup averages."""
         cdef Backup* backup = &self.backups[unit]
-        cdef Successor* states = self.successors.states
-        cdef const Sample* sample
+        cdef int32_t index, successor = samples[held[0]].successor
         cdef double rewards = 0
-        cdef int32_t index
-        reserve(&self.edges, &self.edge_capacity, self.edge_count + active, sizeof(Edge))
-        backup.first_edge = self.edge_count  # the old edges stay behind: doubling keeps that waste below half
+        cdef bint sole = successor != NONE
         for index in range(active):
-            sample = &samples[held[index]]
-            rewards += sample.reward
-            if sample.successor == NONE:
-                continue
-            if states[sample.successor].scratch < backup.first_edge:
-                states[sample.successor].scratch = self.edge_count
-                self.edges[self.edge_count] = Edge(sample.successor, 0)
-                self.edge_count += 1
-                if index >= were_active:
-                    self.successors.add_reader(sample.successor, unit)
-            self.edges[states[sample.successor].scratch].samples += 1
-        backup.edges = self.edge_count - backup.first_edge
-        self.units.units[unit].active = active
+            rewards += samples[held[index]].reward
+            sole &= samples[held[index]].successor == successor
+        if not sole:
+            self.build_edges(unit, samples, held, were_active, active)
+        else:
+            backup.first_edge, backup.edges = successor, SOLE
+            if were_active == 0:
+                self.successors.add_reader(successor, unit)
+        self.units.active[unit] = active
         backup.constant = self.units.bonus_of(unit) + rewards / active
         self.stale.add(unit)
         self.stale.restart()
+        self.next_jump_pass = PASSES_PER_JUMP
         if active > 1:
             self.unsent_counts.add(unit)
         if were_active == 0 or self.units.bonus:
             self.successors.offer(unit)
         return 0
 
+    cdef int build_edges(self, int32_t unit, const Sample* samples, const int32_t* held, int32_t were_active,
+                         int32_t active) except -1 nogil:
+        """The old edges stay behind. Active counts double, which keeps that waste below half."""
+        cdef int32_t index, successor, first = self.edge_count
+        reserve(&self.edges, &self.edge_capacity, self.edge_count + active, sizeof(Edge))
+        for index in range(active):
+            successor = samples[held[index]].successor
+            if successor == NONE:
+                continue
+            while self.last_edges.count <= successor:
+                append_id(&self.last_edges, NONE)
+            if self.last_edges.ids[successor] < first:
+                self.last_edges.ids[successor] = self.edge_count
+                self.edges[self.edge_count] = Edge(successor, 0)
+                self.edge_count += 1
+                if index >= were_active:
+                    self.successors.add_reader(successor, unit)
+            self.edges[self.last_edges.ids[successor]].samples += 1
+        self.backups[unit].first_edge, self.backups[unit].edges = first, self.edge_count - first
+        return 0
+
     cdef inline double back_up(self, int32_t unit) noexcept nogil:
         cdef const Backup* backup = &self.backups[unit]
-        cdef const Edge* edge = self.edges + backup.first_edge
         cdef double total = 0
         cdef int32_t index
-        for index in range(backup.edges):
-            total += edge[index].samples * self.successors.states[edge[index].successor].value
-        return backup.constant + self.gamma * total / self.units.units[unit].active
+        if backup.edges == SOLE:
+            return backup.constant + self.gamma * self.successors.value(backup.first_edge)
+        for index in range(backup.first_edge, backup.first_edge + backup.edges):
+            total += self.edges[index].samples * self.successors.value(self.edges[index].successor)
+        return backup.constant + self.gamma * total / self.units.active[unit]
+
+    cdef inline int64_t assign(self, int32_t unit, double value) noexcept nogil:
+        """Returns the number of links followed."""
+        cdef double before = self.units.values[unit]
+        self.units.values[unit] = value
+        self.unsent_values.add(unit)
+        return self.successors.propagate(unit, before, value)
+
+    cdef inline int32_t greedy_stride(self, int32_t unit, double* gain) noexcept nogil:
+        """The one unit whose value this unit's backup follows, or NONE, and then the gain is the whole backup."""
+        cdef const Backup* backup = &self.backups[unit]
+        cdef const Neighbour* slot
+        cdef double value
+        cdef int action
+        gain[0] = self.back_up(unit)
+        if backup.edges != SOLE:
+            return NONE
+        slot, value = self.successors.slot(backup.first_edge, 0), self.successors.value(backup.first_edge)
+        for action in range(self.successors.actions):
+            if (slot[action].unit >= 0 and value < self.successors.cap(backup.first_edge)
+                    and self.units.values[slot[action].unit] + self.units.distance_term(slot[action].distance) == value):
+                gain[0] = backup.constant + self.gamma * self.units.distance_term(slot[action].distance)
+                return slot[action].unit
+        return NONE
+
+    cdef int64_t jump(self) except -1 nogil:
+        """Give the units that keep moving the values of their greedy paths: one step of policy iteration.
+
+        Around a cycle, backups close only 1 − γ of the gap in each pass. Its sum has a closed form.
+        """
+        cdef int32_t unit
+        cdef int64_t length, index, work = 0
+        cdef double value, discount
+        self.visited.count = 0
+        while self.moved.count:
+            unit, length = self.moved.pop(), 0
+            while unit != NONE and self.visits[unit] == UNSEEN:
+                self.visits[unit] = ON_PATH
+                append_id(&self.visited, unit)
+                reserve(&self.path, &self.path_capacity, length + 1, sizeof(Stride))
+                self.path[length].unit = unit
+                unit = self.greedy_stride(unit, &self.path[length].gain)
+                length += 1
+            value = 0
+            if unit != NONE and self.visits[unit] == EVALUATED:
+                value = self.units.values[unit]
+            elif unit != NONE:
+                discount = 1
+                for index in range(length - 1, -1, -1):
+                    value, discount = self.path[index].gain + self.gamma * value, discount * self.gamma
+                    if self.path[index].unit == unit:
+                        break
+                value /= 1 - discount
+            for index in range(length - 1, -1, -1):
+                unit, value = self.path[index].unit, self.path[index].gain + self.gamma * min(value, self.units.highest)
+                self.visits[unit] = EVALUATED
+                if fabs(value - self.units.values[unit]) > self.tolerance:
+                    work += self.assign(unit, value)
+                    self.stale.add(unit)
+        for index in range(self.visited.count):
+            self.visits[self.visited.ids[index]] = UNSEEN
+        return work + self.visited.count
 
     def iterate(self, int64_t budget):
         """Back up stale units until none is left or `budget` is spent. Returns the work done, in links followed.
@@ -101,14 +207,35 @@ cdef class Solver:
         cdef double value
         with nogil:
             while self.stale.count and work < budget:
+                if self.next_jump_pass <= self.stale.passes < LAST_JUMP_PASS:
+                    self.next_jump_pass = self.stale.passes + PASSES_PER_JUMP
+                    work += self.jump()
                 unit = self.stale.pop()
                 value = self.back_up(unit)
-                work += 1 + self.backups[unit].edges
-                if fabs(value - self.units.units[unit].value) > self.tolerance:
-                    self.units.units[unit].value = value
-                    self.unsent_values.add(unit)
-                    work += self.successors.propagate(unit)
+                work += 1 + max(self.backups[unit].edges, 0)
+                if fabs(value - self.units.values[unit]) > self.tolerance:
+                    work += self.assign(unit, value)
+                    if self.backups[unit].edges == SOLE and self.units.neighbours == 1:
+                        self.moved.add(unit)
+            while self.moved.count and not self.stale.count:
+                self.moved.pop()
         return work
+
+    def sweep(self):
+        """Back up every unit, as line 14 is written, and return the largest change. `iterate` is measured against it.
+
+        It keeps no record of what is stale or changed, so do not mix the two.
+        """
+        cdef int32_t index
+        cdef double value, largest = 0
+        with nogil:
+            for index in range(self.successors.count):
+                self.successors.states[index].value = NAN
+            for index in range(self.units.count - 1, -1, -1):
+                value = self.back_up(index)
+                largest = max(largest, fabs(value - self.units.values[index]))
+                self.units.values[index] = value
+        return largest
 
     @property
     def converged(self):

@@ -2,17 +2,26 @@
 
 cdef extern from "lanes.h" nogil:
     enum: LANES
+    const uint32_t NO_KEY
+    ctypedef int vectorised "PICKED_AT_RUN_TIME int"  # the return type of a function built for each instruction set
+    uint32_t key_limit(double limit)
+    uint32_t next_key(const uint32_t* keys, uint32_t start)
+    float float_below(double x)
+    float float_above(double x)
     double axis_gap(double a, double b, double period)
-    void lane_distances(const double* leaf, const double* point, const double* periods, int dims, int euclidean,
-                        double* distances)
+    void leaf_keys(const double* leaf, const double* point, const double* periods, int dims, int euclidean,
+                   double* distances, uint32_t* keys)
+    void box_keys(const float* boxes, const float* low, const float* high, const float* periods, int dims,
+                  int euclidean, uint32_t* keys)
     int highest_bit(uint64_t word)
 
 cdef enum:
+    NONE = -1
     MAX_AXES = 128
     MAX_ACTIONS = 256
     MAX_NEIGHBOURS = 256
 
-cdef double LARGEST_COORDINATE = 1e100  # squares stay finite
+cdef double LARGEST_COORDINATE = 1e37  # fits a float
 
 
 cdef inline double portable_log10(double x) noexcept nogil:
@@ -38,6 +47,12 @@ def floored_log10(const double[:] values, double lowest):
     return result
 
 
+cdef struct Probe:  # a point to search from
+    double point[MAX_AXES]
+    float low[MAX_AXES]
+    float high[MAX_AXES]
+
+
 cdef struct Axis:
     int source
     double log_floor  # 0 on a linear axis
@@ -54,6 +69,7 @@ cdef class Space:
     cdef bint euclidean, actions_apart
     cdef Axis axes[MAX_AXES]
     cdef double periods[MAX_AXES]
+    cdef float box_periods[MAX_AXES]  # a little short, so that rounding never overstates the distance to a box
     cdef const double[:, ::1] action_gaps
 
     def __init__(self, axes, int inputs, bint euclidean, const double[:, ::1] action_gaps):
@@ -68,6 +84,7 @@ cdef class Space:
                 raise ValueError(f"axis {index} reads input {axis.source} of {inputs}")
             self.axes[index] = Axis(axis.source, axis.log_floor, axis.period, axis.cell, axis.weight)
             self.periods[index] = axis.period * axis.weight if axis.period and not axis.cell else INFINITY
+            self.box_periods[index] = self.periods[index] * (1 - 1e-6)
 
     cdef void embed(self, const double* inputs, Py_ssize_t stride_bytes, double* point) noexcept nogil:
         cdef int index
@@ -95,16 +112,15 @@ cdef class Space:
             total = total + gap * gap if self.euclidean else max(total, gap)
         return sqrt(total) if self.euclidean else total
 
-    cdef inline double box_distance(self, const double* box, const double* point) noexcept nogil:
-        """Never more than the distance to a point in the box, rounding included."""
+    cdef inline void aim(self, Probe* probe) noexcept nogil:
+        """Bracket the probe's point with floats."""
         cdef int axis
-        cdef double below, above, gap, total = 0
         for axis in range(self.dims):
-            below = box[axis] - point[axis]
-            above = point[axis] - box[self.dims + axis]
-            gap = max(min(max(below, above), self.periods[axis] + min(below, above)), 0)
-            total = total + gap * gap if self.euclidean else max(total, gap)
-        return sqrt(total) if self.euclidean else total
+            probe.low[axis], probe.high[axis] = float_below(probe.point[axis]), float_above(probe.point[axis])
+
+    cdef inline void place(self, const double* inputs, Py_ssize_t stride_bytes, Probe* probe) noexcept nogil:
+        self.embed(inputs, stride_bytes, probe.point)
+        self.aim(probe)
 
     cdef inline double with_action(self, double state_gap, double action_gap) noexcept nogil:
         if action_gap == 0:

@@ -7,21 +7,14 @@ cdef enum:
     FORBIDDEN = -2  # in place of a unit, for an action that is not allowed
 
 
-cdef struct Chain:  # of the pointers to one unit
-    int32_t next
-    int32_t previous
+cdef struct Reader:
+    int32_t unit  # has an active sample that leads to this successor
+    int32_t next  # in `more_readers`
 
 
 cdef struct Successor:
-    double value
-    double cap
-    int32_t first_reader
-    int32_t scratch
-
-
-cdef struct Reader:
-    int32_t unit  # has an active sample that leads to this successor
-    int32_t next
+    double value  # max_a Q(s', a), or NaN until someone asks. While it is NaN, all its readers are stale
+    Reader reader
 
 
 @cython.final
@@ -29,79 +22,108 @@ cdef class Successors:
     cdef Units units
     cdef Worklist stale  # units whose backup may have changed
     cdef Forest forest  # its ceilings hold each action's largest challenge limit
+    cdef Gardener gardener
     cdef int actions, neighbours
+    cdef uint32_t width  # pointers for each successor
     cdef Successor* states
+    cdef double* caps  # NULL while no state has a bound of its own
     cdef Neighbour* pointers  # by successor, action and neighbour
-    cdef Chain* chains  # for each pointer
-    cdef Reader* readers
+    cdef int32_t* previous  # for each pointer, the one before it among those to the same unit
+    cdef Reader* more_readers
     cdef IdList first_pointers  # for each unit
     cdef IdList found
-    cdef int64_t count, capacity, pointer_capacity, chain_capacity, reader_count, reader_capacity
+    cdef int64_t count, capacity, cap_capacity, pointer_capacity, previous_capacity, reader_count, reader_capacity
 
     def __cinit__(self, Units units, Worklist stale):
         self.units, self.stale = units, stale
         self.actions, self.neighbours = units.space.actions, units.neighbours
-        self.forest = Forest(units.space, 1, self.actions)
+        self.width = self.actions * self.neighbours
+        self.forest = Forest(units.space, 1, self.actions, False)
+        self.gardener = Gardener(self.forest)
 
     def __dealloc__(self):
         free(self.states)
+        free(self.caps)
         free(self.pointers)
-        free(self.chains)
-        free(self.readers)
+        free(self.previous)
+        free(self.more_readers)
         free(self.first_pointers.ids)
         free(self.found.ids)
 
     cdef inline Neighbour* slot(self, int64_t successor, int action) noexcept nogil:
-        return self.pointers + (successor * self.actions + action) * self.neighbours
+        return self.pointers + successor * self.width + action * self.neighbours
+
+    cdef inline double cap(self, int32_t successor) noexcept nogil:
+        return self.units.highest if self.caps == NULL else self.caps[successor]
 
     cdef inline void link(self, Neighbour* pointer, Neighbour target) noexcept nogil:
         cdef int32_t index = pointer - self.pointers
-        cdef Chain* chain = &self.chains[index]
         if pointer.unit >= 0:
-            if chain.previous == NONE:
-                self.first_pointers.ids[pointer.unit] = chain.next
+            if self.previous[index] == NONE:
+                self.first_pointers.ids[pointer.unit] = pointer.next
             else:
-                self.chains[chain.previous].next = chain.next
-            if chain.next != NONE:
-                self.chains[chain.next].previous = chain.previous
-        pointer.unit, pointer.distance = target.unit, target.distance
+                self.pointers[self.previous[index]].next = pointer.next
+            if pointer.next != NONE:
+                self.previous[pointer.next] = self.previous[index]
+        pointer[0] = target
         if target.unit >= 0:
-            chain.previous, chain.next = NONE, self.first_pointers.ids[target.unit]
-            if chain.next != NONE:
-                self.chains[chain.next].previous = index
+            self.previous[index], pointer.next = NONE, self.first_pointers.ids[target.unit]
+            if pointer.next != NONE:
+                self.previous[pointer.next] = index
             self.first_pointers.ids[target.unit] = index
 
-    cdef inline void refresh(self, int32_t successor) noexcept nogil:
-        """Recompute max_a Q(s', a), and tell the units that read it if it moved."""
-        cdef Successor* state = &self.states[successor]
-        cdef const Neighbour* slot = self.slot(successor, 0)
-        cdef double value = -INFINITY
-        cdef int32_t reader = state.first_reader
-        for _ in range(self.actions):
-            if slot.unit != FORBIDDEN:
-                value = max(value, self.units.read(slot, state.cap))
-            slot += self.neighbours
-        if value != state.value:
-            state.value = value
-            while reader != NONE:
-                self.stale.add(self.readers[reader].unit)
-                reader = self.readers[reader].next
+    cdef inline double value(self, int32_t successor) noexcept nogil:
+        cdef const Neighbour* slot
+        cdef double cap, best = self.states[successor].value
+        if isnan(best):
+            slot, cap, best = self.slot(successor, 0), self.cap(successor), -INFINITY
+            for _ in range(self.actions):
+                if slot.unit != FORBIDDEN:
+                    best = max(best, self.units.read(slot, cap))
+                slot += self.neighbours
+            self.states[successor].value = best
+        return best
 
-    cdef inline int64_t propagate(self, int32_t unit) noexcept nogil:
-        """Pass on a unit's new value. Returns the number of pointers followed."""
-        cdef int32_t index = self.first_pointers.ids[unit]
+    cdef inline void set_value(self, int32_t successor, double value) noexcept nogil:
+        cdef Reader reader = self.states[successor].reader
+        self.states[successor].value = value
+        while reader.unit != NONE:
+            self.stale.add(reader.unit)
+            if reader.next == NONE:
+                break
+            reader = self.more_readers[reader.next]
+
+    cdef inline void note_change(self, int32_t successor, double before, double after) noexcept nogil:
+        """One pointer's reading moved. With a single neighbour that often leaves the maximum as it was."""
+        cdef double value = self.states[successor].value
+        if before == after or isnan(value):
+            return
+        if self.neighbours > 1 or before >= value > after:
+            self.set_value(successor, NAN)
+        elif after > value:
+            self.set_value(successor, after)
+
+    cdef inline int64_t propagate(self, int32_t unit, double before, double after) noexcept nogil:
+        """Pass on a change in a unit's value. Returns the number of pointers followed."""
+        cdef int32_t successor, index = self.first_pointers.ids[unit]
         cdef int64_t followed = 0
+        cdef double cap, distance
         while index != NONE:
-            self.refresh(self.pointers[index].successor)
-            index = self.chains[index].next
+            successor = <uint32_t>index // self.width
+            cap, distance = self.cap(successor), self.pointers[index].distance
+            self.note_change(successor, self.units.seen_from(before, distance, cap), self.units.seen_from(after, distance, cap))
+            index = self.pointers[index].next
             followed += 1
         return followed
 
     cdef int add_reader(self, int32_t successor, int32_t unit) except -1 nogil:
-        reserve(&self.readers, &self.reader_capacity, self.reader_count + 1, sizeof(Reader))
-        self.readers[self.reader_count] = Reader(unit, self.states[successor].first_reader)
-        self.states[successor].first_reader = self.reader_count
-        self.reader_count += 1
+        cdef Reader* first = &self.states[successor].reader
+        if first.unit != NONE:
+            reserve(&self.more_readers, &self.reader_capacity, self.reader_count + 1, sizeof(Reader))
+            self.more_readers[self.reader_count] = first[0]
+            first.next = self.reader_count
+            self.reader_count += 1
+        first.unit = unit
         return 0
 
     cdef bint matches(self, int32_t successor, const uint8_t* mask, double cap) noexcept nogil:
@@ -109,37 +131,44 @@ cdef class Successors:
         for action in range(self.actions):
             if is_allowed(mask, action) != (self.slot(successor, action).unit != FORBIDDEN):
                 return False
-        return self.states[successor].cap == cap
+        return self.cap(successor) == cap
 
-    cdef int32_t intern(self, const double* point, const uint8_t* mask, double cap) except -1 nogil:
+    cdef int append(self, double cap) except -1 nogil:
+        cdef int64_t older, first_without_cap = 0 if self.caps == NULL else self.count
+        reserve(&self.states, &self.capacity, self.count + 1, sizeof(Successor))
+        reserve(&self.pointers, &self.pointer_capacity, (self.count + 1) * self.width, sizeof(Neighbour))
+        reserve(&self.previous, &self.previous_capacity, (self.count + 1) * self.width, sizeof(int32_t))
+        if self.caps != NULL or cap != self.units.highest:
+            reserve(&self.caps, &self.cap_capacity, self.count + 1, sizeof(double))
+            for older in range(first_without_cap, self.count):
+                self.caps[older] = self.units.highest
+            self.caps[self.count] = cap
+        self.states[self.count] = Successor(NAN, Reader(NONE, NONE))
+        self.count += 1
+        return 0
+
+    cdef int32_t intern(self, const Probe* probe, const uint8_t* mask, double cap) except -1 nogil:
         """The successor for this next state. Equal ones are shared, which keeps a finite MDP's backups small."""
         cdef Neighbour best[MAX_NEIGHBOURS]
         cdef double limits[MAX_ACTIONS]
-        cdef int32_t successor = self.count
         cdef Neighbour* slot
         cdef int action, place
         self.found.count = 0
-        self.forest.collect(0, point, 0, 0, &self.found)
+        self.forest.collect(0, probe, 0, 0, &self.found)
         for place in range(self.found.count):
             if self.matches(self.found.ids[place], mask, cap):
                 return self.found.ids[place]
-        reserve(&self.states, &self.capacity, self.count + 1, sizeof(Successor))
-        cdef int64_t pointer_count = (self.count + 1) * self.actions * self.neighbours
-        reserve(&self.pointers, &self.pointer_capacity, pointer_count, sizeof(Neighbour))
-        reserve(&self.chains, &self.chain_capacity, pointer_count, sizeof(Chain))
-        self.count += 1
-        self.states[successor] = Successor(0, cap, NONE, NONE)
+        self.append(cap)
         for action in range(self.actions):
-            slot = self.slot(successor, action)
+            slot = self.slot(self.count - 1, action)
             for place in range(self.neighbours):
-                slot[place] = Neighbour(INFINITY, FORBIDDEN, successor)
+                slot[place] = Neighbour(INFINITY, FORBIDDEN, NONE)
             limits[action] = -1
             if is_allowed(mask, action):
-                limits[action] = self.units.find(point, action, best)
+                limits[action] = self.units.find(probe, action, best)
                 for place in range(self.neighbours):
                     self.link(&slot[place], best[place])
-        self.refresh(successor)
-        return self.forest.insert(0, point, limits)
+        return self.gardener.insert(0, probe, limits)
 
     cdef inline Neighbour* weakest(self, Neighbour* slot) noexcept nogil:
         cdef Neighbour* worst = slot
@@ -149,46 +178,66 @@ cdef class Successors:
                 worst = &slot[place]
         return worst
 
-    cdef void challenge(self, int32_t node, int32_t unit, const double* point, int action,
-                        double action_gap) noexcept nogil:
-        """Give the unit every pointer for `action` that it now wins, and tighten the ceilings on the way back."""
-        cdef const Node* at = &self.forest.nodes[node]
-        cdef double* ceiling = self.forest.ceiling(node) + action
-        cdef double distances[LANES]
-        cdef const int32_t* ids
-        cdef Neighbour candidate
+    cdef inline double contest(self, int32_t successor, int action, Neighbour candidate) noexcept nogil:
+        """Let a unit take a pointer if it is better. Returns the slot's challenge limit afterwards."""
+        cdef Neighbour* slot = self.slot(successor, action)
         cdef Neighbour* holder
-        cdef int lane
-        if max(self.units.space.box_distance(self.forest.box(node), point), action_gap) > ceiling[0]:
-            return
-        if at.low != NONE:
-            self.challenge(at.low, unit, point, action, action_gap)
-            self.challenge(at.high, unit, point, action, action_gap)
-            ceiling[0] = max(self.forest.ceiling(at.low)[action], self.forest.ceiling(at.high)[action])
-            return
-        ids = self.forest.scan(at, point, distances)
-        ceiling[0] = -1
-        for lane in range(at.axis):
-            if self.slot(ids[lane], action).unit == FORBIDDEN:
-                continue
-            holder = self.weakest(self.slot(ids[lane], action))
-            candidate = Neighbour(self.units.space.with_action(distances[lane], action_gap), unit, NONE)
-            if candidate.distance <= self.units.reach and self.units.beats(candidate, holder[0]):
-                self.link(holder, candidate)
-                self.refresh(ids[lane])
-                holder = self.weakest(self.slot(ids[lane], action))
-            ceiling[0] = max(ceiling[0], self.units.challenge_limit(holder[0]))
+        cdef double before, cap
+        if slot.unit == FORBIDDEN:
+            return -1
+        holder = self.weakest(slot)
+        if candidate.distance <= self.units.reach and self.units.beats(candidate, holder[0]):
+            cap = self.cap(successor)
+            # With several neighbours even an equal reading can change the mean, as one more is counted.
+            before = NAN if self.neighbours > 1 else self.units.read_one(holder.unit, holder.distance, cap)
+            self.link(holder, candidate)
+            self.note_change(successor, before, self.units.read_one(candidate.unit, candidate.distance, cap))
+            holder = self.weakest(slot)
+        return self.units.challenge_limit(holder[0])
 
     cdef int offer(self, int32_t unit) except -1 nogil:
         """Keep the pointers current after a unit appeared, or its bonus shrank."""
-        cdef double point[MAX_AXES]
+        cdef Probe probe
+        cdef Root root = self.forest.roots[0]
         cdef double action_gap
         cdef int action
         if unit == self.first_pointers.count:
             append_id(&self.first_pointers, NONE)
-        self.units.forest.read_point(unit, point)
+        self.units.forest.read_point(unit, probe.point)
+        self.units.space.aim(&probe)
         for action in range(self.actions):
-            action_gap = self.units.space.action_gaps[action, self.units.units[unit].action]
+            action_gap = self.units.space.action_gaps[action, self.units.actions[unit]]
             if action_gap <= self.units.reach:
-                self.challenge(0, unit, point, action, action_gap)
+                challenge(self, self.units.space, root.node, root.height, &probe, unit, action, action_gap)
         return 0
+
+
+cdef vectorised challenge(Successors successors, Space space, int32_t index, int height, const Probe* probe,
+                          int32_t unit, int action, double action_gap) noexcept nogil:
+    """Give the unit every pointer for `action` that it now wins, and tighten the ceilings on the way back."""
+    cdef const int32_t* branch = members(&successors.forest.branches, index)
+    cdef const int32_t* child
+    cdef int ceiling_row = (4 * space.dims + action) * LANES
+    cdef float* ceilings = bounds(branch) + ceiling_row
+    cdef double distances[LANES]
+    cdef uint32_t keys[LANES]
+    cdef uint32_t point_keys[LANES]
+    cdef double limit
+    cdef int lane, member
+    box_keys(bounds(branch), probe.low, probe.high, space.box_periods, space.dims, space.euclidean, keys)
+    for lane in range(LANES):
+        if keys[lane] > key_limit(ceilings[lane]) or ceilings[lane] < action_gap:
+            continue
+        child, limit = successors.forest.node(branch[lane], height - 1), -1
+        if height > 1:
+            challenge(successors, space, branch[lane], height - 1, probe, unit, action, action_gap)
+            ceilings[lane] = -1
+            for member in range(LANES):
+                ceilings[lane] = max(ceilings[lane], bounds(child)[ceiling_row + member])
+        else:
+            leaf_keys(coordinates(child), probe.point, space.periods, space.dims, space.euclidean, distances, point_keys)
+            for member in range(occupied(child)):
+                limit = max(limit, successors.contest(
+                    child[member], action, Neighbour(space.with_action(distances[member], action_gap), unit, NONE)))
+            ceilings[lane] = float_above(limit)
+    return 0

@@ -3,21 +3,16 @@
 cdef struct Neighbour:
     double distance
     int32_t unit  # NONE while missing
-    int32_t successor  # the next state that caches this neighbour, if any
+    int32_t next  # where it is cached for a next state: the next pointer to the same unit
 
 
 cdef struct Query:
-    const double* point
+    const Probe* probe
     double action_gap
     double limit  # nothing farther can enter `best`
+    uint32_t last_key  # the same, less the approximation allowed
     Neighbour* best
     int worst  # the place in `best` that the next better unit takes
-
-
-cdef struct Unit:
-    double value
-    int32_t active
-    int32_t action
 
 
 cdef inline uint64_t mixed(uint64_t x) noexcept nogil:
@@ -42,10 +37,14 @@ cdef class Units:
     """Units with their values, and the rule that reads Q from them. The learner and each policy hold one."""
 
     cdef readonly Space space
+    cdef object rule
     cdef Forest forest  # one tree for each action
-    cdef Unit* units
+    cdef Gardener gardener
+    cdef double* values
+    cdef int32_t* active
+    cdef uint8_t* actions
     cdef readonly int64_t count
-    cdef int64_t capacity
+    cdef int64_t value_capacity, active_capacity, action_capacity
     cdef int neighbours
     cdef bint optimistic
     cdef double slope, free_radius, reach, bonus, smallest_bonus, lowest, highest, pruning, random_share
@@ -53,25 +52,42 @@ cdef class Units:
     def __cinit__(self, Space space, rule):
         if not 1 <= rule.neighbours <= MAX_NEIGHBOURS:
             raise ValueError(f"a rule reads 1 to {MAX_NEIGHBOURS} neighbours")
-        self.space = space
-        self.forest = Forest(space, space.actions, 0)
+        self.space, self.rule = space, rule
+        self.forest = Forest(space, space.actions, 0, True)
+        self.gardener = Gardener(self.forest)
         self.neighbours, self.optimistic = rule.neighbours, rule.optimistic
         self.slope, self.free_radius, self.reach = rule.slope, rule.free_radius, rule.reach
         self.bonus, self.smallest_bonus = rule.bonus, rule.bonus / sqrt(rule.samples_per_unit)
         self.lowest, self.highest = rule.lowest, rule.highest
-        self.pruning, self.random_share = 1 + rule.approximation, rule.random_share
+        self.pruning, self.random_share = 1 / (1 + rule.approximation), rule.random_share
 
     def __dealloc__(self):
-        free(self.units)
+        with nogil:
+            free(self.values)
+            free(self.active)
+            free(self.actions)
 
-    cdef int32_t add(self, const double* point, int32_t action) except -1 nogil:
-        reserve(&self.units, &self.capacity, self.count + 1, sizeof(Unit))
-        self.units[self.count] = Unit(self.highest, 1, action)
+    def copy(self):
+        """Without the GIL, so another thread can go on deciding. Nothing may change this set meanwhile."""
+        cdef Units twin = Units(self.space, self.rule)
+        with nogil:
+            twin.forest.copy_from(self.forest)
+            copy_array(&twin.values, &twin.value_capacity, self.values, self.count, sizeof(double))
+            copy_array(&twin.active, &twin.active_capacity, self.active, self.count, sizeof(int32_t))
+            copy_array(&twin.actions, &twin.action_capacity, self.actions, self.count, sizeof(uint8_t))
+        twin.count = self.count
+        return twin
+
+    cdef int32_t add(self, const Probe* probe, int32_t action) except -1 nogil:
+        reserve(&self.values, &self.value_capacity, self.count + 1, sizeof(double))
+        reserve(&self.active, &self.active_capacity, self.count + 1, sizeof(int32_t))
+        reserve(&self.actions, &self.action_capacity, self.count + 1, sizeof(uint8_t))
+        self.values[self.count], self.active[self.count], self.actions[self.count] = self.highest, 1, action
         self.count += 1
-        return self.forest.insert(action, point, NULL)
+        return self.gardener.insert(action, probe, NULL)
 
     cdef inline double bonus_of(self, int32_t unit) noexcept nogil:
-        return self.bonus / sqrt(self.units[unit].active)
+        return self.bonus / sqrt(self.active[unit])
 
     cdef inline double distance_term(self, double distance) noexcept nogil:
         return self.slope * max(distance - self.free_radius, 0)
@@ -99,63 +115,50 @@ cdef class Units:
         # The slack covers rounding in the scores.
         return min(self.reach, (self.free_radius + (score * (1 + 1e-12) - self.smallest_bonus) / self.slope) * (1 + 1e-12))
 
-    cdef void search(self, int32_t node, Query* query, bint check_box) noexcept nogil:
-        cdef const Node* at = &self.forest.nodes[node]
-        cdef double distances[LANES]
-        cdef const int32_t* ids
-        cdef Neighbour candidate
-        cdef int lane, place
-        if check_box and self.space.box_distance(self.forest.box(node), query.point) * self.pruning > query.limit:
-            return
-        if at.low != NONE:
-            # Until something is found there is nothing to prune with.
-            check_box = query.best[query.worst].unit != NONE
-            if query.point[at.axis] < at.split:
-                self.search(at.low, query, check_box)
-                self.search(at.high, query, True)
-            else:
-                self.search(at.high, query, check_box)
-                self.search(at.low, query, True)
-            return
-        ids = self.forest.scan(at, query.point, distances)
-        for lane in range(at.axis):
-            if distances[lane] > query.limit:
-                continue
-            candidate = Neighbour(self.space.with_action(distances[lane], query.action_gap), ids[lane], NONE)
-            if candidate.distance <= query.limit and self.beats(candidate, query.best[query.worst]):
-                query.best[query.worst] = candidate
+    cdef inline void consider(self, Query* query, int32_t unit, double state_gap) noexcept nogil:
+        cdef Neighbour candidate = Neighbour(self.space.with_action(state_gap, query.action_gap), unit, NONE)
+        cdef int place
+        if candidate.distance <= query.limit and self.beats(candidate, query.best[query.worst]):
+            query.best[query.worst] = candidate
+            if self.neighbours > 1:
                 for place in range(self.neighbours):
                     if self.beats(query.best[query.worst], query.best[place]):
                         query.worst = place
+            if query.best[query.worst].unit != NONE:
                 query.limit = self.challenge_limit(query.best[query.worst])
+                query.last_key = key_limit(query.limit * self.pruning)
 
-    cdef double find(self, const double* point, int action, Neighbour* best) noexcept nogil:
+    cdef inline double find(self, const Probe* probe, int action, Neighbour* best) noexcept nogil:
         """Fill `best` with N(U, s, a), or with C-PACE's k neighbours. Returns their challenge limit."""
-        cdef Query query = Query(point, 0, self.reach, best, 0)
+        cdef Query query = Query(probe, 0, self.reach, key_limit(self.reach), best, 0)
+        cdef const Root* roots = self.forest.roots
         cdef int other
         for other in range(self.neighbours):
             best[other] = Neighbour(INFINITY, NONE, NONE)
-        self.search(action, &query, False)
+        search(self, self.forest, self.space, roots[action].node, roots[action].height, &query)
         if not self.space.actions_apart:
             for other in range(self.space.actions):
                 query.action_gap = self.space.action_gaps[action, other]
                 if other != action and query.action_gap <= query.limit:
-                    self.search(other, &query, True)
+                    search(self, self.forest, self.space, roots[other].node, roots[other].height, &query)
         return query.limit
 
-    cdef int collect(self, const double* point, int action, double limit, IdList* found) except -1 nogil:
+    cdef int collect(self, const Probe* probe, int action, double limit, IdList* found) except -1 nogil:
         """Replace `found` with the units within `limit`."""
         cdef int other
         found.count = 0
         for other in range(self.space.actions):
             if self.space.action_gaps[action, other] <= limit:
-                self.forest.collect(other, point, self.space.action_gaps[action, other], limit, found)
+                self.forest.collect(other, probe, self.space.action_gaps[action, other], limit, found)
         return 0
+
+    cdef inline double seen_from(self, double value, double distance, double cap) noexcept nogil:
+        return min(cap, max(self.lowest, value + self.distance_term(distance)))
 
     cdef inline double read_one(self, int32_t unit, double distance, double cap) noexcept nogil:
         if unit == NONE:
             return cap if self.optimistic else self.lowest
-        return min(cap, max(self.lowest, self.units[unit].value + self.distance_term(distance)))
+        return self.seen_from(self.values[unit], distance, cap)
 
     cdef inline double read(self, const Neighbour* best, double cap) noexcept nogil:
         """Q from a state-action's neighbours: Definition 5.12, or the 2013 paper's Definition 3.5."""
@@ -170,12 +173,12 @@ cdef class Units:
             best += 1
         return total / counted if counted else self.lowest
 
-    cdef inline double q_value(self, const double* point, int action, double bound) noexcept nogil:
+    cdef inline double q_value(self, const Probe* probe, int action, double bound) noexcept nogil:
         cdef Neighbour best[MAX_NEIGHBOURS]
-        self.find(point, action, best)
+        self.find(probe, action, best)
         return self.read(best, min(bound, self.highest))
 
-    cdef int choose(self, const double* point, const uint8_t* mask, double bound, uint64_t draw) noexcept nogil:
+    cdef int choose(self, const Probe* probe, const uint8_t* mask, double bound, uint64_t draw) noexcept nogil:
         cdef int tied[MAX_ACTIONS]
         cdef int action, ties = 0
         cdef double q, best = -INFINITY
@@ -183,7 +186,7 @@ cdef class Units:
         for action in range(self.space.actions):
             if not is_allowed(mask, action):
                 continue
-            q = 0 if at_random else self.q_value(point, action, bound)
+            q = 0 if at_random else self.q_value(probe, action, bound)
             if q > best:
                 best, ties = q, 0
             if q == best:
@@ -194,13 +197,20 @@ cdef class Units:
         # A policy that neither explores nor dithers is the learned one, whose ties go to the lowest index.
         return tied[draw % ties] if self.optimistic or self.random_share else tied[0]
 
-    def decide(self, const double[::1] inputs, bytes mask, double bound, uint64_t key, uint64_t sequence):
+    def decide(self, inputs, bytes mask not None, double bound, uint64_t key, uint64_t sequence):
         """The greedy action. It keeps the GIL: the call takes microseconds, and getting it back can take longer."""
-        cdef double point[MAX_AXES]
-        self.space.check_inputs(inputs.shape[0])
+        cdef Probe probe
+        cdef Py_buffer view  # a typed memoryview would take as long as the search
         self.space.check_mask(len(mask))
-        self.space.embed(&inputs[0], sizeof(double), point)
-        cdef int action = self.choose(point, <const uint8_t*>mask if mask else NULL, bound, mixed(key ^ sequence))
+        PyObject_GetBuffer(inputs, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+        try:
+            if view.format[0] != b"d":
+                raise ValueError("the inputs must be float64")
+            self.space.check_inputs(view.len // sizeof(double))
+            self.space.place(<const double*>view.buf, sizeof(double), &probe)
+        finally:
+            PyBuffer_Release(&view)
+        cdef int action = self.choose(&probe, <const uint8_t*>mask if mask else NULL, bound, mixed(key ^ sequence))
         if action == NONE:
             raise ValueError("no action is allowed")
         return action
@@ -210,14 +220,14 @@ cdef class Units:
         self.space.check_inputs(inputs.shape[1])
         result = np.empty((inputs.shape[0], self.space.actions))
         cdef double[:, ::1] view = result
-        cdef double point[MAX_AXES]
+        cdef Probe probe
         cdef Py_ssize_t row
         cdef int action
         with nogil:
             for row in range(inputs.shape[0]):
-                self.space.embed(&inputs[row, 0], inputs.strides[1], point)
+                self.space.place(&inputs[row, 0], inputs.strides[1], &probe)
                 for action in range(self.space.actions):
-                    view[row, action] = self.q_value(point, action, INFINITY)
+                    view[row, action] = self.q_value(&probe, action, INFINITY)
         return result
 
     def neighbours_of(self, const double[:, :] inputs, const int32_t[:] actions):
@@ -231,13 +241,13 @@ cdef class Units:
         cdef int32_t[:, ::1] unit_view = units
         cdef double[:, ::1] distance_view = distances
         cdef Neighbour best[MAX_NEIGHBOURS]
-        cdef double point[MAX_AXES]
+        cdef Probe probe
         cdef Py_ssize_t row
         cdef int place, other
         with nogil:
             for row in range(inputs.shape[0]):
-                self.space.embed(&inputs[row, 0], inputs.strides[1], point)
-                self.find(point, actions[row], best)
+                self.space.place(&inputs[row, 0], inputs.strides[1], &probe)
+                self.find(&probe, actions[row], best)
                 for place in range(self.neighbours):
                     for other in range(place + 1, self.neighbours):
                         if self.beats(best[other], best[place]):
@@ -254,6 +264,7 @@ cdef class Units:
         """Append units and overwrite values and active counts. Nothing changes unless all of it is valid."""
         cdef Py_ssize_t row
         cdef int axis
+        cdef Probe probe
         cdef int64_t total = self.count + points.shape[0]
         cdef bint valid = (points.shape[1] == self.space.dims and actions.shape[0] == points.shape[0]
                            and values.shape[0] == value_ids.shape[0] and active.shape[0] == active_ids.shape[0])
@@ -270,11 +281,13 @@ cdef class Units:
                 valid &= 0 <= active_ids[row] < total and active[row] > 0
             if valid:
                 for row in range(points.shape[0]):
-                    self.add(&points[row, 0], actions[row])
+                    memcpy(probe.point, &points[row, 0], self.space.dims * sizeof(double))
+                    self.space.aim(&probe)
+                    self.add(&probe, actions[row])
                 for row in range(values.shape[0]):
-                    self.units[value_ids[row]].value = values[row]
+                    self.values[value_ids[row]] = values[row]
                 for row in range(active.shape[0]):
-                    self.units[active_ids[row]].active = active[row]
+                    self.active[active_ids[row]] = active[row]
         if not valid:
             raise ValueError("a unit, value or count is out of range")
 
@@ -288,14 +301,38 @@ cdef class Units:
         with nogil:
             for row in range(added):
                 self.forest.read_point(first_unit + row, &point_view[row, 0])
-                action_view[row] = self.units[first_unit + row].action
+                action_view[row] = self.actions[first_unit + row]
             for row in range(value_ids.shape[0]):
-                value_view[row] = self.units[value_ids[row]].value
+                value_view[row] = self.values[value_ids[row]]
             for row in range(active_ids.shape[0]):
-                active_view[row] = self.units[active_ids[row]].active
+                active_view[row] = self.active[active_ids[row]]
         return points, actions, value_ids.base, values, active_ids.base, active
 
     def contents(self):
         """Everything, as the arguments of `apply` for an empty set."""
         ids = np.arange(self.count, dtype=np.int32)
         return self.describe(0, ids, ids)
+
+
+cdef vectorised search(Units units, Forest forest, Space space, int32_t index, int height, Query* query) noexcept nogil:
+    """Visit a branch's children, nearest first, while they can still hold a better unit."""
+    cdef const int32_t* branch = members(&forest.branches, index)
+    cdef const int32_t* leaf
+    cdef double distances[LANES]
+    cdef uint32_t keys[LANES]
+    cdef uint32_t point_keys[LANES]
+    cdef uint32_t key, point_key
+    box_keys(bounds(branch), query.probe.low, query.probe.high, space.box_periods, space.dims, space.euclidean, keys)
+    key = next_key(keys, 0)
+    while key <= query.last_key:
+        if height > 1:
+            search(units, forest, space, branch[key % LANES], height - 1, query)
+        else:
+            leaf = members(&forest.leaves, branch[key % LANES])
+            leaf_keys(coordinates(leaf), query.probe.point, space.periods, space.dims, space.euclidean, distances, point_keys)
+            point_key = next_key(point_keys, 0)
+            while point_key <= query.last_key:
+                units.consider(query, leaf[point_key % LANES], distances[point_key % LANES])
+                point_key = next_key(point_keys, point_key + 1)
+        key = next_key(keys, key + 1)
+    return 0

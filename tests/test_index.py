@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from scipy.spatial import cKDTree
 
+from rtpace.core.learner import Learner
 from rtpace.core.metric import HORIZON, Axis, Metric
 from rtpace.core.policy import Policy
 from rtpace.core.rule import Rule
+from rtpace.core.samples import Layout
 from rtpace.cython_ext.kernels import floored_log10
 
 COUNT = 20_000
@@ -15,7 +17,7 @@ SHAPES = {
     "sorted line": lambda rng: np.arange(COUNT)[:, None] * np.array([[1e-3, -2e-3]]),
     "random walk": lambda rng: rng.normal(size=(COUNT, 3)).cumsum(axis=0),
     "many duplicates": lambda rng: rng.integers(0, 3, (COUNT, 2)).astype(float),
-    "all scales": lambda rng: rng.normal(size=(COUNT, 2)) * 10.0 ** rng.integers(-100, 15, (COUNT, 1)),
+    "all scales": lambda rng: rng.normal(size=(COUNT, 2)) * 10.0 ** rng.integers(-100, 12, (COUNT, 1)),
     "decay to zero": lambda rng: -(0.9 ** np.arange(COUNT))[:, None],
 }
 
@@ -66,3 +68,35 @@ def test_an_invalid_change_leaves_the_units_as_they_were():
     with pytest.raises(ValueError, match="out of range"):
         units.apply(np.ones((1, 1)), one, one + 2, np.ones(1), none, none)
     assert units.count == 1
+
+
+def test_a_copy_is_independent():
+    points = SHAPES["random walk"](np.random.default_rng(3))
+    units, none = indexed(points[:5000]), np.empty(0, np.int32)
+    twin = units.copy()
+    twin.apply(points[5000:], np.zeros(COUNT - 5000, np.int32), none, np.empty(0), none, none)
+    actions = np.zeros(COUNT, np.int32)
+    np.testing.assert_array_equal(twin.nearest(points, actions)[0], np.arange(COUNT))
+    np.testing.assert_array_equal(units.nearest(points, actions)[1], cKDTree(points[:5000]).query(points, p=np.inf)[0])
+
+
+@pytest.mark.parametrize("neighbours", [1, 3])
+def test_cached_pointers_stay_current_in_a_deep_tree(neighbours):
+    """After many small batches, the values are a fixed point under neighbours that SciPy finds afresh."""
+    rng = np.random.default_rng(4)
+    walk = np.sin(rng.normal(0, 0.1, (COUNT + 1, 3)).cumsum(axis=0))
+    metric = Metric(3, tuple(Axis(n, 1.0) for n in range(3)), False, 2)
+    rule = Rule(metric, 0.9, 1e-3, 0, 2, 2, 0, HORIZON, 0, 10, 10**6, neighbours=neighbours)
+    learner, records = Learner(rule, Layout(3)), np.zeros(COUNT, Layout(3).dtype)
+    records["obs"], records["next_obs"] = walk[:-1], walk[1:]
+    records["action"], records["reward"] = rng.integers(2, size=COUNT), rng.random(COUNT) * walk[1:, 0] ** 2
+    for batch in np.array_split(records, 40):
+        learner.ingest(batch)
+        learner.publish()
+    values, q = learner.units.contents()[3], []
+    for action in range(2):
+        own = np.flatnonzero(records["action"] == action)
+        distances, nearest = cKDTree(walk[own]).query(walk[1:], list(range(1, neighbours + 1)), p=np.inf)
+        q.append(np.minimum(10, values[own[nearest]] + 2 * distances).mean(axis=1))
+    assert np.abs(records["reward"] + 0.9 * np.max(q, axis=0) - values).max() <= 1e-3 + 1e-12
+    assert learner.samples.solver.sweep() <= 1e-3 / (1 - 0.9)

@@ -6,9 +6,9 @@ import numpy as np
 
 from rtpace.cython_ext.kernels import Space
 
-APART = 1e30
+APART = 1e20
 """The weight of an axis whose values have nothing in common: a discrete state, or a group of plants."""
-HORIZON = 1e20
+HORIZON = 1e15
 """No search looks farther, so points that are `APART` never meet."""
 
 
