@@ -19,11 +19,11 @@ def load_prior(setup: Setup) -> Records:
         else source
         for source in setup.config.learner.prior
     ]
-    logs, sieve, packed = Logs(setup, sources), Sieve(setup.header), bytearray()
+    logs, sieve = Logs(setup, sources), Sieve(setup.header)
     for records in logs:
-        packed += sieve.renumbered(records[sieve.passes(records)]).tobytes()
+        sieve.add(records)
     for ledger in logs.ledgers:
         require_samples(ledger)
         if ledger.dropped or ledger.notes:
             logging.getLogger("rtpace").warning("%s", reading_text(ledger.account()))
-    return setup.header.layout.records(memoryview(packed))
+    return sieve.finish()

@@ -76,7 +76,7 @@ class Vocabulary:
             self._roles[f"obs:next_{name}"] = ("number", following)
         self._kinds: dict[str, Kind] = {}
         for roles in (_EVENT_ROLES, self._roles):
-            for role, (kind, names) in roles.items():
+            for kind, names in roles.values():
                 self._kinds |= dict.fromkeys(map(plain, names), kind)
         for role, (kind, _) in (_EVENT_ROLES | self._roles).items():
             if mapped := self._mapped(role):

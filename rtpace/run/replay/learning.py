@@ -6,13 +6,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
+from rtpace.core.learned import learned_learner
+from rtpace.core.messages import Snapshot
+from rtpace.core.rule import Rule
 from rtpace.io.journal import Journal
+from rtpace.io.readers.block import BLOCK_ROWS
 from rtpace.io.run_folder import make_run_folder
 from rtpace.io.settings import Document
 from rtpace.io.trust import is_trusted, remember
-from rtpace.measure.learned_policy import learned_policy
 from rtpace.run.journalled_learner import JournalledLearner
 from rtpace.run.main_job import Result
 from rtpace.run.replay.samples import Logs
@@ -81,25 +86,34 @@ def replay_setup(
 ) -> Result:
     with stop_on_signals() as stop, _new_run(setup, out) as journal:
         logs, excerpt = Logs(setup, sources), Excerpt(setup.header)
-        feeder, shown_s = _Feeder(setup, journal), time.monotonic()
-        for records in _until_stopped(iter(logs), stop):
-            excerpt.add(records)
-            feeder.feed(records)
-            if time.monotonic() - shown_s > LOG_INTERVAL_S:
-                shown_s, steps = time.monotonic(), sum(ledger.used for ledger in logs.ledgers)
-                say(f"Replayed {steps:,} steps, into {feeder.learner.core.units.count:,} units")
-        for ledger in logs.ledgers[:1] if stop.requested else logs.ledgers:
-            require_samples(ledger)
-        feeder.finish()
+
+        def batches() -> Iterator[Records]:
+            said_s = time.monotonic()
+            for records in _until_stopped(iter(logs), stop):
+                excerpt.add(records)
+                yield records
+                if time.monotonic() - said_s > LOG_INTERVAL_S:
+                    said_s = time.monotonic()
+                    say(f"Read {sum(ledger.used for ledger in logs.ledgers):,} steps")
+            for ledger in logs.ledgers[:1] if stop.requested else logs.ledgers:
+                require_samples(ledger)
+
+        run = setup.config.run
+        if run.delay is None and run.update_every is None:
+            rule, samples, agreement = *_learn_at_once(journal, batches()), None
+        else:
+            rule, samples, agreement = _learn_as_if_live(journal, batches(), run.delay or 0, run.update_every or 1)
+        pessimism = setup.config.learner.pessimism
+        learned = learned_learner(rule, setup.header.layout, samples, np.arange(len(samples)), pessimism)
+        replayed = {
+            "logs": [ledger.account() for ledger in logs.ledgers],
+            "journalled": len(samples),
+            "what_if": {**compare(setup.header, learned, excerpt.records), "agreement_while_learning": agreement},
+        }
+        del samples, learned  # the summary needs their room
         status = "interrupted" if stop.requested else "done"
-        scorer = Scorer(journal)
-        learned = learned_policy(scorer.record)
-        what_if = compare(setup.header, learned.units, learned.rule.radius, excerpt.records)
-        what_if["agreement_while_learning"] = feeder.shadow and feeder.shadow.agreed / feeder.shadow.steps
-        accounts = [ledger.account() for ledger in logs.ledgers]
-        replayed = {"logs": accounts, "journalled": feeder.learner.core.processed, "what_if": what_if}
         journal.set_fact("outcome", {"status": status, "error": None, "replay": replayed})
-        return Result(journal.path.parent, scorer.write_without_tce())
+        return Result(journal.path.parent, Scorer(journal).write_without_tce())
 
 
 @contextlib.contextmanager
@@ -133,40 +147,38 @@ def _until_stopped(batches: Iterator[Records], stop: Stop) -> Iterator[Records]:
         yield records
 
 
-class _Feeder:
-    """Solves once at the end or, under a delay model, as often as a live learner would, with a shadow policy."""
+def _learn_at_once(journal: Journal, batches: Iterator[Records]) -> tuple[Rule, Records]:
+    sieve = Sieve(journal.header)
+    for records in batches:
+        sieve.add(records)
+    samples, learner = sieve.finish(), JournalledLearner(journal, 0, writes_steps=True)
+    for start in range(0, len(samples), BLOCK_ROWS):
+        learner.ingest(samples[start : start + BLOCK_ROWS].tobytes())
+        learner.commit()
+    _update(learner)
+    learner.commit()
+    return learner.core.rule, samples
 
-    def __init__(self, setup: Setup, journal: Journal) -> None:
-        run = setup.config.run
-        self.learner = JournalledLearner(journal, 0, writes_steps=True)
-        self._sieve = Sieve(setup.header)
-        self._every = run.update_every or 1
-        has_delay_model = run.delay is not None or run.update_every is not None
-        self.shadow = Shadow(setup.header, run.delay or 0) if has_delay_model else None
 
-    def feed(self, records: Records) -> None:
-        start = 0
-        while start < len(records):
-            room = self._sieve.room
-            size = min(room or len(records), self._every - self.shadow.steps % self._every if self.shadow else 2**62)
-            part, start = records[start : start + size], start + size
-            if self.shadow:
-                self.shadow.watch(part)
-            if len(passed := part[self._sieve.passes(part)]):
-                self.learner.ingest(self._sieve.renumbered(passed).tobytes())
-            # An automatic rule is settled where the sieve starts, so that both judge by the same one.
-            settles = room and not self._sieve.room and self.learner.tuner.due
-            if settles or (self.shadow and self.shadow.steps % self._every == 0):
-                self._publish()
-        self.learner.commit()
+def _learn_as_if_live(
+    journal: Journal, batches: Iterator[Records], delay: int, update_every: int
+) -> tuple[Rule, Records, float]:
+    """Also returns how often the exploring policy, as it stood at each step, agreed with the log."""
+    sieve, shadow = Sieve(journal.header), Shadow(journal.header, delay)
+    learner = JournalledLearner(journal, 0, writes_steps=True)
+    for records in batches:
+        for part in np.split(records, range(-shadow.steps % update_every, len(records), update_every)):
+            shadow.watch(part)
+            if len(passed := sieve.add(part)):
+                learner.ingest(passed.tobytes())
+            if shadow.steps % update_every == 0 and (snapshot := _update(learner)):
+                shadow.send(snapshot)
+        learner.commit()
+    _update(learner)
+    learner.commit()
+    return learner.core.rule, sieve.finish(), shadow.agreed / shadow.steps
 
-    def finish(self) -> None:
-        self._publish()
-        self.learner.commit()
 
-    def _publish(self) -> None:
-        self.learner.tuner.revise_if_due(self.learner.core)
-        if self.learner.core.update:
-            snapshot = self.learner.publish()
-            if self.shadow:
-                self.shadow.send(snapshot)
+def _update(learner: JournalledLearner) -> Snapshot | None:
+    learner.tuner.revise_if_due(learner.core)
+    return learner.publish() if learner.core.update else None

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from rtpace.core.arrays import Flags, Ints, Records
+from rtpace.core.learner import Learner
 from rtpace.core.messages import Snapshot
 from rtpace.core.policy import Policy
 from rtpace.core.record import Header
-from rtpace.cython_ext.kernels import Units, stream_key
+from rtpace.cython_ext.kernels import stream_key
 
 MAX_COMPARED = 50_000
 _SLICES = 10
@@ -22,20 +23,20 @@ class Excerpt:
     """Steps picked at random, each as likely as any other, in bounded memory. All of them, if they are few."""
 
     def __init__(self, header: Header) -> None:
-        self.records: Records = np.empty(0, header.layout.dtype)
-        self._lots = np.empty(0)
-        self._threshold = 1.0
+        self._layout = header.layout
+        self._picked = bytearray()
+        self._share = 1.0
         self._rng = np.random.default_rng(header.seed)
 
+    @property
+    def records(self) -> Records:
+        return self._layout.records(bytes(self._picked))
+
     def add(self, records: Records) -> None:
-        lots = self._rng.random(len(records))
-        wins = lots < self._threshold
-        self.records = np.concatenate([self.records, records[wins]], dtype=records.dtype)
-        self._lots = np.append(self._lots, lots[wins])
-        while len(self._lots) > MAX_COMPARED:
-            self._threshold *= 0.75
-            stays = self._lots < self._threshold
-            self.records, self._lots = self.records[stays], self._lots[stays]
+        self._picked += records[self._rng.random(len(records)) < self._share].tobytes()
+        while (count := len(self._picked) // self._layout.dtype.itemsize) > MAX_COMPARED:
+            self._share /= 2
+            self._picked = bytearray(self.records[self._rng.random(count) < 0.5].tobytes())
 
 
 def _questions(header: Header, records: Records) -> Iterator[tuple[Any, ...]]:
@@ -67,15 +68,15 @@ class Shadow:
             self.steps += 1
 
 
-def compare(header: Header, learned: Units, radius: float, steps: Records) -> dict[str, Any]:
-    """An action is unknown in a state if it is allowed there, and no unit lies within `radius`."""
+def compare(header: Header, learned: Learner, steps: Records) -> dict[str, Any]:
+    """An action is unknown in a state if it is allowed there, and no unit lies within the radius."""
     names = header.spec.actions
-    picked = np.array([learned.decide(*question) for question in _questions(header, steps)])
+    picked = np.array([learned.units.decide(*question) for question in _questions(header, steps)])
     inputs = np.ascontiguousarray(header.layout.inputs(steps))
     unknown = np.empty((len(steps), len(names)), bool)
     for action in range(len(names)):
-        units, distances = learned.nearest(inputs, np.full(len(steps), action, np.int32))
-        unknown[:, action] = (units < 0) | (distances > radius)
+        units, distances = learned.units.nearest(inputs, np.full(len(steps), action, np.int32))
+        unknown[:, action] = (units < 0) | (distances > learned.rule.radius)
     if header.layout.mask_bytes:
         unknown &= np.unpackbits(steps["mask"], axis=1, count=len(names), bitorder="little").view(bool)
     return {
