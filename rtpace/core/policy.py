@@ -1,16 +1,10 @@
 """A controller's copy of the learner's value function."""
 
+import copy
+
 from rtpace.core.messages import Snapshot
 from rtpace.core.rule import Rule
 from rtpace.cython_ext.kernels import Units
-
-
-def units_of(snapshot: Snapshot) -> Units:
-    """Index a whole snapshot. It releases the GIL, so a large one can be built beside the ticks."""
-    assert snapshot.rule is not None
-    units = Units(snapshot.rule.metric.space(), snapshot.rule)
-    units.apply(*snapshot.changes)
-    return units
 
 
 class Policy:
@@ -24,12 +18,14 @@ class Policy:
         self.settled = 0
         """The newest converged snapshot adopted so far. Adopting one closes delay intervals."""
 
-    def adopt(self, snapshot: Snapshot, prebuilt: Units | None = None) -> bool:
+    def adopt(self, snapshot: Snapshot) -> bool:
         """Returns False, and changes nothing, if an earlier snapshot was missed. Old ones are ignored."""
         if snapshot.number <= self.snapshot:
             return True
         if snapshot.rule is not None:
-            self.units, self.rule = prebuilt or units_of(snapshot), snapshot.rule
+            units = Units(snapshot.rule.metric.space(), snapshot.rule)
+            units.apply(*snapshot.changes)
+            self.units, self.rule = units, snapshot.rule
         elif (snapshot.epoch, snapshot.number) == (self.epoch, self.snapshot + 1):
             self.units.apply(*snapshot.changes)
         else:
@@ -38,3 +34,13 @@ class Policy:
         if snapshot.converged:
             self.settled = snapshot.number
         return True
+
+    def twin(self) -> "Policy":
+        """A copy that can adopt snapshots on another thread while this one goes on deciding."""
+        twin = copy.copy(self)
+        twin.units = self.units.copy()
+        return twin
+
+    def swap(self, twin: "Policy") -> None:
+        """Trade states, at once. Controllers keep their reference to this object."""
+        self.__dict__, twin.__dict__ = twin.__dict__, self.__dict__

@@ -2,17 +2,21 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Callable
+from typing import TypeVar
 
-from rtpace.core.messages import Acknowledgement, Snapshot
-from rtpace.core.policy import Policy, units_of
-from rtpace.cython_ext.kernels import Units
+from rtpace.core.messages import Acknowledgement
+from rtpace.core.policy import Policy
 from rtpace.io import wire
 
 RESYNC_AFTER_NS = 500_000_000
-MAX_HELD_CHUNKS = 4096
-"""Of snapshots that arrive while a whole one is being indexed. Past it they are dropped, and asked for again."""
+MAX_WAITING_CHUNKS = 4096
+"""Of snapshots that arrive while others are being adopted. Past it they are dropped, and asked for again."""
+BETWEEN_TICKS_CHUNKS = 4
+BETWEEN_TICKS_UNITS = 128
+"""Up to these sizes, adopting takes about 0.1 ms. More is applied to a copy on a thread, which is then swapped in."""
+
+_Result = TypeVar("_Result")
 
 
 class Replica:
@@ -23,9 +27,10 @@ class Replica:
         self.acknowledgement: Acknowledgement | None = None
         self._ask_for_whole = ask_for_whole
         self._assembler = wire.Assembler()
-        self._indexing: asyncio.Future[tuple[Snapshot, Units]] | None = None
-        self._held: deque[wire.Parcel] = deque()
-        self._held_chunks = 0
+        self._waiting: list[wire.Parcel] = []
+        self._waiting_chunks = 0
+        self._adopting: asyncio.Task[None] | None = None
+        self._unchanging = asyncio.Lock()
         self._ask_at_ns = 0
 
     @property
@@ -36,46 +41,58 @@ class Replica:
 
     def on_acknowledgement(self, message: Acknowledgement) -> None:
         self.acknowledgement = message
-        if message.snapshot > self.policy.snapshot and self._indexing is None:
+        if message.snapshot > self.policy.snapshot and self._adopting is None:
             self._resync()
 
     def on_chunk(self, body: bytes) -> None:
-        if (parcel := self._assembler.add(body)) is not None:
-            self._take(parcel)
-
-    def _take(self, parcel: wire.Parcel) -> None:
-        if parcel.number <= self.policy.snapshot:
+        parcel = self._assembler.add(body)
+        if parcel is None or parcel.number <= self.policy.snapshot:
             return
-        if self._indexing is not None:
-            if self._held_chunks + len(parcel.chunks) <= MAX_HELD_CHUNKS:
-                self._held.append(parcel)
-                self._held_chunks += len(parcel.chunks)
-        elif parcel.whole:
-            self._indexing = asyncio.get_running_loop().run_in_executor(None, _index, parcel)
-            self._indexing.add_done_callback(self._indexed)
-        else:
-            try:
-                adopted = self.policy.adopt(parcel.open())
-            except ValueError:
-                adopted = False
-            if not adopted:
-                self._resync()
+        if parcel.whole:
+            self._waiting, self._waiting_chunks = [parcel], 0
+        elif self._waiting_chunks < MAX_WAITING_CHUNKS:
+            self._waiting.append(parcel)
+            self._waiting_chunks += len(parcel.chunks)
+        self._adopting = self._adopting or asyncio.create_task(self._adopt_waiting())
 
-    def _indexed(self, indexing: asyncio.Future[tuple[Snapshot, Units]]) -> None:
-        self._indexing = None
-        if not indexing.cancelled() and indexing.exception() is None:
-            self.policy.adopt(*indexing.result())
-        held, self._held, self._held_chunks = self._held, deque(), 0
-        self._ask_at_ns = time.monotonic_ns() + RESYNC_AFTER_NS
-        for parcel in held:
-            self._take(parcel)
+    async def read_aside(self, read: Callable[[Policy], _Result]) -> _Result:
+        """Run `read` on a thread. Snapshots wait meanwhile, and ticks go on."""
+        async with self._unchanging:
+            return await asyncio.to_thread(read, self.policy)
+
+    async def _adopt_waiting(self) -> None:
+        try:
+            while self._waiting:
+                async with self._unchanging:
+                    parcels, self._waiting, self._waiting_chunks = self._waiting, [], 0
+                    if not await self._adopt(parcels):
+                        self._resync()
+        finally:
+            self._adopting = None
+
+    async def _adopt(self, parcels: list[wire.Parcel]) -> bool:
+        """Returns whether all were valid and followed on from the policy."""
+        try:
+            if sum(len(parcel.chunks) for parcel in parcels) <= BETWEEN_TICKS_CHUNKS:
+                snapshots = [parcel.open() for parcel in parcels]
+                if sum(len(snapshot.changes.points) for snapshot in snapshots) <= BETWEEN_TICKS_UNITS:
+                    return all(map(self.policy.adopt, snapshots))
+            twins: list[Policy] = []
+            followed = await asyncio.to_thread(self._adopt_on_twin, parcels, twins)
+        except ValueError:
+            return False
+        self.policy.swap(twins[0])
+        await asyncio.to_thread(twins.clear)  # even freeing a large set takes milliseconds
+        return followed
+
+    def _adopt_on_twin(self, parcels: list[wire.Parcel], twins: list[Policy]) -> bool:
+        twins.append(self.policy.twin())
+        while parcels:
+            if not twins[0].adopt(parcels.pop(0).open()):
+                return False
+        return True
 
     def _resync(self) -> None:
         if time.monotonic_ns() >= self._ask_at_ns:
             self._ask_at_ns = time.monotonic_ns() + RESYNC_AFTER_NS
             self._ask_for_whole()
-
-
-def _index(parcel: wire.Parcel) -> tuple[Snapshot, Units]:
-    snapshot = parcel.open()
-    return snapshot, units_of(snapshot)
