@@ -75,7 +75,7 @@ class Pairing:
         self._old_run = (0, 0, 0)
 
     def push(self, report: Report, commanded: int | None = None) -> Paired:
-        """`commanded` is the action last asked for. Unseen, it may have come and gone while reports were lost."""
+        """`commanded` is the action last asked for. It may have come and gone between two reports."""
         self._check(report)
         if not self._is_fresh(report):
             return Paired(None, Drop.OLD, [])
@@ -87,7 +87,7 @@ class Pairing:
         allowed = None
         if self._dwell:
             self._dwell.advance(report.interval_us)
-            if dropped and commanded is not None:
+            if (dropped or report.lag_us) and commanded is not None:
                 self._dwell.note(commanded)
             self._dwell.note(report.action)
             allowed = self._dwell.allowed()

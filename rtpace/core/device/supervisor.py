@@ -143,8 +143,7 @@ class Supervisor:
 
     def _leave_episode(self) -> None:
         if self.controller.step:  # cut short with no last step, so it has no return
-            self.controller.episode += 1
-            self.controller.step = 0
+            self.controller.end_episode()
         self._in_episode, self._return = False, 0.0
         self._needs_reset = self.rig.resets and not self._duty.shadow
 

@@ -1,0 +1,40 @@
+"""What `rtpace check` concludes from a device's messages."""
+
+import pytest
+from device_rigs import oven
+
+from rtpace.core.device.inspection import Inspection
+from rtpace.core.device.messages import Report
+
+HOT = {"of": "temperature", "above": 25, "action": "off", "rearm": True}
+
+
+def problems(settings=None, changes=lambda tick: {}, arrival_us=lambda tick: tick * 1e5, shadow=False):
+    inspection = Inspection(oven(settings).stations[0].plant.rig, shadow)
+    for tick in range(50):
+        inspection.on_report(Report(1, tick, 1e5, (20 + tick / 5,), 0, 0)._replace(**changes(tick)), arrival_us(tick))
+    return [finding.text for finding in inspection.findings() if finding.is_problem]
+
+
+def test_a_sound_device_has_no_problem():
+    assert problems() == problems(changes=lambda tick: {"action": tick % 3}, shadow=True) == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ({"settings": {"run.rate_hz": 20}}, "ticks at 10 Hz, and run.rate_hz is 20"),
+        ({"changes": lambda tick: {"interval_us": 100}}, "must be in microseconds"),
+        ({"arrival_us": lambda tick: tick // 3 * 3e5}, "power saving and Nagle"),
+        ({"changes": lambda tick: {"tick": 0}}, "must rise by 1"),
+        ({"changes": lambda tick: {"boot": tick % 2}}, "only one device"),
+        ({"changes": lambda tick: {"lag_us": 5e4}}, 'device.apply = "next"'),
+        ({"changes": lambda tick: {"reward": None}}, 'no "r"'),
+        ({"changes": lambda tick: {"action": 1}}, "applies heat, not off"),
+        ({"settings": {"device.ranges.temperature": [0, 25]}}, "temperature is 25.2, outside"),
+        ({"settings": {"device.ready.temperature": [0, 10]}}, "no episode would start"),
+        ({"settings": {"device.limits.hot": HOT}}, "24 observations are beyond limit hot"),
+    ],
+)
+def test_each_fault_is_named(fault, words):
+    assert words in "\n".join(problems(**fault))

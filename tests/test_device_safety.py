@@ -1,0 +1,160 @@
+"""Limits, minimum times, episodes and the operator's stop: a supervisor and a device on a perfect link."""
+
+import itertools
+
+import numpy as np
+import pytest
+from device_rigs import oven, supervisor_of
+
+from rtpace.core.device.firmware import Firmware
+from rtpace.core.device.messages import BadReportError, Stop
+from rtpace.core.device.safety import Guard
+from rtpace.core.learner import Learner
+from rtpace.core.policy import Policy
+from rtpace.core.samples import Chooser
+
+OFF, HEAT, COOL = range(3)
+TOO_COLD = {"of": "temperature", "below": 5, "action": "heat", "rearm": True, "margin": 2}
+
+
+class Loop:
+    def __init__(self, settings=None, policy=None, **duty):
+        self.setup = oven(settings)
+        self.supervisor = supervisor_of(self.setup, policy, **duty)
+        self.firmware = Firmware(1, 3, OFF, 0)
+        self.now_us, self.samples, self.commands = 0, [], []
+
+    def tick(self, temperature=20.0, reward=0.0, **flags):
+        """Returns the action that is in force after the answer."""
+        self.now_us += 100_000
+        self.firmware.expire(self.now_us)
+        answer = self.supervisor.on_report(self.firmware.report(self.now_us, (temperature,), reward, **flags))
+        self.samples += [answer.sample] if answer.sample else []
+        self.commands.append(answer.command)
+        if answer.command is not None:
+            self.firmware.receive(answer.command, self.now_us + 1000)
+        return self.firmware.action
+
+    @property
+    def steps(self):
+        return self.setup.header.layout.records(b"".join(self.samples))
+
+
+def test_a_limit_applies_its_own_action_until_it_clears_and_teaches_the_worst_return():
+    loop = Loop({"device.limits.too_cold": TOO_COLD})
+    assert [loop.tick(temperature) for temperature in (6, 4, 3, 5.5, 6.9)][1:] == [HEAT] * 4
+    loop.tick(7), loop.tick(8)
+    steps = loop.steps
+    assert steps["obs"].ravel().tolist() == [6, 7] and steps["episode"].tolist() == [0, 1]
+    assert steps["terminated"].tolist() == [True, False]
+    assert steps["reward"][0] == pytest.approx(-10) == loop.setup.header.rule.lowest
+
+
+def test_a_limit_that_does_not_rearm_holds_the_safe_action_also_after_a_restart():
+    loop = Loop({"device.limits.too_cold": TOO_COLD | {"rearm": False}})
+    assert [loop.tick(temperature) for temperature in [4] + [20] * 20] == [HEAT] + [OFF] * 20
+    assert not loop.samples and "too_cold" in loop.supervisor.activity
+    assert Guard(loop.supervisor.rig, loop.supervisor.guard.latched).action == OFF
+    loop.supervisor.guard.latched.clear()
+    assert {loop.tick() for _ in range(30)} == {OFF, HEAT, COOL}
+
+
+def test_a_limit_on_derived_state_stays_in_force_while_the_history_is_missing():
+    limit = {"of": "speed", "above": 10, "action": "cool", "rearm": True}
+    loop = Loop({"device.derived.speed": {"kind": "rate", "of": "temperature"}, "device.limits.runaway": limit})
+    loop.tick(20)
+    assert loop.tick(30) == COOL
+    loop.firmware.tick += 1
+    loop.tick(30)
+    assert loop.commands[-1].action == COOL and loop.supervisor.guard.acting
+
+
+@pytest.mark.parametrize("reward", [-0.9, 0.9])
+def test_a_learner_neither_keeps_retrying_a_limit_nor_seeks_it_out(reward):
+    """With a reward below 0, ending the episode would be attractive if it cost only one bad step."""
+    settings = {"device.limits.too_cold": TOO_COLD | {"margin": 0}, "metric.lipschitz": 100}
+    header = oven(settings).header
+    learner, policy = Learner(header.rule, header.layout), Policy(header.rule)
+    loop, temperature, hits = Loop(settings, policy), 5, []
+    for _ in range(400):
+        known = len(loop.samples)
+        action = loop.tick(temperature, reward)
+        temperature = min(8, temperature + (0, 1, -1)[action])
+        learner.ingest(loop.steps[known:])
+        policy.adopt(learner.publish()[0])
+        hits.append(temperature < 5)
+    assert (sum(hits), sum(hits[200:])) == (1, 0)
+
+
+@pytest.mark.parametrize("apply", ["now", "next"])
+def test_minimum_on_and_off_times(apply):
+    loop = Loop({"device.min_on_s.heat": 0.5, "device.min_off_s.heat": 0.8, "device.apply": apply})
+    heating = [loop.tick() == HEAT for _ in range(1000)]
+    runs = [(is_on, len(list(ticks))) for is_on, ticks in itertools.groupby(heating)][:-1]
+    assert min(length for is_on, length in runs if is_on) == 6
+    assert min(length for is_on, length in runs if not is_on) == 9
+    assert (loop.steps["mask"].ravel() >> loop.steps["action"] & 1).all()
+
+
+def test_an_action_that_came_and_went_unseen_still_starts_its_off_time():
+    loop = Loop({"device.min_off_s.heat": 2.0})
+    while loop.tick() != HEAT:
+        pass
+    loop.firmware.tick += 9
+    loop.now_us += 900_000
+    assert HEAT not in [loop.tick() for _ in range(20)]
+
+
+def test_between_episodes_the_safe_action_holds_until_the_rig_is_ready():
+    loop = Loop({"device.resets": True, "device.ready.temperature": [15, 25]}, episode_steps=3, episodes=2)
+    for _ in range(2):
+        assert loop.tick(40) == OFF and loop.commands[-1].reset
+        assert [loop.tick(20, ready=False), loop.tick(30), loop.tick(26)] == [OFF] * 3
+        loop.tick(21), loop.tick(22), loop.tick(23)
+    loop.tick(40)
+    assert loop.steps["obs"].ravel().tolist() == [21, 22, 23] * 2 and loop.firmware.episode == 2
+    assert loop.steps["truncated"].tolist() == [False, False, True] * 2
+    assert loop.supervisor.finished and loop.commands[-1] == Stop()
+
+
+def test_a_rig_that_never_resets_loses_no_step_between_episodes():
+    loop = Loop(episode_steps=2)
+    for temperature in range(6):
+        loop.tick(temperature)
+    assert loop.steps["obs"].ravel().tolist() == [0, 1, 2, 3, 4] and loop.steps["episode"].tolist() == [0, 0, 1, 1, 2]
+    assert not any(command.reset for command in loop.commands)
+
+
+def test_the_device_can_end_an_episode():
+    loop = Loop({"device.terminates": True, "device.resets": True})
+    loop.tick(), loop.tick(1), loop.tick(2, end="terminated"), loop.tick(3), loop.tick(4)
+    assert loop.steps[["terminated", "episode"]].tolist() == [(True, 0), (False, 1)] and loop.firmware.episode == 2
+
+
+def test_the_operator_outranks_a_limit_and_nothing_is_learned_meanwhile():
+    loop = Loop({"device.limits.too_cold": TOO_COLD})
+    assert loop.tick(0) == HEAT
+    loop.supervisor.held = True
+    assert [loop.tick(temperature) for temperature in (0, 20, 20, 20)] == [OFF] * 4 and not loop.samples
+
+
+def test_a_bad_message_brings_the_safe_action_at_once():
+    loop = Loop({"device.ranges.temperature": [0, 100]})
+    for spoil in (
+        lambda: loop.tick(-127),
+        lambda: loop.firmware.receive(loop.supervisor.on_bad_message(BadReportError("not JSON", "")), loop.now_us),
+    ):
+        while loop.tick() == OFF:
+            pass
+        spoil()
+        assert loop.firmware.action == OFF
+    assert loop.supervisor.statistics.bad_messages == {"out of range": 1, "not JSON": 1}
+
+
+def test_a_shadow_learns_the_other_controllers_actions_and_sends_nothing():
+    loop = Loop({"device.limits.too_cold": TOO_COLD | {"rearm": False}, "device.resets": True}, shadow=True)
+    for temperature, action in [(20, OFF), (21, HEAT), (4, COOL), (20, HEAT), (19, COOL)]:
+        loop.firmware.action = action
+        loop.tick(temperature)
+    assert loop.steps["action"].tolist() == [HEAT, COOL, COOL] and np.all(loop.steps["chooser"] == Chooser.OTHER)
+    assert loop.commands == [None] * 5 and loop.supervisor.on_bad_message(BadReportError("not JSON", "")) is None
