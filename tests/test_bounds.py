@@ -67,6 +67,8 @@ def test_k_is_the_least_that_meets_the_inequality(seed):
         ({"learner.exploration_bonus": 5}, ["exploration_bonus"]),
         ({"plant.parameters.states": 8}, ["exploration_bonus", "precondition"]),
         ({"learner.algorithm": "discretised"}, ["algorithm"]),
+        ({"learner.max_units": 35}, ["max_units"]),
+        ({"phases.explore_steps": 1000}, ["exploration"]),
     ],
 )
 def test_each_condition_can_fail(change, fails):

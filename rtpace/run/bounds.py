@@ -30,7 +30,7 @@ def bounds(
 ) -> dict[str, Any]:
     """What each theorem requires and promises, and whether the settings meet it. docs/bounds.md lists the fields."""
     setup = prepare(plant, settings)
-    rule, algorithm = setup.header.rule, setup.config.learner.algorithm
+    rule = setup.header.rule
     if rule.automatic:
         raise InputError(
             f"the theorems need fixed settings, and this run would choose its own ({', '.join(rule.automatic)}): "
@@ -73,8 +73,9 @@ def bounds(
         **asdict(problem),
         "assumed": [name for name, is_assumed in assumed.items() if is_assumed],
         "concurrent": asdict(concurrent)
-        | _verdict("concurrent", algorithm, theory.concurrent_conditions(problem, k, rule.bonus)),
-        "cpace": asdict(cpace) | _verdict("cpace", algorithm, theory.cpace_conditions(problem, k)),
+        | _verdict(setup, "concurrent", problem.covering_number, theory.concurrent_conditions(problem, k, rule.bonus)),
+        "cpace": asdict(cpace)
+        | _verdict(setup, "cpace", k * problem.covering_number, theory.cpace_conditions(problem, k)),
         "conversion": {
             "threshold": threshold,
             "steps_order": theory.suboptimal_steps(concurrent.tce_order, threshold),
@@ -124,6 +125,15 @@ def _same_plants(setup: Setup) -> bool:
     return True
 
 
-def _verdict(wanted: str, algorithm: str, conditions: list[theory.Condition]) -> dict[str, Any]:
-    conditions = [theory.Condition("algorithm", wanted, algorithm, algorithm == wanted), *conditions]
+def _verdict(setup: Setup, algorithm: str, units: int, conditions: list[theory.Condition]) -> dict[str, Any]:
+    """Adds what the theorems take for granted: their own algorithm, left to itself, with room for its `units`."""
+    config, learner = setup.config, setup.config.learner
+    interrupted = config.phases.explore_steps is not None or config.fallback.limits or config.fallback.when
+    exploration = "cut short by a phase or a fallback" if interrupted else "unrestricted"
+    conditions = [
+        theory.Condition("algorithm", algorithm, learner.algorithm, learner.algorithm == algorithm),
+        *conditions,
+        theory.Condition("max_units", f"at least {units:,}", f"{learner.max_units:,}", learner.max_units >= units),
+        theory.Condition("exploration", "unrestricted", exploration, not interrupted),
+    ]
     return {"conditions": list(map(asdict, conditions)), "applies": all(condition.holds for condition in conditions)}
