@@ -92,6 +92,7 @@ def test_a_wrong_file(content, cause):
         ("class Mine(:", "SyntaxError"),
         ("import json\njson.loads('{')", "mine.py, line 2"),
         ("import rtpace\nclass Mine(rtpace.Plant): pass", "reset"),
+        ("raise SystemExit", "SystemExit"),
         ("class Mine: pass", "rtpace.Plant"),
     ],
 )
@@ -137,6 +138,7 @@ def test_a_plant_that_declares_the_wrong_thing(declared, cause):
         ("low reward", "-1.0 is outside", True),
         ("terminates", "can_terminate", True),
         ("returns nothing", "step must return", True),
+        ("exits", "SystemExit", True),
         ("raises", "the sensor is unplugged", True),
     ],
 )

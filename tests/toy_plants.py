@@ -8,7 +8,7 @@ import rtpace
 
 
 class Sorter(rtpace.Plant):
-    """Each step shows a random x, and pays 1 for saying whether it is above a half. Past `swap_above` it is reversed."""
+    """Shows a random x, and pays 1 for saying whether it is above a half. Past `swap_above` the answers swap."""
 
     observations = ("x",)
     actions = ("low", "high")
@@ -110,6 +110,8 @@ class Faulty(Sorter):
             return super().step(observation, action, rng)
         if self.fault == "raises":
             raise OSError("the sensor is unplugged")
+        if self.fault == "exits":
+            raise SystemExit(0)
         if self.fault == "hangs":
             pathlib.Path("hanging").touch()
             time.sleep(3600)

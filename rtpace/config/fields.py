@@ -1,12 +1,10 @@
 """What the sections of a configuration are made of."""
 
-import os
 from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     PlainSerializer,
@@ -28,15 +26,6 @@ Code = Annotated[
 def python_object_name(code: Any) -> str:
     """Stands in a journal for an object that was passed from Python, and cannot be loaded again by name."""
     return f"<{getattr(code, '__qualname__', type(code).__qualname__)}>"
-
-
-def _path_texts(given: Any) -> list[Any]:
-    paths = given if isinstance(given, list | tuple) else [given]
-    return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
-
-
-Paths = Annotated[list[str], BeforeValidator(_path_texts)]
-"""One path or a list of them."""
 
 
 class Section(BaseModel):

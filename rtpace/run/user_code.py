@@ -26,7 +26,7 @@ def load_callable(code: str | Callable[..., Any], folder: Path, setting: str) ->
         sys.path.append(str(folder))  # last, so that a file there cannot hide a library
     try:
         module = _import_file(folder / place, setting) if place.endswith(".py") else importlib.import_module(place)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise failure(f"{setting}: importing {place}", error) from error
     found = getattr(module, name, None)
     if not callable(found):
@@ -51,7 +51,7 @@ def _import_file(path: Path, setting: str) -> ModuleType:
     return sys.modules[name]
 
 
-def failure(doing: str, error: Exception) -> RtpaceError:
+def failure(doing: str, error: BaseException) -> RtpaceError:
     """One message for an exception in the user's code, with the line that raised it."""
     if isinstance(error, RtpaceError):
         return error
