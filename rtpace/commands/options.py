@@ -38,12 +38,23 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
             "help": "A run folder or log to learn from first. Repeatable.",
         },
     ),
+    "explore-steps": (
+        "phases.explore_steps",
+        {"type": int, "help": "Explore for this many steps, then exploit. 0 exploits from the start."},
+    ),
+    "shadow": ("device.shadow", {"is_flag": True, "help": "Learn from a device's own controller, and send nothing."}),
     "no-tce": ("tce.enabled", {"is_flag": True, "help": "Do not score the cost of exploration."}),
 }
-RUN_OPTIONS = tuple(_OPTIONS)
+RUN_OPTIONS = tuple(name for name in _OPTIONS if name != "shadow")
 
 run_argument = click.argument("run", type=Path)
 out_option = click.option("--out", type=Path, metavar="DIR", help="The folder to write. Never overwrites a run.")
+state_option = click.option(
+    "--out", type=Path, metavar="DIR", help="The folder to keep its state in, and to resume from at the next start."
+)
+metrics_option = click.option(
+    "--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics, by default on loopback."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 plant_option = click.option("--plant", metavar="PLANT", help="The plant, in place of the one that the run names.")
 

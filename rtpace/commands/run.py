@@ -12,20 +12,27 @@ from rtpace.commands.options import RUN_OPTIONS, json_option, out_option, settin
 @click.command()
 @click.argument("plant")
 @out_option
-@settings_options(*RUN_OPTIONS)
+@settings_options(*RUN_OPTIONS, "shadow")
+@click.option("--resume", is_flag=True, help="Go on with the run in --out, for what is left of the budget.")
 @json_option
-def run(plant: str, out: Path | None, settings: dict[str, Any], as_json: bool) -> None:
+def run(plant: str, out: Path | None, settings: dict[str, Any], resume: bool, as_json: bool) -> None:
     """Control PLANT and learn, until the budget ends or Ctrl-C.
 
-    PLANT is hiv, pendulum, chain or a TOML file.
+    PLANT is hiv, pendulum, chain or a TOML file. With --resume and no --out, it is the run's folder.
     """
+    from rtpace.io.background_log import background_log
+    from rtpace.io.journal import Journal
     from rtpace.run.main_job import run_setup
-    from rtpace.run.setup import prepare
+    from rtpace.run.setup import prepare, prepare_again
     from rtpace.run.view import progress_display
     from rtpace.run.wording import plan_text, summary_text
 
-    setup = prepare(plant, settings)
+    if resume and out is None:
+        with Journal(Path(plant)) as journal:
+            setup, out = prepare_again(journal.header, None, settings), journal.path.parent
+    else:
+        setup = prepare(plant, settings)
     click.echo(plan_text(setup), err=True)
-    with progress_display() as show:
-        result = run_setup(setup, out, show)
+    with background_log(), progress_display() as show:
+        result = run_setup(setup, out, show, resume)
     click.echo(json.dumps(result.summary) if as_json else summary_text(result.summary, result.folder))

@@ -11,3 +11,11 @@ class MqttSection(Section):
     certificate_file: str | None = None
     key_file: str | None = None
     password_file: str | None = None
+
+
+class JournalSection(Section):
+    max_megabytes: float = Field(default=8000.0, ge=1, le=1e9)
+
+    @property
+    def max_bytes(self) -> int:
+        return round(self.max_megabytes * 1e6)

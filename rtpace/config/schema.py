@@ -9,11 +9,12 @@ from pydantic import (
     model_validator,
 )
 
-from rtpace.config.deployment import MqttSection
+from rtpace.config.deployment import JournalSection, MqttSection
 from rtpace.config.device import DeviceSection
 from rtpace.config.fields import Code, Count, Rate, Section
 from rtpace.config.learning import LearnerSection, MetricSection, TceSection
 from rtpace.config.log import LogSection
+from rtpace.config.phases import FallbackSection, PhasesSection
 from rtpace.core.device.rig import PENDING_ACTION
 
 MAX_PLANTS = 1024
@@ -72,8 +73,11 @@ class Config(Section):
     device: DeviceSection | None = None
     metric: MetricSection = Field(default=MetricSection(), validate_default=True)
     tce: TceSection = TceSection()
+    phases: PhasesSection = PhasesSection()
+    fallback: FallbackSection = FallbackSection()
     log: LogSection = LogSection()
     mqtt: MqttSection = MqttSection()
+    journal: JournalSection = JournalSection()
 
     @property
     def plant_count(self) -> int:

@@ -1,97 +1,175 @@
-"""Exactly-once, in-order delivery of samples over a link that loses, repeats and reorders messages."""
+"""Exactly-once, in-order delivery of samples over a link that loses, repeats and reorders messages.
+
+A plant's boots are delivered one after the other, so one (boot, sequence number) says all that a learner has of it.
+"""
 
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Mapping
+
+import numpy as np
 
 from rtpace.core.arrays import Records
-from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import Layout, Source
 
 BATCH_BYTES = 60_000
 WINDOW_SAMPLES = 16_384
 """Samples sent and not yet acknowledged."""
-OUTBOX_BYTES = 128 * 2**20
+RECENT_SAMPLES = 16_384
+"""Unsent samples kept in memory. Older ones are read back from the journal when their turn comes."""
 INBOX_SAMPLES = 262_144
 RESEND_AFTER_NS = 500_000_000
 
+_Sample = tuple[Source, int, bytes]
 
-class _Batch(NamedTuple):
-    packed: bytes
-    samples: int
-    last: dict[Source, int]
+
+def newest_boots(includes: Mapping[Source, int]) -> dict[Source, int]:
+    """Each plant's newest boot alone, so that messages do not grow with restarts."""
+    return {source: includes[source] for source in {source[0]: source for source in sorted(includes)}.values()}
 
 
 class Outbox:
-    """Keeps samples until every learner has acknowledged them, and goes back to resend when none does."""
+    """Offers samples until every learner has acknowledged them, and goes back to resend when none does.
 
-    def __init__(self, layout: Layout, learners: int) -> None:
-        self._record_bytes = layout.dtype.itemsize
-        self._batch_samples = max(1, BATCH_BYTES // self._record_bytes)
-        self._open: list[bytes] = []
-        self._open_last: dict[Source, int] = {}
-        self._unsent: deque[_Batch] = deque()
-        self._sent: deque[_Batch] = deque()
-        self._acknowledged: list[dict[Source, int]] = [{} for _ in range(learners)]
-        self._in_flight = 0
+    `journalled` counts the steps of earlier boots. Nothing is offered before `meet`.
+    """
+
+    def __init__(self, layout: Layout, learners: int, journalled: Mapping[Source, int] | None = None) -> None:
+        self.produced = dict(journalled or {})
+        self.acknowledged: dict[Source, int] = {}
+        """For each source, how many samples need no more sending."""
+        self.unacknowledged = sum(self.produced.values())
+        self._batch_samples = max(1, BATCH_BYTES // layout.dtype.itemsize)
+        self._known: list[dict[Source, int]] = [{} for _ in range(learners)]
+        self._met = False
+        self._boots: dict[int, list[Source]] = {}
+        """Those still to deliver, oldest first."""
+        self._queued: dict[Source, int] = {}
+        self._recent: deque[_Sample] = deque(maxlen=RECENT_SAMPLES)
+        self._ready: deque[_Sample] = deque()
+        self._sent: deque[_Sample] = deque()
         self._waiting_since_ns = 0
-        self.unacknowledged = 0
 
     def add(self, source: Source, sequence: int, packed: bytes) -> None:
-        if self.unacknowledged * self._record_bytes >= OUTBOX_BYTES:
-            raise RtpaceError(
-                f"the learner is {self.unacknowledged:,} samples behind, which is the limit: lower the rate"
-            )
-        self._open.append(packed)
-        self._open_last[source] = sequence
+        if sequence == 0:
+            self._boots.setdefault(source[1], []).append(source)
+        self.produced[source] = sequence + 1
         self.unacknowledged += 1
-        if len(self._open) == self._batch_samples:
-            self._seal()
+        self._recent.append((source, sequence, packed))
 
-    def _seal(self) -> None:
-        self._unsent.append(_Batch(b"".join(self._open), len(self._open), self._open_last))
-        self._open, self._open_last = [], {}
+    def meet(self, includes: Mapping[Source, int]) -> None:
+        """Go on from what a learner's process holds when it is first heard."""
+        self._met = True
+        self.acknowledged = self._delivered(includes)
+        self.unacknowledged = sum(self.produced.values()) - sum(self.acknowledged.values())
+        self._known = [dict(self.acknowledged) for _ in self._known]
+        self._queued = dict(self.acknowledged)
+        self._recent = deque([*self._sent, *self._ready, *self._recent], RECENT_SAMPLES)
+        self._sent.clear()
+        self._ready.clear()
+        self._boots = {}
+        for source in sorted(self.produced, key=lambda source: source[1]):
+            self._boots.setdefault(source[1], []).append(source)
+
+    def is_forgotten_by(self, includes: Mapping[Source, int]) -> bool:
+        """Whether a learner that holds this much has lost samples that were acknowledged."""
+        delivered = self._delivered(includes)
+        return any(delivered[source] < count for source, count in self.acknowledged.items())
+
+    def _delivered(self, includes: Mapping[Source, int]) -> dict[Source, int]:
+        newest = {plant: (boot, sequence + 1) for (plant, boot), sequence in newest_boots(includes).items()}
+        delivered = {}
+        for (plant, boot), produced in self.produced.items():
+            their_boot, count = newest.get(plant, (-1, 0))
+            delivered[plant, boot] = produced if boot < their_boot else min(count, produced) * (boot == their_boot)
+        return delivered
 
     def next_batch(self, now_ns: int) -> bytes | None:
         """The next records to send, if any. A batch that the link then drops is sent again later."""
-        if self._sent and now_ns - self._waiting_since_ns > RESEND_AFTER_NS:
-            self._unsent.extendleft(reversed(self._sent))
-            self._sent.clear()
-            self._in_flight = 0
-        if self._in_flight >= WINDOW_SAMPLES or not (self._unsent or self._open):
+        sent, ready = self._sent, self._ready
+        if sent and now_ns - self._waiting_since_ns > RESEND_AFTER_NS:
+            ready.extendleft(reversed(sent))
+            sent.clear()
+        self._take_recent()
+        if len(sent) >= WINDOW_SAMPLES or not ready:
             return None
-        if not self._unsent:
-            self._seal()
-        if not self._sent:
+        if not sent:
             self._waiting_since_ns = now_ns
-        # A backlog of small batches leaves as one message.
-        parts: list[bytes] = []
-        samples = 0
-        while self._unsent and samples + self._unsent[0].samples <= self._batch_samples:
-            self._sent.append(self._unsent.popleft())
-            parts.append(self._sent[-1].packed)
-            samples += self._sent[-1].samples
-        self._in_flight += samples
-        return b"".join(parts)
+        batch = [ready.popleft() for _ in range(min(len(ready), self._batch_samples))]
+        sent.extend(batch)
+        return b"".join([packed for _, _, packed in batch])
 
-    def acknowledge(self, learner: int, includes: dict[Source, int], now_ns: int) -> None:
-        known = self._acknowledged[learner]
+    def acknowledge(self, learner: int, includes: Mapping[Source, int], now_ns: int) -> None:
+        known = self._known[learner]
         for source, sequence in includes.items():
-            known[source] = max(sequence, known.get(source, -1))
-        while (queue := self._sent or self._unsent) and self._is_acknowledged(queue[0]):
-            samples = queue.popleft().samples
-            self.unacknowledged -= samples
-            self._in_flight -= samples if queue is self._sent else 0
+            if source in self.produced:
+                known[source] = max(min(sequence + 1, self.produced[source]), known.get(source, 0))
+                self._settle(source, min(counts.get(source, 0) for counts in self._known))
+        while (queue := self._sent or self._ready) and queue[0][1] < self.acknowledged.get(queue[0][0], 0):
+            queue.popleft()
             self._waiting_since_ns = now_ns
 
-    def _is_acknowledged(self, batch: _Batch) -> bool:
-        return all(known.get(source, -1) >= last for known in self._acknowledged for source, last in batch.last.items())
+    def wanted(self) -> dict[Source, int]:
+        """Where to read each source's journalled steps from, if memory does not hold the samples that are next."""
+        self._take_recent()
+        if len(self._ready) >= self._batch_samples:
+            return {}
+        queued = {source: self._queued.get(source, 0) for source in self._boots.get(self._current_boot(), ())}
+        return {source: start for source, start in queued.items() if start < self.produced[source]}
+
+    def refill(self, wanted: Mapping[Source, int], read: Mapping[Source, Records]) -> None:
+        """Queue what the journal gave for `wanted`, in the order in which it happened."""
+        parts = {source: part for source, part in read.items() if len(part)}
+        for source in [source for source, part in parts.items() if part["sequence"][0] > wanted[source]]:
+            self._settle(source, self.produced[source])  # its start was deleted, and a learner takes no gap
+            del parts[source]
+        times = {source: np.maximum.accumulate(part["time_ns"]).tolist() for source, part in parts.items()}
+        cut_short = [s for s, part in parts.items() if part["sequence"][-1] + 1 < self.produced[s]]
+        horizon_ns = min((times[source][-1] for source in cut_short), default=2**63)
+        samples = []
+        for source, part in parts.items():
+            packed, size = part.tobytes(), part.itemsize
+            for row, time_ns in enumerate(times[source]):
+                if time_ns <= horizon_ns:
+                    samples.append((time_ns, source, wanted[source] + row, packed[row * size : (row + 1) * size]))
+        boot = self._current_boot()
+        for _, source, sequence, packed in sorted(samples):
+            if source[1] == boot and sequence == self._queued.get(source, 0):
+                self._queued[source] = sequence + 1
+                self._ready.append((source, sequence, packed))
+
+    def _settle(self, source: Source, count: int) -> None:
+        if (fresh := count - self.acknowledged.get(source, 0)) > 0:
+            self.acknowledged[source] = count
+            self._queued[source] = max(count, self._queued.get(source, 0))
+            self.unacknowledged -= fresh
+
+    def _current_boot(self) -> int:
+        """The boot whose turn it is, or -1."""
+        while self._met and self._boots:
+            boot, sources = next(iter(self._boots.items()))
+            if len(self._boots) == 1 or any(self.acknowledged.get(s, 0) < self.produced[s] for s in sources):
+                return boot
+            del self._boots[boot]
+        return -1
+
+    def _take_recent(self) -> None:
+        recent, ready, queued, boot = self._recent, self._ready, self._queued, self._current_boot()
+        while recent and len(ready) < self._batch_samples:
+            source, sequence, _ = recent[0]
+            expected = queued.get(source, 0)
+            if sequence > expected or source[1] > boot:
+                return
+            sample = recent.popleft()
+            if sequence == expected:
+                queued[source] = sequence + 1
+                ready.append(sample)
 
 
 class Inbox:
     """Queues each source's next sample and drops any other, which the sender will repeat."""
 
-    def __init__(self) -> None:
-        self._last: dict[Source, int] = {}
+    def __init__(self, includes: Mapping[Source, int] | None = None) -> None:
+        self._last = dict(includes or {})
         self._queue: deque[tuple[bytes, int]] = deque()
         self.waiting = 0
 

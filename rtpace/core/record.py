@@ -85,8 +85,9 @@ class RunRecord:
 
     @property
     def final_rule(self) -> Rule:
-        """The rule of the first learner's last epoch."""
-        return next((line.rule for line in reversed(self.schedules[0].publications) if line.rule), self.header.rule)
+        """The rule of the first learner's last epoch of exploring."""
+        rules = (line.rule for line in reversed(self.schedules[0].publications) if line.rule and not line.rule.frozen)
+        return next(rules, self.header.rule)
 
     def full_order(self, learner: int = 0) -> Ints:
         """All rows in a learner's order, with those that it never processed last."""

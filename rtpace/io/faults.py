@@ -14,6 +14,15 @@ class FaultLog:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self._log_at_s: dict[str, float] = {}
+        self._present: set[str] = set()
+
+    def track(self, kind: str, is_present: bool, detail: str = "") -> None:
+        """For a fault that lasts: it is counted each time that it begins."""
+        if not is_present:
+            self._present.discard(kind)
+        elif kind not in self._present:
+            self._present.add(kind)
+            self.note(kind, detail)
 
     def note(self, kind: str, detail: str = "") -> None:
         """`kind` is one of a fixed set of names. `detail` may quote what came from outside."""

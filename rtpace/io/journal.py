@@ -1,9 +1,11 @@
 """journal.sqlite: every step, and what each learner did with it. docs/run-folder.md describes the tables."""
 
 import contextlib
+import dataclasses
 import json
+import secrets
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -16,7 +18,7 @@ from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.messages import Publication
 from rtpace.core.record import Header, RunRecord, Schedule
 from rtpace.core.rule import Rule
-from rtpace.core.samples import Layout
+from rtpace.core.samples import Layout, Source
 
 FILE_NAME = "journal.sqlite"
 FORMAT = 1
@@ -84,18 +86,26 @@ class Journal:
     def create(cls, folder: Path, header: Header) -> Self:
         flat = flat_dtype(header.layout)
         columns = ", ".join(f"{name} {'REAL' if flat[name].kind == 'f' else 'INTEGER'}" for name in flat.names or ())
+        draft = folder / f".{secrets.token_hex(4)}-{FILE_NAME}"  # a crash must not leave half a journal to resume from
         try:
-            (folder / FILE_NAME).touch(exist_ok=False)
-            with contextlib.closing(sqlite3.connect(folder / FILE_NAME)) as db, db:
+            draft.touch()
+            with contextlib.closing(sqlite3.connect(draft)) as db, db:
                 db.executescript(
                     f"BEGIN; PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
                     + _SCHEMA.format(columns=columns)
                 )
-                db.execute("INSERT INTO facts VALUES ('header', ?)", (header_json(header),))
+                facts = {"header": header_json(header), "lineage": str(1 + secrets.randbits(52))}
+                db.executemany("INSERT INTO facts VALUES (?, ?)", facts.items())
+            if (folder / FILE_NAME).exists():
+                raise FileExistsError
+            draft.rename(folder / FILE_NAME)
         except FileExistsError:
             raise InputError(f"{folder} already holds a run: choose another --out") from None
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"cannot write to {folder}: {getattr(error, 'strerror', error)}") from None
+        finally:
+            with contextlib.suppress(OSError):
+                draft.unlink()
         return cls(folder, writable=True)
 
     def __enter__(self) -> Self:
@@ -152,6 +162,100 @@ class Journal:
         rows = (row for start in range(0, len(flat), _WRITE_ROWS) for row in flat[start : start + _WRITE_ROWS].tolist())
         # The controller and the learner both write a step, so it survives the death of either.
         self._db.executemany(f"INSERT OR IGNORE INTO steps VALUES ({', '.join('?' * len(self._columns))})", rows)
+
+    def used_bytes(self) -> int:
+        """Without the pages that deleted steps have left free."""
+        with self._reading():
+            query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, "
+            return int(self._db.execute(query + "pragma_page_size").fetchone()[0])
+
+    def step_counts(self) -> dict[Source, int]:
+        """How many steps each source has taken. It seeks from one to the next, and scans no steps."""
+        counts: dict[Source, int] = {}
+        following = "SELECT plant, boot FROM steps WHERE (plant, boot) >= (?, ?) ORDER BY plant, boot LIMIT 1"
+        last = "SELECT max(sequence) FROM steps WHERE plant = ? AND boot = ?"
+        with self._reading():
+            source = (-(2**31), 0)
+            while source := self._db.execute(following, (source[0], source[1] + 1)).fetchone():
+                counts[source] = self._db.execute(last, source).fetchone()[0] + 1
+        return counts
+
+    def finished_episodes(self) -> dict[int, int]:
+        with self._reading():
+            return dict(self._db.execute("SELECT plant, sum(terminated OR truncated) FROM steps GROUP BY plant"))
+
+    def source_steps(self, source: Source, start: int, count: int) -> Records:
+        """Up to `count` of a source's steps, from sequence number `start` on."""
+        query = f"SELECT {', '.join(self._columns)} FROM steps WHERE plant = ? AND boot = ? AND sequence >= ?"
+        with self._reading():
+            rows = self._db.execute(f"{query} ORDER BY sequence LIMIT ?", (*source, start, count)).fetchall()
+            steps = np.zeros(len(rows), self.header.layout.dtype)
+            steps.view(self._flat)[:] = rows
+        return steps
+
+    def steps_after(self, includes: Mapping[Source, int]) -> Iterator[Records]:
+        """In slices, the steps that follow each source's included sequence number."""
+        starts = {source: sequence + 1 for source, sequence in includes.items()}
+        for source, count in self.step_counts().items():
+            for start in range(starts.get(source, 0), count, _READ_ROWS):
+                yield self.source_steps(source, start, _READ_ROWS)
+
+    def delete_steps(self, ends: Mapping[Source, int], most: int) -> dict[Source, int]:
+        """Delete up to `most` of each source's oldest steps before its end, and return where each now starts."""
+        starts = {}
+        with self._writing():
+            for source, end in ends.items():
+                where = "FROM steps WHERE plant = ? AND boot = ?"
+                (first,) = self._db.execute(f"SELECT min(sequence) {where}", source).fetchone()
+                (last,) = self._db.execute(f"SELECT max(sequence) {where}", source).fetchone()
+                if first is not None:
+                    starts[source] = end if last == first else min(first + most, end)
+                    self._db.execute(f"DELETE {where} AND sequence < ?", (*source, min(starts[source], last)))
+        return starts
+
+    def position(self, learner: int) -> tuple[int, int]:
+        """How many samples a learner has processed, and the number of its last snapshot."""
+        block = "SELECT position, length(samples) FROM intake WHERE learner = ? ORDER BY position DESC LIMIT 1"
+        with self._reading():
+            start, size = self._db.execute(block, (learner,)).fetchone() or (0, 0)
+            (number,) = self._db.execute("SELECT max(number) FROM snapshots WHERE learner = ?", (learner,)).fetchone()
+        return start + size // _INTAKE.itemsize, number or 0
+
+    def processed_steps(self, learner: int, start: int, stop: int) -> Records:
+        """A slice of the steps in a learner's order. `stop` is at most its position."""
+        first = "SELECT max(position) FROM intake WHERE learner = ? AND position <= ?"
+        blocks = "SELECT samples FROM intake WHERE learner = ? AND position >= ? AND position < ? ORDER BY position"
+        with self._reading():
+            (base,) = self._db.execute(first, (learner, start)).fetchone()
+            packed = b"".join(block for (block,) in self._db.execute(blocks, (learner, base, stop)))
+            keys = np.frombuffer(packed, _INTAKE)[start - base : stop - base]
+            _, firsts, counts = np.unique(_source_keys(keys), return_index=True, return_counts=True)
+            parts = [
+                self.source_steps((plant, boot), sequence, count).tobytes()
+                for (plant, boot, sequence, _), count in zip(keys[firsts].tolist(), counts.tolist(), strict=True)
+            ]
+            steps = self.header.layout.records(b"".join(parts))
+            return steps[_rows_of(keys, steps)]
+
+    def configure(self, header: Header) -> None:
+        """Take over the settings of a process that resumes. The header keeps the rule that the run began with."""
+        if header.rule != self.configured_rule():
+            after = [self.position(learner)[1] for learner in range(header.learners)]
+            self.set_fact("rule", {"rule": _RULE.dump_json(header.rule).decode(), "after": after})
+        self.header = dataclasses.replace(header, rule=self.header.rule)
+        self.set_fact("header", json.loads(header_json(self.header)))
+
+    def configured_rule(self) -> Rule:
+        change = self.fact("rule")
+        return _RULE.validate_json(change["rule"]) if change else self.header.rule
+
+    def rules(self, learner: int) -> list[Rule]:
+        """The configured rule, then those of a learner's epochs since it was configured."""
+        change = self.fact("rule")
+        query = "SELECT rule FROM snapshots WHERE learner = ? AND number > ? AND rule NOT NULL ORDER BY number"
+        with self._reading():
+            rows = self._db.execute(query, (learner, change["after"][learner] if change else 0))
+            return [self.configured_rule(), *(_RULE.validate_json(rule) for (rule,) in rows)]
 
     def set_costs(self, per_plant: dict[int, Floats]) -> None:
         """Each step's TCE, in the order of the plant's steps. NaN where it was not computed."""
@@ -234,9 +338,14 @@ class Journal:
             raise RtpaceError(f"cannot write {self.path}: {error}") from None
 
 
+def _source_keys(records: Records) -> Ints:
+    keys: Ints = records["plant"].astype(np.int64) * 2**32 + records["boot"]
+    return keys
+
+
 def _rows_of(keys: Records, steps: Records) -> Ints:
     """Where these (plant, boot, sequence) are in the steps. A source's sequence numbers have no gaps."""
-    wanted, sources = (part["plant"].astype(np.int64) * 2**32 + part["boot"] for part in (keys, steps))
+    wanted, sources = _source_keys(keys), _source_keys(steps)
     if len(keys) == 0:
         return np.empty(0, np.int64)
     firsts = np.minimum(np.searchsorted(sources, wanted), len(steps) - 1)

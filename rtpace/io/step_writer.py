@@ -2,21 +2,35 @@
 
 import threading
 from collections import deque
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 from rtpace.core.errors import RtpaceError
+from rtpace.core.samples import Source
 from rtpace.io.journal import Journal
 
 MAX_WAITING_BYTES = 128 * 2**20
 COMMIT_EVERY_S = 0.1
+TRIM_ABOVE = 0.8
+"""Of the journal's limit."""
+ROOM_BELOW = 0.9
+
+_TRIM_STEPS = 2048
 
 
 class StepWriter:
     """Has the journal to itself between entering and leaving. Leaving writes what is left."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, max_bytes: int) -> None:
+        self.used_bytes = journal.used_bytes()
+        self.full = self.used_bytes >= max_bytes
+        self.expendable: Mapping[Source, int] = {}
+        """How many of each source's first steps may be deleted to make room. Replace it; never change it."""
         self._journal = journal
+        self._max_bytes = max_bytes
         self._waiting: deque[bytes] = deque()
+        self._facts: dict[str, Any] = {}
+        self._trimmed: dict[Source, int] = {}
         self._limit = MAX_WAITING_BYTES // journal.header.layout.dtype.itemsize
         self._leaving = threading.Event()
         self._failure: RtpaceError | None = None
@@ -29,22 +43,43 @@ class StepWriter:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._leaving.set()
         self._thread.join()
-        if self._failure and error_type is None:
-            raise self._failure
+        if error_type is None:
+            self.raise_if_failed()
 
     def add(self, sample: bytes) -> None:
         self._waiting.append(sample)
+
+    def set_fact(self, name: str, value: Any) -> None:
+        """It is written no later than the steps that are added after it. The value must not change afterwards."""
+        self._facts[name] = value
+
+    def raise_if_failed(self) -> None:
         if self._failure:
             raise self._failure
         if len(self._waiting) > self._limit:
             raise RtpaceError(f"the disk is {self._limit:,} steps behind, which is the limit: lower the rate")
 
     def _write(self) -> None:
-        is_last = False
+        journal, is_last = self._journal, False
         try:
             while not is_last:
                 is_last = self._leaving.wait(COMMIT_EVERY_S)
-                if packed := b"".join([self._waiting.popleft() for _ in range(len(self._waiting))]):
-                    self._journal.add_steps(self._journal.header.layout.records(packed))
+                samples = [self._waiting.popleft() for _ in range(len(self._waiting))]
+                while self._facts:
+                    journal.set_fact(*self._facts.popitem())
+                if samples:
+                    journal.add_steps(journal.header.layout.records(b"".join(samples)))
+                if self.used_bytes > TRIM_ABOVE * self._max_bytes:
+                    self._trim(2 * len(samples) + _TRIM_STEPS)
+                self.used_bytes = journal.used_bytes()
+                self.full = self.used_bytes >= self._max_bytes * (ROOM_BELOW if self.full else 1)
         except RtpaceError as error:
             self._failure = error
+
+    def _trim(self, about: int) -> None:
+        """Delete from the oldest boot. A source's last step stays, as the record of how far it came."""
+        ends = {source: end - 1 for source, end in self.expendable.items() if end - 1 > self._trimmed.get(source, 0)}
+        oldest = min((boot for _, boot in ends), default=None)
+        sources = [source for source in ends if source[1] == oldest]
+        if sources:
+            self._trimmed |= self._journal.delete_steps({s: ends[s] for s in sources}, about // len(sources) + 1)

@@ -9,11 +9,12 @@ from enum import IntEnum
 import numpy as np
 from pydantic import TypeAdapter
 
+from rtpace.config.schema import MAX_PLANTS
 from rtpace.core.arrays import Records
-from rtpace.core.messages import Acknowledgement, Changes, Snapshot
+from rtpace.core.messages import Acknowledgement, Changes, Request, Snapshot
 from rtpace.core.record import Header
-from rtpace.core.rule import Rule
-from rtpace.core.samples import Source
+from rtpace.core.rule import Rule, value_range
+from rtpace.core.samples import PRIOR_PLANT, Source
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 64 * 1024
@@ -22,7 +23,8 @@ MAX_SNAPSHOT_BYTES = 2**31
 _ENVELOPE = struct.Struct("<2sBBI")  # b"rp", version, kind, CRC-32 of the rest
 _CHUNK = struct.Struct("<qIII?3x")  # snapshot, index, count, CRC-32 of the whole body, whole
 _SNAPSHOT = struct.Struct("<qqq6I?7x")  # number, epoch, processed, then the sizes of what follows, converged
-_ACKNOWLEDGEMENT = struct.Struct("<qq?7x")
+_ACKNOWLEDGEMENT = struct.Struct("<qqqqI??2x")  # snapshot, delay steps, lineage, resumed at, terms, two flags
+_REQUEST = struct.Struct("<qI")
 _INCLUDE = struct.Struct("<iiq")
 _CHUNK_BYTES = MAX_MESSAGE_BYTES - _ENVELOPE.size - _CHUNK.size
 _RULE = TypeAdapter(Rule)
@@ -32,31 +34,11 @@ class Kind(IntEnum):
     SAMPLES = 1
     CHUNK = 2
     ACKNOWLEDGEMENT = 3
-    RESYNC = 4
+    REQUEST = 4
 
 
 class BadMessageError(ValueError):
     """A message that must be dropped."""
-
-
-def default_prefix(name: str) -> str:
-    return f"rtpace/{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)}"
-
-
-@dataclass(frozen=True)
-class Topics:
-    prefix: str
-
-    @property
-    def samples(self) -> str:
-        return f"{self.prefix}/samples"
-
-    def from_learner(self, learner: int) -> str:
-        """Snapshots and acknowledgements share a topic, because MQTT keeps order only within one."""
-        return f"{self.prefix}/learner/{learner}/out"
-
-    def resync(self, learner: int) -> str:
-        return f"{self.prefix}/learner/{learner}/resync"
 
 
 def seal(kind: Kind, body: bytes = b"") -> bytes:
@@ -75,16 +57,28 @@ def unseal(message: bytes) -> tuple[int, bytes]:
     return kind, body
 
 
+def checked_name(process: str) -> str:
+    """A process's name from the end of a topic, which is safe to put in another."""
+    if not re.fullmatch("[0-9a-f]{16}", process):
+        raise BadMessageError("a malformed name in the topic")
+    return process
+
+
 def decode_samples(body: bytes, header: Header) -> Records:
     """Only samples that are safe to learn from get through."""
     layout, (lowest, highest) = header.layout, header.spec.reward_limits
     if not body or len(body) % layout.dtype.itemsize:
         raise BadMessageError("not a whole number of samples")
     records = layout.records(body)
+    plants = records["plant"].tolist()
+    if min(plants) < PRIOR_PLANT or max(plants) >= MAX_PLANTS or min(records["boot"].tolist()) < 0:
+        raise BadMessageError("an unknown plant")
     actions, rewards = records["action"].tolist(), records["reward"].tolist()
     if min(actions) < 0 or max(actions) >= len(header.spec.actions):
         raise BadMessageError("an unknown action")
-    if not all(lowest <= reward <= highest for reward in rewards):
+    penalty = value_range((lowest, highest), header.rule.gamma, True)[0]  # for hitting a limit, which ends the episode
+    ends = records["terminated"].tolist()
+    if not all((penalty if end else lowest) <= reward <= highest for reward, end in zip(rewards, ends, strict=True)):
         raise BadMessageError("a reward outside the declared range")
     if not all(np.isfinite(records[name]).all() for name in layout.state_fields):
         raise BadMessageError("NaN or infinity in a state")
@@ -104,16 +98,28 @@ def _unpack_includes(packed: bytes) -> dict[Source, int]:
 
 
 def encode_acknowledgement(message: Acknowledgement) -> bytes:
-    head = _ACKNOWLEDGEMENT.pack(message.snapshot, message.delay_steps, message.converged)
+    counts = (message.snapshot, message.delay_steps, message.lineage, message.resumed_at, message.terms)
+    head = _ACKNOWLEDGEMENT.pack(*counts, message.converged, message.accepting)
     return seal(Kind.ACKNOWLEDGEMENT, head + _pack_includes(message.includes))
 
 
 def decode_acknowledgement(body: bytes) -> Acknowledgement:
     try:
-        snapshot, delay_steps, converged = _ACKNOWLEDGEMENT.unpack_from(body)
-        return Acknowledgement(_unpack_includes(body[_ACKNOWLEDGEMENT.size :]), snapshot, converged, delay_steps)
+        snapshot, delay_steps, lineage, resumed_at, terms, converged, accepting = _ACKNOWLEDGEMENT.unpack_from(body)
+        includes = _unpack_includes(body[_ACKNOWLEDGEMENT.size :])
     except struct.error:
         raise BadMessageError("a malformed acknowledgement") from None
+    return Acknowledgement(includes, snapshot, converged, delay_steps, lineage, resumed_at, terms, accepting)
+
+
+def encode_request(request: Request) -> bytes:
+    return seal(Kind.REQUEST, _REQUEST.pack(*request))
+
+
+def decode_request(body: bytes) -> Request:
+    if len(body) != _REQUEST.size:
+        raise BadMessageError("a malformed request")
+    return Request(*_REQUEST.unpack(body))
 
 
 def encode_snapshot(snapshot: Snapshot) -> list[bytes]:
@@ -176,6 +182,16 @@ class Parcel:
         return Snapshot(number, epoch, converged, processed, includes, changes, rule)
 
 
+def chunk_place(body: bytes) -> tuple[int, int, int]:
+    """A chunk's snapshot, its index, and how many chunks the snapshot has."""
+    if len(body) < _CHUNK.size:
+        raise BadMessageError("a malformed chunk")
+    number, index, count, *_ = _CHUNK.unpack_from(body)
+    if count * _CHUNK_BYTES > MAX_SNAPSHOT_BYTES or index >= count:
+        raise BadMessageError(f"chunk {index} of {count}")
+    return number, index, count
+
+
 class Assembler:
     """Collects chunks that arrive in order. After a gap the snapshot is lost, and the whole state must be asked for."""
 
@@ -183,11 +199,8 @@ class Assembler:
         self._parcel: Parcel | None = None
 
     def add(self, body: bytes) -> Parcel | None:
-        if len(body) < _CHUNK.size:
-            raise BadMessageError("a malformed chunk")
-        number, index, count, checksum, whole = _CHUNK.unpack_from(body)
-        if count * _CHUNK_BYTES > MAX_SNAPSHOT_BYTES or index >= count:
-            raise BadMessageError(f"chunk {index} of {count}")
+        number, index, count = chunk_place(body)
+        *_, checksum, whole = _CHUNK.unpack_from(body)
         if index == 0:
             self._parcel = Parcel(number, whole, checksum, [])
         parcel = self._parcel

@@ -7,7 +7,7 @@ from pathlib import Path
 from rtpace.config import Config
 from rtpace.core.errors import InputError
 from rtpace.io.mqtt import Broker
-from rtpace.io.wire import default_prefix
+from rtpace.io.topics import default_prefix
 
 BROKER_VARIABLE = "RTPACE_BROKER"
 MAX_PASSWORD_BYTES = 65_535

@@ -1,27 +1,79 @@
 """A learner that writes down its schedule. Real time, virtual time and replay all drive one."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
 from rtpace.core.arrays import Flags, Records
-from rtpace.core.automatic.tuner import Tuner
-from rtpace.core.learner import UNTIL_CONVERGED, Learner
+from rtpace.core.learner import SLICE_ROWS, UNTIL_CONVERGED, Learner, fed_in_slices
 from rtpace.core.messages import Publication, Snapshot
 from rtpace.io.journal import Journal
 from rtpace.measure.delay import DelayCounter
+from rtpace.run.phases import Phase, Phases
 
 
 class JournalledLearner:
     def __init__(self, journal: Journal, index: int, writes_steps: bool = False) -> None:
         header = journal.header
         self.core = Learner(header.rule, header.layout)
-        self.tuner = Tuner(header.rule, header.layout)
+        configured = replace(header, rule=journal.configured_rule())
+        self.tuner = Phases(configured, self.core, self.history, header.config["phases"]["explore_steps"])
         self.index = index
         self.delay = DelayCounter(index, header.learners)
-        self._journal = journal
+        self.journal = journal
+        self.resumed_at = 0
         self._writes_steps = writes_steps
         self._samples: list[bytes] = []
         self._updating: list[Flags] = []
         self._publications: list[Publication] = []
+
+    def resume(self, on_progress: Callable[[int], None] = lambda samples: None) -> None:
+        """Learn the journal's samples again, as a new epoch, and then those of its steps that were never processed."""
+        journal, core, tuner = self.journal, self.core, self.tuner
+        count, self.resumed_at = journal.position(self.index)
+        rules = journal.rules(self.index)
+        tuner.resume(count)
+        tuner.ordered = journal.fact("phase")
+        tuner.exploring_rule = next(rule for rule in reversed(rules) if not rule.frozen)
+
+        def read(start: int, stop: int) -> Records:
+            on_progress(start)
+            records = journal.processed_steps(self.index, start, stop)
+            tuner.add(records)
+            return records
+
+        if count or rules != [core.rule]:
+            core.rule = rules[-1]
+            rebuilt = fed_in_slices(core.rule, core.layout, count, read)
+            core.processed, core.includes, core.published = count, rebuilt.includes, self.resumed_at
+            core.revise(rebuilt)
+            self.publish()
+        for records in journal.steps_after(core.includes):
+            on_progress(core.processed)
+            self.ingest(records.tobytes())
+            self.commit()
+        tuner.revise_if_due(core)
+        if core.update:
+            self.publish()
+        self.commit()
+
+    def order(self, phase: Phase) -> None:
+        self.journal.set_fact("phase", phase)
+        self.tuner.ordered = phase
+
+    def history(self) -> Callable[[], Records]:
+        """A job for any thread, which returns the samples ingested so far, in order."""
+        layout, unwritten = self.core.layout, b"".join(self._samples)
+        written = self.core.processed - len(unwritten) // layout.dtype.itemsize
+
+        def read() -> Records:
+            with Journal(self.journal.path) as journal:
+                starts = range(0, written, SLICE_ROWS)
+                parts = [journal.processed_steps(self.index, at, min(at + SLICE_ROWS, written)) for at in starts]
+            return layout.records(b"".join([*(part.tobytes() for part in parts), unwritten]))
+
+        return read
 
     def ingest(self, packed: bytes) -> None:
         records: Records = self.core.layout.records(packed)
@@ -42,5 +94,5 @@ class JournalledLearner:
             records = self.core.layout.records(b"".join(self._samples))
             updating = np.concatenate([np.empty(0, bool), *self._updating])
             position = self.core.processed - len(records)
-            self._journal.add_intake(self.index, position, records, updating, self._publications, self._writes_steps)
+            self.journal.add_intake(self.index, position, records, updating, self._publications, self._writes_steps)
             self._samples, self._updating, self._publications = [], [], []

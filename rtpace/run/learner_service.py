@@ -1,82 +1,144 @@
-"""The learner's process: an asyncio task between the broker and the kernels."""
+"""A learner between the broker and the kernels. `rtpace run` starts this module as a child."""
 
 import asyncio
-import contextlib
+import dataclasses
+import secrets
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 
-from rtpace.core.delivery import Inbox
-from rtpace.core.messages import Acknowledgement, Snapshot
-from rtpace.core.samples import PRIOR_PLANT
+from rtpace.core.delivery import Inbox, newest_boots
+from rtpace.core.learner import Learner
+from rtpace.core.messages import Acknowledgement, Request, Snapshot
+from rtpace.core.terms import digest, terms_of
 from rtpace.io import wire
 from rtpace.io.children import Message, child_main, receive, report_ready
+from rtpace.io.faults import FaultLog
 from rtpace.io.journal import Journal
 from rtpace.io.mqtt import Broker, Link
+from rtpace.io.topics import ANY, Topics
+from rtpace.io.transfer import WINDOW_CHUNKS, Shelf
 from rtpace.run.journalled_learner import JournalledLearner
 
 WORK_PER_SNAPSHOT = 4_000_000
 """Tens of milliseconds. If that is not enough to converge, the learner publishes anyway and takes new samples."""
 SAMPLES_PER_ROUND = 4096
 HEARTBEAT_S = 0.05
+MAX_WAITING_REQUESTS = 1024
+BROADCAST_UNITS = 10_000
+"""A larger whole snapshot is not sent to all at once. Each controller fetches it at its own pace."""
 
 
 class LearnerService:
-    def __init__(self, journal: Journal, index: int, broker: Broker, topics: wire.Topics) -> None:
-        self._header = journal.header
-        self._learner = JournalledLearner(journal, index, writes_steps=True)
-        self._inbox = Inbox()
-        self._out_topic = topics.from_learner(index)
+    """Enter its `link`, then `serve`. Learners that get the same samples share a `process` name."""
+
+    def __init__(
+        self,
+        learner: JournalledLearner,
+        broker: Broker,
+        topics: Topics,
+        faults: FaultLog,
+        process: str,
+        *,
+        wait_for_broker: bool = False,
+    ) -> None:
+        self.learner = learner
+        self.inbox = Inbox(learner.core.includes)
+        self.accepting = True
+        """While False, it serves the policy and takes no samples."""
+        self._header = learner.journal.header
+        self._terms = digest(terms_of(self._header))
+        self._lineage: int = learner.journal.fact("lineage")
+        self._topics = topics
+        self._faults = faults
+        self._process = process
+        self._out_topic = topics.from_learner(learner.index, process)
+        self._shelf = Shelf(lambda: _for_sending(learner.core.whole_snapshot()))
+        self._requests: dict[str, Request] = {}
+        self._revision: Future[Learner] | None = None
         self._news = asyncio.Event()
-        self._whole_wanted = False
         self._acknowledge_at_s = 0.0
-        client_id = f"{topics.prefix}/learner/{index}"
-        self.link = Link(broker, client_id, [topics.samples, topics.resync(index)], self._on_message)
+        subscriptions = [topics.samples(process), topics.request(learner.index, ANY)]
+        self.link = Link(broker, secrets.token_hex(8), subscriptions, self._on_message, wait_for_broker=wait_for_broker)
 
-    def start_with(self, prior: bytes) -> None:
-        self._learner.ingest(prior)
-        self._learner.publish()
-
-    async def serve(self) -> None:
+    async def serve(self, is_over: Callable[[], bool] = lambda: False) -> None:
+        """`is_over` is asked after each acknowledgement, when all is journalled."""
         while True:
             self.link.raise_if_failed()
             await self._learn()
-            if self._whole_wanted:
-                self._whole_wanted = False
-                await self._send(self._learner.core.whole_snapshot())
+            await self._answer()
             if time.monotonic() >= self._acknowledge_at_s:
                 self._acknowledge()
+                if is_over():
+                    return
             await self._gather_samples()
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
-        with contextlib.suppress(wire.BadMessageError):  # the sender repeats what is not acknowledged
+        if retained:
+            return
+        try:
             kind, body = wire.unseal(payload)
-            if kind == wire.Kind.SAMPLES:
-                self._inbox.offer(wire.decode_samples(body, self._header))
-            self._whole_wanted |= kind == wire.Kind.RESYNC
+            if kind == wire.Kind.SAMPLES and self.accepting:
+                self.inbox.offer(wire.decode_samples(body, self._header))
+            elif kind == wire.Kind.REQUEST and len(self._requests) < MAX_WAITING_REQUESTS:
+                self._requests[wire.checked_name(topic.rpartition("/")[2])] = wire.decode_request(body)
             self._news.set()
+        except wire.BadMessageError as error:  # the sender repeats what is not acknowledged
+            self._faults.note("bad message from a controller", str(error))
 
     async def _learn(self) -> None:
-        if self._inbox.waiting:
-            self._learner.ingest(self._inbox.take(SAMPLES_PER_ROUND))
-        if self._learner.core.update:
-            await self._send(self._learner.publish(WORK_PER_SNAPSHOT))
+        learner = self.learner
+        if self.inbox.waiting:
+            learner.ingest(self.inbox.take(SAMPLES_PER_ROUND))
+        if self._revision is None and learner.tuner.due:
+            self._revision = _in_background(learner.tuner.start())
+        elif self._revision is not None and self._revision.done():
+            learner.tuner.finish(self._revision.result(), learner.core)
+            self._revision = None
+        if learner.core.update:
+            snapshot = learner.publish(WORK_PER_SNAPSHOT)
+            learner.commit()  # first, so that every snapshot a controller has seen can be rebuilt
+            if snapshot.rule is None or learner.core.units.count <= BROADCAST_UNITS:
+                await self._send(self._out_topic, wire.encode_snapshot(_for_sending(snapshot)))
 
-    async def _send(self, snapshot: Snapshot) -> None:
-        self._learner.commit()  # first, so that every snapshot a controller has seen can be rebuilt
-        for chunk in wire.encode_snapshot(snapshot):
-            self.link.send(self._out_topic, chunk)
+    async def _answer(self) -> None:
+        """Downloads get a few windows in each round, so that running controllers wait little longer."""
+        sent = 0
+        while self._requests and sent < 2 * WINDOW_CHUNKS:
+            controller = next(iter(self._requests))
+            messages = self._shelf.answer(
+                self._requests.pop(controller), self.learner.core.published, time.monotonic_ns()
+            )
+            await self._send(self._topics.answer(self.learner.index, controller, self._process), messages)
+            sent += len(messages)
+
+    async def _send(self, topic: str, messages: list[bytes]) -> None:
+        for message in messages:
+            self.link.send(topic, message)
             await self.link.drain()
 
     def _acknowledge(self) -> None:
-        self._learner.commit()
-        core = self._learner.core
-        message = Acknowledgement(core.includes, core.published, not core.update, self._learner.delay.delay_steps)
+        learner, core = self.learner, self.learner.core
+        learner.commit()
+        message = Acknowledgement(
+            includes=newest_boots(core.includes),
+            snapshot=core.published,
+            converged=not core.update,
+            delay_steps=learner.delay.delay_steps,
+            lineage=self._lineage,
+            resumed_at=learner.resumed_at,
+            terms=self._terms,
+            accepting=self.accepting,
+        )
         self.link.send(self._out_topic, wire.encode_acknowledgement(message))
         self._acknowledge_at_s = time.monotonic() + HEARTBEAT_S
+        self._shelf.tidy(time.monotonic_ns())
 
     async def _gather_samples(self) -> None:
         """Read all that has arrived, and sleep if there is nothing to do."""
-        if not (self._inbox.waiting or self._learner.core.update or self._whole_wanted):
+        if not (self.inbox.waiting or self.learner.core.update or self._requests):
             self._news.clear()
             alarm = asyncio.get_running_loop().call_later(self._acknowledge_at_s - time.monotonic(), self._news.set)
             await self._news.wait()
@@ -85,20 +147,37 @@ class LearnerService:
             self._news.clear()
             await asyncio.sleep(0)
             await asyncio.sleep(0)  # the first turn of the loop finds the socket readable, the second reads it
-            if not self._news.is_set() or self._inbox.waiting >= SAMPLES_PER_ROUND:
+            if not self._news.is_set() or self.inbox.waiting >= SAMPLES_PER_ROUND:
                 return
+
+
+def _for_sending(snapshot: Snapshot) -> Snapshot:
+    return dataclasses.replace(snapshot, includes=newest_boots(snapshot.includes))
+
+
+def _in_background(job: Callable[[], Learner]) -> Future[Learner]:
+    """Not an executor, which would make the process wait for the job before it exits."""
+    result: Future[Learner] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(job())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work, name="revision", daemon=True).start()
+    return result
 
 
 async def _serve(settings: Message) -> None:
     with Journal(Path(settings["run"]), writable=True) as journal:
-        steps = journal.read().steps
+        learner = JournalledLearner(journal, settings["index"], writes_steps=True)
+        learner.resume()
         address = receive()  # sent once the broker listens, so that the two processes start side by side
         if address is None:
             return
-        service = LearnerService(journal, settings["index"], Broker(**address), wire.Topics(settings["topics"]))
-        if prior := steps[steps["plant"] == PRIOR_PLANT].tobytes():
-            service.start_with(prior)
-        del steps, prior
+        topics = Topics(settings["topics"])
+        service = LearnerService(learner, Broker(**address), topics, FaultLog(), settings["process"])
         async with service.link:
             report_ready()
             await service.serve()

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from rtpace.core.arrays import Records
-from rtpace.core.errors import RtpaceError
+from rtpace.core.errors import InputError, RtpaceError
 from rtpace.io.journal import Journal
 from rtpace.io.run_folder import make_run_folder
-from rtpace.io.trust import remember
 from rtpace.measure.summary import Summary
 from rtpace.run.prior import load_prior
 from rtpace.run.progress import Progress
 from rtpace.run.realtime import run_realtime
+from rtpace.run.resuming import resumed_journal
 from rtpace.run.scoring import Scorer, plant_models
 from rtpace.run.setup import PlantSource, Setup, prepare
 from rtpace.run.stopping import Stop, stop_on_signals
@@ -36,19 +36,23 @@ def run_plant(
     out: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     progress: Callable[[Progress], None] | None = None,
+    resume: bool = False,
 ) -> Result:
     """Do what `rtpace run` does.
 
     `plant` is a preset's name, a TOML file, a Plant class, or one or more plants. `settings` is as for `--set`, such
     as {"run.episodes": 50}. `progress` is called between ticks about five times a second, and must be quick.
+    `resume` goes on with the run in `out`, for what is left of the budget.
     """
-    return run_setup(prepare(plant, settings), out, progress or (lambda _: None))
+    return run_setup(prepare(plant, settings), out, progress or (lambda _: None), resume)
 
 
-def run_setup(setup: Setup, out: str | Path | None, show: Display) -> Result:
+def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool = False) -> Result:
+    if resume:
+        _check_resumable(setup, out)
     if setup.config.tce.enabled:
         plant_models(setup)
-    prior = load_prior(setup)
+    prior = setup.header.layout.records(b"") if resume else load_prior(setup)
     latest = Progress(plant=setup.header.spec.name, phase="starting")
 
     def note(progress: Progress) -> None:
@@ -56,11 +60,10 @@ def run_setup(setup: Setup, out: str | Path | None, show: Display) -> Result:
         show(latest := progress)
 
     with stop_on_signals() as stop:
-        folder = make_run_folder(out, setup.header.spec.name)
-        with Journal.create(folder, setup.header) as journal:
-            remember(setup.header)
+        folder = Path(out) if resume and out else make_run_folder(out, setup.header.spec.name)
+        with resumed_journal(setup, folder, "learner") as journal:
             error = _control(setup, journal, prior, note, stop)
-            started = error is None or journal.has_steps()
+            started = resume or error is None or journal.has_steps()
             if started:
                 summary = _measure(
                     setup, journal, error, stop, lambda phase: note(dataclasses.replace(latest, phase=phase))
@@ -76,6 +79,14 @@ def run_setup(setup: Setup, out: str | Path | None, show: Display) -> Result:
     raise type(error)(
         f"{error}. {samples['produced']:,} steps are kept in {folder}, and {samples['lost']:,} were not learned from"
     ) from error
+
+
+def _check_resumable(setup: Setup, out: str | Path | None) -> None:
+    if out is None:
+        raise InputError("there is no folder to resume: give it with --out")
+    if setup.config.run.virtual:
+        raise InputError("a virtual run cannot be resumed: it is deterministic, so run it again with a larger budget")
+    Journal(Path(out)).close()
 
 
 def _control(setup: Setup, journal: Journal, prior: Records, show: Display, stop: Stop) -> RtpaceError | None:

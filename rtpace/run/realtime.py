@@ -1,150 +1,136 @@
-"""Real time: controllers tick in this process, and the learners and the broker are its children."""
+"""Real time: the controllers are in this process, and the learners and the broker are its children."""
 
-import asyncio
 import contextlib
 import dataclasses
-import gc
 import secrets
 import time
-from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections import Counter
 
-from rtpace.core.controller import Controller
 from rtpace.core.errors import RtpaceError
 from rtpace.io.broker import EmbeddedBroker
 from rtpace.io.children import Child
-from rtpace.io.faults import FaultLog
 from rtpace.io.journal import Journal
 from rtpace.io.mqtt import Broker
-from rtpace.io.step_writer import StepWriter
-from rtpace.io.timer import new_event_loop
-from rtpace.io.wire import Topics, default_prefix
+from rtpace.io.topics import Topics
+from rtpace.run.address import broker_of, prefix_of
+from rtpace.run.control_loop import ControlLoop, with_budgets_left
 from rtpace.run.setup import Setup
-from rtpace.run.simulation import Scoreboard
-from rtpace.run.sources import open_source
-from rtpace.run.step_source import Wiring
+from rtpace.run.step_source import StepSource
 from rtpace.run.stopping import Stop
-from rtpace.run.uplink import Uplink
 from rtpace.run.view import Display
 
 LEARNER_NICENESS = 10
-LEARNER_START_TIMEOUT_S = 3600.0  # it may have a large prior to learn
+LEARNER_START_TIMEOUT_S = 3600.0  # it may have a large prior or journal to learn
 BROKER_GRACE_S = 10.0
 """A broker that is back within this time costs only delay steps."""
 SILENCE_TIMEOUT_S = 15.0
 """How long to wait for a learner that says nothing, before the first tick and after the last."""
-WATCH_EVERY_S = 0.02
-PROGRESS_EVERY_S = 0.2
+PROGRESS_EVERY_NS = 200_000_000
 
 
-class _Session:
+class _Run(ControlLoop):
+    """One boot, from a converged learner to a converged learner. It fails if a child dies or the broker is gone."""
+
     def __init__(
-        self, setup: Setup, uplink: Uplink, writer: StepWriter, children: list[Child], show: Display, stop: Stop
+        self,
+        setup: Setup,
+        journal: Journal,
+        broker: Broker,
+        topics: Topics,
+        children: list[Child],
+        show: Display,
+        stop: Stop,
     ) -> None:
-        self._uplink = uplink
-        self._writer = writer
+        steps, episodes = Counter[int](), Counter(journal.finished_episodes())
+        for (plant, _), count in journal.step_counts().items():
+            steps[plant] += count
+        super().__init__(setup, with_budgets_left(setup.stations, steps, episodes), journal, broker, topics, stop)
+        self.scoreboard.steps = sum(steps[station.index] for station in setup.stations)
+        self.scoreboard.episodes = sum(episodes[station.index] for station in setup.stations)
         self._children = children
         self._show = show
-        self._stop = stop
-        self._scoreboard = Scoreboard(setup)
-        self._started_ns = self._connected_ns = time.monotonic_ns()
         self._show_at_ns = 0
-        self._source = open_source(
-            Wiring(
-                setup=setup,
-                stations=setup.stations,
-                boot=0,
-                broker=uplink.link.broker,
-                prefix=setup.config.mqtt.topic or default_prefix(setup.header.spec.name),
-                policy=lambda plant: uplink.replicas[setup.header.learner_of(plant)].policy,
-                record=self._record,
-                elapsed_ns=lambda: time.monotonic_ns() - self._started_ns,
-                scoreboard=self._scoreboard,
-                faults=FaultLog(),
-                memory={},
-            )
-        )
+        self._connected_ns = time.monotonic_ns()
+        self._plant_failure: RtpaceError | None = None
 
-    def _record(self, controller: Controller, sample: bytes) -> None:
-        self._writer.add(sample)
-        self._uplink.submit((controller.plant, controller.boot), controller.sequence - 1, sample, time.monotonic_ns())
-
-    async def run(self) -> None:
-        async with self._uplink.link:
+    async def serve(self) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(self.uplink)
+            if self.setup.config.device:  # a simulated plant is this run's alone
+                await stack.enter_async_context(self.announce())
             await self._settle("starting")
-            self._started_ns = time.monotonic_ns()
-            try:
-                await self._source.start()
-                await self._watch("running", lambda: self._stop.requested or self._source.poll(time.monotonic_ns()))
-            finally:
-                await self._source.close()
-            await self._settle("finishing")
+            if not self.stop.requested:
+                await self.control(self._is_over)
+            await self._settle("finishing")  # even if a plant failed, the steps before that are learned from
+        if self._plant_failure:
+            raise self._plant_failure
+
+    def _is_over(self, source: StepSource, now_ns: int) -> bool:
+        if self.writer.full:
+            limit = self.setup.config.journal.max_megabytes
+            self._plant_failure = RtpaceError(f"the journal has reached journal.max_megabytes ({limit:g})")
+            return True
+        try:
+            return source.poll(now_ns)
+        except RtpaceError as error:
+            self._plant_failure = error
+            return True
 
     async def _settle(self, phase: str) -> None:
         """Wait until every sample is learned from and the converged snapshot is adopted."""
-        since_ns = time.monotonic_ns()
+        since_ns, uplink, presence = time.monotonic_ns(), self.uplink, self.presence
 
-        def settled() -> bool:
-            if time.monotonic_ns() - max(since_ns, min(self._uplink.heard_ns)) > SILENCE_TIMEOUT_S * 1e9:
-                raise RtpaceError(
-                    f"the learner has not answered through {self._uplink.link.broker.public_url} "
-                    f"for {SILENCE_TIMEOUT_S:g} s"
-                )
-            return self._uplink.settled
+        def settled(now_ns: int) -> bool:
+            url = uplink.link.broker.public_url
+            if now_ns - max(since_ns, min(uplink.heard_ns)) > SILENCE_TIMEOUT_S * 1e9:
+                raise RtpaceError(f"the learner has not answered through {url} for {SILENCE_TIMEOUT_S:g} s")
+            if presence and not presence.holding and now_ns - since_ns > SILENCE_TIMEOUT_S * 1e9:
+                raise RtpaceError(f"cannot claim the plant: {presence.problem}")
+            return uplink.settled and (presence is None or presence.holding)
 
-        await self._watch(phase, settled)
+        await self.watch(phase, settled)
+        self._show_progress(time.monotonic_ns())
 
-    async def _watch(self, phase: str, done: Callable[[], bool]) -> None:
-        while True:
-            now_ns = time.monotonic_ns()
-            finished = done()
-            if finished or now_ns >= self._show_at_ns:
-                self._show_at_ns = now_ns + round(PROGRESS_EVERY_S * 1e9)
-                self._show_progress(phase, now_ns)
-            if finished:
-                return
-            self._check_health(now_ns)
-            self._uplink.flush(now_ns)
-            await asyncio.sleep(WATCH_EVERY_S)
-
-    def _check_health(self, now_ns: int) -> None:
-        link = self._uplink.link
-        link.raise_if_failed()
+    def tend(self, now_ns: int) -> None:
+        link = self.uplink.link
         for child in self._children:
             child.raise_if_dead()
         if link.connected:
             self._connected_ns = now_ns
         elif now_ns - self._connected_ns > BROKER_GRACE_S * 1e9:
             raise RtpaceError(f"the broker has been gone for {BROKER_GRACE_S:g} s: {link.problem}")
+        if now_ns >= self._show_at_ns:
+            self._show_progress(now_ns)
 
-    def _show_progress(self, phase: str, now_ns: int) -> None:
-        replicas = self._uplink.replicas
+    def _show_progress(self, now_ns: int) -> None:
+        self._show_at_ns = now_ns + PROGRESS_EVERY_NS
+        replicas = self.uplink.replicas
         self._show(
-            self._scoreboard.progress(
-                phase,
-                (now_ns - self._started_ns) / 1e9,
+            self.scoreboard.progress(
+                self.phase,
+                (now_ns - self.started_ns) / 1e9,
                 units=replicas[0].policy.units.count,
-                learner_lag_samples=self._uplink.outbox.unacknowledged,
+                learner_lag_samples=self.uplink.outbox.unacknowledged,
                 delay_steps=sum(last.delay_steps for replica in replicas if (last := replica.acknowledgement)),
-                missed_ticks=self._source.missed_ticks,
+                missed_ticks=self.source.missed_ticks if self.source else 0,
             )
         )
 
 
 def run_realtime(setup: Setup, journal: Journal, show: Display, stop: Stop) -> None:
-    """The learners read any prior samples from the journal."""
-    header, url = setup.header, setup.config.run.broker
-    topics = Topics(f"rtpace/run-{secrets.token_hex(8)}")  # runs that share a broker never hear each other
-    broker = None if url is None else Broker.parse(url)
+    """The learners begin with what the journal holds: prior samples, or the run so far."""
+    config, process = setup.config, secrets.token_hex(8)
+    # Runs that share a broker never hear each other's learners.
+    topics = Topics(f"{prefix_of(config, setup.header.spec.name)}/run/{process}")
+    broker = broker_of(config, setup.folder) if config.run.broker or config.device else None
     with contextlib.ExitStack() as stack:
         embedded = None if broker else stack.enter_context(EmbeddedBroker())
-        settings = {"run": str(journal.path.resolve()), "topics": topics.prefix}
+        settings = {"run": str(journal.path.resolve()), "topics": topics.prefix, "process": process}
         learners = [
             stack.enter_context(
                 Child("rtpace.run.learner_service", settings | {"index": index}, "learner", LEARNER_NICENESS)
             )
-            for index in range(header.learners)
+            for index in range(setup.header.learners)
         ]
         broker = embedded.broker if embedded else broker
         assert broker is not None
@@ -154,23 +140,5 @@ def run_realtime(setup: Setup, journal: Journal, show: Display, stop: Stop) -> N
         for learner in learners:
             learner.wait_ready(LEARNER_START_TIMEOUT_S)
         stop.at_once = False
-
-        # A full collection would walk every imported module, which takes many ticks.
-        gc.collect()
-        gc.freeze()
-        stack.callback(gc.unfreeze)
-        writer = stack.enter_context(StepWriter(journal))
         children = [embedded.child, *learners] if embedded else learners
-        _run_loop(_Session(setup, Uplink(header, broker, topics), writer, children, show, stop).run())
-
-
-def _run_loop(session: Coroutine[Any, Any, None]) -> None:
-    def run() -> None:
-        with asyncio.Runner(loop_factory=new_event_loop) as runner:
-            runner.run(session)
-
-    if asyncio._get_running_loop() is None:
-        run()
-    else:  # a notebook has a loop of its own on this thread
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(run).result()
+        _Run(setup, journal, broker, topics, children, show, stop).run()

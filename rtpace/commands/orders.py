@@ -1,0 +1,23 @@
+"""What the commands that give an order have in common."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rtpace.commands.options import settings_options
+
+if TYPE_CHECKING:
+    from rtpace.run.daemon.status import Order
+
+
+def order_command(order: "Order", description: str) -> click.Command:
+    @click.command(order, help=description)
+    @click.argument("plant")
+    @settings_options("broker")
+    def command(plant: str, settings: dict[str, Any]) -> None:
+        from rtpace.run.daemon.operator import Operator
+        from rtpace.run.daemon.wording import headline
+
+        click.echo("\n".join(map(headline, Operator(plant, settings).order(order))))
+
+    return command

@@ -1,0 +1,229 @@
+"""What `rtpace run` and `rtpace controller` share: a source of steps, wired to the journal and the learner."""
+
+import asyncio
+import dataclasses
+import gc
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from rtpace.core.controller import Controller
+from rtpace.core.samples import Source
+from rtpace.io.faults import FaultLog, log
+from rtpace.io.journal import Journal
+from rtpace.io.mqtt import Broker
+from rtpace.io.step_writer import StepWriter
+from rtpace.io.timer import new_event_loop
+from rtpace.io.topics import Topics
+from rtpace.run.address import prefix_of
+from rtpace.run.daemon.presence import Presence
+from rtpace.run.daemon.status import MAX_REPORTED_PLANTS, Order, Report, phase_of
+from rtpace.run.setup import Setup, Station
+from rtpace.run.simulation import Scoreboard
+from rtpace.run.sources import open_source
+from rtpace.run.step_source import StepSource, Wiring
+from rtpace.run.stopping import Stop
+from rtpace.run.uplink import Uplink
+
+MEMORY_FACT = "memory"
+WATCH_EVERY_S = 0.02
+
+
+class ControlLoop(ABC):
+    """A subclass says when a boot begins and ends, and what else is looked after between ticks."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        stations: list[Station],
+        journal: Journal,
+        broker: Broker,
+        topics: Topics,
+        stop: Stop,
+        *,
+        wait_for_broker: bool = False,
+    ) -> None:
+        self.setup = setup
+        self.faults = FaultLog()
+        self.stop = stop
+        self.scoreboard = Scoreboard(setup)
+        self.memory: dict[str, Any] = journal.fact(MEMORY_FACT) or {}
+        self.writer = StepWriter(journal, setup.config.journal.max_bytes)
+        self.presence: Presence | None = None
+        self.source: StepSource | None = None
+        self.phase = "starting"
+        self.started_ns = time.monotonic_ns()
+        self.recording = True
+        self.unrecorded_steps = 0
+        self._stations = stations
+        self._controllers: dict[Source, Controller] = {}
+        self._kept_memory = dict(self.memory)
+        self._spool = Journal(journal.path)
+        try:
+            self.uplink = Uplink(
+                setup.header,
+                broker,
+                topics,
+                self.faults,
+                self._spool.source_steps,
+                journal.step_counts(),
+                wait_for_broker=wait_for_broker,
+            )
+        except BaseException:
+            self._spool.close()
+            raise
+
+    def run(self) -> None:
+        # A full collection would walk every imported module, which takes many ticks.
+        gc.collect()
+        gc.freeze()
+        try:
+            with self.writer, self._spool:
+                try:
+                    run_on_loop(self.serve())
+                finally:
+                    self._keep_memory()
+        finally:
+            gc.unfreeze()
+
+    @abstractmethod
+    async def serve(self) -> None: ...
+
+    @abstractmethod
+    def tend(self, now_ns: int) -> None:
+        """Called about 50 times a second. It raises to end the process."""
+
+    def announce(self) -> Presence:
+        """Claim the plants, and take the operator's orders."""
+        plants = [station.index for station in self._stations]
+        broker = self.uplink.link.broker
+        self.presence = Presence(self.setup, broker, "controller", plants, self.faults, self.report, self.obey)
+        return self.presence
+
+    async def watch(self, phase: str, done: Callable[[int], bool]) -> None:
+        self.phase = phase
+        while True:
+            now_ns = time.monotonic_ns()
+            self.writer.raise_if_failed()
+            if self.presence:
+                self.presence.raise_if_failed()
+            if done(now_ns):
+                return
+            self.tend(now_ns)
+            self.uplink.tend(now_ns)
+            self._keep_memory()
+            await asyncio.sleep(WATCH_EVERY_S)
+
+    async def control(self, is_over: Callable[[StepSource, int], bool], boot_at_least: int = 0) -> None:
+        """One boot. However it ends, the plants are left safe."""
+        header, stations = self.setup.header, self._stations_left()
+        replicas = self.uplink.replicas
+        self.recording = not self.writer.full
+        self.started_ns = started_ns = time.monotonic_ns()
+        wiring = Wiring(
+            setup=self.setup,
+            stations=stations,
+            boot=self.uplink.begin_boot([station.index for station in stations], boot_at_least),
+            broker=self.uplink.link.broker,
+            prefix=prefix_of(self.setup.config, header.spec.name),
+            policy=lambda plant: replicas[header.learner_of(plant)].policy,
+            record=self._record,
+            elapsed_ns=lambda: time.monotonic_ns() - started_ns,
+            scoreboard=self.scoreboard,
+            faults=self.faults,
+            memory=self.memory,
+        )
+        source = self.source = open_source(wiring)
+        if self.memory.get("stopped"):
+            log.warning("an operator has stopped these plants: `rtpace start` ends that")
+            source.hold()
+        try:
+            await source.start()
+            await self.watch("running", lambda now_ns: self.stop.requested or is_over(source, now_ns))
+        finally:
+            await source.close()
+
+    def obey(self, order: Order) -> bool:
+        """False if the order is not for now, or not for a controller."""
+        if order == "stop":
+            self.memory["stopped"] = True
+            if self.source:
+                self.source.hold()
+        elif order == "start" and self.source and self.phase == "running":
+            self.memory["stopped"] = False
+            self.source.release()
+        else:
+            return False
+        self._keep_memory()
+        return True
+
+    def report(self) -> Report:
+        policy, returns = self.uplink.replicas[0].policy, self.scoreboard.returns
+        plants = self.source.status() if self.source else {}
+        return Report(
+            state="stopped by an operator" if self.memory.get("stopped") else self.phase,
+            phase=phase_of(policy.rule),
+            figures={
+                "steps": self.scoreboard.steps,
+                "episodes": self.scoreboard.episodes,
+                **({"mean_return": sum(returns) / len(returns)} if returns else {}),
+                "missed_ticks": self.source.missed_ticks if self.source else 0,
+                "units": policy.units.count,
+                "snapshot": policy.snapshot,
+                "learner_heard": self.uplink.is_served(time.monotonic_ns()),
+                "spooled_steps": self.uplink.outbox.unacknowledged,
+                "unrecorded_steps": self.unrecorded_steps,
+                "journal_bytes": self.writer.used_bytes,
+            },
+            plants={plant: plants[plant] for plant in sorted(plants)[:MAX_REPORTED_PLANTS]},
+        )
+
+    def _record(self, controller: Controller, sample: bytes) -> None:
+        source = controller.plant, controller.boot
+        self._controllers[source] = controller
+        if self.recording:
+            self.writer.add(sample)
+            self.uplink.submit(source, controller.sequence - 1, sample, time.monotonic_ns())
+        else:
+            self.unrecorded_steps += 1
+
+    def _stations_left(self) -> list[Station]:
+        steps, episodes = Counter[int](), Counter[int]()
+        for (plant, _), controller in self._controllers.items():
+            steps[plant] += controller.sequence
+            episodes[plant] += controller.episode
+        return with_budgets_left(self._stations, steps, episodes)
+
+    def _keep_memory(self) -> None:
+        if self.memory != self._kept_memory:
+            self._kept_memory = dict(self.memory)
+            self.writer.set_fact(MEMORY_FACT, self._kept_memory)
+
+
+def with_budgets_left(stations: list[Station], steps: Counter[int], episodes: Counter[int]) -> list[Station]:
+    """The stations that have a budget left after so many steps and episodes."""
+    left = [
+        dataclasses.replace(
+            station,
+            steps=station.steps and station.steps - steps[station.index],
+            episodes=station.episodes and station.episodes - episodes[station.index],
+            start_s=0.0 if steps[station.index] else station.start_s,
+        )
+        for station in stations
+    ]
+    return [one for one in left if all(budget is None or budget > 0 for budget in (one.steps, one.episodes))]
+
+
+def run_on_loop(session: Coroutine[Any, Any, None]) -> None:
+    def run() -> None:
+        with asyncio.Runner(loop_factory=new_event_loop) as runner:
+            runner.run(session)
+
+    if asyncio._get_running_loop() is None:
+        run()
+    else:  # a notebook has a loop of its own on this thread
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(run).result()

@@ -1,0 +1,166 @@
+"""`rtpace controller`: controls its plants whether or not the learner and the broker are there."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from rtpace.core.errors import InputError
+from rtpace.io.faults import log
+from rtpace.io.journal import Journal
+from rtpace.io.mqtt import Broker
+from rtpace.io.topics import Topics
+from rtpace.run.address import broker_of, prefix_of
+from rtpace.run.control_loop import ControlLoop
+from rtpace.run.daemon import saved_policy
+from rtpace.run.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
+from rtpace.run.daemon.status import Report
+from rtpace.run.resuming import resumed_journal
+from rtpace.run.setup import Setup, Station
+from rtpace.run.step_source import StepSource
+from rtpace.run.stopping import Stop, stop_on_signals
+from rtpace.run.uplink import Acquaintance
+
+FIRST_POLICY_NS = 30 * 10**9
+"""How long a controller with no policy waits for that of a learner that it hears."""
+LAST_SAMPLES_NS = 5 * 10**9
+"""How long a controller that is told to end goes on delivering its spool."""
+KEEP_EVERY_NS = 100_000_000
+SAVE_POLICY_EVERY_NS = 5 * 10**9
+SAVE_POLICY_SHARE = 1e-4
+"""Copying the policy holds up the ticks, so a large one is saved less often, and takes at most this share of time."""
+_YEAR_2026_S = 1_767_225_600
+
+
+class _Controller(ControlLoop):
+    def __init__(
+        self, setup: Setup, stations: list[Station], journal: Journal, broker: Broker, metrics: str | None, stop: Stop
+    ) -> None:
+        topics = Topics(prefix_of(setup.config, setup.header.spec.name))
+        super().__init__(setup, stations, journal, broker, topics, stop, wait_for_broker=True)
+        self.uplink.known = Acquaintance(**self.memory.get("learner", {}))
+        self._metrics = metrics
+        self._growth = Growth()
+        self._finished = False
+        self._keep_at_ns = self._save_at_ns = 0
+        self._saving: asyncio.Task[None] | None = None
+        self._policy_path = journal.path.with_name(saved_policy.FILE_NAME)
+        self._saved_snapshot = self._load_policy()
+
+    async def serve(self) -> None:
+        presence = self.announce()
+        async with self.uplink, as_service(presence, self._metrics):
+            await self.watch("starting", lambda _: self.stop.requested or presence.holding)
+            while not (self.stop.requested or self._finished):
+                await self._wait_for_policy()
+                if self.uplink.outdated:
+                    await self._start_over()
+                elif not self.stop.requested:
+                    # With the clock in it, a replacement's boot is new even if no learner is there to say so.
+                    seconds = int(time.time()) - _YEAR_2026_S
+                    await self.control(self._is_over, seconds if seconds < 2**30 else 0)
+            await self._finish()
+
+    def _is_over(self, source: StepSource, now_ns: int) -> bool:
+        """A boot has no gap, so when there is room to record again, a new one begins."""
+        is_full = self.writer.full
+        self.recording &= not is_full
+        self.faults.track("the spool is full", is_full, "control goes on, but steps are not recorded or learned from")
+        self.faults.track("no learner", not self.uplink.is_served(now_ns), "the policy is kept, and steps are spooled")
+        self._finished = source.poll(now_ns)
+        return self._finished or self.uplink.outdated or not (self.recording or is_full)
+
+    async def _wait_for_policy(self) -> None:
+        uplink, until_ns = self.uplink, time.monotonic_ns() + FIRST_POLICY_NS
+
+        def is_ready(now_ns: int) -> bool:
+            replica = uplink.replicas[0]
+            on_offer = uplink.is_heard(now_ns) and not (replica.policy.snapshot or replica.settled)
+            return self.stop.requested or uplink.outdated or not on_offer or now_ns > until_ns
+
+        await self.watch("fetching the policy", is_ready)
+
+    async def _start_over(self) -> None:
+        log.warning("the learner has lost what this policy came from: dropping it, and sending all steps again")
+        if self._saving:
+            await self._saving
+        self._policy_path.unlink(missing_ok=True)
+        self._saved_snapshot = self._keep_at_ns = 0
+        self.uplink.start_over()
+        until_ns = time.monotonic_ns() + LAST_SAMPLES_NS
+        await self.watch("starting", lambda now: self.stop.requested or self.uplink.is_heard(now) or now > until_ns)
+
+    async def _finish(self) -> None:
+        """At the end of a budget it delivers all that a learner will take."""
+        uplink, until_ns = self.uplink, time.monotonic_ns() + LAST_SAMPLES_NS
+
+        def is_done(now_ns: int) -> bool:
+            is_late = self.stop.requested and now_ns > until_ns
+            return is_late or not uplink.outbox.unacknowledged or not uplink.is_served(now_ns)
+
+        await self.watch("finishing", is_done)
+        self._keep()
+        if self._saving:
+            await self._saving
+        if uplink.replicas[0].policy.snapshot != self._saved_snapshot:
+            await self._save_policy()
+        spooled = uplink.outbox.unacknowledged
+        log.info("ended after %s steps, with %s in the spool", f"{self.scoreboard.steps:,}", f"{spooled:,}")
+
+    def tend(self, now_ns: int) -> None:
+        if now_ns < self._keep_at_ns:
+            return
+        self._keep_at_ns = now_ns + KEEP_EVERY_NS
+        self._keep()
+        if self._saving and self._saving.done():
+            self._saving.result()
+            self._saving = None
+        has_changed = self.uplink.replicas[0].policy.snapshot != self._saved_snapshot
+        if has_changed and self._saving is None and now_ns >= self._save_at_ns:
+            self._saving = asyncio.create_task(self._save_policy())
+
+    def report(self) -> Report:
+        report = super().report()
+        if self.source:
+            report.figures.update(
+                self._growth.per_day(time.monotonic(), self.writer.used_bytes, report.figures["units"])
+            )
+        return report
+
+    def _keep(self) -> None:
+        self.memory["learner"] = dataclasses.asdict(self.uplink.known)
+        self.writer.expendable = dict(self.uplink.outbox.acknowledged)
+
+    async def _save_policy(self) -> None:
+        started_ns, cpu_ns = time.monotonic_ns(), time.thread_time_ns()
+        snapshot = saved_policy.copy_of(self.uplink.replicas[0].policy)
+        pause_ns = round((time.thread_time_ns() - cpu_ns) / SAVE_POLICY_SHARE)
+        self._saved_snapshot, self._save_at_ns = snapshot.number, started_ns + max(SAVE_POLICY_EVERY_NS, pause_ns)
+        try:
+            await asyncio.to_thread(saved_policy.save, snapshot, self._policy_path)
+        except InputError as error:
+            self.faults.note("cannot save the policy", str(error))
+
+    def _load_policy(self) -> int:
+        policy = self.uplink.replicas[0].policy
+        try:
+            policy.adopt(saved_policy.load(self._policy_path))
+            log.info("resumed with snapshot %s, of %s units", f"{policy.snapshot:,}", f"{policy.units.count:,}")
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError) as error:
+            self.faults.note("cannot read the last policy", f"{self._policy_path}: {error}")
+        return policy.snapshot
+
+
+def run_controller(setup: Setup, out: Path | None, only: Collection[int] = (), metrics: str | None = None) -> None:
+    """`only` picks some of the configuration's plants by index."""
+    if any(not 0 <= plant < len(setup.stations) for plant in only):
+        raise InputError(f"--only {max(only)} names no plant: there are {len(setup.stations)}, from 0 (see --plants)")
+    stations = [station for station in setup.stations if not only or station.index in only]
+    folder = daemon_folder(setup, out, f"controller-{min(only)}" if only else "controller")
+    broker = broker_of(setup.config, setup.folder)
+    with stop_on_signals() as stop, resumed_journal(setup, folder, "controller") as journal:
+        log_expected_growth(setup, stations, folder)
+        _Controller(setup, stations, journal, broker, metrics, stop).run()

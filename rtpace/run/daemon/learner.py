@@ -1,0 +1,130 @@
+"""`rtpace learner`: learns from whichever controllers are there, and resumes from its journal."""
+
+import asyncio
+import copy
+import dataclasses
+import secrets
+import time
+from pathlib import Path
+
+from rtpace.core.errors import RtpaceError
+from rtpace.core.samples import PRIOR_PLANT
+from rtpace.io.faults import FaultLog, log
+from rtpace.io.journal import Journal
+from rtpace.io.mqtt import Broker
+from rtpace.io.topics import Topics
+from rtpace.run.address import broker_of, prefix_of
+from rtpace.run.daemon.presence import Presence
+from rtpace.run.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
+from rtpace.run.daemon.status import Order, Report, phase_of
+from rtpace.run.journalled_learner import JournalledLearner
+from rtpace.run.learner_service import LearnerService
+from rtpace.run.prior import load_prior
+from rtpace.run.resuming import resumed_journal
+from rtpace.run.scoring import Scorer
+from rtpace.run.setup import Setup
+from rtpace.run.stopping import Stop, stop_on_signals
+
+MAX_SUMMARISED_STEPS = 1_000_000
+"""A longer journal would hold up the shutdown. `rtpace score` writes its summary."""
+CLAIM_POLL_S = 0.05
+
+
+class _InterruptedError(RtpaceError):
+    pass
+
+
+class _Learner:
+    def __init__(self, setup: Setup, journal: Journal, broker: Broker, stop: Stop) -> None:
+        self._setup = setup
+        self._journal = journal
+        self._broker = broker
+        self._stop = stop
+        self._faults = FaultLog()
+        self._growth = Growth()
+        self._learner = JournalledLearner(journal, 0, writes_steps=True)
+        self._service: LearnerService | None = None
+        self._state = "starting"
+        self._resumed_samples = 0
+        self._used_bytes = journal.used_bytes()
+        self._presence = Presence(setup, broker, "learner", [], self._faults, self._report, self._obey)
+
+    async def serve(self, metrics: str | None) -> None:
+        async with as_service(self._presence, metrics):
+            try:
+                await asyncio.to_thread(self._learner.resume, self._on_progress)
+            except _InterruptedError:
+                return
+            while not self._presence.holding:
+                if self._is_over():
+                    return
+                await asyncio.sleep(CLAIM_POLL_S)
+            topics = Topics(prefix_of(self._setup.config, self._setup.header.spec.name))
+            service = self._service = LearnerService(
+                self._learner, self._broker, topics, self._faults, secrets.token_hex(8), wait_for_broker=True
+            )
+            self._look_after(service)
+            async with service.link:
+                await service.serve(lambda: self._look_after(service))
+
+    def _is_over(self) -> bool:
+        self._presence.raise_if_failed()
+        return self._stop.requested
+
+    def _on_progress(self, samples: int) -> None:
+        self._state, self._resumed_samples = "reading the journal", samples
+        if self._is_over():
+            raise _InterruptedError
+
+    def _look_after(self, service: LearnerService) -> bool:
+        journal, core, config = self._journal, self._learner.core, self._setup.config
+        self._used_bytes = journal.used_bytes()
+        service.accepting = self._used_bytes < config.journal.max_bytes
+        self._state = "running" if service.accepting else "the journal is full"
+        track = self._faults.track
+        track("the journal is full", not service.accepting, "nothing more is learned: raise journal.max_megabytes")
+        track("no room for a unit", core.samples.refused > 0, "only known states are learned: raise learner.max_units")
+        plants = 1 + max((plant for plant, _ in core.includes), default=PRIOR_PLANT)
+        if plants > (journal.header.config["run"]["plants"] or config.plant_count):  # scoring makes as many models
+            stored = copy.deepcopy(journal.header.config)
+            stored["run"]["plants"] = plants
+            journal.configure(dataclasses.replace(self._setup.header, config=stored))
+        return self._is_over()
+
+    def _obey(self, order: Order) -> bool:
+        if self._service is None or order not in ("explore", "exploit"):
+            return False
+        self._learner.order(order)
+        return True
+
+    def _report(self) -> Report:
+        if self._service is None:  # another thread has the learner
+            return Report(self._state, "exploring", {"samples": self._resumed_samples}, {})
+        core = self._learner.core
+        figures: dict[str, float] = {
+            "samples": core.processed,
+            "waiting_samples": self._service.inbox.waiting,
+            "delay_steps": self._learner.delay.delay_steps,
+            "units": core.units.count,
+            "refused_units": core.samples.refused,
+            "snapshot": core.published,
+            "converged": not core.update,
+            "journal_bytes": self._used_bytes,
+        }
+        growth = self._growth.per_day(time.monotonic(), self._used_bytes, core.units.count)
+        return Report(self._state, phase_of(core.rule), figures | growth, {})
+
+
+def run_learner(setup: Setup, out: Path | None, metrics: str | None = None) -> None:
+    folder = daemon_folder(setup, out, "learner")
+    broker = broker_of(setup.config, setup.folder)
+    with resumed_journal(setup, folder, "learner") as journal:
+        if not journal.step_counts():
+            journal.add_steps(load_prior(setup))
+        log_expected_growth(setup, setup.stations, folder)
+        with stop_on_signals() as stop:
+            asyncio.run(_Learner(setup, journal, broker, stop).serve(metrics))
+        journal.set_fact("outcome", {"status": "stopped", "error": None})
+        if journal.has_steps() and journal.position(0)[0] <= MAX_SUMMARISED_STEPS:
+            Scorer(journal).write_without_tce()
+        log.info("ended. `rtpace score %s` gives the delay steps and TCE so far", folder)

@@ -1,0 +1,82 @@
+"""`rtpace status`, and the operator's orders. None of it loads the plant's code."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rtpace.config import make_config
+from rtpace.core.errors import RtpaceError
+from rtpace.io.mqtt import Link
+from rtpace.io.settings import read_document
+from rtpace.io.topics import ANY, Topics
+from rtpace.io.wire import BadMessageError
+from rtpace.run.address import broker_of, prefix_of
+from rtpace.run.daemon.status import Order, OrderMessage, Role, Status, decode
+from rtpace.run.progress import printable
+
+LISTEN_S = 1.0
+"""After the first status, so that every process has spoken."""
+ANSWER_TIMEOUT_S = 5.0
+SWITCH_TIMEOUT_S = 600.0
+"""A change of phase learns all samples again."""
+REPEAT_EVERY_S = 0.1
+MAX_PROCESSES = 2048
+
+_ROLES: dict[Order, Role] = {"stop": "controller", "start": "controller", "explore": "learner", "exploit": "learner"}
+_PHASES = {"explore": "exploring", "exploit": "exploiting"}
+
+
+class Operator:
+    def __init__(self, plant: str, settings: Mapping[str, Any]) -> None:
+        document = read_document(plant)
+        config = make_config(document.tree, settings)
+        self._broker = broker_of(config, document.folder)
+        self._topics = Topics(prefix_of(config, config.plant.name or document.name))
+
+    def statuses(self) -> list[Status]:
+        return asyncio.run(self._listen(None, None, lambda status: True, ANSWER_TIMEOUT_S))
+
+    def order(self, order: Order) -> list[Status]:
+        """Returns once every process that it is for has carried it out."""
+        message, phase = OrderMessage(order=order, name=secrets.token_hex(8)), _PHASES.get(order)
+
+        def has_obeyed(status: Status) -> bool:
+            return status.last_order == message.name and phase in (None, status.phase)
+
+        timeout_s = SWITCH_TIMEOUT_S if phase else ANSWER_TIMEOUT_S
+        return asyncio.run(self._listen(_ROLES[order], message, has_obeyed, timeout_s))
+
+    async def _listen(
+        self, role: Role | None, message: OrderMessage | None, is_done: Callable[[Status], bool], timeout_s: float
+    ) -> list[Status]:
+        heard: dict[str, Status] = {}
+
+        def on_message(topic: str, payload: bytes, retained: bool) -> None:
+            with contextlib.suppress(BadMessageError):  # the daemons count these
+                if not retained and len(heard) < MAX_PROCESSES:
+                    status = decode(Status, payload)
+                    heard[status.process] = status
+
+        async with Link(self._broker, secrets.token_hex(8), [self._topics.status(role or ANY)], on_message) as link:
+            started_s = silent_until_s = time.monotonic()
+            while True:
+                if message:
+                    link.send(self._topics.orders, message.model_dump_json().encode())
+                await asyncio.sleep(REPEAT_EVERY_S)
+                now_s, waited_for = time.monotonic(), [status for status in heard.values() if not is_done(status)]
+                if not heard:
+                    silent_until_s = now_s
+                    if now_s - started_s > ANSWER_TIMEOUT_S:
+                        where = f"{self._topics.prefix} at {self._broker.public_url}"
+                        raise RtpaceError(f"no {role or 'controller or learner'} is heard on {where}")
+                elif not waited_for and now_s - silent_until_s > LISTEN_S:
+                    return sorted(heard.values(), key=lambda status: (status.role, status.claims))
+                elif waited_for and now_s - started_s > timeout_s:
+                    late = waited_for[0]
+                    raise RtpaceError(
+                        printable(f"the {late.role} ({late.where}, {late.state}) has not confirmed the order")
+                        + f": may this user publish on {self._topics.orders}?"
+                    )

@@ -1,0 +1,80 @@
+"""The JSON that processes and operators say to each other."""
+
+from typing import Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from rtpace.core.rule import Rule
+from rtpace.core.terms import Terms
+from rtpace.io.wire import MAX_MESSAGE_BYTES, BadMessageError
+
+MAX_REPORTED_PLANTS = 64
+
+Role = Literal["controller", "learner"]
+Order = Literal["stop", "start", "explore", "exploit"]
+Phase = Literal["exploring", "exploiting"]
+PlantFigures = dict[int, dict[str, float | str]]
+
+
+def phase_of(rule: Rule) -> Phase:
+    return "exploiting" if rule.frozen else "exploring"
+
+
+class Report(NamedTuple):
+    """A process's own part of its status."""
+
+    state: str
+    phase: Phase
+    figures: dict[str, float]
+    plants: PlantFigures
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    format: Literal[1] = 1
+
+
+class Status(_Message):
+    """Each process repeats it. While it does, its claim stands."""
+
+    role: Role
+    process: str
+    where: str
+    claims: list[int]
+    """A controller's plants."""
+    holding: bool
+    """It has listened for a rival, and heard none."""
+    started: float
+    """On its own wall clock. It only breaks ties, so the clocks need not agree."""
+    terms: Terms
+    last_order: str
+    state: str
+    phase: Phase
+    figures: dict[str, float]
+    faults: dict[str, int]
+    plants: PlantFigures
+
+    @property
+    def rank(self) -> tuple[bool, float, str]:
+        """Of two rivals, the lower stays."""
+        return not self.holding, self.started, self.process
+
+
+class OrderMessage(_Message):
+    order: Order
+    name: str
+    """The operator repeats the message until a status confirms this."""
+
+
+_Kind = TypeVar("_Kind", Status, OrderMessage)
+
+
+def decode(kind: type[_Kind], payload: bytes) -> _Kind:
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise BadMessageError(f"{len(payload):,} bytes")
+    try:
+        return kind.model_validate_json(payload)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BadMessageError(" ".join([*map(str, first["loc"]), first["msg"]])) from None
