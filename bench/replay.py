@@ -72,7 +72,7 @@ def speed(rows: int, series: bool) -> None:
             (wall_s, cpu_s), journal_mb = times_s[-1], Path(folder, "run/journal.sqlite").stat().st_size / 1e6
             print(
                 f"{count:,} rows: {wall_s:.1f} s ({count / wall_s:,.0f} rows/s), {cpu_s:.1f} s of CPU "
-                f"({count / cpu_s:,.0f} rows/s), peak {usage.ru_maxrss * 1024 / 1e6:.0f} MB, journal {journal_mb:.0f} MB"
+                f"({count / cpu_s:,.0f} rows/s), peak {usage.ru_maxrss * 1024 / 1e6:.0f} MB, disk {journal_mb:.0f} MB"
             )
     print("Ten times the rows took {:.1f} times as long, and {:.1f} times the CPU".format(*np.divide(*times_s[::-1])))
 

@@ -7,7 +7,7 @@ from rtpace.io.readers.minari_data import PREFIX
 from rtpace.io.readers.text import STDIN
 from rtpace.run.replay.samples import Logs
 from rtpace.run.replay.sieve import Sieve
-from rtpace.run.replay.wording import reading_text, require_samples
+from rtpace.run.replay.wording import reading_text
 from rtpace.run.setup import Setup
 
 
@@ -22,8 +22,7 @@ def load_prior(setup: Setup) -> Records:
     logs, sieve = Logs(setup, sources), Sieve(setup.header)
     for records in logs:
         sieve.add(records)
-    for ledger in logs.ledgers:
-        require_samples(ledger)
-        if ledger.dropped or ledger.notes:
-            logging.getLogger("rtpace").warning("%s", reading_text(ledger.account()))
+    for account in logs.accounts():
+        if account["dropped"] or account["notes"]:
+            logging.getLogger("rtpace").warning("%s", reading_text(account))
     return sieve.finish()

@@ -14,6 +14,7 @@ from rtpace.io.export import flat_columns
 
 BLOCK_ROWS = 16_384
 BAD_ROW = "bad, and skipped"
+NAMES_LISTED = 20
 _BAD_ROWS_NAMED = 5
 _MAX_WIDTH = 1024
 
@@ -57,10 +58,12 @@ class Ledger:
 
     name: str
     skips_bad_rows: bool
-    position: str = "line"
+    position: str = "row"
     """What `Block.lines` counts."""
     kind: str = ""
     columns: dict[str, str] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
+    """Columns or signals that are not used."""
     actions_are: str | None = None
     names_plants: bool = False
     """Its plants have names, not the numbers that a configuration knows them by."""
@@ -73,7 +76,7 @@ class Ledger:
 
     def account(self) -> dict[str, Any]:
         """As a summary holds it."""
-        shown = ("name", "kind", "columns", "actions_are", "rows", "used", "bad_rows", "notes")
+        shown = ("name", "kind", "columns", "ignored", "actions_are", "rows", "used", "bad_rows", "notes")
         return {**{name: getattr(self, name) for name in shown}, "dropped": dict(self.dropped.most_common())}
 
     def drop(self, reason: str, count: int = 1) -> None:

@@ -8,6 +8,7 @@ from rtpace.io.device_wire import decode_report
 from rtpace.io.readers.block import Ledger
 from rtpace.io.readers.text import Passage
 
+CAPTURE = "capture"
 REPORT_LINE = re.compile(r"(.*?)/device/(\d{1,4})/obs (.*)")
 
 
@@ -27,4 +28,4 @@ def captured_reports(passages: Iterator[Passage], ledger: Ledger) -> Iterator[tu
             try:
                 yield line, found[1], int(found[2]), decode_report(found[3].encode())
             except BadReportError as error:
-                ledger.bad_row(line, f", column {found.start(3) + 1}: {error}")
+                ledger.bad_row(line, f", column {found.start(3) + 1}: {error.kind}: {error}")

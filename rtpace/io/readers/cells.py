@@ -18,8 +18,8 @@ _TIME_UNITS_S = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 def number(cell: Any, decimal: str) -> float:
     """NaN if it is not one. The other mark could be grouping thousands, so it is never passed over."""
-    if isinstance(cell, str) and decimal == ",":
-        cell = cell.replace(".", "?").replace(",", ".")
+    if isinstance(cell, str):
+        cell = (cell.replace(".", "?").replace(",", ".") if decimal == "," else cell).replace("−", "-")
     try:
         return float(cell)
     except (TypeError, ValueError, OverflowError):
@@ -74,7 +74,8 @@ def flags(block: Block, name: str) -> Flags:
 
 def labels(block: Block, name: str) -> tuple[list[str], Ints]:
     values, places = distinct(block.columns[name])
-    texts = [str(int(value) if isinstance(value, float) and value.is_integer() else value).strip() for value in values]
+    whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
+    texts = [" ".join(str(value).split()) for value in whole]
     is_empty = [value is None or value != value or not text for value, text in zip(values, texts, strict=True)]
     block.blame(np.array(is_empty)[places], name, "names nothing")
     return texts, places

@@ -2,11 +2,13 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from rtpace.core.errors import InputError
+from rtpace.io.readers.block import NAMES_LISTED
 
 Kind = Literal["number", "flag", "label"]
 
@@ -35,7 +37,7 @@ _NUMBERED = re.compile(r"(context|mask|next_mask)_\d+")
 
 def plain(name: str) -> str:
     """Letter case, spaces and hyphens make no difference to a name."""
-    return re.sub(r"[\s-]+", "_", name.strip().lstrip("#").strip().casefold())
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", name).strip().lstrip("#").strip().casefold())
 
 
 @dataclass(frozen=True)
@@ -181,4 +183,5 @@ def _matches(candidates: Sequence[str], names: Sequence[str]) -> list[str]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return f"there are {', '.join(f'{name!r:.40}' for name in names[:20])}{' and more' * (len(names) > 20)}"
+    first = ", ".join(f"{name!r:.40}" for name in names[:NAMES_LISTED])
+    return f"there are {first}{' and more' * (len(names) > NAMES_LISTED)}"

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from rtpace.io.readers.text import Passage
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 100
 
+_HEADER_LINES = 20
 _FRACTION = re.compile(r"\s*[-+]?\d*([.,])\d+([eE][-+]?\d+)?\s*")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 _INFLUX_ANNOTATIONS = ("#datatype", "#group", "#default")
@@ -28,9 +30,9 @@ _Row = tuple[int, list[str], str | None]
 
 def delimited_blocks(passages: Iterator[Passage], vocabulary: Vocabulary, decimal: str | None) -> Iterator[Block]:
     first = next(passages)
-    place, delimiter, header = _find_header(first.lines, vocabulary)
+    taken, delimiter, header = _find_header(first.lines, vocabulary)
     table = _Table(delimiter, header, vocabulary, decimal)
-    rest = first._replace(first_line=first.first_line + place + 1, lines=first.lines[place + 1 :])
+    rest = first._replace(first_line=first.first_line + taken, lines=first.lines[taken:])
     for passage in itertools.chain([rest], passages):
         if block := table.read_plain(passage):
             yield block
@@ -39,12 +41,13 @@ def delimited_blocks(passages: Iterator[Passage], vocabulary: Vocabulary, decima
 
 
 def _find_header(lines: list[str], vocabulary: Vocabulary) -> tuple[int, str, list[str]]:
-    """The first line with the most names that we know or, failing that, with the most cells."""
+    """The first row with the most names that we know or, failing that, the most cells. Returns where it ends."""
     candidates = []
-    for place, line in enumerate(lines[:HEADER_WITHIN_LINES]):
-        for delimiter in DELIMITERS:
-            with contextlib.suppress(csv.Error):
-                candidates.append((place, delimiter, next(csv.reader([line], delimiter=delimiter, **_DIALECT))))
+    for start, delimiter in itertools.product(range(min(len(lines), HEADER_WITHIN_LINES)), DELIMITERS):
+        reader = _reader((f"{line}\n" for line in lines[start : start + _HEADER_LINES]), delimiter)
+        with contextlib.suppress(csv.Error):
+            cells = next(reader)
+            candidates.append((start + reader.line_num, delimiter, cells))
 
     def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, int]:
         known = len({plain(cell) for cell in candidate[2] if vocabulary.kind(cell)})
@@ -58,7 +61,8 @@ def _find_header(lines: list[str], vocabulary: Vocabulary) -> tuple[int, str, li
     return best
 
 
-_DIALECT: dict[str, bool] = {"skipinitialspace": True, "strict": True}
+def _reader(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
 
 
 class _Table:
@@ -102,19 +106,17 @@ class _Table:
                 rows.append(row)
         if rows:
             block = self._block(rows)
-            line, cells, _ = rows[-1]
-            is_last_line = passage.is_open and line == passage.first_line + len(passage.lines) - 1
-            if is_last_line and self._kinds[-1] in ("number", "label") and re.search(r"[\d.,]$", "".join(cells[-1:])):
-                problem = "may be cut off, since the file ends without a line break"
-                block.blame(block.lines == line, self._names[-1], problem)
+            if passage.is_open and self._kinds[-1] in ("number", "label"):
+                is_last = block.lines == passage.first_line + len(passage.lines) - 1
+                if _looks_cut(block.columns[self._names[-1]].tolist()):
+                    block.blame(is_last, self._names[-1], "may be cut off, since the file ends without a line break")
             yield block
 
     def _split(self, passage: Passage) -> Iterator[_Row]:
         lines, done = passage.lines, 0
         while done < len(lines):
             start = done
-            remaining = map(lines.__getitem__, range(start, len(lines)))
-            reader = csv.reader(remaining, delimiter=self._delimiter, **_DIALECT)  # type: ignore[arg-type]
+            reader = _reader((f"{lines[place]}\n" for place in range(start, len(lines))), self._delimiter)
             try:
                 for cells in reader:
                     if "".join(cells).strip():
@@ -159,6 +161,12 @@ class _Table:
                 "or save the file without thousands separators"
             )
         return votes.most_common(1)[0][0] if votes else None
+
+
+def _looks_cut(column: list[str]) -> bool:
+    """The last cell is a number, and nothing shows that it is as long as the column's numbers get."""
+    *lengths, last = (len(cell.strip().lstrip("+-")) for cell in column)
+    return bool(re.search(r"[\d.,]$", column[-1])) and last < max(lengths, default=last + 1)
 
 
 def _plain_type(kind: str | None, example: str) -> str:

@@ -13,7 +13,7 @@ from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.errors import InputError
 from rtpace.io.readers import cells
 from rtpace.io.readers.actions import UNKNOWN, ActionReader
-from rtpace.io.readers.block import BAD_ROW, BLOCK_ROWS, Block, Ledger
+from rtpace.io.readers.block import BAD_ROW, BLOCK_ROWS, NAMES_LISTED, Block, Ledger
 from rtpace.io.readers.columns import plain
 from rtpace.io.readers.rows import PlantNumbers, Target, make_rows
 
@@ -22,7 +22,6 @@ MAX_TICKS = 100_000_000
 MAX_AGE_S = 3600.0
 
 _GAPS = ("unavailable", "unknown")
-_NAMES_LISTED = 20
 
 
 class _Signal(NamedTuple):
@@ -60,7 +59,6 @@ class _Collector:
         self._count = 0
         self._bad_lines: list[int] = []
         self._found: dict[str, str] = {}
-        self._others: dict[str, None] = {}
 
     def add(self, block: Block) -> None:
         roles = self._target.vocabulary.event_columns(block.names)
@@ -104,14 +102,14 @@ class _Collector:
                 if plain(self._found.setdefault(name, label)) != plain(label):
                     raise InputError(f"both {self._found[name]!r} and {label!r} could be {name}: say with --column")
                 return index
-        if len(self._others) < _NAMES_LISTED:
-            self._others[label] = None
+        if len(self._ledger.ignored) < NAMES_LISTED and label[:60] not in self._ledger.ignored:
+            self._ledger.ignored.append(label[:60])
         return UNKNOWN
 
     def signals(self) -> dict[int, dict[str, _Signal]]:
         for name in self._names:
             if name not in self._found:
-                others = f"it also has {', '.join(f'{other!r:.60}' for other in self._others) or 'no others'}"
+                others = f"it also has {', '.join(map(repr, self._ledger.ignored)) or 'no others'}"
                 fix = f"Name one with --column {name}=SIGNAL{', or set device.reward' * (name == 'reward')}"
                 raise InputError(f"it has no signal for {name}: {others}. {fix}")
         self._ledger.columns, self._ledger.actions_are = self._found, self._actions.way

@@ -17,7 +17,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.record import PlantSpec
 from rtpace.io.readers import cells
 from rtpace.io.readers.actions import ActionReader
-from rtpace.io.readers.block import BAD_ROW, Block, Ledger
+from rtpace.io.readers.block import BAD_ROW, NAMES_LISTED, Block, Ledger
 from rtpace.io.readers.columns import Columns, Vocabulary
 
 _ROUNDING = 1e-6  # a reward that was stored in single precision may lie just outside its range
@@ -84,6 +84,8 @@ class RowReader:
         self._plants = PlantNumbers(ledger)
         self._actions = ActionReader(target.spec, target.settings, favours_indices="next_obs_0" in columns.next_obs)
         ledger.columns = {role.removeprefix("obs:"): name for role, name in self._roles.items()}
+        used = {*self._roles.values(), *columns.context, *columns.mask, *columns.next_mask}
+        ledger.ignored = [name[:60] for name in names if name and name not in used][:NAMES_LISTED]
 
     def _roles_in_use(self, columns: Columns) -> dict[str, str]:
         roles, target = dict(columns.roles), self._target

@@ -17,31 +17,28 @@ _EXPORT_COLUMNS = {"snapshot", "updating", "delay_step", "tce"}
 
 
 def transitions(blocks: Iterator[Block], target: Target, ledger: Ledger) -> Iterator[Records]:
-    """`ledger.kind` is set before the first comes. Those of a time series or event log hold only the signals."""
+    """Sets `ledger.kind` at once. The transitions of a time series or event log hold only the signals."""
     first = next(blocks, None)
     if first is None:
         raise InputError("it has no rows")
     blocks = itertools.chain([first], blocks)
     if set(first.names) >= _EXPORT_COLUMNS:
         target = for_our_own(target)
-    if first.faults and not first.columns:
+    if len(first.faults) == len(first.lines) and not first.names:  # such as JSON that is not one object to a line
         ledger.good_rows(first)
     if target.vocabulary.event_columns(first.names):
         ledger.kind = "event log"
         target = replace(target, settings=target.settings.model_copy(update={"action_row": "same"}))
-        yield from paired(ticks(blocks, target, ledger), target, ledger)
-        return
+        return paired(ticks(blocks, target, ledger), target, ledger)
     reader = RowReader(target, ledger, first.names)
     rows = map(reader.read, blocks)
     if reader.columns.next_obs:
         ledger.kind = TRANSITIONS
-        yield from rows
-    else:
-        ledger.kind = "time series"
-        head = next(rows)
-        if len(head):
-            state_assumptions(head, target, ledger)
-        yield from paired(itertools.chain([head], rows), target, ledger)
+        return rows
+    ledger.kind = "time series"
+    if len(head := next(rows)):
+        state_assumptions(head, target, ledger)
+    return paired(itertools.chain([head], rows), target, ledger)
 
 
 def for_our_own(target: Target) -> Target:

@@ -24,7 +24,6 @@ from rtpace.run.replay.samples import Logs
 from rtpace.run.replay.sieve import Sieve
 from rtpace.run.replay.sources import LogSource, is_run, name_of
 from rtpace.run.replay.what_if import Excerpt, Shadow, compare
-from rtpace.run.replay.wording import require_samples
 from rtpace.run.scoring import Scorer
 from rtpace.run.setup import PlantSource, Setup, prepare, prepare_document
 from rtpace.run.stopping import Stop, stop_on_signals
@@ -76,9 +75,7 @@ def dry_run(setup: Setup, sources: Sequence[LogSource]) -> dict[str, Any]:
     logs = Logs(setup, sources)
     for _ in logs:
         pass
-    for ledger in logs.ledgers:
-        require_samples(ledger)
-    return {"format": 1, "logs": [ledger.account() for ledger in logs.ledgers]}
+    return {"format": 1, "logs": logs.accounts()}
 
 
 def replay_setup(
@@ -95,8 +92,8 @@ def replay_setup(
                 if time.monotonic() - said_s > LOG_INTERVAL_S:
                     said_s = time.monotonic()
                     say(f"Read {sum(ledger.used for ledger in logs.ledgers):,} steps")
-            for ledger in logs.ledgers[:1] if stop.requested else logs.ledgers:
-                require_samples(ledger)
+            if not logs.ledgers[0].used:
+                raise InputError("stopped before the first step was read")
 
         run = setup.config.run
         if run.delay is None and run.update_every is None:
@@ -106,7 +103,7 @@ def replay_setup(
         pessimism = setup.config.learner.pessimism
         learned = learned_learner(rule, setup.header.layout, samples, np.arange(len(samples)), pessimism)
         replayed = {
-            "logs": [ledger.account() for ledger in logs.ledgers],
+            "logs": logs.accounts(),
             "journalled": len(samples),
             "what_if": {**compare(setup.header, learned, excerpt.records), "agreement_while_learning": agreement},
         }

@@ -12,12 +12,13 @@ import numpy as np
 
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.errors import InputError
+from rtpace.run.feed import Feed
 from rtpace.run.replay.samples import Logs
 from rtpace.run.replay.sources import LogSource
-from rtpace.run.replay.wording import require_samples
 from rtpace.run.setup import Setup
 
 LONGEST_PAUSE_PERIODS = 100
+_TEND_EVERY_S = 0.05
 
 
 class Pacer:
@@ -46,23 +47,23 @@ def send(setup: Setup, sources: Sequence[LogSource], speed: float | None) -> dic
         raise InputError(f"--speed must be above 0, not {speed:g}")
     logs = Logs(setup, sources, needs_times=speed != np.inf)
     asyncio.run(_send(setup, logs, speed or 1.0))
-    for ledger in logs.ledgers:
-        require_samples(ledger)
-    return {"format": 1, "logs": [ledger.account() for ledger in logs.ledgers]}
+    return {"format": 1, "logs": logs.accounts()}
 
 
 async def _send(setup: Setup, logs: Logs, speed: float) -> None:
-    from rtpace.run.feed import Feed
-
     pacer, batches = Pacer(1 / setup.stations[0].rate_hz), iter(logs)
-    records = next(batches, None)
+    if (records := next(batches, None)) is None:
+        return
     async with Feed(setup) as feed:
         started_s = time.monotonic()
         while records is not None:
             due_s, sent = started_s + pacer.due_s(records) / speed, 0
             while sent < len(records):
-                await asyncio.sleep(due_s[sent] - time.monotonic())
-                due = max(sent + 1, int(np.searchsorted(due_s, time.monotonic(), "right")))
+                await asyncio.sleep(min(due_s[sent] - time.monotonic(), _TEND_EVERY_S))
+                due = int(np.searchsorted(due_s, time.monotonic(), "right"))
                 await feed.send(records[sent:due])
                 sent = due
-            records = await asyncio.to_thread(next, batches, None)
+            reading = asyncio.create_task(asyncio.to_thread(next, batches, None))
+            while not (await asyncio.wait([reading], timeout=_TEND_EVERY_S))[0]:
+                await feed.send(records[:0])
+            records = reading.result()

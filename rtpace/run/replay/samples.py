@@ -5,6 +5,7 @@ They are all prior samples, with the log's plant as their boot. So no measuremen
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from rtpace.core.arrays import Flags, Floats, Records
 from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Chooser
 from rtpace.io.readers.block import BadRowError, Ledger
+from rtpace.io.readers.capture import CAPTURE
 from rtpace.io.readers.rows import has
 from rtpace.run.replay.sources import LogSource, name_of, read_transitions
+from rtpace.run.replay.wording import reading_text
 from rtpace.run.setup import Setup, plant_groups
 from rtpace.run.user_code import failure
 
@@ -59,6 +62,11 @@ class Logs:
                 raise InputError(f"{ledger.name}: {error}") from None
             except OSError as error:
                 raise InputError(f"cannot read {ledger.name}: {error.strerror or error}") from None
+            if not ledger.used:
+                raise InputError(f"{ledger.name} has no usable step\n{reading_text(ledger.account())}")
+
+    def accounts(self) -> list[dict[str, Any]]:
+        return [ledger.account() for ledger in self.ledgers]
 
     def _records(self, rows: Records, ledger: Ledger) -> Records:
         if self._masks and has(rows, "next_mask"):
@@ -104,7 +112,7 @@ class Logs:
         if has(rows, "context") and not uses_context and (rows["context"] != self._contexts[0]).any():
             ledger.note("Its plants' contexts are not this plant's, and are ignored without metric.context_weights.")
         differ = self._grouped or (not has_context and (self._contexts != self._contexts[0]).any())
-        if differ and ("plant" not in ledger.columns and ledger.kind != "capture"):
+        if differ and ("plant" not in ledger.columns and ledger.kind != CAPTURE):
             raise InputError("this configuration's plants differ, so it needs a column `plant` with their numbers")
         if differ and (ledger.names_plants or rows["plant"].max() >= len(stations)):
             raise InputError(f"this configuration's plants differ, so its own must be 0 to {len(stations) - 1}")

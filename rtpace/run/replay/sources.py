@@ -9,11 +9,12 @@ from typing import Any
 from rtpace.core.arrays import Records
 from rtpace.core.device.plant import DevicePlant
 from rtpace.core.errors import InputError
+from rtpace.core.plant import Plant
 from rtpace.io.journal import FILE_NAME
 from rtpace.io.readers import minari_data
 from rtpace.io.readers.arrays import array_blocks, npz_blocks
 from rtpace.io.readers.block import Block, Ledger
-from rtpace.io.readers.capture import REPORT_LINE, captured_reports
+from rtpace.io.readers.capture import CAPTURE, REPORT_LINE, captured_reports
 from rtpace.io.readers.columns import Vocabulary
 from rtpace.io.readers.delimited import HEADER_WITHIN_LINES, delimited_blocks
 from rtpace.io.readers.json_lines import json_blocks
@@ -28,6 +29,8 @@ from rtpace.run.setup import Setup
 LogSource = str | Path | Mapping[str, Any]
 """A path, "-" for stdin, "minari:ID", or arrays by name."""
 
+_BINARY_FORMATS = {".parquet": parquet_blocks, ".pq": parquet_blocks, ".npz": npz_blocks}
+
 
 def is_run(source: LogSource) -> bool:
     return isinstance(source, str | Path) and (Path(source, FILE_NAME).is_file() or Path(source).suffix == ".sqlite")
@@ -39,45 +42,47 @@ def name_of(source: LogSource) -> str:
 
 def read_transitions(source: LogSource, setup: Setup, ledger: Ledger, needs_times: bool) -> Iterator[Records]:
     target, plant = _target(setup, needs_times), setup.stations[0].plant
-    blocks: Iterator[Block]
-    ledger.position = "row"
     if not isinstance(source, str | Path):
         blocks = array_blocks(source, target.vocabulary)
     elif is_run(source):
         blocks, target = run_blocks(Path(source), setup), for_our_own(target)
     elif folder := minari_data.data_folder(source):
         blocks = minari_data.minari_blocks(folder, getattr(plant, "flatten", None))
-        by_value = plant.action_range is not None
-        settings = target.settings.model_copy(update={"actions_are": "values" if by_value else "indices"})
-        target = replace(target, settings=settings, vocabulary=target.vocabulary.without_mapping())
+        way = {"actions_are": "indices" if plant.action_range is None else "values"}
+        target = replace(for_our_own(target), settings=target.settings.model_copy(update=way))
     elif Path(source).is_dir():
         raise InputError(f"it is a folder, but neither a run (with a {FILE_NAME}) nor a Minari data set")
-    elif Path(source).suffix.lower() in (".parquet", ".pq"):
-        blocks = parquet_blocks(Path(source), target.vocabulary)
-    elif Path(source).suffix.lower() == ".npz":
-        blocks = npz_blocks(Path(source), target.vocabulary)
+    elif read_blocks := _BINARY_FORMATS.get(Path(source).suffix.lower()):
+        blocks = read_blocks(Path(source), target.vocabulary)
     else:
-        ledger.position = "line"
-        text = passages(source, ledger)
-        first = next(text, None)
-        opening = [line for line in first.lines[:HEADER_WITHIN_LINES] if line.strip()] if first else []
-        if first is None or not opening:
-            raise InputError("it is empty")
-        text = itertools.chain([first], text)
-        if any(REPORT_LINE.match(line) for line in opening):
-            if not isinstance(plant, DevicePlant):
-                raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
-            ledger.kind = "capture"
-            yield from from_reports(captured_reports(text, ledger), plant.rig, ledger)
-            return
-        if opening[0].lstrip().startswith(("{", "[{")) or opening[0].strip() == "[":
-            blocks = json_blocks(text, target.vocabulary)
-        else:
-            blocks = delimited_blocks(text, target.vocabulary, target.settings.decimal)
+        return _from_text(source, target, plant, ledger)
+    return _from_blocks(blocks, target, plant, ledger)
+
+
+def _from_text(source: str | Path, target: Target, plant: Plant, ledger: Ledger) -> Iterator[Records]:
+    """Its first lines tell the format, so stdin needs no name."""
+    ledger.position = "line"
+    text = passages(source, ledger)
+    first = next(text, None)
+    opening = [line.strip() for line in first.lines[:HEADER_WITHIN_LINES] if line.strip()] if first else []
+    if first is None or not opening:
+        raise InputError("it is empty")
+    text = itertools.chain([first], text)
+    if opening[0].startswith(("{", "[{")) or opening[0] == "[":
+        return _from_blocks(json_blocks(text, target.vocabulary), target, plant, ledger)
+    if not any(REPORT_LINE.match(line) for line in opening):
+        return _from_blocks(delimited_blocks(text, target.vocabulary, target.settings.decimal), target, plant, ledger)
+    if not isinstance(plant, DevicePlant):
+        raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
+    ledger.kind = CAPTURE
+    return from_reports(captured_reports(text, ledger), plant.rig, ledger)
+
+
+def _from_blocks(blocks: Iterator[Block], target: Target, plant: Plant, ledger: Ledger) -> Iterator[Records]:
     batches = transitions(blocks, target, ledger)
-    batches = itertools.chain(list(itertools.islice(batches, 1)), batches)
-    is_raw = isinstance(plant, DevicePlant) and ledger.kind != TRANSITIONS
-    yield from from_signals(batches, plant.rig, ledger) if isinstance(plant, DevicePlant) and is_raw else batches
+    if isinstance(plant, DevicePlant) and ledger.kind != TRANSITIONS:
+        return from_signals(batches, plant.rig, ledger)
+    return batches
 
 
 def _target(setup: Setup, needs_times: bool) -> Target:

@@ -3,16 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from rtpace.core.errors import InputError
-from rtpace.io.readers.block import Ledger
 from rtpace.run.progress import printable
 
 Rows = list[tuple[str, str]]
-
-
-def require_samples(ledger: Ledger) -> None:
-    if not ledger.used:
-        raise InputError(f"{printable(ledger.name)} has no usable step\n{reading_text(ledger.account())}")
 
 
 def reading_text(account: dict[str, Any]) -> str:
@@ -64,6 +57,7 @@ def _reading_rows(account: dict[str, Any]) -> Rows:
     return [
         ("Log", f"{account['name']} ({account['kind']})"),
         *[("Columns", ", ".join(columns) + way)] * bool(columns),
+        *[("Ignored", ", ".join(account["ignored"]))] * bool(account["ignored"]),
         ("Usable", f"{account['used']:,} steps, from {account['rows']:,} rows"),
         *_labelled("Dropped", [f"{count:,}: {reason}" for reason, count in account["dropped"].items()]),
         *_labelled("Skipped", account["bad_rows"]),

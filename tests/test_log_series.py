@@ -1,0 +1,257 @@
+"""Logs whose rows have to be paired: time series, event logs and captures of a device."""
+
+import json
+import subprocess
+from datetime import UTC, datetime, timedelta, timezone
+from pathlib import Path
+
+import numpy as np
+import pytest
+from log_files import lines, read, steps, table, write
+from support import refusal, scratch_folder, wait_until  # noqa: F401
+
+from rtpace import InputError
+from rtpace.io.readers import arrays
+
+TEN_HZ = {"run.rate_hz": 10}
+START = datetime(2025, 3, 1, 12, tzinfo=UTC)
+
+ROOM = """
+[plant]
+reward_range = [-100, 0]
+[run]
+rate_hz = 0.016666666666666666
+[device]
+observations = ["temperature"]
+actions = ["off", "on"]
+safe_action = "off"
+reward = "room.py:reward"
+[metric]
+lipschitz = 1
+radius = 0.5
+"""
+WARMING = '[device.derived.warming]\nkind = "past"\nof = "temperature"\n'
+
+
+def room(more=""):
+    write(
+        "room.py", "def reward(before, action, after):\n    return -abs(after['temperature'] - 21) - (action == 'on')\n"
+    )
+    return write("room.toml", ROOM + more)
+
+
+def pairs(source, settings=TEN_HZ):
+    """Each step as its first angle and its second."""
+    records, account = read(source, settings=settings)
+    return list(zip(records["obs"][:, 0].tolist(), records["next_obs"][:, 0].tolist(), strict=True)), account
+
+
+def series(extra, rows):
+    """A row's angle is its number."""
+    body = ([number, 0, 1, 0, *row] for number, row in enumerate(rows))
+    return write("log.csv", lines([["angle", "angular_speed", "action", "reward", *extra], *body]))
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda t: t,
+        lambda t: START.timestamp() + t,
+        lambda t: round((START.timestamp() + t) * 1e3),
+        lambda t: round((START.timestamp() + t) * 1e6) * 1000,
+        lambda t: (START + timedelta(seconds=t)).isoformat().replace("+00:00", "Z"),
+        lambda t: (START + timedelta(seconds=t)).replace(tzinfo=None),
+        lambda t: (START + timedelta(seconds=t)).astimezone(timezone(timedelta(hours=round(t * 10)))).isoformat(),
+    ],
+)
+def test_rows_are_not_paired_across_a_gap_however_times_are_written(written):
+    found, account = pairs(series(["Timestamp"], [[written(t)] for t in (0, 0.1, 0.21, 0.4, 0.5, 0.3, 0.4)]))
+    assert found == [(0, 1), (1, 2), (3, 4), (5, 6)]
+    assert account["dropped"]["followed by a gap in time"] == account["dropped"]["followed by an earlier time"] == 1
+
+
+def test_times_that_cannot_be_used_are_explained():
+    reply = refusal("replay", series(["time"], [["01/02/2025 10:00"]] * 3), "--plant", "pendulum")
+    assert "line 2, column 'time'" in reply and "ISO" in reply
+    with pytest.raises(InputError, match="--rate 10"):
+        read(series(["time"], [[0], [0.1], [0.2]]))
+
+
+def test_two_plants_that_no_column_tells_apart_are_not_paired():
+    with pytest.raises(InputError, match=r"(?s)no usable step.*name its plant column"):
+        pairs(series(["time"], [[t // 2 / 10] for t in range(8)]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_pairing_equals_a_row_by_row_account(seed, monkeypatch):
+    """Several plants, with gaps, episodes and bad rows, in blocks that cut anywhere."""
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(arrays, "BLOCK_ROWS", int(rng.integers(1, 40)))
+    rows, expected, last, clocks, episodes = [], [], {}, dict.fromkeys("abc", 0.0), dict.fromkeys("abc", 0)
+    for number in range(300):
+        plant, (gap, reset, timeout, bad) = str(rng.choice(list("abc"))), rng.random(4) < [0.1, 0.1, 0.1, 0.02]
+        clocks[plant] += 0.3 if gap else 0.1
+        episodes[plant] += int(reset)
+        rows.append([number, np.nan if bad else 0, "left", 1, plant, episodes[plant], clocks[plant], timeout])
+        if bad:
+            last.clear()
+            continue
+        if plant in last and not (gap or reset):
+            expected.append((last[plant], number))
+        last[plant] = number
+        if timeout:
+            del last[plant]
+    names = ["angle", "angular_speed", "action", "reward", "plant", "episode", "time", "truncated"]
+    log = dict(zip(names, zip(*rows, strict=True), strict=True))
+    assert pairs(log, {**TEN_HZ, "log.skip_bad_rows": True})[0] == expected
+
+
+def test_the_offline_rl_layout_keeps_terminal_steps_and_drops_timeouts():
+    pytest.importorskip("gymnasium")
+    log = {"observations": [0, 4, 0, 1, 2], "actions": [1, 2, 2, 2, 0], "rewards": [0, 1, 0, 0, 0]}
+    np.savez("log.npz", **log, terminals=[0, 1, 0, 0, 0], timeouts=[0, 0, 0, 1, 0])
+    assert steps("log.npz", "gym:FrozenLake-v1") == [[0, 1, 0, 4, 0, 0], [4, 2, 1, 4, 1, 0], [0, 2, 0, 1, 0, 0]]
+
+
+def test_actions_and_rewards_may_stand_beside_the_state_reached():
+    log = write(
+        "log.csv", "angle,angular_speed,action,reward,truncated\n1,0,,,0\n2,0,left,0.5,0\n3,0,right,1,1\n9,0,,,0\n"
+    )
+    assert "line 2, column 'action': it is empty" in refusal("replay", log, "--plant", "pendulum")
+    found = steps(log, settings={"log.action_row": "next", "log.outcome_row": "next"})
+    assert found == [[1, 0, 0, 0.5, 2, 0, 0, 0], [2, 0, 2, 1, 3, 0, 0, 1]]
+
+
+MINUTES = "time,temperature,action\n0,18,on\n60,19,on\n120,20,off\n180,19.5,off\n600,17,on\n660,18,off\n720,17.5,on\n"
+
+
+def test_a_device_series_gets_the_devices_derived_state_and_reward():
+    assert steps(write("log.csv", MINUTES), room(WARMING)) == [
+        [19, 18, 1, -2, 20, 19, 0, 0],
+        [20, 19, 0, -1.5, 19.5, 20, 0, 0],
+        [18, 17, 0, -3.5, 17.5, 18, 0, 0],
+    ]
+
+
+def test_a_device_that_acts_at_the_next_tick_has_the_logged_action_as_its_pending_one():
+    found = steps(write("log.csv", MINUTES), room(), {"device.apply": "next"})
+    assert found == [[18, 1, 1, -3, 19, 1, 0, 0], [19, 1, 0, -2, 20, 0, 0, 0], [17, 1, 0, -4, 18, 0, 0, 0]]
+
+
+CHANGES = {
+    "temperature": [
+        (0, 18),
+        (50, 19),
+        (170, 20),
+        (250, "unavailable"),
+        (260, 20.5),
+        (370, "unknown"),
+        (470, 22),
+        (900, 23),
+    ],
+    "action": [(0, "on"), (120, "off"), (180, "on"), (510, "off"), (540, "on"), (900, "off")],
+}
+HELD = [
+    [18, 1, -3, 19, 0, 0],
+    [19, 1, -3, 19, 0, 0],
+    [19, 0, -1, 20, 0, 0],
+    [20, 1, -2, 20, 0, 0],
+    [20.5, 1, -1.5, 20.5, 0, 0],
+    [22, 1, -2, 22, 0, 0],
+]
+"""From 0, 60, 120, 180, 300 and 540 s. After 600 s the temperature is too old."""
+AGES = {"log.max_age_s": {"temperature": 150}}
+
+
+def iso(seconds):
+    return f"{START + timedelta(seconds=seconds):%Y-%m-%dT%H:%M:%S}.000Z"
+
+
+def home_assistant():
+    entities = {
+        "sensor.temperature": CHANGES["temperature"],
+        "switch.heater": CHANGES["action"],
+        "sun.sun": [(5, "up")],
+    }
+    rows = ([entity, value, iso(seconds)] for entity, changes in entities.items() for seconds, value in changes)
+    return lines([["entity_id", "state", "last_changed"], *rows])
+
+
+def influx(hosts="a"):
+    text, number = "", 0
+    for host in hosts:
+        for field, kind, tags in (("temperature", "double", ["host"]), ("action", "string", ["room", "host"])):
+            head = [
+                ["#group", "false", "false", "false", "false", "true", *["true"] * len(tags)],
+                ["#datatype", "string", "long", "dateTime:RFC3339", kind, "string", *["string"] * len(tags)],
+                ["#default", "_result", "", "", "", "", *[""] * len(tags)],
+                ["", "result", "table", "_time", "_value", "_field", *tags],
+            ]
+            values = ((at, "" if str(value).startswith("un") else value) for at, value in CHANGES[field])
+            text += lines(
+                [*head, *(["", "", number, iso(at), value, field, *[host] * len(tags)] for at, value in values)]
+            )
+            text, number = text + "\n", number + 1
+    return text.replace("\n", "\r\n")
+
+
+def test_home_assistants_history():
+    log = write("history.csv", home_assistant())
+    assert "no signal for action: it also has 'switch.heater'" in refusal("replay", log, "--plant", room())
+    records, account = read(log, room(), {**AGES, "log.columns.action": "switch.heater"})
+    assert table(records) == HELD
+    assert account["dropped"]["the action changed in mid-period"] == 1
+    assert account["dropped"]["temperature was unavailable"] == 1
+    assert account["dropped"]["temperature was over 150 s old (log.max_age_s)"] == 4
+
+
+def test_a_value_is_not_held_past_a_skipped_change():
+    log = write("history.csv", home_assistant().replace(",19,", ",1 9,"))
+    assert "line 3, column 'state'" in refusal("replay", log, "--plant", room(), "--column", "action=heater")
+    assert steps(log, room(), {**AGES, "log.columns.action": "heater", "log.skip_bad_rows": True}) == HELD[3:]
+
+
+def test_influxdbs_annotated_csv():
+    assert steps(write("one.csv", influx()), room(), AGES) == HELD
+    assert "several series" in refusal("replay", write("two.csv", influx("ab")), "--plant", room())
+    records, _ = read("two.csv", room(), {**AGES, "log.columns.plant": "host"})
+    assert table(records) == HELD * 2 and records["boot"].tolist() == [0] * 6 + [1] * 6
+
+
+def test_a_capture_that_mosquitto_sub_made(mosquitto, program):
+    def report(plant, tick, temperature, action, **more):
+        fields = {"v": 1, "boot": 1, "n": tick, "dt": 60_000_000, "obs": [temperature], "a": action, **more}
+        return f"rtpace/room/device/{plant}/obs", json.dumps(fields)
+
+    def publish(topic, payload, *options):
+        subprocess.run(
+            [program("mosquitto_pub"), *address, "-q", "1", "-t", topic, "-m", payload, *options], check=True
+        )
+
+    messages = [
+        report(0, 0, 18, 0),
+        ("rtpace/room/device/0/cmd", '{"v":1,"boot":1,"n":0,"a":1,"ttl":1000}'),
+        report(1, 7, 30, 0),
+        report(0, 1, 19, 1),
+        report(0, 1, 19, 1),
+        report(1, 8, 29, 0),
+        report(0, 3, 20, 1),
+        report(0, 4, 21, 1, dt=90_000_000),
+        report(0, 5, 20.5, 0),
+        report(0, 0, 15, 0, boot=2),
+    ]
+    address, capture = ["-h", "127.0.0.1", "-p", str(mosquitto.port)], Path("capture.txt")
+    publish("rtpace/room/status", "up", "-r")
+    command = [program("mosquitto_sub"), *address, "-v", "-t", "rtpace/#", "-C", str(len(messages) + 1), "-W", "120"]
+    with capture.open("wb") as file, subprocess.Popen(command, stdout=file):
+        wait_until(capture.read_bytes)
+        for topic, payload in messages:
+            publish(topic, payload)
+    records, account = read(capture, room())
+    assert table(records) == [[18, 1, -3, 19, 0, 0], [30, 0, -8, 29, 0, 0], [21, 0, -0.5, 20.5, 0, 0]]
+    assert records["boot"].tolist() == [0, 1, 0]
+    once = ("repeated or out of order", "lost observation", "mistimed", "device reboot")
+    assert account["dropped"] == {"not on a device's obs topic": 2, "first observation": 2, **dict.fromkeys(once, 1)}
+    cut = write("cut.txt", capture.read_bytes()[:-9])
+    assert "cut.txt, line 11, column 26" in refusal("replay", cut, "--plant", room())
+    assert "[device]" in refusal("replay", capture, "--plant", "pendulum")
