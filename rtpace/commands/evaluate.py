@@ -17,10 +17,13 @@ from rtpace.commands.options import json_option, plant_option, run_argument, set
 @settings_options()
 @json_option
 def evaluate(run: Path, episodes: int, seed: int, plant: str | None, settings: dict[str, Any], as_json: bool) -> None:
-    """Run the policy that RUN learned, without exploring or learning."""
+    """Run the policy that RUN learned, without exploring or learning. RUN can also be a .npz policy."""
     from rtpace.run.evaluate import evaluate
+    from rtpace.run.wording import fallback_text
 
     result = evaluate(run, episodes=episodes, seed=seed, plant=plant, settings=settings)
     error = f" ± {result['standard_error']:.2g}" if result["standard_error"] else ""
     text = f"Mean return {result['mean_return']:.5g}{error} over {result['episodes']:,} episodes"
+    if result["fallback"]:
+        text += f"\nFallback: {fallback_text(result['fallback'])}"
     click.echo(json.dumps(result) if as_json else text)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rtpace.core.arrays import Floats, Records
+from rtpace.core.arrays import Flags, Floats, Records
 
 PRIOR_PLANT = -1
 """The plant index of samples that were loaded before the run, not produced by it."""
@@ -26,6 +26,14 @@ class Chooser(IntEnum):
     POLICY = 0
     OTHER = 1
     """An outside controller, whose steps were watched or logged."""
+    LIMIT = 2
+    """The fallback, because the state was near a limit."""
+    NO_DATA = 3
+    """The fallback, because the learned policy had no data nearby."""
+
+
+def by_fallback(steps: Records) -> Flags:
+    return np.isin(steps["chooser"], (Chooser.LIMIT, Chooser.NO_DATA))
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
+from rtpace.core.fallback import Fallback
 from rtpace.core.samples import Layout
 
 StateFunction = Callable[[Floats, Floats], Any]
@@ -21,6 +23,8 @@ class State(NamedTuple):
     bound: float
     packed: bytes
     """Its part of a sample record."""
+    forced: int | None = None
+    """Near a limit, the fallback's action. The mask then allows no other."""
 
 
 def checked_vector(value: Any, size: int | None, what: str) -> Floats:
@@ -37,6 +41,13 @@ def checked_vector(value: Any, size: int | None, what: str) -> Floats:
     return vector
 
 
+def packed_mask(allowed: Any, actions: int, final: bool) -> bytes:
+    flags = np.ones(actions) if allowed is None else checked_vector(allowed, actions, "the action mask")
+    if not final and not flags.any():
+        raise InputError("the action mask allows no action, in a state that is not terminal")
+    return np.packbits(flags != 0, bitorder="little").tobytes()
+
+
 class StateReader:
     """Runs the user's feature and bound functions for one plant, and checks what they return."""
 
@@ -48,6 +59,7 @@ class StateReader:
         group: int | None = None,
         features: StateFunction | None = None,
         bound: StateFunction | None = None,
+        fallback: Fallback | None = None,
     ) -> None:
         self.layout = layout
         self._actions = actions
@@ -55,18 +67,20 @@ class StateReader:
         self._group = group
         self._features = features
         self._bound = bound
+        self.fallback = fallback and replace(fallback, context=context)  # a copy, since it has state
+        self.guarded = fallback is not None and fallback.guards
         # A group is recorded as one more context value. A run whose plants do not differ records none.
         recorded = context if group is None else np.append(context, group)
         self.recorded_context = recorded[len(recorded) - layout.contexts :]
         self._padding = bytes(-layout.mask_bytes % 8)
 
     def with_context(self, context: Floats) -> "StateReader":
-        return StateReader(self.layout, self._actions, context, self._group, self._features, self._bound)
+        return StateReader(self.layout, self._actions, context, self._group, self._features, self._bound, self.fallback)
 
     def read(self, observation: Any, allowed_actions: Callable[[Floats], Any], final: bool) -> State:
         """`final` marks a terminal state, which needs no allowed action."""
         inputs = observation = checked_vector(observation, self.layout.observations, "the observation")
-        packed, mask, bound = observation.tobytes(), b"", math.inf
+        packed, mask, bound, forced = observation.tobytes(), b"", math.inf, None
         if self._features is not None:
             features = self._features(observation, self.context)
             inputs = checked_vector(features, self.layout.features, "the result of metric.features")
@@ -76,14 +90,12 @@ class StateReader:
             bound = float(bounds[0])
             packed += bounds.tobytes()
         if self.layout.mask_bytes:
-            mask = self._mask(allowed_actions(observation), final)
+            mask = packed_mask(allowed_actions(observation), self._actions, final)
+            if self.fallback is not None and not final and self.fallback.near_limit(observation):
+                # With the mask the learner knows it too, and hopes for nothing from actions that it may never try.
+                forced = self.fallback.action(observation, mask)
+                mask = (1 << forced).to_bytes(len(mask), "little")
             packed += mask + self._padding
         if self.layout.contexts:
             inputs = np.concatenate([inputs, self.recorded_context])
-        return State(observation, inputs, mask, bound, packed)
-
-    def _mask(self, allowed: Any, final: bool) -> bytes:
-        flags = np.ones(self._actions) if allowed is None else checked_vector(allowed, self._actions, "the action mask")
-        if not final and not flags.any():
-            raise InputError("the action mask allows no action, in a state that is not terminal")
-        return np.packbits(flags != 0, bitorder="little").tobytes()
+        return State(observation, inputs, mask, bound, packed, forced)

@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Ints, Records
+from rtpace.core.device.link_statistics import LinkStatistics
 from rtpace.core.record import Header, RunRecord
 from rtpace.core.rule import value_range
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.measure.delay import Delay
+from rtpace.measure.diagnosis import diagnose
+from rtpace.measure.phases import exploiting, interventions
 from rtpace.measure.tce import Cost, add_costs
 
 FORMAT = 1
@@ -23,6 +26,7 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
     processed = min(int(produced[schedule.order].sum()) for schedule in record.schedules)
     last = first.publications[-1] if first.publications else None
     ends, returns = episode_returns(steps)
+    exploited = exploiting(record)
     in_order_of_completion = np.argsort(np.argsort(record.full_order())[ends])
 
     def part(plants: Iterable[int], rows: slice | Flags) -> Summary:
@@ -36,6 +40,11 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
             "episode_returns": own_returns.tolist(),
             "ticks": None if header.config["run"]["virtual"] else _ticks(steps, rows, _rate_hz(header, plants)),
             "delay": _delay(own_delays),
+            "phases": {
+                "explore_steps": int((~exploited[rows]).sum()),
+                "exploit_steps": int(exploited[rows].sum()),
+            },
+            "fallback": interventions(header, steps[rows]),
             "tce": own_costs and _tce(record, own_costs, own_delays, reference),
         }
 
@@ -61,12 +70,19 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
             ),
             "refused_units": last.refused if last else 0,
         },
+        "diagnosis": [finding._asdict() for finding in diagnose(record)],
     }
     summary["plants"] = [
         {"plant": plant, "learner": header.learner_of(plant), **part([plant], rows)}
         for plant, rows in record.plant_rows.items()
     ]
     return summary
+
+
+def device_summary(memory: dict[str, Any] | None) -> Summary | None:
+    """How each device's link worked, from what its controller remembers. None if the plants were simulated."""
+    links = (memory or {}).get("device_links", {})
+    return {plant: LinkStatistics(link).summary() for plant, link in links.items()} or None
 
 
 def episode_returns(steps: Records, gamma: float = 1.0) -> tuple[Ints, Floats]:
@@ -139,6 +155,8 @@ def _tce(record: RunRecord, cost: Cost, delays: list[Delay], reference: str) -> 
         "total": cost.total,
         "on_delay_steps": cost.on_delay_steps,
         "on_other_steps": cost.on_other_steps,
+        "on_fallback_steps": cost.on_fallback_steps,
+        "caused_by_fallback": cost.caused_by_fallback,
         "standard_error": cost.standard_error,
         "suboptimal_steps": cost.suboptimal_steps,
         "delay_bound": (highest - lowest) * sum(delay.total_delay for delay in delays) if bounded else None,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Ints, Records
+from rtpace.core.samples import by_fallback
 from rtpace.measure.references import GridReference, LearnedReference, PlannerReference, Reference
 from rtpace.measure.references.rounding import difference
 
@@ -33,6 +34,9 @@ class Cost:
     suboptimal_steps: int
     reference_error: float | None = None
     """For the `grid` reference, how far `total` moves when the grid is halved."""
+    on_fallback_steps: float = 0.0
+    caused_by_fallback: float | None = None
+    """The loss, on whichever step, that comes from the fallback's actions. It takes a value for every state."""
 
     @property
     def total(self) -> float:
@@ -43,6 +47,7 @@ def add_costs(costs: Sequence[Cost]) -> Cost:
     """The cost of several plants together. `per_step` holds theirs one after another."""
     errors = [cost.standard_error for cost in costs if cost.standard_error is not None]
     grid_errors = [cost.reference_error for cost in costs if cost.reference_error is not None]
+    caused = [cost.caused_by_fallback for cost in costs if cost.caused_by_fallback is not None]
     return Cost(
         np.concatenate([np.empty(0), *(cost.per_step for cost in costs)]),
         math.fsum(cost.on_delay_steps for cost in costs),
@@ -51,6 +56,8 @@ def add_costs(costs: Sequence[Cost]) -> Cost:
         sum(cost.suboptimal_steps for cost in costs),
         # Plants may share a grid, so these errors are not independent.
         math.fsum(grid_errors) if grid_errors else None,
+        math.fsum(cost.on_fallback_steps for cost in costs),
+        math.fsum(caused) if caused else None,
     )
 
 
@@ -74,14 +81,14 @@ def score(
     elif isinstance(reference, PlannerReference):
         cost = _score_sample(steps, delay_step, reference, epsilon, np.random.default_rng(seed), report)
     else:
-        last = _episode_ends(steps)
+        last = episode_ends(steps)
         gaps = _in_slices(
             (lambda part: reference.gaps(part, gamma)) if isinstance(reference, LearnedReference) else reference.gaps,
             steps,
             STEPS_PER_SLICE,
             report,
         )
-        excess = [_sum_ahead(row, last, gamma) - epsilon for row in np.atleast_2d(gaps)]
+        excess = [sum_ahead(row, last, gamma) - epsilon for row in np.atleast_2d(gaps)]
         # Without a model the loss is as noisy as the return, and clipping it would charge even the optimal policy.
         per_step = excess[0] if isinstance(reference, LearnedReference) else excess[0].clip(min=0)
         cost = Cost(
@@ -90,14 +97,18 @@ def score(
             float(per_step[~delay_step].sum()),
             _error_over_episodes(per_step, last),
             int(np.count_nonzero(per_step > 0)),
+            on_fallback_steps=float(per_step[by_fallback(steps)].sum()),
         )
+        if not isinstance(reference, LearnedReference):  # which knows no better action where the fallback must act
+            caused = sum_ahead(np.atleast_2d(gaps)[0] * by_fallback(steps), last, gamma)
+            cost = replace(cost, caused_by_fallback=float(caused.sum()))
         if isinstance(reference, GridReference):
             cost = replace(cost, reference_error=abs(cost.total - float(excess[1].clip(min=0).sum())))
     report(1.0)
     return cost
 
 
-def _episode_ends(steps: Records) -> Flags:
+def episode_ends(steps: Records) -> Flags:
     """Flags the steps after which nothing more of the same episode is known."""
     last: Flags = steps["terminated"] | steps["truncated"]
     last[:-1] |= (np.diff(steps["boot"]) != 0) | (np.diff(steps["episode"]) != 0) | (np.diff(steps["sequence"]) != 1)
@@ -105,7 +116,7 @@ def _episode_ends(steps: Records) -> Flags:
     return last
 
 
-def _sum_ahead(terms: Floats, last: Flags, gamma: float) -> Floats:
+def sum_ahead(terms: Floats, last: Flags, gamma: float) -> Floats:
     """x(t) = terms(t) + γ·x(t+1) within each episode. The reach doubles in each pass, and zeros stay exact."""
     sums, carry, reach = terms.copy(), np.where(last, 0.0, gamma), 1
     while carry.any():
@@ -140,10 +151,10 @@ def _score_sample(
     report: Progress,
 ) -> Cost:
     """loss(t) = V(s_t) - G - γ^(T-t)·V(s_T), on a stratified sample of steps."""
-    last = _episode_ends(steps)
+    last = episode_ends(steps)
     ends = np.flatnonzero(last)
     end = np.repeat(ends, np.diff(ends, prepend=-1))
-    earned = _sum_ahead(steps["reward"], last, planner.gamma)
+    earned = sum_ahead(steps["reward"], last, planner.gamma)
     end_weight = np.where(steps["terminated"][end], 0.0, planner.gamma ** (end + 1 - np.arange(len(steps))))
 
     def losses(rows: Ints, value: Callable[[Floats], Floats]) -> Floats:
@@ -164,13 +175,17 @@ def _score_sample(
     per_step[picked] = (losses(picked, planned) - epsilon).clip(min=0)
 
     totals, variance, suboptimal = {True: 0.0, False: 0.0}, 0.0, 0.0
+    on_fallback = 0.0
     for stratum, pick in zip(strata, picks, strict=True):
         size, costs = len(stratum), per_step[pick]
         totals[bool(delay_step[pick[0]])] += size * float(costs.mean())
+        on_fallback += size * float(np.mean(costs * by_fallback(steps[pick])))
         suboptimal += size * float(np.mean(costs > 0))
         if len(pick) < size:
             variance += size * (size - len(pick)) * float(costs.var(ddof=1)) / len(pick)
-    return Cost(per_step, totals[True], totals[False], math.sqrt(variance), round(suboptimal))
+    return Cost(
+        per_step, totals[True], totals[False], math.sqrt(variance), round(suboptimal), on_fallback_steps=on_fallback
+    )
 
 
 def _strata(guesses: Floats, delay_step: Flags) -> list[Ints]:

@@ -11,8 +11,10 @@ from rtpace.core.errors import InputError
 from rtpace.core.policy import Policy
 from rtpace.core.record import RunRecord
 from rtpace.io.journal import read_run
-from rtpace.measure.learned_policy import learned_policy
-from rtpace.run.setup import PlantSource, Setup, prepare_again
+from rtpace.io.policy_file import load_policy
+from rtpace.measure.phases import interventions
+from rtpace.run.freeze import frozen_policy, is_policy_file
+from rtpace.run.setup import PlantSource, Setup, check_same_plant, prepare, prepare_again
 from rtpace.run.simulation import Scoreboard, Simulation
 
 EPISODES = 100
@@ -29,32 +31,43 @@ def evaluate(
     plant: PlantSource | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Returns `mean_return`, `standard_error` and `episode_returns`, over all plants and for each."""
+    """`run` is a run folder or a policy file. Returns `mean_return` and more, over all plants and for each."""
     if episodes < 1 or not 0 <= seed < 2**63:
         raise InputError("episodes must be 1 or more, and the seed 0 or more")
-    record = read_run(Path(run))
-    return evaluate_record(record, prepare_again(record.header, plant, settings), episodes, seed)
+    if not is_policy_file(Path(run)):
+        record = read_run(Path(run))
+        return evaluate_record(record, prepare_again(record.header, plant, settings), episodes, seed)
+    frozen = load_policy(run)
+    if plant is None:
+        raise InputError("a policy file names no plant: give one with --plant")
+    setup = prepare(plant, settings)
+    check_same_plant(setup, frozen.description.spec, frozen.description.layout)
+    return _evaluate_policy(frozen.policy, setup, episodes, seed)
 
 
 def evaluate_record(record: RunRecord, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
-    learner = learned_policy(record, setup.config.learner.pessimism)
-    policy = Policy(learner.rule)
-    policy.adopt(learner.whole_snapshot())
-    per_plant = []
+    return _evaluate_policy(frozen_policy(record, setup.config.learner.pessimism).policy, setup, episodes, seed)
+
+
+def _evaluate_policy(policy: Policy, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
+    header, per_plant, samples = setup.header, [], bytearray()
     for station in setup.stations:
         limit = station.episode_steps or ENDLESS_EPISODE_STEPS
         station = replace(station, episodes=episodes, steps=None, episode_steps=limit)
-        simulation = Simulation(station, setup.header.spec, policy, seed, Scoreboard(setup), boot=_EVALUATION_BOOT)
+        simulation = Simulation(station, header.spec, policy, seed, Scoreboard(setup), boot=_EVALUATION_BOOT)
         returns = []
         while not simulation.finished:
-            simulation.tick()
+            sample = simulation.tick()
+            if station.reader.fallback is not None:
+                samples += sample
             if simulation.controller.step == 0:
                 returns.append(simulation.last_return)
         per_plant.append(returns)
     return {
         "format": 1,
         **_statistics([value for returns in per_plant for value in returns]),
-        "units": learner.units.count,
+        "units": policy.units.count,
+        "fallback": interventions(header, header.layout.records(memoryview(samples))),
         "plants": [{"plant": index, **_statistics(returns)} for index, returns in enumerate(per_plant)],
     }
 

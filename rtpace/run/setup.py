@@ -1,7 +1,7 @@
 """From what the user named to checked plants, state readers and a rule, before anything is started or written."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
@@ -10,13 +10,16 @@ import numpy as np
 from rtpace.config import Config, make_config
 from rtpace.config.fields import python_object_name
 from rtpace.core.arrays import Floats
+from rtpace.core.controller import Controller
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
+from rtpace.core.policy import Policy
 from rtpace.core.record import Header, PlantSpec
 from rtpace.core.samples import Layout
 from rtpace.core.states import StateFunction, StateReader, checked_vector
 from rtpace.io.settings import Document, read_document
 from rtpace.io.trust import is_trusted
+from rtpace.run.fallback import make_fallback
 from rtpace.run.plant_kinds import as_plant
 from rtpace.run.plants import MAX_OBSERVATIONS, common_spec, make_plants
 from rtpace.run.rules import make_rule
@@ -48,6 +51,9 @@ class Station:
         by_episodes = self.episodes and self.episode_steps and self.episodes * self.episode_steps
         return min(filter(None, (self.steps, by_episodes)), default=None)
 
+    def controller(self, policy: Policy, seed: int, boot: int) -> Controller:
+        return Controller(policy, seed, self.index, boot, self.reader.recorded_context.tobytes(), self.reader.fallback)
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -61,18 +67,27 @@ def prepare(source: PlantSource, overrides: Mapping[str, Any] | None = None) -> 
     """`source` is a preset, "gym:ID", a TOML file, one or more plants or environments, or what makes one."""
     if isinstance(source, str | Path):
         return prepare_document(read_document(source), overrides)
+    return _prepare_objects(source, {"plant": {}}, Path.cwd(), overrides)
+
+
+def _prepare_objects(source: Any, tree: dict[str, Any], folder: Path, overrides: Mapping[str, Any] | None) -> Setup:
+    """Plants given from Python, with the settings in `tree`."""
     if callable(source):
-        name = getattr(source, "__name__", "plant")
-        return prepare_document(Document(name, {"plant": {"class": source}}, Path.cwd()), overrides)
+        tree = {**tree, "plant": {**tree["plant"], "class": source}}
+        return prepare_document(Document(getattr(source, "__name__", "plant"), tree, folder), overrides)
     objects = source if isinstance(source, list | tuple) and source else [source]
     try:
         given = [as_plant(item) for item in objects]
     except Exception as error:
         raise failure("making the plant", error) from error
     kind = type(getattr(objects[0], "unwrapped", objects[0]))
-    tree = {"plant": {"class": python_object_name(kind)}}
+    tree = {
+        **tree,  # plants that are already made take no parameters
+        "plant": {**tree["plant"], "class": python_object_name(kind), "parameters": {}},
+        "plants": [{**entry, "parameters": {}} for entry in tree.get("plants", ())],
+    }
     counted = {"run.plants": len(given)} if len(given) > 1 else {}
-    return prepare_document(Document(kind.__name__, tree, Path.cwd()), {**counted, **(overrides or {})}, given)
+    return prepare_document(Document(kind.__name__, tree, folder), {**counted, **(overrides or {})}, given)
 
 
 def prepare_document(
@@ -85,6 +100,8 @@ def prepare_document(
         None if code is None else load_callable(code, folder, setting)
         for code, setting in ((config.metric.features, "metric.features"), (config.learner.q_bound, "learner.q_bound"))
     )
+    fallback = make_fallback(config, spec, folder)
+    masked = (fallback is not None and fallback.guards) or any(plant.masks_actions for plant in plants)
     contexts = _contexts(config, plants)
     groups = plant_groups(config)
     contexts_matter = (
@@ -96,7 +113,7 @@ def prepare_document(
         observations=len(spec.observations),
         contexts=len(contexts[0]) * contexts_matter + (groups is not None),
         features=0 if features is None else _feature_count(features, plants[0], spec, contexts[0]),
-        mask_bytes=-(-len(spec.actions) // 8) if any(plant.masks_actions for plant in plants) else 0,
+        mask_bytes=-(-len(spec.actions) // 8) if masked else 0,
         bounds=int(bound is not None),
     )
     stations = []
@@ -107,7 +124,7 @@ def prepare_document(
         station = Station(
             index=index,
             plant=plant,
-            reader=StateReader(layout, len(spec.actions), contexts[index], group, features, bound),
+            reader=StateReader(layout, len(spec.actions), contexts[index], group, features, bound, fallback),
             rate_hz=entry.rate_hz or config.run.rate_hz,
             start_s=entry.start_s,
             episodes=budget.episodes,
@@ -158,22 +175,47 @@ def prepare_again(
     header: Header, source: PlantSource | None = None, overrides: Mapping[str, Any] | None = None
 ) -> Setup:
     """The plants of an earlier run: those that its journal names, or `source` if the user gives them."""
-    if source is not None:
-        count = header.config["run"]["plants"]
+    config, folder = header.config, Path(header.config_folder)
+    if isinstance(source, str | Path):
+        count = config["run"]["plants"]
         setup = prepare(source, {**({"run.plants": count} if count else {}), **(overrides or {})})
-    elif is_trusted(header):
-        setup = prepare_document(Document(header.spec.name, header.config, Path(header.config_folder)), overrides)
+        _check_parameters(setup.header.config, config, overrides or {})
+    elif source is None and is_trusted(header):
+        setup = prepare_document(Document(header.spec.name, config, folder), overrides)
+    elif source is not None and (is_trusted(header) or is_trusted(_without_class(header))):
+        setup = _prepare_objects(source, config, folder, overrides)
     else:
         raise InputError(
-            f"this run names code ({header.config['plant']['class']}) that you have not run from here before, "
-            "so it is not loaded: give the plant's TOML file with --plant"
+            "this run names code that you have not run from here before, so it is not loaded: "
+            "give the plant's TOML file with --plant"
         )
-    ours, theirs = setup.header, header
+    check_same_plant(setup, header.spec, header.layout)
+    return setup
+
+
+def check_same_plant(setup: Setup, spec: PlantSpec, layout: Layout) -> None:
+    ours = setup.header
     for part, now, then in (
-        ("observations", ours.spec.observations, theirs.spec.observations),
-        ("actions", ours.spec.actions, theirs.spec.actions),
-        ("features, contexts or masks", ours.layout, theirs.layout),
+        ("observations", ours.spec.observations, spec.observations),
+        ("actions", ours.spec.actions, spec.actions),
+        ("features, contexts, masks or limits", ours.layout, layout),
     ):
         if now != then:
             raise InputError(f"the plant's {part} are not the run's: {now} against {then}")
-    return setup
+
+
+def _without_class(header: Header) -> Header:
+    return replace(header, config={**header.config, "plant": {**header.config["plant"], "class": None}})
+
+
+def _check_parameters(now: dict[str, Any], then: dict[str, Any], overrides: Mapping[str, Any]) -> None:
+    """A file does not hold what was changed with --set, and would quietly stand for another plant."""
+    ours, theirs = (
+        [config["plant"]["parameters"] | entry["parameters"] for entry in config["plants"] or [{"parameters": {}}]]
+        for config in (now, then)
+    )
+    if ours != theirs and not any("parameters" in path or path in ("plant", "plants") for path in overrides):
+        raise InputError(
+            f"the plant's parameters are not the run's: {ours!r:.200} against {theirs!r:.200}. "
+            "Give the ones that you mean with --set plant.parameters.NAME=VALUE"
+        )

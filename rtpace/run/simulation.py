@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from rtpace.core.controller import Controller
 from rtpace.core.errors import InputError
 from rtpace.core.policy import Policy
 from rtpace.core.record import PlantSpec
@@ -62,7 +61,7 @@ class Simulation:
         boot: int = 0,
     ) -> None:
         self.station = station
-        self.controller = Controller(policy, seed, station.index, boot, station.reader.recorded_context.tobytes())
+        self.controller = station.controller(policy, seed, boot)
         self.finished = False
         self.last_return = 0.0
         self._spec = spec
@@ -85,7 +84,7 @@ class Simulation:
             outcome = station.plant.step(state.observation, command, self._rng)
             reward, terminated, truncated = self._check(outcome)
             reached = self._read(outcome[0], terminated)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             where = f"plant {station.index} ({self._spec.name}), episode {controller.episode}, step {controller.step}"
             problem = failure("its code", error)
             raise type(problem)(f"{where}: {problem}") from error

@@ -1,5 +1,6 @@
 """What `rtpace run` says before it starts and after it ends."""
 
+import textwrap
 from pathlib import Path
 from statistics import fmean
 
@@ -7,12 +8,17 @@ from rtpace.measure.summary import Summary
 from rtpace.run.progress import clock_text, printable
 from rtpace.run.setup import Setup
 
+_TEXT_COLUMNS = 87
 _REFERENCES = {
     "exact": "against the exact optimum",
     "grid": "against a grid solution",
     "planner": "against a planner, from a sample of steps",
     "learned": "an estimate against the best policy that this run found",
 }
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def plan_text(setup: Setup) -> str:
@@ -28,8 +34,8 @@ def plan_text(setup: Setup) -> str:
     else:
         budget = f"{'up to ' * header.spec.can_terminate}{steps:,} steps"
         if not run.virtual:
-            ends_s = (s.start_s + (s.most_steps or 0) / s.rate_hz for s in stations)
-            budget += f", {clock_text(max(ends_s))} of wall time"
+            end_s = max(s.start_s + (s.most_steps or 0) / s.rate_hz for s in stations)
+            budget += f", {clock_text(end_s) if end_s >= 1 else 'under a second'} of wall time"
     if run.virtual:
         model = f"an update every {run.update_every} steps" if run.update_every else f"delay {run.delay or 0}"
         return f"{plants} in virtual time, with {model}. Horizon: {horizon:.0f} steps. Budget: {budget}."
@@ -37,23 +43,64 @@ def plan_text(setup: Setup) -> str:
     return f"{plants} at {rate_hz:g} Hz. Horizon: {horizon:.0f} steps, {horizon / rate_hz:.3g} s. Budget: {budget}."
 
 
+def fallback_text(fallback: Summary) -> str:
+    text = f"{counted(fallback['interventions'], 'intervention')}, {counted(fallback['steps'], 'step')}"
+    if fallback["no_data_steps"]:
+        text += f" ({fallback['no_data_steps']:,} for lack of data)"
+    return text + f", {counted(fallback['violations'], 'violation')}" * bool(fallback["limits"])
+
+
+def _link_texts(link: Summary) -> tuple[str, str]:
+    timing = f"{link['late_commands']:,} of {counted(link['commands'], 'command')} late"
+    if trip := link["round_trip_us"]:
+        timing += f", round trip {trip['p50'] / 1000:.3g} ms (median), {trip['p99'] / 1000:.3g} ms (p99)"
+    dropped, bad = (sum(link[kind].values()) for kind in ("dropped", "bad_messages"))
+    return timing, (
+        f"{counted(dropped, 'observation')} gave no transition, {counted(bad, 'bad message')}, "
+        f"{counted(link['limits_hit'], 'limit')} hit"
+    )
+
+
+def _limit_text(name: str, limit: Summary) -> str:
+    text = f"{printable(name)} went from {limit['lowest']:.4g} to {limit['highest']:.4g}"
+    if limit["violations"]:
+        text += f", PAST ITS LIMIT in {counted(limit['violations'], 'step')}: widen the margin, or set fallback.when"
+    return text
+
+
 def summary_text(summary: Summary, folder: Path) -> str:
     samples, learner, delay, ticks, tce = (summary[key] for key in ("samples", "learner", "delay", "ticks", "tce"))
     steps, returns = max(summary["steps"], 1), summary["episode_returns"]
-    rows = [("Run", f"{summary['status']}: {summary['steps']:,} steps, {summary['episodes']:,} episodes")]
+    rows = [
+        ("Run", f"{summary['status']}: {counted(summary['steps'], 'step')}, {counted(summary['episodes'], 'episode')}")
+    ]
     if returns:
         count = max(1, min(50, len(returns) // 5))
         first, last = fmean(returns[:count]), fmean(returns[-count:])
-        rows.append(("Mean return", f"{first:.4g} in the first {count} episodes, {last:.4g} in the last {count}"))
+        episodes = f"{count} episodes" if count > 1 else "episode"
+        rows.append(
+            ("Mean return", f"{first:.4g} in the first {episodes}, {last:.4g} in the last{f' {count}' * (count > 1)}")
+        )
     state = "converged" if learner["converged"] else "not converged"
-    rows.append(("Learner", f"{learner['units']:,} units, {learner['snapshots']:,} snapshots, {state}"))
+    rows.append(
+        ("Learner", f"{counted(learner['units'], 'unit')}, {counted(learner['snapshots'], 'snapshot')}, {state}")
+    )
     if learner["refused_units"]:
         rows.append(("", f"learner.max_units was reached, and {learner['refused_units']:,} samples found no room"))
     rows.append(("Samples", f"{samples['updating']:,} updating, {samples['lost']:,} lost"))
+    if summary["phases"]["exploit_steps"]:
+        rows.append(
+            ("Phases", "{explore_steps:,} steps exploring, {exploit_steps:,} exploiting".format(**summary["phases"]))
+        )
+    if fallback := summary["fallback"]:
+        rows.append(("Fallback", fallback_text(fallback)))
+        rows += [("", _limit_text(name, limit)) for name, limit in fallback["limits"].items() if summary["steps"]]
     if ticks:
         lateness = ticks["lateness_us"]
         missed = f"{ticks['missed']:,} missed ({ticks['missed'] / (steps + ticks['missed']):.2%})"
         rows.append(("Ticks", f"{missed}, late by {lateness['p50']:.0f} µs (median), {lateness['p99']:.0f} µs (p99)"))
+    for plant, link in (summary.get("device") or {}).items():
+        rows += zip((f"Device {plant}", ""), _link_texts(link), strict=True)
     rows.append(
         (
             "Delay steps",
@@ -61,13 +108,24 @@ def summary_text(summary: Summary, folder: Path) -> str:
         )
     )
     rows.append(
-        ("", f"an update took {delay['per_sample']['p50']:,} steps (median), at most {delay['per_sample']['max']:,}")
+        (
+            "",
+            f"an update took {counted(delay['per_sample']['p50'], 'step')} (median), at most {delay['per_sample']['max']:,}",
+        )
     )
     if tce:
         error = f" ± {tce['standard_error']:.2g}" if tce["standard_error"] else ""
         rows.append(("TCE", f"{tce['total']:.4g}{error}, {_REFERENCES[tce['reference']]}"))
         rows.append(("", f"{tce['on_delay_steps']:.4g} on delay steps, {tce['on_other_steps']:.4g} on the others"))
+        if fallback:
+            caused = (
+                "" if tce["caused_by_fallback"] is None else f"; its actions caused {tce['caused_by_fallback']:.4g}"
+            )
+            rows.append(("", f"{tce['on_fallback_steps']:.4g} on the fallback's steps{caused}"))
     else:
         rows.append(("TCE", "not scored (`rtpace score` can do it later)"))
+    for finding in summary["diagnosis"]:
+        first, *rest = textwrap.wrap(printable(f"{finding['finding']} {finding['advice']}"), _TEXT_COLUMNS)
+        rows += [("Diagnosis", first), *(("", line) for line in rest)]
     rows.append(("Folder", printable(str(folder))))
     return "\n".join(f"{label:<13}{text}" for label, text in rows)

@@ -1,0 +1,18 @@
+"""`rtpace serve`."""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.argument("policy", type=Path)
+def serve(policy: Path) -> None:
+    """Answer each line of standard input, an observation in JSON, with the action of a frozen POLICY."""
+    from rtpace.io.policy_file import load_policy
+    from rtpace.run.serve import answers
+
+    for answer in answers(load_policy(policy), sys.stdin.buffer):
+        click.echo(json.dumps(answer))

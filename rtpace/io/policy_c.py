@@ -1,0 +1,132 @@
+"""A frozen policy as one C file: policy.c.in, filled with its tables."""
+
+import math
+import re
+import textwrap
+from collections.abc import Iterable
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+import numpy as np
+
+from rtpace.core.arrays import Floats, Ints
+from rtpace.core.errors import InputError
+from rtpace.core.frozen import Description, FrozenPolicy
+from rtpace.io.run_folder import replacing
+
+MAX_UNITS = 2_000_000
+LEAF_UNITS = 4
+_LONGEST_STRING_BYTES = 4095  # that C99 promises
+
+_ARGUMENTS = {
+    "features": ("const {real} *features", "the {layout.features} numbers that metric.features gives"),
+    "context": (
+        "const {real} *context",
+        "{layout.contexts} numbers: the plant's context, then its group if it has one",
+    ),
+    "bound": ("{real} bound", "what learner.q_bound gives"),
+    "when": ("int when", "what fallback.when gives"),
+}
+
+
+def write_c(policy: FrozenPolicy, path: Path) -> None:
+    """Its public names start with the file's."""
+    about, metric, count = policy.description, policy.description.rule.metric, len(policy.actions)
+    if count > MAX_UNITS:
+        raise InputError(f"the policy has {count:,} units, and C is written for at most {MAX_UNITS:,}")
+    name = re.sub(r"^(?![a-z])", "policy_", re.sub(r"[^a-z0-9]+", "_", path.stem.lower()))
+    real = f"{name.upper()}_REAL"
+    order = np.argsort(policy.actions, kind="stable")
+    first_units = np.searchsorted(policy.actions[order], np.arange(metric.actions + 1)).tolist()
+    split_axes = _arrange_trees(policy.points, order, first_units)
+    text = Template(resources.files(__package__).joinpath("policy.c.in").read_text("ascii")).substitute(
+        name=name,
+        NAME=name.upper(),
+        arguments=", ".join(
+            [f"const {real} *observation, const unsigned char *allowed"]
+            + [_ARGUMENTS[need][0].format(real=real) for need in about.needs]
+        ),
+        argument_notes="".join(
+            f"\n *   {need:<13}{_ARGUMENTS[need][1].format(layout=about.layout)}" for need in about.needs
+        ),
+        defines=_defines(about, count),
+        unit_count=count,
+        observation_count=len(about.spec.observations),
+        action_count=metric.actions,
+        observation_names=", ".join(map(_string, about.spec.observations)),
+        action_names=", ".join(map(_string, about.spec.actions)),
+        axes=_rows((axis.source, axis.weight, axis.log_floor, axis.period, axis.cell) for axis in metric.axes),
+        limits=_rows((limit.source, *limit.inner) for limit in about.limits),
+        action_points=_rows(metric.action_points or ()),
+        first_units=", ".join(map(str, first_units)),
+        units=_rows(np.column_stack([policy.points, policy.values])[order].tolist()),
+        split_axes=_wrapped(split_axes),
+        serial_type="uint16_t" if count <= 2**16 else "uint32_t",
+        serials=_wrapped(order),
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(text, "ascii")
+
+
+def _arrange_trees(points: Floats, order: Ints, first_units: list[int]) -> Ints:
+    """Reorders each action's part of `order` into a k-d tree, and returns the axis on which each place splits."""
+    split_axes = np.zeros(len(order), np.int64)
+    ranges = list(zip(first_units, first_units[1:], strict=False))
+    while ranges:
+        start, stop = ranges.pop()
+        if stop - start > LEAF_UNITS:
+            part, middle = order[start:stop], start + (stop - start) // 2
+            split_axes[middle] = axis = np.ptp(points[part], axis=0).argmax()
+            part[:] = part[np.argsort(points[part, axis], kind="stable")]
+            ranges += [(start, middle), (middle + 1, stop)]
+    return split_axes
+
+
+def _defines(about: Description, units: int) -> str:
+    layout, rule, metric = about.layout, about.rule, about.rule.metric
+    sizes = {
+        "UNITS": units,
+        "LEAF_UNITS": LEAF_UNITS,
+        "OBSERVATIONS": layout.observations,
+        "FEATURES": layout.features,
+        "OWN_INPUTS": metric.inputs - layout.contexts,
+        "CONTEXTS": layout.contexts,
+        "HAS_BOUND": layout.bounds,
+        "HAS_WHEN": about.has_when,
+        "LIMITS": len(about.limits),
+        "AXES": len(metric.axes),
+        "EUCLIDEAN": metric.euclidean,
+        "ACTIONS": metric.actions,
+        "ACTION_AXES": len(metric.action_points[0]) if metric.action_points else 0,
+        "NEIGHBOURS": rule.neighbours,
+    }
+    reals = {
+        "SLOPE": rule.slope,
+        "FREE_RADIUS": rule.free_radius,
+        "REACH": rule.reach,
+        "LOWEST": rule.lowest,
+        "HIGHEST": rule.highest,
+        "NEARBY": math.inf if about.nearby is None else about.nearby * rule.radius,
+    }
+    lines = [f"#define {key} {int(size)}" for key, size in sizes.items()]
+    return "\n".join(lines + [f"#define {key} ((real){_number(value)})" for key, value in reals.items()])
+
+
+def _number(value: float) -> str:
+    return repr(value).replace("inf", "INFINITY")
+
+
+def _rows(rows: Iterable[Iterable[float]]) -> str:
+    return "\n".join(f"    {{{', '.join(map(_number, row))}}}," for row in rows)
+
+
+def _wrapped(numbers: Ints) -> str:
+    return textwrap.fill(", ".join(map(str, numbers.tolist())), 120, initial_indent="    ", subsequent_indent="    ")
+
+
+def _string(text: str) -> str:
+    """All but plain characters as octal escapes, so that a name can end no string, and start no trigraph."""
+    encoded = text.encode(errors="replace")[:_LONGEST_STRING_BYTES]
+    escaped = re.sub(rb"[^A-Za-z0-9 _.,=+-]", lambda found: b"\\%03o" % found[0][0], encoded)
+    return f'"{escaped.decode()}"'

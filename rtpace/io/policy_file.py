@@ -1,0 +1,65 @@
+"""A frozen policy as a file: a NumPy archive of plain arrays, one of them JSON. docs/phases.md has the layout."""
+
+import dataclasses
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from rtpace.core.errors import InputError
+from rtpace.core.frozen import Description, FrozenPolicy
+from rtpace.io.run_folder import replacing
+
+FORMAT = 1
+SUFFIX = ".npz"
+MAX_BYTES = 2**31
+"""Unpacked."""
+
+
+def write_policy(policy: FrozenPolicy, path: Path) -> None:
+    description = np.frombuffer(json.dumps(dataclasses.asdict(policy.description)).encode(), np.uint8)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(
+            file,
+            rtpace_policy=FORMAT,
+            description=description,
+            points=policy.points,
+            actions=policy.actions,
+            values=policy.values,
+        )
+
+
+def load_policy(path: str | Path) -> FrozenPolicy:
+    """Read what `rtpace freeze` wrote. It runs no code, so the file may come from anyone."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise InputError(f"{path} unpacks to more than {MAX_BYTES >> 30} GiB, the limit for a policy")
+        with np.load(path, allow_pickle=False) as arrays:
+            if (version := int(arrays["rtpace_policy"])) != FORMAT:
+                raise InputError(f"{path} has format {version}, and this rtpace reads {FORMAT}: upgrade rtpace")
+            description = TypeAdapter(Description).validate_python(json.loads(arrays["description"].tobytes()))
+            policy = FrozenPolicy(description, arrays["points"], arrays["actions"], arrays["values"])
+        _check(policy)
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except Exception:  # zipfile and NumPy meet a damaged file with a dozen unrelated exceptions
+        raise InputError(f"{path} is not an rtpace policy, or it is damaged") from None
+    return policy
+
+
+def _check(frozen: FrozenPolicy) -> None:
+    about, units = frozen.description, frozen.policy.units
+    layout, rule = about.layout, about.rule
+    if (
+        (rule.optimistic or rule.random_share or rule.bonus or rule.approximation or not rule.frozen)
+        or (units.space.inputs != (layout.features or layout.observations) + layout.contexts)
+        or (units.space.actions != len(about.spec.actions) or units.count == 0)
+        or len(about.spec.action_values or about.spec.actions) != len(about.spec.actions)
+        or any(not 0 <= limit.source < layout.observations for limit in about.limits)
+    ):
+        raise ValueError("the parts do not fit together")

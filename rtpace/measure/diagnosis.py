@@ -1,0 +1,178 @@
+"""Likely reasons why a run does not learn, each with the setting to change. docs/diagnosis.md has the tests."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rtpace.core.arrays import Flags, Records
+from rtpace.core.metric import APART, Axis
+from rtpace.core.policy import Policy
+from rtpace.core.record import Header, RunRecord
+from rtpace.core.rule import Rule, value_range
+from rtpace.core.samples import PRIOR_PLANT, Chooser
+from rtpace.cython_ext.kernels import floored_log10, stream_key
+from rtpace.measure.history import prediction_errors
+from rtpace.measure.phases import exploiting, final_freeze
+from rtpace.measure.tce import episode_ends, sum_ahead
+
+MIN_STEPS = 5000
+"""Before this, a healthy run has the same symptoms."""
+RECENT_STEPS = 2000
+NEW_UNIT_SHARE = 0.95
+FEW_UNITS_PER_ACTION = 8
+TIED_SHARE = 0.5
+TIED_SHARE_IF_EXCEEDED = 0.1
+"""Applies if returns above learner.q_max were really earned."""
+UNCONVERGED_SHARE = 0.9
+UNEXPLAINED_SHARE = 0.4
+ERROR_LEFT_BY_HISTORY = 0.4
+
+
+class Finding(NamedTuple):
+    cause: str
+    finding: str
+    advice: str
+
+
+def diagnose(record: RunRecord) -> list[Finding]:
+    """From what the first learner did, and the steps that it was taught by."""
+    schedule = record.schedules[0]
+    explored = (record.steps["plant"] != PRIOR_PLANT) & ~exploiting(record)
+    if explored.sum() < MIN_STEPS or not schedule.publications:
+        return []
+    order = record.full_order()
+    recent = np.zeros(len(record.steps), bool)
+    recent[order[explored[order]][-RECENT_STEPS:]] = True
+    rule = record.final_rule
+    # Each of the first three also leaves values at the bound, so only the root is named.
+    roots = _unit_count(record, rule) or _flat_reward(record.steps) or _at_the_bound(record, rule, recent)
+    return [*filter(None, (roots, _unconverged(record.steps[recent], rule))), *_hidden_state(record, rule)]
+
+
+def _flat_reward(steps: Records) -> Finding | None:
+    if steps["terminated"].any() or np.ptp(steps["reward"]) > 0:
+        return None
+    return Finding(
+        "flat_reward",
+        f"Every step earned the same reward, {steps['reward'][0]:g}, and no episode terminated.",
+        "Check the reward. If the goal was just never reached, raise plant.episode_steps, or reward progress.",
+    )
+
+
+def _unit_count(record: RunRecord, rule: Rule) -> Finding | None:
+    schedule, steps = record.schedules[0], record.steps
+    end, samples = final_freeze(schedule) or (len(schedule.publications) + 1, len(schedule.order))
+    lines = schedule.publications[: end - 1]
+    if not lines or all(axis.weight == APART and not axis.cell for axis in rule.metric.axes):
+        return None
+    units, pinned = lines[-1].units, "radius" not in rule.automatic
+    share = (units + lines[-1].refused) / samples
+    if share >= NEW_UNIT_SHARE and not rule.cpace:  # C-PACE is meant to keep most samples
+        return Finding(
+            "new_units",
+            f"{share:.0%} of the samples made a new unit, so the learner hardly ever meets a state that it knows.",
+            "Raise metric.radius, or leave out radius and lipschitz to have them chosen. "
+            * pinned
+            + "Give observations that do not matter 0 in metric.weights, and name those that span decades in "
+            "metric.log10.",
+        )
+    if units <= FEW_UNITS_PER_ACTION * rule.metric.actions:
+        states = len(np.unique(record.header.layout.inputs(steps[-MIN_STEPS:]), axis=0))
+        if states > 10 * units:
+            return Finding(
+                "few_units",
+                f"All samples fell into {units} units, for {rule.metric.actions} actions, so the learner cannot "
+                "tell states apart.",
+                "Lower metric.radius, or raise the metric.weights of the observations that matter.",
+            )
+    return None
+
+
+def _at_the_bound(record: RunRecord, rule: Rule, recent: Flags) -> Finding | None:
+    if not rule.optimistic:
+        return None
+    header, steps = record.header, record.steps
+    rewards = floored_log10(steps["reward"], rule.reward_log_floor) if rule.reward_log_floor else steps["reward"]
+    lowest, highest = value_range((rewards.min(), rewards.max()), rule.gamma, bool(steps["terminated"].any()))
+    last = episode_ends(steps)
+    earned = sum_ahead(rewards, last, rule.gamma)
+    unplayed = sum_ahead(rule.gamma * (last & ~steps["terminated"]), last, rule.gamma)
+    # Where the best return follows anyway, it is right that values are at the bound.
+    poor = earned + unplayed * highest < highest - 0.1 * (highest - lowest)
+    share = _ties(header, rule, steps[recent & poor & (steps["chooser"] == Chooser.POLICY)]) / recent.sum()
+    given, most = header.config["learner"], float((earned + unplayed * lowest).max())
+    if share >= TIED_SHARE_IF_EXCEEDED and given["q_max"] is not None and most > given["q_max"]:
+        advice = f"Raise learner.q_max, or leave it out: a discounted return of {most:.3g} was really earned."
+    elif share >= TIED_SHARE:
+        suspects = {
+            "raise learner.q_bound": given["q_bound"] is not None,
+            "raise learner.q_max": given["q_max"] is not None,
+            "lower learner.q_min": given["q_min"] is not None,
+            "lower learner.exploration_bonus": rule.bonus > 0,
+            "lower metric.lipschitz": rule.radius > 0 and "radius" not in rule.automatic,
+            "run for longer": True,
+        }
+        advice = f"{', or '.join(change for change, applies in suspects.items() if applies).capitalize()}."
+    else:
+        return None
+    return Finding(
+        "at_the_bound",
+        f"On about {min(share, 1):.0%} of the last steps the values of all actions sat at the bound, so the choice "
+        "was random.",
+        advice,
+    )
+
+
+def _ties(header: Header, rule: Rule, steps: Records) -> float:
+    """Estimates on how many of these steps all actions tied, without rebuilding a snapshot.
+
+    An empty policy ties everywhere, so it shows which action the tie-break picks. Other steps agree only by chance.
+    """
+    empty, inputs, ties = Policy(rule).units, np.zeros(rule.metric.inputs), 0.0
+    fields = (steps[name].tolist() for name in ("plant", "boot", "sequence", "action", "mask"))
+    for plant, boot, sequence, action, mask in zip(*fields, strict=True):
+        choices = int.from_bytes(bytes(mask)).bit_count() or rule.metric.actions
+        if choices > 1:
+            picked = empty.decide(inputs, bytes(mask), math.inf, stream_key(header.seed, plant, boot), sequence)
+            ties += (choices * (picked == action) - 1) / (choices - 1)
+    return ties
+
+
+def _unconverged(recent: Records, rule: Rule) -> Finding | None:
+    share = float(np.mean(recent["snapshot"] != recent["settled"]))
+    if share < UNCONVERGED_SHARE:
+        return None
+    return Finding(
+        "never_converges",
+        f"{share:.0%} of the last steps were taken on values that had not converged.",
+        f"Raise learner.tolerance (now {rule.tolerance:.3g}), or lower learner.gamma (a horizon of "
+        f"{1 / (1 - rule.gamma):,.0f} steps) or run.rate_hz.",
+    )
+
+
+def _hidden_state(record: RunRecord, rule: Rule) -> Iterator[Finding]:
+    errors = prediction_errors(rule, record.header.layout, record.steps)
+    if errors is None:
+        return
+    blind, from_state, from_history = errors
+    hidden = (
+        (from_state > UNEXPLAINED_SHARE * blind) & (from_history < ERROR_LEFT_BY_HISTORY * from_state) & (blind > 0)
+    )
+    if hidden.any():
+        axis = int(np.where(hidden, from_history / np.where(hidden, from_state, 1), np.inf).argmin())
+        yield Finding(
+            "hidden_state",
+            f"The observations are not the whole state: knowing the step before removes "
+            f"{1 - from_history[axis] / from_state[axis]:.0%} of the error in predicting "
+            f"{_name(record, rule.metric.axes[axis])}.",
+            "Observe what is missing, such as a speed or the last action, and keep it in metric.weights and "
+            "metric.features.",
+        )
+
+
+def _name(record: RunRecord, axis: Axis) -> str:
+    """A context never changes, so the axis reads a feature or an observation."""
+    header = record.header
+    return f"feature_{axis.source}" if header.layout.features else header.spec.observations[axis.source]

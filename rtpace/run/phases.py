@@ -1,0 +1,110 @@
+"""Switching a learner between exploring and exploiting. Each switch is a revision of its rule."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from rtpace.core.arrays import Records
+from rtpace.core.automatic.tuner import Tuner
+from rtpace.core.learned import learned_rule
+from rtpace.core.learner import Learner, fed_learner
+from rtpace.core.record import Header
+from rtpace.core.samples import PRIOR_PLANT
+
+Phase = Literal["explore", "exploit"]
+Job = Callable[[], Learner]
+
+
+class Phases:
+    """Driven like the `Tuner`, which it runs while the learner explores, so only one revision is ever under way.
+
+    `history` gives a job for any thread, which returns the samples that the learner has ingested so far.
+    """
+
+    def __init__(
+        self, header: Header, learner: Learner, history: Callable[[], Callable[[], Records]], explore_steps: int | None
+    ) -> None:
+        self.ordered: Phase | None = None
+        """The operator's word, which overrides the budget."""
+        self.exploring_rule = header.rule
+        """What to go back to. Set it when resuming a learner that exploits."""
+        self._header = header
+        self._learner = learner
+        self._history = history
+        self._steps_left = explore_steps
+        self._tuner = Tuner(header.rule, header.layout)
+        self._tuning = False
+        self._switch: _Switch | None = None
+
+    def resume(self, processed: int) -> None:
+        """Call this first for a learner that restarts with so many samples."""
+        self._tuner.resume(processed)
+
+    def add(self, records: Records) -> None:
+        if self._steps_left:
+            self._steps_left = max(0, self._steps_left - int(np.count_nonzero(records["plant"] != PRIOR_PLANT)))
+        if self._switch is not None:
+            self._switch.meanwhile += records.tobytes()
+        elif not self._learner.rule.frozen:
+            self._tuner.add(records)
+
+    @property
+    def due(self) -> bool:
+        if self._switch is not None or self._tuning:
+            return False
+        return self._exploit_wanted != self._learner.rule.frozen or self._tuner.due
+
+    @property
+    def _exploit_wanted(self) -> bool:
+        return self._steps_left == 0 if self.ordered is None else self.ordered == "exploit"
+
+    def start(self) -> Job:
+        exploit = self._exploit_wanted
+        if exploit == self._learner.rule.frozen:
+            self._tuning = True
+            return self._tuner.start()
+        if exploit:
+            self.exploring_rule = self._learner.rule
+        header, exploring, history = self._header, self.exploring_rule, self._history()
+        self._switch = switch = _Switch(Tuner(header.rule, header.layout))
+
+        def job() -> Learner:
+            steps = history()
+            rows = np.arange(len(steps))
+            if exploit:
+                rule = learned_rule(exploring, header.layout, steps, rows, header.config["learner"]["pessimism"])
+            else:
+                rule = replace(exploring, tuned_on=len(steps))
+                switch.tuner.resume(len(steps))
+                switch.tuner.add(steps)
+            return fed_learner(rule, header.layout, steps, rows)
+
+        return job
+
+    def finish(self, rebuilt: Learner, learner: Learner) -> None:
+        """Start the learner's new epoch. Publish next, before it ingests anything else."""
+        if self._switch is None:
+            self._tuner.finish(rebuilt, learner)
+            self._tuning = False
+            return
+        meanwhile = self._header.layout.records(bytes(self._switch.meanwhile))
+        self._tuner, self._switch = self._switch.tuner, None
+        rebuilt.ingest(meanwhile)
+        learner.revise(rebuilt)
+        if not learner.rule.frozen:
+            self._tuner.add(meanwhile)
+
+    def revise_if_due(self, learner: Learner) -> None:
+        """All of a revision at once, for a driver with no clock."""
+        if self.due:
+            self.finish(self.start()(), learner)
+
+
+class _Switch:
+    """A switch that is under way: the tuner for the next phase, and the samples that came since it began."""
+
+    def __init__(self, tuner: Tuner) -> None:
+        self.tuner = tuner
+        self.meanwhile = bytearray()
