@@ -3,6 +3,7 @@
 cdef enum:
     SOLE = -1  # in place of a count of edges: all active samples lead to one successor
     PASSES_PER_JUMP = 2
+    UNCACHED_POINTERS = 524288  # from here on, following links costs many times more than reading in order
     LAST_JUMP_PASS = 200  # plain backups always converge, so they have the last word
 
 cdef enum Visit:
@@ -47,7 +48,9 @@ cdef class Solver:
     cdef uint8_t* visits
     cdef Stride* path
     cdef IdList visited
-    cdef int64_t backup_capacity, edge_count, edge_capacity, visit_capacity, path_capacity, sent_units, next_jump_pass
+    cdef int64_t backup_capacity, edge_count, edge_capacity, visit_capacity, path_capacity, sent_units
+    cdef int64_t next_jump_pass, counted_pass, moves_in_pass
+    cdef bint under_way
 
     def __cinit__(self, Space space, rule):
         self.units = Units(space, rule)
@@ -96,8 +99,9 @@ cdef class Solver:
         self.units.active[unit] = active
         backup.constant = self.units.bonus_of(unit) + rewards / active
         self.stale.add(unit)
-        self.stale.restart()
-        self.next_jump_pass = PASSES_PER_JUMP
+        if not self.under_way:  # or a stream of new samples would keep the pass from ever reaching the old units
+            self.stale.restart()
+        self.stale.passes, self.counted_pass, self.next_jump_pass = 0, 0, PASSES_PER_JUMP
         if active > 1:
             self.unsent_counts.add(unit)
         if were_active == 0 or self.units.bonus:
@@ -203,39 +207,64 @@ cdef class Solver:
         Repeating a call with the work that it returned does exactly the same backups.
         """
         cdef int64_t work = 0
-        cdef int32_t unit
-        cdef double value
         with nogil:
             while self.stale.count and work < budget:
-                if self.next_jump_pass <= self.stale.passes < LAST_JUMP_PASS:
-                    self.next_jump_pass = self.stale.passes + PASSES_PER_JUMP
-                    work += self.jump()
-                unit = self.stale.pop()
-                value = self.back_up(unit)
-                work += 1 + max(self.backups[unit].edges, 0)
-                if fabs(value - self.units.values[unit]) > self.tolerance:
-                    work += self.assign(unit, value)
-                    if self.backups[unit].edges == SOLE and self.units.neighbours == 1:
-                        self.moved.add(unit)
-            while self.moved.count and not self.stale.count:
-                self.moved.pop()
+                work += self.advance()
+                self.under_way = self.stale.count > 0
+            if not self.stale.count:
+                self.moves_in_pass = 0
+                while self.moved.count:
+                    self.moved.pop()
         return work
 
-    def sweep(self):
-        """Back up every unit, as line 14 is written, and return the largest change. `iterate` is measured against it.
+    cdef inline int64_t advance(self) except -1 nogil:
+        cdef int64_t work = 0, last_moves = self.moves_in_pass
+        if self.next_jump_pass <= self.stale.passes < LAST_JUMP_PASS:
+            self.next_jump_pass = self.stale.passes + PASSES_PER_JUMP
+            work += self.jump()
+        if self.counted_pass != self.stale.passes:
+            self.counted_pass, self.moves_in_pass = self.stale.passes, 0
+            if last_moves > self.units.count // 8 and self.successors.count * self.successors.width >= UNCACHED_POINTERS:
+                return work + self.sweep_all()
+        cdef int32_t unit = self.stale.pop()
+        cdef double value = self.back_up(unit)
+        if self.moves(unit, value):
+            work += self.assign(unit, value)
+        return work + 1 + max(self.backups[unit].edges, 0)
 
-        It keeps no record of what is stale or changed, so do not mix the two.
-        """
+    cdef inline bint moves(self, int32_t unit, double value) noexcept nogil:
+        if fabs(value - self.units.values[unit]) <= self.tolerance:
+            return False
+        self.moves_in_pass += 1
+        if self.backups[unit].edges == SOLE and self.units.neighbours == 1:
+            self.moved.add(unit)
+        return True
+
+    cdef int64_t sweep_all(self) noexcept nogil:
+        """Line 14 as written: back up every unit, following no links. Afterwards any unit may be stale."""
         cdef int32_t index
-        cdef double value, largest = 0
-        with nogil:
-            for index in range(self.successors.count):
-                self.successors.states[index].value = NAN
-            for index in range(self.units.count - 1, -1, -1):
-                value = self.back_up(index)
-                largest = max(largest, fabs(value - self.units.values[index]))
+        cdef double value
+        for index in range(self.successors.count):
+            self.successors.states[index].value = NAN
+            self.successors.value(index)
+        for index in range(self.units.count):
+            value = self.back_up(index)
+            if self.moves(index, value):
                 self.units.values[index] = value
-        return largest
+                self.unsent_values.add(index)
+            self.stale.add(index)
+        for index in range(self.successors.count):
+            self.successors.states[index].value = NAN
+        self.stale.restart()
+        self.stale.passes += 1
+        return self.units.count + self.successors.count
+
+    def sweep(self):
+        """One full sweep, for benchmarks to compare `iterate` with. Returns how many units moved."""
+        self.moves_in_pass = 0
+        with nogil:
+            self.sweep_all()
+        return self.moves_in_pass
 
     @property
     def converged(self):

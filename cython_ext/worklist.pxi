@@ -13,7 +13,7 @@ cdef class Worklist:
     cdef int64_t word_counts[LEVELS]
     cdef int64_t capacities[LEVELS]
     cdef int64_t count
-    cdef int64_t passes  # since the last restart
+    cdef int64_t passes
     cdef int64_t cursor  # the pass goes on below this id
 
     def __dealloc__(self):
@@ -42,7 +42,7 @@ cdef class Worklist:
             item >>= 6
 
     cdef inline void restart(self) noexcept nogil:
-        self.cursor, self.passes = self.word_counts[0] << 6, 0
+        self.cursor = self.word_counts[0] << 6
 
     cdef int64_t highest_below(self, int level, int64_t limit) noexcept nogil:
         cdef int64_t word = (limit - 1) >> 6

@@ -80,7 +80,7 @@ def test_a_copy_is_independent():
     np.testing.assert_array_equal(units.nearest(points, actions)[1], cKDTree(points[:5000]).query(points, p=np.inf)[0])
 
 
-@pytest.mark.parametrize("neighbours", [1, 3])
+@pytest.mark.parametrize("neighbours", [1, 3, 16])  # 16 is enough pointers for full sweeps
 def test_cached_pointers_stay_current_in_a_deep_tree(neighbours):
     """After many small batches, the values are a fixed point under neighbours that SciPy finds afresh."""
     rng = np.random.default_rng(4)
@@ -90,7 +90,7 @@ def test_cached_pointers_stay_current_in_a_deep_tree(neighbours):
     learner, records = Learner(rule, Layout(3)), np.zeros(COUNT, Layout(3).dtype)
     records["obs"], records["next_obs"] = walk[:-1], walk[1:]
     records["action"], records["reward"] = rng.integers(2, size=COUNT), rng.random(COUNT) * walk[1:, 0] ** 2
-    for batch in np.array_split(records, 40):
+    for batch in np.array_split(records, 40 // neighbours):
         learner.ingest(batch)
         learner.publish()
     values, q = learner.units.contents()[3], []
@@ -99,4 +99,4 @@ def test_cached_pointers_stay_current_in_a_deep_tree(neighbours):
         distances, nearest = cKDTree(walk[own]).query(walk[1:], list(range(1, neighbours + 1)), p=np.inf)
         q.append(np.minimum(10, values[own[nearest]] + 2 * distances).mean(axis=1))
     assert np.abs(records["reward"] + 0.9 * np.max(q, axis=0) - values).max() <= 1e-3 + 1e-12
-    assert learner.samples.solver.sweep() <= 1e-3 / (1 - 0.9)
+    assert learner.samples.solver.sweep() == 0
