@@ -12,6 +12,7 @@ from rtpace.config.fields import Code, Section, Weight
 from rtpace.config.log import LogSources
 
 MAX_NEIGHBOURS = 256
+LOG_FLOOR = 1e-9
 
 Algorithm = Literal["concurrent", "cpace", "random", "epsilon-greedy", "discretised"]
 ALGORITHMS: tuple[str, ...] = get_args(Algorithm)
@@ -42,7 +43,7 @@ class MetricSection(Section):
     weights: list[Weight] | dict[str, Weight] = {}
     periods: list[Weight] | dict[str, Weight] = {}
     log10: bool | list[str] = False
-    log_floor: PositiveFloat = 1e-9
+    log_floor: PositiveFloat | dict[str, PositiveFloat] = LOG_FLOOR
     discrete: list[str] = []
     context_weights: list[Weight] | None = None
     action_weights: list[Weight] | None = None

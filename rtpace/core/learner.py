@@ -1,10 +1,12 @@
 """Algorithm 2: samples in, snapshots out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from rtpace.core.arrays import Flags, Ints, Records
+from rtpace.core.local_model import MAX_SAMPLES, modelled_samples
 from rtpace.core.messages import Changes, Publication, Snapshot
 from rtpace.core.rule import Rule
 from rtpace.core.samples import Layout, Source
@@ -20,7 +22,9 @@ class Learner:
     def __init__(self, rule: Rule, layout: Layout) -> None:
         self.rule = rule
         self.layout = layout
-        self.samples = SampleSet(rule.metric.space(), rule)
+        self.modelled = rule.frozen and rule.local_model
+        # Modelled samples are spaced already, so each one makes a unit.
+        self.samples = SampleSet(rule.metric.space(), replace(rule, radius=0.0) if self.modelled else rule)
         self.processed = 0
         self.includes: dict[Source, int] = {}
         self.update = False
@@ -36,15 +40,16 @@ class Learner:
 
     def ingest(self, records: Records) -> Flags:
         """Lines 4 to 12. Returns which samples are updating."""
-        frozen = self.rule.frozen and self.processed >= self.rule.tuned_on
-        updating = np.zeros(len(records), bool) if frozen else self._admit(records)
+        frozen = self.modelled or (self.rule.frozen and self.processed >= self.rule.tuned_on)
+        updating = np.zeros(len(records), bool) if frozen else self.admit(records)
         self.processed += len(records)
         sources = zip(records["plant"].tolist(), records["boot"].tolist(), strict=True)
         self.includes.update(zip(sources, records["sequence"].tolist(), strict=True))
         self.update = self.update or True in updating.tolist()
         return updating
 
-    def _admit(self, records: Records) -> Flags:
+    def admit(self, records: Records) -> Flags:
+        """Give samples to the units, without counting them as processed."""
         layout, rewards = self.layout, records["reward"]
         return self.samples.ingest(
             layout.inputs(records),
@@ -59,7 +64,7 @@ class Learner:
     def revise(self, rebuilt: "Learner") -> None:
         """Start an epoch from a `fed_learner` of the same samples. Publish next."""
         assert rebuilt.processed == self.processed
-        self.rule, self.samples = rebuilt.rule, rebuilt.samples
+        self.rule, self.samples, self.modelled = rebuilt.rule, rebuilt.samples, rebuilt.modelled
         self.epoch = self.published + 1
         self.update = True
 
@@ -94,11 +99,16 @@ def fed_in_slices(rule: Rule, layout: Layout, count: int, read: Callable[[int, i
     """A new learner that has ingested `count` samples. `read(start, stop)` gives them, once each and in order."""
     learner = Learner(rule, layout)
 
-    def feed_up_to(stop: int) -> None:
+    def feed_up_to(stop: int) -> Iterator[Records]:
         for start in range(learner.processed, stop, SLICE_ROWS):
-            learner.ingest(read(start, min(start + SLICE_ROWS, stop)))
+            learner.ingest(records := read(start, min(start + SLICE_ROWS, stop)))
+            yield records
 
-    feed_up_to(min(rule.tuned_on, count))
+    stride = rule.tuned_on // MAX_SAMPLES + 1
+    evidence = [records[::stride].tobytes() for records in feed_up_to(min(rule.tuned_on, count)) if learner.modelled]
+    if evidence:
+        learner.admit(modelled_samples(rule.metric, layout, layout.records(b"".join(evidence))))
     learner.samples.solver.iterate(UNTIL_CONVERGED)  # the slow part of a revision, done before it is published
-    feed_up_to(count)
+    for _ in feed_up_to(count):
+        pass
     return learner

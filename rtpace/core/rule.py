@@ -59,6 +59,8 @@ class Rule:
     """How many samples they were chosen from. A learner converges on those before it takes the rest."""
     frozen: bool = False
     """The learner takes no sample after the first `tuned_on`, so its policy stays as it is."""
+    local_model: bool = False
+    """Once frozen, the learner is fed what a local model of its samples predicts, in their place."""
 
     def without_optimism(self, pessimism: float = 0.0) -> "Rule":
         """The rule of the learned policy: the same units, no bonus, and distance ignored or held against a unit."""

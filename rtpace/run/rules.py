@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rtpace.config import Config
-from rtpace.config.learning import MAX_NEIGHBOURS, LearnerSection, MetricSection
+from rtpace.config.learning import LOG_FLOOR, MAX_NEIGHBOURS, LearnerSection, MetricSection
 from rtpace.core.errors import InputError
 from rtpace.core.metric import APART, HORIZON, Axis, Metric
 from rtpace.core.record import PlantSpec
@@ -157,6 +157,8 @@ def _metric(settings: MetricSection, spec: PlantSpec, layout: Layout, grouped: b
     names = input_names(spec, layout)
     weights = _for_each(names, settings.weights, 1.0, "weights")
     periods = _for_each(names, settings.periods, 0.0, "periods")
+    floor = settings.log_floor
+    floors = _for_each(names, floor, LOG_FLOOR, "log_floor") if isinstance(floor, dict) else [floor] * len(names)
     logarithmic = names * settings.log10 if isinstance(settings.log10, bool) else settings.log10
     _check_names(names, logarithmic, "log10")
     _check_names(names, settings.discrete, "discrete")
@@ -166,7 +168,7 @@ def _metric(settings: MetricSection, spec: PlantSpec, layout: Layout, grouped: b
             raise InputError(f"{name} cannot be in both metric.periods and metric.log10")
         weight = APART if tabular or name in settings.discrete else weights[source]
         if weights[source]:
-            axes.append(Axis(source, weight, settings.log_floor if name in logarithmic else 0.0, periods[source]))
+            axes.append(Axis(source, weight, floors[source] if name in logarithmic else 0.0, periods[source]))
 
     contexts = layout.contexts - grouped
     # A feature function has already seen the context, so by default it does not enter twice.

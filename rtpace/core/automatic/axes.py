@@ -6,6 +6,7 @@ import numpy as np
 
 from rtpace.core.arrays import Floats
 from rtpace.core.metric import APART, Axis
+from rtpace.core.neighbours import wrapped
 
 POWER = 0.5
 
@@ -27,10 +28,6 @@ def measured_axis(axis: Axis, before: Floats, after: Floats) -> Axis:
     return replace(axis, weight=1 / (spread**POWER * change ** (1 - POWER)))
 
 
-def wrapped(changes: Floats, period: float) -> Floats:
-    return changes - period * np.round(changes / period) if period else changes
-
-
 def _period(before: Floats, after: Floats) -> float:
     """An angle jumps from one end of its range to the other, and never by about half of it."""
     width = float(np.ptp(after))
@@ -44,8 +41,10 @@ def _log_floor(before: Floats, after: Floats) -> float:
     lowest = min(before.min(), after.min())
     if lowest <= 0 or after.max() < 10 * lowest:
         return 0.0
+    low, high = np.quantile(after, (0.02, 0.98))
     typical = np.exp(np.log(after).mean())
-    return float(lowest) / 1000 if typical * _rms(np.log(after / before)) < 0.8 * _rms(after - before) else 0.0
+    steadier = typical * _rms(np.log(after / before)) < 0.8 * _rms(after - before)
+    return float(lowest) / 1000 if steadier or high > 60 * low else 0.0
 
 
 def _rms(values: Floats) -> float:
