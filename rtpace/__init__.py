@@ -7,9 +7,14 @@ if TYPE_CHECKING:
     from rtpace.core.errors import InputError, RtpaceError
     from rtpace.core.models import FiniteModel, GridModel, PlannerModel
     from rtpace.core.plant import Plant
+    from rtpace.io.policy_file import load_policy
+    from rtpace.run.bounds import bounds
     from rtpace.run.evaluate import evaluate
-    from rtpace.run.export import export
+    from rtpace.run.export import Run, export, load_run
+    from rtpace.run.freeze import freeze
     from rtpace.run.main_job import Result, run_plant
+    from rtpace.run.replay.learning import replay
+    from rtpace.run.study.driver import Study, run_study
     from rtpace.run.verify import verify
 
 __all__ = [
@@ -20,9 +25,17 @@ __all__ = [
     "Plant",
     "Result",
     "RtpaceError",
+    "Run",
+    "Study",
+    "bounds",
     "evaluate",
     "export",
+    "freeze",
+    "load_policy",
+    "load_run",
+    "replay",
     "run_plant",
+    "run_study",
     "verify",
 ]
 
@@ -35,9 +48,17 @@ _HOMES = {
     "Plant": "core.plant",
     "Result": "run.main_job",
     "RtpaceError": "core.errors",
+    "Run": "run.export",
+    "Study": "run.study.driver",
+    "bounds": "run.bounds",
     "evaluate": "run.evaluate",
     "export": "run.export",
+    "freeze": "run.freeze",
+    "load_policy": "io.policy_file",
+    "load_run": "run.export",
+    "replay": "run.replay.learning",
     "run_plant": "run.main_job",
+    "run_study": "run.study.driver",
     "verify": "run.verify",
 }
 

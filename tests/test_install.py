@@ -43,6 +43,13 @@ def test_the_wheel_has_one_top_level_package(sources):
     assert {name for name in top_level if not name.endswith(".dist-info")} == {"rtpace"}
 
 
+def test_the_wheel_has_every_source_file(sources):
+    listing = ["git", "ls-files", "rtpace", "sim", "cython_ext"]
+    tracked = subprocess.check_output(listing, cwd=sources["wheel"].parents[1], text=True).split()
+    with zipfile.ZipFile(sources["wheel"]) as wheel:
+        assert {"rtpace/" + path.removeprefix("rtpace/") for path in tracked} - set(wheel.namelist()) == set()
+
+
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 def test_an_installed_copy_runs_the_main_job(programs, sources, source, tmp_path):
     run(programs / "pip", "uninstall", "-y", "rtpace", cwd=tmp_path)
