@@ -18,6 +18,7 @@ Env = gymnasium.Env[Any, Any]
 
 MAX_STATES = 2**53
 """A state's index travels as a float."""
+MASK_KEY = "action_mask"
 _MAX_NAMES = 4096  # far past a plant's limits: an image is refused before its pixels are named
 
 # Any other wrapper may change rewards, observations or actions, and the table beneath it would then be wrong.
@@ -40,11 +41,14 @@ class GymPlant(Plant):
         if isinstance(env, wrappers.TimeLimit) and self.episode_steps:
             env = env.env  # the run keeps the limit, so that plant.episode_steps can raise it
         self.env = env
-        self._declare_observations(env.observation_space)
+        parts = env.observation_space.spaces if isinstance(env.observation_space, spaces.Dict) else {}
+        self._observes_masks = MASK_KEY in parts
+        self._space = _without_mask(parts, spaces.Dict) if self._observes_masks else env.observation_space
+        self._declare_observations(self._space)
         self._declare_actions(env.action_space)
-        self._info: dict[str, Any] = env.reset(seed=0)[1]
+        self._reach(*env.reset(seed=0))
         self._asks_for_masks = env.has_wrapper_attr("action_masks")
-        self._masks = self._asks_for_masks or "action_mask" in self._info
+        self._masks = self._asks_for_masks or self._mask is not None
         self._table = self._read_table()
         if (table := self._table) is not None:
             self.reward_range = (float(table.reward.min(initial=0)), float(table.reward.max(initial=0)))
@@ -52,8 +56,7 @@ class GymPlant(Plant):
             self._possible = set(zip(*(column.tolist() for column in columns), strict=True))
 
     def reset(self, rng: np.random.Generator) -> ArrayLike:
-        observation, self._info = self.env.reset(seed=int(rng.integers(2**32)))
-        return self.flatten(observation)
+        return self._reach(*self.env.reset(seed=int(rng.integers(2**32))))
 
     def step(self, observation: Floats, action: Any, rng: np.random.Generator) -> Outcome:
         space = self.env.action_space
@@ -61,16 +64,16 @@ class GymPlant(Plant):
             command = action.astype(space.dtype).reshape(space.shape)
         else:
             command = action + self._first_action
-        reached, reward, terminated, truncated, self._info = self.env.step(command)
-        following: Any = self.flatten(reached)
+        reached, reward, terminated, truncated, info = self.env.step(command)
+        following: Any = self._reach(reached, info)
+        if self._mask is not None and not self._masks:
+            raise InputError(f"step gives an {MASK_KEY} but reset does not: put it in the info of both")
         if self._table and (observation[0], action, following[0], reward, terminated) not in self._possible:
             self._table = None  # it leaves something out, such as Taxi's fickle passenger, so its TCE would be untrue
         return following, reward, terminated, truncated  # type: ignore[return-value]
 
     def allowed_actions(self, observation: Floats) -> ArrayLike | None:
-        mask: ArrayLike | None = (
-            self.env.get_wrapper_attr("action_masks")() if self._asks_for_masks else self._info.get("action_mask")
-        )
+        mask: ArrayLike | None = self.env.get_wrapper_attr("action_masks")() if self._asks_for_masks else self._mask
         return mask
 
     @property
@@ -82,7 +85,9 @@ class GymPlant(Plant):
 
     def flatten(self, observation: Any) -> ArrayLike:
         """From the environment's observation to the plant's."""
-        space = self.env.observation_space
+        space = self._space
+        if self._observes_masks:
+            observation = _without_mask(observation, dict)
         if isinstance(space, spaces.Box):
             return np.ravel(observation)
         if self.states is None:
@@ -93,6 +98,10 @@ class GymPlant(Plant):
                 raise InputError(f"the observation {observation!r:.80} is not in {space}")
             index = index * count + digit - first
         return (index,)
+
+    def _reach(self, observation: Any, info: dict[str, Any]) -> ArrayLike:
+        self._mask: ArrayLike | None = (observation if self._observes_masks else info).get(MASK_KEY)
+        return self.flatten(observation)
 
     def _declare_observations(self, space: spaces.Space[Any]) -> None:
         self._digits = _digits(space)
@@ -137,6 +146,12 @@ class GymPlant(Plant):
             return FiniteModel.from_rows(int(states.n), int(actions.n), rows)
         except (AttributeError, TypeError, ValueError):
             return None  # P is a common name, and this one means something else
+
+
+def _without_mask(parts: dict[str, Any], join: Callable[[dict[str, Any]], Any]) -> Any:
+    """The rest of an observation, or of its space. A single part stands alone, so that it can be a finite state."""
+    rest = {key: part for key, part in parts.items() if key != MASK_KEY}
+    return next(iter(rest.values())) if len(rest) == 1 else join(rest)
 
 
 def _digits(space: spaces.Space[Any]) -> list[tuple[int, int]]:

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 import rtpace
 from rtpace.cli import group
 from rtpace.run.bounds import bounds
+from rtpace.sim.chain import Chain
 
 # 18 states and 2 actions, rewards in [0, 1]: N = 36, and Qmax = Q̂max = 2.
 SMALL = {"plant.parameters.states": 18, "learner.gamma": 0.5, "learner.tolerance": 0.001}
@@ -78,9 +79,19 @@ def test_each_condition_can_fail(change, fails):
 
 def test_cpace_conditions():
     settings = {"learner.algorithm": "cpace", "learner.exploration_bonus": 0, "learner.samples_per_unit": 200}
+    assert failing(small(settings, epsilon=1.9)["cpace"]) == ["delay"]
+    settings["run.virtual"] = True
     assert failing(small(settings, epsilon=1.9)["cpace"]) == []
+    for delay in ({"run.delay": 1}, {"run.update_every": 2}):
+        assert failing(small(settings | delay, epsilon=1.9)["cpace"]) == ["delay"]
     assert failing(small(settings)["cpace"]) == ["samples_per_unit"]
     assert failing(small(settings | {"run.plants": 2}, epsilon=1.9, delta=0.9)["cpace"]) == ["precondition", "plants"]
+
+
+def test_a_larger_k_than_required_costs_more():
+    assert small({"learner.samples_per_unit": 2**20})["concurrent"]["tce_per_delay"] == 2 * 21 * 36
+    steps = small({"learner.samples_per_unit": 200}, epsilon=1.9)["cpace"]["suboptimal_steps"]
+    assert steps == pytest.approx(4 / 0.475 * math.log(1 / 0.475) * (200 * 36 + math.log(20)))
 
 
 def test_shifting_the_rewards_changes_nothing():
@@ -95,12 +106,18 @@ def test_a_tighter_q_max_is_used_and_the_target_is_wider_than_it():
 def test_only_unrelated_plants_multiply_the_covering_number():
     assert small({"run.plants": 3})["covering_number"] == 36
     assert small({"run.plants": 3, "metric.unrelated": True})["covering_number"] == 108
+    contexts = {"plants": [{"context": [0]}, {"context": [1]}]}
+    assert small(contexts)["covering_number"] == 72
+    assert small(contexts | {"metric.context_weights": [0]})["covering_number"] == 36
 
 
 def test_what_is_not_known_is_labelled():
     assert bounds("pendulum")["assumed"] == ["covering_number", "epsilon_c"]
     assert bounds("pendulum", covering_number=5000, epsilon_c=0)["assumed"] == []
-    assert small({"plants": [{"parameters": {"states": 18}}, {}]})["assumed"] == ["epsilon_c"]
+    assert small({"plants": [{"parameters": {"states": 18}}, {}]})["assumed"] == []
+    assert bounds([Chain(), Chain()])["assumed"] == ["epsilon_c"]
+    lakes = {"plants": [{}, {"parameters": {"is_slippery": False}}]}
+    assert bounds("gym:FrozenLake-v1", settings=lakes)["assumed"] == ["epsilon_c"]
 
 
 def test_lemma_3_2_holds_on_a_run(tmp_path):
@@ -130,6 +147,13 @@ def test_lemma_3_2_holds_on_a_run(tmp_path):
 def test_bad_choices_are_named(name, value):
     with pytest.raises(rtpace.InputError, match=f"^{name} must be"):
         small(**{name: value})
+
+
+def test_nothing_is_promised_where_the_precondition_fails():
+    def empty_promises(*options):
+        return CliRunner().invoke(group, ["bounds", "chain", *options]).stdout.count("Promises  nothing")
+
+    assert (empty_promises(), empty_promises("--covering-number=1000000000")) == (2, 0)
 
 
 def test_an_automatic_metric_is_refused():

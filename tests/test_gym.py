@@ -1,5 +1,7 @@
 """Gymnasium environments as plants, and plants as environments."""
 
+import gc
+import re
 import sys
 import warnings
 
@@ -10,6 +12,7 @@ from click.testing import CliRunner
 import rtpace
 from rtpace.cli import group
 from rtpace.io.journal import read_run
+from rtpace.run.scoring import score_run
 from rtpace.run.setup import prepare
 
 gymnasium = pytest.importorskip("gymnasium")
@@ -115,12 +118,49 @@ def test_masks_from_a_method(run):
     assert set(env.taken) == {0, 2}
 
 
+def test_masks_from_the_observation(run):
+    masks = spaces.Box(np.int8([1, 0, 1]), np.int8([1, 0, 1]), dtype=np.int8)
+    env = Sampler(spaces.Dict(observation=spaces.Discrete(3), action_mask=masks), spaces.Discrete(3))
+    assert read_run(run(env, 50).folder).header.spec.states == 3
+    assert set(env.taken) == {0, 2}
+
+
+def test_a_mask_that_reset_does_not_give_is_not_ignored(run):
+    env = Sampler(spaces.Discrete(3), spaces.Discrete(2))
+    env.step = lambda action: (0, 0.0, False, False, {"action_mask": [1, 0]})
+    with pytest.raises(rtpace.InputError, match="reset does not"):
+        run(env)
+
+
+def test_only_an_environment_that_we_made_is_closed(run):
+    closed = []
+
+    def make():
+        env = Sampler(spaces.Discrete(2), spaces.Discrete(2))
+        env.close = lambda: closed.append(len(env.taken))
+        return env
+
+    run(make(), 5)
+    run(make, 7)
+    gc.collect()
+    assert closed == [7]
+
+
+def test_an_environment_runs_in_real_time(run):
+    result = run("gym:Taxi-v4", run__virtual=False, run__plants=2)
+    assert result.summary["ticks"] is not None
+    assert (result.summary["tce"]["reference"], rtpace.verify(result.folder).actions) == ("exact", 400)
+
+
 def test_a_table_that_is_not_the_truth_is_not_used(run):
     doubled = gymnasium.wrappers.TransformReward(gymnasium.make("CliffWalking-v1"), lambda reward: 2 * reward)
     assert run(doubled).summary["tce"]["reference"] == "learned"
     fickle = {"fickle_passenger": True, "fickle_probability": 1.0}
     result = run("gym:Taxi-v4", 3000, plant__parameters=fickle, run__update_every=100)
     assert result.summary["tce"]["reference"] == "learned"
+    with pytest.raises(rtpace.InputError, match="rules out"):  # a new environment has not seen its table fail
+        score_run(result.folder)
+    assert score_run(result.folder, settings={"tce.reference": "learned"})["tce"] == result.summary["tce"]
 
 
 @pytest.mark.parametrize(
@@ -154,6 +194,7 @@ def test_finite_parts_make_one_index():
         (Sampler(spaces.Box(0, 255, (96, 96, 3)), spaces.Discrete(2)), "27,648"),
         (Sampler(spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2)), "fixed count"),
         (Sampler(spaces.Discrete(2), spaces.Box(0, np.inf)), "finite bounds"),
+        ([Sampler(spaces.Discrete(2), spaces.Discrete(2))] * 2, "same environment"),
         (lambda: 3, "must be an rtpace.Plant or a gymnasium.Env"),
     ],
 )
@@ -210,6 +251,12 @@ def test_init_prints_a_configuration_that_runs_and_pins_no_guess(run, tmp_path, 
     (tmp_path / "start.toml").write_text(text)
     assert prepare(tmp_path / "start.toml").header.rule == prepare(f"gym:{name}").header.rule
     assert run(tmp_path / "start.toml").summary["steps"] == 200
+
+
+def test_the_pilots_choice_can_be_uncommented(run, tmp_path):
+    head, marker, choice = CliRunner().invoke(group, ["init", "gym:CartPole-v1"]).stdout.partition("\n## ")
+    (tmp_path / "start.toml").write_text(head + marker + re.sub("(?m)^# ", "", choice))
+    assert read_run(run(tmp_path / "start.toml").folder).header.rule.automatic == ()
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

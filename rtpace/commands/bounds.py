@@ -17,7 +17,7 @@ from rtpace.commands.options import json_option, settings_options
 @click.option("--tce", type=float, help="A measured TCE, to convert to a count of suboptimal steps.")
 @click.option("--threshold", type=float, help="The shortfall at which a step counts as suboptimal. [default: ε]")
 @json_option
-@settings_options("plants", "algorithm")
+@settings_options("plants", "algorithm", "virtual", "delay")
 def bounds(plant: str, as_json: bool, **choices: Any) -> None:
     """Say what the papers' theorems require and promise for PLANT, and whether its settings meet them."""
     from rtpace.run.bounds import bounds

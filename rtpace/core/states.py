@@ -16,6 +16,9 @@ StateFunction = Callable[[Floats, Floats], Any]
 """The user's function of an observation and the plant's context."""
 
 
+NO_BOUND = 1e300
+
+
 class State(NamedTuple):
     observation: Floats
     inputs: Floats
@@ -41,8 +44,16 @@ def checked_vector(value: Any, size: int | None, what: str) -> Floats:
     return vector
 
 
+def _checked_bound(value: Any) -> Floats:
+    """Infinity says that nothing is known of a state. It is recorded as a finite number, which every format holds."""
+    unknown = isinstance(value, float) and value == math.inf
+    return checked_vector(NO_BOUND if unknown else value, 1, "the result of learner.q_bound")
+
+
 def packed_mask(allowed: Any, actions: int, final: bool) -> bytes:
     flags = np.ones(actions) if allowed is None else checked_vector(allowed, actions, "the action mask")
+    if not {0.0, 1.0}.issuperset(flags.tolist()):
+        raise InputError(f"the action mask needs true or false for each action, not {allowed!r:.200}")
     if not final and not flags.any():
         raise InputError("the action mask allows no action, in a state that is not terminal")
     return np.packbits(flags != 0, bitorder="little").tobytes()
@@ -82,11 +93,11 @@ class StateReader:
         inputs = observation = checked_vector(observation, self.layout.observations, "the observation")
         packed, mask, bound, forced = observation.tobytes(), b"", math.inf, None
         if self._features is not None:
-            features = self._features(observation, self.context)
+            features = self._features(observation.copy(), self.context.copy())  # it may work in place
             inputs = checked_vector(features, self.layout.features, "the result of metric.features")
             packed += inputs.tobytes()
         if self._bound is not None:
-            bounds = checked_vector(self._bound(observation, self.context), 1, "the result of learner.q_bound")
+            bounds = _checked_bound(self._bound(observation.copy(), self.context.copy()))
             bound = float(bounds[0])
             packed += bounds.tobytes()
         if self.layout.mask_bytes:

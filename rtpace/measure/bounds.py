@@ -37,9 +37,10 @@ class Condition:
 
 @dataclass(frozen=True)
 class ConcurrentBounds:
-    """Theorem 8.5 of the 2016 paper, at the least k that it allows."""
+    """Theorem 8.5 of the 2016 paper."""
 
     samples_per_unit: int
+    """The least k that it allows. The bonus and the precondition are those of this k."""
     exploration_bonus: float
     precondition: float
     """It must be below 1."""
@@ -53,7 +54,7 @@ class ConcurrentBounds:
 
 @dataclass(frozen=True)
 class CpaceBounds:
-    """Theorem 3.16 of the 2013 paper, at the least k that it allows."""
+    """Theorem 3.16 of the 2013 paper."""
 
     least_samples_per_unit: int
     most_samples_per_unit: int
@@ -88,10 +89,16 @@ def precondition(problem: Problem, k: int) -> float:
     return 2 * horizon * confidence / ((1 + problem.plants) * problem.covering_number)
 
 
-def concurrent_bounds(problem: Problem) -> ConcurrentBounds:
+def _least_samples_per_unit(problem: Problem) -> int:
     k = 1
     while k < (needed := _samples_needed(problem, k)):  # it never falls as k grows, so no valid k is skipped
         k = math.ceil(needed)
+    return k
+
+
+def concurrent_bounds(problem: Problem, k_in_use: int = 1) -> ConcurrentBounds:
+    """A `k_in_use` above the least one raises the cost of delay."""
+    k = _least_samples_per_unit(problem)
     horizon = 1 / (1 - problem.gamma)
     span = problem.target_width * horizon
     return ConcurrentBounds(
@@ -100,14 +107,14 @@ def concurrent_bounds(problem: Problem) -> ConcurrentBounds:
         precondition=precondition(problem, k),
         accuracy=(4 * problem.epsilon_c + 2 * problem.tolerance) * horizon + 3 * problem.epsilon,
         tce_order=(span / problem.epsilon + problem.plants) * problem.covering_number * span,
-        tce_per_delay=problem.value_width * active_counts(k) * problem.covering_number,
+        tce_per_delay=problem.value_width * active_counts(max(k, k_in_use)) * problem.covering_number,
     )
 
 
 def concurrent_conditions(problem: Problem, k: int, bonus: float) -> list[Condition]:
     """Whether the theorem covers a learner with these settings."""
     needed, wanted, ratio = _samples_needed(problem, k), exploration_bonus(problem, k), precondition(problem, k)
-    least = max(math.ceil(needed), concurrent_bounds(problem).samples_per_unit)
+    least = max(math.ceil(needed), _least_samples_per_unit(problem))
     same_bonus = math.isclose(bonus, wanted, rel_tol=BONUS_ROUNDING)
     return [
         Condition("samples_per_unit", f"at least {least:,}", f"{k:,}", k >= needed),
@@ -117,15 +124,18 @@ def concurrent_conditions(problem: Problem, k: int, bonus: float) -> list[Condit
     ]
 
 
-def cpace_bounds(problem: Problem, known_distance: float) -> CpaceBounds:
-    """`known_distance` is ε_d. The three free errors are set so that they add up to 3ε, as in Theorem 8.5."""
+def cpace_bounds(problem: Problem, known_distance: float, k_in_use: int = 1) -> CpaceBounds:
+    """`known_distance` is ε_d. The three free errors are set so that they add up to 3ε, as in Theorem 8.5.
+
+    A `k_in_use` above the least one raises the count of suboptimal steps.
+    """
     error = problem.epsilon * (1 - problem.gamma) / 2
     most = 2 * problem.covering_number / problem.delta
     least = math.ceil((problem.target_width / error) ** 2 * math.log(most))
     # The paper solves exactly and knows the Lipschitz constant. Its Theorem 3.12 and footnote 8 price the rest.
     bellman_errors = 6 * error + known_distance + 2 * problem.epsilon_c + 2 * problem.tolerance
     rewards = max(problem.reward_width, (1 - problem.gamma) * problem.value_width)  # the paper takes this for granted
-    trials = least * problem.covering_number + math.log(2 / problem.delta)
+    trials = max(least, k_in_use) * problem.covering_number + math.log(2 / problem.delta)
     return CpaceBounds(
         least_samples_per_unit=least,
         most_samples_per_unit=math.floor(most),
@@ -135,13 +145,14 @@ def cpace_bounds(problem: Problem, known_distance: float) -> CpaceBounds:
     )
 
 
-def cpace_conditions(problem: Problem, k: int) -> list[Condition]:
+def cpace_conditions(problem: Problem, k: int, delayed: bool) -> list[Condition]:
     bounds = cpace_bounds(problem, 0.0)
     least, most = bounds.least_samples_per_unit, bounds.most_samples_per_unit
     return [
         Condition("samples_per_unit", f"at least {least:,}", f"{k:,}", k >= least),
         Condition("precondition", f"k at most {most:,}", f"{k:,}", k <= most),
         Condition("plants", "1", f"{problem.plants:,}", problem.plants == 1),
+        Condition("delay", "none (--virtual, --delay 0)", "possible" if delayed else "none", not delayed),
     ]
 
 

@@ -61,11 +61,13 @@ def bounds(
         epsilon_c=epsilon_c or 0.0,
         tolerance=rule.tolerance,
     )
-    exact = state_actions is not None and _same_plants(setup)
+    exact = state_actions is not None and _same_plants(setup, isinstance(plant, list | tuple))
     assumed = {"covering_number": not (covering_number or state_actions), "epsilon_c": epsilon_c is None and not exact}
     k = rule.neighbours if rule.cpace else rule.samples_per_unit
-    concurrent = theory.concurrent_bounds(problem)
-    cpace = theory.cpace_bounds(problem, rule.lipschitz * rule.radius)
+    concurrent = theory.concurrent_bounds(problem, k)
+    cpace = theory.cpace_bounds(problem, rule.lipschitz * rule.radius, k)
+    run = setup.config.run
+    delayed = not run.virtual or bool(run.delay) or (run.update_every or 1) > 1
     return {
         "format": 1,
         "plant": setup.header.spec.name,
@@ -75,7 +77,7 @@ def bounds(
         "concurrent": asdict(concurrent)
         | _verdict(setup, "concurrent", problem.covering_number, theory.concurrent_conditions(problem, k, rule.bonus)),
         "cpace": asdict(cpace)
-        | _verdict(setup, "cpace", k * problem.covering_number, theory.cpace_conditions(problem, k)),
+        | _verdict(setup, "cpace", k * problem.covering_number, theory.cpace_conditions(problem, k, delayed)),
         "conversion": {
             "threshold": threshold,
             "steps_order": theory.suboptimal_steps(concurrent.tce_order, threshold),
@@ -111,16 +113,22 @@ def _state_actions(setup: Setup) -> int | None:
     spec = setup.header.spec
     if spec.states is None or setup.config.metric.lipschitz is not None or setup.header.layout.features:
         return None
-    kinds = {station.reader.recorded_context.tobytes() for station in setup.stations}
-    return spec.states * len(spec.actions) * len(kinds)
+    return spec.states * len(spec.actions) * len(set(_sharing_keys(setup)))
 
 
-def _same_plants(setup: Setup) -> bool:
-    """Whether the plants that share units were made alike."""
-    parameters: dict[bytes, Any] = {}
-    for station in setup.stations:
-        own = repr(setup.config.entry(station.index).parameters)
-        if parameters.setdefault(station.reader.recorded_context.tobytes(), own) != own:
+def _sharing_keys(setup: Setup) -> list[bytes]:
+    """Finite plants share their units if these are equal: they hold the context that the distance looks at."""
+    first = setup.header.layout.observations
+    used = [axis.source - first for axis in setup.header.rule.metric.axes if axis.source >= first]
+    return [station.reader.recorded_context[used].tobytes() for station in setup.stations]
+
+
+def _same_plants(setup: Setup, ready_made: bool) -> bool:
+    """Whether the plants that share units were made alike. Of a list of objects, that is not known."""
+    recipes: dict[bytes, object] = {}
+    for index, key in enumerate(_sharing_keys(setup)):
+        own = index if ready_made else repr(setup.config.plant.parameters | setup.config.entry(index).parameters)
+        if recipes.setdefault(key, own) != own:
             return False
     return True
 

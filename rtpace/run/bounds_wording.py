@@ -34,7 +34,7 @@ def _concurrent(result: dict[str, Any]) -> list[str]:
         "Requires  --set learner.samples_per_unit={samples_per_unit} "
         "--set learner.exploration_bonus={exploration_bonus:.7g}".format_map(theorem),
         f"          Its precondition is then {precondition:.3g}, which {below} below 1.",
-        f"Promises  with probability {1 - result['delta']:g}, every step is within {_accuracy(result, theorem)}, "
+        f"{_promises(precondition < 1)}with probability {1 - result['delta']:g}, every step is within {_accuracy(result, theorem)}, "
         "apart from its TCE.",
         f"          TCE on delay steps: at most {theorem['tce_per_delay']:.3g} × D a plant, if no delay exceeds D.",
         f"          TCE on other steps: Õ({theorem['tce_order']:.3g}). This is an order only, not a bound.",
@@ -60,10 +60,18 @@ def _cpace(result: dict[str, Any]) -> list[str]:
     return [
         "Theorem 3.16 (2013), for C-PACE, with ε_s = ε_K = ε_T = {bellman_error:.3g}".format_map(theorem),
         f"Requires  k at least {least:,} and at most {most:,}{obstacle}.",
-        f"Promises  with probability {1 - result['delta']:g} and no delay, all but "
+        f"{_promises(least <= most)}with probability {1 - result['delta']:g} and no delay, all but "
         f"{theorem['suboptimal_steps']:.3g} steps are within {_accuracy(result, theorem)}.",
         *_verdict(result, theorem),
     ]
+
+
+def _promises(possible: bool) -> str:
+    return (
+        "Promises  "
+        if possible
+        else "Promises  nothing, because its precondition fails. If it held, then\n            "
+    )
 
 
 def _accuracy(result: dict[str, Any], theorem: dict[str, Any]) -> str:

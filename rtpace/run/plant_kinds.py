@@ -3,7 +3,8 @@
 import functools
 import importlib.util
 import sys
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,22 @@ def plant_maker(code: str | Callable[..., Any], folder: Path) -> Callable[..., P
         ours = isinstance(code, str) and code.startswith("rtpace.")
         if ours and not (isinstance(make, type) and issubclass(make, Plant)):
             raise InputError(f"plant.class: {code} is not a subclass of rtpace.Plant")
-    return lambda **parameters: as_plant(make(**parameters))
+    return functools.partial(_make_plant, make)
+
+
+def _make_plant(make: Callable[..., Any], /, **parameters: Any) -> Plant:
+    plant = as_plant(made := make(**parameters))
+    if plant is not made:  # an environment that only we hold, and that may own a window or a simulator's process
+        weakref.finalize(plant, made.close)
+    return plant
+
+
+def check_separate(plants: Sequence[Plant]) -> None:
+    """An environment keeps its own state, so two plants that stepped the same one would record nonsense."""
+    if module := sys.modules.get("rtpace.sim.gym_plant"):
+        environments = [id(plant.env.unwrapped) for plant in plants if isinstance(plant, module.GymPlant)]
+        if len(set(environments)) < len(environments):
+            raise InputError("two plants are the same environment object: make a new one for each")
 
 
 def as_plant(made: Any) -> Plant:

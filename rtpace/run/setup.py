@@ -20,7 +20,7 @@ from rtpace.core.states import StateFunction, StateReader, checked_vector
 from rtpace.io.settings import Document, read_document
 from rtpace.io.trust import is_trusted
 from rtpace.run.fallback import make_fallback
-from rtpace.run.plant_kinds import as_plant
+from rtpace.run.plant_kinds import as_plant, check_separate
 from rtpace.run.plants import MAX_OBSERVATIONS, common_spec, make_plants
 from rtpace.run.rules import make_rule
 from rtpace.run.user_code import failure, load_callable
@@ -95,6 +95,7 @@ def prepare_document(
 ) -> Setup:
     config, folder = make_config(document.tree, overrides), document.folder
     plants = make_plants(config, folder, given)
+    check_separate(plants)
     spec = common_spec(config.plant.name or document.name, config, plants)
     features, bound = (
         None if code is None else load_callable(code, folder, setting)
@@ -163,7 +164,7 @@ def plant_groups(config: Config) -> list[int] | None:
 def _feature_count(features: StateFunction, plant: Plant, spec: PlantSpec, context: Floats) -> int:
     try:
         start = checked_vector(plant.reset(np.random.default_rng(0)), len(spec.observations), "the first observation")
-        count = len(checked_vector(features(start, context), None, "the result of metric.features"))
+        count = len(checked_vector(features(start, context.copy()), None, "the result of metric.features"))
     except Exception as error:
         raise failure("trying metric.features on a first observation", error) from error
     if not 1 <= count <= MAX_OBSERVATIONS:

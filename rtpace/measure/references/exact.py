@@ -63,8 +63,22 @@ class ExactReference:
         known[known] = self._allowed[state[known], action[known]]
         for row in np.flatnonzero(~known)[:1]:
             raise InputError(f"the run took action {action[row]} in state {state[row]}, which the model does not have")
+        self._check_moves(steps[~steps["terminated"]])
         gaps: Floats = self._gaps[state, action]
         return gaps
+
+    def _check_moves(self, steps: Records) -> None:
+        """A table that leaves out what really happens would give a TCE that only looks exact."""
+        states, actions = self._allowed.shape
+        state, reached = steps["obs"][:, 0].astype(np.int64), steps["next_obs"][:, 0].astype(np.int64)
+        possible = (reached >= 0) & (reached < states)
+        if possible.any():
+            possible[possible] = self._moves[(state * actions + steps["action"])[possible], reached[possible]] > 0
+        for row in np.flatnonzero(~possible)[:1]:
+            raise InputError(
+                f"action {steps['action'][row]} led from state {state[row]} to {reached[row]}, which the model rules "
+                'out: correct the model, or score the run with --set tce.reference="learned"'
+            )
 
     def _shortfalls(self, values: Floats) -> Floats:
         """How far each action's Q is below `values`; infinite where the action is not allowed."""
