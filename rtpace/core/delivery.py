@@ -1,6 +1,7 @@
 """Exactly-once, in-order delivery of samples over a link that loses, repeats and reorders messages.
 
 A plant's boots are delivered one after the other, so one (boot, sequence number) says all that a learner has of it.
+That fails only if another controller has stood in for the plant. Then each boot is offered, and answered, by itself.
 """
 
 from collections import deque
@@ -18,6 +19,8 @@ RECENT_SAMPLES = 16_384
 """Unsent samples kept in memory. Older ones are read back from the journal when their turn comes."""
 INBOX_SAMPLES = 262_144
 RESEND_AFTER_NS = 500_000_000
+MAX_OFFERED_SOURCES = 2048
+"""Named in one acknowledgement, beside the newest boots."""
 
 _Sample = tuple[Source, int, bytes]
 
@@ -59,7 +62,8 @@ class Outbox:
     def meet(self, includes: Mapping[Source, int]) -> None:
         """Go on from what a learner's process holds when it is first heard."""
         self._met = True
-        self.acknowledged = self._delivered(includes)
+        stood_in = {plant for plant, boot in newest_boots(includes) if (plant, boot) not in self.produced}
+        self.acknowledged = self._delivered({s: n for s, n in includes.items() if s[0] not in stood_in})
         self.unacknowledged = sum(self.produced.values()) - sum(self.acknowledged.values())
         self._known = [dict(self.acknowledged) for _ in self._known]
         self._queued = dict(self.acknowledged)
@@ -171,6 +175,7 @@ class Inbox:
     def __init__(self, includes: Mapping[Source, int] | None = None) -> None:
         self._last = dict(includes or {})
         self._queue: deque[tuple[bytes, int]] = deque()
+        self._offered: set[Source] = set()
         self.waiting = 0
 
     def offer(self, records: Records) -> None:
@@ -179,12 +184,21 @@ class Inbox:
         fresh = []
         keys = zip(records["plant"].tolist(), records["boot"].tolist(), records["sequence"].tolist(), strict=True)
         for row, (plant, boot, sequence) in enumerate(keys):
+            if len(self._offered) < MAX_OFFERED_SOURCES:
+                self._offered.add((plant, boot))
             if sequence == self._last.get((plant, boot), -1) + 1:
                 self._last[plant, boot] = sequence
                 fresh.append(row)
         if fresh:
             self._queue.append(((records if len(fresh) == len(records) else records[fresh]).tobytes(), len(fresh)))
             self.waiting += len(fresh)
+
+    def to_acknowledge(self, includes: Mapping[Source, int]) -> dict[Source, int]:
+        """Of what is learned: the boots that were offered lately, and then each plant's newest."""
+        offered = {source: includes[source] for source in sorted(self._offered) if source in includes}
+        if not self.waiting:
+            self._offered.clear()
+        return offered | newest_boots(includes)
 
     def take(self, about: int) -> bytes:
         """The oldest samples, in whole batches."""

@@ -223,12 +223,8 @@ class Journal:
 
     def processed_steps(self, learner: int, start: int, stop: int) -> Records:
         """A slice of the steps in a learner's order. `stop` is at most its position."""
-        first = "SELECT max(position) FROM intake WHERE learner = ? AND position <= ?"
-        blocks = "SELECT samples FROM intake WHERE learner = ? AND position >= ? AND position < ? ORDER BY position"
         with self._reading():
-            (base,) = self._db.execute(first, (learner, start)).fetchone()
-            packed = b"".join(block for (block,) in self._db.execute(blocks, (learner, base, stop)))
-            keys = np.frombuffer(packed, _INTAKE)[start - base : stop - base]
+            keys = self._intake(learner, start, stop)
             _, firsts, counts = np.unique(_source_keys(keys), return_index=True, return_counts=True)
             parts = [
                 self.source_steps((plant, boot), sequence, count).tobytes()
@@ -236,6 +232,25 @@ class Journal:
             ]
             steps = self.header.layout.records(b"".join(parts))
             return steps[_rows_of(keys, steps)]
+
+    def updating(self, learner: int, start: int, stop: int) -> Flags:
+        """Which of `processed_steps` were updating."""
+        with self._reading():
+            return self._intake(learner, start, stop)["updating"]
+
+    def _intake(self, learner: int, start: int, stop: int) -> Records:
+        first = "SELECT max(position) FROM intake WHERE learner = ? AND position <= ?"
+        blocks = "SELECT samples FROM intake WHERE learner = ? AND position >= ? AND position < ? ORDER BY position"
+        (base,) = self._db.execute(first, (learner, start)).fetchone()
+        packed = b"".join(block for (block,) in self._db.execute(blocks, (learner, base, stop)))
+        return np.frombuffer(packed, _INTAKE)[start - base : stop - base]
+
+    def publications(self, learner: int, after: int = 0, most: int = -1) -> list[Publication]:
+        """Up to `most` of a learner's snapshots, from number `after` + 1 on."""
+        query = f"SELECT {', '.join(Publication._fields)} FROM snapshots WHERE learner = ? AND number > ?"
+        with self._reading():
+            lines = self._db.execute(f"{query} ORDER BY number LIMIT ?", (learner, after, most))
+            return [Publication._make((*line[:-1], line[-1] and _RULE.validate_json(line[-1]))) for line in lines]
 
     def configure(self, header: Header) -> None:
         """Take over the settings of a process that resumes. The header keeps the rule that the run began with."""
@@ -304,11 +319,7 @@ class Journal:
     def _read_schedule(self, learner: int, steps: Records) -> Schedule:
         blocks = self._db.execute("SELECT samples FROM intake WHERE learner = ? ORDER BY position", (learner,))
         intake = np.frombuffer(b"".join(block for (block,) in blocks), _INTAKE)
-        lines = self._db.execute(
-            f"SELECT {', '.join(Publication._fields)} FROM snapshots WHERE learner = ? ORDER BY number", (learner,)
-        )
-        publications = [Publication._make((*line[:-1], line[-1] and _RULE.validate_json(line[-1]))) for line in lines]
-        return Schedule(_rows_of(intake, steps), intake["updating"], publications)
+        return Schedule(_rows_of(intake, steps), intake["updating"], self.publications(learner))
 
     def _read_header(self) -> Header:
         with self._reading():

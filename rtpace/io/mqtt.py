@@ -26,7 +26,7 @@ CONNECT_TIMEOUT_S = 5.0
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
 _KEEPALIVE_S = 30
 _FIRST_RETRY_S = 0.05
-_LAST_RETRY_S = 2.0
+_LAST_RETRY_S = 1.0
 _CLOSE_TIMEOUT_S = 1.0
 _READ_SLICE_NS = 200_000  # a burst of messages gives way to a tick after this long
 
@@ -296,9 +296,10 @@ class _Connection(aiomqtt.Client):
         self.closed.set()
         self.drained.set()
         answers: list[asyncio.Future[Any]] = [self._connected, *self._pending_subscribes.values()]
+        wanted = "another client certificate (mqtt.certificate_file)" if self._broker.tls else "mqtts://"
         for answer in answers:
             if not answer.done():
-                answer.set_exception(aiomqtt.MqttError("it hung up; is it an MQTT broker, and does it want mqtts://?"))
+                answer.set_exception(aiomqtt.MqttError(f"it hung up; is it an MQTT broker, and does it want {wanted}?"))
                 answer.exception()  # nobody may be waiting, and asyncio would log that
 
     def _read(self, tls_socket: ssl.SSLSocket | None) -> None:
@@ -369,6 +370,6 @@ def _explain(error: BaseException) -> str:
         case ssl.SSLCertVerificationError(verify_message=reason):
             return f"its certificate is not trusted ({reason})"
         case ssl.SSLError() | ConnectionResetError():
-            return "the TLS handshake failed; does that port speak TLS?"
+            return "the TLS handshake failed; does that port speak TLS, and does it want a client certificate?"
         case _:
             return str(error)

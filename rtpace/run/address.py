@@ -37,7 +37,7 @@ def broker_of(config: Config, folder: Path) -> Broker:
 
 def _read_password(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8") as file:
+        with path.open(encoding="utf-8-sig") as file:
             return file.readline(MAX_PASSWORD_BYTES).rstrip("\n")
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot read mqtt.password_file {path}: {getattr(error, 'strerror', 'not UTF-8')}") from None

@@ -11,6 +11,7 @@ from rtpace.core.messages import Publication, Snapshot
 from rtpace.io.journal import Journal
 from rtpace.measure.delay import DelayCounter
 from rtpace.run.phases import Phase, Phases
+from rtpace.run.pinning import write_pinned
 
 
 class JournalledLearner:
@@ -95,4 +96,7 @@ class JournalledLearner:
             updating = np.concatenate([np.empty(0, bool), *self._updating])
             position = self.core.processed - len(records)
             self.journal.add_intake(self.index, position, records, updating, self._publications, self._writes_steps)
+            rules = [line.rule for line in self._publications if line.rule and self.index == 0]
             self._samples, self._updating, self._publications = [], [], []
+            for rule in rules:
+                write_pinned(self.journal.path.parent, self.journal.header, rule)

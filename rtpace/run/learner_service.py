@@ -123,7 +123,7 @@ class LearnerService:
         learner, core = self.learner, self.learner.core
         learner.commit()
         message = Acknowledgement(
-            includes=newest_boots(core.includes),
+            includes=self.inbox.to_acknowledge(core.includes),
             snapshot=core.published,
             converged=not core.update,
             delay_steps=learner.delay.delay_steps,

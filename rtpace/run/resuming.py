@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rtpace.core.errors import InputError
-from rtpace.core.terms import differences, terms_of
+from rtpace.core.terms import Terms, differences, terms_of
 from rtpace.io.journal import FILE_NAME, Journal
 from rtpace.io.run_folder import make_run_folder
 from rtpace.io.trust import remember
+from rtpace.run.daemon.agreement import reward_terms
 from rtpace.run.daemon.status import Role
 from rtpace.run.setup import Setup
 
@@ -40,19 +41,21 @@ def resumed_journal(setup: Setup, folder: Path, role: Role) -> Iterator[Journal]
     with alone_in(folder):
         is_new = not (folder / FILE_NAME).exists()
         with Journal.create(folder, setup.header) if is_new else Journal(folder, writable=True) as journal:
-            _check(setup, journal, role)
+            reward = reward_terms(setup)
+            _check(setup, journal, role, reward)
             journal.configure(setup.header)
             journal.set_fact("role", role)
+            journal.set_fact("reward", reward)
             journal.set_fact("outcome", None)
             remember(setup.header)
             yield journal
 
 
-def _check(setup: Setup, journal: Journal, role: Role) -> None:
+def _check(setup: Setup, journal: Journal, role: Role, reward: Terms) -> None:
     folder, before = journal.path.parent, journal.header
     owner = journal.fact("role") or ("learner" if journal.step_counts() else role)
     if owner != role:
         raise InputError(f"{folder} holds a {owner}'s journal, not a {role}'s: choose another --out")
     ours, theirs = (terms_of(one) | {"run.learners": str(one.learners)} for one in (setup.header, before))
-    if difference := differences(ours, theirs):
+    if difference := differences(ours | reward, theirs | (journal.fact("reward") or reward)):
         raise InputError(f"cannot resume from {folder}, which differs in {difference}. Choose another --out")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from rtpace.core.arrays import Records
-from rtpace.core.delivery import Outbox
+from rtpace.core.delivery import Outbox, newest_boots
 from rtpace.core.messages import Acknowledgement
 from rtpace.core.policy import Policy
 from rtpace.core.record import Header
@@ -225,7 +225,7 @@ class Uplink:
         if self.is_heard(now_ns):
             return False
         self._newest_boot = max([self._newest_boot, *(boot for _, boot in message.includes)])
-        their_boots = dict(message.includes.keys())
+        their_boots = dict(newest_boots(message.includes).keys())
         adopted = max(known.snapshot, self.replicas[0].policy.snapshot)
         has_lost = (
             known.lineage not in (0, message.lineage)

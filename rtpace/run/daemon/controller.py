@@ -1,4 +1,4 @@
-"""`rtpace controller`: controls its plants whether or not the learner and the broker are there."""
+"""`rtpace controller`: once it has claimed its plants, it goes on whether or not the learner is there."""
 
 import asyncio
 import dataclasses
@@ -28,8 +28,8 @@ LAST_SAMPLES_NS = 5 * 10**9
 """How long a controller that is told to end goes on delivering its spool."""
 KEEP_EVERY_NS = 100_000_000
 SAVE_POLICY_EVERY_NS = 5 * 10**9
-SAVE_POLICY_SHARE = 1e-4
-"""Copying the policy holds up the ticks, so a large one is saved less often, and takes at most this share of time."""
+SAVE_PAUSE_PER_UNIT_NS = 1_000_000
+"""A large policy is saved less often, which spares an SD card."""
 _YEAR_2026_S = 1_767_225_600
 
 
@@ -133,10 +133,9 @@ class _Controller(ControlLoop):
         self.writer.expendable = dict(self.uplink.outbox.acknowledged)
 
     async def _save_policy(self) -> None:
-        started_ns, cpu_ns = time.monotonic_ns(), time.thread_time_ns()
-        snapshot = saved_policy.copy_of(self.uplink.replicas[0].policy)
-        pause_ns = round((time.thread_time_ns() - cpu_ns) / SAVE_POLICY_SHARE)
-        self._saved_snapshot, self._save_at_ns = snapshot.number, started_ns + max(SAVE_POLICY_EVERY_NS, pause_ns)
+        snapshot = await self.uplink.replicas[0].read_aside(saved_policy.copy_of)
+        pause_ns = max(SAVE_POLICY_EVERY_NS, len(snapshot.changes.actions) * SAVE_PAUSE_PER_UNIT_NS)
+        self._saved_snapshot, self._save_at_ns = snapshot.number, time.monotonic_ns() + pause_ns
         try:
             await asyncio.to_thread(saved_policy.save, snapshot, self._policy_path)
         except InputError as error:

@@ -112,7 +112,7 @@ class _Learner:
             "journal_bytes": self._used_bytes,
         }
         growth = self._growth.per_day(time.monotonic(), self._used_bytes, core.units.count)
-        return Report(self._state, phase_of(core.rule), figures | growth, {})
+        return Report(self._state, phase_of(core.rule), figures | growth, {}, core.rule)
 
 
 def run_learner(setup: Setup, out: Path | None, metrics: str | None = None) -> None:

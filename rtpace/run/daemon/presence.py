@@ -16,13 +16,17 @@ from rtpace.io.mqtt import Broker, Link
 from rtpace.io.topics import ANY, Topics
 from rtpace.io.wire import BadMessageError
 from rtpace.run.address import prefix_of
+from rtpace.run.daemon.agreement import reward_terms
 from rtpace.run.daemon.status import Order, OrderMessage, Report, Role, Status, decode
 from rtpace.run.progress import printable
 from rtpace.run.setup import Setup
 
 STATUS_EVERY_S = 0.25
-ECHOES_TO_HOLD = 5
-"""A newcomer listens until this many of its own statuses have come back, which a slow link makes longer too."""
+ECHOES_TO_HOLD = 7
+"""A newcomer listens until this many of its own statuses have come back.
+
+That takes longer on a slow link, and always longer than a rival takes to reconnect after a restart of the broker.
+"""
 
 
 class Presence:
@@ -45,7 +49,7 @@ class Presence:
         self._report = report
         self._obey = obey
         self._topics = Topics(prefix_of(setup.config, setup.header.spec.name))
-        self._terms = terms_of(setup.header)
+        self._terms = terms_of(setup.header) | reward_terms(setup)
         self._process = secrets.token_hex(8)
         self._where = f"process {os.getpid()} on {socket.gethostname()}"
         self._started = time.time()

@@ -27,6 +27,7 @@ class Report(NamedTuple):
     phase: Phase
     figures: dict[str, float]
     plants: PlantFigures
+    rule: Rule | None = None
 
 
 class _Message(BaseModel):
@@ -54,6 +55,8 @@ class Status(_Message):
     figures: dict[str, float]
     faults: dict[str, int]
     plants: PlantFigures
+    rule: Rule | None = None
+    """A learner's, for a watcher that comes late."""
 
     @property
     def rank(self) -> tuple[bool, float, str]:

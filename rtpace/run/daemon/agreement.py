@@ -1,0 +1,39 @@
+"""The terms that a process can state once it has loaded the user's code."""
+
+import random
+import warnings
+import zlib
+
+from rtpace.core.device.messages import BadReportError
+from rtpace.core.device.plant import DevicePlant
+from rtpace.core.device.rig import RewardFunction, Rig
+from rtpace.core.terms import Terms
+from rtpace.run.setup import Setup
+
+TRIAL_STEPS = 2048
+
+
+def reward_terms(setup: Setup) -> Terms:
+    """An edit that changes what a reward function computes is a difference, and any other edit is not."""
+    plant = setup.stations[0].plant
+    if not isinstance(plant, DevicePlant) or (reward := plant.rig.reward) is None:
+        return {}
+    with warnings.catch_warnings(action="ignore"):  # the trial steps need not be plausible
+        first, second = (_checksum(reward, plant.rig) for _ in range(2))
+    return {"what device.reward returns": f"checksum {first:08x}" if first == second else "not repeatable"}
+
+
+def _checksum(reward: RewardFunction, rig: Rig) -> int:
+    """Rounded, since two hosts' maths libraries may differ in the last bits."""
+    draw, checksum = random.Random(0).random, 0  # the one method whose sequence is the same in every Python
+
+    def state() -> dict[str, float]:
+        return {name: (1 if draw() < 0.7 else -1) * 10 ** (7 * draw() - 2) for name in rig.observations}
+
+    for step in range(TRIAL_STEPS):
+        try:
+            result = f"{round(reward(state(), rig.actions[step % len(rig.actions)], state()), 9) + 0.0:.5g}"
+        except BadReportError:
+            result = "error"
+        checksum = zlib.crc32(result.encode(), checksum)
+    return checksum
