@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rtpace.core.errors import InputError, RtpaceError
+    from rtpace.core.frozen import FrozenPolicy
     from rtpace.core.models import FiniteModel, GridModel, PlannerModel
     from rtpace.core.plant import Plant
     from rtpace.io.policy_file import load_policy
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "FiniteModel",
+    "FrozenPolicy",
     "GridModel",
     "InputError",
     "PlannerModel",
@@ -42,6 +44,7 @@ __all__ = [
 # Imported on first use, so that the broker's and the learner's processes load only what they need.
 _HOMES = {
     "FiniteModel": "core.models",
+    "FrozenPolicy": "core.frozen",
     "GridModel": "core.models",
     "InputError": "core.errors",
     "PlannerModel": "core.models",

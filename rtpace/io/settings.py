@@ -76,7 +76,10 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     path, equals, value = text.partition("=")
     if not equals or not path.strip():
         raise InputError(f"--set takes section.key=value, not {text!r}")
-    return path.strip(), parse_value(value)
+    path = path.strip()
+    if path.endswith("action") and value.strip().lower() == "none":  # a common name for an action
+        return path, value.strip()
+    return path, parse_value(value)
 
 
 def write_starter(folder: Path) -> list[Path]:
