@@ -1,6 +1,7 @@
 """`rtpace replay`: logs into a learner as fast as they can be read, which gives a run folder."""
 
 import contextlib
+import gc
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -100,6 +101,7 @@ def replay_setup(
             rule, samples, agreement = *_learn_at_once(journal, batches()), None
         else:
             rule, samples, agreement = _learn_as_if_live(journal, batches(), run.delay or 0, run.update_every or 1)
+        gc.collect()  # the exploring learner is in a cycle with its phases, and the next one needs its room
         pessimism = setup.config.learner.pessimism
         learned = learned_learner(rule, setup.header.layout, samples, np.arange(len(samples)), pessimism)
         replayed = {

@@ -4,7 +4,7 @@ import numpy as np
 
 from rtpace.core.arrays import Records
 from rtpace.core.automatic.tuning import tuned_rule
-from rtpace.core.learner import Learner
+from rtpace.core.learner import SLICE_ROWS, Learner
 from rtpace.core.record import Header
 
 UNTESTED_BYTES = 64 * 2**20
@@ -47,7 +47,8 @@ class Sieve:
 
     def _start_learner(self) -> Learner:
         layout = self._header.layout
-        first = layout.records(bytes(self._passed))
+        first = layout.records(memoryview(self._passed))
         learner = Learner(tuned_rule(self._header.rule, layout, first), layout)
-        learner.ingest(first)
+        for start in range(0, len(first), SLICE_ROWS):
+            learner.ingest(first[start : start + SLICE_ROWS])
         return learner
