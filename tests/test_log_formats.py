@@ -118,7 +118,7 @@ def test_a_mapping_names_columns_and_actions():
 def test_done_is_not_guessed_for_a_plant_that_can_terminate():
     pytest.importorskip("gymnasium")
     log = "obs,action,reward,next_obs,done\n14,2,1,15,1\n"
-    assert "--column terminated=done" in message(log, plant="gym:FrozenLake-v1")
+    assert "log.columns.terminated=done" in message(log, plant="gym:FrozenLake-v1")
     assert steps(write("a.csv", log), "gym:FrozenLake-v1", {"log.columns.terminated": "done"}) == [[14, 2, 1, 15, 1, 0]]
     assert "not a state's index" in message(
         log.replace("15", "16"), "--column", "terminated=done", plant="gym:FrozenLake-v1"

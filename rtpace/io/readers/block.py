@@ -90,7 +90,7 @@ class Ledger:
     def bad_row(self, line: int, fault: str) -> None:
         text = f"{self.position} {line}{fault}"
         if not self.skips_bad_rows:
-            raise BadRowError(f"{self.name}, {text}. Mend it, or pass over such rows with log.skip_bad_rows")
+            raise BadRowError(f"{self.name}, {text}. Mend it, or skip such rows with --set log.skip_bad_rows=true")
         self.drop(BAD_ROW)
         if len(self.bad_rows) < _BAD_ROWS_NAMED:
             self.bad_rows.append(text)

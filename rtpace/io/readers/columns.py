@@ -167,7 +167,9 @@ class Vocabulary:
     @staticmethod
     def _lacks(name: str, names: Sequence[str]) -> InputError:
         guess = difflib.get_close_matches(name, names, 1, 0.5) or ["COLUMN"]
-        return InputError(f"it has no column for {name}: {_listed(names)}. Name one with --column '{name}={guess[0]}'")
+        return InputError(
+            f"it has no column for {name}: {_listed(names)}. Name one with --set 'log.columns.{name}={guess[0]}'"
+        )
 
 
 def _nth(stems: Sequence[str], index: int, count: int) -> tuple[str, ...]:

@@ -100,7 +100,9 @@ class _Collector:
         for index, name in enumerate(self._names):
             if plain(mapping.get(name, name)) in (plain(label), plain(label.partition(".")[2])) and label:
                 if plain(self._found.setdefault(name, label)) != plain(label):
-                    raise InputError(f"both {self._found[name]!r} and {label!r} could be {name}: say with --column")
+                    raise InputError(
+                        f"both {self._found[name]!r} and {label!r} could be {name}: say which in log.columns"
+                    )
                 return index
         if len(self._ledger.ignored) < NAMES_LISTED and label[:60] not in self._ledger.ignored:
             self._ledger.ignored.append(label[:60])
@@ -110,7 +112,7 @@ class _Collector:
         for name in self._names:
             if name not in self._found:
                 others = f"it also has {', '.join(map(repr, self._ledger.ignored)) or 'no others'}"
-                fix = f"Name one with --column {name}=SIGNAL{', or set device.reward' * (name == 'reward')}"
+                fix = f"Name one with --set log.columns.{name}=SIGNAL{', or set device.reward' * (name == 'reward')}"
                 raise InputError(f"it has no signal for {name}: {others}. {fix}")
         self._ledger.columns, self._ledger.actions_are = self._found, self._actions.way
         changes, self._parts = np.concatenate(self._parts), []
@@ -123,7 +125,7 @@ class _Collector:
                 if np.ptp(own["table"]):
                     raise InputError(
                         f"{self._found[name]!r} comes in several series: export one, or name the tag that tells "
-                        "plants apart with --column plant=TAG"
+                        "plants apart with --set log.columns.plant=TAG"
                     )
                 # A bad row may have been this signal's next change, so the value before it is not held.
                 before_bad = np.searchsorted(own["line"], self._bad_lines) - 1

@@ -90,12 +90,14 @@ class RowReader:
     def _roles_in_use(self, columns: Columns) -> dict[str, str]:
         roles, target = dict(columns.roles), self._target
         if "reward" not in roles and not (self._is_series and target.computes_reward):
-            raise InputError("it has no column for reward: name one with --column reward=COLUMN, or set device.reward")
+            raise InputError(
+                "it has no column for reward: name one with --set log.columns.reward=COLUMN, or set device.reward"
+            )
         if done := roles.get("done"):
             if target.spec.can_terminate and not {"terminated", "truncated"} & set(roles):
                 raise InputError(
                     f"its column {done!r} does not tell a terminal state from a time limit: "
-                    f"say which with --column terminated={done} or --column truncated={done}"
+                    f"say which with --set log.columns.terminated={done} or --set log.columns.truncated={done}"
                 )
         elif target.spec.can_terminate and "terminated" not in roles and not target.computes_reward:
             self._ledger.note("No column says which steps are terminal, so none is taken to be.")
@@ -137,7 +139,7 @@ class RowReader:
         if "step" in roles:
             fields["step"] = cells.numbers(block, roles["step"])
         if not spec.can_terminate and "terminated" in roles:
-            hint = f"if it is a time limit, use --column truncated={roles['terminated']}"
+            hint = f"if it is a time limit, use --set log.columns.truncated={roles['terminated']}"
             block.blame(fields["terminated"], roles["terminated"], f"ends a plant that cannot terminate: {hint}")
         skipped_before = self._ledger.dropped[BAD_ROW]
         good = self._ledger.good_rows(block)

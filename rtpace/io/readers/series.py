@@ -58,10 +58,9 @@ class _Pairer:
             self._ledger.drop(EPISODE_END, int((~self._is_whole(self._held)).sum()))
 
     def _is_whole(self, rows: Records) -> Flags:
-        """A step that says it is terminal needs no next state."""
-        is_whole: Flags = rows["terminated"] & (
-            not self._outcome_is_next and self._target.settings.action_row == "same"
-        )
+        """A terminal step needs no next row, unless its action or reward comes from there."""
+        needs_next = self._outcome_is_next or self._target.settings.action_row == "next" or self._target.computes_reward
+        is_whole: Flags = rows["terminated"] & (not needs_next)
         return is_whole
 
     def _links(self, rows: Records, same_plant: Flags) -> Flags:
