@@ -48,6 +48,8 @@ SAVED = {
     "sample file": lines(
         [["obs_0", "obs_1", "action", "reward", "next_obs_0", "next_obs_1", "terminated", "truncated"], *ROWS]
     ),
+    "brackets": lines([["obs[0]", "obs[1]", *HEADER[2:4], "next_obs[0]", "next_obs[1]", *HEADER[6:]], *ROWS]),
+    "JSON above the header": '{"rig": 7}\n' + CLEAN,
     "JSON Lines": "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\n" for row in ROWS),
     "JSON Lines with lists": "".join(
         json.dumps({"obs": r[:2], "action": r[2], "reward": r[3], "next_obs": r[4:6], "timeout": bool(r[7])}) + "\n"
@@ -90,6 +92,9 @@ def test_a_log_reads_the_same_however_it_was_saved(way):
         (gzip.compress(CLEAN.encode())[:-12], "the gzip is cut off"),
         (SAVED["JSON Lines"][:-20], "line 4, column"),
         (SAVED["JSON Lines"].replace("0.5,", "null,"), "line 1"),
+        ("# rig 7\n" + SAVED["JSON Lines"], "line 1, column 1: it is cut off, or not a JSON object"),
+        (json.dumps([dict(zip(HEADER, row, strict=True)) for row in ROWS], indent=1), "one JSON document"),
+        (CLEAN + lines([[*HEADER, "time"], [*ROWS[0], 0]]), "line 6, after column 'truncated'"),
         ("a,b\n" + "1" * 3_000_000, "line 2 is over the limit"),
     ],
     ids=lambda value: value[-30:] if isinstance(value, str) else "bytes",
@@ -107,12 +112,32 @@ def test_bad_rows_are_skipped_only_when_asked_and_then_counted():
     assert "3 steps, from 5 rows" in printed and "line 3, column 'angle'" in printed and "line 6" in printed
 
 
+def test_rows_above_the_header_are_not_passed_over_in_silence():
+    assert read(write("log.csv", CLEAN))[1]["notes"] == []
+    assert "header is on line 5" in read(write("log.csv", lines(ROWS) + CLEAN))[1]["notes"][0]
+
+
 def test_a_mapping_names_columns_and_actions():
     log = write("log.csv", with_column(2, "LRNR").replace("angle", "θ (rad)").replace("reward", "score"))
     mapping = {"log.columns": {"angle": "θ (rad)", "reward": "Score"}}
     assert steps(log, settings={**mapping, "log.actions": {"L": "left", "N": "none", "R": "right"}}) == ROWS
     assert "names 'rewrd', but it has no such column" in message(CLEAN, "--column", "reward=rewrd")
     assert "log.columns.angel" in message(CLEAN, "--column", "angel=angle")
+
+
+class Signed(rtpace.Plant):
+    observations, actions, reward_range = ("x",), ("go -1", "go 1"), (0, 1)
+
+    def reset(self, rng):
+        return [0]
+
+    def step(self, observation, action, rng):
+        return observation, 0, False
+
+
+def test_a_sign_in_an_actions_name_is_part_of_it():
+    log = write("log.csv", "x,action,reward,next_x\n0,GO -1,0,0\n0,GO 1,0,0\n")
+    assert read(log, Signed)[0]["action"].tolist() == [0, 1]
 
 
 def test_done_is_not_guessed_for_a_plant_that_can_terminate():

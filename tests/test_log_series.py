@@ -77,6 +77,17 @@ def test_times_that_cannot_be_used_are_explained():
         read(series(["time"], [[0], [0.1], [0.2]]))
 
 
+@pytest.mark.parametrize(("name", "period"), [("Time (s)", 0.1), ("t [ms]", 100), ("timestamp_us", 100_000)])
+def test_a_time_column_may_name_its_unit(name, period):
+    assert pairs(series([name], [[period * tick] for tick in (0, 1, 3, 4)]))[0] == [(0, 1), (2, 3)]
+
+
+def test_a_plant_or_episode_is_the_same_in_any_letter_case_and_plants_are_listed():
+    rows = [["Café", "a"], ["hall", "a"], ["CAFE\u0301", "A"], ["Hall ", "a"]]
+    found, account = pairs(series(["plant", "episode"], rows))
+    assert found == [(0, 2), (1, 3)] and account["plants"] == {"0": "café", "1": "hall"}
+
+
 def test_two_plants_that_no_column_tells_apart_are_not_paired():
     with pytest.raises(InputError, match=r"(?s)no usable step.*name its plant column"):
         pairs(series(["time"], [[t // 2 / 10] for t in range(8)]))
@@ -205,6 +216,27 @@ def test_home_assistants_history():
     assert account["dropped"]["temperature was over 150 s old (log.max_age_s)"] == 4
 
 
+def test_home_assistants_thermostat_has_its_readings_in_rows_of_any_length():
+    rows = [
+        ["entity_id", "state", "last_changed", "current_temperature", "hvac_action", "target_temp_high", "temperature"],
+        ["climate.hall", "heat", iso(0), 18, "heating", "", 21],
+        ["climate.hall", "heat", iso(60), 19, "idle", "", 21],
+        ["climate.hall", "off", iso(120), 20, "idle"],
+        ["climate.hall", "unavailable", iso(170)],
+        ["climate.hall", "heat", iso(240), 17, "heating", "", 21],
+        ["climate.hall", "heat", iso(300), 16, "heating", "", 21],
+        ["sensor.outside", 4, iso(10)],
+    ]
+    settings = {
+        "log.columns": {"temperature": "climate.hall.current_temperature", "action": "climate.hall.hvac_action"},
+        "log.actions": {"heating": "on", "idle": "off"},
+    }
+    found = steps(write("history.csv", lines(rows)), room(), settings)
+    assert found == [[18, 1, -3, 19, 0, 0], [19, 0, -1, 20, 0, 0], [17, 1, -6, 16, 0, 0]]
+    with pytest.raises(InputError, match=r"line 7, .* may be cut off"):
+        steps(write("cut.csv", lines(rows[:7])[:-15]), room(), settings)
+
+
 def test_a_value_is_not_held_past_a_skipped_change():
     log = write("history.csv", home_assistant().replace(",19,", ",1 9,"))
     assert "line 3, column 'state'" in refusal("replay", log, "--plant", room(), "--column", "action=heater")
@@ -220,7 +252,7 @@ def test_influxdbs_annotated_csv():
 
 def test_a_capture_that_mosquitto_sub_made(mosquitto, program):
     def report(plant, tick, temperature, action, **more):
-        fields = {"v": 1, "boot": 1, "n": tick, "dt": 60_000_000, "obs": [temperature], "a": action, **more}
+        fields = {"v": 1, "boot": 1, "n": tick, "dt": 60_000_000, "obs": [temperature], "a": action, "lag": 1, **more}
         return f"rtpace/room/device/{plant}/obs", json.dumps(fields)
 
     def publish(topic, payload, *options):
@@ -252,6 +284,8 @@ def test_a_capture_that_mosquitto_sub_made(mosquitto, program):
     assert records["boot"].tolist() == [0, 1, 0]
     once = ("repeated or out of order", "lost observation", "mistimed", "device reboot")
     assert account["dropped"] == {"not on a device's obs topic": 2, "first observation": 2, **dict.fromkeys(once, 1)}
+    busy = write("busy.txt", b"rtpace/room/samples/x " + b'\0\xff,"\n' * 500 + capture.read_bytes())
+    assert steps(busy, room()) == table(records)
     cut = write("cut.txt", capture.read_bytes()[:-9])
     assert "cut.txt, line 11, column 26" in refusal("replay", cut, "--plant", room())
     assert "[device]" in refusal("replay", capture, "--plant", "pendulum")

@@ -209,13 +209,23 @@ def test_mcap_holds_every_step_under_the_plants_names():
 
 
 @pytest.mark.parametrize("name", ["=1+1", "<script>"])
-def test_a_plants_name_stays_text_in_exports(name):
-    source = run("chain", *QUICK, "--steps", 5, "--set", f'plant.name="{name}"')
-    for file in ("steps.csv", "steps.npz"):
-        rtpace.export(source.folder, file)
+def test_the_names_of_a_plant_and_its_columns_stay_text_in_exports(name):
+    parquet, mcap = pytest.importorskip("pyarrow.parquet"), pytest.importorskip("mcap.reader")
+
+    class Named(Corridor):
+        observations, actions = (name,), ("back", name)
+
+    log = write("log.csv", lines([["plant", name, "action", "reward", f"next_{name}"], [name, 0, name, 0, 1]]))
+    rtpace.replay(log, Named, out="run", settings={"plant.name": name})
+    for extension in ("csv", "npz", "parquet", "mcap"):
+        rtpace.export("run", f"steps.{extension}")
     assert name not in Path("steps.csv").read_text()
-    assert json.loads(np.load("steps.npz")["rtpace"].item())["plant"] == name
-    assert ".parquet" in refusal("export", source.folder, "steps.xlsx")
+    for text in (np.load("steps.npz")["rtpace"].item(), parquet.read_schema("steps.parquet").metadata[b"rtpace"]):
+        assert json.loads(text) == {"format": 1, "plant": name, "observations": [name], "actions": ["back", name]}
+    with open("steps.mcap", "rb") as file:
+        (step,) = (json.loads(message.data) for _, _, message in mcap.make_reader(file).iter_messages())
+    assert (step["next_obs"], step["action_name"]) == ({name: 1}, name)
+    assert ".parquet" in refusal("export", "run", "steps.xlsx")
 
 
 def test_a_journal_opens_while_it_is_written_and_after_its_writer_is_killed():
@@ -229,7 +239,9 @@ def test_a_journal_opens_while_it_is_written_and_after_its_writer_is_killed():
         wait_until(has_steps)
         for moment in ("writing", "killed"):
             assert rtpace.load_run("live").summary is None
-            assert rtpace.export("live", f"{moment}.npz") > 0
+            assert rtpace.export("live", f"{moment}.npz") > 0 and rtpace.export("live", f"{moment}.csv") > 0
+            assert len(load_prior(prepare("chain", {"learner.prior": "live"}))) > 0
+            assert "Reproduced all" in succeed("replay", "live", "--verify")
             assert replayed("live", out=moment)["samples"]["prior"] > 0
             process.send_signal(signal.SIGKILL)
             process.wait()

@@ -33,6 +33,8 @@ def test_a_live_learner_gets_the_log_at_its_pace_and_nothing_reaches_a_command_t
     ):
         try:
             wait_until(heard.read_text)
+            spoiled = write("spoiled.csv", log.read_text() + "1,2\n")
+            assert "line 6" in refusal("replay", log, spoiled, *options, "--speed", "inf")
             started_s = time.monotonic()
             assert "4 steps" in succeed("replay", log, *options, "--speed", 8)
             assert time.monotonic() - started_s >= 12 / 8

@@ -23,6 +23,6 @@ def load_prior(setup: Setup) -> Records:
     for records in logs:
         sieve.add(records)
     for account in logs.accounts():
-        if account["dropped"] or account["notes"]:
+        if account["dropped"] or account["notes"] or account["plants"]:
             logging.getLogger("rtpace").warning("%s", reading_text(account))
     return sieve.finish()

@@ -11,7 +11,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.record import PlantSpec
 from rtpace.io.readers import cells
 from rtpace.io.readers.block import Block, Cells
-from rtpace.io.readers.columns import plain
+from rtpace.io.readers.columns import folded
 
 UNKNOWN = -1
 
@@ -93,4 +93,4 @@ class ActionReader:
 def _key(word: Any, decimal: str) -> float | str:
     """So that "2", 2 and "2.0" are one name, as are "Left" and "left", and "TRUE" and true."""
     value = cells.number(str(word), decimal)
-    return value if value == value else plain(str(word))
+    return value if value == value else folded(str(word))

@@ -65,8 +65,8 @@ class Ledger:
     ignored: list[str] = field(default_factory=list)
     """Columns or signals that are not used."""
     actions_are: str | None = None
-    names_plants: bool = False
-    """Its plants have names, not the numbers that a configuration knows them by."""
+    named_plants: dict[int, str] = field(default_factory=dict)
+    """Those that have a name, in place of the number that a configuration knows them by."""
     rows: int = 0
     used: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
@@ -77,7 +77,11 @@ class Ledger:
     def account(self) -> dict[str, Any]:
         """As a summary holds it."""
         shown = ("name", "kind", "columns", "ignored", "actions_are", "rows", "used", "bad_rows", "notes")
-        return {**{name: getattr(self, name) for name in shown}, "dropped": dict(self.dropped.most_common())}
+        return {
+            **{name: getattr(self, name) for name in shown},
+            "plants": {str(number): name for number, name in self.named_plants.items()},
+            "dropped": dict(self.dropped.most_common()),
+        }
 
     def drop(self, reason: str, count: int = 1) -> None:
         if count:

@@ -9,11 +9,10 @@ import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Ints
 from rtpace.io.readers.block import Block, Cells
-from rtpace.io.readers.columns import plain
+from rtpace.io.readers.columns import TIME_UNITS_S, plain
 
 _WORDS = {"true": 1.0, "yes": 1.0, "on": 1.0, "false": 0.0, "no": 0.0, "off": 0.0}
 _MISSING = ("", "nan", "null", "none", "na", "n/a")
-_TIME_UNITS_S = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
 def number(cell: Any, decimal: str) -> float:
@@ -91,7 +90,7 @@ def times_s(block: Block, name: str) -> Floats:
         values = np.array([_time(cell, block.decimal) for cell in cells.tolist()]) if is_text else cells.astype(float)
         size = np.abs(values)
         by_size = np.select([size >= 1e17, size >= 1e14, size >= 1e11], [1e-9, 1e-6, 1e-3], 1.0)
-        values = values * _TIME_UNITS_S.get(plain(name).rpartition("_")[2], by_size)
+        values = values * TIME_UNITS_S.get(plain(name).rpartition("_")[2], by_size)
     block.blame(~np.isfinite(values), name, "is neither a number nor an ISO time like 2025-01-31T14:30:00Z")
     return values
 

@@ -14,13 +14,15 @@ Kind = Literal["number", "flag", "label"]
 
 _OBSERVATION = ("obs", "observation", "observations", "state")
 _ACTION = ("action", "actions")
+TIME_UNITS_S = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_TIMES_WITH_UNITS = [f"{stem}_{unit}" for stem in ("time", "timestamp", "t") for unit in TIME_UNITS_S]
 _ROLES: dict[str, tuple[Kind, tuple[str, ...]]] = {
     "action": ("number", (*_ACTION, "action_0", "actions_0")),
     "reward": ("number", ("reward", "rewards", "reward_0", "rewards_0")),
     "terminated": ("flag", ("terminated", "terminal", "terminals", "terminals_0", "termination", "terminations")),
     "truncated": ("flag", ("truncated", "timeout", "timeouts", "timeouts_0", "truncation", "truncations")),
     "done": ("flag", ("done", "dones", "dones_0")),
-    "time": ("number", ("time_s", "time_ms", "time_us", "time_ns", "timestamp", "datetime", "time", "_time", "t")),
+    "time": ("number", (*_TIMES_WITH_UNITS, "timestamp", "time_stamp", "datetime", "date_time", "time", "_time", "t")),
     "plant": ("label", ("plant", "plant_id", "device", "device_id")),
     "episode": ("label", ("episode", "episode_id")),
     "step": ("number", ("step",)),
@@ -35,9 +37,14 @@ _EVENT_ROLES: dict[str, tuple[Kind, tuple[str, ...]]] = {
 _NUMBERED = re.compile(r"(context|mask|next_mask)_\d+")
 
 
+def folded(text: str) -> str:
+    """Letter case and spacing make no difference to a word in a cell."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
 def plain(name: str) -> str:
-    """Letter case, spaces and hyphens make no difference to a name."""
-    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", name).strip().lstrip("#").strip().casefold())
+    """Nor do hyphens and brackets to a name, so "Time (s)" is time_s, and "obs[0]" is obs_0."""
+    return re.sub(r"[ ()\[\]-]+", "_", folded(name).lstrip("# ").rstrip(")]"))
 
 
 @dataclass(frozen=True)
@@ -100,6 +107,13 @@ class Vocabulary:
         """It may also hold several numbers to a row."""
         stem = plain(name)
         return bool(self.kind(name) or self.kind(f"{name}_0")) or any(k.startswith(f"{stem}_") for k in self._kinds)
+
+    def is_header(self, names: Sequence[str]) -> bool:
+        """These names are enough to read a log by."""
+        try:
+            return bool(self.event_columns(names) or self.columns(names))
+        except InputError:
+            return False
 
     def event_columns(self, names: Sequence[str]) -> dict[str, str] | None:
         """None unless this is a long log, with one row for each change of a signal."""

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from rtpace.core.errors import InputError
-from rtpace.io.readers.block import Block
+from rtpace.io.readers import home_assistant
+from rtpace.io.readers.block import Block, Ledger
 from rtpace.io.readers.columns import Vocabulary, plain
 from rtpace.io.readers.text import Passage
 
@@ -21,6 +22,7 @@ HEADER_WITHIN_LINES = 100
 _HEADER_LINES = 20
 _FRACTION = re.compile(r"\s*[-+]?\d*([.,])\d+([eE][-+]?\d+)?\s*")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
+_MAY_BE_CUT = "may be cut off, since the file ends without a line break (add one if the row is whole)"
 _INFLUX_ANNOTATIONS = ("#datatype", "#group", "#default")
 _INFLUX_HEADER = ["", "result", "table"]
 
@@ -28,9 +30,13 @@ _Row = tuple[int, list[str], str | None]
 """Its line, its cells, and what is wrong with its shape."""
 
 
-def delimited_blocks(passages: Iterator[Passage], vocabulary: Vocabulary, decimal: str | None) -> Iterator[Block]:
+def delimited_blocks(
+    passages: Iterator[Passage], vocabulary: Vocabulary, decimal: str | None, ledger: Ledger
+) -> Iterator[Block]:
     first = next(passages)
     taken, delimiter, header = _find_header(first.lines, vocabulary)
+    if any(line.strip() and not line.startswith("#") for line in first.lines[: taken - 1]):
+        ledger.note(f"The header is on line {taken}, and what stands above it is taken for a title.")
     table = _Table(delimiter, header, vocabulary, decimal)
     rest = first._replace(first_line=first.first_line + taken, lines=first.lines[taken:])
     for passage in itertools.chain([rest], passages):
@@ -41,19 +47,23 @@ def delimited_blocks(passages: Iterator[Passage], vocabulary: Vocabulary, decima
 
 
 def _find_header(lines: list[str], vocabulary: Vocabulary) -> tuple[int, str, list[str]]:
-    """The first row with the most names that we know or, failing that, the most cells. Returns where it ends."""
+    """The first row that will do as a header, or else the one that comes nearest. Returns where it ends."""
     candidates = []
     for start, delimiter in itertools.product(range(min(len(lines), HEADER_WITHIN_LINES)), DELIMITERS):
         reader = _reader((f"{line}\n" for line in lines[start : start + _HEADER_LINES]), delimiter)
         with contextlib.suppress(csv.Error):
             cells = next(reader)
             candidates.append((start + reader.line_num, delimiter, cells))
+            if len(cells) > 1 and vocabulary.is_header(cells):
+                return candidates[-1]
 
     def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, int]:
         known = len({plain(cell) for cell in candidate[2] if vocabulary.kind(cell)})
         return known, 0 if known else len(candidate[2])
 
     best = max(candidates, key=merit, default=(0, ",", []))
+    if "\0" in "".join(best[2] if merit(best)[0] else lines[:HEADER_WITHIN_LINES]):
+        raise InputError("it is not UTF-8 text: save it as CSV in UTF-8, or end its name in .parquet or .npz")
     if len(best[2]) < 2:
         raise InputError(
             f"its first {HEADER_WITHIN_LINES} lines hold no header of names between commas, semicolons or tabs"
@@ -71,7 +81,8 @@ class _Table:
         self._vocabulary = vocabulary
         self._decimal = decimal
         self._is_influx = header[:3] == _INFLUX_HEADER
-        self._set_header(header)
+        self._attributes = home_assistant.Attributes(header) if home_assistant.has_attributes(header) else None
+        self._set_header(list(home_assistant.COLUMNS) if self._attributes else header)
 
     def _set_header(self, header: list[str]) -> None:
         self._names = tuple(name.strip() for name in header)
@@ -102,14 +113,16 @@ class _Table:
                 self._set_header(cells)
             elif self._is_influx and cells[:2] == ["", "error"]:
                 raise InputError(f"line {row[0]}: InfluxDB ended this export with an error")
+            elif self._attributes:
+                rows += [(row[0], change, row[2]) for change in self._attributes.changes(cells)]
             elif not (self._is_influx and cells and cells[0] in _INFLUX_ANNOTATIONS):
                 rows.append(row)
         if rows:
             block = self._block(rows)
             if passage.is_open and self._kinds[-1] in ("number", "label"):
                 is_last = block.lines == passage.first_line + len(passage.lines) - 1
-                if _looks_cut(block.columns[self._names[-1]].tolist()):
-                    block.blame(is_last, self._names[-1], "may be cut off, since the file ends without a line break")
+                if self._attributes or _looks_cut(block.columns[self._names[-1]].tolist()):
+                    block.blame(is_last, self._names[-1], _MAY_BE_CUT)
             yield block
 
     def _split(self, passage: Passage) -> Iterator[_Row]:
@@ -138,7 +151,8 @@ class _Table:
         grid = np.array(table, object)
         columns = {name: grid[:, place] for place, name in enumerate(names) if self._kinds[place]}
         self._decimal = self._decimal or self._find_decimal(columns.items(), lines.tolist())
-        if not self._is_influx and (self._decimal or self._delimiter == ",") and self._decimal != ",":
+        has_points = self._decimal == "." or (self._decimal is None and self._delimiter == ",")
+        if has_points and not (self._is_influx or self._attributes):
             self._plain_dtype = np.dtype(",".join(map(_plain_type, self._kinds, table[-1])))
         return Block(names, columns, lines, self._decimal or ".", faults)
 

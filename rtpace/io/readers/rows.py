@@ -18,7 +18,7 @@ from rtpace.core.record import PlantSpec
 from rtpace.io.readers import cells
 from rtpace.io.readers.actions import ActionReader
 from rtpace.io.readers.block import BAD_ROW, NAMES_LISTED, Block, Ledger
-from rtpace.io.readers.columns import Columns, Vocabulary
+from rtpace.io.readers.columns import Columns, Vocabulary, folded
 
 _ROUNDING = 1e-6  # a reward that was stored in single precision may lie just outside its range
 
@@ -62,7 +62,7 @@ class PlantNumbers:
         if column is None:
             return np.zeros(len(block.lines), np.int64)
         names, places = cells.labels(block, column)
-        return np.array([self._number(name) if name else 0 for name in names])[places]
+        return np.array([self._number(folded(name)) if name else 0 for name in names])[places]
 
     def _number(self, name: str) -> int:
         if name not in self._numbers:
@@ -70,7 +70,8 @@ class PlantNumbers:
             if not free:
                 raise InputError(f"it holds more than {MAX_PLANTS:,} plants, which is the limit")
             self._numbers[name] = next((number for number in free if str(number) == name), min(free))
-            self._ledger.names_plants |= str(self._numbers[name]) != name
+            if str(self._numbers[name]) != name:
+                self._ledger.named_plants[self._numbers[name]] = name[:60]
         return self._numbers[name]
 
 
@@ -133,7 +134,7 @@ class RowReader:
         fields["episode"] = 0
         if "episode" in roles:
             names, places = cells.labels(block, roles["episode"])
-            fields["episode"] = np.array(list(map(hash, names)))[places]
+            fields["episode"] = np.array([hash(folded(name)) for name in names])[places]
         if "time" in roles:
             fields["time_s"] = cells.times_s(block, roles["time"])
         if "step" in roles:

@@ -36,8 +36,6 @@ def passages(path: str | Path, ledger: Ledger) -> Iterator[Passage]:
         damage = None
         while damage is None:
             text, damage = _read_lines(file)
-            if "\0" in text[:100] and line == 1:
-                raise InputError("it is not UTF-8 text: save it as UTF-8, or end its name in .parquet or .npz")
             *lines, rest = text.split("\n")
             if len(rest) >= MAX_LINE_CHARACTERS:
                 raise InputError(f"line {line + len(lines)} is over the limit of {MAX_LINE_CHARACTERS:,} characters")

@@ -78,6 +78,7 @@ def _as_reports(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterato
                 yield chain.waiting._replace(report=chain.waiting.report._replace(action=action))
             end: End | None = "terminated" if terminated else "truncated" if truncated else None
             report = Report(0, next(chain.ticks), interval_us, tuple(after), action, reward, episode, end)
+            report = report._replace(lag_us=0 if rig.at_next_tick else 1)  # a row's action starts with its period
             logged = _Logged(line, plant, report, time_s)
             chain.waiting = logged if rig.at_next_tick and not end else None
             if not chain.waiting:

@@ -14,7 +14,7 @@ from rtpace.core.arrays import Floats, Records
 from rtpace.core.errors import InputError
 from rtpace.run.feed import Feed
 from rtpace.run.replay.samples import Logs
-from rtpace.run.replay.sources import LogSource
+from rtpace.run.replay.sources import LogSource, is_stream
 from rtpace.run.setup import Setup
 
 LONGEST_PAUSE_PERIODS = 100
@@ -45,7 +45,11 @@ def send(setup: Setup, sources: Sequence[LogSource], speed: float | None) -> dic
     """Returns once the learner has acknowledged every sample."""
     if speed is not None and not speed > 0:
         raise InputError(f"--speed must be above 0, not {speed:g}")
-    logs = Logs(setup, sources, needs_times=speed != np.inf)
+    needs_times = speed != np.inf
+    # A learner cannot give samples back, so a bad row must be found before the first is sent.
+    for _ in Logs(setup, [source for source in sources if not is_stream(source)], needs_times):
+        pass
+    logs = Logs(setup, sources, needs_times)
     asyncio.run(_send(setup, logs, speed or 1.0))
     return {"format": 1, "logs": logs.accounts()}
 

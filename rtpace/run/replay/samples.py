@@ -114,7 +114,7 @@ class Logs:
         differ = self._grouped or (not has_context and (self._contexts != self._contexts[0]).any())
         if differ and ("plant" not in ledger.columns and ledger.kind != CAPTURE):
             raise InputError("this configuration's plants differ, so it needs a column `plant` with their numbers")
-        if differ and (ledger.names_plants or rows["plant"].max() >= len(stations)):
+        if differ and (ledger.named_plants or rows["plant"].max() >= len(stations)):
             raise InputError(f"this configuration's plants differ, so its own must be 0 to {len(stations) - 1}")
         places = rows["plant"] % len(stations)
         contexts = rows["context"] if has_context else self._contexts[places]

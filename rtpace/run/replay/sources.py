@@ -36,6 +36,11 @@ def is_run(source: LogSource) -> bool:
     return isinstance(source, str | Path) and (Path(source, FILE_NAME).is_file() or Path(source).suffix == ".sqlite")
 
 
+def is_stream(source: LogSource) -> bool:
+    """It can be read only once."""
+    return isinstance(source, str | Path) and (source == STDIN or Path(source).is_fifo())
+
+
 def name_of(source: LogSource) -> str:
     return "the arrays" if not isinstance(source, str | Path) else "stdin" if source == STDIN else str(source)
 
@@ -68,14 +73,18 @@ def _from_text(source: str | Path, target: Target, plant: Plant, ledger: Ledger)
     if first is None or not opening:
         raise InputError("it is empty")
     text = itertools.chain([first], text)
-    if opening[0].startswith(("{", "[{")) or opening[0] == "[":
+    # A capture may open with a great deal of the learner's binary traffic.
+    if any("/obs " in line and REPORT_LINE.match(line) for line in first.lines):
+        if not isinstance(plant, DevicePlant):
+            raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
+        ledger.kind = CAPTURE
+        return from_reports(captured_reports(text, ledger), plant.rig, ledger)
+    if opening[0].startswith("[{") or opening[0] in ("[", "{"):
+        raise InputError("it is one JSON document, not one object to a line: for a list, use jq -c '.[]'")
+    if 2 * sum(line.startswith("{") for line in opening) >= len(opening):
         return _from_blocks(json_blocks(text, target.vocabulary), target, plant, ledger)
-    if not any(REPORT_LINE.match(line) for line in opening):
-        return _from_blocks(delimited_blocks(text, target.vocabulary, target.settings.decimal), target, plant, ledger)
-    if not isinstance(plant, DevicePlant):
-        raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
-    ledger.kind = CAPTURE
-    return from_reports(captured_reports(text, ledger), plant.rig, ledger)
+    blocks = delimited_blocks(text, target.vocabulary, target.settings.decimal, ledger)
+    return _from_blocks(blocks, target, plant, ledger)
 
 
 def _from_blocks(blocks: Iterator[Block], target: Target, plant: Plant, ledger: Ledger) -> Iterator[Records]:

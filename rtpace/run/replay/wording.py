@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from rtpace.io.readers.block import NAMES_LISTED
 from rtpace.run.progress import printable
 
 Rows = list[tuple[str, str]]
@@ -54,10 +55,12 @@ def learner_rows(summary: dict[str, Any], folder: Path) -> Rows:
 def _reading_rows(account: dict[str, Any]) -> Rows:
     columns = [ours if ours == theirs else f"{ours} = {theirs}" for ours, theirs in account["columns"].items()]
     way = f"; actions are {account['actions_are']}" if account["actions_are"] else ""
+    plants = [f"{number} = {name}" for number, name in account["plants"].items()]
     return [
         ("Log", f"{account['name']} ({account['kind']})"),
         *[("Columns", ", ".join(columns) + way)] * bool(columns),
         *[("Ignored", ", ".join(account["ignored"]))] * bool(account["ignored"]),
+        *[("Plants", ", ".join(plants[:NAMES_LISTED]) + " and more" * (len(plants) > NAMES_LISTED))] * bool(plants),
         ("Usable", f"{account['used']:,} steps, from {account['rows']:,} rows"),
         *_labelled("Dropped", [f"{count:,}: {reason}" for reason, count in account["dropped"].items()]),
         *_labelled("Skipped", account["bad_rows"]),
