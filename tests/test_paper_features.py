@@ -4,6 +4,7 @@ On a loaded machine a real-time learner may lag for a whole run. So these tests 
 that the samples must make, the learned policy, and what a prior decides from the first step.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +78,7 @@ def test_cpace_stores_a_sample_until_k_neighbours_are_near(way):
 def test_approximate_neighbours_change_cpaces_values_and_still_replay(way):
     settings = SORTING | {"learner.algorithm": "cpace", "learner.samples_per_unit": 2, "metric.lipschitz": 1.0}
     result = way.run(toys.DistractedSorter, settings | {"learner.approximation": 5.0})
-    sql(result.folder, "UPDATE facts SET json = replace(json, '\"approximation\":5.0', '\"approximation\":0.0')")
+    sql(result.folder, "UPDATE facts SET json = json_replace(json, '$.rule.approximation', 0.0)")
     with pytest.raises(rtpace.RtpaceError, match=r"does not follow|logged action|was updating"):
         rtpace.verify(result.folder)
 
@@ -180,6 +181,30 @@ def test_a_feature_function_replaces_the_observation_in_the_distance(way):
     assert units(result) < stored(steps["obs_0"], steps["obs_1"], steps["action"]) / 4
 
 
+def test_functions_that_work_in_place_change_neither_the_plant_nor_its_context():
+    def shifted(observation, context):
+        context += 1
+        observation += context
+        return observation
+
+    functions = {"metric.features": shifted, "learner.q_bound": lambda *state: 9 + shifted(*state)[0]}
+    result = Way(False, True).run(toys.Sorter, SORTING | functions | {"plants": [{"context": [1.0]}]})
+    steps = steps_of(result.folder)
+    assert (steps["context_0"] == 1).all()
+    assert (steps["reward"] == (steps["action"] == (steps["obs_0"] > 0.5))).all()
+    assert units(result) == stored(steps["obs_0"], steps["action"])
+
+
+def test_finite_plants_share_by_context_once_they_have_a_metric():
+    fleet = JUNCTION | {"plants": [{"context": [0.0]}, {"context": [1.0], "start_s": 10}]}
+    similar = {"metric.context_weights": [0.01]}
+    with pytest.raises(rtpace.InputError, match="keeps different contexts apart"):
+        Way(False, True).run(toys.Junction, fleet | similar)
+    metric = {"metric.discrete": ["place"], "metric.radius": 0.0, "metric.lipschitz": 1.0}
+    apart, near = (Way(True, True).run(toys.Junction, fleet | more) for more in ({}, similar | metric))
+    assert apart.summary["plants"][1]["tce"]["total"] > near.summary["plants"][1]["tce"]["total"] == 0
+
+
 def test_a_discrete_mdp_needs_no_metric(way):
     result = way.run(toys.Junction, JUNCTION)
     steps = steps_of(result.folder)
@@ -197,6 +222,17 @@ def test_masked_actions_are_neither_taken_nor_hoped_for(way):
     # If backups counted the actions that can never be tried, the dead end would look best for ever.
     again = way.quickly.run(toys.OneWayJunction, JUNCTION | {"learner.prior": [str(result.folder)]})
     assert again.summary["tce"]["total"] == 0
+
+
+def test_a_list_of_action_numbers_is_not_taken_for_a_mask():
+    class Listing(toys.Sorter):
+        actions = ("low", "high", "pass")
+
+        def allowed_actions(self, observation):
+            return [0, 1, 2]
+
+    with pytest.raises(rtpace.InputError, match="true or false for each action"):
+        Way(False, True).run(Listing, SORTING)
 
 
 AIMING = {"run.episodes": 300, "plant.action_levels": [3, 5], "metric.radius": 0.3, "metric.lipschitz": 1.0}
@@ -229,6 +265,14 @@ def test_a_bound_on_q_spares_exploring_a_dead_end(way):
 
     assert dead_end_visits(way, JUNCTION | {"learner.q_bound": toys.dead_end_is_worthless}) == 0
     assert dead_end_visits(way.quickly, JUNCTION) > 0
+
+
+def test_an_infinite_bound_on_q_says_nothing():
+    bounded, plain = (
+        steps_of(Way(False, True).run(toys.Junction, JUNCTION | bound).folder)["action"]
+        for bound in ({"learner.q_bound": lambda observation, context: math.inf}, {})
+    )
+    assert bounded.tolist() == plain.tolist()
 
 
 def test_each_learner_serves_its_own_plants_from_all_the_samples(way):

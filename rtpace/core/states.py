@@ -44,10 +44,10 @@ def checked_vector(value: Any, size: int | None, what: str) -> Floats:
     return vector
 
 
-def _checked_bound(value: Any) -> Floats:
+def checked_bound(value: Any, what: str) -> Floats:
     """Infinity says that nothing is known of a state. It is recorded as a finite number, which every format holds."""
     unknown = isinstance(value, float) and value == math.inf
-    return checked_vector(NO_BOUND if unknown else value, 1, "the result of learner.q_bound")
+    return checked_vector(NO_BOUND if unknown else value, 1, what)
 
 
 def packed_mask(allowed: Any, actions: int, final: bool) -> bytes:
@@ -97,7 +97,9 @@ class StateReader:
             inputs = checked_vector(features, self.layout.features, "the result of metric.features")
             packed += inputs.tobytes()
         if self._bound is not None:
-            bounds = _checked_bound(self._bound(observation.copy(), self.context.copy()))
+            bounds = checked_bound(
+                self._bound(observation.copy(), self.context.copy()), "the result of learner.q_bound"
+            )
             bound = float(bounds[0])
             packed += bounds.tobytes()
         if self.layout.mask_bytes:

@@ -34,8 +34,8 @@ def _concurrent(result: dict[str, Any]) -> list[str]:
         "Requires  --set learner.samples_per_unit={samples_per_unit} "
         "--set learner.exploration_bonus={exploration_bonus:.7g}".format_map(theorem),
         f"          Its precondition is then {precondition:.3g}, which {below} below 1.",
-        f"{_promises(precondition < 1)}with probability {1 - result['delta']:g}, every step is within {_accuracy(result, theorem)}, "
-        "apart from its TCE.",
+        f"{_promises(precondition < 1)}with probability {1 - result['delta']:g}, "
+        f"every step is within {_accuracy(result, theorem)}, apart from its TCE.",
         f"          TCE on delay steps: at most {theorem['tce_per_delay']:.3g} × D a plant, if no delay exceeds D.",
         f"          TCE on other steps: Õ({theorem['tce_order']:.3g}). This is an order only, not a bound.",
         *_verdict(result, theorem),

@@ -105,6 +105,11 @@ def prepare_document(
     masked = (fallback is not None and fallback.guards) or any(plant.masks_actions for plant in plants)
     contexts = _contexts(config, plants)
     groups = plant_groups(config)
+    if spec.states is not None and config.metric.radius is None and any(config.metric.context_weights or ()):
+        raise InputError(
+            "a finite plant with no metric keeps different contexts apart, whatever metric.context_weights says: "
+            "for them to share, give metric.lipschitz and metric.radius too"
+        )
     contexts_matter = (
         features is not None
         or config.metric.context_weights is not None
