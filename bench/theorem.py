@@ -53,8 +53,8 @@ def shortfall(q: np.ndarray) -> float:
     return float((optimal_q().max(axis=1) - np.linalg.solve(np.eye(STATES) - GAMMA * moves, pays)).max())
 
 
-def trial(settings: dict[str, object], seed: int, steps: int) -> tuple[float, float]:
-    """The least Q_U − Q* in any converged snapshot, and the shortfall of the last snapshot's policy."""
+def trial(settings: dict[str, object], seed: int, steps: int) -> tuple[float, float, int]:
+    """The least Q_U − Q* in any converged snapshot, the last snapshot's shortfall, and how many units filled."""
     with tempfile.TemporaryDirectory() as folder:
         run = {"run.virtual": True, "run.seed": seed, "run.steps": steps, "tce.enabled": False}
         rtpace.run_plant(RandomMdp, out=folder, settings=settings | run)
@@ -67,14 +67,16 @@ def trial(settings: dict[str, object], seed: int, steps: int) -> tuple[float, fl
         q = learner.units.q_values(np.arange(STATES, dtype=float)[:, None])
         if logged.converged:
             margin = min(margin, float((q - optimal).min()))
-    return margin, shortfall(q)
+    visits = np.bincount(record.steps["obs"][:, 0].astype(int) * ACTIONS + record.steps["action"])
+    return margin, shortfall(q), int((visits >= record.header.rule.samples_per_unit).sum())
 
 
 @click.command(help=__doc__)
 @click.option("--seeds", default=100)
 @click.option("--control-seeds", default=20, help="Seeds with the same k and no bonus.")
+@click.option("--long-seeds", default=5, help="Seeds with ten times the steps, so that units fill.")
 @click.option("--steps", default=50_000)
-def main(seeds: int, control_seeds: int, steps: int) -> None:
+def main(seeds: int, control_seeds: int, long_seeds: int, steps: int) -> None:
     settings: dict[str, object] = {"learner.gamma": GAMMA}
     required = bounds(RandomMdp, epsilon=EPSILON, delta=DELTA, settings=settings)["concurrent"]
     settings |= {f"learner.{name}": required[name] for name in ("samples_per_unit", "exploration_bonus")}
@@ -84,12 +86,20 @@ def main(seeds: int, control_seeds: int, steps: int) -> None:
     print(f"k {required['samples_per_unit']:,}, bonus {required['exploration_bonus']:.4f}", end=", ")
     print(f"precondition {required['precondition']:.3f}, Q_U − Q* ≥ {-slack:g}, V* − V^π ≤ {accuracy:g}")
     print(f"Random actions fall short by {shortfall(np.zeros((STATES, ACTIONS))):.3f}.\n")
-    print("| Bonus | Optimistic | Accurate | Both | Least Q_U − Q* | Largest V* − V^π |\n|---|---|---|---|---|---|")
-    for name, count, change in (("the theorem's", seeds, {}), ("0", control_seeds, {"learner.exploration_bonus": 0})):
-        margins, shortfalls = np.array([trial(settings | change, seed, steps) for seed in range(count)]).T
-        optimistic, accurate = margins >= -slack, shortfalls <= accuracy
-        counts = " | ".join(f"{held.sum()} of {count}" for held in (optimistic, accurate, optimistic & accurate))
-        print(f"| {name} | {counts} | {margins.min():.3f} | {shortfalls.max():.3f} |", flush=True)
+    print("| Bonus | Steps | Full units | Optimistic | Accurate | Least Q_U − Q* | Largest V* − V^π |")
+    print("|---" * 7 + "|")
+    for name, change, count, length in (
+        ("The theorem's", {}, seeds, steps),
+        ("The theorem's", {}, long_seeds, 10 * steps),
+        ("0", {"learner.exploration_bonus": 0}, control_seeds, steps),
+    ):
+        margins, shortfalls, full = np.array([trial(settings | change, seed, length) for seed in range(count)]).T
+        counts = " | ".join(f"{held.sum()} of {count}" for held in (margins >= -slack, shortfalls <= accuracy))
+        print(
+            f"| {name} | {length:,} | {full.min():g} to {full.max():g} | {counts} "
+            f"| {margins.min():.3f} | {shortfalls.max():.3f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Gymnasium environments as plants, and plants as environments."""
 
 import gc
+import json
 import re
 import sys
 import warnings
@@ -8,11 +9,11 @@ import warnings
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from support import refusal, succeed
 
 import rtpace
 from rtpace.cli import group
 from rtpace.io.journal import read_run
-from rtpace.run.scoring import score_run
 from rtpace.run.setup import prepare
 
 gymnasium = pytest.importorskip("gymnasium")
@@ -158,9 +159,8 @@ def test_a_table_that_is_not_the_truth_is_not_used(run):
     fickle = {"fickle_passenger": True, "fickle_probability": 1.0}
     result = run("gym:Taxi-v4", 3000, plant__parameters=fickle, run__update_every=100)
     assert result.summary["tce"]["reference"] == "learned"
-    with pytest.raises(rtpace.InputError, match="rules out"):  # a new environment has not seen its table fail
-        score_run(result.folder)
-    assert score_run(result.folder, settings={"tce.reference": "learned"})["tce"] == result.summary["tce"]
+    assert "rules out" in refusal("score", result.folder)  # a new environment has not seen its table fail
+    assert json.loads(succeed("score", result.folder, "--learned", "--json"))["tce"] == result.summary["tce"]
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ class ExactReference:
         for row in np.flatnonzero(~possible)[:1]:
             raise InputError(
                 f"action {steps['action'][row]} led from state {state[row]} to {reached[row]}, which the model rules "
-                'out: correct the model, or score the run with --set tce.reference="learned"'
+                "out: correct the model, or use `rtpace score --learned`"
             )
 
     def _shortfalls(self, values: Floats) -> Floats:
