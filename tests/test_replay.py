@@ -10,8 +10,8 @@ from log_files import HEADER, ROWS, lines, read, steps, write
 from support import refusal, run, scratch_folder, started, steps_of, succeed, wait_until  # noqa: F401
 
 import rtpace
-from rtpace.core.learner import fed_learner
-from rtpace.io.journal import read_run
+from rtpace.core.learner import Learner
+from rtpace.io.journal import Journal, read_run
 from rtpace.run.prior import load_prior
 from rtpace.run.replay import sieve
 from rtpace.run.setup import prepare
@@ -20,10 +20,12 @@ QUICK = ("--virtual", "--no-tce")
 
 
 def solution(folder):
-    """The points, actions and values of a run's units, solved anew from its journal."""
+    """The points, actions, sample counts and values of the units that a run last published."""
     record = read_run(Path(folder))
-    learner = fed_learner(record.final_rule, record.header.layout, record.steps, record.schedules[0].order)
-    learner.publish()
+    learner, schedule = Learner(record.header.rule, record.header.layout), record.schedules[0]
+    for line in schedule.publications:
+        learner.ingest(record.steps[schedule.order[learner.processed : line.processed]])
+        assert learner.publish()[1].digest == line.digest
     points, actions, _, values, _, active = learner.units.contents()
     return points.tolist(), actions.tolist(), active.tolist(), values.tolist()
 
@@ -41,7 +43,10 @@ def test_export_then_replay_gives_the_same_learner(plant, extension):
     succeed("export", source.folder, f"steps.{extension}")
     summary = replayed(f"steps.{extension}", "--plant", plant)
     assert summary["learner"]["units"] == source.summary["learner"]["units"] and summary["learner"]["converged"]
-    assert solution("replayed") == solution(source.folder)
+    (*units, values), (*original_units, original_values) = solution("replayed"), solution(source.folder)
+    rule = read_run(source.folder).final_rule
+    assert units == original_units
+    assert values == pytest.approx(original_values, rel=0, abs=2 * rule.tolerance / (1 - rule.gamma))
 
 
 def test_a_replayed_run_shows_nothing_of_the_logs_as_its_own():
@@ -226,6 +231,14 @@ def test_the_names_of_a_plant_and_its_columns_stay_text_in_exports(name):
         (step,) = (json.loads(message.data) for _, _, message in mcap.make_reader(file).iter_messages())
     assert (step["next_obs"], step["action_name"]) == ({name: 1}, name)
     assert ".parquet" in refusal("export", "run", "steps.xlsx")
+
+
+@pytest.mark.parametrize("extension", ["csv", "npz", "parquet", "mcap"])
+def test_a_run_that_died_before_its_first_step_exports_no_rows(extension, tmp_path):
+    pytest.importorskip({"parquet": "pyarrow", "mcap": "mcap"}.get(extension, "numpy"))
+    with Journal.create(tmp_path, prepare("pendulum").header):
+        assert rtpace.export(tmp_path, f"steps.{extension}") == 0
+    assert Path(f"steps.{extension}").stat().st_size
 
 
 def test_a_journal_opens_while_it_is_written_and_after_its_writer_is_killed():

@@ -59,7 +59,7 @@ def _description(spec: PlantSpec) -> str:
 
 def _rows(table: Table) -> Iterator[tuple[Any, ...]]:
     """With None for NaN."""
-    for start in range(0, len(table["step"]), _BLOCK_ROWS):
+    for start in range(0, len(next(iter(table.values()))), _BLOCK_ROWS):
         block = (array[start : start + _BLOCK_ROWS] for array in table.values())
         cells = (np.where(np.isnan(part), np.array(None), part) if np.isnan(part).any() else part for part in block)
         yield from zip(*(part.tolist() for part in cells), strict=True)
