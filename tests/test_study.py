@@ -17,6 +17,7 @@ from rtpace.measure.learned_policy import learned_reference
 from rtpace.measure.study_table import CURVE_POINTS, steps_to_reach, tabulate
 from rtpace.report.study_plots import draw_study
 from rtpace.run.study.driver import run_study
+from rtpace.run.study.plan import make_plan
 
 SHORT = {"run.episodes": 6}
 DELAYS = {"run.delay": [0, 200]}
@@ -175,6 +176,43 @@ def test_a_rate_sweep_runs_in_real_time(tmp_path):
     table = study(tmp_path, vary={"run.rate_hz": [500, 1000]}, settings={"run.episodes": 1}, seeds=1).table
     assert [(row["delay_model"], row["steps"]) for row in table["arms"]] == [("measured", 100)] * 2
     assert all(row["missed_ticks"] is not None for row in table["arms"])
+
+
+def test_a_plant_that_ends_no_episode_still_has_a_shortfall(tmp_path):
+    endless = {"plant.episode_steps": 10**6, "run.episodes": None, "run.steps": 600}
+    prompt, late = study(tmp_path, vary=DELAYS, settings=endless, seeds=2).table["arms"]
+    rewards = [
+        read_run(alone(tmp_path / str(seed), endless | {"run.seed": seed}).folder).steps["reward"] for seed in (0, 1)
+    ]
+    assert prompt["mean_return"] == pytest.approx(np.sum(rewards) / 2)
+    assert late["return_shortfall"] == pytest.approx(prompt["mean_return"] - late["mean_return"])
+    assert late["return_shortfall"] > 0
+
+
+def test_a_file_that_names_its_broker_can_be_studied_in_virtual_time(tmp_path, free_port):
+    file = tmp_path / "rig.toml"
+    file.write_text(f'[plant]\nclass = "rtpace.sim.chain:Chain"\n[run]\nbroker = "mqtt://127.0.0.1:{free_port}"\n')
+    assert make_plan(file, DELAYS, SHORT, 1, False).virtual
+    assert make_plan(file, {}, SHORT | {"run.virtual": False}, 1, False).recipe.setup({}).config.run.broker
+
+
+def test_a_device_is_studied_in_real_time_and_by_one_run_at_a_time(tmp_path):
+    assert not make_plan("device", {"metric.radius": [0.05, 0.1]}, {}, 1, False).virtual
+    with pytest.raises(InputError, match="the same device"):
+        study(tmp_path, "device", jobs=2)
+    with pytest.raises(InputError, match="keeps its own time"):
+        study(tmp_path, "device", vary=DELAYS)
+
+
+@pytest.mark.parametrize(("family", "count"), [("pendulums", 8), ("patients", 4)])
+def test_the_plants_of_a_shipped_family_differ_and_share(tmp_path, family, count):
+    settings = {"run.virtual": True, "run.update_every": 50, "run.steps": 200, "tce.enabled": False}
+    sharing, apart = (
+        rtpace.run_plant(family, out=tmp_path / str(unrelated), settings=settings | {"metric.unrelated": unrelated})
+        for unrelated in (False, True)
+    )
+    assert len(np.unique(read_run(sharing.folder).steps["context"], axis=0)) == count
+    assert sharing.summary["learner"]["units"] < apart.summary["learner"]["units"]
 
 
 def test_users_text_stays_text(tmp_path):

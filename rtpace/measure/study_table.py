@@ -34,26 +34,24 @@ def arm_label(arm: Mapping[str, Any]) -> str:
 
 def run_result(summary: Summary, steps: Records, gamma: float, run: Mapping[str, Any]) -> Row:
     """What a study keeps of a run. `run` is that section of its configuration."""
-    ends, returns = episode_returns(steps)
-    discounted = episode_returns(steps, gamma)[1]
-    plants, final_returns, final_rewards = [], [], []
+    plants, all_returns, final_rewards = [], [], []
     for part in summary["plants"]:
-        plant = part["plant"]
-        own = steps["plant"][ends] == plant
+        own = _with_an_episode(steps[steps["plant"] == part["plant"]])
+        ends, returns = episode_returns(own)
         plants.append(
             {
-                "ends": (steps["sequence"][ends][own] + 1).tolist(),
-                "returns": returns[own].tolist(),
-                "discounted_returns": discounted[own].tolist(),
+                "ends": (ends + 1).tolist(),
+                "returns": returns.tolist(),
+                "discounted_returns": episode_returns(own, gamma)[1].tolist(),
                 "measures": {
                     "tce": part["tce"] and part["tce"]["total"],
-                    "mean_return": _mean(returns[own]),
-                    "final_return": _mean(_last_part(returns[own])),
+                    "mean_return": _mean(returns),
+                    "final_return": _mean(_last_part(returns)),
                 },
             }
         )
-        final_returns.append(_last_part(returns[own]))
-        final_rewards.append(_last_part(steps["reward"][steps["plant"] == plant]))
+        all_returns.append(returns)
+        final_rewards.append(_last_part(own["reward"]))
     tce, delay = summary["tce"] or {}, summary["delay"]
     return {
         "seed": summary["seed"],
@@ -63,8 +61,8 @@ def run_result(summary: Summary, steps: Records, gamma: float, run: Mapping[str,
             "tce_on_delay_steps": tce.get("on_delay_steps"),
             "tce_on_other_steps": tce.get("on_other_steps"),
             "delay_bound": tce.get("delay_bound"),
-            "mean_return": _mean(returns),
-            "final_return": _mean(np.concatenate(final_returns)),
+            "mean_return": _mean(np.concatenate(all_returns)),
+            "final_return": _mean(np.concatenate([_last_part(returns) for returns in all_returns])),
             "final_reward": _mean(np.concatenate(final_rewards)),
             "steps": summary["steps"],
             "delay_steps": delay["steps"],
@@ -75,6 +73,15 @@ def run_result(summary: Summary, steps: Records, gamma: float, run: Mapping[str,
         },
         "plants": plants,
     }
+
+
+def _with_an_episode(steps: Records) -> Records:
+    """If a plant never ends an episode, the end of the run does, so that there is always a return to compare."""
+    if (steps["terminated"] | steps["truncated"]).any():
+        return steps
+    ended = steps.copy()
+    ended["truncated"][-1:] = True
+    return ended
 
 
 def _last_part(values: Floats) -> Floats:

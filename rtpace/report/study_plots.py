@@ -44,13 +44,14 @@ def draw_study(table: Table) -> bytes:
     if table["target_return"] is not None and table["reference"] is not None:
         del panels[3]  # the learning curves show it too
     panels = [(name, title) for name, title in panels if any(row.get(name) is not None for row in table["arms"])]
-    count = len(panels) + 1
+    has_curves = any(len(curve["episode"]) > 1 for curve in table["curves"])
+    count = len(panels) + has_curves
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
     figure = Figure((PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows + 0.3), DPI, layout="constrained")
-    figure.suptitle(
-        _literal(f"{table['plant']}: means over {len(table['seeds'])} seeds, with {table['confidence']:.0%} intervals")
-    )
+    seeds = len(table["seeds"])
+    basis = f"means over {seeds} seeds, with {table['confidence']:.0%} intervals" if seeds > 1 else "one seed"
+    figure.suptitle(_literal(f"{table['plant']}: {basis}"))
     for place, (name, title) in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, place)
         if name == "tce_on_delay_steps":
@@ -58,7 +59,8 @@ def draw_study(table: Table) -> bytes:
         else:
             sweep.draw(axes, name, with_legend=place == 1)
         axes.set_title(_literal(title), fontsize=11)
-    sweep.draw_curves(figure.add_subplot(rows, columns, count))
+    if has_curves:
+        sweep.draw_curves(figure.add_subplot(rows, columns, count))
     picture = io.BytesIO()
     figure.savefig(picture, format="png")
     return picture.getvalue()

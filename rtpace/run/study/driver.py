@@ -54,6 +54,8 @@ def run_study(
     if target_return is not None and not math.isfinite(target_return):
         raise InputError(f"--target-return must be a finite number, not {target_return}")
     plan = make_plan(plant, vary or {}, settings or {}, seeds, share_budget)
+    if plan.on_device and (scheduler is not None or (jobs or 1) > 1):
+        raise InputError("runs side by side would all command the same device: leave out --jobs and --scheduler")
     # Real-time runs that share the processors would lengthen each other's delays.
     jobs = jobs or (_processors() if plan.virtual else 1)
     folder = StudyFolder(default_path(plan.name, digest(plan.identity)) if out is None else Path(out))

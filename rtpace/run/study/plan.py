@@ -96,6 +96,7 @@ class Plan:
     arms: list[Arm]
     seeds: range
     virtual: bool
+    on_device: bool
     reference: str | None
     """The kind of reference. None if there is no scoring."""
     reference_arms: list[Arm]
@@ -136,13 +137,13 @@ def make_plan(
             f"the limits are {MAX_ARMS} and {MAX_RUNS:,}"
         )
     arms = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    named = {*axes, *settings}
-    real_time = bool(named & {"run.rate_hz", "run.broker"}) and not named & {"run.delay", "run.update_every"}
     source = read_document(plant) if isinstance(plant, str | Path) else plant
-    recipe = Recipe(source, {"run.virtual": not real_time, **settings}, share_budget)
+    recipe = Recipe(source, _clock(source, axes, settings) | settings, share_budget)
 
     setups = [_checked_setup(recipe, arm) for arm in arms]
     first = setups[0].config
+    if first.run.virtual and first.device:
+        raise InputError("a device keeps its own time: leave out --virtual, --delay and --update-every")
     if (
         first.run.virtual
         and "run.rate_hz" in axes
@@ -160,6 +161,7 @@ def make_plan(
         arms=arms,
         seeds=range(first.run.seed, first.run.seed + seeds),
         virtual=first.run.virtual,
+        on_device=first.device is not None,
         reference=reference,
         reference_arms=[arm for arm, setup in zip(arms, setups, strict=True) if len(setup.stations) == most_plants],
         identity={
@@ -170,6 +172,17 @@ def make_plan(
             "set of varied settings": digest(sorted(axes)),
         },
     )
+
+
+def _clock(source: Document | PlantSource, axes: Iterable[str], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Virtual time, unless the plant is a device or the command asks for something that only real time has."""
+    named = {*axes, *settings}
+    real_time = (isinstance(source, Document) and "device" in source.tree) or bool(
+        named & {"run.rate_hz", "run.broker"}
+    )
+    if settings.get("run.virtual", not real_time or bool(named & {"run.delay", "run.update_every"})):
+        return {"run.virtual": True, "run.broker": None}  # the file's broker is for its real runs
+    return {"run.virtual": False}
 
 
 def public_settings(recipe: Recipe) -> dict[str, Any]:

@@ -66,7 +66,10 @@ def study_text(study: Study) -> str:
         console.print(grid)
 
     notes = [f"{table['plant']} in {_DELAY_MODELS[arms[0]['delay_model']]}."]
-    notes.append(f"Means over {len(table['seeds'])} seeds, ± half a {table['confidence']:.0%} interval.")
+    if len(table["seeds"]) > 1:
+        notes.append(f"Means over {len(table['seeds'])} seeds, ± half a {table['confidence']:.0%} interval.")
+    else:
+        notes.append("One seed gives no intervals.")
     if varied:
         notes.append(f"Differences are paired by seed, against {varied[0]}={value_label(arms[0][varied[0]])}.")
     if table["reference"] == "learned":
