@@ -1,5 +1,6 @@
 """`rtpace run`."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import click
 
 from rtpace.commands.options import RUN_OPTIONS, json_option, out_option, settings_options
+from rtpace.commands.watch import listen_option
+from rtpace.core.errors import InputError
 
 
 @click.command()
@@ -14,8 +17,12 @@ from rtpace.commands.options import RUN_OPTIONS, json_option, out_option, settin
 @out_option
 @settings_options(*RUN_OPTIONS, "shadow")
 @click.option("--resume", is_flag=True, help="Go on with the run in --out, for what is left of the budget.")
+@click.option("--watch", is_flag=True, help="Serve a live page of the run, and print its URL.")
+@listen_option
 @json_option
-def run(plant: str, out: Path | None, settings: dict[str, Any], resume: bool, as_json: bool) -> None:
+def run(
+    plant: str, out: Path | None, settings: dict[str, Any], resume: bool, watch: bool, listen: str | None, as_json: bool
+) -> None:
     """Control PLANT and learn, until the budget ends or Ctrl-C.
 
     PLANT is hiv, pendulum, chain or a TOML file. With --resume and no --out, it is the run's folder.
@@ -25,14 +32,21 @@ def run(plant: str, out: Path | None, settings: dict[str, Any], resume: bool, as
     from rtpace.run.main_job import run_setup
     from rtpace.run.setup import prepare, prepare_again
     from rtpace.run.view import progress_display
+    from rtpace.run.watch.beside_run import watched_folder
     from rtpace.run.wording import plan_text, summary_text
 
+    if listen and not watch:
+        raise InputError("--listen says where the live page is served, so it needs --watch")
     if resume and out is None:
         with Journal(Path(plant)) as journal:
             setup, out = prepare_again(journal.header, None, settings), journal.path.parent
     else:
         setup = prepare(plant, settings)
     click.echo(plan_text(setup), err=True)
-    with background_log(), progress_display() as show:
-        result = run_setup(setup, out, show, resume)
-    click.echo(json.dumps(result.summary) if as_json else summary_text(result.summary, result.folder))
+    with contextlib.ExitStack() as stack:
+        if watch:
+            out, url = stack.enter_context(watched_folder(out, setup.header.spec.name, resume, listen))
+            click.echo(f"Live page: {url}", err=True)
+        with background_log(), progress_display() as show:
+            result = run_setup(setup, out, show, resume)
+        click.echo(json.dumps(result.summary) if as_json else summary_text(result.summary, result.folder))

@@ -1,0 +1,18 @@
+"""`rtpace report`."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=Path)
+@click.option("--out", type=Path, metavar="FILE", help="The .html file to write.")
+def report(runs: tuple[Path, ...], out: Path | None) -> None:
+    """Write RUN/report.html, one file that works offline, and print its path.
+
+    Several runs are compared, in the first one's comparison.html.
+    """
+    from rtpace.run.report import report
+
+    click.echo(report(runs, out))

@@ -1,0 +1,22 @@
+"""`rtpace watch`."""
+
+from typing import Any
+
+import click
+
+from rtpace.commands.options import settings_options
+
+listen_option = click.option(
+    "--listen", metavar="[HOST:]PORT", help="Where to serve the live page. By default, a free port on loopback."
+)
+
+
+@click.command()
+@click.argument("source", metavar="RUN|PLANT")
+@listen_option
+@settings_options("broker", "seed", "plants", "no-tce")
+def watch(source: str, listen: str | None, settings: dict[str, Any]) -> None:
+    """Serve a live, read-only page of a run folder, or of PLANT on its broker, and print its URL. Ends at Ctrl-C."""
+    from rtpace.run.watch.serving import watch
+
+    watch(source, settings, listen, click.echo)

@@ -1,0 +1,97 @@
+"""The pieces that charts are made of, as the plain data that plotly.js draws."""
+
+import html
+import math
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+Spec = dict[str, Any]
+
+BLUE, ORANGE, GREY, INK, RED = "#2166c4", "#e8820c", "#8b95a3", "#1d2733", "#c62f3e"
+PALETTE = (BLUE, ORANGE, "#14976b", "#b0499b", "#56b4e9", "#7a5c28", "#c9b400", INK)
+"""For runs and actions. They stay apart for the colour-blind."""
+HEIGHT = 290
+MAX_LABEL_CHARACTERS = 32
+
+_AXIS = {
+    "gridcolor": "#eceff3",
+    "linecolor": "#c9d0d9",
+    "zeroline": False,
+    "showline": True,
+    "automargin": True,
+    "exponentformat": "power",
+    "separatethousands": True,
+    "minexponent": 6,
+    "title": {"standoff": 8},
+}
+TEMPLATE = {
+    "layout": {
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#49566a"},
+        "margin": {"l": 58, "r": 14, "t": 28, "b": 42},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+        "hoverlabel": {"namelength": -1},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    }
+}
+
+
+class Chart(NamedTuple):
+    id: str
+    title: str
+    caption: str
+    data: list[Spec]
+    """Without any, the caption says why."""
+    layout: Spec
+    wide: bool = False
+
+
+def label(text: str, most: int = MAX_LABEL_CHARACTERS) -> str:
+    """A user's text. Plotly would obey tags in it, such as links."""
+    return html.escape(text if len(text) <= most else text[: most - 1] + "…", quote=False)
+
+
+def listed(values: NDArray[Any]) -> list[Any]:
+    """With no more digits than a chart needs, and None for a hole."""
+    if values.ndim > 1:
+        return [listed(row) for row in values]
+    if values.dtype.kind != "f":
+        return list(values.tolist())
+    return [float(f"{value:.8g}") if math.isfinite(value) else None for value in values.tolist()]
+
+
+def line(x: NDArray[Any], y: NDArray[Any], name: str, colour: str, width: float = 1.8, **more: Any) -> Spec:
+    style = {"color": colour, "width": width, **more.pop("line", {})}
+    mode = "lines" if len(x) > 1 else "markers"
+    return {"type": "scatter", "mode": mode, "x": listed(x), "y": listed(y), "name": name, "line": style, **more}
+
+
+def dots(x: NDArray[Any], y: NDArray[Any], name: str, colour: str, size: float = 4, **more: Any) -> Spec:
+    marker = {"color": colour, "size": size, **more.pop("marker", {})}
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "x": listed(x),
+        "y": listed(y),
+        "name": name,
+        "marker": marker,
+        **more,
+    }
+
+
+def axis(title: str, **more: Any) -> Spec:
+    return {"title": {"text": title}, **more}
+
+
+def named_ticks(names: list[str]) -> Spec:
+    return {"tickvals": list(range(len(names))), "ticktext": names}
+
+
+def layout(x: Spec, y: Spec, **more: Any) -> Spec:
+    return {"xaxis": x, "yaxis": y, "height": HEIGHT, **more}
+
+
+def faded(colour: str, opacity: float) -> str:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{opacity})"

@@ -1,0 +1,102 @@
+"""Curves and distributions that take the same room however long a run is."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rtpace.core.arrays import Floats, Ints
+
+BUCKETS = 1024
+EXACT_BELOW = 1024
+"""A distribution rounds larger values down to three digits."""
+
+
+class Curve:
+    """Values at whole positions from 0, in any order. Each bucket keeps its extremes, so thinning loses no spike."""
+
+    def __init__(self) -> None:
+        self.width = 1
+        self._end = 0
+        self._counts, self._sums = np.zeros(BUCKETS), np.zeros(BUCKETS)
+        # The first row holds the highest values, and the second the lowest with their sign changed.
+        self._peaks = np.full((2, BUCKETS), -np.inf)
+        self._peaks_at = np.zeros((2, BUCKETS), np.int64)
+
+    @property
+    def count(self) -> int:
+        return int(self._counts.sum())
+
+    @property
+    def total(self) -> float:
+        return float(self._sums.sum())
+
+    @property
+    def highest(self) -> float:
+        return float(self._peaks[0].max())
+
+    @property
+    def lowest(self) -> float:
+        return float(-self._peaks[1].max())
+
+    def add(self, positions: Ints, values: NDArray[np.generic]) -> None:
+        self._end = max(self._end, int(positions.max(initial=-1)) + 1)
+        while self._end > self.width * BUCKETS:
+            self._merge_pairs()
+        buckets, numbers = positions // self.width, values.astype(np.float64)
+        self._counts += np.bincount(buckets, minlength=BUCKETS)
+        self._sums += np.bincount(buckets, numbers, BUCKETS)
+        for peaks, peaks_at, signed in zip(self._peaks, self._peaks_at, (numbers, -numbers), strict=True):
+            np.maximum.at(peaks, buckets, signed)
+            is_peak = signed == peaks[buckets]
+            peaks_at[buckets[is_peak]] = positions[is_peak]
+
+    def _merge_pairs(self) -> None:
+        half = BUCKETS // 2
+        self.width *= 2
+        self._counts, self._sums = (np.pad(one[::2] + one[1::2], (0, half)) for one in (self._counts, self._sums))
+        winners = np.arange(0, BUCKETS, 2) + (self._peaks[:, 1::2] > self._peaks[:, ::2])
+        room = ((0, 0), (0, half))
+        self._peaks = np.pad(np.take_along_axis(self._peaks, winners, 1), room, constant_values=-np.inf)
+        self._peaks_at = np.pad(np.take_along_axis(self._peaks_at, winners, 1), room)
+
+    def extremes(self) -> tuple[Ints, Floats]:
+        """Each bucket's lowest and highest value, where they really were."""
+        used = self._counts > 0
+        positions, firsts = np.unique(self._peaks_at[:, used], return_index=True)
+        return positions, (self._peaks[:, used] * [[1], [-1]]).ravel()[firsts]
+
+    def highs(self) -> tuple[Ints, Floats]:
+        used = self._counts > 0
+        return self._peaks_at[0, used], self._peaks[0, used]
+
+    def means(self, groups: int = BUCKETS) -> tuple[Floats, Floats]:
+        """The middle and the mean of up to so many equal stretches."""
+        used = np.flatnonzero(self._counts)
+        parts = np.array_split(used, min(groups, len(used))) if len(used) else []
+        middles = [(part[0] * self.width + min((part[-1] + 1) * self.width, self._end) - 1) / 2 for part in parts]
+        return np.array(middles), np.array([self._sums[part].sum() / self._counts[part].sum() for part in parts])
+
+    def sums_before(self, positions: Ints) -> Floats:
+        """Exact at the buckets' edges, and interpolated between them."""
+        edges = np.minimum(np.arange(-(-self._end // self.width) + 1) * self.width, self._end)
+        return np.asarray(np.interp(positions, edges, np.append(0.0, self._sums.cumsum())[: len(edges)]))
+
+
+class Distribution:
+    """Of whole numbers from 0."""
+
+    def __init__(self) -> None:
+        self.values, self.counts = np.empty(0, np.int64), np.empty(0, np.int64)
+        self.highest = 0
+
+    def add(self, values: Ints, counts: Ints | None = None) -> None:
+        counts = np.ones(len(values), np.int64) if counts is None else counts
+        values, counts = values[counts > 0].clip(min=0), counts[counts > 0]
+        self.highest = max(self.highest, int(values.max(initial=0)))
+        unit = np.where(values < EXACT_BELOW, 1, 10 ** (np.log10(values.clip(min=EXACT_BELOW)).astype(np.int64) - 2))
+        self.values, places = np.unique(np.append(self.values, values // unit * unit), return_inverse=True)
+        self.counts = np.bincount(places, np.append(self.counts, counts)).astype(np.int64)
+
+    def quantile(self, share: float) -> int:
+        if not len(self.values):
+            return 0
+        return int(self.values[np.searchsorted(self.counts.cumsum(), share * self.counts.sum())])

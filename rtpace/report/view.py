@@ -1,0 +1,121 @@
+"""All that a page shows of one run, in bounded room. A report fills it at once, and a live page bit by bit."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from rtpace.core.arrays import Flags, Floats, Ints, Records
+from rtpace.core.record import Header
+from rtpace.core.rule import Rule
+from rtpace.core.samples import Chooser, by_fallback
+from rtpace.measure.diagnosis import Finding
+from rtpace.report.episodes import Returns, Trajectories
+from rtpace.report.policy_map import PolicyMap
+from rtpace.report.series import Curve, Distribution
+
+Origin = Literal["run", "controller", "replay", "broker"]
+"""A controller's journal lacks the learner's side, a replay has no steps of its own, and a broker tells only part."""
+
+RATE_TOLERANCE = 0.15
+MIN_CURVE_EPISODES = 5
+"""With fewer, learning is judged by the reward of each step."""
+
+
+class Learning(NamedTuple):
+    """The learner's side of some steps."""
+
+    delay_step: Flags
+    stale_step: Flags
+    lag: Ints
+    """Earlier updating samples that the step's snapshot did not include."""
+    units: Ints
+
+
+class Trace:
+    """Positions count the steps of all plants, in the learner's order."""
+
+    def __init__(self, header: Header) -> None:
+        self.steps = self.stale_steps = self.fallback_steps = self.outside_steps = 0
+        self.plants: set[int] = set()
+        self.returns, self.trajectories = Returns(header.layout), Trajectories(header.layout)
+        self.rewards, self.lateness_ns, self.missed = Curve(), Curve(), Curve()
+        self.delay_steps, self.lag, self.units = Curve(), Curve(), Curve()
+        self.tce_on_delay_steps, self.tce_on_other_steps = Curve(), Curve()
+        self.delays, self.latenesses_ns = Distribution(), Distribution()
+
+    def add(self, steps: Records, learning: Learning | None) -> Ints:
+        """Returns the steps' positions."""
+        positions = self.steps + np.arange(len(steps))
+        if not len(steps):
+            return positions
+        self.steps += len(steps)
+        self.plants.update(np.unique(steps["plant"]).tolist())
+        self.fallback_steps += int(by_fallback(steps).sum())
+        self.outside_steps += int((steps["chooser"] == Chooser.OTHER).sum())
+        self.returns.add(steps)
+        self.trajectories.add(steps)
+        self.rewards.add(positions, steps["reward"])
+        self.lateness_ns.add(positions, steps["lateness_ns"])
+        self.latenesses_ns.add(steps["lateness_ns"])
+        self.missed.add(positions, steps["missed"])
+        if learning:
+            self.stale_steps += int(learning.stale_step.sum())
+            self.delay_steps.add(positions, learning.delay_step)
+            self.lag.add(positions, learning.lag)
+            self.units.add(positions, learning.units)
+        return positions
+
+    def add_costs(self, positions: Ints, costs: Floats, delay_step: Flags) -> None:
+        self.tce_on_delay_steps.add(positions, np.where(delay_step, costs, 0))
+        self.tce_on_other_steps.add(positions, np.where(delay_step, 0, costs))
+
+    @property
+    def tce(self) -> float:
+        return self.tce_on_delay_steps.total + self.tce_on_other_steps.total
+
+    @property
+    def has_episodes(self) -> bool:
+        return self.returns.curve.count >= MIN_CURVE_EPISODES
+
+
+@dataclass
+class RunView:
+    name: str
+    header: Header
+    rule: Rule
+    """The newest."""
+    origin: Origin
+    state: str
+    trace: Trace
+    units: int = 0
+    refused_units: int = 0
+    tce_reference: str | None = None
+    """None if no step is scored."""
+    tce_error: float | None = None
+    reference_return: float | None = None
+    findings: list[Finding] | None = None
+    """None if the diagnosis was not run."""
+    policy_map: PolicyMap | None = None
+    replay: dict[str, Any] | None = None
+    fallback: dict[str, Any] | None = None
+    device: dict[str, Any] | None = None
+    """These three are as in summary.json."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def rate_hz(self) -> float | None:
+        """The fastest plant's, or None with no clock. A controller need not tick at its learner's run.rate_hz."""
+        run, entries = self.header.config["run"], self.header.config["plants"] or [{"rate_hz": None}]
+        if run["virtual"]:
+            return None
+        rates_hz = [float(entry["rate_hz"] or run["rate_hz"]) for entry in entries]
+        period_ns = self.trace.trajectories.period_ns
+        if period_ns and all(abs(rate_hz * period_ns / 1e9 - 1) > RATE_TOLERANCE for rate_hz in rates_hz):
+            return float(f"{1e9 / period_ns:.2g}")
+        return max(rates_hz)
+
+    @property
+    def only_watched(self) -> bool:
+        """Another controller chose most actions, so the returns are not the policy's."""
+        return 2 * self.trace.outside_steps > self.trace.steps

@@ -1,0 +1,1 @@
+"""`rtpace watch`: the report's page, kept up to date from a journal or a broker."""

@@ -1,0 +1,43 @@
+"""`rtpace run --watch`: the live page in a process of its own, which shares nothing with the ticks but the journal."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from rtpace.core.errors import RtpaceError
+from rtpace.io.children import Child
+from rtpace.io.faults import log
+from rtpace.io.journal import FILE_NAME, Journal
+from rtpace.io.run_folder import make_run_folder
+
+LOG_NAME = f"{FILE_NAME}-wal"
+"""SQLite keeps this file while the journal is open for writing."""
+START_TIMEOUT_S = 120.0
+LAST_PAGE_S = 30.0
+"""How long a run that has ended waits for an open page to get its last state."""
+
+
+@contextlib.contextmanager
+def watched_folder(out: Path | None, name: str, resume: bool, listen: str | None) -> Iterator[tuple[Path, str]]:
+    """Yields the folder to run in, and the page's URL. A page that fails later does not stop the run."""
+    existed = out is not None and out.exists()
+    folder = out if resume and out else make_run_folder(out, name)
+    settings = {"folder": str(folder.resolve()), "listen": listen}
+    try:
+        with Child("rtpace.run.watch.serving", settings, "live page") as child:
+            yield folder, child.wait_ready(START_TIMEOUT_S)["url"]
+            if problem := child.poll():
+                log.warning("%s", problem)
+            child.send({"ended": True})
+            deadline_s = time.monotonic() + LAST_PAGE_S
+            with contextlib.suppress(KeyboardInterrupt):
+                while child.poll() is None and time.monotonic() < deadline_s:
+                    time.sleep(0.05)
+    finally:
+        if (folder / LOG_NAME).exists():  # the page was reading just when the run closed its journal
+            with contextlib.suppress(RtpaceError):
+                Journal(folder, writable=True).close()
+        if not existed:
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # if nothing came of it
