@@ -54,11 +54,19 @@ def checksum(units):
     return zlib.crc32(b"".join(bytes(array) for array in units.contents()))
 
 
+class Host:
+    """What a controller's folder holds."""
+
+    def __init__(self):
+        self.spool = defaultdict(list)
+        self.known = uplink.Acquaintance()
+
+
 class World:
     def __init__(self, setup, folder, rng):
         self.setup, self.folder, self.rng = setup, folder, rng
-        self.spool = defaultdict(list)
-        self.known = uplink.Acquaintance()
+        self.hosts = [Host() for _ in range(rng.choice([1, 1, 2]))]
+        self.produced = {}
         self.published, self.adopted = {}, set()
         Journal.create(folder, setup.header).close()
 
@@ -79,34 +87,36 @@ class World:
             async with service.link:
                 await service.serve()
 
-    def read_spool(self, source, start, count):
-        return self.setup.header.layout.records(bytearray().join(self.spool[source][start : start + count]))
-
-    async def control(self, ticks, until_settled):
+    async def control(self, host, ticks, until_settled):
         """One boot. As in a killed process, its last steps miss the journal unless it waits to settle."""
         header, clock = self.setup.header, LoopTime()
-        counts = {source: len(samples) for source, samples in self.spool.items() if samples}
-        link = uplink.Uplink(header, None, TOPICS, FaultLog(), self.read_spool, counts)
-        link.known = dataclasses.replace(self.known)
+
+        def read_spool(source, start, count):
+            return header.layout.records(bytearray().join(host.spool[source][start : start + count]))
+
+        counts = {source: len(samples) for source, samples in host.spool.items() if samples}
+        link = uplink.Uplink(header, None, TOPICS, FaultLog(), read_spool, counts)
+        link.known = dataclasses.replace(host.known)
         policy, boot = link.replicas[0].policy, link.begin_boot([0, 1], round(clock.monotonic() * 100))
         board, unwritten = Scoreboard(self.setup), []
         plants = [Simulation(one, header.spec, policy, header.seed, board, boot=boot) for one in self.setup.stations]
         async with link:
             while ticks or (until_settled and not link.settled):
                 for source, sample in unwritten:
-                    self.spool[source].append(sample)
+                    host.spool[source].append(sample)
                 unwritten.clear()
                 if policy.snapshot:
                     self.adopted.add((policy.snapshot, checksum(policy.units)))
                 for plant in plants if ticks else ():
                     controller, now_ns = plant.controller, clock.monotonic_ns()
                     unwritten.append(((controller.plant, boot), plant.tick(now_ns)))
+                    self.produced[controller.plant, boot, controller.sequence - 1] = unwritten[-1][1]
                     link.submit(unwritten[-1][0], controller.sequence - 1, unwritten[-1][1], now_ns)
                 ticks = max(ticks - 1, 0)
                 link.tend(clock.monotonic_ns())
                 assert not link.outdated
                 await asyncio.sleep(TICK_S)
-        self.known = link.known
+        host.known = link.known
 
     async def live(self):
         async def restart_learner():
@@ -119,8 +129,9 @@ class World:
         async with asyncio.timeout(600), asyncio.TaskGroup() as tasks:
             learner = tasks.create_task(restart_learner())
             for _ in range(self.rng.randrange(3)):
-                await self.control(self.rng.randrange(1, 40), until_settled=False)
-            await self.control(50, until_settled=True)
+                await self.control(self.rng.choice(self.hosts), self.rng.randrange(1, 40), until_settled=False)
+            for host in self.hosts:
+                await self.control(host, 50 // len(self.hosts), until_settled=True)
             learner.cancel()
 
 
@@ -136,10 +147,13 @@ def test_each_sample_is_learned_once_and_no_torn_snapshot_is_adopted(seed, setup
     record = read_run(tmp_path)
     learned = record.steps[record.schedules[0].order][["plant", "boot", "sequence"]].tolist()
     assert set(Counter(learned).values()) == {1}
-    assert set(learned) >= {(*source, n) for source, samples in world.spool.items() for n in range(len(samples))}
-    for plant in (0, 1):
-        own = [step for step in learned if step[0] == plant]
-        assert own == sorted(own)
+    produced = setup.header.layout.records(b"".join(world.produced[step] for step in learned))
+    assert (record.steps[record.schedules[0].order] == produced).all()
+    for host in world.hosts:
+        assert set(learned) >= {(*source, n) for source, samples in host.spool.items() for n in range(len(samples))}
+        for plant in (0, 1):
+            own = [step for step in learned if step[0] == plant and host.spool.get(step[:2])]
+            assert own == sorted(own)
     assert world.adopted <= set(world.published.items())
     assert rtpace.verify(tmp_path).actions == len(learned)
 

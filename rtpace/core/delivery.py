@@ -59,6 +59,10 @@ class Outbox:
         self.unacknowledged += 1
         self._recent.append((source, sequence, packed))
 
+    def shed(self) -> None:
+        """Leave the unsent samples to the journal, so that memory stays flat while no learner takes them."""
+        self._recent.clear()
+
     def meet(self, includes: Mapping[Source, int]) -> None:
         """Go on from what a learner's process holds when it is first heard."""
         self._met = True

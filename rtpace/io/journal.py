@@ -296,6 +296,13 @@ class Journal:
         with self._writing():
             self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
 
+    def set_durable_fact(self, name: str, value: Any) -> None:
+        """It survives a power cut too, at the price of waiting for the disk."""
+        with self._writing():
+            self._db.execute("PRAGMA synchronous = FULL")
+            self.set_fact(name, value)
+            self._db.execute("PRAGMA synchronous = NORMAL")
+
     def fact(self, name: str) -> Any:
         with self._reading():
             row = self._db.execute("SELECT json FROM facts WHERE name = ?", (name,)).fetchone()

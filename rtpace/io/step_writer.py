@@ -29,7 +29,7 @@ class StepWriter:
         self._journal = journal
         self._max_bytes = max_bytes
         self._waiting: deque[bytes] = deque()
-        self._facts: dict[str, Any] = {}
+        self._facts: dict[str, tuple[Any, bool]] = {}
         self._trimmed: dict[Source, int] = {}
         self._limit = MAX_WAITING_BYTES // journal.header.layout.dtype.itemsize
         self._leaving = threading.Event()
@@ -49,9 +49,10 @@ class StepWriter:
     def add(self, sample: bytes) -> None:
         self._waiting.append(sample)
 
-    def set_fact(self, name: str, value: Any) -> None:
+    def set_fact(self, name: str, value: Any, *, durable: bool = False) -> None:
         """It is written no later than the steps that are added after it. The value must not change afterwards."""
-        self._facts[name] = value
+        _, was_durable = self._facts.get(name, (None, False))
+        self._facts[name] = value, durable or was_durable
 
     def raise_if_failed(self) -> None:
         if self._failure:
@@ -66,7 +67,8 @@ class StepWriter:
                 is_last = self._leaving.wait(COMMIT_EVERY_S)
                 samples = [self._waiting.popleft() for _ in range(len(self._waiting))]
                 while self._facts:
-                    journal.set_fact(*self._facts.popitem())
+                    name, (value, durable) = self._facts.popitem()
+                    (journal.set_durable_fact if durable else journal.set_fact)(name, value)
                 if samples:
                     journal.add_steps(journal.header.layout.records(b"".join(samples)))
                 if self.used_bytes > TRIM_ABOVE * self._max_bytes:

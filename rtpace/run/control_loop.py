@@ -29,6 +29,8 @@ from rtpace.run.stopping import Stop
 from rtpace.run.uplink import Uplink
 
 MEMORY_FACT = "memory"
+SAFETY_MEMORY = ("stopped", "latched_limits")
+"""A power cut must not undo these."""
 WATCH_EVERY_S = 0.02
 
 
@@ -199,8 +201,9 @@ class ControlLoop(ABC):
 
     def _keep_memory(self) -> None:
         if self.memory != self._kept_memory:
+            durable = any(self.memory.get(key) != self._kept_memory.get(key) for key in SAFETY_MEMORY)
             self._kept_memory = dict(self.memory)
-            self.writer.set_fact(MEMORY_FACT, self._kept_memory)
+            self.writer.set_fact(MEMORY_FACT, self._kept_memory, durable=durable)
 
 
 def with_budgets_left(stations: list[Station], steps: Counter[int], episodes: Counter[int]) -> list[Station]:

@@ -130,6 +130,8 @@ class Uplink:
     def tend(self, now_ns: int) -> None:
         self.link.raise_if_failed()
         self.known.snapshot = max(self.known.snapshot, self.replicas[0].policy.snapshot)
+        if not self.is_served(now_ns):
+            self.outbox.shed()
         self._flush(now_ns)
         for learner in self._downloads:
             self._request(learner, now_ns)
