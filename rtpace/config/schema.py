@@ -15,6 +15,7 @@ from rtpace.config.fields import Code, Count, Rate, Section
 from rtpace.config.learning import LearnerSection, MetricSection, TceSection
 from rtpace.config.log import LogSection
 from rtpace.config.phases import FallbackSection, PhasesSection
+from rtpace.config.realtime import RealtimeSection
 from rtpace.core.device.rig import PENDING_ACTION
 
 MAX_PLANTS = 1024
@@ -78,6 +79,7 @@ class Config(Section):
     log: LogSection = LogSection()
     mqtt: MqttSection = MqttSection()
     journal: JournalSection = JournalSection()
+    realtime: RealtimeSection = RealtimeSection()
 
     @property
     def plant_count(self) -> int:
