@@ -11,6 +11,8 @@ from rtpace.core.errors import InputError
 from rtpace.core.fallback import Limit
 from rtpace.core.record import Header
 
+MAX_NEARBY = 1e9
+
 
 class PhasesSection(Section):
     explore_steps: int | None = Field(default=None, ge=0, le=10**15)
@@ -28,7 +30,7 @@ class FallbackSection(Section):
     action: str | float | list[float] | None = None
     limits: dict[str, LimitEntry] = {}
     when: Code | None = None
-    nearby: float = Field(default=3.0, ge=1, le=1e9)
+    nearby: float = Field(default=3.0, ge=1, le=MAX_NEARBY)
     """In units of metric.radius."""
 
     @classmethod
@@ -60,7 +62,6 @@ class FallbackSection(Section):
         if self.controller is not None and self.action is not None:
             raise ValueError("fallback.controller and fallback.action are two different fallbacks: give one")
         if (self.limits or self.when) and not self.given:
-            raise ValueError(
-                f"fallback.{'limits' if self.limits else 'when'} needs something to hand over to: fallback.controller or fallback.action"
-            )
+            setting = "fallback.limits" if self.limits else "fallback.when"
+            raise ValueError(f"{setting} needs something to hand over to: fallback.controller or fallback.action")
         return self

@@ -91,13 +91,11 @@ def _numbers(answer: Any, spec: PlantSpec, size: int) -> Floats:
     by_index = spec.action_values is None
     try:
         numbers = np.array(answer, np.float64).reshape(size)
-        if not isinstance(answer, str) and (
-            numbers[0] in range(len(spec.actions)) if by_index else all(numbers == numbers)
-        ):
+        is_usable = numbers[0] in range(len(spec.actions)) if by_index else not np.isnan(numbers).any()
+        if is_usable and not isinstance(answer, str):
             return numbers
     except (TypeError, ValueError):
         pass
     other = "its index" if by_index else "its value" if size == 1 else f"its {size} values"
-    raise InputError(
-        f"the fallback gave {answer!r:.80}, where an action's name ({', '.join(spec.actions):.200}) or {other} is expected"
-    )
+    names = f"{', '.join(spec.actions):.200}"
+    raise InputError(f"the fallback gave {answer!r:.80}, where an action's name ({names}) or {other} is expected")

@@ -16,7 +16,7 @@ from rtpace.core.policy import Policy
 from rtpace.core.record import PlantSpec
 from rtpace.core.rule import Rule
 from rtpace.core.samples import Layout
-from rtpace.core.states import checked_vector, packed_mask
+from rtpace.core.states import checked_bound, checked_vector, packed_mask
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class FrozenPolicy:
             inputs = checked_vector(features, layout.features, "`features`")
         if layout.contexts:
             inputs = np.concatenate([inputs, checked_vector(context, layout.contexts, "`context`")])
-        cap = math.inf if bound is None else float(checked_vector(bound, 1, "`bound`")[0])
+        cap = math.inf if bound is None else float(checked_bound(bound, "`bound`")[0])
         mask = packed_mask(allowed, len(self.action_names), final=True)
         if when or not any(mask) or any(limit.is_near(observation) for limit in about.limits):
             return None

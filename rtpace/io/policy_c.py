@@ -1,5 +1,6 @@
 """A frozen policy as one C file: policy.c.in, filled with its tables."""
 
+import itertools
 import math
 import re
 import textwrap
@@ -72,7 +73,7 @@ def write_c(policy: FrozenPolicy, path: Path) -> None:
 def _arrange_trees(points: Floats, order: Ints, first_units: list[int]) -> Ints:
     """Reorders each action's part of `order` into a k-d tree, and returns the axis on which each place splits."""
     split_axes = np.zeros(len(order), np.int64)
-    ranges = list(zip(first_units, first_units[1:], strict=False))
+    ranges = list(itertools.pairwise(first_units))
     while ranges:
         start, stop = ranges.pop()
         if stop - start > LEAF_UNITS:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rtpace.core.arrays import Flags, Records
+from rtpace.core.messages import Publication
 from rtpace.core.metric import APART, Axis
 from rtpace.core.policy import Policy
-from rtpace.core.record import Header, RunRecord
+from rtpace.core.record import Header, RunRecord, Schedule
 from rtpace.core.rule import Rule, value_range
 from rtpace.core.samples import PRIOR_PLANT, Chooser
 from rtpace.cython_ext.kernels import floored_log10, stream_key
@@ -20,14 +21,19 @@ from rtpace.measure.tce import episode_ends, sum_ahead
 MIN_STEPS = 5000
 """Before this, a healthy run has the same symptoms."""
 RECENT_STEPS = 2000
-NEW_UNIT_SHARE = 0.95
+NEW_UNIT_SHARE = 0.98
+NEW_UNIT_SHARE_IF_TIED = 0.9
+"""Applies if some choices were random, for want of a unit nearby."""
 FEW_UNITS_PER_ACTION = 8
 TIED_SHARE = 0.5
-TIED_SHARE_IF_EXCEEDED = 0.1
-"""Applies if returns above learner.q_max were really earned."""
+SOME_TIED_SHARE = 0.1
+"""Enough where there is another sign too."""
 UNCONVERGED_SHARE = 0.9
-UNEXPLAINED_SHARE = 0.4
-ERROR_LEFT_BY_HISTORY = 0.4
+HIDDEN_STATE_SIGNS = ((0.25, 1 / 3), (0.8, 0.6))
+"""The least share of a change that the state leaves unexplained, and the most of that which the step before leaves.
+
+The step before also helps a little on a fully observed plant, because a linear fit misses its curvature.
+"""
 
 
 class Finding(NamedTuple):
@@ -47,7 +53,7 @@ def diagnose(record: RunRecord) -> list[Finding]:
     recent[order[explored[order]][-RECENT_STEPS:]] = True
     rule = record.final_rule
     # Each of the first three also leaves values at the bound, so only the root is named.
-    roots = _unit_count(record, rule) or _flat_reward(record.steps) or _at_the_bound(record, rule, recent)
+    roots = _unit_count(record, rule, recent) or _flat_reward(record.steps) or _at_the_bound(record, rule, recent)
     return [*filter(None, (roots, _unconverged(record.steps[recent], rule))), *_hidden_state(record, rule)]
 
 
@@ -57,19 +63,24 @@ def _flat_reward(steps: Records) -> Finding | None:
     return Finding(
         "flat_reward",
         f"Every step earned the same reward, {steps['reward'][0]:g}, and no episode terminated.",
-        "Check the reward. If the goal was just never reached, raise plant.episode_steps, or reward progress.",
+        "Check the reward. If the goal was just never reached, run for longer, raise plant.episode_steps, or reward "
+        "progress.",
     )
 
 
-def _unit_count(record: RunRecord, rule: Rule) -> Finding | None:
+def _unit_count(record: RunRecord, rule: Rule, recent: Flags) -> Finding | None:
     schedule, steps = record.schedules[0], record.steps
-    end, samples = final_freeze(schedule) or (len(schedule.publications) + 1, len(schedule.order))
-    lines = schedule.publications[: end - 1]
+    frozen = final_freeze(schedule)
+    samples = frozen.samples if frozen else len(schedule.order)
+    lines = list(_while_exploring(schedule))
     if not lines or all(axis.weight == APART and not axis.cell for axis in rule.metric.axes):
         return None
     units, pinned = lines[-1].units, "radius" not in rule.automatic
-    share = (units + lines[-1].refused) / samples
-    if share >= NEW_UNIT_SHARE and not rule.cpace:  # C-PACE is meant to keep most samples
+    share = (units + lines[-1].refused) / max(samples, 1)
+    is_tied = _ties(record.header, rule, steps[recent]) >= SOME_TIED_SHARE * recent.sum()
+    if (
+        share >= (NEW_UNIT_SHARE_IF_TIED if is_tied else NEW_UNIT_SHARE) and not rule.cpace
+    ):  # C-PACE is meant to keep most samples
         return Finding(
             "new_units",
             f"{share:.0%} of the samples made a new unit, so the learner hardly ever meets a state that it knows.",
@@ -90,6 +101,14 @@ def _unit_count(record: RunRecord, rule: Rule) -> Finding | None:
     return None
 
 
+def _while_exploring(schedule: Schedule) -> Iterator[Publication]:
+    frozen = False
+    for line in schedule.publications:
+        frozen = line.rule.frozen if line.rule else frozen
+        if not frozen:
+            yield line
+
+
 def _at_the_bound(record: RunRecord, rule: Rule, recent: Flags) -> Finding | None:
     if not rule.optimistic:
         return None
@@ -101,9 +120,9 @@ def _at_the_bound(record: RunRecord, rule: Rule, recent: Flags) -> Finding | Non
     unplayed = sum_ahead(rule.gamma * (last & ~steps["terminated"]), last, rule.gamma)
     # Where the best return follows anyway, it is right that values are at the bound.
     poor = earned + unplayed * highest < highest - 0.1 * (highest - lowest)
-    share = _ties(header, rule, steps[recent & poor & (steps["chooser"] == Chooser.POLICY)]) / recent.sum()
+    share = _ties(header, rule, steps[recent & poor]) / recent.sum()
     given, most = header.config["learner"], float((earned + unplayed * lowest).max())
-    if share >= TIED_SHARE_IF_EXCEEDED and given["q_max"] is not None and most > given["q_max"]:
+    if share >= SOME_TIED_SHARE and given["q_max"] is not None and most > given["q_max"]:
         advice = f"Raise learner.q_max, or leave it out: a discounted return of {most:.3g} was really earned."
     elif share >= TIED_SHARE:
         suspects = {
@@ -130,6 +149,7 @@ def _ties(header: Header, rule: Rule, steps: Records) -> float:
 
     An empty policy ties everywhere, so it shows which action the tie-break picks. Other steps agree only by chance.
     """
+    steps = steps[(steps["chooser"] == Chooser.POLICY) & (steps["snapshot"] > 0)]  # snapshot 0 has no values yet
     empty, inputs, ties = Policy(rule).units, np.zeros(rule.metric.inputs), 0.0
     fields = (steps[name].tolist() for name in ("plant", "boot", "sequence", "action", "mask"))
     for plant, boot, sequence, action, mask in zip(*fields, strict=True):
@@ -157,9 +177,8 @@ def _hidden_state(record: RunRecord, rule: Rule) -> Iterator[Finding]:
     if errors is None:
         return
     blind, from_state, from_history = errors
-    hidden = (
-        (from_state > UNEXPLAINED_SHARE * blind) & (from_history < ERROR_LEFT_BY_HISTORY * from_state) & (blind > 0)
-    )
+    signs = [(from_state > least * blind) & (from_history < most * from_state) for least, most in HIDDEN_STATE_SIGNS]
+    hidden = np.any(signs, axis=0) & (blind > 0)
     if hidden.any():
         axis = int(np.where(hidden, from_history / np.where(hidden, from_state, 1), np.inf).argmin())
         yield Finding(

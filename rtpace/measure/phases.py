@@ -1,19 +1,26 @@
 """Who chose a run's steps: the exploring policy, the frozen one or the fallback."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rtpace.config.phases import FallbackSection
 from rtpace.core.arrays import Flags, Records
 from rtpace.core.record import Header, RunRecord, Schedule
+from rtpace.core.rule import Rule
 from rtpace.core.samples import PRIOR_PLANT, Chooser, by_fallback
 
 
-def final_freeze(schedule: Schedule) -> tuple[int, int] | None:
-    """If the learner ended up exploiting, the frozen snapshot's number and how many samples it was learned from."""
+class Freeze(NamedTuple):
+    rule: Rule
+    samples: int
+    """How many the frozen policy was learned from."""
+
+
+def final_freeze(schedule: Schedule) -> Freeze | None:
+    """None unless the learner ended up exploiting."""
     last = next((line for line in reversed(schedule.publications) if line.rule), None)
-    return (last.number, last.rule.tuned_on) if last and last.rule and last.rule.frozen else None
+    return Freeze(last.rule, last.rule.tuned_on) if last and last.rule and last.rule.frozen else None
 
 
 def exploiting(record: RunRecord) -> Flags:

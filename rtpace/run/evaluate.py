@@ -13,8 +13,8 @@ from rtpace.core.record import RunRecord
 from rtpace.io.journal import read_run
 from rtpace.io.policy_file import load_policy
 from rtpace.measure.phases import interventions
-from rtpace.run.freeze import frozen_policy, is_policy_file
-from rtpace.run.setup import PlantSource, Setup, check_same_plant, prepare, prepare_again
+from rtpace.run.freeze import frozen_policy, is_policy_file, setup_for
+from rtpace.run.setup import PlantSource, Setup, prepare_again
 from rtpace.run.simulation import Scoreboard, Simulation
 
 EPISODES = 100
@@ -40,9 +40,7 @@ def evaluate(
     frozen = load_policy(run)
     if plant is None:
         raise InputError("a policy file names no plant: give one with --plant")
-    setup = prepare(plant, settings)
-    check_same_plant(setup, frozen.description.spec, frozen.description.layout)
-    return _evaluate_policy(frozen.policy, setup, episodes, seed)
+    return _evaluate_policy(frozen.policy, setup_for(frozen, plant, settings), episodes, seed)
 
 
 def evaluate_record(record: RunRecord, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:

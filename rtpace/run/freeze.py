@@ -1,18 +1,22 @@
 """`rtpace freeze`: take the learned policy out of a run."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from rtpace.config.phases import FallbackSection
+from rtpace.config.phases import MAX_NEARBY, FallbackSection
 from rtpace.core.errors import InputError
+from rtpace.core.fallback import Limit
 from rtpace.core.frozen import Description, FrozenPolicy
 from rtpace.core.record import RunRecord
 from rtpace.io import policy_file
 from rtpace.io.journal import read_run
 from rtpace.io.policy_c import write_c
-from rtpace.measure.learned_policy import learned_policy
+from rtpace.measure.learned_policy import learned_policy, solve
 from rtpace.measure.phases import final_freeze
+from rtpace.run.setup import PlantSource, Setup, check_same_plant, prepare
 
 _WRITERS = {policy_file.SUFFIX: policy_file.write_policy, ".c": write_c}
 
@@ -22,8 +26,8 @@ def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None)
     source, file = Path(source), Path(file)
     if file.suffix not in _WRITERS:
         raise InputError(f"a policy is written as {' or '.join(_WRITERS)}, and {file.name} ends in neither")
-    if nearby is not None and not 1 <= nearby < math.inf:
-        raise InputError(f"nearby is a number of radii, 1 or more, not {nearby:g}")
+    if nearby is not None and not 1 <= nearby <= MAX_NEARBY:
+        raise InputError(f"nearby is a number of radii, from 1 to {MAX_NEARBY:g}, not {nearby:g}")
     policy = policy_file.load_policy(source) if is_policy_file(source) else frozen_policy(read_run(source))
     if len(policy.actions) == 0:
         raise InputError(f"{source} has learned nothing yet, so there is no policy to freeze")
@@ -41,10 +45,32 @@ def frozen_policy(record: RunRecord, pessimism: float | None = None) -> FrozenPo
     """If the run ended while exploiting, this is the policy that it ran then."""
     header, schedule = record.header, record.schedules[0]
     if frozen := final_freeze(schedule):
-        record = replace(record, schedules=[replace(schedule, order=schedule.order[: frozen[1]])])
-    learner = learned_policy(record, pessimism)
+        record = replace(record, schedules=[replace(schedule, order=schedule.order[: frozen.samples])])
+    if frozen and pessimism in (None, header.config["learner"]["pessimism"]):
+        learner = solve(record, frozen.rule)
+    else:
+        learner = learned_policy(record, pessimism)
     points, actions, _, values, _, _ = learner.units.contents()
     fallback = FallbackSection.of(header)
     limits, nearby = fallback.limits_on(header.spec.observations), fallback.nearby if fallback.given else None
     description = Description(header.spec, header.layout, learner.rule, limits, nearby, fallback.when is not None)
     return FrozenPolicy(description, points, actions, values)
+
+
+def setup_for(policy: FrozenPolicy, plant: PlantSource, settings: Mapping[str, Any] | None) -> Setup:
+    """The plant, handing over where the policy file says. It supplies only the fallback's code."""
+    about = policy.description
+    limits = {about.spec.observations[limit.source]: _limit_entry(limit) for limit in about.limits}
+    own = {"fallback": None} if about.nearby is None else {"fallback.nearby": about.nearby, "fallback.limits": limits}
+    setup = prepare(plant, {**own, **(settings or {})})
+    if about.nearby is not None and not setup.config.fallback.given:
+        raise InputError("this policy hands over to a fallback: give the plant fallback.controller or fallback.action")
+    if about.has_when != (setup.config.fallback.when is not None):
+        raise InputError(f"this policy was learned {'with' if about.has_when else 'without'} fallback.when")
+    check_same_plant(setup, about.spec, about.layout)
+    return setup
+
+
+def _limit_entry(limit: Limit) -> dict[str, float]:
+    sides = {"low": limit.low, "high": limit.high, "margin": limit.margin}
+    return {name: value for name, value in sides.items() if math.isfinite(value)}

@@ -62,7 +62,9 @@ class Phases:
 
     def start(self) -> Job:
         exploit = self._exploit_wanted
-        if exploit == self._learner.rule.frozen:
+        # Samples that came all at once, such as a prior, left no time to choose a metric before the switch.
+        lacks_metric = self._tuner.due and not self._learner.rule.tuned_on
+        if exploit == self._learner.rule.frozen or lacks_metric:
             self._tuning = True
             return self._tuner.start()
         if exploit:
