@@ -17,7 +17,7 @@ def problems(settings=None, changes=lambda tick: {}, arrival_us=lambda tick: tic
 
 
 def test_a_sound_device_has_no_problem():
-    assert problems() == problems(changes=lambda tick: {"action": tick % 3}, shadow=True) == []
+    assert problems() == problems(changes=lambda tick: {"action": tick % 3, "lag_us": 9}, shadow=True) == []
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,7 @@ def test_a_sound_device_has_no_problem():
         ({"changes": lambda tick: {"tick": 0}}, "must rise by 1"),
         ({"changes": lambda tick: {"boot": tick % 2}}, "only one device"),
         ({"changes": lambda tick: {"lag_us": 5e4}}, 'device.apply = "next"'),
+        ({"changes": lambda tick: {"action": tick // 40}, "shadow": True}, "publish first"),
         ({"changes": lambda tick: {"reward": None}}, 'no "r"'),
         ({"changes": lambda tick: {"action": 1}}, "applies heat, not off"),
         ({"settings": {"device.ranges.temperature": [0, 25]}}, "temperature is 25.2, outside"),

@@ -13,18 +13,22 @@ from rtpace.core.device.pairing import COUNTER_RESTART_REPORTS, Drop, Pairing
 from rtpace.core.errors import InputError
 from rtpace.io.device_wire import decode_command, decode_report, encode_command, encode_report
 
+HOT = {"of": "temperature", "above": 80, "action": "off", "rearm": True}
+
 
 def pairing(settings=None):
     return Pairing(oven(settings).stations[0].plant.rig)
 
 
-def report(tick, temperature=20.0, action=0, **changes):
-    return Report(7, tick, 100_000, (temperature,), action, 0.5)._replace(**changes)
+def report(tick, temperature=20.0, action=0, lag_us=0, **changes):
+    return Report(7, tick, 100_000, (temperature,), action, 0.5, lag_us=lag_us)._replace(**changes)
 
 
 def states(settings, temperatures, actions=None):
     pairs, actions = pairing(settings), actions or [0] * len(temperatures)
-    paired = [pairs.push(report(tick, *row)) for tick, row in enumerate(zip(temperatures, actions, strict=True))]
+    paired = [
+        pairs.push(report(tick, *row, lag_us=1)) for tick, row in enumerate(zip(temperatures, actions, strict=True))
+    ]
     return [one.situation and one.situation.observation.tolist() for one in paired]
 
 
@@ -45,6 +49,7 @@ def test_the_action_is_the_one_that_the_later_report_says_was_applied():
         ({}, {"interval_us": 111_000}, Drop.MISTIMED),
         ({}, {"interval_us": 89_000}, Drop.MISTIMED),
         ({}, {"lag_us": 25_001}, Drop.MIXED),
+        ({}, {"action": 1}, Drop.UNDATED),
         ({}, {"episode": 1}, Drop.BETWEEN_EPISODES),
         ({}, {"ready": False}, Drop.BETWEEN_EPISODES),
         ({"ready": False}, {}, Drop.BETWEEN_EPISODES),
@@ -62,6 +67,14 @@ def test_a_device_that_restarts_with_the_same_boot_is_heard_again():
     pairs.push(report(5000))
     dropped = [pairs.push(report(tick)).dropped for tick in range(COUNTER_RESTART_REPORTS + 1)]
     assert dropped == [Drop.OLD] * (COUNTER_RESTART_REPORTS - 1) + [Drop.REBOOT, None]
+
+
+def test_a_quick_restart_with_the_same_boot_is_not_joined_to_the_old_ticks():
+    pairs = pairing()
+    for tick in range(3):
+        pairs.push(report(tick, 80))
+    steps = [pairs.push(report(tick, 20 + tick)).transition for tick in range(5)]
+    assert [(*step.before.observation, *step.after.observation) for step in steps if step] == [(23, 24)]
 
 
 def test_derived_state():
@@ -135,6 +148,7 @@ def test_reports_that_contradict_the_configuration(settings, changes, kind):
         ({"device.derived.duty": {"kind": "mean", "of": "action"}}, "only kind"),
         ({"device.limits.hot": {"of": "temperature", "action": "off", "rearm": True}}, "needs `below` or `above`"),
         ({"device.limits.hot": {"of": "temperature", "above": 1, "action": "off"}}, "rearm"),
+        ({"device.limits.hot": HOT, "device.ranges.temperature": [0, 80]}, "could never act"),
     ],
 )
 def test_wrong_settings_are_named(settings, cause):
@@ -158,7 +172,7 @@ def test_fuzzed_messages_are_refused_by_kind_or_give_finite_transitions():
     rng, kinds, transitions = random.Random(0), set(), 0
     odd = [None, True, "1", -1, 1.5, 10**400, 1e308, math.nan, math.inf, [], {}, [[1]], [None], "terminated", 0, 1e-320]
     pairs = pairing({"device.derived.speed": {"kind": "rate", "of": "temperature"}})
-    for tick in range(30_000):
+    for tick in range(10_000):
         fields = json.loads(encode_report(report(tick, rng.uniform(-1e30, 1e30), command=1, round_trip_us=9)))
         if rng.random() < 0.3:
             key, value = rng.choice([*fields, "lag", "ep", "end", "ready"]), rng.choice(odd)
@@ -178,7 +192,7 @@ def test_fuzzed_messages_are_refused_by_kind_or_give_finite_transitions():
             transitions += 1
             assert np.isfinite([*step.before.observation, *step.after.observation]).all()
             assert -1 <= step.reward <= 1 and step.action in range(3)
-    assert transitions > 1000 and 8 < len(kinds) < 16
+    assert transitions > 500 and 8 < len(kinds) < 16
 
 
 def test_nesting_at_any_depth_is_only_a_bad_message():

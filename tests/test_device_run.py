@@ -12,7 +12,8 @@ from device_rigs import FIRMWARE, Client, command_ages_us, running
 from support import cli, refusal, run, scratch_folder, started, steps_of, succeed, wait_until  # noqa: F401
 
 PREFIX = "rtpace/rig"
-FORGIVING = ("--rate", 25, "--set", "device.period_tolerance=0.5", "--set", "device.max_lag=0.5", "--no-tce")
+TIMING = ("--set", "run.rate_hz=25", "--set", "device.period_tolerance=0.5", "--set", "device.max_lag=0.5")
+FORGIVING = (*TIMING, "--no-tce")
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def pendulum(mosquitto):
 
 
 def message(tick, **changes):
-    return {"v": 1, "boot": 5, "n": tick, "dt": 10_000, "obs": [tick / 100, 0], "a": 1, "r": 0} | changes
+    return {"v": 1, "boot": 5, "n": tick, "dt": 10_000, "obs": [tick % 100 / 100, 0], "a": 1, "r": 0} | changes
 
 
 def exchange(client, payload):
@@ -39,6 +40,14 @@ def exchange(client, payload):
     known = len(client.commands)
     client.publish("obs", payload)
     return wait_until(lambda: client.commands[known:])[0]
+
+
+def await_answers(client, ticks):
+    """Says that the rig is not ready until a controller answers, and then until no answer is on its way."""
+    known = len(client.commands)
+    wait_until(lambda: client.publish("obs", message(next(ticks), ready=False)) and client.commands[known:])
+    client.publish("obs", message(last := next(ticks), ready=False))
+    wait_until(lambda: client.commands[-1].get("n") == last)
 
 
 def test_a_run_resets_learns_replays_and_leaves_the_device_safe(rig, pendulum):
@@ -50,15 +59,8 @@ def test_a_run_resets_learns_replays_and_leaves_the_device_safe(rig, pendulum):
     assert pendulum.next_observations()[0]["ep"] == 2
     real = {(*one["obs"], one["a"], *two["obs"], two["a"]) for one, two in itertools.pairwise(pendulum.observations)}
     steps = steps_of(result.folder)
-    assert (
-        set(
-            zip(
-                *(steps[name] for name in ("obs_0", "obs_1", "obs_2", "next_obs_0", "next_obs_1", "action")),
-                strict=True,
-            )
-        )
-        <= real
-    )
+    columns = [steps[name] for name in ("obs_0", "obs_1", "obs_2", "next_obs_0", "next_obs_1", "action")]
+    assert set(zip(*columns, strict=True)) <= real
     succeed("replay", result.folder, "--verify")
     commands = len(pendulum.commands)
     assert "only `rtpace run`" in refusal("evaluate", result.folder)
@@ -78,10 +80,20 @@ def test_the_device_is_safe_when_the_controller_ends(rig, pendulum, ending):
     assert ending == signal.SIGKILL or pendulum.commands[-1].get("stop")
 
 
-def test_a_shadow_run_sends_nothing(rig, pendulum):
+def test_a_shadow_run_sends_nothing_and_is_a_prior_for_the_next(rig, pendulum):
     result = run(*rig, *FORGIVING, "--shadow", "--steps", 10)
     pendulum.next_observations(3)
     assert steps_of(result.folder)["action"].tolist() == [1] * 10 and pendulum.commands == []
+    assert run(*rig, *FORGIVING, "--prior", result.folder, "--steps", 1).summary["samples"]["prior"] == 10
+
+
+def test_a_second_controller_is_refused_before_it_commands_but_a_shadow_may_watch(rig, pendulum):
+    with started("run", *rig, *FORGIVING, "--out", "first", "--set", "device.expiry_s=60") as first:
+        pendulum.next_observations(where=lambda seen: "cmd" in seen)
+        assert "already serves plant 0" in refusal("run", *rig, *FORGIVING, "--out", "second")
+        assert run(*rig, *FORGIVING, "--shadow", "--steps", 10).summary["steps"] == 10
+        pendulum.next_observations(where=lambda seen: seen.get("cmd") == seen["n"] - 1)
+        assert first.poll() is None and {command.get("ttl") for command in pendulum.commands} == {60_000}
 
 
 def test_bad_messages_are_counted_named_and_never_learned(rig, mosquitto):
@@ -99,25 +111,33 @@ def test_bad_messages_are_counted_named_and_never_learned(rig, mosquitto):
     with Client(mosquitto.port, PREFIX) as client:
         client.publish("obs", message(0), retain=True).wait_for_publish()
         with started("run", *rig, *options, "--out", "run") as controller:
-            assert wait_until(lambda: client.commands)[0].get("stop")
-            assert exchange(client, message(1))["n"] == 1
-            exchange(client, message(2))
+            await_answers(client, itertools.count())
+            assert exchange(client, message(1, boot=4))["n"] == 1
+            exchange(client, message(2, boot=4))
             for payload in itertools.chain(*bad.values()):
                 assert exchange(client, payload).get("stop")
-            for sound in (message(7), message(8), message(0, boot=6), message(1, boot=6)):
+            for sound in (message(7, boot=4), message(8, boot=4), message(0, boot=6), message(1, boot=6)):
                 exchange(client, sound)
             out, log = controller.communicate()
     counts = {kind: len(payloads) for kind, payloads in bad.items()} | {"retained message": 1}
     link = json.loads(out)["device"]["0"]
-    assert link["bad_messages"] == counts and link["dropped"]["device reboot"] == 1
+    assert link["bad_messages"] == counts and link["dropped"]["device reboot"] == 2
     assert all(f"{kind} (1 so far)" in log for kind in counts) and log.count("not JSON (") < 20
     steps = steps_of("run")
     assert steps["next_obs_0"].tolist() == [0.02, 0.08, 0.01] and steps["episode"].tolist() == [0, 0, 1]
 
 
-def test_the_micropython_heater_runs_on_derived_state_and_a_reward_function(program, mosquitto):
-    with running(program("micropython"), FIRMWARE / "heater.py", "127.0.0.1", mosquitto.port, "rtpace/heater", 25):
+def test_the_micropython_heater_has_the_same_derived_state_and_reward_live_and_in_replay(program, mosquitto):
+    firmware = (program("micropython"), FIRMWARE / "heater.py", "127.0.0.1", mosquitto.port, "rtpace/heater", 25)
+    with Client(mosquitto.port, "rtpace/heater") as client, running(*firmware):
         steps = steps_of(run(FIRMWARE / "heater.toml", "--broker", mosquitto.url, *FORGIVING, "--steps", 40).folder)
+        client.next_observations()
+    lines = (f"rtpace/heater/device/0/obs {json.dumps(seen)}\n" for seen in client.observations)
+    Path("capture.txt").write_text("".join(lines))
+    succeed("replay", "capture.txt", "--plant", FIRMWARE / "heater.toml", *TIMING, "--out", "replayed")
+    names = ("obs_0", "obs_1", "action", "reward", "next_obs_0", "next_obs_1")
+    live, replayed = (set(zip(*map(one.get, names), strict=True)) for one in (steps, steps_of("replayed")))
+    assert live <= replayed
     assert steps["next_obs_1"] == pytest.approx((steps["next_obs_0"] - steps["obs_0"]) * 25)
     assert steps["reward"] == pytest.approx((1 - abs(steps["next_obs_0"] - 50) / 10).clip(0))
     assert steps["obs_0"].max() > 21
@@ -143,5 +163,30 @@ def test_check_names_what_is_wrong_and_publishes_nothing(rig, mosquitto):
 
 def test_device_and_check_refuse_the_wrong_kind_of_plant(rig):
     assert "name the plant to simulate" in refusal("device", *rig, "--safe-action", "none")
-    assert "not one of left, none, right" in refusal("device", "pendulum", *rig[1:], "--safe-action", "off")
+    assert "must be one of left, none, right" in refusal("device", "pendulum", *rig[1:], "--safe-action", "off")
     assert "[device] section" in refusal("check", "pendulum", *rig[1:])
+
+
+def test_stop_and_a_latched_limit_hold_over_a_restart_until_the_operator_starts(rig, mosquitto):
+    limit = '{of = "angle", above = 3, action = "left", rearm = false}'
+    settings = (f"device.limits.tipped={limit}", "device.resets=false", "device.expiry_s=600")
+    options = (*rig, "--out", "state", *itertools.chain(*(("--set", setting) for setting in settings)))
+    ticks = itertools.count()
+
+    def actions(count=20, angle=0):
+        return {exchange(client, message(next(ticks), obs=[angle, 0])).get("a", "stop") for _ in range(count)}
+
+    with Client(mosquitto.port, PREFIX) as client, started("learner", *rig, "--out", "learner"):
+        with started("controller", *options) as controller:
+            await_answers(client, ticks)
+            wait_until(lambda: actions(1, angle=3.1) == {0} and "beyond limit tipped" in cli("status", *rig).out)
+            controller.terminate()
+            controller.wait()
+        with started("controller", *options):
+            await_answers(client, ticks)
+            wait_until(lambda: "limit tipped was hit" in cli("status", *rig).out)
+            assert actions() <= {1, "stop"}
+            succeed("start", *rig)
+            wait_until(lambda: actions() >= {0, 2})
+            succeed("stop", *rig)
+            wait_until(lambda: actions() == {"stop"})

@@ -7,7 +7,7 @@ import pytest
 from device_rigs import oven, supervisor_of
 
 from rtpace.core.device.firmware import Firmware
-from rtpace.core.device.messages import BadReportError, Stop
+from rtpace.core.device.messages import BadReportError, Command, Stop
 from rtpace.core.device.safety import Guard
 from rtpace.core.learner import Learner
 from rtpace.core.policy import Policy
@@ -59,6 +59,39 @@ def test_a_limit_that_does_not_rearm_holds_the_safe_action_also_after_a_restart(
     assert {loop.tick() for _ in range(30)} == {OFF, HEAT, COOL}
 
 
+@pytest.mark.parametrize(
+    ("changes", "resets_while_beyond", "resets_after"),
+    [({"action": "off"}, 1, 0), ({"action": "heat"}, 0, 1), ({"action": "off", "rearm": False}, 0, 0)],
+)
+def test_a_reset_may_bring_the_rig_back_only_where_the_limit_asks_for_no_more(
+    changes, resets_while_beyond, resets_after
+):
+    loop = Loop({"device.limits.too_cold": TOO_COLD | changes, "device.resets": True})
+    loop.tick(), loop.tick(), loop.tick()
+    for temperature, resets in ((4, resets_while_beyond), (20, resets_after)):
+        episode = loop.firmware.episode
+        for _ in range(5):
+            loop.tick(temperature)
+        assert loop.firmware.episode - episode == resets
+    assert loop.supervisor.is_stepping == changes.get("rearm", True)
+
+
+@pytest.mark.parametrize("action", ["off", "heat"])
+def test_a_reset_that_passes_through_a_limit_is_not_started_again(action):
+    loop = Loop({"device.limits.too_cold": TOO_COLD | {"action": action}, "device.resets": True})
+    loop.tick(), loop.tick(20, ready=False), loop.tick(4, ready=False), loop.tick(20, ready=False), loop.tick()
+    assert loop.firmware.episode == 1 and loop.supervisor.is_stepping
+
+
+def test_a_rig_is_reset_after_its_device_reboots():
+    loop = Loop({"device.resets": True})
+    loop.tick(), loop.tick(), loop.tick()
+    loop.firmware = Firmware(2, 3, OFF, loop.now_us)
+    assert loop.tick(33) == OFF and loop.commands[-1].reset
+    loop.tick(21), loop.tick(22)
+    assert loop.steps["obs"].ravel().tolist() == [20, 21] and loop.steps["episode"].tolist() == [0, 1]
+
+
 def test_a_limit_on_derived_state_stays_in_force_while_the_history_is_missing():
     limit = {"of": "speed", "above": 10, "action": "cool", "rearm": True}
     loop = Loop({"device.derived.speed": {"kind": "rate", "of": "temperature"}, "device.limits.runaway": limit})
@@ -103,6 +136,13 @@ def test_an_action_that_came_and_went_unseen_still_starts_its_off_time():
     loop.firmware.tick += 9
     loop.now_us += 900_000
     assert HEAT not in [loop.tick() for _ in range(20)]
+
+
+def test_the_first_interval_of_a_boot_does_not_count_towards_an_off_time():
+    loop = Loop({"device.min_off_s.heat": 60.0})
+    loop.tick()
+    loop.firmware = Firmware(2, 3, OFF, -(10**9))
+    assert HEAT not in [loop.tick() for _ in range(50)]
 
 
 def test_between_episodes_the_safe_action_holds_until_the_rig_is_ready():
@@ -154,7 +194,7 @@ def test_a_bad_message_brings_the_safe_action_at_once():
 def test_a_shadow_learns_the_other_controllers_actions_and_sends_nothing():
     loop = Loop({"device.limits.too_cold": TOO_COLD | {"rearm": False}, "device.resets": True}, shadow=True)
     for temperature, action in [(20, OFF), (21, HEAT), (4, COOL), (20, HEAT), (19, COOL)]:
-        loop.firmware.action = action
+        loop.firmware.receive(Command(1, loop.firmware.tick, action, 1000), loop.now_us + 1000)
         loop.tick(temperature)
     assert loop.steps["action"].tolist() == [HEAT, COOL, COOL] and np.all(loop.steps["chooser"] == Chooser.OTHER)
     assert loop.commands == [None] * 5 and loop.supervisor.on_bad_message(BadReportError("not JSON", "")) is None

@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import json
 import os
+import random
 import subprocess
 import sys
 
@@ -31,6 +33,21 @@ def firmware(request, program, tmp_path_factory):
 
 def answers(action, **changes):
     return lambda seen: [{"v": 1, "boot": seen["boot"], "n": seen["n"], "a": action, "ttl": FOR_EVER_MS} | changes]
+
+
+def fuzzed(answer):
+    """Twenty answers to each observation, each with an odd value or odd bytes in it."""
+    rng = random.Random(0)
+    odd = [None, True, "1", -1, 1.5, -(10**30), 10**30, 1e308, float("nan"), [], {}, [[1]]]
+
+    def one(seen):
+        fields = answer(seen)[0] | {rng.choice(["v", "boot", "n", "a", "ttl", "next", "stop"]): rng.choice(odd)}
+        payload = bytearray(json.dumps(fields).encode())
+        at = rng.randrange(len(payload))
+        payload[at : at + rng.choice([0, 1, 99])] = rng.choice([b"", b"", rng.randbytes(2), b"[" * 300, b"9" * 300])
+        return bytes(payload)
+
+    return lambda seen: [one(seen) for _ in range(20)]
 
 
 def was_answered(observation):
@@ -68,6 +85,10 @@ def test_commands(firmware, mosquitto):
         client.next_observations(where=was_answered)
         first = next(seen for seen in client.observations[start:] if was_answered(seen))
         assert (first["a"], "lag" in first) == (other, False)
+
+        client.answer = fuzzed(obey)
+        assert {seen["a"] for seen in client.next_observations(20)} <= set(range(max(safe, other) + 1))
+        assert stop(client)["a"] == safe
 
         ticks = [seen["n"] for seen in client.observations]
         assert all(later > earlier for earlier, later in itertools.pairwise(ticks))

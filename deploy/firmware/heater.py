@@ -118,8 +118,9 @@ def main(host, port, prefix, rate_hz, user=None, password=None):
                 due_us = time.ticks_add(due_us, period_us)
         if not device.in_force:  # connecting blocks, so it is done only on the safe action
             client.connect_if_down()
-        wait_ms = min(5, time.ticks_diff(due_us, time.ticks_us()) // 1000)
-        for payload in client.receive(max(0, wait_ms)):
+        deadlines_us = (due_us, device.in_force[2]) if device.in_force else (due_us,)
+        wait_us = min(time.ticks_diff(deadline_us, time.ticks_us()) for deadline_us in deadlines_us)
+        for payload in client.receive(max(0, min(100, wait_us // 1000))):
             device.obey(payload)
 
 

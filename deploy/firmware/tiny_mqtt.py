@@ -82,6 +82,8 @@ class Client:
                 break
             if unread[0] >> 4 == 3:
                 payloads.append(unread[start + 2 + 256 * unread[start] + unread[start + 1] : end])
+            elif unread[0] >> 4 == 2 and unread[3]:
+                print("The broker refused the connection with code", unread[3], "(4 or 5: the user or password)")
             self._unread = unread[end:]
         return payloads
 

@@ -58,8 +58,7 @@ class Dwell:
         self._left_us = [0.0] * len(rig.actions)
 
     def advance(self, interval_us: float) -> None:
-        if self._action is not None:
-            self._now_us += interval_us
+        self._now_us += interval_us
 
     def note(self, action: int) -> None:
         if action != self._action:

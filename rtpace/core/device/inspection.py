@@ -21,6 +21,7 @@ _ADVICE = {
     Drop.LOST: '"n" must rise by 1 each tick, and each observation must be published',
     Drop.MISTIMED: "tick more evenly, or raise device.period_tolerance",
     Drop.MIXED: 'commands come late in the period: lower the rate, or set device.apply = "next"',
+    Drop.UNDATED: 'publish first, then change the action, and say in the next "lag" when that was',
     Drop.BETWEEN_EPISODES: 'the device is seldom ready, keeps saying "end", or keeps changing "ep"',
 }
 
@@ -98,7 +99,7 @@ class Inspection:
     def _drops(self) -> Iterator[Finding]:
         for drop, advice in _ADVICE.items():
             if count := self._outcomes[drop]:
-                is_problem = count > TOLERATED_SHARE * self._outcomes.total()
+                is_problem = drop is Drop.UNDATED or count > TOLERATED_SHARE * self._outcomes.total()
                 yield Finding(is_problem, f"{drop.value} × {count:,}" + f": {advice}" * is_problem)
 
     def _ranges(self) -> Iterator[Finding]:

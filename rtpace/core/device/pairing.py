@@ -26,6 +26,7 @@ class Drop(StrEnum):
     LOST = "lost observation"
     MISTIMED = "mistimed"
     MIXED = "action changed in mid-period"
+    UNDATED = "action changed with no lag"
     BEYOND_LIMIT = "beyond a limit"
     NO_HISTORY = "too little history"
 
@@ -77,16 +78,19 @@ class Pairing:
     def push(self, report: Report, commanded: int | None = None) -> Paired:
         """`commanded` is the action last asked for. It may have come and gone between two reports."""
         self._check(report)
-        if not self._is_fresh(report):
-            return Paired(None, Drop.OLD, [])
         previous = self._previous
+        if not self._is_fresh(report):
+            if previous and previous.report[:2] == report[:2] and previous.report != report:
+                self._previous = None  # a restart with the same boot number has caught up: the next tick is its own
+            return Paired(None, Drop.OLD, [])
         dropped = Drop.FIRST if previous is None else self._break_between(previous.report, report)
         if dropped:
             self._history.clear()
         values = self._history.add(report)
         allowed = None
         if self._dwell:
-            self._dwell.advance(report.interval_us)
+            if dropped not in (Drop.FIRST, Drop.REBOOT):  # a first tick's interval can be anything
+                self._dwell.advance(report.interval_us)
             if (dropped or report.lag_us) and commanded is not None:
                 self._dwell.note(commanded)
             self._dwell.note(report.action)
@@ -147,6 +151,8 @@ class Pairing:
             return Drop.BEYOND_LIMIT
         if after.lag_us > (0 if rig.at_next_tick else rig.max_lag * rig.period_s * 1e6):
             return Drop.MIXED
+        if not rig.at_next_tick and after.action != before.report.action and not after.lag_us:
+            return Drop.UNDATED  # it may have changed at this very tick, and then never acted
         return Drop.NO_HISTORY if before.situation is None else None
 
     def _transition(self, before: _Seen, after: _Seen) -> Transition:

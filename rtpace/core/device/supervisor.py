@@ -73,6 +73,11 @@ class Supervisor:
         self._return = 0.0
         self._missed = 0
 
+    @property
+    def is_stepping(self) -> bool:
+        """Whether the latest report led to a decision."""
+        return self._open is not None
+
     def on_report(self, report: Report) -> Answer:
         try:
             paired = self._pairing.push(report, self._sent.action if self._sent else None)
@@ -154,14 +159,16 @@ class Supervisor:
         if self.held or self.finished:
             self._leave_episode()
             return self.interrupt("stopped" if self.held else "finished")
-        if (forced := self._forced_action(paired.values)) is not None:
+        if paired.new_episode or (self._in_episode and (report.end or not report.ready)):
             self._leave_episode()
-            return answer._replace(action=forced)
-        if paired.new_episode:
-            self._leave_episode()
+        if paired.new_episode and paired.dropped is not Drop.REBOOT:  # a reboot does not move the rig to its start
             self._needs_reset = False
-        elif self._in_episode and (report.end or not report.ready):
-            self._leave_episode()
+        if (forced := self._forced_action(paired.values, report.ready)) is not None:
+            # A fallen pole never comes back by itself. But a reset must not override a limit's own action, or a latch.
+            may_reset = not self.guard.latched and all(one.action == rig.safe_action for one in self.guard.acting)
+            if report.ready and not may_reset:
+                self._leave_episode()  # so that the reset comes after the limit has cleared
+            return answer._replace(action=forced, reset=may_reset and self._needs_reset)
         if not self._in_episode and (awaited := self._awaited(report, paired.values)):
             self.activity = f"waiting for {awaited}"
             return answer._replace(reset=self._needs_reset)
@@ -174,9 +181,11 @@ class Supervisor:
         self._open = _OpenStep(decision, started_ns, self._clock_ns() - started_ns)
         return answer._replace(action=decision.action, at_next_tick=rig.at_next_tick)
 
-    def _forced_action(self, values: list[float]) -> int | None:
+    def _forced_action(self, values: list[float], is_ready: bool) -> int | None:
         guard = self.guard
         for limit in guard.update(values):
+            if is_ready:  # or else a reset that passes through a limit would start again and again
+                self._leave_episode()
             self.statistics.totals["limits_hit"] += 1
             detail = f"{self.rig.observations[limit.observation]} is {values[limit.observation]:g}"
             self._note(f"limit {limit.name}", detail + ("" if limit.rearms else "; `rtpace start` re-arms it"))

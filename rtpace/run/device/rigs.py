@@ -1,5 +1,6 @@
 """From the `device` section to a rig."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ def make_rig(config: Config, folder: Path, plant: int) -> Rig:
         raise InputError("with device.limits, learner.log_reward_floor must be 1 or more, or a limit would pay off")
     period_s = 1 / (config.entry(plant).rate_hz or config.run.rate_hz)
     names = [*device.observations, *device.derived]
+    _check_limits_within_ranges(device)
     limits = (
         Limit(
             name,
@@ -62,6 +64,16 @@ def _index(names: Sequence[str], name: str, setting: str) -> int:
     if name not in names:
         raise InputError(f"device.{setting} names {name!r}, which is not one of {', '.join(names)}")
     return names.index(name)
+
+
+def _check_limits_within_ranges(device: DeviceSection) -> None:
+    for name, limit in device.limits.items():
+        lowest, highest = device.ranges.get(limit.of, (-math.inf, math.inf))
+        if (limit.below is not None and limit.below <= lowest) or (limit.above is not None and limit.above >= highest):
+            raise InputError(
+                f"device.limits.{name} could never act, because a reading outside device.ranges.{limit.of} "
+                f"[{lowest:g}, {highest:g}] counts as a sensor fault: make the range wider than the limit"
+            )
 
 
 def _expiry_s(device: DeviceSection, period_s: float) -> float:

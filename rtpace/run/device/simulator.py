@@ -63,15 +63,19 @@ class SimulatedDevice:
         return reward
 
 
-def simulate_devices(setup: Setup, safe_action: str) -> None:
-    """Until Ctrl-C or SIGTERM."""
+def safe_action_index(setup: Setup, safe_action: str | None) -> int:
     actions = setup.header.spec.actions
     if setup.config.device:
         raise InputError("that file describes a device: name the plant to simulate, such as pendulum")
-    if safe_action not in actions:
-        raise InputError(f"--safe-action is {safe_action!r}, which is not one of {', '.join(actions)}")
+    if safe_action is None or safe_action not in actions:
+        raise InputError(f"--safe-action must be one of {', '.join(actions)}")
+    return actions.index(safe_action)
+
+
+def simulate_devices(setup: Setup, safe_action: int) -> None:
+    """Until Ctrl-C or SIGTERM."""
     with stop_on_signals() as stop, asyncio.Runner(loop_factory=new_event_loop) as runner:
-        runner.run(_serve(setup, actions.index(safe_action), stop))
+        runner.run(_serve(setup, safe_action, stop))
 
 
 async def _serve(setup: Setup, safe_action: int, stop: Stop) -> None:

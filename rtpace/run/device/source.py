@@ -28,6 +28,7 @@ class Devices:
         self._wiring = wiring
         self._supervisors = {station.index: self._supervisor(station) for station in wiring.stations}
         self._plants = {device_wire.report_topic(wiring.prefix, plant): plant for plant in self._supervisors}
+        self._fallbacks = {station.index: station.reader.fallback for station in wiring.stations}
         self._heard_ns: dict[int, int] = {}
         self._save_at_ns = 0
         self._closed = False
@@ -107,6 +108,8 @@ class Devices:
         answer = supervisor.on_report(report)
         self._send(plant, answer.command)
         self._heard_ns[plant] = time.monotonic_ns()
+        if not supervisor.is_stepping and (fallback := self._fallbacks[plant]):
+            fallback.release()  # its answer was not used, so a PID must not wind up
         if len(supervisor.guard.latched) != latched:
             self._save_latches(plant)
         if answer.sample:
