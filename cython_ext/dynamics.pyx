@@ -77,7 +77,7 @@ cdef inline bint hiv_done(const Lanes* lanes, int lane) noexcept nogil:
 
 
 cdef void hiv_attempt(Lanes* lanes, Width* width) noexcept nogil:
-    """Try one Dormand-Prince 5(4) step in each lane. It uses only + - × ÷ √, so every processor gives the same bits."""
+    """Try one Dormand-Prince 5(4) step in each lane. With only + - × ÷ √, every processor gives the same bits."""
     cdef double[HIV_SIZE * LANES] h, b, c, d, e, f, g, z, error
     cdef double[LANES] excess, factor
     cdef double* y = lanes.y

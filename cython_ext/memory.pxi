@@ -55,7 +55,8 @@ cdef int reserve_blocks(Blocks* blocks, int64_t used, int64_t needed, size_t blo
     return 0
 
 
-cdef int copy_array(void* target, int64_t* capacity, const void* source, int64_t count, size_t item_bytes) except -1 nogil:
+cdef int copy_array(void* target, int64_t* capacity, const void* source, int64_t count,
+                    size_t item_bytes) except -1 nogil:
     cdef void* items
     reserve(target, capacity, count, item_bytes)
     memcpy(&items, target, sizeof(void*))

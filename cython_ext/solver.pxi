@@ -150,17 +150,18 @@ cdef class Solver:
         """The one unit whose value this unit's backup follows, or NONE, and then the gain is the whole backup."""
         cdef const Backup* backup = &self.backups[unit]
         cdef const Neighbour* slot
-        cdef double value
+        cdef double value, term
         cdef int action
         gain[0] = self.back_up(unit)
         if backup.edges != SOLE:
             return NONE
         slot, value = self.successors.slot(backup.first_edge, 0), self.successors.value(backup.first_edge)
         for action in range(self.successors.actions):
-            if (slot[action].unit >= 0 and value < self.successors.cap(backup.first_edge)
-                    and self.units.values[slot[action].unit] + self.units.distance_term(slot[action].distance) == value):
-                gain[0] = backup.constant + self.gamma * self.units.distance_term(slot[action].distance)
-                return slot[action].unit
+            if slot[action].unit >= 0 and value < self.successors.cap(backup.first_edge):
+                term = self.units.distance_term(slot[action].distance)
+                if self.units.values[slot[action].unit] + term == value:
+                    gain[0] = backup.constant + self.gamma * term
+                    return slot[action].unit
         return NONE
 
     cdef int64_t jump(self) except -1 nogil:
@@ -224,7 +225,8 @@ cdef class Solver:
             work += self.jump()
         if self.counted_pass != self.stale.passes:
             self.counted_pass, self.moves_in_pass = self.stale.passes, 0
-            if last_moves > self.units.count // 8 and self.successors.count * self.successors.width >= UNCACHED_POINTERS:
+            if (last_moves > self.units.count // 8
+                    and self.successors.count * self.successors.width >= UNCACHED_POINTERS):
                 return work + self.sweep_all()
         cdef int32_t unit = self.stale.pop()
         cdef double value = self.back_up(unit)

@@ -111,7 +111,8 @@ cdef class Successors:
         while index != NONE:
             successor = <uint32_t>index // self.width
             cap, distance = self.cap(successor), self.pointers[index].distance
-            self.note_change(successor, self.units.seen_from(before, distance, cap), self.units.seen_from(after, distance, cap))
+            self.note_change(
+                successor, self.units.seen_from(before, distance, cap), self.units.seen_from(after, distance, cap))
             index = self.pointers[index].next
             followed += 1
         return followed
@@ -235,7 +236,8 @@ cdef vectorised challenge(Successors successors, Space space, int32_t index, int
             for member in range(LANES):
                 ceilings[lane] = max(ceilings[lane], bounds(child)[ceiling_row + member])
         else:
-            leaf_keys(coordinates(child), probe.point, space.periods, space.dims, space.euclidean, distances, point_keys)
+            leaf_keys(coordinates(child), probe.point, space.periods, space.dims, space.euclidean, distances,
+                      point_keys)
             for member in range(occupied(child)):
                 limit = max(limit, successors.contest(
                     child[member], action, Neighbour(space.with_action(distances[member], action_gap), unit, NONE)))

@@ -150,9 +150,11 @@ cdef vectorised collect_below(Forest forest, int32_t index, int height, const Pr
     cdef uint32_t keys[LANES]
     cdef uint32_t key, farthest = key_limit(limit)
     if height:
-        box_keys(bounds(node), probe.low, probe.high, forest.space.box_periods, forest.dims, forest.space.euclidean, keys)
+        box_keys(bounds(node), probe.low, probe.high, forest.space.box_periods, forest.dims, forest.space.euclidean,
+                 keys)
     else:
-        leaf_keys(coordinates(node), probe.point, forest.space.periods, forest.dims, forest.space.euclidean, distances, keys)
+        leaf_keys(coordinates(node), probe.point, forest.space.periods, forest.dims, forest.space.euclidean,
+                  distances, keys)
     key = next_key(keys, 0)
     while key <= farthest:
         if height:

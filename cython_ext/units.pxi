@@ -112,8 +112,8 @@ cdef class Units:
         if self.bonus == 0 or self.bonus_of(holder.unit) == self.smallest_bonus:
             return holder.distance
         score = self.distance_term(holder.distance) + self.bonus_of(holder.unit)
-        # The slack covers rounding in the scores.
-        return min(self.reach, (self.free_radius + (score * (1 + 1e-12) - self.smallest_bonus) / self.slope) * (1 + 1e-12))
+        score *= 1 + 1e-12  # the slack covers rounding in the scores
+        return min(self.reach, (self.free_radius + (score - self.smallest_bonus) / self.slope) * (1 + 1e-12))
 
     cdef inline void consider(self, Query* query, int32_t unit, double state_gap) noexcept nogil:
         cdef Neighbour candidate = Neighbour(self.space.with_action(state_gap, query.action_gap), unit, NONE)
@@ -173,9 +173,21 @@ cdef class Units:
             best += 1
         return total / counted if counted else self.lowest
 
+    cdef inline void sort(self, Neighbour* best) noexcept nogil:
+        cdef Neighbour moving
+        cdef int start, place
+        for start in range(1, self.neighbours):
+            moving, place = best[start], start
+            while place and self.beats(moving, best[place - 1]):
+                best[place] = best[place - 1]
+                place -= 1
+            best[place] = moving
+
     cdef inline double q_value(self, const Probe* probe, int action, double bound) noexcept nogil:
         cdef Neighbour best[MAX_NEIGHBOURS]
         self.find(probe, action, best)
+        if not self.optimistic:
+            self.sort(best)  # so that the sum rounds as it does in an exported policy, whose tree is another
         return self.read(best, min(bound, self.highest))
 
     cdef int choose(self, const Probe* probe, const uint8_t* mask, double bound, uint64_t draw) noexcept nogil:
@@ -231,7 +243,7 @@ cdef class Units:
         return result
 
     def neighbours_of(self, const double[:, :] inputs, const int32_t[:] actions):
-        """The units that each state-action reads, best first, and their distances. A missing one is −1, at infinity."""
+        """The units that each state-action reads, best first, and their distances. A missing one is −1."""
         self.space.check_inputs(inputs.shape[1])
         self.space.check_actions(actions)
         if actions.shape[0] != inputs.shape[0]:
@@ -243,15 +255,13 @@ cdef class Units:
         cdef Neighbour best[MAX_NEIGHBOURS]
         cdef Probe probe
         cdef Py_ssize_t row
-        cdef int place, other
+        cdef int place
         with nogil:
             for row in range(inputs.shape[0]):
                 self.space.place(&inputs[row, 0], inputs.strides[1], &probe)
                 self.find(&probe, actions[row], best)
+                self.sort(best)
                 for place in range(self.neighbours):
-                    for other in range(place + 1, self.neighbours):
-                        if self.beats(best[other], best[place]):
-                            best[place], best[other] = best[other], best[place]
                     unit_view[row, place], distance_view[row, place] = best[place].unit, best[place].distance
         return units, distances
 
@@ -329,7 +339,8 @@ cdef vectorised search(Units units, Forest forest, Space space, int32_t index, i
             search(units, forest, space, branch[key % LANES], height - 1, query)
         else:
             leaf = members(&forest.leaves, branch[key % LANES])
-            leaf_keys(coordinates(leaf), query.probe.point, space.periods, space.dims, space.euclidean, distances, point_keys)
+            leaf_keys(coordinates(leaf), query.probe.point, space.periods, space.dims, space.euclidean, distances,
+                      point_keys)
             point_key = next_key(point_keys, 0)
             while point_key <= query.last_key:
                 units.consider(query, leaf[point_key % LANES], distances[point_key % LANES])

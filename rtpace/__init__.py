@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rtpace.run.freeze import freeze
     from rtpace.run.main_job import Result, run_plant
     from rtpace.run.replay.learning import replay
+    from rtpace.run.report import write_report
     from rtpace.run.study.driver import Study, run_study
     from rtpace.run.verify import verify
 
@@ -39,6 +40,7 @@ __all__ = [
     "run_plant",
     "run_study",
     "verify",
+    "write_report",
 ]
 
 # Imported on first use, so that the broker's and the learner's processes load only what they need.
@@ -63,6 +65,7 @@ _HOMES = {
     "run_plant": "run.main_job",
     "run_study": "run.study.driver",
     "verify": "run.verify",
+    "write_report": "run.report",
 }
 
 

@@ -24,7 +24,7 @@ _RIVALS = {
 
 def make_config(document: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Config:
     """Check a parsed file. A table named after the algorithm in use is laid over it, then the dotted overrides."""
-    tree, overrides = _copy_tables(document), _dotted(overrides or {})
+    tree, overrides = _copy_tables(document), dotted(overrides or {})
     for path in [path for path in overrides if path.partition(".")[0] in ALGORITHMS]:
         _assign(tree, path, overrides.pop(path))
     learner = tree.get("learner")
@@ -42,17 +42,17 @@ def make_config(document: Mapping[str, Any], overrides: Mapping[str, Any] | None
         raise InputError(_explain(error)) from None
 
 
-def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
     """{"run": {"seed": 1}} changes one setting, as {"run.seed": 1} does, and leaves the rest of the section alone."""
-    dotted = {}
+    flat: dict[str, Any] = {}
     for path, value in settings.items():
         if not isinstance(path, str) or "" in path.split("."):
             raise InputError(f"{path!r} is not a setting: write section.key, such as run.episodes")
         if isinstance(value, Mapping) and "." not in path:
-            dotted |= {f"{path}.{key}": inner for key, inner in value.items()}
+            flat |= {f"{path}.{key}": inner for key, inner in value.items()}
         else:
-            dotted[path] = value
-    return dotted
+            flat[path] = value
+    return flat
 
 
 def _replacements(algorithm: str, sections: Any) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def _replacements(algorithm: str, sections: Any) -> dict[str, Any]:
         for place in ([section], *([section, key] for key in values)):
             if place[-1] not in _known_keys(place[:-1]):
                 raise InputError(f"in [{algorithm}], {'.'.join(place)} is not a setting{_suggestion(place)}")
-    return _dotted(sections)
+    return dotted(sections)
 
 
 def _copy_tables(node: Any) -> Any:

@@ -56,7 +56,8 @@ class _Run(ControlLoop):
     async def serve(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
             await stack.enter_async_context(self.uplink)
-            if self.setup.config.device:  # a simulated plant is this run's alone
+            device = self.setup.config.device
+            if device and not device.shadow:  # a simulated plant is this run's alone, and a shadow commands nothing
                 await stack.enter_async_context(self.announce())
             await self._settle("starting")
             if not self.stop.requested:

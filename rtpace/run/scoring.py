@@ -14,7 +14,7 @@ from rtpace.io.run_folder import SUMMARY_NAME, write_json
 from rtpace.measure.delay import Delay, run_delays
 from rtpace.measure.learned_policy import learned_reference
 from rtpace.measure.references import Reference, reference_for
-from rtpace.measure.summary import Summary, summarise
+from rtpace.measure.summary import Summary, device_summary, summarise
 from rtpace.measure.tce import Cost, score
 from rtpace.run.setup import PlantSource, Setup, prepare_again
 from rtpace.run.user_code import failure
@@ -40,6 +40,8 @@ def plant_models(setup: Setup) -> tuple[str, list[Model | None]]:
         models = [station.plant.model() for station in setup.stations]
     except Exception as error:
         raise failure("the plant's model()", error) from error
+    if wanted is None and any(model is None for model in models):  # one may withdraw a table that a step contradicts
+        return "learned", [None] * len(models)
     kinds = {_KINDS.get(type(model)) for model in models}
     if len(kinds) > 1 or (kind := kinds.pop()) is None:
         raise InputError("model() must return a FiniteModel, GridModel, PlannerModel or None, the same for all plants")
@@ -101,6 +103,7 @@ class Scorer:
     def _write(self, costs: dict[int, Cost] | None, reference: str) -> Summary:
         outcome = self._journal.fact("outcome") or {"status": "unfinished", "error": None}
         summary = {"format": None, **outcome, **summarise(self.record, self._delays, costs, reference)}
+        summary["device"] = device_summary(self._journal.fact("memory"))
         write_json(self._journal.path.with_name(SUMMARY_NAME), summary)
         return summary
 
