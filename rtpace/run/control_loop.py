@@ -15,6 +15,7 @@ from rtpace.core.samples import Source
 from rtpace.io.faults import FaultLog, log
 from rtpace.io.journal import Journal
 from rtpace.io.mqtt import Broker
+from rtpace.io.scheduling import real_time
 from rtpace.io.step_writer import StepWriter
 from rtpace.io.timer import new_event_loop
 from rtpace.io.topics import Topics
@@ -85,11 +86,15 @@ class ControlLoop(ABC):
         try:
             with self.writer, self._spool:
                 try:
-                    run_on_loop(self.serve())
+                    run_on_loop(self._serve_in_real_time())
                 finally:
                     self._keep_memory()
         finally:
             gc.unfreeze()
+
+    async def _serve_in_real_time(self) -> None:
+        with real_time(self.setup.config.realtime):
+            await self.serve()
 
     @abstractmethod
     async def serve(self) -> None: ...

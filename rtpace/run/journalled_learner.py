@@ -76,6 +76,20 @@ class JournalledLearner:
 
         return read
 
+    def history_slices(self) -> Callable[[int, int], Records]:
+        """For any thread: reads the samples ingested so far, from `start` to `stop` in their order."""
+        layout, unwritten = self.core.layout, self.core.layout.records(b"".join(self._samples))
+        written = self.core.processed - len(unwritten)
+
+        def read(start: int, stop: int) -> Records:
+            packed = unwritten[max(start - written, 0) : max(stop - written, 0)].tobytes()
+            if start < min(stop, written):
+                with Journal(self.journal.path) as journal:
+                    packed = journal.processed_steps(self.index, start, min(stop, written)).tobytes() + packed
+            return layout.records(packed)
+
+        return read
+
     def ingest(self, packed: bytes) -> None:
         records: Records = self.core.layout.records(packed)
         updating = self.core.ingest(records)
