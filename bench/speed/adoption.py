@@ -1,0 +1,78 @@
+"""Ticks at 1 kHz while the controller adopts snapshots of a million units."""
+
+import asyncio
+import gc
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from bench.speed.streams import SIZES, stream
+from bench.speed.tables import add_row, begin_table
+from rtpace.core.messages import Changes, Snapshot
+from rtpace.core.policy import Policy
+from rtpace.io import wire
+from rtpace.io.timer import Ticker, new_event_loop
+from rtpace.run.replica import Replica
+
+REPEATS = 5
+SMALL_SNAPSHOTS = 2000
+
+
+def snapshots() -> tuple[Policy, np.ndarray, dict[str, list[Snapshot]]]:
+    source, rng = stream("hiv", SIZES[-1] + SMALL_SNAPSHOTS, seed=0), np.random.default_rng(0)
+    rule, count = source.rule, SIZES[-1]
+    points, actions = rule.metric.space().points(source.records["obs"]), source.records["action"].copy()
+    every, none = np.arange(count, dtype=np.int32), np.empty(0, np.int32)
+
+    def snapshot(new: slice, changed: np.ndarray) -> Snapshot:
+        values = rng.uniform(rule.lowest, rule.highest, len(changed))
+        return Snapshot(0, 0, True, 0, {}, Changes(points[new], actions[new], changed, values, none, none))
+
+    kinds = {
+        "All the units": [replace(snapshot(slice(count), every), rule=rule) for _ in range(REPEATS)],
+        "Every value": [snapshot(slice(0), every) for _ in range(REPEATS)],
+        "One unit and 100 values": [
+            snapshot(slice(unit, unit + 1), rng.choice(every, 100)) for unit in range(count, count + SMALL_SNAPSHOTS)
+        ],
+    }
+    return Policy(rule), np.ascontiguousarray(source.records["obs"]), kinds
+
+
+async def measure() -> None:
+    policy, states, kinds = snapshots()
+    replica, ticks = Replica(policy, ask_for_whole=lambda: None), []
+
+    def tick(now_ns: int, lateness_ns: int, missed: int) -> None:
+        policy.units.decide(states[len(ticks)], b"", math.inf, 0, 0)
+        ticks.append((lateness_ns, missed))
+
+    async def report(name: str, parcels: list[list[bytes]]) -> None:
+        ticks.clear()
+        ticker, started_s = Ticker(1000, tick), time.perf_counter()
+        ticker.start()
+        for chunks in parcels:
+            before = policy.snapshot
+            for chunk in chunks:
+                replica.on_chunk(wire.unseal(chunk)[1])
+                await asyncio.sleep(0)  # as from a socket
+            while policy.snapshot == before:
+                await asyncio.sleep(0.001)
+        await asyncio.sleep(0.1 if parcels else 5)  # the old copy is freed after the swap
+        ticker.stop()
+        lateness_ns, missed = np.transpose(ticks)
+        each_ms = (time.perf_counter() - started_s - 0.1) / len(parcels) * 1000 if parcels else ""
+        add_row(name, len(parcels), each_ms, len(ticks), int(missed.sum()), np.percentile(lateness_ns, 99) / 1000)
+
+    gc.freeze()  # as a controller does
+    begin_table("Adoption at 1,000,000 units", "Snapshot", "Adopted", "ms each", "Ticks", "Missed", "p99 lateness µs")
+    for name, group in kinds.items():
+        numbered = [replace(one, number=number) for number, one in enumerate(group, policy.snapshot + 1)]
+        await report(name, [wire.encode_snapshot(one) for one in numbered])
+    await report("None, for comparison", [])
+
+
+def main() -> None:
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(measure())

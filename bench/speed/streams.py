@@ -1,0 +1,64 @@
+"""Sample streams for the benchmarks, in the order that a controller would produce them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rtpace.core.arrays import Records
+from rtpace.core.metric import Axis, Metric
+from rtpace.core.rule import Rule
+from rtpace.core.samples import Layout
+from rtpace.run.setup import Setup, prepare
+
+ACTIONS = 4
+VISITED = ("hiv", "pendulum")
+UNIFORM = ("uniform-6", "uniform-12")
+SIZES = (10_000, 100_000, 1_000_000)
+
+
+@dataclass(frozen=True)
+class Stream:
+    rule: Rule
+    layout: Layout
+    records: Records
+
+
+def stream(name: str, length: int, seed: int) -> Stream:
+    """The preset's rule in the max-norm, with k = 1 and radius 0, so that every new state-action makes a unit."""
+    rng = np.random.default_rng(seed)
+    setup = prepare(name if name in VISITED else "pendulum")
+    rule = setup.header.rule
+    if name in VISITED:
+        layout, records = setup.header.layout, _visit(setup, length, rng)
+        axes = tuple(replace(axis, period=0.0) for axis in rule.metric.axes)  # not every peer can wrap an angle
+    else:
+        layout = Layout(int(name.removeprefix("uniform-")))
+        records = np.zeros(length, layout.dtype)
+        records["obs"], records["next_obs"] = rng.random((2, length, layout.observations))
+        records["reward"], records["action"] = rng.random(length), rng.integers(ACTIONS, size=length)
+        axes = tuple(Axis(source, 1.0) for source in range(layout.observations))
+    records["sequence"] = np.arange(length)
+    metric = Metric(layout.observations, axes, False, ACTIONS)
+    rule = replace(rule, metric=metric, samples_per_unit=1, bonus=0.0, radius=0.0, max_units=10**7)
+    return Stream(rule, layout, records)
+
+
+def _visit(setup: Setup, length: int, rng: np.random.Generator) -> Records:
+    """Episodes from the start state, each with its own random mix of actions, which spreads them out.
+
+    A plant with fewer than four actions has one of them under two names.
+    """
+    plant, steps = setup.stations[0].plant, setup.stations[0].episode_steps
+    states, reached, rewards, actions = [], [], [], []
+    while len(states) < length:
+        state = plant.reset(rng)
+        for action in rng.choice(ACTIONS, steps, p=rng.dirichlet(np.ones(ACTIONS))).tolist():
+            states.append(state)
+            state, reward, *_ = plant.step(np.asarray(state), action % len(plant.actions), rng)
+            reached.append(state)
+            rewards.append(reward)
+            actions.append(action)
+    records = np.zeros(length, setup.header.layout.dtype)
+    for field, values in (("obs", states), ("next_obs", reached), ("reward", rewards), ("action", actions)):
+        records[field] = values[:length]
+    return records
