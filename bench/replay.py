@@ -18,11 +18,11 @@ import numpy as np
 
 import rtpace
 from rtpace.cython_ext.dynamics import pendulum_advance
+from rtpace.io.cache import ReferenceCache
+from rtpace.measure.references.grid import GridReference
 from rtpace.sim.pendulum import FORCES_N, NOISE_N, Pendulum
 
 LOG_STEPS = 100_000
-OPTIMAL_RETURN = 279.0
-"""Of the grid-solved policy: see docs/plants.md."""
 _EPISODES_AT_ONCE = 400
 
 
@@ -46,6 +46,18 @@ def write_log(path: Path, rows: int, seed: int, series: bool = False) -> None:
             line = f"%r,%r,%d,%d,{'' if series else '%r,%r,'}%d\n"
             steps = table.swapaxes(0, 1).reshape(-1, table.shape[2])[: rows - written]
             file.writelines(line % tuple(row) for row in steps.tolist())
+
+
+def optimal_return(episodes: int = 100) -> float:
+    """Of the policy that is solved on a fine grid, from the plant's own model."""
+    plant, rng = Pendulum(), np.random.default_rng(0)
+    reference = GridReference(plant.model(), 0.95, ReferenceCache())
+    states, total = np.array([plant.reset(rng) for _ in range(episodes)]), 0.0
+    for _ in range(plant.episode_steps):
+        for episode, action in enumerate(reference.policy(states)):
+            states[episode], reward, _ = plant.step(states[episode], action, rng)
+            total += reward
+    return total / episodes
 
 
 @click.group()
@@ -80,12 +92,15 @@ def speed(rows: int, series: bool) -> None:
 @main.command()
 @click.option("--seeds", default=5)
 def policy(seeds: int) -> None:
+    """The learned policy's mean return over 100 episodes, with no live learning."""
+    optimal = optimal_return()
+    print(f"Optimal: mean return {optimal:.1f}")
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as folder:
             write_log(Path(folder, "log.csv"), LOG_STEPS, seed)
             run = rtpace.replay(Path(folder, "log.csv"), "pendulum", out=Path(folder, "run"))
             mean = rtpace.evaluate(run.folder, seed=seed)["mean_return"]
-            print(f"seed {seed}: mean return {mean:.1f}, {mean / OPTIMAL_RETURN:.1%} of optimal")
+            print(f"seed {seed}: mean return {mean:.1f}, {mean / optimal:.1%} of optimal")
 
 
 @main.command()
