@@ -110,11 +110,13 @@ def run_join(daemons: Deployment, units: int, seed: int) -> Figures:
     write_prior(daemons, settings, units, seed)
     daemons.start("controller-0", *options, "--only", 0)
     daemons.wait_for_steps("controller-0")
+    started_s = time.monotonic()
     daemons.start("learner", *options)
     daemons.wait_for_log("learner", " running")
+    figures: Figures = {"learner_read_and_converged_s": round(time.monotonic() - started_s, 1)}
     marks, started_s = [daemons.steps("controller-0")], time.monotonic()
     daemons.wait("controller-0", lambda: daemons.newest_snapshot("controller-0") > 0)
-    figures: Figures = {"running_controller_caught_up_s": round(time.monotonic() - started_s, 1)}
+    figures["running_controller_caught_up_s"] = round(time.monotonic() - started_s, 1)
     marks.append(daemons.steps("controller-0"))
     time.sleep(QUIET_S)
     marks.append(daemons.steps("controller-0"))

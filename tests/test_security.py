@@ -112,6 +112,7 @@ async def test_a_user_can_publish_only_its_own_topics(deployment, program, user,
         ("mqtts://u@127.0.0.1", "mqtt.key_file=key", "needs mqtt.certificate_file"),
         ("mqtt://127.0.0.1", "mqtt.password_file=secret", "needs a user"),
         ("mqtt://u@127.0.0.1", "mqtt.password_file=missing", "cannot read mqtt.password_file"),
+        ("mqtt://u@127.0.0.1", "mqtt.password_file=/dev/null", "is empty"),
         ("mqtt://127.0.0.1", "mqtt.topic=rtpace/#", "mqtt.topic"),
     ],
 )

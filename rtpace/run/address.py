@@ -38,6 +38,9 @@ def broker_of(config: Config, folder: Path) -> Broker:
 def _read_password(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            return file.readline(MAX_PASSWORD_BYTES).rstrip("\n")
+            password = file.readline(MAX_PASSWORD_BYTES).rstrip("\n")
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot read mqtt.password_file {path}: {getattr(error, 'strerror', 'not UTF-8')}") from None
+    if not password:
+        raise InputError(f"the first line of mqtt.password_file {path} is empty")
+    return password
