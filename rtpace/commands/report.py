@@ -13,6 +13,6 @@ def report(runs: tuple[Path, ...], out: Path | None) -> None:
 
     Several runs are compared, in the first one's comparison.html.
     """
-    from rtpace.run.report import report
+    from rtpace.run.report import write_report
 
-    click.echo(report(runs, out))
+    click.echo(write_report(runs, out))

@@ -20,6 +20,8 @@ LEVEL_SHARE = 0.1
 HELD_MISSED_SHARE = 0.001
 NEARLY_MISSED_SHARE = 0.01
 STALE_SHARE = 0.5
+MIN_RANKED_EPISODES = 8
+"""By chance, the first two episodes are both worse than all of so many only 1 time in 45."""
 MIN_REWARD_STEPS = 500
 STRETCHES = 25
 """Without episodes, the first and last five of this many stretches of steps are compared."""
@@ -85,6 +87,9 @@ def _learning(view: RunView) -> Answer:
     if len(first) < 2:
         return Answer(LEARN, "plain", "Too early to tell.", text)
     trend = _trend(first, last)
+    if trend == 0 and trace.has_episodes and len(last) >= MIN_RANKED_EPISODES and first[:2].max() < last.min():
+        trend, before = 1, float(first[:2].mean())
+        text += f" It learned early: the first two episodes earned {number(before, digits)} on average."
     if trend > 0:
         if reference is None or after - before >= CLOSED_SHARE * (reference - before):
             return Answer(LEARN, "good", "Yes.", text)

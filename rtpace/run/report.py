@@ -44,7 +44,7 @@ class _Summary(BaseModel):
     tce: _Score | None
 
 
-def report(run: str | Path | Sequence[str | Path], file: str | Path | None = None) -> Path:
+def write_report(run: str | Path | Sequence[str | Path], file: str | Path | None = None) -> Path:
     """Write the report of one run, or one that compares several, and return its path."""
     runs = [Path(run)] if isinstance(run, str | Path) else [Path(one) for one in run]
     if not 1 <= len(runs) <= MAX_RUNS:

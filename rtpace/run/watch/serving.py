@@ -11,7 +11,7 @@ from typing import Any
 from rtpace.core.errors import InputError
 from rtpace.io.children import Message, child_main, receive, report_ready
 from rtpace.io.journal import FILE_NAME
-from rtpace.io.settings import preset_names
+from rtpace.io.settings import GYM_PREFIX, preset_names
 from rtpace.report.page import content, content_json
 from rtpace.report.server import live_server
 from rtpace.run.report import folder_of
@@ -96,10 +96,11 @@ def watch(source: str, settings: Mapping[str, Any], listen: str | None, announce
     """Until Ctrl-C. `source` is a run folder, or a plant whose broker is named by `settings` or by its own file."""
     path = Path(source)
     followed: JournalSource | BrokerSource
-    if path.name == FILE_NAME or (path / FILE_NAME).exists() or (path.is_dir() and source not in preset_names()):
+    names_plant = source.lower() in preset_names() or source.startswith(GYM_PREFIX) or path.suffix.lower() == ".toml"
+    if os.path.exists(path / FILE_NAME) or not names_plant:
+        followed = JournalSource(folder_of(path))
         if settings:
             raise InputError(f"{source} is a run folder, which takes no settings. For a broker, name the plant")
-        followed = JournalSource(folder_of(path))
     else:
         followed = BrokerSource(prepare(source, settings))
     with stop_on_signals() as stop:
