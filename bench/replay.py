@@ -55,7 +55,7 @@ def optimal_return(episodes: int = 100) -> float:
     states, total = np.array([plant.reset(rng) for _ in range(episodes)]), 0.0
     for _ in range(plant.episode_steps):
         for episode, action in enumerate(reference.policy(states)):
-            states[episode], reward, _ = plant.step(states[episode], action, rng)
+            states[episode], reward = plant.step(states[episode], action, rng)[:2]
             total += reward
     return total / episodes
 
@@ -73,8 +73,8 @@ def speed(rows: int, series: bool) -> None:
     times_s = []
     for count in (rows // 10, rows):
         with tempfile.TemporaryDirectory() as folder:
-            log = Path(folder, "log.csv")
-            write_log(log, count, 0, series)
+            log = f"{folder}/log.csv"
+            write_log(Path(log), count, 0, series)
             command = [sys.executable, "-m", "rtpace", "replay", log, "--plant", "pendulum", "--out", f"{folder}/run"]
             started_s = time.monotonic()
             _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
@@ -86,7 +86,8 @@ def speed(rows: int, series: bool) -> None:
                 f"{count:,} rows: {wall_s:.1f} s ({count / wall_s:,.0f} rows/s), {cpu_s:.1f} s of CPU "
                 f"({count / cpu_s:,.0f} rows/s), peak {usage.ru_maxrss * 1024 / 1e6:.0f} MB, disk {journal_mb:.0f} MB"
             )
-    print("Ten times the rows took {:.1f} times as long, and {:.1f} times the CPU".format(*np.divide(*times_s[::-1])))
+    wall_ratio, cpu_ratio = np.divide(times_s[1], times_s[0])
+    print(f"Ten times the rows took {wall_ratio:.1f} times as long, and {cpu_ratio:.1f} times the CPU")
 
 
 @main.command()

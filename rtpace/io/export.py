@@ -45,7 +45,7 @@ def writer_for(path: Path) -> Callable[[Table, PlantSpec], None]:
 
 def flat_columns(table: Table) -> dict[str, Records]:
     """An array with several numbers to a row becomes the columns NAME_0, NAME_1 and so on."""
-    columns = {}
+    columns: dict[str, Records] = {}
     for name, array in table.items():
         columns |= {name: array} if array.ndim == 1 else {f"{name}_{n}": part for n, part in enumerate(array.T)}
     return columns

@@ -48,7 +48,7 @@ def delimited_blocks(
 
 def _find_header(lines: list[str], vocabulary: Vocabulary) -> tuple[int, str, list[str]]:
     """The first row that will do as a header, or else the one that comes nearest. Returns where it ends."""
-    candidates = []
+    candidates: list[tuple[int, str, list[str]]] = []
     for start, delimiter in itertools.product(range(min(len(lines), HEADER_WITHIN_LINES)), DELIMITERS):
         reader = _reader((f"{line}\n" for line in lines[start : start + _HEADER_LINES]), delimiter)
         with contextlib.suppress(csv.Error):
@@ -61,7 +61,7 @@ def _find_header(lines: list[str], vocabulary: Vocabulary) -> tuple[int, str, li
         known = len({plain(cell) for cell in candidate[2] if vocabulary.kind(cell)})
         return known, 0 if known else len(candidate[2])
 
-    best = max(candidates, key=merit, default=(0, ",", []))
+    best = max(candidates, key=merit) if candidates else (0, ",", [])
     if "\0" in "".join(best[2] if merit(best)[0] else lines[:HEADER_WITHIN_LINES]):
         raise InputError("it is not UTF-8 text: save it as CSV in UTF-8, or end its name in .parquet or .npz")
     if len(best[2]) < 2:

@@ -108,7 +108,8 @@ class _Pairer:
                 "next_obs": after["obs"],
             }
         )
-        return transitions[~(no_action | no_reward)]
+        complete: Records = transitions[~(no_action | no_reward)]
+        return complete
 
 
 def state_assumptions(rows: Records, target: Target, ledger: Ledger) -> None:

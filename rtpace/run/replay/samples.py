@@ -70,10 +70,11 @@ class Logs:
 
     def _records(self, rows: Records, ledger: Ledger) -> Records:
         if self._masks and has(rows, "next_mask"):
-            stuck = ~rows["next_mask"].any(axis=1) & ~rows["terminated"]
+            stuck: Flags = ~rows["next_mask"].any(axis=1) & ~rows["terminated"]
             for line in rows["line"][stuck].tolist():
                 ledger.bad_row(line, ", column 'next_mask_0': no action is allowed, in a state that is not terminal")
-            if len(rows := rows[~stuck]) == 0:
+            rows = rows[~stuck]
+            if len(rows) == 0:
                 return rows
         records = np.zeros(len(rows), self._layout.dtype)
         records["plant"], records["boot"], records["chooser"] = PRIOR_PLANT, rows["plant"], Chooser.OTHER

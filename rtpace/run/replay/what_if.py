@@ -79,10 +79,11 @@ def compare(header: Header, learned: Learner, steps: Records) -> dict[str, Any]:
         unknown[:, action] = (units < 0) | (distances > learned.rule.radius)
     if header.layout.mask_bytes:
         unknown &= np.unpackbits(steps["mask"], axis=1, count=len(names), bitorder="little").view(bool)
+    ignorant = np.asarray(unknown.any(axis=1))
     return {
         "states_compared": len(steps),
         "agreement": float(np.mean(picked == steps["action"])),
-        "states_with_unknown_action": float(unknown.any(axis=1).mean()),
+        "states_with_unknown_action": float(ignorant.mean()),
         "actions": [
             {
                 "name": name,
@@ -92,13 +93,13 @@ def compare(header: Header, learned: Learner, steps: Records) -> dict[str, Any]:
             }
             for action, name in enumerate(names)
         ],
-        "least_known": _least_known(header, steps, unknown.any(axis=1)),
+        "least_known": _least_known(header, steps, ignorant),
     }
 
 
 def _least_known(header: Header, steps: Records, ignorant: Flags) -> list[dict[str, Any]]:
     """Of the tenths of each observation's range, those where ignorance is most above its mean."""
-    regions = []
+    regions: list[dict[str, Any]] = []
     for name, values in zip(header.spec.observations, steps["obs"].T, strict=True):
         edges = np.linspace(values.min(), values.max(), _SLICES + 1)
         slices: Ints = np.searchsorted(edges[1:-1], values, "right")
