@@ -12,7 +12,7 @@ from rtpace.config import Config
 from rtpace.config.fields import Section
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text("utf-8") for path in sorted(ROOT.glob("docs/*.md"))}
+PAGES = {path: path.read_text("utf-8") for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 
 
 def test_the_python_examples_run_as_one_script():
