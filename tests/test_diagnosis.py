@@ -44,8 +44,9 @@ class Unrewarding(Pendulum):
     [
         ("chain", {}),
         ("pendulum", {}),
-        ("hiv", {}),
         ("hiv", {"run.steps": 5000}),
+        ("hiv", {"run.steps": 700, "run.plants": 8}),
+        ("chain", {"run.steps": 6000, "run.update_every": 6000}),
         ("pendulum", {"metric.radius": None, "metric.lipschitz": None, **SHORT}),
         ("pendulum", {"learner.algorithm": "cpace", **SHORT}),
         ("pendulum", {"phases.explore_steps": 6000, **SHORT}),
@@ -64,6 +65,7 @@ def test_a_healthy_run_has_no_finding(plant, settings):
         ("pendulum", {"learner.q_max": 1, **SHORT}, "at_the_bound", "Raise learner.q_max"),
         ("chain", {"learner.exploration_bonus": 100}, "at_the_bound", "Lower learner.exploration_bonus"),
         ("pendulum", {"metric.weights": [1, 0], **SHORT}, "hidden_state", "metric.weights"),
+        ("pendulum", {"metric.weights": [0, 0.25], **SHORT}, "hidden_state", "metric.weights"),
         (SlowActuator, PENDULUM, "hidden_state", "the last action"),
         (Unrewarding, PENDULUM, "flat_reward", "Check the reward"),
     ],

@@ -5,18 +5,32 @@ from pathlib import Path
 
 import numpy as np
 from deployment import deployment  # noqa: F401
-from support import run, scratch_folder, started, succeed  # noqa: F401
+from device_rigs import Client
+from support import run, scratch_folder, started, succeed, wait_until  # noqa: F401
 
 import rtpace
 from rtpace.core.samples import Chooser, by_fallback
 from rtpace.io.journal import read_run
 from rtpace.measure.phases import exploiting
 
+# ruff: noqa: F811
+
 SLOW = """
 [fallback]
 action = "none"
 nearby = 1
 limits.angular_speed = { low = -8, high = 8, margin = 5 }
+"""
+IMPATIENT = """
+class Impatient:
+    calls = 0
+
+    def __call__(self, observation, context):
+        self.calls += 1
+        return "right" if self.calls <= 2 else "left"
+
+def always(observation, context):
+    return True
 """
 
 
@@ -83,3 +97,25 @@ def test_a_device_is_kept_within_limits_and_then_exploited(deployment):
         wait_for_phase(deployment, True, 40)
         deployment.stop("controller", "learner")
     check_hand_overs(Path(deployment.folder, "learner"))
+
+
+def test_a_fallback_does_not_wind_up_while_a_device_is_not_ready(mosquitto):
+    Path("impatient.py").write_text(IMPATIENT)
+    fallback = '[fallback]\ncontroller = "impatient.py:Impatient"\nwhen = "impatient.py:always"\n'
+    Path("rig.toml").write_text(succeed("init", "device").replace("resets = true", "resets = false") + fallback)
+    options = ("--broker", mosquitto.url, "--set", "device.ready.angle=[-1, 1]", "--out", "run", "--no-tce")
+    with Client(mosquitto.port, "rtpace/rig") as device, started("run", "rig.toml", *options):
+        ticks = itertools.count()
+
+        def report(angle):
+            tick = next(ticks)
+            device.publish("obs", {"v": 1, "boot": 1, "n": tick, "dt": 10_000, "obs": [angle, 0], "a": 1, "r": 0})
+            return tick
+
+        def answers():
+            return {command["n"]: command["a"] for command in device.commands if "a" in command}
+
+        wait_until(lambda: report(3) and len(answers()) > 3)
+        ready = [report(0) for _ in range(3)]
+        wait_until(lambda: ready[-1] in answers())
+        assert [answers()[tick] for tick in ready] == [2, 2, 0]

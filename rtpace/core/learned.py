@@ -8,13 +8,13 @@ from rtpace.core.rule import Rule
 from rtpace.core.samples import Layout
 
 
-def learned_rule(rule: Rule, layout: Layout, steps: Records, rows: Ints, pessimism: float | None = None) -> Rule:
+def learned_rule(rule: Rule, samples: int, pessimism: float | None = None) -> Rule:
     """`rule` is the one that explored, or an earlier result."""
-    return replace(rule.without_optimism(pessimism or 0.0), frozen=True, tuned_on=len(rows))
+    return replace(rule.without_optimism(pessimism or 0.0), frozen=True, tuned_on=samples)
 
 
 def learned_learner(rule: Rule, layout: Layout, steps: Records, rows: Ints, pessimism: float | None = None) -> Learner:
     """Converged and published."""
-    learner = fed_learner(learned_rule(rule, layout, steps, rows, pessimism), layout, steps, rows)
+    learner = fed_learner(learned_rule(rule, len(rows), pessimism), layout, steps, rows)
     learner.publish()
     return learner

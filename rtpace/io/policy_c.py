@@ -111,11 +111,11 @@ def _defines(about: Description, units: int) -> str:
         "NEARBY": math.inf if about.nearby is None else about.nearby * rule.radius,
     }
     lines = [f"#define {key} {int(size)}" for key, size in sizes.items()]
-    return "\n".join(lines + [f"#define {key} ((real){_number(value)})" for key, value in reals.items()])
+    return "\n".join(lines + [f"#define {key} {_number(float(value))}" for key, value in reals.items()])
 
 
 def _number(value: float) -> str:
-    return repr(value).replace("inf", "INFINITY")
+    return str(value) if isinstance(value, int) else f"R({float(value)!r})".replace("inf", "INFINITY")
 
 
 def _rows(rows: Iterable[Iterable[float]]) -> str:

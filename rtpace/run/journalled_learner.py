@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rtpace.core.arrays import Flags, Records
-from rtpace.core.learner import SLICE_ROWS, UNTIL_CONVERGED, Learner, fed_in_slices
+from rtpace.core.learner import UNTIL_CONVERGED, Learner, fed_in_slices
 from rtpace.core.messages import Publication, Snapshot
 from rtpace.io.journal import Journal
 from rtpace.measure.delay import DelayCounter
@@ -19,7 +19,7 @@ class JournalledLearner:
         header = journal.header
         self.core = Learner(header.rule, header.layout)
         configured = replace(header, rule=journal.configured_rule())
-        self.tuner = Phases(configured, self.core, self.history, header.config["phases"]["explore_steps"])
+        self.tuner = Phases(configured, self.core, self.history_slices, header.config["phases"]["explore_steps"])
         self.index = index
         self.delay = DelayCounter(index, header.learners)
         self.journal = journal
@@ -62,19 +62,6 @@ class JournalledLearner:
     def order(self, phase: Phase) -> None:
         self.journal.set_fact("phase", phase)
         self.tuner.ordered = phase
-
-    def history(self) -> Callable[[], Records]:
-        """A job for any thread, which returns the samples ingested so far, in order."""
-        layout, unwritten = self.core.layout, b"".join(self._samples)
-        written = self.core.processed - len(unwritten) // layout.dtype.itemsize
-
-        def read() -> Records:
-            with Journal(self.journal.path) as journal:
-                starts = range(0, written, SLICE_ROWS)
-                parts = [journal.processed_steps(self.index, at, min(at + SLICE_ROWS, written)) for at in starts]
-            return layout.records(b"".join([*(part.tobytes() for part in parts), unwritten]))
-
-        return read
 
     def history_slices(self) -> Callable[[int, int], Records]:
         """For any thread: reads the samples ingested so far, from `start` to `stop` in their order."""

@@ -9,22 +9,23 @@ import numpy as np
 from rtpace.core.arrays import Records
 from rtpace.core.automatic.tuner import Tuner
 from rtpace.core.learned import learned_rule
-from rtpace.core.learner import Learner, fed_learner
+from rtpace.core.learner import Learner, fed_in_slices
 from rtpace.core.record import Header
 from rtpace.core.samples import PRIOR_PLANT
 
 Phase = Literal["explore", "exploit"]
 Job = Callable[[], Learner]
+Slices = Callable[[int, int], Records]
 
 
 class Phases:
     """Driven like the `Tuner`, which it runs while the learner explores, so only one revision is ever under way.
 
-    `history` gives a job for any thread, which returns the samples that the learner has ingested so far.
+    `history` gives a reader, for any thread, of slices of the samples that the learner has ingested so far.
     """
 
     def __init__(
-        self, header: Header, learner: Learner, history: Callable[[], Callable[[], Records]], explore_steps: int | None
+        self, header: Header, learner: Learner, history: Callable[[], Slices], explore_steps: int | None
     ) -> None:
         self.ordered: Phase | None = None
         """The operator's word, which overrides the budget."""
@@ -69,19 +70,19 @@ class Phases:
             return self._tuner.start()
         if exploit:
             self.exploring_rule = self._learner.rule
-        header, exploring, history = self._header, self.exploring_rule, self._history()
+        header, exploring, count, history = self._header, self.exploring_rule, self._learner.processed, self._history()
         self._switch = switch = _Switch(Tuner(header.rule, header.layout))
 
+        def read_and_show_tuner(start: int, stop: int) -> Records:
+            switch.tuner.add(records := history(start, stop))
+            return records
+
         def job() -> Learner:
-            steps = history()
-            rows = np.arange(len(steps))
             if exploit:
-                rule = learned_rule(exploring, header.layout, steps, rows, header.config["learner"]["pessimism"])
-            else:
-                rule = replace(exploring, tuned_on=len(steps))
-                switch.tuner.resume(len(steps))
-                switch.tuner.add(steps)
-            return fed_learner(rule, header.layout, steps, rows)
+                rule = learned_rule(exploring, count, header.config["learner"]["pessimism"])
+                return fed_in_slices(rule, header.layout, count, history)
+            switch.tuner.resume(count)
+            return fed_in_slices(replace(exploring, tuned_on=count), header.layout, count, read_and_show_tuner)
 
         return job
 
