@@ -44,6 +44,10 @@ class Browser:
                     mark.getBoundingClientRect().width > 1)).map((figure) => figure.id)"""
         )
 
+    def drag_in(self, chart):
+        area = self.driver.find_element("css selector", f"#{chart} .nsewdrag")
+        webdriver.ActionChains(self.driver, 20).drag_and_drop_by_offset(area, 80, 40).perform()
+
     def text(self):
         return self.evaluate("document.body.innerText")
 

@@ -196,6 +196,18 @@ def test_returns_that_the_policy_did_not_earn_are_not_called_its_own(chains):
     assert page.series("learning", "mean (another controller's)")[0].size
 
 
+def test_a_step_past_a_limit_comes_first_among_the_changes():
+    settings = {
+        **SORTING,
+        "run.steps": 300,
+        "fallback.action": "low",
+        "fallback.limits": {"x": {"high": 0.9, "margin": 0}},
+    }
+    result = run(write_toml(Sorter, settings))
+    text, past = report(result.folder).text, (steps_of(result.folder)["next_obs_0"] > 0.9).sum()
+    assert f"limits? No. {past} steps ended past a limit" in text and "change? The plant went past a limit" in text
+
+
 def test_runs_are_compared_by_name_with_what_differs():
     for folder, delay in (("a/run", 0), ("b/run", 30)):
         succeed("run", "chain", "--virtual", "--episodes", 10, "--delay", delay, "--out", folder)

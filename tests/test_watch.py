@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from deployment import deployment  # noqa: F401
 from pages import ALL_CHARTS, Page, live_page, report, request, watching
-from support import refusal, run, scratch_folder, sql, write_toml  # noqa: F401
+from support import refusal, run, scratch_folder, sql, started, succeed, write_toml  # noqa: F401
 from test_security import password_of, secure
 from toy_plants import Sorter
 
@@ -150,3 +150,23 @@ def test_daemons_are_watched_under_the_shipped_acl_and_their_folders_open(deploy
     heard = int(re.search(r"([\d,]+) steps ·", page.text)[1].replace(",", ""))
     assert 0 < heard <= deployment.steps("learner")
     assert 0 < page.series("units", "units")[1].max() <= whole.series("units", "units")[1].max()
+
+
+def test_a_run_on_a_device_is_watched_on_its_broker_and_reported(mosquitto):
+    Path("rig.toml").write_text(succeed("init", "device"))
+    broker, forgiving = (
+        ("--broker", mosquitto.url),
+        ("--set", "device.period_tolerance=0.5", "--set", "device.max_lag=0.5"),
+    )
+    rig = ("rig.toml", *broker, "--rate", 25, *forgiving)
+    with (
+        started("device", "pendulum", "--safe-action", "none", "--rate", 25, "--topic", "rtpace/rig", *broker),
+        watching(*rig) as url,
+        started("run", *rig, "--out", "run") as controller,
+    ):
+        live_page(url, lambda page: list(page.charts) == ALL_CHARTS and "controller, process" in page.text)
+        controller.terminate()
+        assert controller.wait() == 0
+    page = report("run")
+    assert list(page.charts) == ALL_CHARTS and "reached the device late" in page.text
+    assert "against the best policy that this run found" in page.text

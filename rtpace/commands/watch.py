@@ -14,7 +14,7 @@ listen_option = click.option(
 @click.command()
 @click.argument("source", metavar="RUN|PLANT")
 @listen_option
-@settings_options("broker", "seed", "plants", "no-tce")
+@settings_options("broker", "seed", "rate", "plants", "no-tce")
 def watch(source: str, listen: str | None, settings: dict[str, Any]) -> None:
     """Serve a live, read-only page of a run folder, or of PLANT on its broker, and print its URL. Ends at Ctrl-C."""
     from rtpace.run.watch.serving import watch

@@ -84,6 +84,8 @@ def _learning(view: RunView) -> Answer:
         text += f", which is {percent(after / reference)} of the reference policy's {number(reference, digits)}."
     else:
         text += f". The reference policy earns {number(reference, digits)}."
+    if view.exploit_steps:
+        text += f" The policy was frozen for {percent(view.exploit_steps / trace.steps)} of the steps."
     if len(first) < 2:
         return Answer(LEARN, "plain", "Too early to tell.", text)
     trend = _trend(first, last)
@@ -126,12 +128,12 @@ def _safety(view: RunView) -> Iterator[Answer]:
         f"The fallback chose {counted(trace.fallback_steps, 'step')} ({percent(trace.fallback_steps / trace.steps)})."
     )
     hit = sum(link["limits_hit"] for link in (view.device or {}).values())
-    if view.fallback and view.fallback["violations"]:
-        past = f"{counted(view.fallback['violations'], 'step')} ended past a limit."
+    if trace.violations:
+        past = f"{counted(trace.violations, 'step')} ended past a limit."
         yield Answer(question, "bad", "No.", f"{past} {text}")
     elif hit:
         yield Answer(question, "bad", "No.", f"The device hit a limit {counted(hit, 'time')}.")
-    elif view.fallback and view.fallback["limits"]:
+    elif trace.violations == 0:
         yield Answer(question, "good", "Yes.", text)
     elif trace.fallback_steps:
         yield Answer("Did the fallback act?", "plain", "Yes.", text)
@@ -178,7 +180,7 @@ def _first_sentence_apart(text: str) -> tuple[str, str]:
 
 def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
     trace, changes = view.trace, _faults(view)
-    if view.fallback and view.fallback["violations"]:
+    if trace.violations:
         changes.insert(0, "The plant went past a limit. Widen the fallback's margin, or set fallback.when.")
     if rate.tone == "bad":
         changes.append("The rate was not held. Lower run.rate_hz, or give the controller a core of its own.")
@@ -187,13 +189,19 @@ def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
     if view.findings is None:
         text = "`rtpace report` on the learner's folder looks for reasons why a run does not learn."
         return Answer(CHANGE, "plain", "Not diagnosed here.", text)
-    if trace.steps < MIN_STEPS:
-        return Answer(CHANGE, "plain", "Run for longer.", f"The diagnosis needs {MIN_STEPS:,} steps of exploring.")
+    go_on = "Explore for longer." if view.exploit_steps else "Run for longer."
+    if trace.steps - view.exploit_steps < MIN_STEPS:
+        return Answer(
+            CHANGE,
+            "plain",
+            "Nothing stands out." if learning.tone == "good" else go_on,
+            f"The diagnosis needs {MIN_STEPS:,} steps of exploring.",
+        )
     text = "The diagnosis found no fault."
     if trace.stale_steps > STALE_SHARE * trace.steps:
         text += " Most steps were on a stale policy, and `rtpace study` measures what less delay would gain."
     if learning.tone in ("mixed", "bad"):
-        return Answer(CHANGE, "mixed", "Run for longer.", f"{text} Exploring costs return for as long as it goes on.")
+        return Answer(CHANGE, "mixed", go_on, text)
     return Answer(CHANGE, "good", "Nothing stands out.", text)
 
 

@@ -64,7 +64,7 @@ def _episodes(view: RunView) -> Chart:
         axes["annotations"].append(_heading(_episode_title(which, steps), on))
         shape = {"shape": "linear" if spec.states is None else "hv"}
         for row, name in enumerate(names):
-            values = steps["obs"][:, row].clip(min=floors[row] or None)
+            values = steps["obs"][:, row].clip(min=floors[row] or -np.inf)
             data.append(line(x, values, label(name), colour, 1.5, line=shape, xaxis=on, yaxis=f"y{_suffix(row)}"))
         place, taken = {"xaxis": on, "yaxis": f"y{rows}"}, by_fallback(steps)
         data.append(line(x, steps["action"], "action", colour, 1.1, line={"shape": "hv"}, **place))

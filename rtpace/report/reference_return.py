@@ -34,7 +34,8 @@ def _on_table(model: FiniteModel, reference: ExactReference, starts: Floats, ste
     for _ in range(steps):
         flows = chances[model.state[rows]] * model.probability[rows]
         earned += float(flows @ model.reward[rows])
-        chances = np.bincount(model.next_state[rows], flows * ~model.terminated[rows], model.states)
+        chances = np.zeros(model.states)
+        np.add.at(chances, model.next_state[rows], np.where(model.terminated[rows], 0.0, flows))
     return earned, bool(chances.sum() > 1e-6)
 
 

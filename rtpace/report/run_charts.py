@@ -148,8 +148,10 @@ def _delays(views: Views) -> Chart:
     caption += "1 is an instant update."
     if any(view.origin == "broker" for view in views):
         caption += " A broker shows this only for the newest sample of each snapshot."
-    x_axis = axis("delay D, in steps", **named_ticks(names), showgrid=False, tickfont={"size": 11})
-    axes = layout(x_axis, axis("share of updating samples", ticksuffix="%"), bargap=0.15)
+    x_axis = axis(
+        "delay D, in steps", **named_ticks(names), range=[-0.5, len(names) - 0.5], showgrid=False, tickfont={"size": 11}
+    )
+    axes = layout(x_axis, axis("updating samples", ticksuffix="%"), bargap=0.15)
     return Chart("delay", "Delay per sample", caption if data else _why_no_learner(views), data, axes)
 
 

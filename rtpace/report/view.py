@@ -6,10 +6,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Ints, Records
-from rtpace.core.record import Header
+from rtpace.core.record import Header, RunRecord
 from rtpace.core.rule import Rule
 from rtpace.core.samples import Chooser, by_fallback
-from rtpace.measure.diagnosis import Finding
+from rtpace.measure.diagnosis import Finding, diagnose
+from rtpace.measure.phases import exploiting, interventions
 from rtpace.report.episodes import Returns, Trajectories
 from rtpace.report.policy_map import PolicyMap
 from rtpace.report.series import Curve, Distribution
@@ -37,6 +38,9 @@ class Trace:
 
     def __init__(self, header: Header) -> None:
         self.steps = self.stale_steps = self.fallback_steps = self.outside_steps = 0
+        self.violations: int | None = None
+        """Steps that ended past a limit of the fallback. None if it has no limit."""
+        self._header = header
         self.plants: set[int] = set()
         self.returns, self.trajectories = Returns(header.layout), Trajectories(header.layout)
         self.rewards, self.lateness_ns, self.missed = Curve(), Curve(), Curve()
@@ -52,6 +56,8 @@ class Trace:
         self.steps += len(steps)
         self.plants.update(np.unique(steps["plant"]).tolist())
         self.fallback_steps += int(by_fallback(steps).sum())
+        if (fallback := interventions(self._header, steps)) and fallback["limits"]:
+            self.violations = (self.violations or 0) + fallback["violations"]
         self.outside_steps += int((steps["chooser"] == Chooser.OTHER).sum())
         self.returns.add(steps)
         self.trajectories.add(steps)
@@ -96,12 +102,15 @@ class RunView:
     reference_return: float | None = None
     findings: list[Finding] | None = None
     """None if the diagnosis was not run."""
+    exploit_steps: int = 0
     policy_map: PolicyMap | None = None
     replay: dict[str, Any] | None = None
-    fallback: dict[str, Any] | None = None
     device: dict[str, Any] | None = None
-    """These three are as in summary.json."""
+    """These two are as in summary.json."""
     notes: list[str] = field(default_factory=list)
+
+    def diagnose(self, record: RunRecord) -> None:
+        self.findings, self.exploit_steps = diagnose(record), int(exploiting(record).sum())
 
     @property
     def rate_hz(self) -> float | None:

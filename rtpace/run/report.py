@@ -16,8 +16,7 @@ from rtpace.core.samples import PRIOR_PLANT
 from rtpace.io.journal import Journal
 from rtpace.io.run_folder import SUMMARY_NAME, replacing
 from rtpace.measure.delay import run_delays
-from rtpace.measure.diagnosis import diagnose
-from rtpace.measure.phases import final_freeze, interventions
+from rtpace.measure.phases import final_freeze
 from rtpace.measure.summary import device_summary
 from rtpace.report.page import MAX_RUNS, content, page
 from rtpace.report.policy_map import is_mappable, policy_map
@@ -101,9 +100,8 @@ def read_view(run: Path, name: str, references: References | None = None) -> Run
             if summary.steps < len(order):
                 view.notes.append(f"TCE covers the first {summary.steps:,} steps: `rtpace score` brings it up to date.")
     if view.origin != "controller":
-        view.findings = diagnose(record)
+        view.diagnose(record)
     view.device = device_summary(memory)
-    view.fallback = interventions(header, record.steps[record.steps["plant"] != PRIOR_PLANT])
     if view.units and is_mappable(header):
         policy, samples = frozen_policy(record).policy, (final_freeze(schedule) or (0, len(schedule.order)))[1]
         view.policy_map = policy_map(header, view.rule, policy.units, record.steps, samples)

@@ -78,6 +78,7 @@ class BrokerSource:
             self._add_acknowledged()
         else:
             self._snapshots.clear()
+            self._units_so_far = self._live.view.units
 
     def _read(self, heard_s: float, topic: str, payload: bytes) -> None:
         process = topic.rpartition("/")[2]
@@ -175,5 +176,6 @@ class BrokerSource:
             )
         else:
             view.state = "no learner is heard"
-            view.notes.insert(0, f"May this user read {self._topics.prefix}/# at {self.link.broker.public_url}?")
+            if not statuses:
+                view.notes.insert(0, f"May this user read {self._topics.prefix}/# at {self.link.broker.public_url}?")
         return view

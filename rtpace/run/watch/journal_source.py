@@ -9,7 +9,6 @@ from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.io.journal import Journal
 from rtpace.io.run_folder import SUMMARY_NAME
-from rtpace.measure.diagnosis import diagnose
 from rtpace.measure.summary import device_summary
 from rtpace.report.episodes import joined
 from rtpace.report.view import RunView
@@ -88,8 +87,9 @@ class JournalSource:
         if not is_behind and self._slow.due and counts:
             with self._slow.working():
                 self._live.refine()
-                can_diagnose = view.origin == "run" and sum(counts.values()) <= MAX_DIAGNOSED_STEPS
-                view.findings = diagnose(journal.read()) if can_diagnose else None
+                view.findings = None
+                if view.origin == "run" and sum(counts.values()) <= MAX_DIAGNOSED_STEPS:
+                    view.diagnose(journal.read())
         view.notes = self._live.notes
         if view.origin == "run" and not is_behind and (waiting := taken - view.trace.steps) > (view.rate_hz or 1e9):
             view.notes.append(f"{waiting:,} more steps are waiting for the learner.")

@@ -80,9 +80,9 @@ async def _serve(
 ) -> None:
     page = _Page(source)
     with live_server(listen, page.latest) as url:
+        os.nice(NICENESS)  # before any worker thread starts, since Linux keeps it for each thread
         async with source.link if isinstance(source, BrokerSource) else contextlib.nullcontext():
             announce(url)
-            os.nice(NICENESS)
             while not is_over():
                 await page.keep_up()
                 await asyncio.sleep(POLL_S)
