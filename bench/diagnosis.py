@@ -3,12 +3,13 @@
 import sys
 import tempfile
 from collections import Counter
+from typing import Any
 
 import rtpace
 
 SHORTEST = {"run.steps": 5000}
 """A young run has the most symptoms, so this is the hardest length that gets a diagnosis."""
-RUNS = [
+RUNS: list[tuple[str, dict[str, Any]]] = [
     ("chain", {}),
     ("pendulum", {}),
     ("pendulum", {"metric": None}),
@@ -28,14 +29,14 @@ RUNS = [
 ]
 
 
-def causes(plant, changes, seed):
+def causes(plant: str, changes: dict[str, Any], seed: int) -> str:
     settings = {"run.virtual": True, "run.update_every": 100, "run.seed": seed, "tce.enabled": False}
     with tempfile.TemporaryDirectory() as folder:
         summary = rtpace.run_plant(plant, out=folder, settings=settings | SHORTEST | changes).summary
     return " and ".join(finding["cause"] for finding in summary["diagnosis"]) or "nothing"
 
 
-def main(seeds):
+def main(seeds: int) -> None:
     for plant, changes in RUNS:
         counts = Counter(causes(plant, changes, seed) for seed in range(seeds))
         print(f"{plant} {changes}: {', '.join(f'{cause} in {count}' for cause, count in counts.items())}", flush=True)

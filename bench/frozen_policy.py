@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import rtpace
+from rtpace.core.arrays import Floats
 from rtpace.io.journal import read_run
 
 STATES = 100_000
@@ -16,13 +17,13 @@ DEFAULT_RUNS = ["pendulum", "30000", "hiv", "20000", "gym:CartPole-v1", "5000"]
 FLAGS = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion", "-Werror", "-O2", "-shared", "-fPIC"]
 
 
-def states_around(visited, rng):
+def states_around(visited: Floats, rng: np.random.Generator) -> Floats:
     """On the lines between visited states, from exactly on one to halfway to another."""
     starts, ends = (visited[rng.integers(len(visited), size=STATES)] for _ in range(2))
     return starts + (ends - starts) * rng.choice([0, 0.001, 0.03, 0.5], (STATES, 1))
 
 
-def measure(plant, steps, folder):
+def measure(plant: str, steps: int, folder: Path) -> int:
     settings = {"run": {"virtual": True, "update_every": 100, "steps": steps}, "tce.enabled": False}
     run = rtpace.run_plant(plant, out=folder / "run", settings=settings).folder
     policy = rtpace.freeze(run, folder / "policy.c")
@@ -40,7 +41,7 @@ def measure(plant, steps, folder):
     return differences["double"]
 
 
-def main(words):
+def main(words: list[str]) -> int:
     differences = 0
     for plant, steps in zip(words[::2], words[1::2], strict=True):
         with tempfile.TemporaryDirectory() as folder:

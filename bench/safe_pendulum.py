@@ -4,23 +4,25 @@ import math
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import rtpace
+from rtpace.core.arrays import Floats
 from rtpace.io.journal import read_run
 
 LIMIT = 8.0
 MARGIN = 1.0
 
 
-def brake(observation, context):
+def brake(observation: Floats, context: Floats) -> float:
     """The force that slows the swing, judged at the middle of the coming step."""
     angle, speed = observation
     return math.copysign(50, speed * math.cos(angle + 0.05 * speed))
 
 
-def too_fast(observation, context):
+def too_fast(observation: Floats, context: Floats) -> bool:
     """No force holds a falling pendulum, so its height counts as the speed that it will turn into."""
     angle, speed = observation
     return speed**2 + 20 * (1 + math.cos(angle - 0.05 * speed)) > 46
@@ -33,7 +35,7 @@ GUARD = {
 }
 
 
-def measure(seed, guard):
+def measure(seed: int, guard: dict[str, Any]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         settings = {"run.virtual": True, "run.update_every": 100, "run.seed": seed, **guard}
         summary = rtpace.run_plant("pendulum", out=folder, settings=settings).summary
@@ -52,7 +54,7 @@ def measure(seed, guard):
     }
 
 
-def main(seeds):
+def main(seeds: int) -> int:
     runs = [[measure(seed, guard) for seed in range(seeds)] for guard in (GUARD, {})]
     print(f"{f'{seeds} seeds: median (range)':<28}{'with the fallback':>30}{'without':>30}")
     for name in runs[0][0]:

@@ -101,26 +101,31 @@ def draw(rng, shape, coarse):
     return rng.integers(-3, 4, shape) / 2 if coarse else rng.uniform(-2, 2, shape)
 
 
-EVERYTHING = dict(
-    axes=(*MIXED, Axis(3, 0.3), Axis(4, 0.2)),
-    euclidean=True,
-    action_points=ACTION_POINTS,
-    layout=Layout(3, contexts=1, features=4, mask_bytes=1, bounds=1),
-    neighbours=4,
-    slope=-0.5,
-    nearby=4.0,
-    limits=(Limit(0, -math.inf, 2.0, 0.2), Limit(2, -1.9, 1.9, 0.0)),
-    has_when=True,
-)
+EVERYTHING = {
+    "axes": (*MIXED, Axis(3, 0.3), Axis(4, 0.2)),
+    "euclidean": True,
+    "action_points": ACTION_POINTS,
+    "layout": Layout(3, contexts=1, features=4, mask_bytes=1, bounds=1),
+    "neighbours": 4,
+    "slope": -0.5,
+    "nearby": 4.0,
+    "limits": (Limit(0, -math.inf, 2.0, 0.2), Limit(2, -1.9, 1.9, 0.0)),
+    "has_when": True,
+}
 CASES = {
     "max norm": {},
-    "euclidean, several neighbours": dict(euclidean=True, neighbours=5),
-    "logarithms and periods": dict(axes=MIXED, slope=-1.0, nearby=2.0),
-    "action distances": dict(axes=MIXED, action_points=ACTION_POINTS, neighbours=3, nearby=2.0),
-    "ties": dict(coarse=True, axes=(Axis(0, 1.0, period=2.0), *PLAIN[1:]), neighbours=2, action_points=ACTION_POINTS),
-    "discrete": dict(coarse=True, axes=(Axis(0, APART), Axis(1, 1.0)), euclidean=True, nearby=1.0),
-    "cells": dict(axes=(Axis(0, APART, period=3.0, cell=0.4), Axis(1, APART, cell=0.1)), radius=0.0, nearby=3.0),
-    "rounding": dict(neighbours=7, value_spread=2e-16),
+    "euclidean, several neighbours": {"euclidean": True, "neighbours": 5},
+    "logarithms and periods": {"axes": MIXED, "slope": -1.0, "nearby": 2.0},
+    "action distances": {"axes": MIXED, "action_points": ACTION_POINTS, "neighbours": 3, "nearby": 2.0},
+    "ties": {
+        "coarse": True,
+        "axes": (Axis(0, 1.0, period=2.0), *PLAIN[1:]),
+        "neighbours": 2,
+        "action_points": ACTION_POINTS,
+    },
+    "discrete": {"coarse": True, "axes": (Axis(0, APART), Axis(1, 1.0)), "euclidean": True, "nearby": 1.0},
+    "cells": {"axes": (Axis(0, APART, period=3.0, cell=0.4), Axis(1, APART, cell=0.1)), "radius": 0.0, "nearby": 3.0},
+    "rounding": {"neighbours": 7, "value_spread": 2e-16},
     "everything": EVERYTHING,
 }
 
@@ -260,6 +265,7 @@ def test_bad_files_are_refused_and_never_unpickled():
     assert not Path("unpickled").exists()
     Path("bad.npz").write_bytes(Path("good.npz").read_bytes()[:-40])
     assert "damaged" in refusal("freeze", "bad.npz", "out.c")
+    assert "rtpace freeze" in refusal("serve", ".")
     assert "cannot read" in refusal("serve", "missing.npz")
     assert ".npz or .c" in refusal("freeze", "good.npz", "policy.h")
     assert "from 1 to" in refusal("freeze", "good.npz", "out.c", "--nearby", "nan")

@@ -33,6 +33,8 @@ def write_policy(policy: FrozenPolicy, path: Path) -> None:
 
 def load_policy(path: str | Path) -> FrozenPolicy:
     """Read what `rtpace freeze` wrote. It runs no code, so the file may come from anyone."""
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder: `rtpace freeze RUN policy{SUFFIX}` makes a policy file from a run")
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
