@@ -1,6 +1,6 @@
 """The C firmware's pendulum through mosquitto: how well it is learned, and how soon it is safe.
 
-Run: python bench/device.py steady|rough|expiry [--seed N] [--episodes N] [--round-trip-ms LOW HIGH]
+Run: python bench/device.py steady|rough|expiry [--seed N] [--episodes N] [--round-trip-ms LOW HIGH] [--trials N]
 
 steady  100 Hz on a clean link. 5 minutes.
 rough   50 Hz, with a round trip of 5 to 15 ms, a 200 ms stall of the link or the device about every 5 s, and a device
@@ -26,11 +26,16 @@ from typing import Any
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+import numpy as np
 from conftest import Mosquitto
 from device_rigs import Relay, build_pendulum, running
 
+import rtpace
+from rtpace.core.arrays import Floats
+from rtpace.core.plant import Outcome
 from rtpace.io.journal import Journal
 from rtpace.io.settings import preset_text
+from rtpace.sim.pendulum import Pendulum
 
 OPTIMAL_RETURN = 279
 RTPACE = (sys.executable, "-m", "rtpace")
@@ -48,6 +53,19 @@ int drifting_clock(clockid_t clock, struct timespec *now) {
     return 0;
 }
 """
+
+
+class NextTickPendulum(Pendulum):
+    """The built-in pendulum as a device with apply = "next" shows it: each action acts a step late."""
+
+    observations = (*Pendulum.observations, "pending_action")
+
+    def reset(self, rng: np.random.Generator) -> Floats:
+        return np.append(super().reset(rng), self.actions.index("none"))
+
+    def step(self, observation: Floats, action: int, rng: np.random.Generator) -> Outcome:
+        following, reward, *_ = super().step(observation[:2], int(observation[2]), rng)
+        return np.append(following, action), reward, False
 
 
 @contextlib.contextmanager
@@ -83,13 +101,16 @@ def learn(folder: Path, broker: Mosquitto, arguments: argparse.Namespace) -> Non
     summary = json.loads((folder / "run" / "summary.json").read_text())
     returns = summary["episode_returns"]
     fifth = max(1, len(returns) // 5)
-    print(f"return while exploring: {returns[0]:.0f} at first, {fmean(returns[-fifth:]):.1f} in the last {fifth}")
-    print(f"link: {json.dumps(summary.get('device'))}")
+    print(f"return on the device: {returns[0]:.0f} at first, {of_optimal(fmean(returns[-fifth:]))} in the last {fifth}")
+    print(f"link: {json.dumps(summary['device']['0'])}")
     print(f"transitions that the device's own messages contradict: {false_transitions(folder, relay, rate_hz, rough)}")
-    if not rough:
-        command = (*RTPACE, "evaluate", folder / "run", "--plant", "pendulum", "--json")
-        learned = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["mean_return"]
-        print(f"learned policy on the built-in pendulum: {learned:.1f}, {learned / OPTIMAL_RETURN:.1%} of optimal")
+    (folder / "model.toml").write_text(f'[plant]\nclass = "__main__:{"NextTick" * rough}Pendulum"\n')
+    learned = rtpace.evaluate(folder / "run", plant=folder / "model.toml")["mean_return"]
+    print(f"learned policy on the built-in pendulum: {of_optimal(learned)}")
+
+
+def of_optimal(mean_return: float) -> str:
+    return f"{mean_return:.1f} ({mean_return / OPTIMAL_RETURN:.1%} of optimal)"
 
 
 def false_transitions(folder: Path, relay: Relay, rate_hz: int, at_next_tick: bool) -> str:
@@ -107,7 +128,7 @@ def false_transitions(folder: Path, relay: Relay, rate_hz: int, at_next_tick: bo
     return f"{false} of {len(steps):,}"
 
 
-def expire(folder: Path, broker: Mosquitto) -> None:
+def expire(folder: Path, broker: Mosquitto, trials: int) -> None:
     firmware = build_pendulum(folder)
     for fault in ("controller killed", "network cut"):
         ages_us: list[int] = []
@@ -132,9 +153,10 @@ def expire(folder: Path, broker: Mosquitto) -> None:
             if "lag" in heard[last + 1]:  # otherwise the last command was the safe action anyway
                 since = [one["dt"] for one in heard[: last + 1] if one["n"] > heard[last]["cmd"]]
                 ages_us.append(sum(since) + heard[last + 1]["lag"])
-            if len(ages_us) == 10:
+            if len(ages_us) == trials:
                 break
-        print(f"{fault}: safe after {median(ages_us):.0f} µs (median), {max(ages_us)} at most, of {EXPIRY_US} allowed")
+        ages = f"{median(ages_us):.0f} µs (median), {max(ages_us)} at most"
+        print(f"{fault}: safe {ages}, after the last answered tick. Commands expire after {EXPIRY_US}")
 
 
 def main() -> None:
@@ -143,12 +165,16 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--episodes", type=int, default=100)
     parser.add_argument("--round-trip-ms", type=float, nargs=2, default=(5, 15))
+    parser.add_argument("--trials", type=int, default=10)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         broker = Mosquitto(shutil.which("mosquitto") or "/usr/sbin/mosquitto", Path(name))
         broker.start()
         try:
-            expire(Path(name), broker) if arguments.scenario == "expiry" else learn(Path(name), broker, arguments)
+            if arguments.scenario == "expiry":
+                expire(Path(name), broker, arguments.trials)
+            else:
+                learn(Path(name), broker, arguments)
         finally:
             broker.stop()
 

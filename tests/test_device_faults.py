@@ -49,6 +49,7 @@ class World:
         rng = self.rng
         if rng.random() < 0.02:
             self._firmware = Firmware(next(self._boots), 3, SAFE, now_us - PERIOD_US)
+        self._firmware.episode += rng.random() < 0.02  # the rig resets by itself
         report = self._firmware.report(now_us, (float(len(self.ticks)),), 0.0)
         self.ticks.append((now_us, report.boot, self._firmware.episode))
         self._send(now_us, report)
