@@ -157,7 +157,7 @@ def test_a_table_that_is_not_the_truth_is_not_used(run):
     doubled = gymnasium.wrappers.TransformReward(gymnasium.make("CliffWalking-v1"), lambda reward: 2 * reward)
     assert run(doubled).summary["tce"]["reference"] == "learned"
     fickle = {"fickle_passenger": True, "fickle_probability": 1.0}
-    result = run("gym:Taxi-v4", 3000, plant__parameters=fickle, run__update_every=100)
+    result = run("gym:Taxi-v4", 3000, plants=[{"parameters": fickle}, {"steps": 10}], run__update_every=100)
     assert result.summary["tce"]["reference"] == "learned"
     assert "rules out" in refusal("score", result.folder)  # a new environment has not seen its table fail
     assert json.loads(succeed("score", result.folder, "--learned", "--json"))["tce"] == result.summary["tce"]
