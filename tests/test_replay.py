@@ -2,6 +2,7 @@
 
 import json
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,12 @@ from log_files import HEADER, ROWS, lines, read, steps, write
 from support import refusal, run, scratch_folder, started, steps_of, succeed, wait_until  # noqa: F401
 
 import rtpace
+from rtpace.core.learned import learned_learner
 from rtpace.core.learner import Learner
 from rtpace.io.journal import Journal, read_run
 from rtpace.run.prior import load_prior
 from rtpace.run.replay import sieve
+from rtpace.run.replay.what_if import compare
 from rtpace.run.setup import prepare
 
 QUICK = ("--virtual", "--no-tce")
@@ -90,6 +93,11 @@ def test_what_if_counts_agreement_and_finds_where_an_action_was_never_tried():
     assert [action["unknown"] for action in what_if["actions"]] == pytest.approx([0, 0, 100 / 250])
     (region,) = what_if["least_known"]
     assert region["observation"] == "angle" and region["from"] >= 0 and region["unknown"] == 1
+
+    record = read_run(Path("replayed"))
+    header, samples = record.header, record.steps
+    modelled = learned_learner(replace(header.rule, local_model=True), header.layout, samples, np.arange(250))
+    assert compare(header, modelled, samples, samples)["states_with_unknown_action"] == pytest.approx(100 / 250)
 
 
 @pytest.mark.parametrize("options", [(), ("--algorithm", "cpace"), ("--update-every", 500)])

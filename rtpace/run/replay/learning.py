@@ -104,10 +104,11 @@ def replay_setup(
         gc.collect()  # the exploring learner is in a cycle with its phases, and the next one needs its room
         pessimism = setup.config.learner.pessimism
         learned = learned_learner(rule, setup.header.layout, samples, np.arange(len(samples)), pessimism)
+        what_if = compare(setup.header, learned, samples, excerpt.records)
         replayed = {
             "logs": logs.accounts(),
             "journalled": len(samples),
-            "what_if": {**compare(setup.header, learned, excerpt.records), "agreement_while_learning": agreement},
+            "what_if": {**what_if, "agreement_while_learning": agreement},
         }
         del samples, learned  # the summary needs their room
         status = "interrupted" if stop.requested else "done"

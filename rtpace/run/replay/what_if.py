@@ -3,16 +3,17 @@
 import math
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rtpace.core.arrays import Flags, Ints, Records
-from rtpace.core.learner import Learner
+from rtpace.core.learner import SLICE_ROWS, Learner
 from rtpace.core.messages import Snapshot
 from rtpace.core.policy import Policy
 from rtpace.core.record import Header
-from rtpace.cython_ext.kernels import stream_key
+from rtpace.cython_ext.kernels import Units, stream_key
 
 MAX_COMPARED = 50_000
 _SLICES = 10
@@ -68,14 +69,24 @@ class Shadow:
             self.steps += 1
 
 
-def compare(header: Header, learned: Learner, steps: Records) -> dict[str, Any]:
-    """An action is unknown in a state if it is allowed there, and no unit lies within the radius."""
-    names = header.spec.actions
+def _tried(learned: Learner, samples: Records) -> Units:
+    """Units of what really happened. A local model has its own for every action, tried there or not."""
+    if not learned.modelled:
+        return learned.units
+    plain = Learner(replace(learned.rule, local_model=False), learned.layout)
+    for start in range(0, len(samples), SLICE_ROWS):
+        plain.admit(samples[start : start + SLICE_ROWS])
+    return plain.units
+
+
+def compare(header: Header, learned: Learner, samples: Records, steps: Records) -> dict[str, Any]:
+    """On `steps`. An action is unknown in a state if it is allowed there, and `samples` give it no unit nearby."""
+    names, tried = header.spec.actions, _tried(learned, samples)
     picked = np.array([learned.units.decide(*question) for question in _questions(header, steps)])
     inputs = np.ascontiguousarray(header.layout.inputs(steps))
     unknown = np.empty((len(steps), len(names)), bool)
     for action in range(len(names)):
-        units, distances = learned.units.nearest(inputs, np.full(len(steps), action, np.int32))
+        units, distances = tried.nearest(inputs, np.full(len(steps), action, np.int32))
         unknown[:, action] = (units < 0) | (distances > learned.rule.radius)
     if header.layout.mask_bytes:
         unknown &= np.unpackbits(steps["mask"], axis=1, count=len(names), bitorder="little").view(bool)
