@@ -31,9 +31,10 @@ class Tallying(Pendulum):
 """
 HASTE = """
 from rtpace.run import uplink
-from rtpace.run.daemon import presence
+from rtpace.run.daemon import controller, presence
 
 presence.STATUS_EVERY_S, presence.ECHOES_TO_HOLD, uplink.BELIEVE_LOSS_AFTER_NS = 0.05, 2, 10**8
+controller.SAVE_POLICY_EVERY_NS = 10**12
 """
 PLANT = """
 plant = { class = "plant.py:Tallying", name = "rig" }
@@ -64,7 +65,7 @@ class Deployment:
             self.kill(name)
 
     def hurry(self, wanted):
-        """Processes that start from now on hardly listen for a rival, which saves a test seconds."""
+        """Processes that start from now on hardly listen for a rival, and do not save their policy by the clock."""
         (self.folder / "plant.py").write_text(TALLYING_PLANT + HASTE * wanted)
 
     def start(self, name, *options, environment=(), **popen):

@@ -57,8 +57,14 @@ def test_either_side_can_be_replaced_by_one_that_knows_nothing(deployment):
     deployment.wait_for_delivery(learner="learner-new")
     deployment.wait_for_steps("learner-new")
     deployment.stop("controller")
+    shutil.copytree(
+        deployment.folder / "controller",
+        deployment.folder / "controller-new",
+        ignore=shutil.ignore_patterns("journal*"),
+    )
     deployment.start("controller-new", "--steps", 50)
     assert deployment.ended("controller-new")[0] == 0
+    assert "resumed with" not in deployment.log("controller-new")
     deployment.stop("learner-new")
 
     deployment.check_learned_once("controller", "learner-new")

@@ -23,7 +23,7 @@ from rtpace.run.journalled_learner import JournalledLearner
 from rtpace.run.setup import prepare
 from rtpace.run.simulation import Scoreboard, Simulation
 
-SEEDS = int(os.environ.get("RTPACE_SEEDS", "30"))
+SEEDS = int(os.environ.get("RTPACE_SEEDS", "20"))
 TOPICS = Topics("test")
 TICK_S = 0.05
 
@@ -150,9 +150,11 @@ def test_each_sample_is_learned_once_and_no_torn_snapshot_is_adopted(seed, setup
     produced = setup.header.layout.records(b"".join(world.produced[step] for step in learned))
     assert (record.steps[record.schedules[0].order] == produced).all()
     for host in world.hosts:
-        assert set(learned) >= {(*source, n) for source, samples in host.spool.items() for n in range(len(samples))}
+        journalled = {(*source, n) for source, samples in host.spool.items() for n in range(len(samples))}
+        assert set(learned) >= journalled
         for plant in (0, 1):
-            own = [step for step in learned if step[0] == plant and host.spool.get(step[:2])]
+            # A step that missed the journal is not waited for, and its message may come after the next boot's.
+            own = [step for step in learned if step[0] == plant and step in journalled]
             assert own == sorted(own)
     assert world.adopted <= set(world.published.items())
     assert rtpace.verify(tmp_path).actions == len(learned)

@@ -13,6 +13,7 @@ from deployment import deployment  # noqa: F401
 from prometheus_client.parser import text_string_to_metric_families
 from support import PATIENCE_S, refusal, succeed, wait_until
 
+from rtpace.run.daemon import saved_policy
 from rtpace.run.daemon.service import Growth
 
 # ruff: noqa: F811
@@ -56,6 +57,9 @@ def test_a_stop_holds_over_a_restart_until_a_start_and_the_phase_can_be_switched
     assert "stopped by an operator" in operator(deployment, "stop")
     taken = deployment.steps_taken()
     assert "exploiting" in operator(deployment, "exploit")
+    deployment.wait(
+        "controller", lambda: saved_policy.load(deployment.folder / "controller/last-snapshot.bin").rule.frozen
+    )
     for name in ("controller", "learner"):
         deployment.kill(name)
         deployment.start(name)

@@ -47,6 +47,7 @@ class _Controller(ControlLoop):
         self._saving: asyncio.Task[None] | None = None
         self._policy_path = journal.path.with_name(saved_policy.FILE_NAME)
         self._saved_snapshot = self._load_policy()
+        self._saved_frozen = self.uplink.replicas[0].policy.rule.frozen
 
     async def serve(self) -> None:
         presence = self.announce()
@@ -116,8 +117,10 @@ class _Controller(ControlLoop):
         if self._saving and self._saving.done():
             self._saving.result()
             self._saving = None
-        has_changed = self.uplink.replicas[0].policy.snapshot != self._saved_snapshot
-        if has_changed and self._saving is None and now_ns >= self._save_at_ns:
+        policy = self.uplink.replicas[0].policy
+        # A new phase is saved at once, or a restart could take a rig that exploits back to exploring.
+        is_due = now_ns >= self._save_at_ns or policy.rule.frozen != self._saved_frozen
+        if is_due and policy.snapshot != self._saved_snapshot and self._saving is None:
             self._saving = asyncio.create_task(self._save_policy())
 
     def report(self) -> Report:
@@ -136,6 +139,7 @@ class _Controller(ControlLoop):
         snapshot = await self.uplink.replicas[0].read_aside(saved_policy.copy_of)
         pause_ns = max(SAVE_POLICY_EVERY_NS, len(snapshot.changes.actions) * SAVE_PAUSE_PER_UNIT_NS)
         self._saved_snapshot, self._save_at_ns = snapshot.number, time.monotonic_ns() + pause_ns
+        self._saved_frozen = bool(snapshot.rule and snapshot.rule.frozen)
         try:
             await asyncio.to_thread(saved_policy.save, snapshot, self._policy_path)
         except InputError as error:
@@ -144,6 +148,10 @@ class _Controller(ControlLoop):
     def _load_policy(self) -> int:
         policy = self.uplink.replicas[0].policy
         try:
+            for half_written in self._policy_path.parent.glob(f".*-{saved_policy.FILE_NAME}"):
+                half_written.unlink()
+            if not self.uplink.known.lineage:  # the file is left over from another journal
+                self._policy_path.unlink()
             policy.adopt(saved_policy.load(self._policy_path))
             log.info("resumed with snapshot %s, of %s units", f"{policy.snapshot:,}", f"{policy.units.count:,}")
         except FileNotFoundError:
