@@ -112,7 +112,7 @@ def picture(run: Path) -> None:
         image = browser.picture(PICTURE_WIDTH, browser.evaluate("document.querySelector('main').offsetHeight"))
     path = ROOT / "docs/images/report.png"
     path.parent.mkdir(exist_ok=True)
-    Image.open(io.BytesIO(image)).save(path, optimize=True)
+    Image.open(io.BytesIO(image)).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
     print(f"{path}: {path.stat().st_size / 1e3:.0f} KB")
 
 

@@ -29,8 +29,13 @@ def test_a_run_is_watched_to_its_end_and_then_reported(browser):
         url = next(line for line in run.stderr if line.startswith("Live page")).split()[-1]
         browser.open(url)
         browser.wait_for("document.querySelector('#learning')?.innerText.includes('reference policy')")
+        browser.wait_for("document.querySelector('#value .hm')")
+        browser.drag_in("learning")
+        zoom = "((axis) => !axis.autorange && axis.range)(document.querySelector('#learning .plot')._fullLayout.xaxis)"
+        zoomed = browser.wait_for(zoom)
         draws = browser.evaluate("document.body.dataset.drawn")
         browser.wait_for(f"document.body.dataset.drawn > {draws}")
+        assert browser.evaluate(zoom) == zoomed
         assert (
             browser.drawn() == ALL_CHARTS and browser.evaluate("document.querySelector('.state').innerText") == "live"
         )

@@ -11,9 +11,10 @@ from support import refusal, run, scratch_folder, sql, started, steps_of, succee
 from toy_plants import DistractedSorter, Junction, OneWayJunction, Sorter
 
 import rtpace
-from rtpace.io.journal import Journal
+from rtpace.io.journal import Journal, read_run
 from rtpace.report.series import BUCKETS, Curve, Distribution
 from rtpace.report.wording import number, percent
+from rtpace.run.watch.journal_source import JournalSource
 
 SORTING = {"run.virtual": True, "learner.gamma": 0.0, "metric.radius": 0.05, "metric.lipschitz": 4.0}
 
@@ -25,6 +26,10 @@ class Flat(Sorter):
 
 class Endless(Sorter):
     episode_steps = None
+
+
+class Unfinished(Sorter):
+    observations = ("x", "y", "z")
 
 
 class Fading(Sorter):
@@ -158,6 +163,7 @@ def test_the_map_shows_only_allowed_actions():
         (Rising, 2000, ["Did it learn? Yes. The mean return was", "first 4 episodes", "cost? Nothing."]),
         (Fading, 2000, ["Did it learn? No, it got worse"]),
         (Flat, 5000, ["Did it learn? Not measurably", "Every step earned the same reward, 1,", "Check the reward"]),
+        (Unfinished, 5000, ["Run for longer", "It is still exploring"]),
         (Endless, 600, ["The mean reward was", "in the last fifth"]),
     ],
 )
@@ -228,6 +234,7 @@ def test_a_journal_opens_while_it_is_written_and_after_its_writer_is_killed():
     with started("run", "chain", "--rate", 200, "--out", "run") as process:
         wait_until(lambda: journalled() > 100)
         assert "unfinished" in report("run").text and process.poll() is None
+    assert JournalSource(Path("run")).view().trace.steps == read_run(Path("run")).schedules[0].order.size
     page = report("run")
     assert f"unfinished {journalled():,} steps" in page.text and "lateness" in page.charts
 

@@ -14,6 +14,7 @@ from support import refusal, run, scratch_folder, sql, started, succeed, write_t
 from test_security import password_of, secure
 from toy_plants import Sorter
 
+from rtpace.core.learner import Learner
 from rtpace.core.messages import Acknowledgement
 from rtpace.core.terms import digest, terms_of
 from rtpace.io import wire
@@ -127,6 +128,35 @@ def test_a_broker_that_repeats_and_loses_messages_gives_no_false_return():
         trace = source.view().trace
     assert trace.steps == 210 + 290
     assert trace.returns.curve.extremes()[1].tolist() == [result.summary["episode_returns"][n] for n in (1, 4, 5)]
+
+
+@pytest.mark.parametrize("timing", [("--delay", 4), ("--update-every", 25)])
+def test_delay_from_a_brokers_messages_is_a_close_lower_bound(timing):
+    result = run("pendulum", "--virtual", "--steps", 1500, "--no-tce", *timing)
+    setup, record = (
+        prepare("pendulum", {"run.broker": "mqtt://127.0.0.1", "tce.enabled": False}),
+        read_run(result.folder),
+    )
+    source, learner = BrokerSource(setup), Learner(record.header.rule, record.header.layout)
+
+    def acknowledge():
+        message = Acknowledgement(learner.includes, learner.published, True, 0, terms=digest(terms_of(setup.header)))
+        source._queue("rtpace/x/learner/0/out/a", wire.encode_acknowledgement(message), False)
+
+    acknowledge()
+    for line in record.schedules[0].publications:
+        learner.ingest(steps := record.steps[learner.processed : line.processed])
+        source._queue("rtpace/x/samples/a", wire.seal(wire.Kind.SAMPLES, steps.tobytes()), False)
+        for chunk in wire.encode_snapshot(learner.publish()[0]):
+            source._queue("rtpace/x/learner/0/out/a", chunk, False)
+        if line.number % 20 == 0:
+            source.keep_up()
+            acknowledge()
+    acknowledge()
+    view, delay = source.view(), result.summary["delay"]
+    assert view.units == view.trace.units.highest == result.summary["learner"]["units"]
+    assert 0.8 * delay["steps"] < view.trace.delay_steps.total <= delay["steps"]
+    assert 0.8 * delay["per_sample"]["max"] < view.trace.delays.highest <= delay["per_sample"]["max"]
 
 
 def test_daemons_are_watched_under_the_shipped_acl_and_their_folders_open(deployment, program):

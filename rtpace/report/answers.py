@@ -20,6 +20,8 @@ LEVEL_SHARE = 0.1
 HELD_MISSED_SHARE = 0.001
 NEARLY_MISSED_SHARE = 0.01
 STALE_SHARE = 0.5
+EXPLORING_SHARE = 0.1
+"""Of the last steps, that made a new unit."""
 MIN_RANKED_EPISODES = 8
 """By chance, the first two episodes are both worse than all of so many only 1 time in 45."""
 MIN_REWARD_STEPS = 500
@@ -152,15 +154,17 @@ def _delay(view: RunView) -> Answer:
         verdict = f"{at_least}{percent(trace.stale_steps / trace.steps)} of the steps were taken on a stale policy."
         text = f"With the steps that made an update, {share} were delay steps."
         if len(delays.values):
-            text += f" An update took {counted(delays.quantile(0.5), 'step')} (median), and {delays.highest:,} at most."
+            text += f" An update took {at_least}{counted(delays.quantile(0.5), 'step')} (median), and the slowest "
+            text += f"{at_least}{delays.highest:,}."
     if view.tce_reference is None:
         text += " TCE is not scored."
     else:
         error = f" ± {number(view.tce_error, 2)}" if view.tce_error else ""
         on_delay, on_other = trace.tce_on_delay_steps.total, trace.tce_on_other_steps.total
-        part = percent(on_delay / trace.tce) if min(on_delay, on_other) >= 0 and trace.tce else number(on_delay)
-        text += f" TCE is {number(trace.tce)}{error} against {REFERENCES[view.tce_reference]}, and {part} of it fell "
-        text += "on delay steps. That says where the cost fell, not what caused it."
+        text += f" TCE is {number(trace.tce)}{error} against {REFERENCES[view.tce_reference]}."
+        if trace.tce:
+            part = percent(on_delay / trace.tce) if min(on_delay, on_other) >= 0 else number(on_delay)
+            text += f" Of that, {at_least}{part} fell on delay steps, which need not be what caused it."
     return Answer(
         DELAY, "mixed" if trace.stale_steps > STALE_SHARE * trace.steps else "plain", verdict.capitalize(), text
     )
@@ -189,20 +193,17 @@ def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
     if view.findings is None:
         text = "`rtpace report` on the learner's folder looks for reasons why a run does not learn."
         return Answer(CHANGE, "plain", "Not diagnosed here.", text)
-    go_on = "Explore for longer." if view.exploit_steps else "Run for longer."
-    if trace.steps - view.exploit_steps < MIN_STEPS:
-        return Answer(
-            CHANGE,
-            "plain",
-            "Nothing stands out." if learning.tone == "good" else go_on,
-            f"The diagnosis needs {MIN_STEPS:,} steps of exploring.",
-        )
-    text = "The diagnosis found no fault."
+    is_short = trace.steps - view.exploit_steps < MIN_STEPS
+    text = f"The diagnosis needs {MIN_STEPS:,} steps of exploring." if is_short else "The diagnosis found no fault."
+    positions, units = trace.units.means(10)
+    growth = (units[-1] - units[-2]) / (positions[-1] - positions[-2]) if len(units) > 1 else 0.0
+    if growth > EXPLORING_SHARE:
+        text += f" It is still exploring: {percent(min(growth, 1))} of the last steps made a new unit."
     if trace.stale_steps > STALE_SHARE * trace.steps:
         text += " Most steps were on a stale policy, and `rtpace study` measures what less delay would gain."
-    if learning.tone in ("mixed", "bad"):
-        return Answer(CHANGE, "mixed", go_on, text)
-    return Answer(CHANGE, "good", "Nothing stands out.", text)
+    if learning.tone != "good" or growth > EXPLORING_SHARE:
+        return Answer(CHANGE, "mixed", "Explore for longer." if view.exploit_steps else "Run for longer.", text)
+    return Answer(CHANGE, "plain" if is_short else "good", "Nothing stands out.", text)
 
 
 def _of_replay(view: RunView) -> list[Answer]:

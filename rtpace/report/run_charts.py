@@ -147,7 +147,7 @@ def _delays(views: Views) -> Chart:
     caption = "How many steps passed from a sample that changed the values until the plant acted on the result. "
     caption += "1 is an instant update."
     if any(view.origin == "broker" for view in views):
-        caption += " A broker shows this only for the newest sample of each snapshot."
+        caption += " From a broker, these are lower bounds."
     x_axis = axis(
         "delay D, in steps", **named_ticks(names), range=[-0.5, len(names) - 0.5], showgrid=False, tickfont={"size": 11}
     )

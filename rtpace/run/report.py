@@ -105,7 +105,8 @@ def read_view(run: Path, name: str, references: References | None = None) -> Run
     if view.units and is_mappable(header):
         policy, samples = frozen_policy(record).policy, (final_freeze(schedule) or (0, len(schedule.order)))[1]
         view.policy_map = policy_map(header, view.rule, policy.units, record.steps, samples)
-    if view.trace.has_episodes and (header.config["tce"]["enabled"] or view.tce_reference):
+    may_have_model = view.tce_reference != "learned" if view.tce_reference else header.config["tce"]["enabled"]
+    if view.trace.has_episodes and may_have_model:
         references = references or References(header)
         view.reference_return = references.mean_return(view.trace.returns.starts)
         view.notes += filter(None, [references.problem])

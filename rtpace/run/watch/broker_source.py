@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,15 @@ MAX_UNACKNOWLEDGED_STEPS = 2**18
 MAX_PROCESSES = 64
 SILENT_AFTER_S = 3.0
 _BYTES_BESIDE_PAYLOAD = 300
+
+
+class _Heard(NamedTuple):
+    """What is kept of a snapshot."""
+
+    number: int
+    includes: dict[Source, int]
+    new_units: int
+    units: int
 
 
 class BrokerSource:
@@ -58,7 +68,7 @@ class BrokerSource:
         self._batches: list[Records] = []
         self._newest: dict[int, tuple[int, int]] = {}
         self._acknowledged: dict[Source, int] = {}
-        self._snapshots: deque[tuple[int, dict[Source, int], int]] = deque(maxlen=MAX_UNACKNOWLEDGED_STEPS)
+        self._snapshots: deque[_Heard] = deque(maxlen=MAX_UNACKNOWLEDGED_STEPS)
         self._units_so_far = 0
 
     def _queue(self, topic: str, payload: bytes, retained: bool) -> None:
@@ -128,12 +138,15 @@ class BrokerSource:
         view, changes = self._live.view, snapshot.changes
         if snapshot.rule is None:  # a watcher that came late can count units only by their numbers
             view.units = max(view.units, int(changes.value_ids.max(initial=-1)) + 1)
-            self._snapshots.append((snapshot.number, snapshot.includes, view.units))
+            self._snapshots.append(_Heard(snapshot.number, snapshot.includes, len(changes.actions), view.units))
         else:
             view.units, view.rule = len(changes.actions), snapshot.rule
 
     def _add_acknowledged(self) -> None:
-        """The wire does not say which samples were updating. Each snapshot's newest stands in, and waited the least."""
+        """The wire does not say which samples were updating.
+
+        Each snapshot had at least one, and one for each new unit. Taking its newest samples gives the least delay.
+        """
         steps = joined(*self._batches)
         keys = zip(*(steps[name].tolist() for name in ("plant", "boot", "sequence")), strict=True)
         rows = {key: row for row, key in enumerate(keys)}
@@ -143,10 +156,13 @@ class BrokerSource:
 
         count = max(included(self._acknowledged), len(steps) - MAX_UNACKNOWLEDGED_STEPS)
         needs, units = np.zeros(count, np.int64), np.full(count, self._units_so_far)
-        while self._snapshots and (end := included(self._snapshots[0][1])) <= count:
-            number, _, self._units_so_far = self._snapshots.popleft()
-            if end:
-                needs[end - 1], units[end - 1 :] = needs[end - 1] or number, self._units_so_far
+        start = 0
+        while self._snapshots and (end := included(self._snapshots[0].includes)) <= count:
+            heard = self._snapshots.popleft()
+            self._units_so_far = heard.units
+            if end > start:
+                needs[max(start, end - max(heard.new_units, 1)) : end] = heard.number
+                units[end - 1 :], start = heard.units, end
         self._batches = [steps[count:]] if count < len(steps) else []
         if count:
             self._live.add(0, steps[:count], needs, units)
