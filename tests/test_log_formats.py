@@ -7,11 +7,12 @@ import sys
 
 import numpy as np
 import pytest
-from log_files import HEADER, ROWS, lines, read, steps, write
+from log_files import HEADER, ROWS, lines, read, steps, table, write
 from support import refusal, scratch_folder, succeed  # noqa: F401
 
 import rtpace
 from rtpace.io.readers import text
+from rtpace.run.setup import prepare
 
 CLEAN = lines([HEADER, *ROWS])
 
@@ -148,6 +149,34 @@ def test_done_is_not_guessed_for_a_plant_that_can_terminate():
     assert "not a state's index" in message(
         log.replace("15", "16"), "--column", "terminated=done", plant="gym:FrozenLake-v1"
     )
+
+
+def test_an_action_may_have_several_numbers():
+    gymnasium = pytest.importorskip("gymnasium")
+
+    class Hovercraft(gymnasium.Env):
+        observation_space, action_space = gymnasium.spaces.Box(-9, 9, (1,)), gymnasium.spaces.Box(-1, 1, (2,))
+
+        def reset(self, seed=None, options=None):
+            return np.zeros(1, np.float32), {}
+
+    settings = {"plant.reward_range": [0, 1], "plant.episode_steps": 9, "metric.radius": 1, "metric.lipschitz": 1}
+    pushes = [(-1, 1), (1, 1), (0, -1)]
+    log = {"observations": [0, 1, 2], "actions": pushes, "rewards": [0, 0, 0], "next_observations": [1, 2, 3]}
+    values = prepare(Hovercraft(), settings).header.spec.action_values
+    assert [values[action] for action in read(log, Hovercraft(), settings)[0]["action"]] == pushes
+    with pytest.raises(rtpace.InputError, match="'is_terminal' may mark where episodes end"):
+        read({**log, "is_terminal": [0, 0, 1]}, Hovercraft(), settings)
+
+
+def test_the_fast_reader_of_decimal_commas_keeps_names_and_refuses_points(monkeypatch):
+    monkeypatch.setattr(text, "_PASSAGE_CHARACTERS", 600)
+    monkeypatch.setattr(text, "_READ_CHARACTERS", 100)
+    rows = [[*(str(cell).replace(".", ",") for cell in row), "a.b,c"] for row in ROWS * 50]
+    records, account = read(write("log.csv", lines([[*HEADER, "plant"], *rows], ";")))
+    assert table(records) == ROWS * 50 and account["plants"] == {"0": "a.b,c"}
+    rows[150][0] = "1.250"
+    assert "line 152, column 'angle'" in message(lines([[*HEADER, "plant"], *rows], ";"))
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -77,7 +77,10 @@ def test_times_that_cannot_be_used_are_explained():
         read(series(["time"], [[0], [0.1], [0.2]]))
 
 
-@pytest.mark.parametrize(("name", "period"), [("Time (s)", 0.1), ("t [ms]", 100), ("timestamp_us", 100_000)])
+@pytest.mark.parametrize(
+    ("name", "period"),
+    [("Time (s)", 0.1), ("t [ms]", 100), ("timestamp_us", 100_000), ("Time (sec)", 0.1), ("Time [min]", 0.1 / 60)],
+)
 def test_a_time_column_may_name_its_unit(name, period):
     assert pairs(series([name], [[period * tick] for tick in (0, 1, 3, 4)]))[0] == [(0, 1), (2, 3)]
 
@@ -86,6 +89,51 @@ def test_a_plant_or_episode_is_the_same_in_any_letter_case_and_plants_are_listed
     rows = [["Café", "a"], ["hall", "a"], ["CAFE\u0301", "A"], ["Hall ", "a"]]
     found, account = pairs(series(["plant", "episode"], rows))
     assert found == [(0, 2), (1, 3)] and account["plants"] == {"0": "café", "1": "hall"}
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "expected"),
+    [
+        ("episode_index", [0, 0, 1, 1], [(0, 1), (2, 3)]),
+        ("Trial", ["a", "a", "b", "b"], [(0, 1), (2, 3)]),
+        ("is_first", [1, 0, 1, 0], [(0, 1), (2, 3)]),
+        ("timestep", [0, 1, 0, 1], [(0, 1), (2, 3)]),
+        ("env_id", [0, 1, 0, 1], [(0, 2), (1, 3)]),
+    ],
+)
+def test_other_tools_names_for_episodes_and_plants_keep_rows_apart(name, cells, expected):
+    assert pairs(series([name], [[cell] for cell in cells]))[0] == expected
+
+
+MOMENTS = [f"2025-01-31 10:00:{second:04.1f}" for second in (0, 0.1, 5, 5.1)]
+
+
+@pytest.mark.parametrize(
+    ("name", "role", "cells"),
+    [
+        ("Zeit", "time", MOMENTS),
+        ("", "time", MOMENTS),
+        ("millis", "time", [0, 100, 5000, 5100]),
+        ("sim_time", "time", [0, 0.1, 5, 5.1]),
+        ("TimeLimit.truncated", "truncated", [0, 1, 0, 1]),
+    ],
+)
+def test_a_column_that_may_show_gaps_or_ends_is_not_passed_over(name, role, cells):
+    log, name = series([name], [[cell] for cell in cells]), name or "column_5"
+    with pytest.raises(InputError, match=f"--set log.columns.{role}={name}"):
+        pairs(log)
+    assert pairs(log, {**TEN_HZ, f"log.columns.{role}": name})[0] == [(0, 1), (2, 3)]
+    assert len(pairs(log, {**TEN_HZ, f"log.columns.{role}": ""})[0]) == 3
+
+
+def test_times_under_any_name_are_noticed_in_other_formats_too():
+    log = {"angle": [0, 1, 2, 3], "angular_speed": [0] * 4, "action": [1] * 4, "reward": [0] * 4}
+    objects = ({**{name: log[name][row] for name in log}, "at": {"when": MOMENTS[row]}} for row in range(4))
+    text = write("log.jsonl", "".join(json.dumps(one) + "\n" for one in objects))
+    for source in (text, {**log, "at.when": np.array(MOMENTS, "datetime64[ms]")}):
+        with pytest.raises(InputError, match=r"'at\.when' may hold the time"):
+            pairs(source)
+        assert pairs(source, {**TEN_HZ, "log.columns.time": "at.when"})[0] == [(0, 1), (2, 3)]
 
 
 def test_two_plants_that_no_column_tells_apart_are_not_paired():
@@ -241,6 +289,44 @@ def test_a_value_is_not_held_past_a_skipped_change():
     log = write("history.csv", home_assistant().replace(",19,", ",1 9,"))
     assert "line 3, column 'state'" in refusal("replay", log, "--plant", room(), "--column", "action=heater")
     assert steps(log, room(), {**AGES, "log.columns.action": "heater", "log.skip_bad_rows": True}) == HELD[3:]
+
+
+def minutes(values, start_s=0, *more):
+    """An event log's rows, with the heater on."""
+    rows = [["temperature", value, start_s + 60 * minute, *more] for minute, value in enumerate(values)]
+    return [row for one in rows for row in (one, ["action", "on", *one[2:]])]
+
+
+def temperatures(rows, *more, settings=None):
+    found = steps(write("log.csv", lines([["signal", "value", "time", *more], *rows])), room(), settings)
+    return [(step[0], step[3]) for step in found]
+
+
+def test_a_skipped_change_is_not_bridged_when_the_newest_row_comes_first():
+    found = temperatures(minutes([20, 21, 22, "x", 24, 25])[::-1], settings={"log.skip_bad_rows": True})
+    assert found == [(20, 21), (24, 25)]
+
+
+def test_a_value_of_bad_quality_is_not_learned_from():
+    rows = [[*row, "Bad: sensor failure" if row[1] == 0 else "Good"] for row in minutes([20, 21, 0, 23, 24])]
+    assert temperatures(rows, "Quality") == [(20, 21), (23, 24)]
+    with pytest.raises(InputError, match="line 3, column 'quality': 'BAD'"):
+        pairs(series(["quality"], [["good"], ["BAD"]]))
+
+
+def test_two_rooms_in_an_event_log_are_not_merged():
+    hall, attic = minutes([18, 19, 20, 21], 0, "hall"), minutes([30, 31, 32, 33], 20, "attic")
+    assert temperatures(sorted(hall + attic, key=lambda row: row[2]), "room")[2:4] == [(20, 21), (30, 31)]
+    with pytest.raises(InputError, match="several series"):
+        temperatures(hall + attic, "place")
+    overlapping = minutes(range(10, 20)) + minutes(range(12, 22), 120)
+    assert temperatures(overlapping) == [(value, value + 1) for value in range(10, 21)]
+
+
+def test_an_outage_of_a_fast_rigs_logger_gives_no_steps():
+    rows = [[name, value, time_s / 60] for name, value, time_s in minutes([18, 19]) + minutes([25, 26], 36_000)]
+    assert temperatures(rows, settings={"run.rate_hz": 1}) == [(18, 19), (25, 26)]
+    assert len(temperatures(rows, settings={"run.rate_hz": 1, "log.max_age_s": 3600})) == 601
 
 
 def test_influxdbs_annotated_csv():

@@ -20,8 +20,10 @@ _Column = tuple[int, Callable[[int, int], Cells]]
 
 
 def array_blocks(arrays: Mapping[Any, Any], vocabulary: Vocabulary) -> Iterator[Block]:
-    columns, others = {}, []
-    for name, values in arrays.items():
+    columns, others, named = {}, [], list(arrays.items())
+    if _holds_times(index := getattr(arrays, "index", None)):  # of a data frame
+        named.append((getattr(index, "name", None) or "index", index))
+    for name, values in named:
         if not vocabulary.wants_array(str(name)):
             others.append(str(name))
             continue
@@ -30,7 +32,11 @@ def array_blocks(arrays: Mapping[Any, Any], vocabulary: Vocabulary) -> Iterator[
             columns[str(name)] = _in_memory(np.array(array.tolist(), object) if array.dtype == object else array)
         except ValueError:
             raise InputError(f"the rows of {name!r} are not all of one length") from None
-    return _blocks(columns, tuple(others))
+    return _blocks(columns, tuple(others), tuple(str(name) for name, values in named if _holds_times(values)))
+
+
+def _holds_times(values: Any) -> bool:
+    return getattr(getattr(values, "dtype", None), "kind", None) in ("M", "m")
 
 
 def npz_blocks(path: Path, vocabulary: Vocabulary) -> Iterator[Block]:
@@ -64,11 +70,11 @@ def _streamed(name: str, file: IO[bytes]) -> _Column:
     return shape[0], read
 
 
-def _blocks(columns: dict[str, _Column], others: tuple[str, ...]) -> Iterator[Block]:
+def _blocks(columns: dict[str, _Column], others: tuple[str, ...], dated: tuple[str, ...] = ()) -> Iterator[Block]:
     counts = {name: count for name, (count, _) in columns.items()}
     if len(set(counts.values())) > 1:
         raise InputError(f"its arrays differ in length: {', '.join(f'{name} has {n:,}' for name, n in counts.items())}")
     count = max(counts.values(), default=1)
     for start in range(0, count, BLOCK_ROWS):
         stop = min(start + BLOCK_ROWS, count)
-        yield array_block({name: read(start, stop) for name, (_, read) in columns.items()}, start, others)
+        yield array_block({name: read(start, stop) for name, (_, read) in columns.items()}, start, others, dated)

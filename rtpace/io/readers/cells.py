@@ -71,6 +71,13 @@ def flags(block: Block, name: str) -> Flags:
     return np.equal(values, 1)
 
 
+def poor_quality(block: Block, name: str) -> Flags:
+    """Where a historian says, in OPC's words, that it does not vouch for a value."""
+    words, places = distinct(block.columns[name])
+    is_poor: Flags = np.array([plain(str(word)).startswith(("bad", "uncertain")) for word in words])[places]
+    return is_poor
+
+
 def labels(block: Block, name: str) -> tuple[list[str], Ints]:
     values, places = distinct(block.columns[name])
     whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)

@@ -14,24 +14,44 @@ Kind = Literal["number", "flag", "label"]
 
 _OBSERVATION = ("obs", "observation", "observations", "state")
 _ACTION = ("action", "actions")
-TIME_UNITS_S = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
-_TIMES_WITH_UNITS = [f"{stem}_{unit}" for stem in ("time", "timestamp", "t") for unit in TIME_UNITS_S]
+TIME_UNITS_S = {
+    **dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0),
+    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
+    **dict.fromkeys(("us", "\N{GREEK SMALL LETTER MU}s", "micros", "microseconds"), 1e-6),
+    "ns": 1e-9,
+    **dict.fromkeys(("min", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hours"), 3600.0),
+}
+_TIMES = (
+    *(f"{stem}_{unit}" for stem in ("time", "timestamp") for unit in TIME_UNITS_S),
+    *("t_s", "t_ms", "t_us", "t_ns"),  # t_min is more likely a temperature
+    *("timestamp", "time_stamp", "datetime", "date_time", "date/time", "time", "_time", "t"),
+)
+
+
+def _identifiers(*stems: str) -> tuple[str, ...]:
+    return tuple(stem + ending for stem in stems for ending in ("_id", "_index", "_idx", "_number", "_no", "", "_name"))
+
+
 _ROLES: dict[str, tuple[Kind, tuple[str, ...]]] = {
     "action": ("number", (*_ACTION, "action_0", "actions_0")),
     "reward": ("number", ("reward", "rewards", "reward_0", "rewards_0")),
     "terminated": ("flag", ("terminated", "terminal", "terminals", "terminals_0", "termination", "terminations")),
     "truncated": ("flag", ("truncated", "timeout", "timeouts", "timeouts_0", "truncation", "truncations")),
     "done": ("flag", ("done", "dones", "dones_0")),
-    "time": ("number", (*_TIMES_WITH_UNITS, "timestamp", "time_stamp", "datetime", "date_time", "time", "_time", "t")),
-    "plant": ("label", ("plant", "plant_id", "device", "device_id")),
-    "episode": ("label", ("episode", "episode_id")),
-    "step": ("number", ("step",)),
+    "first": ("flag", ("is_first", "episode_start", "episode_starts", "episode_starts_0", "new_episode")),
+    "time": ("number", _TIMES),
+    "plant": ("label", ("plant", *_identifiers("plant", "env", "device", "rig", "robot", "machine"), "room_id")),
+    "episode": ("label", ("episode", *_identifiers("episode", "ep", "trajectory", "traj", "rollout", "trial", "run"))),
+    "step": ("number", ("step", "step_index", "frame_index", "timestep")),
+    "quality": ("flag", ("quality",)),
 }
 _EVENT_ROLES: dict[str, tuple[Kind, tuple[str, ...]]] = {
     "signal": ("label", ("_field", "entity_id", "signal")),
     "value": ("label", ("_value", "value", "state")),
     "time": ("number", ("last_changed", *_ROLES["time"][1])),
-    "plant": _ROLES["plant"],
+    "plant": ("label", (*_ROLES["plant"][1], *_identifiers("room", "zone"))),
+    "quality": _ROLES["quality"],
     "table": ("number", ("table",)),
 }
 _NUMBERED = re.compile(r"(context|mask|next_mask)_\d+")
@@ -72,9 +92,10 @@ class Vocabulary:
         self.signals = self.observations[:signals]
         self._mapping = mapping
         self._action_parts = tuple(action_parts)
-        self._roles = {
-            **_ROLES,
+        self._roles: dict[str, tuple[Kind, tuple[str, ...]]] = {
+            # Before `action`, which would otherwise take the first of several numbers for the whole.
             **{part: ("number", (part, *_nth(_ACTION, index, 2))) for index, part in enumerate(action_parts)},
+            **_ROLES,
         }
         for index, name in enumerate(observations):
             general = _nth(_OBSERVATION, index, len(observations))
@@ -105,8 +126,12 @@ class Vocabulary:
 
     def wants_array(self, name: str) -> bool:
         """It may also hold several numbers to a row."""
-        stem = plain(name)
-        return bool(self.kind(name) or self.kind(f"{name}_0")) or any(k.startswith(f"{stem}_") for k in self._kinds)
+        return bool(self.kind(name)) or self.wants_parts(f"{name}_")
+
+    def wants_parts(self, prefix: str) -> bool:
+        """Some column of use has a name that starts so."""
+        start = plain(prefix)
+        return bool(self.kind(f"{prefix}0")) or any(name.startswith(start) for name in self._kinds)
 
     def is_header(self, names: Sequence[str]) -> bool:
         """These names are enough to read a log by."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from rtpace.core.errors import InputError
 from rtpace.io.readers import home_assistant
-from rtpace.io.readers.block import Block, Ledger
+from rtpace.io.readers.block import Block, Ledger, dated_columns
 from rtpace.io.readers.columns import Vocabulary, plain
 from rtpace.io.readers.text import Passage
 
@@ -25,6 +25,7 @@ _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 _MAY_BE_CUT = "may be cut off, since the file ends without a line break (add one if the row is whole)"
 _INFLUX_ANNOTATIONS = ("#datatype", "#group", "#default")
 _INFLUX_HEADER = ["", "result", "table"]
+_OTHER_MARK = str.maketrans(",.", ".,")
 
 _Row = tuple[int, list[str], str | None]
 """Its line, its cells, and what is wrong with its shape."""
@@ -85,7 +86,7 @@ class _Table:
         self._set_header(list(home_assistant.COLUMNS) if self._attributes else header)
 
     def _set_header(self, header: list[str]) -> None:
-        self._names = tuple(name.strip() for name in header)
+        self._names = tuple(name.strip() or f"column_{place}" for place, name in enumerate(header, 1))
         self._kinds = [self._vocabulary.kind(name) for name in self._names]
         self._plain_dtype: np.dtype[np.void] | None = None
 
@@ -93,14 +94,20 @@ class _Table:
         """Three times as fast as `read`, for lines that have nothing unusual. None if they have."""
         if self._plain_dtype is None or passage.has_quotes or passage.is_open or not passage.lines[0]:
             return None
+        has_commas = self._decimal == ","
+        # Swapped, not replaced, so that a number with the wrong mark still fails.
+        lines = "\n".join(passage.lines).translate(_OTHER_MARK).split("\n") if has_commas else passage.lines
         try:
-            table = np.loadtxt(passage.lines, self._plain_dtype, None, self._delimiter, ndmin=1)
+            table = np.loadtxt(lines, self._plain_dtype, None, self._delimiter, ndmin=1)
         except ValueError:
             return None
         if len(table) != len(passage.lines):
             return None
         columns = {name: table[f"f{place}"] for place, name in enumerate(self._names) if self._kinds[place]}
-        return Block(self._names, columns, passage.first_line + np.arange(len(table)))
+        for cells in columns.values():
+            if has_commas and cells.dtype == object:
+                cells[:] = "\n".join(cells.tolist()).translate(_OTHER_MARK).split("\n")
+        return Block(self._names, columns, passage.first_line + np.arange(len(table)), self._decimal or ".")
 
     def read(self, passage: Passage) -> Iterator[Block]:
         rows: list[_Row] = []
@@ -151,10 +158,15 @@ class _Table:
         grid = np.array(table, object)
         columns = {name: grid[:, place] for place, name in enumerate(names) if self._kinds[place]}
         self._decimal = self._decimal or self._find_decimal(columns.items(), lines.tolist())
-        has_points = self._decimal == "." or (self._decimal is None and self._delimiter == ",")
-        if has_points and not (self._is_influx or self._attributes):
+        # Between commas, a number without quotes can only have a point.
+        knows_mark = self._decimal != "," if self._delimiter == "," else self._decimal is not None
+        self._plain_dtype = None
+        if knows_mark and not (self._is_influx or self._attributes):
             self._plain_dtype = np.dtype(",".join(map(_plain_type, self._kinds, table[-1])))
-        return Block(names, columns, lines, self._decimal or ".", faults)
+        example = next((cells for row, cells in enumerate(table) if row not in faults), table[0])
+        return Block(
+            names, columns, lines, self._decimal or ".", faults, dated_columns(zip(names, example, strict=True))
+        )
 
     def _find_decimal(self, columns: Iterable[tuple[str, Iterable[str]]], lines: list[int]) -> str | None:
         """The mark of the numbers that cannot be whole thousands. None if no number has a mark yet."""
@@ -186,6 +198,6 @@ def _looks_cut(column: list[str]) -> bool:
 def _plain_type(kind: str | None, example: str) -> str:
     if kind in ("number", "flag"):
         with contextlib.suppress(ValueError):
-            float(example)
+            float(example.replace(",", "."))
             return "f8"
     return "O" if kind else "U1"

@@ -20,6 +20,7 @@ from rtpace.io.readers.rows import PlantNumbers, Target, make_rows
 MAX_CHANGES = 5_000_000
 MAX_TICKS = 100_000_000
 MAX_AGE_S = 3600.0
+MAX_SILENT_PERIODS = 100
 
 _GAPS = ("unavailable", "unknown")
 
@@ -45,6 +46,9 @@ def ticks(blocks: Iterable[Block], target: Target, ledger: Ledger) -> Iterator[R
         collector.add(block)
     plants = collector.signals()
     ledger.note(f"{ledger.rows:,} changes were sampled every {target.period_s:g} s, and the counts are of those ticks.")
+    if "reward" in names:
+        moment = "end" if target.settings.outcome_row == "next" else "start"
+        ledger.note(f"Each step's reward is the one that stood at its {moment} (log.outcome_row).")
     ledger.rows, ledger.position = ledger.dropped[BAD_ROW], "tick"
     for plant, signals in plants.items():
         yield from _sample(plant, signals, target, ledger)
@@ -59,16 +63,20 @@ class _Collector:
         self._count = 0
         self._bad_lines: list[int] = []
         self._found: dict[str, str] = {}
+        self._plant_column: str | None = None
 
     def add(self, block: Block) -> None:
         roles = self._target.vocabulary.event_columns(block.names)
         if roles is None:
             raise InputError(f"its columns change at line {block.lines[0]}")
+        self._plant_column = roles.get("plant", self._plant_column)
         labels, places = cells.labels(block, roles["signal"])
         signals = np.array([self._signal(label) for label in labels])[places]
         column, used = block.columns[roles["value"]], signals != UNKNOWN
         words, places = cells.distinct(column)
         is_gap = np.array([cells.is_missing(word) or plain(str(word)) in _GAPS for word in words])[places]
+        if "quality" in roles:
+            is_gap |= cells.poor_quality(block, roles["quality"])
         values = np.array([cells.number_or_word(word, block.decimal) for word in words])[places]
         acts = (signals == self._names.index("action")) & ~is_gap
         if acts.any():
@@ -114,25 +122,45 @@ class _Collector:
                 others = f"it also has {', '.join(map(repr, self._ledger.ignored)) or 'no others'}"
                 fix = f"Name one with --set log.columns.{name}=SIGNAL{', or set device.reward' * (name == 'reward')}"
                 raise InputError(f"it has no signal for {name}: {others}. {fix}")
-        self._ledger.columns, self._ledger.actions_are = self._found, self._actions.way
+        self._ledger.columns = self._found | ({"plant": self._plant_column} if self._plant_column else {})
+        self._ledger.actions_are = self._actions.way
         changes, self._parts = np.concatenate(self._parts), []
         plants: dict[int, dict[str, _Signal]] = {}
         for plant in np.unique(changes["plant"]).tolist():
             for index, name in enumerate(self._names):
                 own = changes[(changes["plant"] == plant) & (changes["signal"] == index)]
                 if len(own) == 0:
-                    raise InputError(f"plant {plant} has no value for {name}")
-                if np.ptp(own["table"]):
-                    raise InputError(
-                        f"{self._found[name]!r} comes in several series: export one, or name the tag that tells "
-                        "plants apart with --set log.columns.plant=TAG"
-                    )
-                # A bad row may have been this signal's next change, so the value before it is not held.
-                before_bad = np.searchsorted(own["line"], self._bad_lines) - 1
-                own["value"][before_bad[before_bad >= 0]] = np.nan
-                own = own[np.argsort(own["time_s"], kind="stable")]
-                plants.setdefault(plant, {})[name] = _Signal(own["time_s"].copy(), own["value"].copy())
+                    hint = f": if {self._plant_column!r} does not tell plants apart, use --set log.columns.plant="
+                    label = self._ledger.named_plants.get(plant, plant)
+                    raise InputError(f"plant {label!r} has no value for {name}{hint * bool(self._plant_column)}")
+                plants.setdefault(plant, {})[name] = self._in_order(own, self._found[name])
         return plants
+
+    def _in_order(self, changes: Records, label: str) -> _Signal:
+        """One signal of one plant."""
+        order = np.argsort(changes["time_s"], kind="stable")
+        if np.ptp(changes["table"]) or _are_two_series(changes, order):
+            raise InputError(
+                f"{label!r} comes in several series: export one, or name the column that tells "
+                "plants apart with --set log.columns.plant=COLUMN"
+            )
+        # A bad row may have been this signal's next change, so the value that came before it is not held.
+        is_newest_first = changes["time_s"][0] > changes["time_s"][-1]
+        earlier = np.searchsorted(changes["line"], self._bad_lines) - (0 if is_newest_first else 1)
+        changes["value"][earlier[(earlier >= 0) & (earlier < len(changes))]] = np.nan
+        return _Signal(changes["time_s"][order], changes["value"][order])
+
+
+def _are_two_series(changes: Records, order: Ints) -> bool:
+    """The log goes through the same stretch of time twice or more, each time in order, and with other values."""
+    passes = np.append(0, np.cumsum(np.diff(changes["time_s"]) < 0))
+    if passes[-1] > len(changes) / 4:  # newest first, or in no order
+        return False
+    disagree = (np.diff(passes[order]) != 0) & (np.abs(np.diff(changes["value"][order])) > 0)
+    times_s, values = changes["time_s"][order], changes["value"][order]
+    is_repeat = (np.diff(times_s) == 0) & (np.diff(values) == 0)  # as where two downloads overlap
+    disagree[1:] &= ~is_repeat[:-1]
+    return bool(disagree.sum() > max(passes[-1], len(changes) / 4))
 
 
 def _sample(plant: int, signals: dict[str, _Signal], target: Target, ledger: Ledger) -> Iterator[Records]:
@@ -148,6 +176,9 @@ def _sample(plant: int, signals: dict[str, _Signal], target: Target, ledger: Led
     count = math.floor((max(signal.times_s[-1] for signal in signals.values()) + 2 * margin_s - start_s) / period_s) + 1
     if count > MAX_TICKS:
         raise InputError(f"it spans {count:,} periods of {period_s:g} s, and the limit is {MAX_TICKS:,}: check --rate")
+    _note_slow_signals(signals, target, ledger)
+    changes_s = np.unique(np.concatenate([signal.times_s for signal in signals.values()]))
+    silences_s = np.append(np.diff(changes_s), 0.0)
     for first in range(0, count, BLOCK_ROWS):
         steps = np.arange(first, min(first + BLOCK_ROWS, count))
         times_s = start_s + steps * period_s
@@ -162,6 +193,12 @@ def _sample(plant: int, signals: dict[str, _Signal], target: Target, ledger: Led
             ):
                 ledger.drop(f"{name} was {reason}", int((usable & fails).sum()))
                 usable &= ~fails
+        if not ages:  # the default age suits a room, but would fill a fast rig's outage with steps that never were
+            last = np.searchsorted(changes_s, times_s, "right") - 1
+            is_silent = (silences_s[last] > MAX_SILENT_PERIODS * period_s) & (times_s - changes_s[last] > period_s)
+            reason = f"no signal changed for over {MAX_SILENT_PERIODS} periods (set log.max_age_s to hold values)"
+            ledger.drop(reason, int((usable & is_silent).sum()))
+            usable &= ~is_silent
         rows = {
             "line": ledger.rows + np.arange(len(steps)),
             "skipped": 0,
@@ -178,6 +215,16 @@ def _sample(plant: int, signals: dict[str, _Signal], target: Target, ledger: Led
         }
         ledger.rows += len(steps)
         yield make_rows(rows)[usable]
+
+
+def _note_slow_signals(signals: dict[str, _Signal], target: Target, ledger: Ledger) -> None:
+    for name in target.vocabulary.signals:
+        intervals_s = np.diff(signals[name].times_s)
+        if len(intervals_s) and (usual_s := float(np.median(intervals_s))) > 2 * target.period_s:
+            ledger.note(
+                f"{name} usually changes only every {usual_s:.3g} s, so most steps show it standing still. "
+                "If that is how often it is reported, lower --rate."
+            )
 
 
 def _any_between(moments_s: Floats, starts_s: Floats, ends_s: Floats) -> Records:

@@ -19,9 +19,10 @@ def parquet_blocks(path: Path, vocabulary: Vocabulary) -> Iterator[Block]:
             names = file.schema_arrow.names
             wanted = [name for name in names if vocabulary.wants_array(name)]
             others, start = tuple(name for name in names if name not in wanted), 0
+            dated = tuple(column.name for column in file.schema_arrow if arrow.types.is_timestamp(column.type))
             for batch in file.iter_batches(BLOCK_ROWS, columns=wanted, use_threads=False):
                 if batch.num_rows:
-                    yield array_block({name: _cells(name, batch[name]) for name in wanted}, start, others)
+                    yield array_block({name: _cells(name, batch[name]) for name in wanted}, start, others, dated)
                 start += batch.num_rows
     except (arrow.ArrowException, KeyError) as error:
         raise InputError(f"it is cut off, or not Parquet ({error})") from None

@@ -1,7 +1,8 @@
 """From blocks of cells to checked rows of numbers.
 
 Rows are a structured array. They always have `line`, `skipped`, `plant`, `episode`, `obs`, `action`, `reward`,
-`terminated` and `truncated`, and have `next_obs`, `time_s`, `step`, `context`, `mask` and `next_mask` if the log does.
+`terminated` and `truncated`, and have `next_obs`, `time_s`, `step`, `first`, `context`, `mask` and `next_mask`
+if the log does.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -106,6 +107,7 @@ class RowReader:
             roles.pop("reward", None)
         if not self._is_series:
             roles.pop("step", None)
+            roles.pop("first", None)
             if not target.needs_times:
                 roles.pop("time", None)
         for masks in (columns.mask, columns.next_mask):
@@ -139,6 +141,10 @@ class RowReader:
             fields["time_s"] = cells.times_s(block, roles["time"])
         if "step" in roles:
             fields["step"] = cells.numbers(block, roles["step"])
+        if "first" in roles:
+            fields["first"] = cells.flags(block, roles["first"])
+        if "quality" in roles:
+            block.blame(cells.poor_quality(block, roles["quality"]), roles["quality"], "says not to trust the row")
         if not spec.can_terminate and "terminated" in roles:
             hint = f"if it is a time limit, use --set log.columns.truncated={roles['terminated']}"
             block.blame(fields["terminated"], roles["terminated"], f"ends a plant that cannot terminate: {hint}")

@@ -67,6 +67,8 @@ class _Pairer:
         """Whether each row is followed, one period later, by the next."""
         before, after = rows[:-1], rows[1:]
         ended = before["terminated"] | before["truncated"] | (before["episode"] != after["episode"])
+        if has(rows, "first"):
+            ended |= after["first"]
         breaks = {EPISODE_END: ended, "followed by a bad row": before["skipped"] != after["skipped"]}
         breaks |= {reason: before[flag] for flag, reason in SPOILERS.items() if has(rows, flag)}
         gaps: list[tuple[str, Floats, float]] = []
@@ -119,7 +121,7 @@ def state_assumptions(rows: Records, target: Target, ledger: Ledger) -> None:
     ledger.note(f"Each action is read from {where[target.settings.action_row]} (log.action_row).")
     if not target.computes_reward:
         ledger.note(f"Each reward is read from {where[target.settings.outcome_row]} (log.outcome_row).")
-    if not {"episode", "step", "terminated", "truncated", "done"} & set(ledger.columns):
+    if not {"episode", "step", "first", "terminated", "truncated", "done"} & set(ledger.columns):
         ledger.note("No column marks episodes, so a reset between two rows cannot be seen.")
     if not has(rows, "time_s"):
         if not has(rows, "step"):
@@ -131,5 +133,6 @@ def state_assumptions(rows: Records, target: Target, ledger: Ledger) -> None:
         elif abs(usual_s / period_s - 1) > target.settings.time_tolerance:
             ledger.note(
                 f"Rows are usually {usual_s:.4g} s apart, but the plant's period is {period_s:.4g} s. "
-                f"If one row is one step, use --rate {1 / usual_s:.4g}."
+                f"If one row is one step, use --rate {1 / usual_s:.4g}. If the times are in another unit, "
+                "end their column's name in it, as in time_ms."
             )

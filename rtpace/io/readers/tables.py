@@ -8,6 +8,7 @@ from rtpace.config.log import LogSection
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.io.readers.block import Block, Ledger
+from rtpace.io.readers.doubts import ask_about_unused
 from rtpace.io.readers.events import ticks
 from rtpace.io.readers.rows import RowReader, Target
 from rtpace.io.readers.series import paired, state_assumptions
@@ -31,6 +32,7 @@ def transitions(blocks: Iterator[Block], target: Target, ledger: Ledger) -> Iter
         target = replace(target, settings=target.settings.model_copy(update={"action_row": "same"}))
         return paired(ticks(blocks, target, ledger), target, ledger)
     reader = RowReader(target, ledger, first.names)
+    ask_about_unused(first, ledger.columns, target, is_series=not reader.columns.next_obs)
     rows = map(reader.read, blocks)
     if reader.columns.next_obs:
         ledger.kind = TRANSITIONS
