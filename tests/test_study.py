@@ -17,7 +17,7 @@ from rtpace.measure.learned_policy import learned_reference
 from rtpace.measure.study_table import CURVE_POINTS, steps_to_reach, tabulate
 from rtpace.report.study_plots import draw_study
 from rtpace.run.study.driver import run_study
-from rtpace.run.study.plan import make_plan
+from rtpace.run.study.plan import make_plan, public_settings
 
 SHORT = {"run.episodes": 6}
 DELAYS = {"run.delay": [0, 200]}
@@ -196,10 +196,18 @@ def test_a_file_that_names_its_broker_can_be_studied_in_virtual_time(tmp_path, f
     assert make_plan(file, {}, SHORT | {"run.virtual": False}, 1, False).recipe.setup({}).config.run.broker
 
 
-def test_a_device_is_studied_in_real_time_and_by_one_run_at_a_time(tmp_path):
+def test_settings_given_as_tables_choose_the_clock_and_keep_the_broker_private(free_port):
+    settings = {"run": {"episodes": 1, "broker": f"mqtt://me:secret@127.0.0.1:{free_port}"}}
+    plan = make_plan("chain", {}, settings, 1, False)
+    assert public_settings(plan.recipe) == {"run.virtual": False, "run.episodes": 1}
+
+
+def test_a_device_is_studied_only_on_request_in_real_time_and_by_one_run_at_a_time(tmp_path):
     assert not make_plan("device", {"metric.radius": [0.05, 0.1]}, {}, 1, False).virtual
+    with pytest.raises(InputError, match="give --on-device"):
+        command("device", "--out", tmp_path)
     with pytest.raises(InputError, match="the same device"):
-        study(tmp_path, "device", jobs=2)
+        command("device", "--out", tmp_path, "--on-device", "--jobs", 2)
     with pytest.raises(InputError, match="keeps its own time"):
         study(tmp_path, "device", vary=DELAYS)
 

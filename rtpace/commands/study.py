@@ -32,6 +32,7 @@ _SWEEPS = {
 @click.option("--share-budget", is_flag=True, help="Divide --episodes or --steps among the plants.")
 @click.option("--target-return", type=float, help="Also count the steps until an episode returns this much.")
 @click.option("--keep-runs", is_flag=True, help="Keep each run's folder.")
+@click.option("--on-device", is_flag=True, help="Let the study command the real device that PLANT describes.")
 @click.option("--jobs", type=int, help="Local processes. Default: one for each processor, and one in real time.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 @click.option("--out", type=Path, metavar="DIR", help="The folder to write, or to resume.")

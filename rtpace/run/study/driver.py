@@ -44,6 +44,7 @@ def run_study(
     share_budget: bool = False,
     target_return: float | None = None,
     keep_runs: bool = False,
+    on_device: bool = False,
     jobs: int | None = None,
     scheduler: str | None = None,
     progress: StudyProgress | None = None,
@@ -54,6 +55,8 @@ def run_study(
     if target_return is not None and not math.isfinite(target_return):
         raise InputError(f"--target-return must be a finite number, not {target_return}")
     plan = make_plan(plant, vary or {}, settings or {}, seeds, share_budget)
+    if plan.on_device and not on_device:
+        raise InputError("this study would command a real device: give --on-device if you mean that")
     if plan.on_device and (scheduler is not None or (jobs or 1) > 1):
         raise InputError("runs side by side would all command the same device: leave out --jobs and --scheduler")
     # Real-time runs that share the processors would lengthen each other's delays.

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rtpace.config.fields import python_object_name
+from rtpace.config.loading import dotted
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.record import RunRecord
 from rtpace.io.settings import Document, read_document
@@ -127,6 +128,7 @@ def make_plan(
     seeds: int,
     share_budget: bool,
 ) -> Plan:
+    settings = dotted(settings)
     axes = _checked_axes(vary, settings)
     arm_count = math.prod(map(len, axes.values()))
     if seeds < 1:
@@ -138,7 +140,7 @@ def make_plan(
         )
     arms = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     source = read_document(plant) if isinstance(plant, str | Path) else plant
-    recipe = Recipe(source, _clock(source, axes, settings) | settings, share_budget)
+    recipe = Recipe(source, {**_clock(source, axes, settings), **settings}, share_budget)
 
     setups = [_checked_setup(recipe, arm) for arm in arms]
     first = setups[0].config
