@@ -10,16 +10,21 @@ from rtpace import commands
 from rtpace.core.errors import RtpaceError
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Subcommands(click.Group):
+    """Imports them once click is running, so that an early Ctrl-C prints no traceback."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for module in pkgutil.iter_modules(commands.__path__):
+            command = getattr(import_module(f"rtpace.commands.{module.name}"), module.name, None)
+            if isinstance(command, click.Command):
+                self.add_command(command)
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="rtpace")
 def group() -> None:
     """A real-time controller that learns while it controls. Try `rtpace run hiv`."""
-
-
-for _found in pkgutil.iter_modules(commands.__path__):
-    _command = getattr(import_module(f"rtpace.commands.{_found.name}"), _found.name, None)
-    if isinstance(_command, click.Command):
-        group.add_command(_command)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """A Gymnasium environment as a plant."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
@@ -46,7 +46,7 @@ class GymPlant(Plant):
         self._space = _without_mask(parts, spaces.Dict) if self._observes_masks else env.observation_space
         self._declare_observations(self._space)
         self._declare_actions(env.action_space)
-        self._reach(*env.reset(seed=0))
+        self._reset(0)
         self._asks_for_masks = env.has_wrapper_attr("action_masks")
         self._masks = self._asks_for_masks or self._mask is not None
         self._table = self._read_table()
@@ -56,7 +56,7 @@ class GymPlant(Plant):
             self._possible = set(zip(*(column.tolist() for column in columns), strict=True))
 
     def reset(self, rng: np.random.Generator) -> ArrayLike:
-        return self._reach(*self.env.reset(seed=int(rng.integers(2**32))))
+        return self._reset(int(rng.integers(2**32)))
 
     def step(self, observation: Floats, action: Any, rng: np.random.Generator) -> Outcome:
         space = self.env.action_space
@@ -64,7 +64,9 @@ class GymPlant(Plant):
             command = action.astype(space.dtype).reshape(space.shape)
         else:
             command = action + self._first_action
-        reached, reward, terminated, truncated, info = self.env.step(command)
+        outcome = self.env.step(command)
+        _check_outcome(outcome, "step", ("observation", "reward", "terminated", "truncated", "info"))
+        reached, reward, terminated, truncated, info = outcome
         following: Any = self._reach(reached, info)
         if self._mask is not None and not self._masks:
             raise InputError(f"step gives an {MASK_KEY} but reset does not: put it in the info of both")
@@ -98,6 +100,11 @@ class GymPlant(Plant):
                 raise InputError(f"the observation {observation!r:.80} is not in {space}")
             index = index * count + digit - first
         return (index,)
+
+    def _reset(self, seed: int) -> ArrayLike:
+        outcome = self.env.reset(seed=seed)
+        _check_outcome(outcome, "reset", ("observation", "info"))
+        return self._reach(*outcome)
 
     def _reach(self, observation: Any, info: dict[str, Any]) -> ArrayLike:
         self._mask: ArrayLike | None = (observation if self._observes_masks else info).get(MASK_KEY)
@@ -146,6 +153,15 @@ class GymPlant(Plant):
             return FiniteModel.from_rows(int(states.n), int(actions.n), rows)
         except (AttributeError, TypeError, ValueError):
             return None  # P is a common name, and this one means something else
+
+
+def _check_outcome(outcome: Any, method: str, parts: tuple[str, ...]) -> None:
+    """An environment that was written for the older Gym returns fewer parts."""
+    if not (isinstance(outcome, tuple | list) and len(outcome) == len(parts) and isinstance(outcome[-1], Mapping)):
+        raise InputError(
+            f"a Gymnasium environment's {method} must return ({', '.join(parts)}), "
+            f"where info is a dict, not {outcome!r:.200}"
+        )
 
 
 def _without_mask(parts: dict[str, Any], join: Callable[[dict[str, Any]], Any]) -> Any:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import toy_plants as toys
 from support import cli, refusal, run, scratch_folder, sql, started, write_toml  # noqa: F401
@@ -74,11 +76,25 @@ def test_an_unknown_plant_as_the_shell_sees_it():
         (b"", "plant is missing"),
         (b"[plant]\nclass = heater", "line 2"),
         ("[plant]".encode("utf-16"), "UTF-8"),
+        ("[plant]\r\nclass = “heater”".encode(), "line 2, column 9), where it has '“' (left double quotation mark)"),
+        ("[plant]\nclass =\xa0'heater'".encode(), "no-break space"),
+        (b"[learner]\ngamma = 0,9", "(comma)"),
         (b"[plant]\n", "plant.class"),
         (b"cpace = 1", "[cpace.metric]"),
         (b"#" * 2**21, "limit"),
     ],
-    ids=["absent", "empty", "not toml", "utf-16", "no class", "bare algorithm", "huge"],
+    ids=[
+        "absent",
+        "empty",
+        "not toml",
+        "utf-16",
+        "curly quotes",
+        "no-break space",
+        "comma",
+        "no class",
+        "bare algorithm",
+        "huge",
+    ],
 )
 def test_a_wrong_file(content, cause):
     if content is not None:
@@ -110,6 +126,10 @@ def test_a_mistake_in_the_users_code(code, cause):
         ({"reward_range": (0, float("inf"))}, "reward_range"),
         ({"episode_steps": 0}, "episode_steps"),
         ({"action_values": [[1.0]]}, "action_values"),
+        ({"action_values": 5}, "action_values"),
+        ({"action_range": 5}, "action_range must be"),
+        ({"episode_steps": property(lambda self: 1 / 0)}, "ZeroDivisionError"),
+        ({"__init__": lambda self: sys.exit(0)}, "making the plant raised SystemExit"),
         ({"states": 3}, "not the index of one of 3 states"),
         ({"allowed_actions": lambda self, observation: [0, 0]}, "allows no action"),
         ({"allowed_actions": lambda self, observation: [1]}, "action mask has shape"),
@@ -138,6 +158,9 @@ def test_a_plant_that_declares_the_wrong_thing(declared, cause):
         ("low reward", "-1.0 is outside", True),
         ("terminates", "can_terminate", True),
         ("returns nothing", "step must return", True),
+        ("reward and flag swapped", "terminated must be True or False, not 0.5", True),
+        ("info as the fourth", "truncated must be True or False, not {'power': 1}", True),
+        ("several flags", "terminated must be True or False", True),
         ("exits", "SystemExit", True),
         ("raises", "the sensor is unplugged", True),
     ],
@@ -145,10 +168,36 @@ def test_a_plant_that_declares_the_wrong_thing(declared, cause):
 def test_a_plant_that_goes_wrong_keeps_the_steps_before(fault, cause, virtual):
     file = write_toml(toys.Faulty, SETTINGS | {"plant.parameters.fault": fault, "run.virtual": virtual})
     message = refusal("run", file, "--out", "kept")
-    assert cause in message and "episode 0, step 5" in message
+    assert cause in message and "episode 0, step 5" in message and message.endswith("kept keeps 5 steps")
     summary = json.loads(Path("kept/summary.json").read_text())
     assert (summary["status"], summary["samples"]["processed"]) == ("failed", 5)
     assert rtpace.verify("kept").actions == 5
+
+
+@pytest.mark.parametrize("flag", [True, 1, 1.0, np.True_, np.array([True])], ids=repr)
+def test_every_usual_way_to_write_a_flag_is_taken(flag):
+    plant = type("Mine", (toys.Sorter,), {"step": lambda *_: ([0.0], 0.0, flag * 0, flag)})
+    assert rtpace.run_plant(plant, settings=SETTINGS | {"run.virtual": True}).summary["episodes"] == 50
+
+
+def test_a_run_that_cannot_be_scored_says_where_it_is_kept():
+    untrue = type("Mine", (toys.Junction,), {"choices": lambda self, place: (0,)})
+    with pytest.raises(rtpace.InputError, match="here keeps the run"):
+        rtpace.run_plant(untrue, out="here", settings={"run.virtual": True, "run.steps": 20})
+    assert rtpace.verify("here").actions == 20
+
+
+def test_a_file_named_without_its_extension_is_suggested():
+    Path("mine.toml").touch()
+    assert "did you mean mine.toml?" in refusal("run", "mine")
+
+
+def test_ctrl_c_while_the_program_loads(monkeypatch):
+    def interrupted(name):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("rtpace.cli.import_module", interrupted)
+    assert cli("run", "chain") == (1, "", "\nAborted!\n")
 
 
 def test_an_unreachable_broker_leaves_no_run_behind(free_port):

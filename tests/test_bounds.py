@@ -130,6 +130,13 @@ def test_lemma_3_2_holds_on_a_run(tmp_path):
     assert 0 < measured(2.5)["suboptimal_steps"] <= allowed == tce / 2
 
 
+def test_a_measured_tce_is_never_divided_by_a_logarithm():
+    with pytest.raises(rtpace.InputError, match="plant's own reward"):
+        bounds("hiv", tce=1e14)
+    measured, plain = bounds("hiv", tce=1e14, threshold=1e9)["conversion"], bounds("hiv")["conversion"]
+    assert measured == plain | {"tce": 1e14, "tce_threshold": 1e9, "steps": 1e5}
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [

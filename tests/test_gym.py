@@ -203,6 +203,13 @@ def test_what_cannot_run_is_named(plant, message):
         prepare(plant)
 
 
+@pytest.mark.parametrize(("method", "outcome"), [("reset", np.zeros(2)), ("step", (0, 0.0, False, {}))])
+def test_an_environment_of_the_older_gym_is_named(run, method, outcome):
+    older = type("Older", (Sampler,), {method: lambda *_, **__: outcome})
+    with pytest.raises(rtpace.InputError, match=f"environment's {method} must return"):
+        run(older(spaces.Discrete(2), spaces.Discrete(2)), 5)
+
+
 def test_without_gymnasium_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnasium", None)
     with pytest.raises(rtpace.InputError, match="`gym` extra"):

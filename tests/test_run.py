@@ -61,8 +61,8 @@ def test_the_export_has_its_columns_with_whole_numbers_written_as_such():
     folder = run("chain", *SHORT, "--no-tce").folder
     succeed("export", folder, "steps.csv")
     names, *rows = (line.split(",") for line in Path("steps.csv").read_text().splitlines())
-    assert ",".join(names).startswith(
-        "plant,episode,step,obs_0,action,reward,next_obs_0,terminated,truncated,snapshot,updating,delay_step,tce"
+    assert ",".join(names) == (
+        "plant,episode,step,obs_0,action,reward,next_obs_0,terminated,truncated,time_s,snapshot,updating,delay_step,tce"
     )
     columns = dict(zip(names, zip(*rows, strict=True), strict=True))
     assert columns["step"] == tuple(str(t % 100) for t in range(350))

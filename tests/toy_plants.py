@@ -4,6 +4,8 @@ import math
 import pathlib
 import time
 
+import numpy as np
+
 import rtpace
 
 
@@ -127,4 +129,7 @@ class Faulty(Sorter):
             "low reward": ([0.0], -1.0, False),
             "terminates": ([0.0], 0.0, True),
             "returns nothing": None,
+            "reward and flag swapped": ([0.0], False, 0.5),
+            "info as the fourth": ([0.0], 0.0, False, {"power": 1}),
+            "several flags": ([0.0], 0.0, np.array([False, False])),
         }[self.fault]

@@ -1,6 +1,8 @@
 """`rtpace bounds`."""
 
+import contextlib
 import json
+import sys
 from typing import Any
 
 import click
@@ -23,5 +25,6 @@ def bounds(plant: str, as_json: bool, **choices: Any) -> None:
     from rtpace.run.bounds import bounds
     from rtpace.run.bounds_wording import describe_bounds
 
-    result = bounds(plant, **{name: value for name, value in choices.items() if value is not None})
+    with contextlib.redirect_stdout(sys.stderr):  # what a plant prints is no part of the result
+        result = bounds(plant, **{name: value for name, value in choices.items() if value is not None})
     click.echo(json.dumps(result, indent=2) if as_json else describe_bounds(result))

@@ -1,6 +1,8 @@
 """`rtpace score`."""
 
+import contextlib
 import json
+import sys
 from pathlib import Path
 
 import click
@@ -18,5 +20,6 @@ def score(run: Path, plant: str | None, learned: bool, as_json: bool) -> None:
     from rtpace.run.scoring import score_run
     from rtpace.run.wording import summary_text
 
-    summary = score_run(run, plant, {"tce.reference": "learned"} if learned else None)
+    with contextlib.redirect_stdout(sys.stderr):  # what a plant prints is no part of the result
+        summary = score_run(run, plant, {"tce.reference": "learned"} if learned else None)
     click.echo(json.dumps(summary) if as_json else summary_text(summary, run))

@@ -1,6 +1,9 @@
 """Finding and parsing configuration files."""
 
+import os
+import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -28,7 +31,9 @@ def preset_names() -> list[str]:
 
 def preset_text(name: str) -> str:
     if name.lower() not in preset_names():
-        raise InputError(f"unknown plant {name!r}: give a TOML file, gym:ID or one of {', '.join(preset_names())}")
+        guess = f" (did you mean {name}.toml?)" if os.path.isfile(f"{name}.toml") else ""
+        presets = ", ".join(preset_names())
+        raise InputError(f"unknown plant {name!r}{guess}: give a TOML file, gym:ID or one of {presets}")
     return (PRESETS / f"{name.lower()}.toml").read_text("utf-8")
 
 
@@ -52,13 +57,26 @@ def read_document(source: str | Path) -> Document:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise InputError(f"{path} is over {MAX_FILE_BYTES:,} bytes, the limit for a configuration")
-        return Document(path.stem, tomllib.loads(content.decode("utf-8-sig")), path.resolve().parent)
+        text = content.decode("utf-8-sig")
+        return Document(path.stem, tomllib.loads(text), path.resolve().parent)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} is not valid TOML: {error}{_character_at_fault(text, str(error))}") from None
+
+
+def _character_at_fault(text: str, complaint: str) -> str:
+    """Curly quotes and no-break spaces look right in an editor. The whole line is not shown: it may hold a password."""
+    place = re.search(r"\(at line (\d+), column (\d+)\)$", complaint)
+    if place is None:
+        return ""
+    line, column = (int(number) - 1 for number in place.groups())
+    character = text.replace("\r\n", "\n").split("\n")[line][column : column + 1]
+    if not character or character.isalnum() or character == " ":
+        return ""
+    return f", where it has {character!r} ({unicodedata.name(character, 'a control character').lower()})"
 
 
 def parse_value(text: str) -> Any:

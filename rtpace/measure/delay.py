@@ -57,7 +57,8 @@ def plant_delay(positions: Ints, settled: Ints, updating_positions: Ints, proces
 def _in_acting_order(positions: Ints) -> Floats:
     """A step that a later one overtook, such as one lost in a restart, is placed just after the step before it."""
     overtaken = positions > np.minimum.accumulate(positions[::-1])[::-1]
-    return np.maximum.accumulate(np.where(overtaken, -1, positions)) + 0.5 * overtaken
+    places: Floats = np.maximum.accumulate(np.where(overtaken, -1, positions)) + 0.5 * overtaken
+    return places
 
 
 def run_delays(record: RunRecord) -> dict[int, Delay]:

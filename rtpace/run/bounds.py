@@ -38,7 +38,14 @@ def bounds(
         )
     reward_width, value_width, target_width = _widths(setup)
     epsilon = EPSILON_SHARE * value_width if epsilon is None else epsilon
+    # A measured TCE is in the plant's own reward, and the theorems' figures in the reward that the learner sees.
+    two_units = tce is not None and bool(rule.reward_log_floor)
+    _require(
+        threshold is not None or not two_units,
+        "a measured TCE is in the plant's own reward, and ε in its logarithm: give a threshold in the plant's reward",
+    )
     threshold = epsilon if threshold is None else threshold
+    theorem_threshold = epsilon if two_units else threshold
     least = LEAST_EPSILON_SHARE * value_width
     _require(least <= epsilon < value_width, f"epsilon must be from {least:g} to below Qmax − Qmin = {value_width:g}")
     _require(1e-100 <= delta < 1, "delta must be from 1e-100 to below 1")
@@ -79,10 +86,11 @@ def bounds(
         "cpace": asdict(cpace)
         | _verdict(setup, "cpace", k * problem.covering_number, theory.cpace_conditions(problem, k, delayed)),
         "conversion": {
-            "threshold": threshold,
-            "steps_order": theory.suboptimal_steps(concurrent.tce_order, threshold),
-            "steps_per_delay": theory.suboptimal_steps(concurrent.tce_per_delay, threshold),
+            "threshold": theorem_threshold,
+            "steps_order": theory.suboptimal_steps(concurrent.tce_order, theorem_threshold),
+            "steps_per_delay": theory.suboptimal_steps(concurrent.tce_per_delay, theorem_threshold),
             "tce": tce,
+            "tce_threshold": None if tce is None else threshold,
             "steps": None if tce is None else theory.suboptimal_steps(tce, threshold),
         },
     }

@@ -44,7 +44,9 @@ def _concurrent(result: dict[str, Any]) -> list[str]:
 
 def _conversion(result: dict[str, Any]) -> list[str]:
     lemma = result["conversion"]
-    given = "A TCE of {tce:g} allows at most {steps:.6g} such steps."
+    given = (
+        "A TCE of {tce:g} allows at most {steps:.6g} steps that fall short by {tce_threshold:g} of the plant's reward."
+    )
     return [
         "Lemma 3.2 (2016): steps that fall short by a further {threshold:g}".format_map(lemma),
         "Under Theorem 8.5: {steps_per_delay:.3g} × D delay steps a plant, "

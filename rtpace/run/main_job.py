@@ -22,6 +22,7 @@ from rtpace.run.setup import PlantSource, Setup, prepare
 from rtpace.run.stopping import Stop, stop_on_signals
 from rtpace.run.view import Display
 from rtpace.run.virtual import run_virtual
+from rtpace.run.wording import counted
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,9 @@ def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool 
         with contextlib.suppress(OSError):
             folder.rmdir()
         raise error
-    samples = summary["samples"]
-    raise type(error)(
-        f"{error}. {samples['produced']:,} steps are kept in {folder}, and {samples['lost']:,} were not learned from"
-    ) from error
+    produced, lost = summary["samples"]["produced"], summary["samples"]["lost"]
+    unlearned = f", of which the learner missed {lost:,}" if lost else ""
+    raise type(error)(f"{error}. {folder} keeps {counted(produced, 'step')}{unlearned}") from error
 
 
 def _check_resumable(setup: Setup, out: str | Path | None) -> None:
@@ -115,12 +115,21 @@ def _measure(
         raise error or unwritten from None  # with a full disk, the first failure is the one to tell
     if error is None and setup.config.tce.enabled:
         started_s = time.monotonic()
+
+        def show_scoring(done: float) -> None:
+            show_phase(f"scoring TCE, {done:.0%} (Ctrl-C skips it)")
+
         try:
             stop.at_once = True
-            summary = scorer.write_with_tce(setup, lambda done: show_phase(f"scoring TCE, {done:.0%}"))
+            show_scoring(0.0)  # solving the reference comes first, and can take a while
+            summary = scorer.write_with_tce(setup, show_scoring)
             stop.at_once = False
             status = f"{status}, scored in {time.monotonic() - started_s:.1f} s"
         except KeyboardInterrupt:
             status = f"{status}, not scored"
+        except RtpaceError as unscored:
+            show_phase(f"{status}, not scored")
+            kept = f"{journal.path.parent} keeps the run, and `rtpace score` can try again"
+            raise type(unscored)(f"{unscored}. {kept}") from unscored
     show_phase(status)
     return summary

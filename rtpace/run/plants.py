@@ -37,13 +37,16 @@ def make_plants(config: Config, folder: Path, given: Sequence[Plant] = ()) -> li
             return [DevicePlant(make_rig(config, folder, index)) for index in range(count)]
         factory = plant_maker(config.plant.factory, folder)
         return [factory(**config.plant.parameters | config.entry(index).parameters) for index in range(count)]
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise failure("making the plant", error) from error
 
 
 def common_spec(name: str, config: Config, plants: Sequence[Plant]) -> PlantSpec:
     """The plants must agree on observations and actions. The reward range covers them all."""
-    specs = [_spec(name, config, plant) for plant in plants]
+    try:
+        specs = [_spec(name, config, plant) for plant in plants]
+    except Exception as error:
+        raise failure("reading the plant's attributes", error) from error
     for index, spec in enumerate(specs):
         for part in ("observations", "actions", "states"):
             if getattr(spec, part) != getattr(specs[0], part):
@@ -62,8 +65,8 @@ def _spec(name: str, config: Config, plant: Plant) -> PlantSpec:
         values = _covering_set(plant.action_range, len(actions), config.plant.action_levels)
         actions = tuple(" ".join(f"{n}={x:.6g}" for n, x in zip(actions, row, strict=True)) for row in values)
     elif values is not None:
-        if len(values) != len(actions):
-            raise InputError(f"the plant has {len(actions)} actions but {len(values)} action_values")
+        if not isinstance(values, list | tuple | np.ndarray) or len(values) != len(actions):
+            raise InputError(f"action_values needs a row for each of {len(actions)} actions, not {values!r:.80}")
         width = np.size(values[0])
         values = tuple(tuple(checked_vector(row, width, "one of action_values").tolist()) for row in values)
     if plant.action_range is None and config.plant.action_levels != PlantSection.model_fields["action_levels"].default:
@@ -108,7 +111,7 @@ def _names(plant: Plant, attribute: str, limit: int) -> tuple[str, ...]:
 
 def _covering_set(action_range: Any, dimensions: int, levels: int | list[int]) -> tuple[tuple[float, ...], ...]:
     """An even grid over a continuous action, ends included. One level is the middle of the range."""
-    if len(action_range) != 2:
+    if not isinstance(action_range, list | tuple | np.ndarray) or len(action_range) != 2:
         raise InputError("action_range must be (lowest values, highest values)")
     low, high = (checked_vector(corner, dimensions, "a side of action_range") for corner in action_range)
     if not (low < high).all():

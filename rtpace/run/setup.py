@@ -185,7 +185,6 @@ def prepare_again(
     if isinstance(source, str | Path):
         count = config["run"]["plants"]
         setup = prepare(source, {**({"run.plants": count} if count else {}), **(overrides or {})})
-        _check_parameters(setup.header.config, config, overrides or {})
     elif source is None and is_trusted(header):
         setup = prepare_document(Document(header.spec.name, config, folder), overrides)
     elif source is not None and (is_trusted(header) or is_trusted(_without_class(header))):
@@ -196,6 +195,8 @@ def prepare_again(
             "give the plant's TOML file with --plant"
         )
     check_same_plant(setup, header.spec, header.layout)
+    if isinstance(source, str | Path):
+        _check_parameters(setup.header.config, config, overrides or {})
     return setup
 
 

@@ -125,7 +125,18 @@ class Simulation:
             if reward != reward:
                 raise InputError("the reward is NaN")
             raise InputError(f"the reward {reward} is outside the reward_range [{lowest:g}, {highest:g}]")
-        terminated = bool(outcome[2])
+        terminated = outcome[2] is not False and _checked_flag(outcome[2], "terminated")
         if terminated and not self._spec.can_terminate:
             raise InputError("step terminated the episode, but the plant declares can_terminate = False")
-        return reward, terminated, len(outcome) == 4 and bool(outcome[3])
+        return reward, terminated, len(outcome) == 4 and _checked_flag(outcome[3], "truncated")
+
+
+def _checked_flag(value: Any, name: str) -> bool:
+    """A reward or an info table in a flag's place would otherwise end every episode at its first step."""
+    try:
+        return (False, True).index(value) == 1
+    except ValueError:
+        raise InputError(
+            f"{name} must be True or False, not {value!r:.80}: "
+            "step returns (observation, reward, terminated), with truncated as an optional fourth"
+        ) from None
