@@ -125,7 +125,7 @@ def summary_text(summary: Summary, folder: Path) -> str:
     else:
         rows.append(("TCE", "not scored (`rtpace score` can do it later)"))
     for finding in summary["diagnosis"]:
-        first, *rest = textwrap.wrap(printable(f"{finding['finding']} {finding['advice']}"), _TEXT_COLUMNS)
-        rows += [("Diagnosis", first), *(("", line) for line in rest)]
+        opening, *rest = textwrap.wrap(printable(f"{finding['finding']} {finding['advice']}"), _TEXT_COLUMNS)
+        rows += [("Diagnosis", opening), *(("", line) for line in rest)]
     rows.append(("Folder", printable(str(folder))))
     return "\n".join(f"{label:<13}{text}" for label, text in rows)
