@@ -23,11 +23,20 @@ def test_the_starter_plant_learns_from_any_folder(monkeypatch):
     assert rtpace.evaluate(result.folder, episodes=10)["mean_return"] > result.summary["episode_returns"][0] / 2
 
 
+def test_the_starter_configuration_still_fits_when_the_plant_is_edited():
+    succeed("init")
+    code = Path("heater.py")
+    code.write_text(code.read_text().replace('("temperature",)', '("level",)'))
+    assert run("heater.toml", "--virtual", "--steps", 50).summary["steps"] == 50
+
+
 def test_what_a_plant_prints_stays_out_of_the_json():
     succeed("init")
     code = Path("heater.py")
     code.write_text(code.read_text().replace("self.target = target", "self.target = target; print('hello')"))
-    rtpace.run_plant("heater.toml", out="run", settings={"run.virtual": True, "run.steps": 5})
+    configuration = Path("heater.toml")
+    configuration.write_text(configuration.read_text().replace("\n# ", "\n"))  # the settings by hand, for `bounds`
+    rtpace.run_plant(configuration, out="run", settings={"run.virtual": True, "run.steps": 5})
     for command in (("score", "run"), ("bounds", "heater.toml")):
         assert json.loads(succeed(*command, "--json"))["format"] == 1
 

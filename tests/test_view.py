@@ -19,7 +19,7 @@ from rtpace.run.screen import render, sparkline
 
 HALFWAY = Progress(
     plant="hiv",
-    phase="learning",
+    phase="running",
     steps=40_000,
     episodes=200,
     total_episodes=400,
@@ -51,7 +51,7 @@ def draw(progress):
 
 def test_the_plain_line():
     assert HALFWAY.line() == (
-        "0:00:40 hiv learning: episode 200/400, step 40,000, mean return 2e+10 (last 2), "
+        "0:00:40 hiv running: episode 200/400, step 40,000, mean return 2e+10 (last 2), "
         "units 1,234, learner lag 3, delay steps 56, missed ticks 7"
     )
     assert "missed" not in Progress(plant="chain", phase="starting").line()
@@ -66,6 +66,7 @@ def test_the_frame_shows_everything():
     frame = draw(HALFWAY)
     for part in ("50%", "0:00:40 left", "▁█", "V=415", "1,234 units", "3 samples behind", "56 delay", "7 missed"):
         assert part in frame
+    assert "left" not in draw(dataclasses.replace(HALFWAY, phase="interrupted"))
     assert "until Ctrl-C" in draw(Progress(plant="chain", phase="starting"))
 
 

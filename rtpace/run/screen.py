@@ -51,7 +51,7 @@ def _bar(progress: Progress) -> RenderableType:
     done, remaining_s = progress.fraction_done, progress.remaining_s
     if done is None:
         return Text(f"{elapsed}, until Ctrl-C")
-    left = f", {clock_text(remaining_s)} left" if remaining_s else ""
+    left = f", {clock_text(remaining_s)} left" if remaining_s and progress.phase == "running" else ""
     row = Table.grid(padding=(0, 1), expand=True)
     row.add_column(ratio=1)
     row.add_column(width=27, no_wrap=True)
