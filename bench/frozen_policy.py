@@ -13,7 +13,7 @@ from rtpace.core.arrays import Floats
 from rtpace.io.journal import read_run
 
 STATES = 100_000
-DEFAULT_RUNS = ["pendulum", "30000", "hiv", "20000", "gym:CartPole-v1", "5000"]
+DEFAULT_RUNS = ["pendulum", "30000", "hiv", "20000"]
 FLAGS = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion", "-Werror", "-O2", "-shared", "-fPIC"]
 
 

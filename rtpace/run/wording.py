@@ -107,12 +107,8 @@ def summary_text(summary: Summary, folder: Path) -> str:
             f"{delay['steps']:,} ({delay['steps'] / steps:.0%}), {delay['stale_steps']:,} of them on a stale policy",
         )
     )
-    rows.append(
-        (
-            "",
-            f"an update took {counted(delay['per_sample']['p50'], 'step')} (median), at most {delay['per_sample']['max']:,}",
-        )
-    )
+    waits = delay["per_sample"]
+    rows.append(("", f"an update took {counted(waits['p50'], 'step')} (median), at most {waits['max']:,}"))
     if tce:
         error = f" ± {tce['standard_error']:.2g}" if tce["standard_error"] else ""
         rows.append(("TCE", f"{tce['total']:.4g}{error}, {_REFERENCES[tce['reference']]}"))
