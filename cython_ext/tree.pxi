@@ -30,9 +30,10 @@ cdef inline float* bounds(const int32_t* branch) noexcept nogil:
 
 
 cdef inline int occupied(const int32_t* node) noexcept nogil:
-    cdef int lane, count = 0
+    # Not a sum of comparisons, whose sign GCC 12 gets wrong on aarch64 with -O3 -fwrapv.
+    cdef int lane, count = LANES
     for lane in range(LANES):
-        count += node[lane] != NONE
+        count += node[lane] >> 31  # −1 for NONE, 0 for an id
     return count
 
 
