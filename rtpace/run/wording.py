@@ -30,9 +30,9 @@ def plan_text(setup: Setup) -> str:
     if any(not (station.episodes or station.steps) for station in stations):
         budget = "none, so it runs until Ctrl-C"
     elif None in limits:
-        budget = f"{sum(station.episodes or 0 for station in stations):,} episodes, of no set length"
+        budget = f"{counted(sum(station.episodes or 0 for station in stations), 'episode')}, of no set length"
     else:
-        budget = f"{'up to ' * header.spec.can_terminate}{steps:,} steps"
+        budget = f"{'up to ' * header.spec.can_terminate}{counted(steps, 'step')}"
         if not run.virtual:
             end_s = max(s.start_s + (s.most_steps or 0) / s.rate_hz for s in stations)
             budget += f", {clock_text(end_s) if end_s >= 1 else 'under a second'} of wall time"
@@ -74,7 +74,9 @@ def summary_text(summary: Summary, folder: Path) -> str:
     rows = [
         ("Run", f"{summary['status']}: {counted(summary['steps'], 'step')}, {counted(summary['episodes'], 'episode')}")
     ]
-    if returns:
+    if len(returns) == 1:
+        rows.append(("Return", f"{returns[0]:.4g}"))
+    elif returns:
         count = max(1, min(50, len(returns) // 5))
         first, last = fmean(returns[:count]), fmean(returns[-count:])
         episodes = f"{count} episodes" if count > 1 else "episode"
@@ -104,11 +106,12 @@ def summary_text(summary: Summary, folder: Path) -> str:
     rows.append(
         (
             "Delay steps",
-            f"{delay['steps']:,} ({delay['steps'] / steps:.0%}), {delay['stale_steps']:,} of them on a stale policy",
+            f"{delay['steps']:,} ({delay['steps'] / steps:.1%}), {delay['stale_steps']:,} of them on a stale policy",
         )
     )
     waits = delay["per_sample"]
-    rows.append(("", f"an update took {counted(waits['p50'], 'step')} (median), at most {waits['max']:,}"))
+    if samples["updating"]:
+        rows.append(("", f"an update took {counted(waits['p50'], 'step')} (median), at most {waits['max']:,}"))
     if tce:
         error = f" ± {tce['standard_error']:.2g}" if tce["standard_error"] else ""
         rows.append(("TCE", f"{tce['total']:.4g}{error}, {_REFERENCES[tce['reference']]}"))
