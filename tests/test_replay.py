@@ -114,6 +114,19 @@ def test_a_thinned_journal_gives_the_same_learner(options, monkeypatch):
     succeed("replay", "thin", "--verify")
 
 
+@pytest.mark.parametrize(("first", "second"), [("concurrent", "cpace"), ("cpace", "concurrent")])
+def test_another_algorithm_gets_its_own_settings(first, second):
+    source = run("pendulum", *QUICK, "--steps", 50, "--algorithm", first)
+    replayed(source.folder, "--algorithm", second, out="there")
+    replayed("there", "--algorithm", first, out="back")
+    for folder, algorithm in (("there", second), ("back", first)):
+        assert read_run(Path(folder)).header.rule == prepare("pendulum", {"learner.algorithm": algorithm}).header.rule
+
+
+def test_a_prior_may_be_a_minari_id():
+    assert "cannot read minari:none/such-v0" in refusal("run", "chain", *QUICK, "--prior", "minari:none/such-v0")
+
+
 def test_a_metric_is_chosen_from_the_log_when_none_is_given():
     source = run("pendulum", *QUICK, "--steps", 900, "--algorithm", "random", "--update-every", 900)
     plant = write("bare.toml", '[plant]\nclass = "rtpace.sim.pendulum:Pendulum"\n')

@@ -15,7 +15,7 @@ Command = Callable[..., None]
 
 def _absolute_sources(context: click.Context, option: click.Parameter, sources: tuple[str, ...]) -> list[str] | None:
     """A setting's paths start at the configuration's folder, and an option's at the working folder."""
-    return [source if source == "-" else str(Path(source).resolve()) for source in sources] or None
+    return [one if one == "-" or one.startswith("minari:") else str(Path(one).resolve()) for one in sources] or None
 
 
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {

@@ -1,8 +1,9 @@
 """From a parsed file and overrides to a checked configuration, or to a message that says what is wrong."""
 
+import contextlib
 import copy
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import UnionType
 from typing import Any, get_args, get_origin
 
@@ -40,6 +41,25 @@ def make_config(document: Mapping[str, Any], overrides: Mapping[str, Any] | None
         return Config.model_validate(tree)
     except ValidationError as error:
         raise InputError(_explain(error)) from None
+
+
+def other_algorithms(
+    document: Mapping[str, Any], overrides: Mapping[str, Any] | None, dump: Callable[[Config], dict[str, Any]]
+) -> dict[str, Any]:
+    """Tables that turn the configuration in force into the one that each other algorithm would have had."""
+    overrides = dotted(overrides or {})
+    if not any(path.partition(".")[0] in ALGORITHMS for path in (*document, *overrides)):
+        return {}
+    in_force = dotted(dump(make_config(document, overrides)))
+    tables: dict[str, Any] = {}
+    for algorithm in ALGORITHMS:
+        with contextlib.suppress(InputError):
+            other = dotted(dump(make_config(document, {**overrides, "learner.algorithm": algorithm})))
+            for path, value in other.items():
+                if "." in path and path != "learner.algorithm" and value != in_force.get(path):
+                    section, _, key = path.partition(".")
+                    tables.setdefault(algorithm, {}).setdefault(section, {})[key] = value
+    return tables
 
 
 def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:

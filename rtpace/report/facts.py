@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from rtpace.config.learning import ALGORITHMS
 from rtpace.report.view import RunView
 from rtpace.report.wording import counted, duration, number, percent
 
@@ -80,6 +81,8 @@ def _results(view: RunView) -> Iterator[tuple[str, str]]:
 
 def _settings(tree: dict[str, Any], path: str = "") -> Iterator[tuple[str, str]]:
     for key, value in tree.items():
+        if not path and key in ALGORITHMS:  # not in force
+            continue
         if isinstance(value, dict):
             yield from _settings(value, f"{path}{key}.")
         elif value is not None:

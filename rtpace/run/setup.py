@@ -9,6 +9,7 @@ import numpy as np
 
 from rtpace.config import Config, make_config
 from rtpace.config.fields import python_object_name
+from rtpace.config.loading import other_algorithms
 from rtpace.core.arrays import Floats
 from rtpace.core.controller import Controller
 from rtpace.core.errors import InputError
@@ -139,7 +140,7 @@ def prepare_document(
         )
         stations.append(station)
     rule = make_rule(config, spec, layout, groups is not None)
-    stored = config.model_dump(mode="json", fallback=python_object_name)
+    stored = _as_stored(config) | other_algorithms(document.tree, overrides, _as_stored)
     header = Header(spec, layout, rule, config.run.seed, config.run.learners, stored, str(folder))
     return Setup(config, folder, header, stations)
 
@@ -153,6 +154,10 @@ def _contexts(config: Config, plants: list[Plant]) -> list[Floats]:
     if len(contexts[0]) > MAX_CONTEXT:
         raise InputError(f"a context has at most {MAX_CONTEXT} numbers, not {len(contexts[0])}")
     return contexts
+
+
+def _as_stored(config: Config) -> dict[str, Any]:
+    return config.model_dump(mode="json", fallback=python_object_name)
 
 
 def plant_groups(config: Config) -> list[int] | None:
