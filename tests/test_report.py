@@ -1,7 +1,9 @@
 """What a report says and draws, against the summary, the export and plain NumPy."""
 
 import json
+import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,11 @@ from toy_plants import DistractedSorter, Junction, OneWayJunction, Sorter
 
 import rtpace
 from rtpace.io.journal import Journal, read_run
+from rtpace.report.answers import answers
 from rtpace.report.series import BUCKETS, Curve, Distribution
+from rtpace.report.view import Trace
 from rtpace.report.wording import number, percent
+from rtpace.run.report import read_view
 from rtpace.run.watch.journal_source import JournalSource
 
 SORTING = {"run.virtual": True, "learner.gamma": 0.0, "metric.radius": 0.05, "metric.lipschitz": 4.0}
@@ -142,6 +147,37 @@ def test_the_reference_is_what_the_best_policy_earns(chains):
     assert reference(chains.folder) == pytest.approx(learned["mean_return"], abs=4 * learned["standard_error"])
 
 
+@pytest.mark.parametrize(
+    ("limits", "reward", "reference", "verdict"),
+    [
+        ((0, 1), 0.98, 100, "It is level with the reference."),
+        ((0, 1), 0.9, 100, "Not measurably."),
+        ((100, 101), 100.1, 10_100, "Not measurably."),
+        ((-101, -100), -100.9, -10_000, "Not measurably."),
+    ],
+)
+def test_a_run_that_starts_near_the_reference_is_level_with_it(chains, limits, reward, reference, verdict):
+    """As after a good prior, when no episode is bad."""
+    view, steps = read_view(chains.folder, ""), read_run(chains.folder).steps.copy()
+    steps["reward"] = reward
+    view.header = replace(view.header, spec=replace(view.header.spec, reward_range=limits))
+    view.trace, view.reference_return = Trace(view.header), reference
+    view.trace.add(steps, None)
+    assert answers(view)[0].verdict == verdict
+
+
+def test_a_run_that_died_long_ago_is_not_shown_as_live(chains):
+    folder = Path(shutil.copytree(chains.folder, "died", ignore=shutil.ignore_patterns("summary.json")))
+    for file in folder.iterdir():
+        os.utime(file, (0, 0))
+    assert JournalSource(folder).view().state == "no new steps"
+
+
+def test_the_map_says_where_the_policy_has_no_preference():
+    page = report(run(write_toml(Flat, {**SORTING, "run.episodes": 30})).folder)
+    assert "of these states it has no preference" in page.charts["policy"]["caption"]
+
+
 def test_the_map_shows_the_policy_the_right_way_round():
     page = report(run(write_toml(DistractedSorter, {**SORTING, "metric.weights": [1, 0], "run.episodes": 30})).folder)
     policy, value = (page.charts[name]["data"][0] for name in ("policy", "value"))
@@ -159,7 +195,7 @@ def test_the_map_shows_only_allowed_actions():
     ("plant", "steps", "said"),
     [
         (Sorter, 250, ["Did it learn? Too early to tell", "The diagnosis needs 5,000 steps"]),
-        (DistractedSorter, 6000, ["Did it learn? Yes.", "It learned early", "Nothing stands out"]),
+        (DistractedSorter, 6000, ["Did it learn? Yes.", "beat the first two", "Nothing stands out"]),
         (Rising, 2000, ["Did it learn? Yes. The mean return was", "first 4 episodes", "cost? Nothing."]),
         (Fading, 2000, ["Did it learn? No, it got worse"]),
         (Flat, 5000, ["Did it learn? Not measurably", "Every step earned the same reward, 1,", "Check the reward"]),

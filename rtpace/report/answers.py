@@ -17,6 +17,8 @@ CLOSED_SHARE = 0.8
 """Of the way from the first returns to the reference, for a plain yes."""
 LEVEL_SHARE = 0.1
 """Of the way from the reference to the worst episode, within which returns count as level with the reference."""
+NEAR_SHARE = 0.05
+"""Of the reference's size, within which they do too. A run that starts from a prior has no bad episode to go by."""
 HELD_MISSED_SHARE = 0.001
 NEARLY_MISSED_SHARE = 0.01
 STALE_SHARE = 0.5
@@ -93,16 +95,30 @@ def _learning(view: RunView) -> Answer:
     trend = _trend(first, last)
     if trend == 0 and trace.has_episodes and len(last) >= MIN_RANKED_EPISODES and first[:2].max() < last.min():
         trend, before = 1, float(first[:2].mean())
-        text += f" It learned early: the first two episodes earned {number(before, digits)} on average."
+        text += f" Each of those last ones beat the first two, which earned {number(before, digits)} on average."
     if trend > 0:
-        if reference is None or after - before >= CLOSED_SHARE * (reference - before):
+        if (
+            reference is None
+            or _is_near(view, reference, after)
+            or after - before >= CLOSED_SHARE * (reference - before)
+        ):
             return Answer(LEARN, "good", "Yes.", text)
         return Answer(LEARN, "mixed", "Partly.", text)
-    if reference is not None and reference - after <= LEVEL_SHARE * max(reference - trace.returns.curve.lowest, 0):
+    if reference is not None and (
+        reference - after <= LEVEL_SHARE * max(reference - trace.returns.curve.lowest, 0)
+        or _is_near(view, reference, after)
+    ):
         return Answer(LEARN, "good", "It is level with the reference.", text)
     if trend < 0:
         return Answer(LEARN, "bad", "No, it got worse.", text)
     return Answer(LEARN, "mixed", "Not measurably.", f"{text} The change is no more than chance would give.")
+
+
+def _is_near(view: RunView, reference: float, mean_return: float) -> bool:
+    """What every step earns, or costs, whatever is done must not make a poor policy look near the best."""
+    lowest, highest = view.header.spec.reward_limits
+    unearned = float(np.clip(0, lowest, highest)) * view.trace.steps / view.trace.returns.curve.count
+    return reference - mean_return <= NEAR_SHARE * abs(reference - unearned)
 
 
 def _rate(view: RunView) -> Answer:

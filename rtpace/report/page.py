@@ -44,7 +44,9 @@ def content(views: Sequence[RunView]) -> Content:
     sections = [("Side by side" if several else "", run_charts(views))]
     for place, view in enumerate(views):
         if several:
-            sections.append((view.name, [chart._replace(id=f"{chart.id}-{place}") for chart in plant_charts(view)]))
+            own = [chart._replace(id=f"{chart.id}-{place}") for chart in plant_charts(view)]
+            own[:1] = [chart._replace(wide=True) for chart in own[:1]]  # so that the two maps stay side by side
+            sections.append((view.name, own))
         else:
             sections[0][1].extend(plant_charts(view))
     title = " and ".join(dict.fromkeys(view.header.spec.name for view in views))

@@ -24,7 +24,7 @@ from rtpace.report.figures import (
 )
 from rtpace.report.policy_map import PolicyMap, log_floors
 from rtpace.report.view import RunView
-from rtpace.report.wording import counted
+from rtpace.report.wording import counted, percent
 
 MAX_OBSERVATIONS = 12
 MAX_NAMED_ACTIONS = len(PALETTE)
@@ -115,6 +115,10 @@ def _value_words(view: RunView) -> tuple[str, str]:
 
 def _source_text(view: RunView, drawn: PolicyMap) -> str:
     text = f"Learned from {counted(drawn.samples, 'sample')}, with exploring switched off."
+    if drawn.tied_share:
+        text += (
+            f" In {percent(drawn.tied_share)} of these states it has no preference, and takes the first of the best."
+        )
     return text + " It is for the first plant's context." * bool(view.header.layout.contexts)
 
 

@@ -26,6 +26,8 @@ class PolicyMap:
     """These two have an axis for each observation, and NaN where the plant never was."""
     samples: int
     """That the policy was learned from."""
+    tied_share: float
+    """Of the visited cells, where several actions are best."""
 
 
 def is_mappable(header: Header) -> bool:
@@ -57,7 +59,8 @@ def policy_map(header: Header, rule: Rule, units: Units, steps: Records, samples
         q[np.unpackbits(shown["mask"], axis=1, count=q.shape[1], bitorder="little") == 0] = -np.inf
     actions, values = np.full(shape, np.nan), np.full(shape, np.nan)
     actions.flat[visited], values.flat[visited] = q.argmax(axis=1), q.max(axis=1)
-    return PolicyMap([centres for centres, _, _ in axes], floors, actions, values, samples)
+    tied = (q == q.max(axis=1, keepdims=True)).sum(axis=1) > 1
+    return PolicyMap([centres for centres, _, _ in axes], floors, actions, values, samples, float(tied.mean()))
 
 
 def _cells(values: Floats, log_floor: float, count: int, most_whole: int) -> tuple[Floats, Ints, Floats]:

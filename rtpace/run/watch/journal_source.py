@@ -1,5 +1,6 @@
 """Follows a run folder. It reads only when a page asks, in short transactions, and only what is new."""
 
+import contextlib
 import time
 from pathlib import Path
 
@@ -25,6 +26,15 @@ MAX_ENDED_STEPS = 2_000_000
 QUIET_AFTER_S = 10.0
 
 
+def _unwritten_s(journal: Journal) -> float:
+    """So that the steps of a run that died long ago are not taken for new ones. A reader's own log is empty."""
+    written_s = journal.path.stat().st_mtime
+    with contextlib.suppress(OSError):
+        if (log := journal.path.with_name(LOG_NAME).stat()).st_size:
+            written_s = max(written_s, log.st_mtime)
+    return time.time() - written_s
+
+
 class JournalSource:
     def __init__(self, folder: Path) -> None:
         self.writer_has_left = False
@@ -38,7 +48,8 @@ class JournalSource:
         self._positions, self._snapshots, self._units = ([0] * header.learners for _ in range(3))
         self._sequences: dict[Source, int] = {}
         self._slow = slow_pace()
-        self._grown_s = time.monotonic()
+        self._stored = journal.step_counts()
+        self._grown_s = time.monotonic() - _unwritten_s(journal)
         self._lineage, self._ended = journal.fact("lineage"), None
 
     def view(self) -> RunView | None:
@@ -72,13 +83,13 @@ class JournalSource:
         return self._ended[1]
 
     def _follow(self, journal: Journal) -> RunView:
-        view, before = self._live.view, self._live.view.trace.steps
+        view = self._live.view
         view.header, view.device, self._ended = journal.header, device_summary(journal.fact("memory")), None
         counts = journal.step_counts()
         read_slice = self._read_own_steps if view.origin == "controller" else self._read_learned_steps
         is_behind = all(read_slice(journal) for _ in range(SLICES_PER_REFRESH))
-        if view.trace.steps > before:
-            self._grown_s = time.monotonic()
+        if counts != self._stored:
+            self._stored, self._grown_s = counts, time.monotonic()
         taken = sum(count for (plant, _), count in counts.items() if plant != PRIOR_PLANT)
         if is_behind:
             view.state = f"reading the journal, {view.trace.steps:,} of {taken:,} steps"
