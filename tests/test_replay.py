@@ -97,7 +97,8 @@ def test_what_if_counts_agreement_and_finds_where_an_action_was_never_tried():
     record = read_run(Path("replayed"))
     header, samples = record.header, record.steps
     modelled = learned_learner(replace(header.rule, local_model=True), header.layout, samples, np.arange(250))
-    assert compare(header, modelled, samples, samples)["states_with_unknown_action"] == pytest.approx(100 / 250)
+    compared = compare(header, header.rule, modelled, samples, samples)
+    assert compared["states_with_unknown_action"] == pytest.approx(100 / 250)
 
 
 @pytest.mark.parametrize("options", [(), ("--algorithm", "cpace"), ("--update-every", 500)])

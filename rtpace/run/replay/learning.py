@@ -104,7 +104,7 @@ def replay_setup(
         gc.collect()  # the exploring learner is in a cycle with its phases, and the next one needs its room
         pessimism = setup.config.learner.pessimism
         learned = learned_learner(rule, setup.header.layout, samples, np.arange(len(samples)), pessimism)
-        what_if = compare(setup.header, learned, samples, excerpt.records)
+        what_if = compare(setup.header, rule, learned, samples, excerpt.records)
         replayed = {
             "logs": logs.accounts(),
             "journalled": len(samples),

@@ -13,6 +13,7 @@ from rtpace.core.learner import SLICE_ROWS, Learner
 from rtpace.core.messages import Snapshot
 from rtpace.core.policy import Policy
 from rtpace.core.record import Header
+from rtpace.core.rule import Rule
 from rtpace.cython_ext.kernels import Units, stream_key
 
 MAX_COMPARED = 50_000
@@ -69,25 +70,28 @@ class Shadow:
             self.steps += 1
 
 
-def _tried(learned: Learner, samples: Records) -> Units:
+def _tried(rule: Rule, learned: Learner, samples: Records) -> Units:
     """Units of what really happened. A local model has its own for every action, tried there or not."""
-    if not learned.modelled:
+    if not learned.rule.local_model:
         return learned.units
-    plain = Learner(replace(learned.rule, local_model=False), learned.layout)
+    plain = Learner(replace(rule, local_model=False, frozen=False), learned.layout)
     for start in range(0, len(samples), SLICE_ROWS):
-        plain.admit(samples[start : start + SLICE_ROWS])
+        plain.ingest(samples[start : start + SLICE_ROWS])
     return plain.units
 
 
-def compare(header: Header, learned: Learner, samples: Records, steps: Records) -> dict[str, Any]:
-    """On `steps`. An action is unknown in a state if it is allowed there, and `samples` give it no unit nearby."""
-    names, tried = header.spec.actions, _tried(learned, samples)
+def compare(header: Header, rule: Rule, learned: Learner, samples: Records, steps: Records) -> dict[str, Any]:
+    """On `steps`. An action is unknown in a state if it is allowed there, and `samples` give it no unit nearby.
+
+    Nearby is by `rule`, the one that explored.
+    """
+    names, tried = header.spec.actions, _tried(rule, learned, samples)
     picked = np.array([learned.units.decide(*question) for question in _questions(header, steps)])
     inputs = np.ascontiguousarray(header.layout.inputs(steps))
     unknown = np.empty((len(steps), len(names)), bool)
     for action in range(len(names)):
         units, distances = tried.nearest(inputs, np.full(len(steps), action, np.int32))
-        unknown[:, action] = (units < 0) | (distances > learned.rule.radius)
+        unknown[:, action] = (units < 0) | (distances > rule.radius)
     if header.layout.mask_bytes:
         unknown &= np.unpackbits(steps["mask"], axis=1, count=len(names), bitorder="little").view(bool)
     ignorant = np.asarray(unknown.any(axis=1))
