@@ -98,4 +98,8 @@ INLINE void box_keys(const float *boxes, const float *low, const float *high, co
     EACH_LANE keys[lane] = (float_bits(total[lane]) & -LANES) | lane;
 }
 
+INLINE void prefetch(const void *block, int bytes) {
+    for (int offset = 0; offset < bytes; offset += 64) __builtin_prefetch((const char *)block + offset);
+}
+
 INLINE int highest_bit(uint64_t word) { return 63 - __builtin_clzll(word); }

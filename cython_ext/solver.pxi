@@ -4,6 +4,7 @@ cdef enum:
     SOLE = -1  # in place of a count of edges: all active samples lead to one successor
     PASSES_PER_JUMP = 2
     UNCACHED_POINTERS = 524288  # from here on, following links costs many times more than reading in order
+    WORK_BETWEEN_SIGNALS = 16777216  # so that Ctrl-C can end a solve that takes for ever
     LAST_JUMP_PASS = 200  # plain backups always converge, so they have the last word
 
 cdef enum Visit:
@@ -207,11 +208,15 @@ cdef class Solver:
 
         Repeating a call with the work that it returned does exactly the same backups.
         """
-        cdef int64_t work = 0
+        cdef int64_t work = 0, signals_due = WORK_BETWEEN_SIGNALS
         with nogil:
             while self.stale.count and work < budget:
                 work += self.advance()
                 self.under_way = self.stale.count > 0
+                if work > signals_due:
+                    signals_due = work + WORK_BETWEEN_SIGNALS
+                    with gil:
+                        PyErr_CheckSignals()
             if not self.stale.count:
                 self.moves_in_pass = 0
                 while self.moved.count:

@@ -13,6 +13,7 @@ cdef extern from "lanes.h" nogil:
                    double* distances, uint32_t* keys)
     void box_keys(const float* boxes, const float* low, const float* high, const float* periods, int dims,
                   int euclidean, uint32_t* keys)
+    void prefetch(const void* block, int size)
     int highest_bit(uint64_t word)
 
 cdef enum:

@@ -3,6 +3,10 @@
 # Points are exact. Boxes are floats rounded outwards, which only ever widens a search.
 # Beside its box each child has a cell, its share of space, which only inserts use (growth.pxi).
 
+cdef enum:
+    CACHED_POINTS = 65536  # beyond about this many, a search mostly waits for memory
+
+
 cdef struct Root:
     int32_t node
     int32_t height  # 0 is a leaf
@@ -93,6 +97,10 @@ cdef class Forest:
     cdef inline int32_t* node(self, int32_t index, int height) noexcept nogil:
         return members(&self.branches if height else &self.leaves, index)
 
+    cdef inline void fetch(self, int32_t index, int height) noexcept nogil:
+        """Start loading what a search reads of a node. A leaf's points and a branch's boxes are of one size."""
+        prefetch(self.node(index, height), self.leaves.block_bytes)
+
     cdef int32_t new_node(self, int height) except -1 nogil:
         cdef Pool* pool = &self.branches if height else &self.leaves
         cdef int32_t index
@@ -163,4 +171,24 @@ cdef vectorised collect_below(Forest forest, int32_t index, int height, const Pr
         elif forest.space.with_action(distances[key % LANES], action_gap) <= limit:
             append_id(found, node[key % LANES])
         key = next_key(keys, key + 1)
+    return 0
+
+
+cdef vectorised fetch_paths(Forest forest, Space space, const Probe* probe) noexcept nogil:
+    """Walk down all trees side by side, towards the probe, so that their waits for memory overlap."""
+    cdef Root places[MAX_ACTIONS]
+    cdef uint32_t keys[LANES]
+    cdef const int32_t* branch
+    cdef int tree, trees = space.actions, levels_left = 1
+    memcpy(places, forest.roots, trees * sizeof(Root))
+    while levels_left:
+        levels_left = 0
+        for tree in range(trees):
+            if places[tree].height and places[tree].node != NONE:
+                branch = members(&forest.branches, places[tree].node)
+                box_keys(bounds(branch), probe.low, probe.high, space.box_periods, space.dims, space.euclidean, keys)
+                places[tree] = Root(branch[next_key(keys, 0) % LANES], places[tree].height - 1)
+                if places[tree].node != NONE:
+                    forest.fetch(places[tree].node, places[tree].height)
+                    levels_left += places[tree].height
     return 0

@@ -195,6 +195,8 @@ cdef class Units:
         cdef int action, ties = 0
         cdef double q, best = -INFINITY
         cdef bint at_random = ldexp(<double>(mixed(draw) >> 11), -53) < self.random_share
+        if self.count > CACHED_POINTS:
+            fetch_paths(self.forest, self.space, probe)
         for action in range(self.space.actions):
             if not is_allowed(mask, action):
                 continue
@@ -331,10 +333,13 @@ cdef vectorised search(Units units, Forest forest, Space space, int32_t index, i
     cdef double distances[LANES]
     cdef uint32_t keys[LANES]
     cdef uint32_t point_keys[LANES]
-    cdef uint32_t key, point_key
+    cdef uint32_t key, following, point_key
     box_keys(bounds(branch), query.probe.low, query.probe.high, space.box_periods, space.dims, space.euclidean, keys)
     key = next_key(keys, 0)
     while key <= query.last_key:
+        following = next_key(keys, key + 1)
+        if following <= query.last_key and height <= 2:
+            forest.fetch(branch[following % LANES], height - 1)
         if height > 1:
             search(units, forest, space, branch[key % LANES], height - 1, query)
         else:
@@ -345,5 +350,5 @@ cdef vectorised search(Units units, Forest forest, Space space, int32_t index, i
             while point_key <= query.last_key:
                 units.consider(query, leaf[point_key % LANES], distances[point_key % LANES])
                 point_key = next_key(point_keys, point_key + 1)
-        key = next_key(keys, key + 1)
+        key = following
     return 0

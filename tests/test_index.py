@@ -100,3 +100,17 @@ def test_cached_pointers_stay_current_in_a_deep_tree(neighbours):
         q.append(np.minimum(10, values[own[nearest]] + 2 * distances).mean(axis=1))
     assert np.abs(records["reward"] + 0.9 * np.max(q, axis=0) - values).max() <= 1e-3 + 1e-12
     assert learner.samples.solver.sweep() == 0
+
+
+def test_decisions_among_many_units_follow_their_nearest():
+    """Past 65,536 units a decision first fetches its paths. One action has few units, and one has none."""
+    rng, count = np.random.default_rng(5), 70_000
+    metric = Metric(3, tuple(Axis(n, 1.0) for n in range(3)), False, 4)
+    rule = Rule(metric, 0.9, 1e-3, 0, 1, 0, 0, HORIZON, 0, 1, 10**6, optimistic=False)
+    units, none = Policy(rule).units, np.empty(0, np.int32)
+    points, values = rng.random((count, 3)), rng.uniform(rule.lowest, rule.highest, count)
+    actions = rng.choice(3, count, p=[0.6, 0.399, 0.001]).astype(np.int32)
+    units.apply(points, actions, np.arange(count, dtype=np.int32), values, none, none)
+    states = rng.random((300, 3))
+    q = [values[actions == a][cKDTree(points[actions == a]).query(states, p=np.inf)[1]] for a in range(3)]
+    assert [units.decide(state, b"", np.inf, 0, 0) for state in states] == np.argmax(q, axis=0).tolist()
