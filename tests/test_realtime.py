@@ -26,6 +26,7 @@ from support import (  # noqa: F401
 )
 
 import rtpace
+from rtpace.run.stopping import INSIST_AFTER_S
 
 ENDLESS = ("run", "chain", "--steps", 10**9, "--rate", 500, "--out", "run")
 PASSWORD = "correct-horse-battery"
@@ -105,7 +106,10 @@ def test_ctrl_c_again_gets_out_of_a_plant_that_hangs():
     with started("run", write_toml(toys.Faulty, settings), "--out", "run") as process:
         wait_until(Path("hanging").exists)
         children = children_of(process)
-        wait_until(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None, "the run to end")
+        process.send_signal(signal.SIGINT)
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(INSIST_AFTER_S + 1)
+        process.send_signal(signal.SIGINT)
         status, _, _ = ending(process)
     wait_until_gone(children)
     assert status != 0
@@ -213,3 +217,27 @@ def test_no_error_message_holds_the_password(options, guarded_broker, free_port,
     reply = cli("run", "chain", *options.format(password=PASSWORD, address=guarded_broker, free_port=free_port).split())
     assert reply.status != 0
     assert_no_password_in(reply.out, reply.err, *capfd.readouterr())
+
+
+NEVER_CONVERGES = ("learner.gamma=0.999999999", "learner.exploration_bonus=0", "learner.tolerance=1e-3")
+
+
+def test_a_run_ends_although_its_values_never_converge(monkeypatch):
+    monkeypatch.setattr("rtpace.run.realtime.CONVERGENCE_TIMEOUT_S", 0.5)
+    settings = (f"--set={setting}" for setting in NEVER_CONVERGES)
+    summary = run("chain", "--steps", 500, "--rate", 2000, "--no-tce", *settings).summary
+    assert (summary["learner"]["converged"], summary["samples"]["lost"]) == (False, 0)
+
+
+def test_ctrl_c_again_ends_a_virtual_run_that_never_converges():
+    settings = (f"--set={setting}" for setting in NEVER_CONVERGES)
+    with started("run", "chain", "--virtual", "--no-tce", "--out", "run", *settings) as process:
+        process.stderr.readline()
+        stuck_at_s = psutil.Process(process.pid).cpu_times().user + 1
+        wait_until(lambda: psutil.Process(process.pid).cpu_times().user > stuck_at_s, "it to get stuck")
+        process.send_signal(signal.SIGINT)
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(INSIST_AFTER_S + 0.5)
+        process.send_signal(signal.SIGINT)
+        status, _, err = ending(process)
+    assert status == 1 and "interrupted before the run could finish. run keeps" in err

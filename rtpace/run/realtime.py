@@ -25,6 +25,8 @@ BROKER_GRACE_S = 10.0
 """A broker that is back within this time costs only delay steps."""
 SILENCE_TIMEOUT_S = 15.0
 """How long to wait for a learner that says nothing, before the first tick and after the last."""
+CONVERGENCE_TIMEOUT_S = 60.0
+"""How long a run waits for values to converge, once the learner has every sample."""
 PROGRESS_EVERY_NS = 200_000_000
 
 
@@ -87,7 +89,10 @@ class _Run(ControlLoop):
                 raise RtpaceError(f"the learner has not answered through {url} for {SILENCE_TIMEOUT_S:g} s")
             if presence and not presence.holding and now_ns - since_ns > SILENCE_TIMEOUT_S * 1e9:
                 raise RtpaceError(f"cannot claim the plant: {presence.problem}")
-            return uplink.settled and (presence is None or presence.holding)
+            if phase == "starting" and self.stop.requested:
+                return True
+            waited_out = not uplink.outbox.unacknowledged and now_ns - since_ns > CONVERGENCE_TIMEOUT_S * 1e9
+            return (uplink.settled or waited_out) and (presence is None or presence.holding)
 
         await self.watch(phase, settled)
         self._show_progress(time.monotonic_ns())

@@ -133,9 +133,15 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, sto
             if scoreboard.steps % CHECK_STEPS == 0 and time.monotonic() - shown_s > PROGRESS_EVERY_S:
                 shown_s = time.monotonic()
                 show_progress()
-    finally:
+    except KeyboardInterrupt:  # the user insists, perhaps because a solve does not end
         for lazy in learners:
-            if lazy.samples:
-                lazy.learn(len(lazy.samples))
-        commit()
+            lazy.samples.clear()
+        raise
+    finally:
+        try:
+            for lazy in learners:
+                if lazy.samples:
+                    lazy.learn(len(lazy.samples))
+        finally:
+            commit()
         show_progress()
