@@ -7,6 +7,7 @@ from importlib import import_module
 import click
 
 from rtpace import commands
+from rtpace.commands.output import with_prints_diverted
 from rtpace.core.errors import RtpaceError
 
 
@@ -17,7 +18,7 @@ class _Subcommands(click.Group):
         for module in pkgutil.iter_modules(commands.__path__):
             command = getattr(import_module(f"rtpace.commands.{module.name}"), module.name, None)
             if isinstance(command, click.Command):
-                self.add_command(command)
+                self.add_command(with_prints_diverted(command))
         return super().parse_args(ctx, args)
 
 

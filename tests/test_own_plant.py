@@ -37,7 +37,8 @@ def test_what_a_plant_prints_stays_out_of_the_json():
     configuration = Path("heater.toml")
     configuration.write_text(configuration.read_text().replace("\n# ", "\n"))  # the settings by hand, for `bounds`
     rtpace.run_plant(configuration, out="run", settings={"run.virtual": True, "run.steps": 5})
-    for command in (("score", "run"), ("bounds", "heater.toml")):
+    again = ("run", "heater.toml", "--virtual", "--steps", 5)
+    for command in (("score", "run"), ("bounds", "heater.toml"), ("evaluate", "run", "--episodes", 1), again):
         assert json.loads(succeed(*command, "--json"))["format"] == 1
 
 

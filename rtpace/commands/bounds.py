@@ -1,13 +1,12 @@
 """`rtpace bounds`."""
 
-import contextlib
 import json
-import sys
 from typing import Any
 
 import click
 
 from rtpace.commands.options import json_option, settings_options
+from rtpace.commands.output import print_result
 
 
 @click.command()
@@ -25,6 +24,5 @@ def bounds(plant: str, as_json: bool, **choices: Any) -> None:
     from rtpace.run.bounds import bounds
     from rtpace.run.bounds_wording import describe_bounds
 
-    with contextlib.redirect_stdout(sys.stderr):  # what a plant prints is no part of the result
-        result = bounds(plant, **{name: value for name, value in choices.items() if value is not None})
-    click.echo(json.dumps(result, indent=2) if as_json else describe_bounds(result))
+    result = bounds(plant, **{name: value for name, value in choices.items() if value is not None})
+    print_result(json.dumps(result, indent=2) if as_json else describe_bounds(result))

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from rtpace.commands.options import settings_options
+from rtpace.commands.output import print_result
 from rtpace.core.errors import RtpaceError
 
 
@@ -26,9 +27,9 @@ def check(plant: str, seconds: float | None, settings: dict[str, Any]) -> None:
     click.echo(f"Listening at {checker.broker.public_url} for {seconds:g} s", err=True)
     problems = 0
     for topic, findings in checker.listen(seconds).items():
-        click.echo(topic)
+        print_result(topic)
         for finding in findings:
-            click.echo(f"  {'PROBLEM' if finding.is_problem else 'ok':<9}{printable(finding.text)}")
+            print_result(f"  {'PROBLEM' if finding.is_problem else 'ok':<9}{printable(finding.text)}")
             problems += finding.is_problem
     if problems:
         raise RtpaceError(f"the check found {problems} problem{'s' * (problems > 1)}")

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from rtpace.commands.options import json_option, plant_option, run_argument, settings_options
+from rtpace.commands.output import print_result
 
 
 @click.command()
@@ -26,4 +27,4 @@ def evaluate(run: Path, episodes: int, seed: int, plant: str | None, settings: d
     text = f"Mean return {result['mean_return']:.5g}{error} over {result['episodes']:,} episodes"
     if result["fallback"]:
         text += f"\nFallback: {fallback_text(result['fallback'])}"
-    click.echo(json.dumps(result) if as_json else text)
+    print_result(json.dumps(result) if as_json else text)

@@ -1,11 +1,10 @@
 """`rtpace init`."""
 
-import contextlib
-import sys
 from pathlib import Path
 
 import click
 
+from rtpace.commands.output import print_result
 from rtpace.io.settings import GYM_PREFIX, preset_text, write_starter
 
 
@@ -18,12 +17,11 @@ def init(name: str | None) -> None:
     """
     if name is None:
         code, configuration = write_starter(Path())
-        click.echo(f"Wrote {code} and {configuration}. Next: rtpace run {configuration}")
+        print_result(f"Wrote {code} and {configuration}. Next: rtpace run {configuration}")
     elif name.startswith(GYM_PREFIX):
         from rtpace.run.pilot import starting_configuration
 
-        with contextlib.redirect_stdout(sys.stderr):  # what an environment prints must not land in the file
-            text = starting_configuration(name)
-        click.echo(text, nl=False)
+        text = starting_configuration(name)
+        print_result(text, nl=False)
     else:
-        click.echo(preset_text(name), nl=False)
+        print_result(preset_text(name), nl=False)

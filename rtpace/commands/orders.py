@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rtpace.commands.options import settings_options
+from rtpace.commands.output import print_result
 
 if TYPE_CHECKING:
     from rtpace.run.daemon.status import Order
@@ -18,6 +19,6 @@ def order_command(order: "Order", description: str) -> click.Command:
         from rtpace.run.daemon.operator import Operator
         from rtpace.run.daemon.wording import headline
 
-        click.echo("\n".join(map(headline, Operator(plant, settings).order(order))))
+        print_result("\n".join(map(headline, Operator(plant, settings).order(order))))
 
     return command

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from rtpace.commands.options import json_option, out_option, settings_options
+from rtpace.commands.output import print_result
 from rtpace.core.errors import InputError
 
 
@@ -44,7 +45,7 @@ def replay(
         from rtpace.run import verify as driver
 
         verified = driver.verify(sources[0])
-        click.echo(f"Reproduced all {verified.actions:,} actions and {verified.snapshots:,} snapshots")
+        print_result(f"Reproduced all {verified.actions:,} actions and {verified.snapshots:,} snapshots")
         return
 
     from rtpace.run.replay import learning, paced, wording
@@ -71,4 +72,4 @@ def replay(
         setup = learning.offline_setup(sources, plant, settings)
         run = learning.replay_setup(setup, sources, out, lambda text: click.echo(text, err=True))
         result, replayed, rows = run.summary, run.summary["replay"], wording.learner_rows(run.summary, run.folder)
-    click.echo(json.dumps(result) if as_json else wording.table(wording.replay_rows(replayed) + rows))
+    print_result(json.dumps(result) if as_json else wording.table(wording.replay_rows(replayed) + rows))

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from rtpace.commands.output import print_result
+
 
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=Path)
@@ -15,4 +17,4 @@ def report(runs: tuple[Path, ...], out: Path | None) -> None:
     """
     from rtpace.run.report import write_report
 
-    click.echo(write_report(runs, out))
+    print_result(write_report(runs, out))

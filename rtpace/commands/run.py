@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from rtpace.commands.options import RUN_OPTIONS, json_option, out_option, settings_options
+from rtpace.commands.output import print_result
 from rtpace.commands.watch import listen_option
 from rtpace.core.errors import InputError
 
@@ -49,4 +50,4 @@ def run(
             click.echo(f"Live page: {url}", err=True)
         with background_log(), progress_display() as show:
             result = run_setup(setup, out, show, resume)
-        click.echo(json.dumps(result.summary) if as_json else summary_text(result.summary, result.folder))
+        print_result(json.dumps(result.summary) if as_json else summary_text(result.summary, result.folder))

@@ -1,13 +1,12 @@
 """`rtpace score`."""
 
-import contextlib
 import json
-import sys
 from pathlib import Path
 
 import click
 
 from rtpace.commands.options import json_option, plant_option, run_argument
+from rtpace.commands.output import print_result
 
 
 @click.command()
@@ -20,6 +19,5 @@ def score(run: Path, plant: str | None, learned: bool, as_json: bool) -> None:
     from rtpace.run.scoring import score_run
     from rtpace.run.wording import summary_text
 
-    with contextlib.redirect_stdout(sys.stderr):  # what a plant prints is no part of the result
-        summary = score_run(run, plant, {"tce.reference": "learned"} if learned else None)
-    click.echo(json.dumps(summary) if as_json else summary_text(summary, run))
+    summary = score_run(run, plant, {"tce.reference": "learned"} if learned else None)
+    print_result(json.dumps(summary) if as_json else summary_text(summary, run))

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import click
 
+from rtpace.commands.output import print_result
+
 
 @click.command()
 @click.argument("policy", type=Path)
@@ -15,4 +17,4 @@ def serve(policy: Path) -> None:
     from rtpace.run.serve import answers
 
     for answer in answers(load_policy(policy), sys.stdin.buffer):
-        click.echo(json.dumps(answer))
+        print_result(json.dumps(answer))

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from rtpace.commands.options import json_option, settings_options
+from rtpace.commands.output import print_result
 
 
 @click.command()
@@ -17,4 +18,4 @@ def status(plant: str, settings: dict[str, Any], as_json: bool) -> None:
     from rtpace.run.daemon.wording import status_text
 
     statuses = Operator(plant, settings).statuses()
-    click.echo(f"[{', '.join(one.model_dump_json() for one in statuses)}]" if as_json else status_text(statuses))
+    print_result(f"[{', '.join(one.model_dump_json() for one in statuses)}]" if as_json else status_text(statuses))

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from rtpace.commands.options import json_option, settings_options
+from rtpace.commands.output import print_result
 from rtpace.core.errors import InputError
 from rtpace.io.settings import parse_value
 
@@ -62,7 +63,7 @@ def study(plant: str, vary: tuple[str, ...], settings: dict[str, Any], as_json: 
             settings[path] = values[0]
     with study_display() as show:
         result = run_study(plant, vary=axes, settings=settings, progress=show, **options)
-    click.echo(json.dumps(result.table) if as_json else study_text(result))
+    print_result(json.dumps(result.table) if as_json else study_text(result))
 
 
 def _parse_values(path: str, text: str) -> list[Any]:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from rtpace.commands.options import settings_options
+from rtpace.commands.output import print_result
 
 listen_option = click.option(
     "--listen", metavar="[HOST:]PORT", help="Where to serve the live page. By default, a free port on loopback."
@@ -19,4 +20,4 @@ def watch(source: str, listen: str | None, settings: dict[str, Any]) -> None:
     """Serve a live, read-only page of a run folder, or of PLANT on its broker, and print its URL. Ends at Ctrl-C."""
     from rtpace.run.watch.serving import watch
 
-    watch(source, settings, listen, click.echo)
+    watch(source, settings, listen, print_result)
