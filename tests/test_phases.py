@@ -138,7 +138,6 @@ def test_exploiting_from_the_start_hands_over_where_there_is_no_data():
 def test_a_prior_is_exploited_with_a_metric_chosen_from_it():
     taught = run("pendulum", "--virtual", "--update-every", 100, "--steps", 6000, "--no-tce").folder
     exploit = ("--prior", taught, "--explore-steps", 0, "--set", "fallback.action=none", "--set", "metric=none")
-    exploit += ("--set", "fallback.nearby=20")
     result = run("pendulum", "--virtual", "--episodes", 5, "--no-tce", *exploit)
     record = read_run(result.folder)
     explored = record.steps[record.plant_rows[0]][~exploiting(record)[record.plant_rows[0]]]

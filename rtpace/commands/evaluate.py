@@ -1,6 +1,8 @@
 """`rtpace evaluate`."""
 
+import contextlib
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +22,12 @@ from rtpace.commands.output import print_result
 def evaluate(run: Path, episodes: int, seed: int, plant: str | None, settings: dict[str, Any], as_json: bool) -> None:
     """Run the policy that RUN learned, without exploring or learning. RUN can also be a .npz policy."""
     from rtpace.run.evaluate import evaluate
-    from rtpace.run.wording import fallback_text
+    from rtpace.run.wording import counted, fallback_text
 
-    result = evaluate(run, episodes=episodes, seed=seed, plant=plant, settings=settings)
+    with contextlib.redirect_stdout(sys.stderr):  # a plant that prints must not spoil the result
+        result = evaluate(run, episodes=episodes, seed=seed, plant=plant, settings=settings)
     error = f" ± {result['standard_error']:.2g}" if result["standard_error"] else ""
-    text = f"Mean return {result['mean_return']:.5g}{error} over {result['episodes']:,} episodes"
+    text = f"Mean return {result['mean_return']:.5g}{error} over {counted(result['episodes'], 'episode')}"
     if result["fallback"]:
         text += f"\nFallback: {fallback_text(result['fallback'])}"
     print_result(json.dumps(result) if as_json else text)

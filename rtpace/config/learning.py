@@ -22,6 +22,7 @@ class LearnerSection(Section):
     algorithm: Algorithm = "concurrent"
     gamma: float = Field(default=0.95, ge=0, lt=1)
     samples_per_unit: int | None = Field(default=None, ge=1, le=2**30)
+    neighbours: int | None = Field(default=None, ge=1, le=MAX_NEIGHBOURS)
     exploration_bonus: NonNegativeFloat | None = None
     tolerance: PositiveFloat | None = None
     q_min: float | None = None
@@ -33,12 +34,13 @@ class LearnerSection(Section):
     approximation: float = Field(default=0.0, ge=0, le=100)
     random_share: float = Field(default=0.1, gt=0, le=1)
     pessimism: NonNegativeFloat = 0.0
+    local_model: bool | None = None
 
 
 class MetricSection(Section):
     lipschitz: PositiveFloat | None = None
     radius: float | None = Field(default=None, ge=0, le=1e15)
-    norm: Literal["max", "euclidean"] = "max"
+    norm: Literal["max", "euclidean"] | None = None
     features: Code | None = None
     weights: list[Weight] | dict[str, Weight] = {}
     periods: list[Weight] | dict[str, Weight] = {}

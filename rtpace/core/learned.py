@@ -9,8 +9,9 @@ from rtpace.core.samples import Layout
 
 
 def learned_rule(rule: Rule, samples: int, pessimism: float | None = None) -> Rule:
-    """`rule` is the one that explored, or an earlier result."""
-    return replace(rule.without_optimism(pessimism or 0.0), frozen=True, tuned_on=samples)
+    """`rule` is the one that explored, or an earlier result. Pessimism is a way to read the run's own units."""
+    local_model = rule.local_model and not pessimism
+    return replace(rule.without_optimism(pessimism or 0.0), frozen=True, tuned_on=samples, local_model=local_model)
 
 
 def learned_learner(rule: Rule, layout: Layout, steps: Records, rows: Ints, pessimism: float | None = None) -> Learner:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from rtpace.core.arrays import Flags, Ints, Records
-from rtpace.core.local_model import MAX_SAMPLES, modelled_samples
 from rtpace.core.messages import Changes, Publication, Snapshot
+from rtpace.core.planning import MAX_SAMPLES, Plan, plan
 from rtpace.core.rule import Rule
 from rtpace.core.samples import Layout, Source
 from rtpace.cython_ext.kernels import SampleSet, Units, floored_log10
@@ -22,9 +22,8 @@ class Learner:
     def __init__(self, rule: Rule, layout: Layout) -> None:
         self.rule = rule
         self.layout = layout
-        self.modelled = rule.frozen and rule.local_model
-        # Modelled samples are spaced already, so each one makes a unit.
-        self.samples = SampleSet(rule.metric.space(), replace(rule, radius=0.0) if self.modelled else rule)
+        # C-PACE's known test, for any rule that averages units: a far one would keep a state attractive for ever.
+        self.samples = SampleSet(rule.metric.space(), replace(rule, cpace=rule.neighbours > 1))
         self.processed = 0
         self.includes: dict[Source, int] = {}
         self.update = False
@@ -40,16 +39,15 @@ class Learner:
 
     def ingest(self, records: Records) -> Flags:
         """Lines 4 to 12. Returns which samples are updating."""
-        frozen = self.modelled or (self.rule.frozen and self.processed >= self.rule.tuned_on)
-        updating = np.zeros(len(records), bool) if frozen else self.admit(records)
+        frozen = self.rule.planned or (self.rule.frozen and self.processed >= self.rule.tuned_on)
+        updating = np.zeros(len(records), bool) if frozen else self._admit(records)
         self.processed += len(records)
         sources = zip(records["plant"].tolist(), records["boot"].tolist(), strict=True)
         self.includes.update(zip(sources, records["sequence"].tolist(), strict=True))
         self.update = self.update or True in updating.tolist()
         return updating
 
-    def admit(self, records: Records) -> Flags:
-        """Give samples to the units, without counting them as processed."""
+    def _admit(self, records: Records) -> Flags:
         layout, rewards = self.layout, records["reward"]
         return self.samples.ingest(
             layout.inputs(records),
@@ -61,10 +59,17 @@ class Learner:
             records["next_bound"][:, 0] if layout.bounds else None,
         )
 
+    def follow(self, planned: Plan) -> None:
+        """Replace the units. A step that ends at once with its value as the reward makes a unit of that value."""
+        self.rule = planned.rule
+        self.samples = SampleSet(self.rule.metric.space(), replace(self.rule, radius=0.0))
+        ends = np.ones(len(planned.values), np.uint8)
+        self.samples.ingest(planned.inputs, planned.actions, planned.values, planned.inputs, ends, None, None)
+
     def revise(self, rebuilt: "Learner") -> None:
         """Start an epoch from a `fed_learner` of the same samples. Publish next."""
         assert rebuilt.processed == self.processed
-        self.rule, self.samples, self.modelled = rebuilt.rule, rebuilt.samples, rebuilt.modelled
+        self.rule, self.samples = rebuilt.rule, rebuilt.samples
         self.epoch = self.published + 1
         self.update = True
 
@@ -105,9 +110,9 @@ def fed_in_slices(rule: Rule, layout: Layout, count: int, read: Callable[[int, i
             yield records
 
     stride = rule.tuned_on // MAX_SAMPLES + 1
-    evidence = [records[::stride].tobytes() for records in feed_up_to(min(rule.tuned_on, count)) if learner.modelled]
+    evidence = [records[::stride].tobytes() for records in feed_up_to(min(rule.tuned_on, count)) if rule.planned]
     if evidence:
-        learner.admit(modelled_samples(rule.metric, layout, layout.records(b"".join(evidence))))
+        learner.follow(plan(rule, layout, layout.records(b"".join(evidence))))
     learner.samples.solver.iterate(UNTIL_CONVERGED)  # the slow part of a revision, done before it is published
     for _ in feed_up_to(count):
         pass

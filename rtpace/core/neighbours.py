@@ -30,10 +30,10 @@ def spaced(metric: Metric, inputs: Floats, radius: float) -> Flags:
     )
 
 
-def gaps_to_older(metric: Metric, inputs: Floats, actions: Ids) -> Floats:
-    """How far each of the newest third of the samples is from the rest. Exact repeats are left out."""
+def gaps_to_older(metric: Metric, inputs: Floats, actions: Ids, count: int) -> Floats:
+    """How far each of the newest third of the samples is from `count` of the rest. Exact repeats are left out."""
     old = 2 * len(inputs) // 3
-    gaps = SampleIndex(metric, inputs[:old], actions[:old], 1).nearest(inputs[old:], actions[old:])[1]
+    gaps = SampleIndex(metric, inputs[:old], actions[:old], count).nearest(inputs[old:], actions[old:])[1][:, -1]
     return gaps[(gaps > 0) & (gaps < np.inf)]
 
 

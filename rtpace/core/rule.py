@@ -60,7 +60,11 @@ class Rule:
     frozen: bool = False
     """The learner takes no sample after the first `tuned_on`, so its policy stays as it is."""
     local_model: bool = False
-    """Once frozen, the learner is fed what a local model of its samples predicts, in their place."""
+    """Once frozen, the units and their values come from planning on a local model of the samples."""
+
+    @property
+    def planned(self) -> bool:
+        return self.frozen and self.local_model
 
     def without_optimism(self, pessimism: float = 0.0) -> "Rule":
         """The rule of the learned policy: the same units, no bonus, and distance ignored or held against a unit."""

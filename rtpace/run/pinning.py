@@ -35,7 +35,10 @@ def _toml(header: Header, rule: Rule) -> str:
         "tolerance": rule.tolerance,
     }
     tables = {"learner": learner}
+    if rule.reward_log_floor:
+        learner["log_reward_floor"] = rule.reward_log_floor
     if "radius" in rule.automatic:
+        learner |= {"neighbours": rule.neighbours, "local_model": rule.local_model}
         tables["metric"] = _metric_settings(header, rule)
     lines = [f"# Chosen from {rule.tuned_on:,} samples, with gamma = {rule.gamma}. Copy these into your configuration."]
     for table, settings in tables.items():

@@ -9,6 +9,7 @@ import numpy as np
 from rtpace.config import Config
 from rtpace.config.learning import LOG_FLOOR, MAX_NEIGHBOURS, LearnerSection, MetricSection
 from rtpace.core.errors import InputError
+from rtpace.core.local_model import MAX_AXES
 from rtpace.core.metric import APART, HORIZON, Axis, Metric
 from rtpace.core.record import PlantSpec
 from rtpace.core.rule import FINITE_BONUS_SHARE, Rule, reach_of, value_range
@@ -17,6 +18,8 @@ from rtpace.core.samples import Layout
 TOLERANCE_SHARE = 1e-3
 """By default, values are solved to within this share of the reward range."""
 FINITE_SAMPLES_PER_UNIT = 4096
+AUTOMATIC_NEIGHBOURS = 4
+"""With one, a coarse metric finds loops that the plant does not have, and the controller never settles."""
 
 
 def make_rule(config: Config, spec: PlantSpec, layout: Layout, grouped: bool) -> Rule:
@@ -41,8 +44,9 @@ def make_rule(config: Config, spec: PlantSpec, layout: Layout, grouped: bool) ->
     bonus = learner.exploration_bonus
     if bonus is None:
         bonus = FINITE_BONUS_SHARE * reward_width if tabular and k > 1 else 0.0
+    metric = _metric(settings, spec, layout, grouped, tabular)
     rule = Rule(
-        metric=_metric(settings, spec, layout, grouped, tabular),
+        metric=metric,
         gamma=learner.gamma,
         tolerance=tolerance,
         radius=radius,
@@ -55,6 +59,8 @@ def make_rule(config: Config, spec: PlantSpec, layout: Layout, grouped: bool) ->
         max_units=learner.max_units,
         samples_per_unit=k,
         bonus=bonus,
+        neighbours=_neighbours(learner, k, bonus, "radius" in automatic),
+        local_model=_has_local_model(learner, metric, "radius" in automatic),
         reward_log_floor=learner.log_reward_floor or 0.0,
         automatic=automatic,
     )
@@ -83,12 +89,29 @@ def _left_open(config: Config, spec: PlantSpec, tabular: bool) -> tuple[str, ...
                 "metric.radius, such as those in the metric.toml of a run with the default learner"
             )
         weights = ["weights"] * (not settings.weights)
-        return ("radius", *weights, *["samples_per_unit"] * (learner.samples_per_unit is None), *bounds, *tolerance)
+        in_reward_units = (learner.q_min, learner.q_max, learner.q_bound, learner.tolerance, learner.exploration_bonus)
+        free_scale = all(value is None for value in (*in_reward_units, learner.log_reward_floor))
+        scale = ["log_reward_floor"] * (free_scale and not learner.pessimism)
+        return ("radius", *weights, *scale, *bounds, *tolerance)
     if spec.reward_range is not None or not bounds:
         return ()
     if learner.algorithm == "cpace":
         raise InputError("C-PACE needs bounds on the values: give plant.reward_range, or learner.q_min and q_max")
     return (*bounds, *tolerance, *["exploration_bonus"] * (tabular and learner.exploration_bonus is None))
+
+
+def _neighbours(learner: LearnerSection, samples_per_unit: int, bonus: float, automatic: bool) -> int:
+    """Noise is averaged either within a unit or over units. C-PACE and the discretised learner set their own."""
+    within_units = bonus > 0 or samples_per_unit > 1
+    if within_units and (learner.neighbours or 1) > 1 and learner.algorithm not in ("cpace", "discretised"):
+        raise InputError("learner.neighbours above 1 needs samples_per_unit = 1 and no exploration_bonus")
+    return learner.neighbours or (AUTOMATIC_NEIGHBOURS if automatic and not within_units else 1)
+
+
+def _has_local_model(learner: LearnerSection, metric: Metric, automatic: bool) -> bool:
+    if learner.local_model and len(metric.axes) > MAX_AXES:
+        raise InputError(f"learner.local_model works with up to {MAX_AXES} inputs, and there are {len(metric.axes)}")
+    return automatic and len(metric.axes) <= MAX_AXES if learner.local_model is None else learner.local_model
 
 
 def _value_bounds(
@@ -146,7 +169,8 @@ def _discretised(rule: Rule) -> Rule:
         axis if axis.weight == APART else replace(axis, cell=2 * rule.radius / axis.weight, weight=APART)
         for axis in rule.metric.axes
     )
-    return replace(rule, metric=replace(rule.metric, axes=axes, action_points=None), radius=0.0, free_radius=0.0)
+    metric = replace(rule.metric, axes=axes, action_points=None)
+    return replace(rule, metric=metric, radius=0.0, free_radius=0.0, neighbours=1, local_model=False)
 
 
 def input_names(spec: PlantSpec, layout: Layout) -> tuple[str, ...]:
@@ -184,7 +208,7 @@ def _metric(settings: MetricSection, spec: PlantSpec, layout: Layout, grouped: b
         axes.append(Axis(len(names) + contexts, APART))
     if settings.radius is None and settings.action_weights is not None:
         raise InputError("metric.action_weights needs metric.lipschitz and metric.radius")
-    euclidean = settings.norm == "euclidean"
+    euclidean = settings.norm == "euclidean" if settings.norm else settings.radius is None and not tabular
     inputs = len(names) + layout.contexts
     return Metric(inputs, tuple(axes), euclidean, len(spec.actions), _action_points(settings.action_weights, spec))
 

@@ -8,11 +8,12 @@ from rtpace.core.arrays import Floats
 from rtpace.core.metric import APART, Axis
 from rtpace.core.neighbours import wrapped
 
-POWER = 0.5
-
 
 def measured_axis(axis: Axis, before: Floats, after: Floats) -> Axis:
-    """`before` and `after` are the input at the two ends of each step. A constant input gets weight 0."""
+    """Weighted so that its typical change in one step is 1. A constant input gets weight 0.
+
+    `before` and `after` are the input at the two ends of each step.
+    """
     if axis.weight == APART:
         return axis
     if not (axis.log_floor or axis.period):
@@ -23,9 +24,9 @@ def measured_axis(axis: Axis, before: Floats, after: Floats) -> Axis:
         before, after = (np.log10(np.maximum(values, axis.log_floor)) for values in (before, after))
     if np.ptp(after) == 0:
         return replace(axis, weight=0.0)
-    spread = float(after.std())
-    change = _rms(wrapped(after - before, axis.period)) or spread
-    return replace(axis, weight=1 / (spread**POWER * change ** (1 - POWER)))
+    # A set point or a context does not move within an episode, so it is resolved to a share of its spread.
+    change = rms(wrapped(after - before, axis.period)) or float(after.std()) / 4
+    return replace(axis, weight=1 / change)
 
 
 def _period(before: Floats, after: Floats) -> float:
@@ -38,14 +39,15 @@ def _period(before: Floats, after: Floats) -> float:
 
 
 def _log_floor(before: Floats, after: Floats) -> float:
+    """Above 0 for a positive input that spans decades, or that spans one and changes in proportion to its size."""
     lowest = min(before.min(), after.min())
     if lowest <= 0 or after.max() < 10 * lowest:
         return 0.0
     low, high = np.quantile(after, (0.02, 0.98))
     typical = np.exp(np.log(after).mean())
-    steadier = typical * _rms(np.log(after / before)) < 0.8 * _rms(after - before)
+    steadier = typical * rms(np.log(after / before)) < 0.8 * rms(after - before)
     return float(lowest) / 1000 if steadier or high > 60 * low else 0.0
 
 
-def _rms(values: Floats) -> float:
-    return float(np.sqrt(np.mean(values**2)))
+def rms(values: Floats) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))

@@ -1,26 +1,46 @@
-"""From samples to a rule."""
+"""From samples to a rule. Every choice scales with the data, so the units of measurement do not matter."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from rtpace.core.arrays import Floats, Records
-from rtpace.core.automatic.axes import measured_axis
-from rtpace.core.metric import HORIZON
+from rtpace.core.automatic.axes import measured_axis, rms
+from rtpace.core.automatic.noise import without_noise
+from rtpace.core.local_model import MAX_AXES
+from rtpace.core.metric import APART
+from rtpace.core.neighbours import gaps_to_older, wrapped
 from rtpace.core.rule import FINITE_BONUS_SHARE, Rule, reach_of, value_range
 from rtpace.core.samples import Layout
-from rtpace.cython_ext.kernels import Units, floored_log10
+from rtpace.cython_ext.kernels import floored_log10
 
-P = dict(c=0.3, q=0.5, k=4, K=1, tol=1e-2, head=0.5, decay=0.0, free=1.0, euclid=True)  # noqa: C408
+KNOWN_SHARE = 0.7
+"""The radius is such that this share of the newest samples was known already, so it shrinks as the data fills in."""
+MAX_RADIUS_STEPS = 0.6
+"""With a radius near one step's change, a unit would be its own successor."""
+OPTIMISM = 1.0
+"""What a distance of one step may be worth, as a share of the range of the rewards."""
+HEADROOM = 0.5
+"""How far a reward that was never seen may lie above the best so far, as a share of their range."""
+TOLERANCE_SHARE = 0.2
+BOUNDS_TOLERANCE_SHARE = 0.01
+"""For a run with its own metric or none, whose learned policy is solved to the same tolerance."""
 
 
 def tuned_rule(start: Rule, layout: Layout, records: Records) -> Rule:
     """Fill in what `start` leaves open."""
     if not start.automatic:
         return start
-    rewards = floored_log10(records["reward"], start.reward_log_floor) if start.reward_log_floor else records["reward"]
-    span = float(np.ptp(rewards) or abs(rewards[0]) or 1)
-    rule = _with_bounds(replace(start, tuned_on=len(records)), rewards, span)
+    rule = replace(start, tuned_on=len(records))
+    if "log_reward_floor" in start.automatic and start.local_model:  # which goes back to the plant's own reward
+        rule = replace(rule, reward_log_floor=_reward_log_floor(records))
+    rewards = floored_log10(records["reward"], rule.reward_log_floor) if rule.reward_log_floor else records["reward"]
+    # A prize or penalty at the end comes once, so it says nothing of how values differ from one step to the next.
+    once = records["terminated"] & ("radius" in start.automatic)
+    running = rewards if once.all() else rewards[~once]
+    span = float(np.ptp(running) or abs(running[0]) or np.abs(rewards).max() or 1)
+    rule = _with_bounds(rule, running, rewards, span, can_terminate=rule.reward_log_floor == start.reward_log_floor)
     if "radius" in start.automatic:
         rule = _with_metric(rule, layout, records, span)
     if not start.optimistic:
@@ -28,43 +48,49 @@ def tuned_rule(start: Rule, layout: Layout, records: Records) -> Rule:
     return replace(rule, reach=reach_of(rule.radius, rule.lipschitz, rule.highest - rule.lowest + rule.bonus))
 
 
-def _with_bounds(rule: Rule, rewards: Floats, span: float) -> Rule:
-    lowest, highest = value_range((float(rewards.min()), float(rewards.max()) + P["head"] * span), rule.gamma, True)
+def _reward_log_floor(records: Records) -> float:
+    """Above 0 for rewards that span decades. Not if episodes terminate: the logarithm would move the 0 at their end."""
+    low, high = np.quantile(records["reward"], (0.1, 0.99))
+    return float(low) / 10 if 0 < 10 * low < high and not records["terminated"].any() else 0.0
+
+
+def _with_bounds(rule: Rule, running: Floats, rewards: Floats, span: float, can_terminate: bool) -> Rule:
+    room = HEADROOM * span
+    lowest, highest = value_range((float(running.min()), float(running.max()) + room), rule.gamma, can_terminate)
+    if can_terminate:
+        lowest, highest = min(lowest, float(rewards.min())), max(highest, float(rewards.max()) + room)
     lowest = lowest if "q_min" in rule.automatic else rule.lowest
     highest = max(highest, lowest + span) if "q_max" in rule.automatic else rule.highest
     lowest = min(lowest, highest - span) if "q_min" in rule.automatic else lowest
+    share = TOLERANCE_SHARE if rule.local_model else BOUNDS_TOLERANCE_SHARE
+    tolerance = max(share * span, 1e-12 * max(abs(lowest), abs(highest)))
     return replace(
         rule,
         lowest=lowest,
         highest=highest,
-        tolerance=P["tol"] * span if "tolerance" in rule.automatic else rule.tolerance,
+        tolerance=tolerance if "tolerance" in rule.automatic else rule.tolerance,
         bonus=FINITE_BONUS_SHARE * span if "exploration_bonus" in rule.automatic else rule.bonus,
     )
 
 
 def _with_metric(start: Rule, layout: Layout, records: Records, span: float) -> Rule:
     before, after = layout.inputs(records), layout.inputs(records, "next_")
-    axes = start.metric.axes
+    metric = start.metric
     if "weights" in start.automatic:
-        measured = (measured_axis(axis, before[:, axis.source], after[:, axis.source]) for axis in axes)
-        axes = tuple(axis for axis in measured if axis.weight) or axes
-    metric = replace(start.metric, axes=axes, euclidean=P["euclid"])
-    rule = replace(start, metric=metric, reach=HORIZON)
+        measured = (measured_axis(axis, before[:, axis.source], after[:, axis.source]) for axis in metric.axes)
+        metric = replace(metric, axes=tuple(axis for axis in measured if axis.weight) or metric.axes)
+        if len(metric.axes) <= MAX_AXES:
+            metric = without_noise(metric, layout, records)
     space = metric.space()
-    index, old = Units(space, rule), 2 * len(records) // 3
-    none = np.empty(0, np.int32)
-    index.apply(space.points(before[:old]), records["action"][:old].copy(), none, np.empty(0), none, none)
-    gaps = index.nearest(before[old:], records["action"][old:])[1]
-    gaps = gaps[(gaps > 0) & (gaps < HORIZON)]
-    radius = float(np.quantile(gaps, P["q"])) if len(gaps) else 0.1
-    step = float(np.median(np.linalg.norm(space.points(after) - space.points(before), axis=1))) or 1
-    lipschitz = P["c"] * span / step * (len(records) / 1000) ** -P["decay"]
-    return replace(
-        rule,
-        radius=radius,
-        free_radius=radius * P["free"],
-        lipschitz=lipschitz,
-        slope=lipschitz if start.optimistic else 0.0,
-        samples_per_unit=P["k"] if "samples_per_unit" in start.automatic else start.samples_per_unit,
-        neighbours=P["K"],
-    )
+    moves = (space.points(after) - space.points(before)).T
+    changes = [
+        rms(wrapped(move, axis.period * axis.weight))
+        for axis, move in zip(metric.axes, moves, strict=True)
+        if axis.weight != APART
+    ]
+    step = (math.hypot(*changes) if metric.euclidean else max(changes, default=0)) or 1.0
+    gaps = gaps_to_older(metric, before, records["action"], start.neighbours)
+    radius = min(MAX_RADIUS_STEPS * step, float(np.quantile(gaps, KNOWN_SHARE)) if len(gaps) else math.inf)
+    lipschitz = OPTIMISM * span / step
+    slope = lipschitz if start.optimistic else 0.0
+    return replace(start, metric=metric, radius=radius, free_radius=radius, lipschitz=lipschitz, slope=slope)

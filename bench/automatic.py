@@ -1,0 +1,108 @@
+"""The learned policy's return on plants that were given no metric, all under the same defaults."""
+
+import math
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import gymnasium
+import numpy as np
+
+import rtpace
+from rtpace.core.arrays import Floats
+from rtpace.core.plant import Outcome
+from rtpace.run.plant_kinds import as_plant
+from rtpace.sim.hiv import Hiv
+from rtpace.sim.pendulum import Pendulum
+
+EPISODES = 100
+OPTIMAL_PENDULUM_RETURN = 279
+"""What the policy of value iteration on the pendulum's own model returns."""
+
+
+class Task(NamedTuple):
+    steps: int
+    gamma: float
+    target: float
+
+
+TASKS = {
+    "Pendulum-v1": Task(20_000, 0.99, -170),
+    "MountainCar-v0": Task(40_000, 0.99, -110),
+    "CartPole-v1": Task(25_000, 0.99, 475),
+    "Acrobot-v1": Task(100_000, 0.99, -100),
+    "MountainCarContinuous-v0": Task(30_000, 0.99, 90),
+    "hiv": Task(80_000, 0.98, 4.0e10),
+    "pendulum": Task(30_000, 0.95, 0.9 * OPTIMAL_PENDULUM_RETURN),
+}
+"""The discounts are those of `gym:ID` and of the two presets."""
+
+
+class Disguised(rtpace.Plant):
+    """A plant in other units, with columns of Gaussian noise after its observations, and no declared reward range."""
+
+    def __init__(self, plant: rtpace.Plant, scales: Floats, reward_scale: float, noise_columns: int) -> None:
+        self._plant, self._scales, self._reward_scale, self._noise_columns = plant, scales, reward_scale, noise_columns
+        self.observations = (*plant.observations, *(f"noise_{index}" for index in range(noise_columns)))
+        self.actions, self.action_range, self.episode_steps = plant.actions, plant.action_range, plant.episode_steps
+
+    def reset(self, rng: np.random.Generator) -> Floats:
+        return self._show(self._plant.reset(rng), rng)
+
+    def step(self, observation: Floats, action: Any, rng: np.random.Generator) -> Outcome:
+        reached, reward, terminated, *_ = self._plant.step(self._state, action, rng)
+        return self._show(reached, rng), reward * self._reward_scale, terminated
+
+    def _show(self, state: Any, rng: np.random.Generator) -> Floats:
+        self._state = np.array(state, float)
+        if not self._noise_columns:
+            return self._state * self._scales
+        return np.concatenate([self._state * self._scales, rng.normal(size=self._noise_columns)])
+
+
+def trial(name: str, seed: int, rescale: bool, noise_columns: int, update_every: int) -> tuple[float, float]:
+    """The learned policy's mean return, and that of the last fifth of the exploring episodes, in original units."""
+    built_in = {"hiv": Hiv, "pendulum": Pendulum}
+    plant = built_in[name]() if name in built_in else as_plant(gymnasium.make(name))
+    # Seeds take the reward's factor through 1e-3 to 1e3, and neighbouring observations get opposite extremes.
+    reward_scale = 10.0 ** (-3, 3, -1.5, 1.5, 0.5)[seed % 5] if rescale else 1.0
+    scales = 10.0 ** (np.resize(np.roll([-3, 3, -1.5, 1.5, 0.5], seed), len(plant.observations)) * rescale)
+    plant = Disguised(plant, scales, reward_scale, noise_columns)
+    settings = {
+        "run": {"virtual": True, "update_every": update_every, "steps": TASKS[name].steps, "seed": seed},
+        "learner.gamma": TASKS[name].gamma,
+        "tce.enabled": False,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        returns = rtpace.run_plant(plant, out=Path(folder), settings=settings).summary["episode_returns"]
+        learned = rtpace.evaluate(folder, episodes=EPISODES, seed=seed, plant=plant)["mean_return"]
+    return learned / reward_scale, float(np.mean(returns[-math.ceil(len(returns) / 5) :])) / reward_scale
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(TASKS)))
+@click.option("--seeds", default=5)
+@click.option("--first-seed", default=0)
+@click.option("--rescale", is_flag=True, help="Multiply each observation and the reward by a factor from 1e-3 to 1e3.")
+@click.option("--noise-columns", default=0)
+@click.option("--update-every", default=100)
+def main(
+    names: tuple[str, ...], seeds: int, first_seed: int, rescale: bool, noise_columns: int, update_every: int
+) -> None:
+    print("| Plant | Steps | Target | Median | Each seed | While exploring | CPU seconds a seed |\n" + "|---" * 7 + "|")
+    for name in names or TASKS:
+        started_s = time.process_time()
+        results = [trial(name, first_seed + seed, rescale, noise_columns, update_every) for seed in range(seeds)]
+        learned, exploring = np.array(results).T
+        each = ", ".join(f"{value:.3g}" for value in learned)
+        print(
+            f"| `{name}` | {TASKS[name].steps:,} | {TASKS[name].target:.3g} | {np.median(learned):.3g} | {each} "
+            f"| {np.median(exploring):.3g} | {(time.process_time() - started_s) / seeds:.0f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
