@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from pathlib import Path
+from typing import Any
 
 from rtpace.config import Config
 from rtpace.core.errors import InputError
@@ -24,7 +25,7 @@ def broker_of(config: Config, folder: Path) -> Broker:
         raise InputError(f"no broker is named: give --broker mqtt://HOST, run.broker or {BROKER_VARIABLE}")
     broker, mqtt = Broker.parse(url), config.mqtt
     given = {name: getattr(mqtt, name) for name in ("ca_file", "certificate_file", "key_file")}
-    files = {name: str((folder / path).resolve()) for name, path in given.items() if path}
+    files: dict[str, Any] = {name: str((folder / path).resolve()) for name, path in given.items() if path}
     if files and not broker.tls:
         raise InputError(f"mqtt.{next(iter(files))} is set, so the broker's URL must start with mqtts://")
     if mqtt.key_file and not mqtt.certificate_file:

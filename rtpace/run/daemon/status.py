@@ -79,5 +79,9 @@ def decode(kind: type[_Kind], payload: bytes) -> _Kind:
     try:
         return kind.model_validate_json(payload)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise BadMessageError(" ".join([*map(str, first["loc"]), first["msg"]])) from None
+        raise BadMessageError(_first_complaint(error)) from None
+
+
+def _first_complaint(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return " ".join([*map(str, first["loc"]), first["msg"]])
