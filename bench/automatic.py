@@ -18,6 +18,7 @@ from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
 
 EPISODES = 100
+UPDATE_EVERY = 100
 OPTIMAL_PENDULUM_RETURN = 279
 """What the policy of value iteration on the pendulum's own model returns."""
 
@@ -40,12 +41,23 @@ TASKS = {
 """The discounts are those of `gym:ID` and of the two presets."""
 
 
+class Disguise(NamedTuple):
+    rescale: bool
+    noise_columns: int
+    noise_memory: float
+    """The correlation of each noise column with its last value."""
+
+
 class Disguised(rtpace.Plant):
     """A plant in other units, with columns of Gaussian noise after its observations, and no declared reward range."""
 
-    def __init__(self, plant: rtpace.Plant, scales: Floats, reward_scale: float, noise_columns: int) -> None:
-        self._plant, self._scales, self._reward_scale, self._noise_columns = plant, scales, reward_scale, noise_columns
-        self.observations = (*plant.observations, *(f"noise_{index}" for index in range(noise_columns)))
+    def __init__(self, plant: rtpace.Plant, disguise: Disguise, seed: int) -> None:
+        # Seeds take the reward and each observation through the same factors, and neighbours get different ones.
+        factors = 10.0 ** (np.array([-3, 3, -1.5, 1.5, 0.5]) * disguise.rescale)
+        self.reward_scale = float(factors[seed % len(factors)])
+        self._scales = np.resize(np.roll(factors, seed), len(plant.observations))
+        self._plant, self._memory, self._noise = plant, disguise.noise_memory, np.zeros(disguise.noise_columns)
+        self.observations = (*plant.observations, *(f"noise_{index}" for index in range(disguise.noise_columns)))
         self.actions, self.action_range, self.episode_steps = plant.actions, plant.action_range, plant.episode_steps
 
     def reset(self, rng: np.random.Generator) -> Floats:
@@ -53,32 +65,28 @@ class Disguised(rtpace.Plant):
 
     def step(self, observation: Floats, action: Any, rng: np.random.Generator) -> Outcome:
         reached, reward, terminated, *_ = self._plant.step(self._state, action, rng)
-        return self._show(reached, rng), reward * self._reward_scale, terminated
+        return self._show(reached, rng), reward * self.reward_scale, terminated
 
     def _show(self, state: Any, rng: np.random.Generator) -> Floats:
         self._state = np.array(state, float)
-        if not self._noise_columns:
-            return self._state * self._scales
-        return np.concatenate([self._state * self._scales, rng.normal(size=self._noise_columns)])
+        self._noise = self._memory * self._noise + rng.normal(size=len(self._noise))
+        return np.concatenate([self._state * self._scales, self._noise])
 
 
-def trial(name: str, seed: int, rescale: bool, noise_columns: int, update_every: int) -> tuple[float, float]:
+def trial(name: str, seed: int, disguise: Disguise) -> tuple[float, float]:
     """The learned policy's mean return, and that of the last fifth of the exploring episodes, in original units."""
     built_in = {"hiv": Hiv, "pendulum": Pendulum}
     plant = built_in[name]() if name in built_in else as_plant(gymnasium.make(name))
-    # Seeds take the reward's factor through 1e-3 to 1e3, and neighbouring observations get opposite extremes.
-    reward_scale = 10.0 ** (-3, 3, -1.5, 1.5, 0.5)[seed % 5] if rescale else 1.0
-    scales = 10.0 ** (np.resize(np.roll([-3, 3, -1.5, 1.5, 0.5], seed), len(plant.observations)) * rescale)
-    plant = Disguised(plant, scales, reward_scale, noise_columns)
+    plant = Disguised(plant, disguise, seed)
     settings = {
-        "run": {"virtual": True, "update_every": update_every, "steps": TASKS[name].steps, "seed": seed},
+        "run": {"virtual": True, "update_every": UPDATE_EVERY, "steps": TASKS[name].steps, "seed": seed},
         "learner.gamma": TASKS[name].gamma,
         "tce.enabled": False,
     }
     with tempfile.TemporaryDirectory() as folder:
         returns = rtpace.run_plant(plant, out=Path(folder), settings=settings).summary["episode_returns"]
         learned = rtpace.evaluate(folder, episodes=EPISODES, seed=seed, plant=plant)["mean_return"]
-    return learned / reward_scale, float(np.mean(returns[-math.ceil(len(returns) / 5) :])) / reward_scale
+    return learned / plant.reward_scale, float(np.mean(returns[-math.ceil(len(returns) / 5) :])) / plant.reward_scale
 
 
 @click.command(help=__doc__)
@@ -87,14 +95,16 @@ def trial(name: str, seed: int, rescale: bool, noise_columns: int, update_every:
 @click.option("--first-seed", default=0)
 @click.option("--rescale", is_flag=True, help="Multiply each observation and the reward by a factor from 1e-3 to 1e3.")
 @click.option("--noise-columns", default=0)
-@click.option("--update-every", default=100)
+@click.option("--noise-memory", default=0.0, help="From 0 for white noise to 1 for a random walk.")
 def main(
-    names: tuple[str, ...], seeds: int, first_seed: int, rescale: bool, noise_columns: int, update_every: int
+    names: tuple[str, ...], seeds: int, first_seed: int, rescale: bool, noise_columns: int, noise_memory: float
 ) -> None:
     print("| Plant | Steps | Target | Median | Each seed | While exploring | CPU seconds a seed |\n" + "|---" * 7 + "|")
     for name in names or TASKS:
         started_s = time.process_time()
-        results = [trial(name, first_seed + seed, rescale, noise_columns, update_every) for seed in range(seeds)]
+        results = [
+            trial(name, first_seed + seed, Disguise(rescale, noise_columns, noise_memory)) for seed in range(seeds)
+        ]
         learned, exploring = np.array(results).T
         each = ", ".join(f"{value:.3g}" for value in learned)
         print(

@@ -28,13 +28,13 @@ def learned_policy(record: RunRecord, pessimism: float | None = None) -> Learner
 
 
 def learned_reference(record: RunRecord) -> LearnedReference:
-    """The values of the best policy on the run's units, in the plant's own reward."""
+    """The values of the learned policy with no pessimism, in the plant's own reward."""
     header, rule = record.header, record.final_rule.without_optimism()
-    if rule.reward_log_floor:
+    if rule.reward_log_floor and not rule.local_model:  # a plan is in the plant's own reward already
         lowest, highest = own_value_range(header, record.steps["reward"])
         tolerance = rule.tolerance * (highest - lowest) / (rule.highest - rule.lowest)
         rule = replace(rule, reward_log_floor=0.0, lowest=lowest, highest=highest, tolerance=tolerance)
-    learner = solve(record, rule)
+    learner = learned_policy(record, 0.0) if rule.local_model else solve(record, rule)
     return LearnedReference(
         lambda steps: (_values(learner, header.layout, steps, ""), _values(learner, header.layout, steps, "next_"))
     )

@@ -36,6 +36,7 @@ def bounds(
             f"the theorems need fixed settings, and this run would choose its own ({', '.join(rule.automatic)}): "
             "give plant.reward_range, metric.lipschitz and metric.radius"
         )
+    _require(rule.cpace or rule.neighbours == 1, "the concurrent learner's theorem needs learner.neighbours = 1")
     reward_width, value_width, target_width = _widths(setup)
     epsilon = EPSILON_SHARE * value_width if epsilon is None else epsilon
     # A measured TCE is in the plant's own reward, and the theorems' figures in the reward that the learner sees.
