@@ -23,7 +23,6 @@ cdef class SampleSet:
     cdef readonly object kept  # for each row of the last `ingest`, whether it changed anything
     cdef Units units
     cdef Space space
-    cdef bint cpace
     cdef int32_t samples_per_unit
     cdef int64_t max_units
     cdef double radius
@@ -37,7 +36,7 @@ cdef class SampleSet:
     def __cinit__(self, Space space, rule):
         self.solver = Solver(space, rule)
         self.units, self.space = self.solver.units, space
-        self.cpace, self.samples_per_unit = rule.cpace, rule.samples_per_unit
+        self.samples_per_unit = rule.samples_per_unit
         self.radius, self.max_units = rule.radius, rule.max_units
 
     def __dealloc__(self):
@@ -139,7 +138,8 @@ cdef class SampleSet:
         """Returns whether the sample is updating."""
         self.units.collect(arrival.probe, arrival.action, self.radius, &self.near)
         # C-PACE stores a sample unless its k-th neighbour is within the radius (2013, Definition 3.3).
-        if self.near.count < (self.units.neighbours if self.cpace else 1):
+        # Any rule that averages units needs that test, or a far unit would keep a state attractive for ever.
+        if self.near.count < self.units.neighbours:
             return self.add_unit(arrival)
         return self.share(arrival) if self.samples_per_unit > 1 else 0
 
