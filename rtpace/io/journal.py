@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import json
 import secrets
 import sqlite3
@@ -28,6 +29,7 @@ _BUSY_TIMEOUT_S = 30
 _WRITE_ROWS = 64  # converted at a time, since the conversion holds the GIL
 _READ_ROWS = 8192
 _INTAKE = np.dtype([("plant", "<i4"), ("boot", "<i4"), ("sequence", "<i8"), ("updating", "?")])
+_PASSING_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
 _HEADER = TypeAdapter(Header)
 _RULE = TypeAdapter(Rule)
 
@@ -41,6 +43,12 @@ CREATE TABLE snapshots (
 ) WITHOUT ROWID;
 CREATE TABLE costs (plant INTEGER, position INTEGER, tce BLOB NOT NULL, PRIMARY KEY (plant, position));
 """
+
+
+class _DiskError(InputError):
+    """A full or busy disk can mend, and systemd does not restart a daemon that exits with 2."""
+
+    exit_status = 1
 
 
 @cache
@@ -102,7 +110,7 @@ class Journal:
         except FileExistsError:
             raise InputError(f"{folder} already holds a run: choose another --out") from None
         except (OSError, sqlite3.Error) as error:
-            raise InputError(f"cannot write to {folder}: {getattr(error, 'strerror', error)}") from None
+            raise _kind_of(error)(f"cannot write to {folder}: {getattr(error, 'strerror', error)}") from None
         finally:
             with contextlib.suppress(OSError):
                 draft.unlink()
@@ -333,7 +341,7 @@ class Journal:
             (application,) = self._db.execute("PRAGMA application_id").fetchone()
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
             if application != _APPLICATION_ID:
-                raise InputError(f"{self.path} is not an rtpace journal")
+                raise self._not_a_journal()
             if version != FORMAT:
                 raise InputError(f"{self.path} has format {version}, and this rtpace reads {FORMAT}: upgrade rtpace")
             return _HEADER.validate_python(self.fact("header"))
@@ -345,7 +353,12 @@ class Journal:
         except ValidationError:
             raise InputError(f"cannot read {self.path}: its header is damaged") from None
         except (sqlite3.Error, ValueError, TypeError, LookupError, OverflowError) as error:
-            raise InputError(f"cannot read {self.path}: {error}") from None
+            if _sqlite_code(error) == sqlite3.SQLITE_NOTADB:
+                raise self._not_a_journal() from None
+            raise _kind_of(error)(f"cannot read {self.path}: {error}") from None
+
+    def _not_a_journal(self) -> InputError:
+        return InputError(f"{self.path} is not an rtpace journal: give a run's folder, or an intact {FILE_NAME}")
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -354,6 +367,16 @@ class Journal:
                 yield
         except sqlite3.Error as error:
             raise RtpaceError(f"cannot write {self.path}: {error}") from None
+
+
+def _sqlite_code(error: Exception) -> int:
+    """The primary result code, or 0 for another kind of error."""
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _kind_of(error: Exception) -> type[InputError]:
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return _DiskError if is_full or _sqlite_code(error) in _PASSING_FAULTS else InputError
 
 
 def _source_keys(records: Records) -> Ints:
