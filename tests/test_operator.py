@@ -37,9 +37,11 @@ def test_a_newcomer_that_is_a_rival_or_disagrees_is_refused(deployment):
         status, message = deployment.ended(f"{name}-rival")
         assert status == 2 and f"process {deployment.processes[name].pid}" in message
         assert message.endswith(f"already serves {served}")
-    deployment.start("controller-odd", "--plants", 3, "--only", 2, "--set", "learner.gamma=0.9")
+    odd = ("--set", "learner.gamma=0.9", "--set", "fallback.action=none")
+    deployment.start("controller-odd", "--plants", 3, "--only", 2, *odd)
     status, message = deployment.ended("controller-odd")
     assert status == 2 and "learner.gamma: 0.9 here, 0.95 there" in message
+    assert 'fallback.action: "none" here, null there' in message
     assert deployment.steps("controller-rival") == deployment.steps("controller-odd") == 0
 
     deployment.hurry(True)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import zlib
+from collections.abc import Mapping
 
 from rtpace.core.record import Header
 
@@ -29,7 +30,14 @@ def terms_of(header: Header) -> Terms:
     if device := config["device"]:
         values |= {f"device.{key}": device[key] for key in ("derived", "apply", "limits")}
         values |= {"device.reward": _object_name(device["reward"]), "run.rate_hz": config["run"]["rate_hz"]}
-    return {name: _short(json.dumps(value, sort_keys=True)) for name, value in values.items()}
+    return _as_terms(values)
+
+
+def fallback_terms(header: Header) -> Terms:
+    """Running processes must agree on these too. A journal need not, so a limit can be tightened at a restart."""
+    fallback = header.config["fallback"]
+    names = {key: _object_name(fallback[key]) for key in ("controller", "when")}
+    return _as_terms({f"fallback.{key}": value for key, value in (fallback | names).items()})
 
 
 def digest(terms: Terms) -> int:
@@ -43,6 +51,10 @@ def differences(ours: Terms, theirs: Terms) -> str:
         for name in ours | theirs
         if ours.get(name) != theirs.get(name)
     )
+
+
+def _as_terms(values: Mapping[str, object]) -> Terms:
+    return {name: _short(json.dumps(value, sort_keys=True)) for name, value in values.items()}
 
 
 def _object_name(code: str | None) -> str | None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Self
 
 from rtpace.core.errors import InputError
-from rtpace.core.terms import differences, terms_of
+from rtpace.core.terms import differences, fallback_terms, terms_of
 from rtpace.io.faults import FaultLog, log
 from rtpace.io.mqtt import Broker, Link
 from rtpace.io.topics import ANY, Topics
@@ -49,7 +49,8 @@ class Presence:
         self._report = report
         self._obey = obey
         self._topics = Topics(prefix_of(setup.config, setup.header.spec.name))
-        self._terms = terms_of(setup.header) | reward_terms(setup)
+        self._terms = terms_of(setup.header)
+        self._further_terms = fallback_terms(setup.header) | reward_terms(setup)
         self._process = secrets.token_hex(8)
         self._where = f"process {os.getpid()} on {socket.gethostname()}"
         self._started = time.time()
@@ -88,6 +89,7 @@ class Presence:
             holding=self.holding,
             started=self._started,
             terms=self._terms,
+            further_terms=self._further_terms,
             last_order=self._orders[-1],
             faults=dict(self._faults.counts),
             **self._report()._asdict(),
@@ -126,7 +128,7 @@ class Presence:
             self._echoes += 1
             self.holding = self.holding or self._echoes >= ECHOES_TO_HOLD
         elif other.role != self._role:
-            if difference := differences(self._terms, other.terms):
+            if difference := differences(self._terms | self._further_terms, other.terms | other.further_terms):
                 self._refuse(printable(f"{who} on {self._topics.prefix} differs in {difference}"), not self.holding)
         elif (shared := set(self._claims) & set(other.claims)) or self._role == "learner":
             what = f"plant {min(shared)} of {self._topics.prefix}" if shared else self._topics.prefix

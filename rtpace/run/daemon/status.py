@@ -49,6 +49,8 @@ class Status(_Message):
     started: float
     """On its own wall clock. It only breaks ties, so the clocks need not agree."""
     terms: Terms
+    further_terms: Terms = {}
+    """Those that a controller and a learner must share, and a watcher need not."""
     last_order: str
     state: str
     phase: Phase
