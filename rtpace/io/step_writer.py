@@ -32,7 +32,8 @@ class StepWriter:
         self._facts: dict[str, tuple[Any, bool]] = {}
         self._trimmed: dict[Source, int] = {}
         self._limit = MAX_WAITING_BYTES // journal.header.layout.dtype.itemsize
-        self._leaving = threading.Event()
+        self._leaving = False
+        self._urgent = threading.Event()
         self._failure: RtpaceError | None = None
         self._thread = threading.Thread(target=self._write, name="journal")
 
@@ -41,7 +42,8 @@ class StepWriter:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self._leaving.set()
+        self._leaving = True
+        self._urgent.set()
         self._thread.join()
         if error_type is None:
             self.raise_if_failed()
@@ -53,6 +55,8 @@ class StepWriter:
         """It is written no later than the steps that are added after it. The value must not change afterwards."""
         _, was_durable = self._facts.get(name, (None, False))
         self._facts[name] = value, durable or was_durable
+        if durable:
+            self._urgent.set()
 
     def raise_if_failed(self) -> None:
         if self._failure:
@@ -64,7 +68,9 @@ class StepWriter:
         journal, is_last = self._journal, False
         try:
             while not is_last:
-                is_last = self._leaving.wait(COMMIT_EVERY_S)
+                self._urgent.wait(COMMIT_EVERY_S)
+                self._urgent.clear()
+                is_last = self._leaving
                 samples = [self._waiting.popleft() for _ in range(len(self._waiting))]
                 while self._facts:
                     name, (value, durable) = self._facts.popitem()

@@ -30,7 +30,7 @@ from rtpace.run.stopping import Stop
 from rtpace.run.uplink import Uplink
 
 MEMORY_FACT = "memory"
-SAFETY_MEMORY = ("stopped", "latched_limits")
+SAFETY_MEMORY = ("stopped", "latched_limits", "exploiting")
 """A power cut must not undo these."""
 WATCH_EVERY_S = 0.02
 

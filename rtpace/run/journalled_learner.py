@@ -60,7 +60,7 @@ class JournalledLearner:
         self.commit()
 
     def order(self, phase: Phase) -> None:
-        self.journal.set_fact("phase", phase)
+        self.journal.set_durable_fact("phase", phase)
         self.tuner.ordered = phase
 
     def history_slices(self) -> Callable[[int, int], Records]:

@@ -15,7 +15,7 @@ from rtpace.run.address import broker_of, prefix_of
 from rtpace.run.control_loop import ControlLoop
 from rtpace.run.daemon import saved_policy
 from rtpace.run.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
-from rtpace.run.daemon.status import Report
+from rtpace.run.daemon.status import Order, Report
 from rtpace.run.resuming import resumed_journal
 from rtpace.run.setup import Setup, Station
 from rtpace.run.step_source import StepSource
@@ -30,6 +30,7 @@ KEEP_EVERY_NS = 100_000_000
 SAVE_POLICY_EVERY_NS = 5 * 10**9
 SAVE_PAUSE_PER_UNIT_NS = 1_000_000
 """A large policy is saved less often, which spares an SD card."""
+AWAITING_LEARNED = "waiting for the learned policy"
 _YEAR_2026_S = 1_767_225_600
 
 
@@ -55,6 +56,7 @@ class _Controller(ControlLoop):
             await self.watch("starting", lambda _: self.stop.requested or presence.holding)
             while not (self.stop.requested or self._finished):
                 await self._wait_for_policy()
+                await self._wait_for_learned_policy()
                 if self.uplink.outdated:
                     await self._start_over()
                 elif not self.stop.requested:
@@ -65,6 +67,7 @@ class _Controller(ControlLoop):
 
     def _is_over(self, source: StepSource, now_ns: int) -> bool:
         """A boot has no gap, so when there is room to record again, a new one begins."""
+        self.memory["exploiting"] = self.uplink.replicas[0].policy.rule.frozen
         is_full = self.writer.full
         self.recording &= not is_full
         self.faults.track("the spool is full", is_full, "control goes on, but steps are not recorded or learned from")
@@ -81,6 +84,23 @@ class _Controller(ControlLoop):
             return self.stop.requested or uplink.outdated or not on_offer or now_ns > until_ns
 
         await self.watch("fetching the policy", is_ready)
+
+    async def _wait_for_learned_policy(self) -> None:
+        """A plant that was exploiting must not explore just because a file or a learner is lost."""
+
+        def is_ready(now_ns: int) -> bool:
+            is_lost = self.memory.get("exploiting") and not self.uplink.replicas[0].policy.rule.frozen
+            return not is_lost or self.stop.requested or self.uplink.outdated
+
+        fallback = self._stations[0].reader.fallback
+        if not (is_ready(time.monotonic_ns()) or (fallback and fallback.awaits_frozen)):
+            log.warning("the learned policy is lost: no control until a learner exploits, or `rtpace start` explores")
+            await self.watch(AWAITING_LEARNED, is_ready)
+
+    def obey(self, order: Order) -> bool:
+        if order == "start" and self.phase == AWAITING_LEARNED:
+            self.memory["exploiting"] = False  # the order is repeated, and confirmed once control is running
+        return super().obey(order)
 
     async def _start_over(self) -> None:
         log.warning("the learner has lost what this policy came from: dropping it, and sending all steps again")
