@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from forked import Forked
 from support import wait_until
 
 import rtpace
@@ -49,7 +50,8 @@ RATE_HZ = 200
 class Deployment:
     """A process's name is also that of its folder and its log, and starts with its command: "controller-2"."""
 
-    def __init__(self, folder, broker):
+    def __init__(self, folder, broker, forks=False):
+        self.forks = forks
         self.folder = Path(folder)
         self.broker = broker
         self.plant = self.folder / "rig.toml"
@@ -68,15 +70,16 @@ class Deployment:
         """Processes that start from now on hardly listen for a rival, and do not save their policy by the clock."""
         (self.folder / "plant.py").write_text(TALLYING_PLANT + HASTE * wanted)
 
-    def start(self, name, *options, environment=(), **popen):
+    def start(self, name, *options, environment=(), max_file_bytes=None):
         command = [name.partition("-")[0], self.plant, "--out", self.folder / name, "--broker", self.broker.url]
+        arguments = list(map(str, [*command, *options]))
+        variables = {**os.environ, "OMP_NUM_THREADS": "1", **dict(environment)}
         with (self.folder / f"{name}.log").open("a") as log:
-            self.processes[name] = subprocess.Popen(
-                [sys.executable, "-m", "rtpace", *map(str, [*command, *options])],
-                stderr=log,
-                env={**os.environ, "OMP_NUM_THREADS": "1", **dict(environment)},
-                **popen,
-            )
+            if self.forks:
+                self.processes[name] = Forked(arguments, log.name, variables, max_file_bytes)
+            else:
+                program = [sys.executable, "-m", "rtpace"]
+                self.processes[name] = subprocess.Popen([*program, *arguments], stderr=log, env=variables)
         return self.processes[name]
 
     def kill(self, name):
@@ -87,7 +90,7 @@ class Deployment:
         """Its exit status and its last line."""
         wait_until(lambda: self.processes[name].poll() is not None, f"the end of {name}")
         assert "Traceback" not in self.log(name), self.log(name)
-        return self.processes[name].returncode, self.log(name).splitlines()[-1]
+        return self.processes[name].poll(), self.log(name).splitlines()[-1]
 
     def stop(self, *names):
         for name in names:
@@ -193,6 +196,6 @@ def soak(deployment, kills, seed=0):
 
 @pytest.fixture
 def deployment(tmp_path, mosquitto):
-    with Deployment(tmp_path, mosquitto) as daemons:
+    with Deployment(tmp_path, mosquitto, forks=True) as daemons:
         daemons.hurry(True)
         yield daemons

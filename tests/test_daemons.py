@@ -14,6 +14,7 @@ from support import refusal, run, scratch_folder, started, succeed, wait_until  
 import rtpace
 from rtpace.core.samples import Chooser
 from rtpace.io.journal import Journal, read_run
+from rtpace.run.daemon import saved_policy
 from rtpace.run.resuming import resumed_journal
 
 # ruff: noqa: F811
@@ -133,17 +134,51 @@ def test_control_goes_on_at_the_limits_of_the_spool_and_the_journal(deployment):
 
 
 def test_a_full_disk_is_one_clear_error_and_the_journals_still_open(deployment):
-    def limit_files_to(size):
-        return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))}
-
-    deployment.start("learner", **limit_files_to(300_000))
+    deployment.start("learner", max_file_bytes=300_000)
     deployment.wait_for_log("learner", "running")
-    deployment.start("controller", "--rate", 1000, **limit_files_to(600_000))
+    deployment.start("controller", "--rate", 1000, max_file_bytes=600_000)
     for name in ("learner", "controller"):
         status, message = deployment.ended(name)
         assert (status, message.startswith(f"rtpace: cannot write {deployment.folder / name}")) == (1, True), message
         assert len(read_run(deployment.folder / name).steps) > 0
     rtpace.verify(deployment.folder / "learner")
+
+
+def test_a_start_on_a_full_disk_ends_with_the_status_that_systemd_retries(deployment):
+    deployment.start("controller")
+    deployment.wait_for_steps("controller", 1)
+    deployment.kill("controller")
+    for name in ("controller", "learner"):  # one resumes after a crash, and one is new
+        deployment.start(name, max_file_bytes=4000)
+        status, message = deployment.ended(name)
+        assert status == 1 and str(deployment.folder / name) in message, message
+        deployment.start(name)
+    deployment.wait_for_steps("learner", 1)
+
+
+def test_a_plant_that_exploits_does_not_explore_when_its_policy_is_lost(deployment):
+    policy, waiting = deployment.folder / "controller/last-snapshot.bin", "waiting for the learned policy"
+    deployment.start("learner", "--explore-steps", 20)
+    deployment.start("controller")
+    deployment.wait("controller", lambda: policy.exists() and saved_policy.load(policy).rule.frozen)
+    deployment.wait_for_steps("controller", 1)
+    deployment.stop("controller", "learner")
+    policy.write_bytes(b"torn")
+    taken = deployment.steps_taken()
+    deployment.start("controller")
+    deployment.wait_for_log("controller", waiting)
+    assert deployment.steps_taken() == taken
+
+    deployment.start("learner", "--explore-steps", 20)
+    deployment.wait_for_steps("controller", 5)
+    deployment.kill("learner")
+    deployment.start("learner-empty")
+    deployment.wait_for_log("controller", "the learned policy is lost", 2)
+    taken = deployment.steps_taken()
+    deployment.wait_for_delivery(learner="learner-empty")
+    assert deployment.steps_taken() == taken
+    assert "running, exploring" in succeed("start", deployment.plant, "--broker", deployment.broker.url)
+    deployment.wait_for_steps("learner-empty", 5)
 
 
 def test_a_controller_whose_disk_is_full_leaves_its_device_on_the_safe_action(deployment):
@@ -197,3 +232,5 @@ def test_what_cannot_be_resumed_is_refused_and_left_alone():
     assert "a learner's journal" in refusal("controller", "chain", "--out", folder, "--broker", "mqtt://127.0.0.1")
     with Journal(folder) as after, Journal(folder.parent / "before") as before:
         assert (after.header, after.fact("outcome")) == (before.header, before.fact("outcome"))
+    (folder / "journal.sqlite").write_text("time,temperature\n0,20\n")
+    assert "is not an rtpace journal" in refusal("run", "--resume", folder)
