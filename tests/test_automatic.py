@@ -182,17 +182,17 @@ def test_a_real_time_run_replays_through_revisions():
 def test_daemons_replay_through_revisions_and_a_crash(deployment):
     deployment.plant.write_text('plant = { class = "plant.py:Tallying", name = "rig" }\nrun.rate_hz = 300\n')
 
-    def tuned_on():
+    def radius():
         with Journal(deployment.folder / "learner") as journal:
-            return journal.rules(0)[-1].tuned_on
+            return journal.rules(0)[-1].radius
 
     deployment.start("learner")
     deployment.start("controller")
     deployment.wait("learner", (deployment.folder / "learner/metric.toml").exists)
     deployment.kill("learner")
-    before = tuned_on()
+    before = radius()
     deployment.start("learner")
-    deployment.wait("learner", lambda: tuned_on() > before)
+    deployment.wait("learner", lambda: radius() != before)
     snapshot = deployment.newest_snapshot("controller")
     deployment.wait("controller", lambda: deployment.newest_snapshot("controller") > snapshot)
     deployment.wait_for_delivery()

@@ -130,7 +130,8 @@ def test_control_goes_on_at_the_limits_of_the_spool_and_the_journal(deployment):
     for name, most_bytes in (("controller", 2e6), ("learner", 6e6)):
         assert (deployment.folder / name / "journal.sqlite").stat().st_size < most_bytes
     assert rtpace.verify(deployment.folder / "learner").actions > 20_000
-    assert json.loads((deployment.folder / "learner/summary.json").read_text())["learner"]["units"] == 500
+    summary = json.loads((deployment.folder / "learner/summary.json").read_text())
+    assert (summary["learner"]["units"], summary["ticks"]["rate_hz"]) == (500, 1000)  # the learner's own rate is 200
 
 
 def test_a_full_disk_is_one_clear_error_and_the_journals_still_open(deployment):

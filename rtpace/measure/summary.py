@@ -16,6 +16,8 @@ from rtpace.measure.phases import exploiting, interventions
 from rtpace.measure.tce import Cost, add_costs
 
 FORMAT = 1
+RATE_TOLERANCE = 0.01
+MIN_PERIODS = 10
 
 Summary = dict[str, Any]
 
@@ -38,7 +40,7 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
             "steps": len(steps["plant"][rows]),
             "episodes": len(own_returns),
             "episode_returns": own_returns.tolist(),
-            "ticks": None if header.config["run"]["virtual"] else _ticks(steps, rows, _rate_hz(header, plants)),
+            "ticks": None if header.config["run"]["virtual"] else _ticks(steps, rows, _rate_hz(record, plants)),
             "delay": _delay(own_delays),
             "phases": {
                 "explore_steps": int((~exploited[rows]).sum()),
@@ -99,10 +101,23 @@ def episode_returns(steps: Records, gamma: float = 1.0) -> tuple[Ints, Floats]:
     return ends[finished], np.add.reduceat(steps["reward"] * gamma ** steps["step"], starts)[finished]
 
 
-def _rate_hz(header: Header, plants: list[int]) -> float:
+def _rate_hz(record: RunRecord, plants: list[int]) -> float:
     """The fastest of these plants' rates."""
-    default, entries = header.config["run"]["rate_hz"], header.config["plants"] or [{"rate_hz": None}]
-    return float(max((entries[plant % len(entries)]["rate_hz"] or default for plant in plants), default=default))
+    default = record.header.config["run"]["rate_hz"]
+    return float(max((_plant_rate_hz(record, plant) for plant in plants), default=default))
+
+
+def _plant_rate_hz(record: RunRecord, plant: int) -> float:
+    """A controller need not tick at its learner's rate, so the steps' slots decide. A device's rate must agree."""
+    config, steps = record.header.config, record.steps[record.plant_rows[plant]]
+    entries = config["plants"] or [{"rate_hz": None}]
+    configured_hz = float(entries[plant % len(entries)]["rate_hz"] or config["run"]["rate_hz"])
+    periods_ns = np.diff(steps["time_ns"] - steps["lateness_ns"]) / (1 + steps["missed"][1:].clip(min=0))
+    periods_ns = periods_ns[(np.diff(steps["boot"]) == 0) & (periods_ns > 0)]
+    if config["device"] or len(periods_ns) < MIN_PERIODS:
+        return configured_hz
+    measured_hz = 1e9 / np.median(periods_ns)
+    return configured_hz if abs(measured_hz / configured_hz - 1) < RATE_TOLERANCE else float(f"{measured_hz:.3g}")
 
 
 def _ticks(steps: Records, rows: slice | Flags, rate_hz: float) -> Summary:
