@@ -10,7 +10,7 @@ import sys
 
 import pytest
 from device_rigs import FIRMWARE, Client, Relay, build_pendulum, command_ages_us, running
-from support import wait_until
+from support import PATIENCE_S, wait_until
 
 PREFIX, RATE_HZ, FOR_EVER_MS = "test/rig", 25, 400_000
 
@@ -92,6 +92,35 @@ def test_commands(firmware, mosquitto):
 
         ticks = [seen["n"] for seen in client.observations]
         assert all(later > earlier for earlier, later in itertools.pairwise(ticks))
+
+
+FAILING_HEATER = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import heater
+
+class Rig(heater.Rig):
+    def apply(self, action):
+        print(action)
+        super().apply(action)
+
+    def measure(self):
+        if self.heating:
+            raise OSError("no thermometer")
+        return super().measure()
+
+heater.Rig = Rig
+heater.main("127.0.0.1", int(sys.argv[2]), sys.argv[3], 25)
+"""
+
+
+def test_the_heater_is_switched_off_when_its_sensor_raises(program, mosquitto):
+    command = [program("micropython"), "-c", FAILING_HEATER, FIRMWARE, str(mosquitto.port), PREFIX]
+    with Client(mosquitto.port, PREFIX) as client:
+        client.answer = answers(1)
+        ended = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
+    assert "no thermometer" in ended.stdout + ended.stderr
+    assert [line for line in ended.stdout.splitlines() if line.isdigit()] == ["0", "1", "0"]
 
 
 def test_safe_within_the_expiry_when_the_network_is_cut_and_back_after_a_broker_crash(firmware, mosquitto):

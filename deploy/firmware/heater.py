@@ -109,7 +109,14 @@ def has_passed(time_us):
 def main(host, port, prefix, rate_hz, user=None, password=None):
     device = Device(Rig())
     client = Client(host, port, f"heater-{device.boot}", prefix + "/device/0/cmd", user, password)
-    period_us, due_us = round(1e6 / rate_hz), time.ticks_us()
+    try:
+        serve(device, client, prefix, round(1e6 / rate_hz))
+    finally:  # an output keeps its level after a sensor's exception or Ctrl-C
+        device.rig.apply(SAFE_ACTION)
+
+
+def serve(device, client, prefix, period_us):
+    due_us = time.ticks_us()
     while True:
         device.check_expiry()
         if has_passed(due_us):

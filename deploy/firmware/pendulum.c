@@ -10,6 +10,7 @@
 #include <math.h>
 #include <mosquitto.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -168,6 +169,10 @@ static void serve_socket(struct mosquitto *client, micros wait_us) {
     mosquitto_loop_misc(client);
 }
 
+static volatile sig_atomic_t ending;
+
+static void on_signal(int number) { ending = number; }
+
 int main(int argc, char **argv) {
     if (argc != 5 || !(atof(argv[4]) >= 1e-3 && atof(argv[4]) <= 1e5)) {
         fprintf(stderr, "usage: %s HOST PORT PREFIX RATE_HZ\n", argv[0]);
@@ -189,7 +194,9 @@ int main(int argc, char **argv) {
 
     in_force = pending = NO_COMMAND;
     micros due_us = tick_us = moved_us = clock_us(), connect_us = 0;
-    for (;;) {
+    rig_apply(SAFE_ACTION, tick_us);
+    signal(SIGINT, on_signal), signal(SIGTERM, on_signal), signal(SIGHUP, on_signal);
+    while (!ending) {
         micros now_us = clock_us();
         check_expiry(now_us);
         if (now_us >= due_us) {
@@ -205,4 +212,6 @@ int main(int argc, char **argv) {
         micros wait_us = wake_us - clock_us();
         serve_socket(client, wait_us > 0 ? wait_us : 0);
     }
+    rig_apply(SAFE_ACTION, clock_us()); /* an output keeps its level after the program has ended */
+    return 0;
 }
