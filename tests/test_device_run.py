@@ -167,22 +167,23 @@ def test_device_and_check_refuse_the_wrong_kind_of_plant(rig):
     assert "[device] section" in refusal("check", "pendulum", *rig[1:])
 
 
-def test_stop_and_a_latched_limit_hold_over_a_restart_until_the_operator_starts(rig, mosquitto):
+def test_stop_and_a_latched_limit_hold_over_a_restart_until_the_operator_starts(rig, mosquitto, monkeypatch):
+    monkeypatch.setattr("rtpace.run.daemon.operator.LISTEN_S", 0.3)
     limit = '{of = "angle", above = 3, action = "left", rearm = false}'
     settings = (f"device.limits.tipped={limit}", "device.resets=false", "device.expiry_s=600")
-    options = (*rig, "--out", "state", *itertools.chain(*(("--set", setting) for setting in settings)))
+    options = (*rig, *itertools.chain(*(("--set", setting) for setting in settings)))
     ticks = itertools.count()
 
     def actions(count=20, angle=0):
         return {exchange(client, message(next(ticks), obs=[angle, 0])).get("a", "stop") for _ in range(count)}
 
-    with Client(mosquitto.port, PREFIX) as client, started("learner", *rig, "--out", "learner"):
-        with started("controller", *options) as controller:
+    with Client(mosquitto.port, PREFIX) as client, started("learner", *options, "--out", "learner"):
+        with started("controller", *options, "--out", "state") as controller:
             await_answers(client, ticks)
             wait_until(lambda: actions(1, angle=3.1) == {0} and "beyond limit tipped" in cli("status", *rig).out)
             controller.terminate()
             controller.wait()
-        with started("controller", *options):
+        with started("controller", *options, "--out", "state"):
             await_answers(client, ticks)
             wait_until(lambda: "limit tipped was hit" in cli("status", *rig).out)
             assert actions() <= {1, "stop"}

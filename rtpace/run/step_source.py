@@ -38,7 +38,8 @@ class Wiring:
 class StepSource(Protocol):
     """Acts only between `start` and `close`. All calls come from the process's event loop."""
 
-    missed_ticks: int
+    @property
+    def missed_ticks(self) -> int: ...
 
     async def start(self) -> None: ...
 
