@@ -22,6 +22,7 @@ RESEND_AFTER_NS = 500_000_000
 MAX_OFFERED_SOURCES = 2048
 """Named in one acknowledgement, beside the newest boots."""
 
+_DROPPED_AT_ONCE = 32
 _Sample = tuple[Source, int, bytes]
 
 
@@ -94,6 +95,7 @@ class Outbox:
     def next_batch(self, now_ns: int) -> bytes | None:
         """The next records to send, if any. A batch that the link then drops is sent again later."""
         sent, ready = self._sent, self._ready
+        self._drop_acknowledged(now_ns)
         if sent and now_ns - self._waiting_since_ns > RESEND_AFTER_NS:
             ready.extendleft(reversed(sent))
             sent.clear()
@@ -112,7 +114,14 @@ class Outbox:
             if source in self.produced:
                 known[source] = max(min(sequence + 1, self.produced[source]), known.get(source, 0))
                 self._settle(source, min(counts.get(source, 0) for counts in self._known))
-        while (queue := self._sent or self._ready) and queue[0][1] < self.acknowledged.get(queue[0][0], 0):
+        self._drop_acknowledged(now_ns)
+
+    def _drop_acknowledged(self, now_ns: int) -> None:
+        """A few at a time, though faster than samples are sent: all at once would outlast a tick at high rates."""
+        for _ in range(_DROPPED_AT_ONCE + 2 * (len(self._ready) + len(self._recent))):
+            queue = self._sent or self._ready
+            if not queue or queue[0][1] >= self.acknowledged.get(queue[0][0], 0):
+                return
             queue.popleft()
             self._waiting_since_ns = now_ns
 

@@ -26,7 +26,7 @@ FORMAT = 1
 
 _APPLICATION_ID = int.from_bytes(b"rtpc")
 _BUSY_TIMEOUT_S = 30
-_WRITE_ROWS = 64  # converted at a time, since the conversion holds the GIL
+_WRITE_ROWS = 16  # converted at a time, since the conversion holds the GIL
 _READ_ROWS = 8192
 _INTAKE = np.dtype([("plant", "<i4"), ("boot", "<i4"), ("sequence", "<i8"), ("updating", "?")])
 _PASSING_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)

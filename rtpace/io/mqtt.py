@@ -28,7 +28,7 @@ _KEEPALIVE_S = 30
 _FIRST_RETRY_S = 0.05
 _LAST_RETRY_S = 1.0
 _CLOSE_TIMEOUT_S = 1.0
-_READ_SLICE_NS = 200_000  # a burst of messages gives way to a tick after this long
+_READ_SLICE_NS = 50_000  # a burst of messages gives way to a tick after this long
 
 OnMessage = Callable[[str, bytes, bool], None]
 

@@ -63,6 +63,7 @@ class Replica:
     async def _adopt_waiting(self) -> None:
         try:
             while self._waiting:
+                await asyncio.sleep(0)  # a tick that is due goes first
                 async with self._unchanging:
                     parcels, self._waiting, self._waiting_chunks = self._waiting, [], 0
                     if not await self._adopt(parcels):

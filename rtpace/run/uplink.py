@@ -132,7 +132,8 @@ class Uplink:
         self.known.snapshot = max(self.known.snapshot, self.replicas[0].policy.snapshot)
         if not self.is_served(now_ns):
             self.outbox.shed()
-        self._flush(now_ns)
+        if now_ns >= self._send_at_ns + SEND_GAP_NS:  # otherwise the next sample will do it
+            self._flush(now_ns)
         for learner in self._downloads:
             self._request(learner, now_ns)
         if self._reading and self._reading.done():
