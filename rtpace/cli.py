@@ -1,6 +1,8 @@
 """The `rtpace` command. Each subcommand parses its options, calls one driver and prints."""
 
+import itertools
 import pkgutil
+import re
 import sys
 from importlib import import_module
 
@@ -8,13 +10,17 @@ import click
 
 from rtpace import commands
 from rtpace.commands.output import with_prints_diverted
-from rtpace.core.errors import RtpaceError
+from rtpace.core.errors import InputError, RtpaceError
 
 
 class _Subcommands(click.Group):
     """Imports them once click is running, so that an early Ctrl-C prints no traceback."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for before, argument in itertools.pairwise(["", *args]):
+            # Messages quote what they refuse, which here could be a password.
+            if re.match(r"mqtts?://.*@", argument, re.IGNORECASE) and before != "--broker":
+                raise InputError("a broker's URL goes after --broker")
         for module in pkgutil.iter_modules(commands.__path__):
             command = getattr(import_module(f"rtpace.commands.{module.name}"), module.name, None)
             if isinstance(command, click.Command):

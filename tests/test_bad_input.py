@@ -240,3 +240,8 @@ def test_a_folder_that_holds_no_sound_run(command):
     journal.write_bytes(content)
     sql(folder, "PRAGMA user_version = 99")
     assert "format 99" in complaint(folder)
+
+
+@pytest.mark.parametrize("start", [("run",), ("run", "chain"), ("run", "chain", "--rate"), ()])
+def test_a_misplaced_broker_url_is_not_repeated(start):
+    assert refusal(*start, "mqtt://me:secret@127.0.0.1") == "rtpace: a broker's URL goes after --broker"
