@@ -92,6 +92,15 @@ def test_white_noise_that_matters_is_kept():
     assert [axis.source for axis in record.final_rule.metric.axes] == [0, 1, 2]
 
 
+def test_a_plant_with_too_many_inputs_for_a_local_model_keeps_its_units():
+    plant = Wrapped(noise=15)
+    result, record = explore(plant, 400)
+    assert len(record.final_rule.metric.axes) == 17 and not learned_policy(record).rule.local_model
+    assert rtpace.evaluate(result.folder, episodes=1, plant=plant)["units"] <= 400
+    with pytest.raises(rtpace.InputError, match="up to 16 inputs"):
+        prepare(plant, {"learner.local_model": True})
+
+
 def test_other_units_give_the_same_actions():
     """Powers of two scale without rounding. A reward must come before the first revision, to give the scale."""
     short = {"plant.episode_steps": 20}
@@ -128,6 +137,7 @@ def test_what_the_user_gives_is_kept():
     rule = explore(Pendulum, 500, **given)[1].final_rule
     assert rule.metric.axes == (Axis(0, 3), Axis(1, 0.5)) and not rule.metric.euclidean
     assert (rule.samples_per_unit, rule.neighbours, rule.highest) == (8, 1, 25) and rule.radius > 0
+    assert not prepare(Pendulum, {"learner.pessimism": 1}).header.rule.local_model
 
 
 FAMILY = {"plants": [{"parameters": {"mass": mass}, "group": group} for mass, group in ((1, "a"), (3, "a"), (2, "b"))]}
@@ -209,6 +219,7 @@ def test_revisions_end_when_the_kept_samples_reach_their_limit(monkeypatch):
     ("options", "cause"),
     [
         (("--set", "learner.neighbours=4"), "needs samples_per_unit = 1"),
+        (("--set", "learner.local_model=true", "--set", "learner.pessimism=1"), "one or the other"),
         (("--set", "metric.log_floor={ angel = 1 }"), "'angel'"),
         (("--set", "metric=none", "--algorithm", "discretised"), "metric.toml"),
     ],

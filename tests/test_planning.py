@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from rtpace.core import local_fit, planning
+from rtpace.core.errors import InputError
 from rtpace.core.learned import learned_learner
 from rtpace.core.metric import APART, HORIZON, Axis, Metric
 from rtpace.core.rule import Rule
@@ -121,5 +122,6 @@ def test_a_handful_of_samples_gives_a_policy(count):
     assert np.isfinite(q_at(learn(line_samples(count)), 0.0)).all()
 
 
-def test_pessimism_reads_the_units_of_the_run():
-    assert not learn(line_samples(100), pessimism=1.0).rule.local_model
+def test_pessimism_is_not_silently_ignored():
+    with pytest.raises(InputError, match="pessimism"):
+        learn(line_samples(100), pessimism=1.0)

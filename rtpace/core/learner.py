@@ -22,8 +22,7 @@ class Learner:
     def __init__(self, rule: Rule, layout: Layout) -> None:
         self.rule = rule
         self.layout = layout
-        # C-PACE's known test, for any rule that averages units: a far one would keep a state attractive for ever.
-        self.samples = SampleSet(rule.metric.space(), replace(rule, cpace=rule.neighbours > 1))
+        self.samples = SampleSet(rule.metric.space(), rule)
         self.processed = 0
         self.includes: dict[Source, int] = {}
         self.update = False

@@ -50,7 +50,7 @@ def _centred(weights: Floats, scaled: Floats, ridge: float) -> Floats:
     centred = scaled - centre
     spread = sum(weight * row * row[:, None] for weight, row in zip(weights, centred, strict=True))
     direction = _solved(spread + ridge * np.eye(len(centre))[..., None], -centre)
-    return weights * (1 + np.asarray(sum((centred * direction).swapaxes(0, 1))))
+    return np.asarray(weights * (1 + sum((centred * direction).swapaxes(0, 1))))
 
 
 def _solved(matrices: Floats, vectors: Floats) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rtpace.core.arrays import Floats, Ids, Records
+from rtpace.core.arrays import Floats, Ids, Ints, Records
 from rtpace.core.local_fit import fit_at_origin
 from rtpace.core.metric import APART, Axis, Metric
 from rtpace.core.neighbours import SampleIndex, wrapped
@@ -49,7 +49,7 @@ class LocalModel:
         next_points = np.where(self._discrete, self.next_points[near[:, 0]], points + fitted[:, :-2])
         return Prediction(next_points, rewards, endings, gaps)
 
-    def offsets(self, rows: Ids, points: Floats) -> Floats:
+    def offsets(self, rows: Ids | Ints, points: Floats) -> Floats:
         """From each point to its row of samples."""
         return wrapped(self.points[rows] - points[:, None], self.periods)
 

@@ -91,7 +91,7 @@ def _left_open(config: Config, spec: PlantSpec, tabular: bool) -> tuple[str, ...
         weights = ["weights"] * (not settings.weights)
         in_reward_units = (learner.q_min, learner.q_max, learner.q_bound, learner.tolerance, learner.exploration_bonus)
         free_scale = all(value is None for value in (*in_reward_units, learner.log_reward_floor))
-        scale = ["log_reward_floor"] * (free_scale and not learner.pessimism)
+        scale = ["log_reward_floor"] * free_scale
         return ("radius", *weights, *scale, *bounds, *tolerance)
     if spec.reward_range is not None or not bounds:
         return ()
@@ -111,7 +111,10 @@ def _neighbours(learner: LearnerSection, samples_per_unit: int, bonus: float, au
 def _has_local_model(learner: LearnerSection, metric: Metric, automatic: bool) -> bool:
     if learner.local_model and len(metric.axes) > MAX_AXES:
         raise InputError(f"learner.local_model works with up to {MAX_AXES} inputs, and there are {len(metric.axes)}")
-    return automatic and len(metric.axes) <= MAX_AXES if learner.local_model is None else learner.local_model
+    if learner.local_model and learner.pessimism:
+        raise InputError("learner.pessimism has no effect with learner.local_model: give one or the other")
+    by_default = automatic and len(metric.axes) <= MAX_AXES and not learner.pessimism
+    return by_default if learner.local_model is None else learner.local_model
 
 
 def _value_bounds(
