@@ -125,3 +125,11 @@ def test_a_handful_of_samples_gives_a_policy(count):
 def test_pessimism_is_not_silently_ignored():
     with pytest.raises(InputError, match="pessimism"):
         learn(line_samples(100), pessimism=1.0)
+
+
+@pytest.mark.parametrize("offset", [100.0, 1e6, -1e6])
+def test_a_constant_added_to_the_reward_only_moves_the_values(offset):
+    records, states = line_samples(), np.linspace(-0.95, 0.95, 40)
+    plain = q_at(learn(records), *states)
+    records["reward"] += offset
+    assert q_at(learn(records), *states) - offset / (1 - GAMMA) == pytest.approx(plain, abs=0.05)

@@ -57,13 +57,16 @@ def plan(rule: Rule, layout: Layout, records: Records) -> Plan:
     model = LocalModel(metric, layout, records)
     limit = max(1, min(MAX_STATES, min(MAX_UNITS, rule.max_units) // rule.metric.actions))
     rows = _spaced_rows(model, records["action"], limit)
-    states, rewards = records[rows], records["reward"]
+    states, offset = records[rows], _reward_offset(records)
+    rewards, offset_value = records["reward"] - offset, offset / (1 - rule.gamma)
     worst = float(min(rewards.min(), rewards[~records["terminated"]].min(initial=np.inf) / (1 - rule.gamma)))
-    backups = _backups(model, rows, rule.gamma, worst)
+    backups = _backups(model, rows, rule.gamma, worst, offset)
     if layout.mask_bytes:
         allowed = np.unpackbits(states["mask"], axis=1, bitorder="little").T.astype(bool)
         backups = [replace(backup, known=backup.known & allowed[action]) for action, backup in enumerate(backups)]
-    q = _solve(backups, rule.gamma, worst, states["bound"][:, 0] if layout.bounds else np.full(len(rows), np.inf))
+    caps = states["bound"][:, 0] if layout.bounds else np.full(len(rows), np.inf)
+    q = _solve(backups, rule.gamma, worst, caps - offset_value) + offset_value
+    worst += offset_value
     actions, places = np.nonzero(q > -np.inf)
     values, inputs = q[actions, places], layout.inputs(states)
     lowest, highest = float(values.min(initial=worst)), float(values.max(initial=worst))
@@ -81,6 +84,16 @@ def plan(rule: Rule, layout: Layout, records: Records) -> Plan:
         reward_log_floor=0.0,
     )
     return Plan(reading, inputs[places], actions.astype(np.int32), values)
+
+
+def _reward_offset(records: Records) -> float:
+    """What every step earns anyway, if that exceeds the range of the rewards and no episode has terminated.
+
+    It favours no action. Left in, it would swamp the differences that do, in the caution and in the accuracy.
+    """
+    lowest, highest = float(records["reward"].min()), float(records["reward"].max())
+    nearest_to_zero = min(max(0.0, lowest), highest)
+    return nearest_to_zero if 0 < highest - lowest < abs(nearest_to_zero) and not records["terminated"].any() else 0.0
 
 
 def _spaced_rows(model: LocalModel, actions: Ids, limit: int) -> Ints:
@@ -101,7 +114,7 @@ def _spacing(index: SampleIndex, states: Floats, share: float) -> float:
     return float(gaps[int(share * len(gaps))]) if len(gaps) else 0.0
 
 
-def _backups(model: LocalModel, rows: Ints, gamma: float, worst: float) -> list[_Backup]:
+def _backups(model: LocalModel, rows: Ints, gamma: float, worst: float, offset: float) -> list[_Backup]:
     points, zeros = model.points[rows], np.zeros(len(rows), np.int32)
     index = SampleIndex(model.metric, points, zeros, 2 * points.shape[1] + 4)
     spacing = _spacing(index, points, 0.5) or 1.0
@@ -117,7 +130,7 @@ def _backups(model: LocalModel, rows: Ints, gamma: float, worst: float) -> list[
         distances[near[:, 0] < 0, 0] = 0
         shares = mixture_at_origin(model.offsets(rows[near], step.next_points), distances)
         going_on = gamma * (1 - step.endings)
-        constants = step.rewards + going_on * (1 - kept) * worst
+        constants = step.rewards - offset + going_on * (1 - kept) * worst
         backups.append(_Backup(known, constants, np.ascontiguousarray(near.T, np.int64), shares * (going_on * kept)))
     return backups
 
