@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import scratch_folder, succeed  # noqa: F401
 
@@ -32,6 +33,16 @@ class SlowActuator(Pendulum):
     def step(self, observation, action, rng):
         action, self.pending = self.pending, action
         return super().step(observation, action, rng)
+
+
+class StuckSensor(Pendulum):
+    def reset(self, rng):
+        self.state = super().reset(rng)
+        return [0.0, 0.0]
+
+    def step(self, observation, action, rng):
+        self.state, reward, _ = super().step(np.array(self.state), action, rng)
+        return [0.0, 0.0], reward, False
 
 
 class Unrewarding(Pendulum):
@@ -67,6 +78,7 @@ def test_a_healthy_run_has_no_finding(plant, settings):
         ("pendulum", {"metric.weights": [1, 0], **SHORT}, "hidden_state", "metric.weights"),
         ("pendulum", {"metric.weights": [0, 0.25], **SHORT}, "hidden_state", "metric.weights"),
         (SlowActuator, PENDULUM, "hidden_state", "the last action"),
+        (StuckSensor, SHORT, "flat_observation", "Check the sensors"),
         (Unrewarding, PENDULUM, "flat_reward", "Check the reward"),
     ],
 )

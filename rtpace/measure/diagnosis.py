@@ -52,9 +52,27 @@ def diagnose(record: RunRecord) -> list[Finding]:
     recent = np.zeros(len(record.steps), bool)
     recent[order[explored[order]][-RECENT_STEPS:]] = True
     rule = record.final_rule
-    # Each of the first three also leaves values at the bound, so only the root is named.
-    roots = _unit_count(record, rule, recent) or _flat_reward(record.steps) or _at_the_bound(record, rule, recent)
+    # One cause brings the signs of those after it, so only the root is named.
+    roots = (
+        _flat_observation(record)
+        or _unit_count(record, rule, recent)
+        or _flat_reward(record.steps)
+        or _at_the_bound(record, rule, recent)
+    )
     return [*filter(None, (roots, _unconverged(record.steps[recent], rule))), *_hidden_state(record, rule)]
+
+
+def _flat_observation(record: RunRecord) -> Finding | None:
+    """A table of one state, or a plant whose episodes take one step, may have nothing to observe."""
+    steps = record.steps
+    is_one_choice = record.header.spec.states is not None or (steps["terminated"] | steps["truncated"]).all()
+    if is_one_choice or np.ptp(steps["obs"], axis=0).any():
+        return None
+    return Finding(
+        "flat_observation",
+        "Every step had the same observation, so the learner cannot tell states apart.",
+        "Check the sensors, and what the plant returns as its observation.",
+    )
 
 
 def _flat_reward(steps: Records) -> Finding | None:
