@@ -269,3 +269,19 @@ def test_bad_files_are_refused_and_never_unpickled():
     assert "cannot read" in refusal("serve", "missing.npz")
     assert ".npz or .c" in refusal("freeze", "good.npz", "policy.h")
     assert "from 1 to" in refusal("freeze", "good.npz", "out.c", "--nearby", "nan")
+
+
+def test_freezing_replaces_a_policy_and_no_other_file(pendulum_run):
+    Path("main.c").write_text("int main(void) { return 0; }")
+    Path("notes.npz").write_text("not an archive")
+    np.savez("data.npz", measured=[1.0])
+    for file in map(Path, ("main.c", "notes.npz", "data.npz")):
+        before = file.read_bytes()
+        with pytest.raises(rtpace.InputError, match="is not a frozen policy"):
+            rtpace.freeze(pendulum_run, file)
+        assert file.read_bytes() == before
+    for file in map(Path, ("swing.c", "swing.npz")):
+        rtpace.freeze(pendulum_run, file)
+        before = file.read_bytes()
+        rtpace.freeze(pendulum_run, file, nearby=2)
+        assert file.read_bytes() != before

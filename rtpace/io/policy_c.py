@@ -19,6 +19,7 @@ from rtpace.io.run_folder import replacing
 MAX_UNITS = 2_000_000
 LEAF_UNITS = 4
 _LONGEST_STRING_BYTES = 4095  # that C99 promises
+_OPENING = b"/* A frozen rtpace policy"
 
 _ARGUMENTS = {
     "features": ("const {real} *features", "the {layout.features} numbers that metric.features gives"),
@@ -29,6 +30,11 @@ _ARGUMENTS = {
     "bound": ("{real} bound", "what learner.q_bound gives"),
     "when": ("int when", "what fallback.when gives"),
 }
+
+
+def is_frozen_c(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_OPENING)) == _OPENING
 
 
 def write_c(policy: FrozenPolicy, path: Path) -> None:

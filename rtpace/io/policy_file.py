@@ -31,6 +31,14 @@ def write_policy(policy: FrozenPolicy, path: Path) -> None:
         )
 
 
+def is_policy_archive(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "rtpace_policy.npy" in archive.namelist()
+    except zipfile.BadZipFile:
+        return False
+
+
 def load_policy(path: str | Path) -> FrozenPolicy:
     """Read what `rtpace freeze` wrote. It runs no code, so the file may come from anyone."""
     if Path(path).is_dir():

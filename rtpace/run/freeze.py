@@ -13,7 +13,7 @@ from rtpace.core.frozen import Description, FrozenPolicy
 from rtpace.core.record import RunRecord
 from rtpace.io import policy_file
 from rtpace.io.journal import read_run
-from rtpace.io.policy_c import write_c
+from rtpace.io.policy_c import is_frozen_c, write_c
 from rtpace.measure.learned_policy import learned_policy, solve
 from rtpace.measure.phases import final_freeze
 from rtpace.run.setup import PlantSource, Setup, check_same_plant, prepare
@@ -26,6 +26,7 @@ def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None)
     source, file = Path(source), Path(file)
     if file.suffix not in _WRITERS:
         raise InputError(f"a policy is written as {' or '.join(_WRITERS)}, and {file.name} ends in neither")
+    _check_replaceable(file)
     if nearby is not None and not 1 <= nearby <= MAX_NEARBY:
         raise InputError(f"nearby is a number of radii, from 1 to {MAX_NEARBY:g}, not {nearby:g}")
     policy = policy_file.load_policy(source) if is_policy_file(source) else frozen_policy(read_run(source))
@@ -35,6 +36,16 @@ def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None)
         policy = replace(policy, description=replace(policy.description, nearby=nearby))
     _WRITERS[file.suffix](policy, file)
     return policy
+
+
+def _check_replaceable(file: Path) -> None:
+    """A firmware's own source, or an archive of data, may well have the name that a policy is given."""
+    is_policy = is_frozen_c if file.suffix == ".c" else policy_file.is_policy_archive
+    try:
+        if file.is_file() and file.stat().st_size and not is_policy(file):
+            raise InputError(f"{file} exists and is not a frozen policy: choose another name, or remove it")
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror or error}") from None
 
 
 def is_policy_file(path: Path) -> bool:

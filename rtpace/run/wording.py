@@ -91,8 +91,9 @@ def summary_text(summary: Summary, folder: Path) -> str:
         rows.append(("", f"learner.max_units was reached, and {learner['refused_units']:,} samples found no room"))
     rows.append(("Samples", f"{samples['updating']:,} updating, {samples['lost']:,} lost"))
     if summary["phases"]["exploit_steps"]:
+        phases = summary["phases"]
         rows.append(
-            ("Phases", "{explore_steps:,} steps exploring, {exploit_steps:,} exploiting".format(**summary["phases"]))
+            ("Phases", f"{counted(phases['explore_steps'], 'step')} exploring, {phases['exploit_steps']:,} exploiting")
         )
     if fallback := summary["fallback"]:
         rows.append(("Fallback", fallback_text(fallback)))
