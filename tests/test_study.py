@@ -72,7 +72,7 @@ def test_differences_are_paired_within_a_series(sweep, name, measure, sign):
     expected = stats.ttest_rel(values(200), values(0)).confidence_interval(0.95)
     assert (late[f"{name}_low"], late[f"{name}_high"]) == pytest.approx(tuple(expected))
     assert late[name] > 0
-    assert late_random[name] == pytest.approx(0, abs=1e-9)  # random actions do not depend on what was learned
+    assert late_random[name] == 0  # random actions do not depend on what was learned
 
 
 def test_the_files_hold_the_table(sweep):

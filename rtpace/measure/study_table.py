@@ -127,7 +127,7 @@ def tabulate(arms: Sequence[Row], results: Iterable[Sequence[Row]], target_retur
         baseline = baselines.setdefault(arm_label(dict(list(arm.items())[1:])), measures)
         for run, own, base in zip(runs, measures, baseline, strict=True):
             for name, (measure, sign) in PAIRED.items():
-                own[name] = None if None in (own[measure], base[measure]) else sign * (own[measure] - base[measure]) + 0
+                own[name] = _paired_cost(own[measure], base[measure], sign)
             if target_return is not None:
                 own["steps_to_target"] = steps_to_reach(run["plants"], target_return)
             labels = {"delay_model": run["delay_model"], "seed": run["seed"], "name": run["name"]}
@@ -140,6 +140,13 @@ def tabulate(arms: Sequence[Row], results: Iterable[Sequence[Row]], target_retur
         for plant, parts in enumerate(zip(*(run["plants"] for run in runs), strict=True)):
             table["plants"].append({**arm, "plant": plant, **_over_seeds([part["measures"] for part in parts])})
     return table
+
+
+def _paired_cost(own: float | None, baseline: float | None, sign: int) -> float | None:
+    if own is None or baseline is None:
+        return None
+    # Equal runs can differ by the rounding of their sums.
+    return 0.0 if math.isclose(own, baseline, rel_tol=1e-12) else sign * (own - baseline)
 
 
 def _over_seeds(measures: Sequence[Row]) -> Row:

@@ -98,13 +98,16 @@ class _Sweep:
 
     def draw_split(self, axes: Axes) -> None:
         """On a log scale, since the bound is orders above the rest. A part that is 0 has no point."""
-        for name, label, line, marker in _SPLIT:
+        for name, label, style, marker in _SPLIT:
             if any(row[name] is not None for row in self._table["arms"]):
                 for index in range(len(self._series)):
-                    self._points(axes, index, name, line, marker, "" if index else label)
+                    self._points(axes, index, name, style, marker, "" if index else label)
         values = [row[name] or 0 for row in self._table["arms"] for name, *_ in _SPLIT]
         if min(values) >= 0 and max(values) > 0:
-            axes.set_yscale("log", nonpositive="mask")
+            for line in axes.get_lines():  # clipping lets an interval run off the bottom, but must not move a 0 there
+                heights = np.array(line.get_ydata(), float)
+                line.set_ydata(np.where(heights > 0, heights, np.nan))
+            axes.set_yscale("log", nonpositive="clip")
         elif min(values) < 0:  # a learned reference gives signed costs
             axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(-min(values))))
         self._finish(axes)
