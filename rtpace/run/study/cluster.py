@@ -31,7 +31,8 @@ def run_on_cluster(
         release = version("rtpace")
         # Impure: real-time runs differ, and the user's files may have changed since the cluster last saw them.
         futures = client.map(_run, range(len(trials)), work=work, release=release, pure=False)
-        completed, done = as_completed(futures, loop=client.loop), 0
+        completed: Any = as_completed(futures, loop=client.loop)  # type: ignore[no-untyped-call]
+        done = 0
         while done < len(trials):
             time.sleep(POLL_S)
             for future in completed.next_batch(block=False):
@@ -47,7 +48,7 @@ def _connect(scheduler: str) -> Any:
     except ImportError:
         raise InputError("--scheduler needs Dask: pip install 'rtpace[dask]'") from None
     try:
-        return Client(scheduler, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+        return Client(scheduler, timeout=CONNECT_TIMEOUT_S, set_as_default=False)  # type: ignore[no-untyped-call]
     except (ValueError, TypeError) as error:
         raise InputError(f"--scheduler takes an address such as tcp://host:8786, not {scheduler!r}: {error}") from None
     except (OSError, RuntimeError) as error:

@@ -22,7 +22,7 @@ class Worker:
     @functools.cached_property
     def _frozen(self) -> Frozen | None:
         gamma, run = self._recipe.gamma, self._recipe.reference_run
-        return None if gamma is None else Frozen(gamma, run and learned_reference(run))
+        return None if gamma is None else Frozen(gamma, None if run is None else learned_reference(run))
 
     def run(self, trial: Trial, scratch: Path | None = None) -> Finished:
         try:
