@@ -1,8 +1,9 @@
-"""Fixed-rate callbacks on an asyncio loop: a timerfd on Linux, the loop's own timers elsewhere."""
+"""Fixed-rate callbacks on an asyncio loop: a timerfd on Linux, the loop's timers elsewhere, a spin at high rates."""
 
 import asyncio
 import ctypes
 import os
+import select
 import selectors
 import sys
 import time
@@ -12,8 +13,10 @@ from rtpace.core.errors import RtpaceError
 from rtpace.core.pacing import TickGrid
 
 HAS_TIMERFD = sys.platform == "linux"
+SPIN_ABOVE_HZ = 5000
 
 _TFD_TIMER_ABSTIME = 1
+_LONGEST_SPIN_NS = 1_000_000
 
 
 def new_event_loop(portable: bool = not HAS_TIMERFD) -> asyncio.AbstractEventLoop:
@@ -33,7 +36,7 @@ class Ticker:
         self._rate_hz = rate_hz
         self._on_tick = on_tick
         self._portable = portable
-        self._alarm: _TimerfdAlarm | _LoopAlarm | None = None
+        self._alarm: _TimerfdAlarm | _LoopAlarm | _SpinAlarm | None = None
         self._stopped = False
         self.finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Done after `stop`, or with the exception that `on_tick` raised. Cancelling it stops the ticker."""
@@ -45,7 +48,10 @@ class Ticker:
             raise RuntimeError("the ticker is already running")
         if not self._stopped:
             self._grid = TickGrid(self._rate_hz, time.monotonic_ns() + round(delay_s * 1e9))
-            self._alarm = _LoopAlarm(self._tick) if self._portable else _TimerfdAlarm(self._tick)
+            if self._rate_hz > SPIN_ABOVE_HZ and (os.cpu_count() or 1) > 1:
+                self._alarm = _SpinAlarm(self._tick)
+            else:
+                self._alarm = _LoopAlarm(self._tick) if self._portable else _TimerfdAlarm(self._tick)
             self._alarm.set(self._grid.due_ns)
 
     def stop(self) -> None:
@@ -111,3 +117,29 @@ class _LoopAlarm:
 
     def close(self) -> None:
         self._handle.cancel()
+
+
+class _SpinAlarm:
+    """Keeps its processor, which the system would otherwise lend to the broker for longer than a period.
+
+    The loop's other work then also runs just after a tick, when there is most time for it.
+    """
+
+    def __init__(self, ring: Callable[[], None]) -> None:
+        self._ring = ring
+        self._loop = asyncio.get_running_loop()
+        self._no_descriptors = select.poll()
+
+    def set(self, due_ns: int) -> None:
+        if (wait_ns := due_ns - time.monotonic_ns()) > 2 * _LONGEST_SPIN_NS:  # a plant that starts late
+            self._handle: asyncio.Handle = self._loop.call_later((wait_ns - _LONGEST_SPIN_NS) / 1e9, self._spin, due_ns)
+        else:
+            self._handle = self._loop.call_soon(self._spin, due_ns)
+
+    def close(self) -> None:
+        self._handle.cancel()
+
+    def _spin(self, due_ns: int) -> None:
+        while time.monotonic_ns() < due_ns:
+            self._no_descriptors.poll(0)  # lets other threads have the GIL
+        self._ring()
