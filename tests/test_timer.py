@@ -100,3 +100,17 @@ async def test_no_tick_follows_an_early_stop_or_a_cancel(make_ticker):
     await stopped.finished
     await asyncio.sleep(0.01)
     assert ticks == []
+
+
+@on_each_timer
+async def test_a_spinning_ticker_keeps_its_grid_and_shares_the_loop_and_the_gil(make_ticker):
+    """Above 5 kHz it never sleeps."""
+    before_ns = time.monotonic_ns()
+    spinning = asyncio.create_task(record(make_ticker, 10_000, 3000, delay_s=0.01))
+    slow, _ = await asyncio.gather(record(make_ticker, 500, 10), asyncio.to_thread(time.sleep, 0.02))
+    others_done_ns = time.monotonic_ns()
+    fast = await spinning
+    assert_on_grid(fast, 100_000)
+    assert_on_grid(slow, 2_000_000)
+    assert fast[0][0] >= before_ns + 10_000_000
+    assert others_done_ns < fast[-1][0]

@@ -113,11 +113,11 @@ def test_damaged_chunks_never_make_another_snapshot(learner):
 def test_a_malformed_snapshot_with_a_good_checksum_is_refused_or_usable(header_and_samples, learner, is_whole):
     first, _ = learner.publish()
     (message,) = wire.encode_snapshot(learner.whole_snapshot() if is_whole else first)
-    (body,) = wire.Assembler().add(wire.unseal(message)[1]).chunks
+    body = wire.Assembler().add(wire.unseal(message)[1]).body
     for other in damaged(bytes(body)):
         policy = Policy(learner.rule)
         try:
-            policy.adopt(wire.Parcel(1, is_whole, wire.zlib.crc32(other), [other]).open())
+            policy.adopt(wire.Parcel(1, is_whole, wire.zlib.crc32(other), other).open())
         except ValueError:
             assert (policy.snapshot, policy.units.count) == (0, 0)
         assert 0 <= policy.units.decide(np.zeros(2), b"", np.inf, 0, 0) < len(header_and_samples[0].spec.actions)

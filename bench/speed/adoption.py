@@ -56,7 +56,7 @@ async def measure() -> None:
             before = policy.snapshot
             for chunk in chunks:
                 replica.on_chunk(wire.unseal(chunk)[1])
-                await asyncio.sleep(0)  # as from a socket
+                await asyncio.sleep(0)  # one in each turn of the loop, as from a socket
             while policy.snapshot == before:
                 await asyncio.sleep(0.001)
         await asyncio.sleep(0.1 if parcels else 5)  # the old copy is freed after the swap

@@ -1,5 +1,6 @@
 """The bytes that cross the broker between controllers and learners. docs/architecture.md has the layout."""
 
+import mmap
 import re
 import struct
 import zlib
@@ -93,7 +94,7 @@ def _pack_includes(includes: dict[Source, int]) -> bytes:
     return b"".join(_INCLUDE.pack(*source, sequence) for source, sequence in includes.items())
 
 
-def _unpack_includes(packed: bytes) -> dict[Source, int]:
+def _unpack_includes(packed: bytes | memoryview) -> dict[Source, int]:
     return {(plant, boot): sequence for plant, boot, sequence in _INCLUDE.iter_unpack(packed)}
 
 
@@ -156,10 +157,10 @@ class Parcel:
     number: int
     whole: bool
     checksum: int
-    chunks: list[bytes]
+    body: bytes | memoryview
 
     def open(self) -> Snapshot:
-        body = b"".join(self.chunks)
+        body = self.body
         if zlib.crc32(body) != self.checksum:
             raise BadMessageError("a snapshot with the wrong checksum")
         try:
@@ -174,7 +175,7 @@ class Parcel:
                 offset += arrays[-1].nbytes
             if offset + rule_bytes != len(body) or (number, bool(rule_bytes)) != (self.number, self.whole):
                 raise ValueError
-            rule = _RULE.validate_json(body[offset:]) if rule_bytes else None
+            rule = _RULE.validate_json(bytes(body[offset:])) if rule_bytes else None
             points, values, actions, value_ids, active_ids, active = arrays
             changes = Changes(points.reshape(new, dims), actions, value_ids, values, active_ids, active)
         except (struct.error, ValueError, OverflowError):
@@ -196,18 +197,27 @@ class Assembler:
     """Collects chunks that arrive in order. After a gap the snapshot is lost, and the whole state must be asked for."""
 
     def __init__(self) -> None:
-        self._parcel: Parcel | None = None
+        self._awaited: tuple[int, int, int, int, bool] | None = None
+        """The head of the next chunk."""
+        self._buffer: mmap.mmap | None = None
 
     def add(self, body: bytes) -> Parcel | None:
         number, index, count = chunk_place(body)
-        *_, checksum, whole = _CHUNK.unpack_from(body)
+        *_, checksum, whole = head = _CHUNK.unpack_from(body)
+        part = body[_CHUNK.size :]
+        if count == 1:
+            return Parcel(number, whole, checksum, part)
+        if len(part) > _CHUNK_BYTES:
+            raise BadMessageError("an oversized chunk")
         if index == 0:
-            self._parcel = Parcel(number, whole, checksum, [])
-        parcel = self._parcel
-        if parcel is None or (parcel.number, parcel.checksum, len(parcel.chunks)) != (number, checksum, index):
+            # Unlike bytes, a mapping is freed without the GIL. At a million units that takes ten ticks.
+            self._awaited, self._buffer = head, mmap.mmap(-1, count * _CHUNK_BYTES, mmap.MAP_PRIVATE)
+        buffer = self._buffer
+        if buffer is None or head != self._awaited:
             return None
-        parcel.chunks.append(body[_CHUNK.size :])
-        if len(parcel.chunks) < count:
+        buffer.write(part)
+        self._awaited = (number, index + 1, count, checksum, whole)
+        if index + 1 < count:
             return None
-        self._parcel = None
-        return parcel
+        self._buffer = None
+        return Parcel(number, whole, checksum, memoryview(buffer)[: buffer.tell()])

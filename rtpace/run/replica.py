@@ -10,9 +10,9 @@ from rtpace.core.policy import Policy
 from rtpace.io import wire
 
 RESYNC_AFTER_NS = 500_000_000
-MAX_WAITING_CHUNKS = 4096
+MAX_WAITING_BYTES = 256 * 2**20
 """Of snapshots that arrive while others are being adopted. Past it they are dropped, and asked for again."""
-BETWEEN_TICKS_CHUNKS = 4
+BETWEEN_TICKS_BYTES = 256 * 2**10
 BETWEEN_TICKS_UNITS = 128
 """Up to these sizes, adopting takes about 0.1 ms. More is applied to a copy on a thread, which is then swapped in."""
 
@@ -28,7 +28,7 @@ class Replica:
         self._ask_for_whole = ask_for_whole
         self._assembler = wire.Assembler()
         self._waiting: list[wire.Parcel] = []
-        self._waiting_chunks = 0
+        self._waiting_bytes = 0
         self._adopting: asyncio.Task[None] | None = None
         self._unchanging = asyncio.Lock()
         self._ask_at_ns = 0
@@ -49,10 +49,10 @@ class Replica:
         if parcel is None or parcel.number <= self.policy.snapshot:
             return
         if parcel.whole:
-            self._waiting, self._waiting_chunks = [parcel], 0
-        elif self._waiting_chunks < MAX_WAITING_CHUNKS:
+            self._waiting, self._waiting_bytes = [parcel], 0
+        elif self._waiting_bytes < MAX_WAITING_BYTES:
             self._waiting.append(parcel)
-            self._waiting_chunks += len(parcel.chunks)
+            self._waiting_bytes += len(parcel.body)
         self._adopting = self._adopting or asyncio.create_task(self._adopt_waiting())
 
     async def read_aside(self, read: Callable[[Policy], _Result]) -> _Result:
@@ -65,7 +65,7 @@ class Replica:
             while self._waiting:
                 await asyncio.sleep(0)  # a tick that is due goes first
                 async with self._unchanging:
-                    parcels, self._waiting, self._waiting_chunks = self._waiting, [], 0
+                    parcels, self._waiting, self._waiting_bytes = self._waiting, [], 0
                     if not await self._adopt(parcels):
                         self._resync()
         finally:
@@ -74,7 +74,7 @@ class Replica:
     async def _adopt(self, parcels: list[wire.Parcel]) -> bool:
         """Returns whether all were valid and followed on from the policy."""
         try:
-            if sum(len(parcel.chunks) for parcel in parcels) <= BETWEEN_TICKS_CHUNKS:
+            if sum(len(parcel.body) for parcel in parcels) <= BETWEEN_TICKS_BYTES:
                 snapshots = [parcel.open() for parcel in parcels]
                 if sum(len(snapshot.changes.points) for snapshot in snapshots) <= BETWEEN_TICKS_UNITS:
                     return all(map(self.policy.adopt, snapshots))
