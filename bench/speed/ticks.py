@@ -13,8 +13,9 @@ from bench.speed.tables import add_row, begin_table
 from rtpace.core.pacing import TickGrid
 
 LATENESS_TICKS = 10_000
-RATES_HZ = (5000, 10_000, 15_000, 20_000)
-SECONDS_AT_EACH_RATE = 5
+RATES_HZ = (2500, 5000, 10_000, 15_000, 20_000)
+SECONDS_AT_EACH_RATE = 3
+ROUNDS = 5
 
 Figures = tuple[float, float, float]
 """The median and the 99th percentile of lateness in µs, and the percentage of slots missed."""
@@ -57,7 +58,9 @@ def main() -> None:
         add_row("`asyncio.sleep`", *asyncio.run(sleeping(1000, LATENESS_TICKS)))
         for plant in ("hiv", "pendulum"):
             add_row(f"`rtpace run {plant}`", *ours(plant, 1000, LATENESS_TICKS))
-        begin_table("Percentage of ticks missed", "Rate Hz", "`rtpace run pendulum`", "C, default slack")
+        columns = ("`rtpace run pendulum`", "Best", "Worst", "C, default slack")
+        begin_table(f"Percentage of ticks missed, median of {ROUNDS} runs", "Rate Hz", *columns)
         for rate_hz in RATES_HZ:
             ticks = rate_hz * SECONDS_AT_EACH_RATE
-            add_row(rate_hz, ours("pendulum", rate_hz, ticks)[2], bare(program, rate_hz, ticks)[2])
+            missed = [ours("pendulum", rate_hz, ticks)[2] for _ in range(ROUNDS)]
+            add_row(rate_hz, float(np.median(missed)), min(missed), max(missed), bare(program, rate_hz, ticks)[2])

@@ -66,7 +66,7 @@ def compare(name: str, source: Stream) -> None:
 def scale(name: str, source: Stream) -> None:
     learner, process = Learner(source.rule, source.layout), psutil.Process()
     empty_bytes = process.memory_info().rss
-    for size in SIZES:
+    for size in SIZES[:-1] if name == "uniform-12" else SIZES:  # its last size takes over three minutes to learn
         grow(learner, source.records[learner.processed : size])
         unit_bytes = (process.memory_info().rss - empty_bytes) // learner.units.count
         durations_us = seconds_each(converging(learner), source.records[size : size + SAMPLES]) * 1e6
