@@ -104,7 +104,7 @@ async def test_no_tick_follows_an_early_stop_or_a_cancel(make_ticker):
 
 @on_each_timer
 async def test_a_spinning_ticker_keeps_its_grid_and_shares_the_loop_and_the_gil(make_ticker):
-    """Above 5 kHz it never sleeps."""
+    """Above 2.5 kHz it never sleeps."""
     before_ns = time.monotonic_ns()
     spinning = asyncio.create_task(record(make_ticker, 10_000, 3000, delay_s=0.01))
     slow, _ = await asyncio.gather(record(make_ticker, 500, 10), asyncio.to_thread(time.sleep, 0.02))

@@ -1,4 +1,4 @@
-"""What the faster learner saves on HIV at 1 kHz: each learner's own delay, and the TCE of virtual runs at that delay."""
+"""What the faster learner saves on HIV at 1 kHz: each learner's delay, and the TCE of virtual runs at that delay."""
 
 import math
 import tempfile

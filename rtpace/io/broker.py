@@ -9,6 +9,7 @@ from rtpace.io.mqtt import Broker
 
 _HOST = "127.0.0.1"
 _USERNAME = "rtpace"
+_NICENESS = 10  # on a shared processor, ticks go first
 
 
 class EmbeddedBroker:
@@ -17,7 +18,7 @@ class EmbeddedBroker:
     def __init__(self) -> None:
         self._password = secrets.token_hex(16)
         settings = {"host": _HOST, "username": _USERNAME, "password": self._password}
-        self.child = Child("rtpace.io.broker_server", settings, "broker")
+        self.child = Child("rtpace.io.broker_server", settings, "broker", _NICENESS)
 
     def __enter__(self) -> Self:
         return self

@@ -13,7 +13,7 @@ from rtpace.core.errors import RtpaceError
 from rtpace.core.pacing import TickGrid
 
 HAS_TIMERFD = sys.platform == "linux"
-SPIN_ABOVE_HZ = 5000
+SPIN_ABOVE_HZ = 2500
 
 _TFD_TIMER_ABSTIME = 1
 _LONGEST_SPIN_NS = 1_000_000
