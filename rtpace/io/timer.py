@@ -24,6 +24,12 @@ def new_event_loop(portable: bool = not HAS_TIMERFD) -> asyncio.AbstractEventLoo
     return asyncio.SelectorEventLoop(selectors.SelectSelector() if portable else selectors.DefaultSelector())
 
 
+def _may_spin() -> bool:
+    """Not on a single processor, nor at a real-time priority: Linux would stop such a thread for 50 ms each second."""
+    has_priority = sys.platform == "linux" and os.sched_getparam(0).sched_priority > 0
+    return (os.cpu_count() or 1) > 1 and not has_priority
+
+
 class Ticker:
     """Calls `on_tick(now_ns, lateness_ns, missed)` on a TickGrid of time.monotonic_ns(). Make it on a running loop.
 
@@ -48,7 +54,7 @@ class Ticker:
             raise RuntimeError("the ticker is already running")
         if not self._stopped:
             self._grid = TickGrid(self._rate_hz, time.monotonic_ns() + round(delay_s * 1e9))
-            if self._rate_hz > SPIN_ABOVE_HZ and (os.cpu_count() or 1) > 1:
+            if self._rate_hz > SPIN_ABOVE_HZ and _may_spin():
                 self._alarm = _SpinAlarm(self._tick)
             else:
                 self._alarm = _LoopAlarm(self._tick) if self._portable else _TimerfdAlarm(self._tick)
