@@ -1,7 +1,6 @@
 """A model of each process's load, fitted on light runs, and checked on heavy ones.
 
-A process uses (cost of a tick × rate) + (cost of a message × messages) + (cost of a step × steps) of one core. Plants
-at one rate share their ticks, and their samples share messages.
+A process uses (cost of a message × messages) + (cost of a step × steps) of one core. Plants share messages.
 """
 
 import numpy as np
@@ -18,10 +17,10 @@ CHECKED = ((4, 2000), (16, 1000), (128, 100), (256, 100), (512, 100))
 SECONDS = 8
 
 
-def demands(plants: int, rate_hz: int) -> tuple[float, float, float]:
-    """Ticks, messages and steps in each second."""
+def demands(plants: int, rate_hz: int) -> tuple[float, float]:
+    """Messages and steps in each second."""
     ticks_per_message = np.ceil(SEND_GAP_NS * rate_hz / 1e9)
-    return rate_hz, rate_hz / ticks_per_message, plants * rate_hz
+    return rate_hz / ticks_per_message, plants * rate_hz
 
 
 def loads(plants: int, rate_hz: int) -> tuple[list[float], float, int]:
@@ -35,7 +34,7 @@ def main() -> None:
     matrix = np.array([demands(*case) for case in FITTED])
     shares = np.array([loads(*case)[0] for case in FITTED])
     costs_s = np.array([nnls(matrix, column)[0] for column in shares.T])
-    begin_table("Processor time in µs", "Process", "A tick", "A message", "A step")
+    begin_table("Processor time in µs", "Process", "A message", "A step")
     for role, own_s in zip(ROLES, costs_s, strict=True):
         add_row(role, *(own_s * 1e6).round(1).tolist())
     begin_table("Percent of a core: predicted, measured", "Plants", "Rate Hz", *ROLES, "Missed %", "Median delay")
