@@ -1,11 +1,12 @@
 import asyncio
 import functools
+import os
 import time
 
 import psutil
 import pytest
 
-from rtpace.io.timer import HAS_TIMERFD, Ticker, new_event_loop
+from rtpace.io.timer import HAS_TIMERFD, Ticker, new_event_loop, should_spin
 
 
 def on_each_timer(test):
@@ -104,9 +105,8 @@ async def test_no_tick_follows_an_early_stop_or_a_cancel(make_ticker):
 
 @on_each_timer
 async def test_a_spinning_ticker_keeps_its_grid_and_shares_the_loop_and_the_gil(make_ticker):
-    """Above 2.5 kHz it never sleeps."""
     before_ns = time.monotonic_ns()
-    spinning = asyncio.create_task(record(make_ticker, 10_000, 3000, delay_s=0.01))
+    spinning = asyncio.create_task(record(functools.partial(make_ticker, spin=True), 10_000, 3000, delay_s=0.01))
     slow, _ = await asyncio.gather(record(make_ticker, 500, 10), asyncio.to_thread(time.sleep, 0.02))
     others_done_ns = time.monotonic_ns()
     fast = await spinning
@@ -114,3 +114,14 @@ async def test_a_spinning_ticker_keeps_its_grid_and_shares_the_loop_and_the_gil(
     assert_on_grid(slow, 2_000_000)
     assert fast[0][0] >= before_ns + 10_000_000
     assert others_done_ns < fast[-1][0]
+
+
+@pytest.mark.skipif(not HAS_TIMERFD, reason="it needs Linux")
+def test_a_spin_leaves_a_processor_for_the_learner():
+    processors = os.sched_getaffinity(0)
+    assert (should_spin(1000, False), should_spin(10_000, False)) == (False, len(processors) > 1)
+    os.sched_setaffinity(0, {min(processors)})
+    try:
+        assert (should_spin(10_000, False), should_spin(10_000, True)) == (False, True)
+    finally:
+        os.sched_setaffinity(0, processors)

@@ -58,9 +58,12 @@ def main() -> None:
         add_row("`asyncio.sleep`", *asyncio.run(sleeping(1000, LATENESS_TICKS)))
         for plant in ("hiv", "pendulum"):
             add_row(f"`rtpace run {plant}`", *ours(plant, 1000, LATENESS_TICKS))
-        columns = ("`rtpace run pendulum`", "Best", "Worst", "C, default slack")
-        begin_table(f"Percentage of ticks missed, median of {ROUNDS} runs", "Rate Hz", *columns)
+        columns = ("`rtpace run pendulum`", "Best", "Worst", "C, default slack", "C, 1 ns slack")
+        begin_table(
+            f"Percentage of ticks missed: the median of {ROUNDS} runs, and one of each C loop", "Rate Hz", *columns
+        )
         for rate_hz in RATES_HZ:
             ticks = rate_hz * SECONDS_AT_EACH_RATE
             missed = [ours("pendulum", rate_hz, ticks)[2] for _ in range(ROUNDS)]
-            add_row(rate_hz, float(np.median(missed)), min(missed), max(missed), bare(program, rate_hz, ticks)[2])
+            in_c = [bare(program, rate_hz, ticks, slack_ns)[2] for slack_ns in (0, 1)]
+            add_row(rate_hz, float(np.median(missed)), min(missed), max(missed), *in_c)

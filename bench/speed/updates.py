@@ -58,8 +58,7 @@ def compare(name: str, source: Stream) -> None:
     for values in (swept.units.contents()[3], peer.values):
         np.testing.assert_allclose(values, ours.units.contents()[3], atol=2 * rule.tolerance / (1 - rule.gamma))
     ours_s, swept_s, peer_s = np.median(durations_s, axis=1).tolist()
-    ours_mean_s, _, peer_mean_s = np.mean(durations_s, axis=1).tolist()
-    ratios = times(swept_s / ours_s), peer_s * 1e6, times(peer_s / ours_s), times(peer_mean_s / ours_mean_s)
+    ratios = times(swept_s / ours_s), peer_s * 1e6, times(peer_s / ours_s)
     add_row(name, ours_s * 1e6, swept_s * 1e6, *ratios)
 
 
@@ -76,7 +75,7 @@ def scale(name: str, source: Stream) -> None:
 
 def main() -> None:
     sources = {name: stream(name, SIZES[-1] + SAMPLES, seed=0) for name in VISITED + UNIFORM}
-    columns = ("Median µs", "Our full sweeps", "Ratio", "SciPy learner", "Ratio", "Ratio of means")
+    columns = ("Median µs", "Our full sweeps", "Ratio", "SciPy learner", "Ratio")
     begin_table(f"One sample to converged, after {COMPARED_SIZE:,}", "States", *columns)
     for name, source in sources.items():
         compare(name, source)

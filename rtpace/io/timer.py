@@ -24,10 +24,14 @@ def new_event_loop(portable: bool = not HAS_TIMERFD) -> asyncio.AbstractEventLoo
     return asyncio.SelectorEventLoop(selectors.SelectSelector() if portable else selectors.DefaultSelector())
 
 
-def _may_spin() -> bool:
-    """Not on a single processor, nor at a real-time priority: Linux would stop such a thread for 50 ms each second."""
-    has_priority = sys.platform == "linux" and os.sched_getparam(0).sched_priority > 0
-    return (os.cpu_count() or 1) > 1 and not has_priority
+def should_spin(rate_hz: float, is_pinned: bool) -> bool:
+    """For a loop's only ticker. It must leave a processor for the learner, which it does if the user has pinned it."""
+    if rate_hz <= SPIN_ABOVE_HZ:
+        return False
+    if sys.platform != "linux":
+        return (os.cpu_count() or 1) > 1
+    has_priority = os.sched_getparam(0).sched_priority > 0  # Linux would stop such a thread for 50 ms each second
+    return (is_pinned or len(os.sched_getaffinity(0)) > 1) and not has_priority
 
 
 class Ticker:
@@ -37,11 +41,17 @@ class Ticker:
     """
 
     def __init__(
-        self, rate_hz: float, on_tick: Callable[[int, int, int], object], *, portable: bool = not HAS_TIMERFD
+        self,
+        rate_hz: float,
+        on_tick: Callable[[int, int, int], object],
+        *,
+        portable: bool = not HAS_TIMERFD,
+        spin: bool = False,
     ) -> None:
         self._rate_hz = rate_hz
         self._on_tick = on_tick
         self._portable = portable
+        self._spin = spin
         self._alarm: _TimerfdAlarm | _LoopAlarm | _SpinAlarm | None = None
         self._stopped = False
         self.finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -54,7 +64,7 @@ class Ticker:
             raise RuntimeError("the ticker is already running")
         if not self._stopped:
             self._grid = TickGrid(self._rate_hz, time.monotonic_ns() + round(delay_s * 1e9))
-            if self._rate_hz > SPIN_ABOVE_HZ and _may_spin():
+            if self._spin:
                 self._alarm = _SpinAlarm(self._tick)
             else:
                 self._alarm = _LoopAlarm(self._tick) if self._portable else _TimerfdAlarm(self._tick)

@@ -2,7 +2,7 @@
 
 import time
 
-from rtpace.io.timer import Ticker
+from rtpace.io.timer import Ticker, should_spin
 from rtpace.run.simulation import Simulation
 from rtpace.run.step_source import Wiring
 
@@ -32,7 +32,8 @@ class TickingPlants:
         paces: dict[tuple[float, float], list[Simulation]] = {}
         for simulation in self._simulations:
             paces.setdefault((simulation.station.rate_hz, simulation.station.start_s), []).append(simulation)
-        self._tickers = [self._start_ticker(*pace, simulations) for pace, simulations in paces.items()]
+        is_alone = len(paces) == 1  # a spin would hold up another timer's ticks
+        self._tickers = [self._start_ticker(*pace, simulations, is_alone) for pace, simulations in paces.items()]
 
     async def close(self) -> None:
         for ticker in self._tickers:
@@ -52,7 +53,7 @@ class TickingPlants:
         running = "stopped" if self._held else "running"
         return {one.station.index: {"state": "finished" if one.finished else running} for one in self._simulations}
 
-    def _start_ticker(self, rate_hz: float, start_s: float, simulations: list[Simulation]) -> Ticker:
+    def _start_ticker(self, rate_hz: float, start_s: float, simulations: list[Simulation], is_alone: bool) -> Ticker:
         record, elapsed_ns = self._wiring.record, self._wiring.elapsed_ns
 
         def tick(now_ns: int, lateness_ns: int, missed: int) -> None:
@@ -66,6 +67,7 @@ class TickingPlants:
             if not simulations:
                 ticker.stop()
 
-        ticker = Ticker(rate_hz, tick)
+        is_pinned = bool(self._wiring.setup.config.realtime.cpus)
+        ticker = Ticker(rate_hz, tick, spin=is_alone and should_spin(rate_hz, is_pinned))
         ticker.start(start_s)
         return ticker
