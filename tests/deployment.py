@@ -30,12 +30,13 @@ class Tallying(Pendulum):
         os.write(self.tally, b".")
         return super().step(observation, action, rng)
 """
-HASTE = """
+HASTE = f"""
 from rtpace.run import uplink
 from rtpace.run.daemon import controller, presence
 
-presence.STATUS_EVERY_S, presence.ECHOES_TO_HOLD, uplink.BELIEVE_LOSS_AFTER_NS = 0.05, 2, 10**8
-controller.SAVE_POLICY_EVERY_NS = 10**12
+if os.getpid() != {os.getpid()}:  # this process loads the plant too, and its later tests need the real timing
+    presence.STATUS_EVERY_S, presence.ECHOES_TO_HOLD, uplink.BELIEVE_LOSS_AFTER_NS = 0.05, 2, 10**8
+    controller.SAVE_POLICY_EVERY_NS = 10**12
 """
 PLANT = """
 plant = { class = "plant.py:Tallying", name = "rig" }
