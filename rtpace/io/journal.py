@@ -78,7 +78,7 @@ class Journal:
         self._writable = writable
         with self._reading():
             uri = f"{self.path.resolve().as_uri()}?mode={'rw' if writable else 'ro'}"
-            self._db = sqlite3.connect(uri, _BUSY_TIMEOUT_S, uri=True, check_same_thread=False)
+            self._db = sqlite3.connect(uri, timeout=_BUSY_TIMEOUT_S, uri=True, check_same_thread=False)
         try:
             self.header = self._read_header()
             if writable:
