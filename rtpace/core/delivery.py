@@ -42,9 +42,13 @@ class Outbox:
         self.acknowledged: dict[Source, int] = {}
         """For each source, how many samples need no more sending."""
         self.unacknowledged = sum(self.produced.values())
+        self.settled = 0
+        """The sum of `acknowledged`."""
+        self.abandoned: dict[Source, int] = {}
+        """How many of those were given up, because the journal no longer holds the samples before them."""
+        self.met = False
         self._batch_samples = max(1, BATCH_BYTES // layout.dtype.itemsize)
         self._known: list[dict[Source, int]] = [{} for _ in range(learners)]
-        self._met = False
         self._boots: dict[int, list[Source]] = {}
         """Those still to deliver, oldest first."""
         self._queued: dict[Source, int] = {}
@@ -66,10 +70,11 @@ class Outbox:
 
     def meet(self, includes: Mapping[Source, int]) -> None:
         """Go on from what a learner's process holds when it is first heard."""
-        self._met = True
+        self.met = True
         stood_in = {plant for plant, boot in newest_boots(includes) if (plant, boot) not in self.produced}
         self.acknowledged = self._delivered({s: n for s, n in includes.items() if s[0] not in stood_in})
-        self.unacknowledged = sum(self.produced.values()) - sum(self.acknowledged.values())
+        self.settled = sum(self.acknowledged.values())
+        self.unacknowledged = sum(self.produced.values()) - self.settled
         self._known = [dict(self.acknowledged) for _ in self._known]
         self._queued = dict(self.acknowledged)
         self._recent = deque([*self._sent, *self._ready, *self._recent], RECENT_SAMPLES)
@@ -137,6 +142,7 @@ class Outbox:
         """Queue what the journal gave for `wanted`, in the order in which it happened."""
         parts = {source: part for source, part in read.items() if len(part)}
         for source in [source for source, part in parts.items() if part["sequence"][0] > wanted[source]]:
+            self.abandoned[source] = self.produced[source] - wanted[source]
             self._settle(source, self.produced[source])  # its start was deleted, and a learner takes no gap
             del parts[source]
         times = {source: np.maximum.accumulate(part["time_ns"]).tolist() for source, part in parts.items()}
@@ -159,10 +165,11 @@ class Outbox:
             self.acknowledged[source] = count
             self._queued[source] = max(count, self._queued.get(source, 0))
             self.unacknowledged -= fresh
+            self.settled += fresh
 
     def _current_boot(self) -> int:
         """The boot whose turn it is, or -1."""
-        while self._met and self._boots:
+        while self.met and self._boots:
             boot, sources = next(iter(self._boots.items()))
             if len(self._boots) == 1 or any(self.acknowledged.get(s, 0) < self.produced[s] for s in sources):
                 return boot

@@ -188,6 +188,10 @@ class Journal:
                 counts[source] = self._db.execute(last, source).fetchone()[0] + 1
         return counts
 
+    def missed_ticks(self) -> int:
+        with self._reading():
+            return int(self._db.execute("SELECT total(missed) FROM steps").fetchone()[0])
+
     def finished_episodes(self) -> dict[int, int]:
         with self._reading():
             return dict(self._db.execute("SELECT plant, sum(terminated OR truncated) FROM steps GROUP BY plant"))

@@ -1,7 +1,8 @@
 """summary.json, as a function of a run's record. docs/run-folder.md describes every field."""
 
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,23 @@ RATE_TOLERANCE = 0.01
 MIN_PERIODS = 10
 
 Summary = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Losses:
+    """What a journal's steps do not show."""
+
+    class Spool(NamedTuple):
+        taken: int
+        """Steps that were ever journalled, those since deleted included."""
+        delivered: int
+        waiting: int
+
+    missed_ticks: int
+    device_missed_ticks: dict[int, int]
+    unrecorded: int
+    spool: Spool | None
+    """Only of a controller's journal, which holds nothing of what its learner did."""
 
 
 def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost] | None, reference: str) -> Summary:

@@ -20,16 +20,17 @@ from rtpace.io.step_writer import StepWriter
 from rtpace.io.timer import new_event_loop
 from rtpace.io.topics import Topics
 from rtpace.run.address import prefix_of
+from rtpace.run.counts import MEMORY_FACT, Counts
 from rtpace.run.daemon.presence import Presence
 from rtpace.run.daemon.status import MAX_REPORTED_PLANTS, Order, Report, phase_of
 from rtpace.run.setup import Setup, Station
 from rtpace.run.simulation import Scoreboard
 from rtpace.run.sources import open_source
+from rtpace.run.spool import Spool
 from rtpace.run.step_source import StepSource, Wiring
 from rtpace.run.stopping import Stop
 from rtpace.run.uplink import Uplink
 
-MEMORY_FACT = "memory"
 SAFETY_MEMORY = ("stopped", "latched_limits", "exploiting")
 """A power cut must not undo these."""
 WATCH_EVERY_S = 0.02
@@ -60,18 +61,18 @@ class ControlLoop(ABC):
         self.phase = "starting"
         self.started_ns = time.monotonic_ns()
         self.recording = True
-        self.unrecorded_steps = 0
+        self.counts = Counts(journal, self.memory)
         self._stations = stations
         self._controllers: dict[Source, Controller] = {}
         self._kept_memory = dict(self.memory)
-        self._spool = Journal(journal.path)
+        self._spool = Spool(journal, self.faults)
         try:
             self.uplink = Uplink(
                 setup.header,
                 broker,
                 topics,
                 self.faults,
-                self._spool.source_steps,
+                self._spool.read,
                 journal.step_counts(),
                 wait_for_broker=wait_for_broker,
             )
@@ -144,6 +145,7 @@ class ControlLoop(ABC):
             memory=self.memory,
         )
         source = self.source = open_source(wiring)
+        self.counts.follow(source)
         if self.memory.get("stopped"):
             log.warning("an operator has stopped these plants: `rtpace start` ends that")
             source.hold()
@@ -177,12 +179,14 @@ class ControlLoop(ABC):
                 "steps": self.scoreboard.steps,
                 "episodes": self.scoreboard.episodes,
                 **({"mean_return": sum(returns) / len(returns)} if returns else {}),
-                "missed_ticks": self.source.missed_ticks if self.source else 0,
+                "missed_ticks": self.counts.missed_ticks,
                 "units": policy.units.count,
                 "snapshot": policy.snapshot,
-                "learner_heard": self.uplink.is_served(time.monotonic_ns()),
-                "spooled_steps": self.uplink.outbox.unacknowledged,
-                "unrecorded_steps": self.unrecorded_steps,
+                "learner_heard": self.uplink.is_heard(time.monotonic_ns()),
+                "learner_full": self.uplink.is_full(time.monotonic_ns()),
+                "spooled_steps": self.counts.spooled_steps(self.uplink.outbox),
+                "unrecorded_steps": self.counts.unrecorded_steps,
+                "journal_id": self.counts.journal_id,
                 "journal_bytes": self.writer.used_bytes,
             },
             plants={plant: plants[plant] for plant in sorted(plants)[:MAX_REPORTED_PLANTS]},
@@ -195,7 +199,7 @@ class ControlLoop(ABC):
             self.writer.add(sample)
             self.uplink.submit(source, controller.sequence - 1, sample, time.monotonic_ns())
         else:
-            self.unrecorded_steps += 1
+            self.counts.add_unrecorded(sample)
 
     def _stations_left(self) -> list[Station]:
         steps, episodes = Counter[int](), Counter[int]()
@@ -205,6 +209,7 @@ class ControlLoop(ABC):
         return with_budgets_left(self._stations, steps, episodes)
 
     def _keep_memory(self) -> None:
+        self.memory["counts"] = self.counts.to_memory(self.uplink.outbox)
         if self.memory != self._kept_memory:
             durable = any(self.memory.get(key) != self._kept_memory.get(key) for key in SAFETY_MEMORY)
             self._kept_memory = dict(self.memory)

@@ -118,7 +118,7 @@ class _Run(ControlLoop):
                 units=replicas[0].policy.units.count,
                 learner_lag_samples=self.uplink.outbox.unacknowledged,
                 delay_steps=sum(last.delay_steps for replica in replicas if (last := replica.acknowledgement)),
-                missed_ticks=self.source.missed_ticks if self.source else 0,
+                missed_ticks=self.counts.missed_ticks,
             )
         )
 

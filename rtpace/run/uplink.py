@@ -112,6 +112,10 @@ class Uplink:
         """Whether a learner is there, and takes samples."""
         return self._accepting and self.is_heard(now_ns)
 
+    def is_full(self, now_ns: int) -> bool:
+        """Whether a learner is there, and has no room for samples."""
+        return not self._accepting and self.is_heard(now_ns)
+
     def begin_boot(self, plants: Collection[int], at_least: int = 0) -> int:
         """A boot number that neither the journal nor the learner has seen."""
         self._newest_boot = max(self._newest_boot + 1, self.known.since_boot, at_least)

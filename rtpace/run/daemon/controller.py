@@ -71,7 +71,9 @@ class _Controller(ControlLoop):
         is_full = self.writer.full
         self.recording &= not is_full
         self.faults.track("the spool is full", is_full, "control goes on, but steps are not recorded or learned from")
-        self.faults.track("no learner", not self.uplink.is_served(now_ns), "the policy is kept, and steps are spooled")
+        spooling = "the policy is kept, and steps are spooled"
+        self.faults.track("no learner", not self.uplink.is_heard(now_ns), spooling)
+        self.faults.track("the learner's journal is full", self.uplink.is_full(now_ns), spooling)
         self._finished = source.poll(now_ns)
         return self._finished or self.uplink.outdated or not (self.recording or is_full)
 
@@ -109,6 +111,7 @@ class _Controller(ControlLoop):
         self._policy_path.unlink(missing_ok=True)
         self._saved_snapshot = self._keep_at_ns = 0
         self.uplink.start_over()
+        self.counts.start_over()
         until_ns = time.monotonic_ns() + LAST_SAMPLES_NS
         await self.watch("starting", lambda now: self.stop.requested or self.uplink.is_heard(now) or now > until_ns)
 
@@ -126,7 +129,7 @@ class _Controller(ControlLoop):
             await self._saving
         if uplink.replicas[0].policy.snapshot != self._saved_snapshot:
             await self._save_policy()
-        spooled = uplink.outbox.unacknowledged
+        spooled = self.counts.spooled_steps(uplink.outbox)
         log.info("ended after %s steps, with %s in the spool", f"{self.scoreboard.steps:,}", f"{spooled:,}")
 
     def tend(self, now_ns: int) -> None:

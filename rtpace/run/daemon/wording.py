@@ -5,7 +5,12 @@ from collections.abc import Mapping
 from rtpace.run.daemon.status import Status
 from rtpace.run.progress import printable
 
-_FLAGS = {"learner_heard": ("NO LEARNER", "learner heard"), "converged": ("not converged", "converged")}
+_FLAGS = {
+    "learner_heard": ("NO LEARNER", "learner heard"),
+    "learner_full": ("", "LEARNER FULL"),
+    "converged": ("not converged", "converged"),
+    "journal_id": ("", ""),
+}
 
 
 def status_line(status: Status) -> str:
@@ -34,7 +39,7 @@ def status_text(statuses: list[Status]) -> str:
 
 
 def _figures(figures: Mapping[str, float | str]) -> str:
-    return ", ".join(_figure(name, value) for name, value in figures.items())
+    return ", ".join(filter(None, (_figure(name, value) for name, value in figures.items())))
 
 
 def _figure(name: str, value: float | str) -> str:
