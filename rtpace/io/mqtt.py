@@ -2,12 +2,16 @@
 
 import asyncio
 import contextlib
+import fcntl
+import itertools
 import os
 import socket
 import ssl
+import sys
+import termios
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
@@ -15,8 +19,11 @@ from urllib.parse import quote, unquote, urlsplit
 import aiomqtt
 from aiomqtt.exceptions import MqttConnectError
 from paho.mqtt.client import MQTTMessage
+from paho.mqtt.enums import MQTTErrorCode
 
 from rtpace.core.errors import InputError, RtpaceError
+from rtpace.io.faults import FaultLog
+from rtpace.io.liveness import CHECK_EVERY_S, DEAD_AFTER_S, KEEPALIVE_S, Liveness, waited_s
 
 PASSWORD_VARIABLE = "RTPACE_BROKER_PASSWORD"
 MAX_UNSENT_BYTES = 8 << 20
@@ -24,11 +31,13 @@ MAX_UNSENT_MESSAGES = 10_000
 CONNECT_TIMEOUT_S = 5.0
 
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
-_KEEPALIVE_S = 30
+_RECONNECT_TIMEOUTS_S = (2.0, 2.0, 2.0, CONNECT_TIMEOUT_S)  # in turn, so that a slow network gets its chance too
 _FIRST_RETRY_S = 0.05
 _LAST_RETRY_S = 1.0
 _CLOSE_TIMEOUT_S = 1.0
 _READ_SLICE_NS = 50_000  # a burst of messages gives way to a tick after this long
+
+_faults = FaultLog()  # one for the process, whose links tend to die together
 
 OnMessage = Callable[[str, bytes, bool], None]
 
@@ -87,6 +96,7 @@ class Link:
     reader holds the broker back through TCP. `on_connect()` runs whenever the subscriptions are in place again.
     Both may call `send`. After either raises, neither is called again, and `raise_if_failed` raises that exception.
     A first message can come just before `on_connect`, and so before entering has returned.
+    A broker that has gone silent counts as lost within 3 s.
     """
 
     def __init__(
@@ -101,7 +111,7 @@ class Link:
     ) -> None:
         self.broker = broker
         self.problem: str | None = None
-        """Why the link is down, in words. None while it is up, and before the first attempt has ended."""
+        """Why the link is down, naming the broker. None while it is up, and before the first attempt has ended."""
         self._client_id = client_id
         self._subscriptions = list(subscriptions)
         self._on_message = on_message
@@ -114,7 +124,7 @@ class Link:
 
     async def __aenter__(self) -> Self:
         if not self._wait_for_broker:
-            await self._connect()
+            await self._connect(CONNECT_TIMEOUT_S)
         self._keeper = asyncio.create_task(self._stay_connected())
         return self
 
@@ -126,6 +136,8 @@ class Link:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_CLOSE_TIMEOUT_S):
                     await self.drain()
+                    if self._connection:  # an answer to a closed socket resets it, and loses what was still unread
+                        await self._connection.answered.wait()
         finally:
             if self._connection:
                 self._connection.close()
@@ -135,6 +147,11 @@ class Link:
     @property
     def connected(self) -> bool:
         return self._connection is not None and not self._connection.closed.is_set()
+
+    @property
+    def heard_ns(self) -> int:
+        """time.monotonic_ns() when the broker last sent anything, or 0. On a live link, about a second ago at most."""
+        return self._connection.liveness.heard_ns if self._connection else 0
 
     @property
     def unsent_bytes(self) -> int:
@@ -157,10 +174,10 @@ class Link:
         if self._failure is not None:
             raise self._failure
 
-    async def _connect(self) -> None:
+    async def _connect(self, timeout_s: float) -> None:
         connection = _Connection(self.broker, self._client_id, self._tls_context, self._deliver)
         try:
-            await connection.open(self._subscriptions)
+            await connection.open(self._subscriptions, timeout_s)
         except BaseException:
             connection.close()
             raise
@@ -172,17 +189,19 @@ class Link:
                 self._failure = error
 
     async def _stay_connected(self) -> None:
-        retry_s = _FIRST_RETRY_S
+        retry_s, timeouts_s = _FIRST_RETRY_S, itertools.cycle(_RECONNECT_TIMEOUTS_S)
         while not self._leaving:
+            since_s = time.monotonic()
             if self._connection and self.connected:
-                since_s = time.monotonic()
+                timeouts_s = itertools.cycle(_RECONNECT_TIMEOUTS_S)
                 await self._connection.closed.wait()
                 self.problem = f"lost the connection to the broker at {self.broker.public_url}"
-                if time.monotonic() - since_s > _LAST_RETRY_S:  # a connection that drops at once earns no haste
-                    retry_s = _FIRST_RETRY_S
+                if self._connection.liveness.is_dead:
+                    self.problem += f", which was silent for {DEAD_AFTER_S:g} s"
+                    _faults.note("dead link", self.problem)  # it may be mended before anyone reads `problem`
             else:
                 try:
-                    await self._connect()
+                    await self._connect(next(timeouts_s))
                     if self.connected:
                         continue
                 except RtpaceError as error:
@@ -190,6 +209,8 @@ class Link:
                 except Exception as error:
                     self._failure = error
                     return
+            if time.monotonic() - since_s > _LAST_RETRY_S:  # only what fails at once needs a pause
+                retry_s = _FIRST_RETRY_S
             await asyncio.sleep(retry_s)
             retry_s = min(2 * retry_s, _LAST_RETRY_S)
 
@@ -216,14 +237,19 @@ class _Connection(aiomqtt.Client):
             password=broker.password,
             identifier=client_id,
             protocol=aiomqtt.ProtocolVersion.V311,
-            keepalive=_KEEPALIVE_S,
+            keepalive=KEEPALIVE_S,
             tls_context=tls_context,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
         self.closed = asyncio.Event()
         self.drained = asyncio.Event()
         self.drained.set()
+        self.answered = asyncio.Event()
+        """Set while no ping awaits its answer."""
+        self.answered.set()
+        self.liveness = Liveness(time.monotonic_ns())
         self.unsent_bytes = 0
+        self._check_timer: asyncio.TimerHandle | None = None
         self._broker = broker
         self._deliver = deliver
         self._unsent_sizes: deque[int] = deque()
@@ -231,22 +257,26 @@ class _Connection(aiomqtt.Client):
         self._descriptor: int | None = None
         paho = self._client
         paho.disable_logger()
-        paho.connect_timeout = CONNECT_TIMEOUT_S
+        paho._handle_pingresp = self._on_ping_answer  # type: ignore[method-assign]
         paho.on_message = lambda _client, _userdata, message: self._received.append(message)
         # Without these hooks, paho writes to the socket within publish().
         paho.on_socket_register_write = paho.on_socket_unregister_write = None
         paho.on_socket_open = paho.on_socket_close = paho.on_publish = paho.on_disconnect = None
 
-    async def open(self, subscriptions: list[str]) -> None:
+    async def open(self, subscriptions: list[str], timeout_s: float) -> None:
+        self._client.connect_timeout = timeout_s
         try:
-            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+            async with _timeout_while_awake(timeout_s):
                 await self.__aenter__()
                 granted = await self.subscribe([(topic, 0) for topic in subscriptions]) if subscriptions else []
         except (aiomqtt.MqttError, OSError) as error:
-            raise RtpaceError(f"cannot use the broker at {self._broker.public_url}: {_explain(error)}") from None
+            reason = _explain(error, timeout_s)
+            raise RtpaceError(f"cannot use the broker at {self._broker.public_url}: {reason}") from None
         for topic, code in zip(subscriptions, granted, strict=False):
             if code != 0:
                 raise RtpaceError(f"the broker at {self._broker.public_url} refused a subscription to {topic!r}")
+        if not self.closed.is_set():
+            self._check_timer = self._loop.call_later(CHECK_EVERY_S, self._check)
 
     def send(self, topic: str, payload: bytes) -> bool:
         size = len(topic) + len(payload)
@@ -256,13 +286,19 @@ class _Connection(aiomqtt.Client):
         self._client.publish(topic, payload)
         if self.closed.is_set():
             return False
+        self._note_sent(size)
+        self.liveness.sent_bytes += size
+        if self.liveness.sent_bytes >= self.liveness.ping_at_bytes:
+            self._ping()
+        return True
+
+    def _note_sent(self, size: int) -> None:
         if self._client.want_write():
             self._unsent_sizes.append(size)
             self.unsent_bytes += size
             self._track_unsent()
         elif self.unsent_bytes:
             self._track_unsent()
-        return True
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -283,18 +319,19 @@ class _Connection(aiomqtt.Client):
         self._descriptor = sock.fileno()
         self._client.on_socket_close = lambda *_: self._mark_closed()
         self._loop.add_reader(self._descriptor, self._read, sock if isinstance(sock, ssl.SSLSocket) else None)
-        self._keepalive_timer = self._loop.call_later(1, self._keep_alive)
 
     def _mark_closed(self) -> None:
         if self._descriptor is not None:
             self._loop.remove_reader(self._descriptor)
             self._loop.remove_writer(self._descriptor)
-            self._keepalive_timer.cancel()
             self._descriptor = None
+        if self._check_timer:
+            self._check_timer.cancel()
         self._unsent_sizes.clear()
         self.unsent_bytes = 0
         self.closed.set()
         self.drained.set()
+        self.answered.set()
         answers: list[asyncio.Future[Any]] = [self._connected, *self._pending_subscribes.values()]
         wanted = "another client certificate (mqtt.certificate_file)" if self._broker.tls else "mqtts://"
         for answer in answers:
@@ -303,7 +340,8 @@ class _Connection(aiomqtt.Client):
                 answer.exception()  # nobody may be waiting, and asyncio would log that
 
     def _read(self, tls_socket: ssl.SSLSocket | None) -> None:
-        give_way_ns = time.monotonic_ns() + _READ_SLICE_NS
+        now_ns = time.monotonic_ns()
+        give_way_ns = now_ns + _READ_SLICE_NS
         while self._descriptor is not None:
             try:
                 self._client.loop_read()  # one packet at most
@@ -312,6 +350,8 @@ class _Connection(aiomqtt.Client):
             except Exception:  # paho has no one error for bytes that are not MQTT
                 self.close()
                 return
+            if self._descriptor is not None:  # a part of a packet counts, and the end of the stream does not
+                self.liveness.heard_ns = now_ns
             if message:
                 self._deliver(topic, bytes(message.payload), bool(message.retain))
             if message is None or time.monotonic_ns() > give_way_ns:
@@ -337,10 +377,58 @@ class _Connection(aiomqtt.Client):
             self._loop.add_writer(self._descriptor, self._write)
             self.drained.clear()
 
-    def _keep_alive(self) -> None:
-        self._keepalive_timer = self._loop.call_later(1, self._keep_alive)
-        self._client.loop_misc()
-        self._track_unsent()
+    def _check(self) -> None:
+        assert self._descriptor is not None
+        self._check_timer = self._loop.call_later(CHECK_EVERY_S, self._check)
+        now_ns = time.monotonic_ns()
+        self.liveness.check(now_ns, self.unsent_bytes + _unacknowledged_bytes(self._descriptor))
+        if self.liveness.is_dead:
+            self.close()
+        elif self.liveness.wants_ping(now_ns):
+            self._ping()
+
+    def _ping(self) -> None:
+        self.liveness.pinged(time.monotonic_ns())
+        self.answered.clear()
+        self._client._send_pingreq()
+        if not self.closed.is_set():
+            self._note_sent(0)
+
+    def _on_ping_answer(self) -> MQTTErrorCode:
+        self.liveness.answered()
+        if not self.liveness.awaits_answer:
+            self.answered.set()
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+
+def _unacknowledged_bytes(descriptor: int) -> int:
+    """What the operating system has taken and not yet delivered. Only Linux says."""
+    try:
+        return int.from_bytes(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    except OSError:
+        return 0
+
+
+@contextlib.asynccontextmanager
+async def _timeout_while_awake(seconds: float) -> AsyncIterator[None]:
+    """A stall of this process does not use it up."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.Handle
+
+    def count_down(left_s: float, since_s: float) -> None:
+        nonlocal timer
+        left_s -= waited_s(loop.time() - since_s)
+        if left_s > 0:
+            timer = loop.call_later(min(left_s, CHECK_EVERY_S), count_down, left_s, loop.time())
+        else:
+            limit.reschedule(loop.time())
+
+    async with asyncio.timeout(None) as limit:
+        timer = loop.call_soon(count_down, seconds, loop.time())
+        try:
+            yield
+        finally:
+            timer.cancel()
 
 
 def _tls_context(broker: Broker) -> ssl.SSLContext:
@@ -354,7 +442,7 @@ def _tls_context(broker: Broker) -> ssl.SSLContext:
     return context
 
 
-def _explain(error: BaseException) -> str:
+def _explain(error: BaseException, timeout_s: float) -> str:
     # aiomqtt keeps only the text of a socket's error, and the error itself as the context.
     match error.__context__ if isinstance(error.__context__, OSError) else error:
         case MqttConnectError(rc=code) if code in (134, 135):
@@ -362,7 +450,7 @@ def _explain(error: BaseException) -> str:
         case MqttConnectError(rc=code):
             return f"it refused the connection ({code})"
         case TimeoutError():
-            return f"no MQTT answer within {CONNECT_TIMEOUT_S:g} s"
+            return f"no MQTT answer within {timeout_s:g} s"
         case ConnectionRefusedError():
             return "connection refused; is a broker running there?"
         case socket.gaierror():
