@@ -143,7 +143,8 @@ def test_unrelated_plants_each_learn_their_own_goal(way):
     steps = steps_of(result.folder)
     assert units(result) == stored(steps["obs_0"], steps["action"], steps["plant"])
     assert min(way.returns(result, toys.Sorter)) > 90
-    assert min(way.returns(way.quickly.run(toys.Sorter, settings), toys.Sorter)) < 65
+    together = settings | {"plants": [plant | {"group": "all"} for plant in settings["plants"]]}
+    assert min(way.returns(way.quickly.run(toys.Sorter, together), toys.Sorter)) < 65
 
 
 def test_plants_share_only_within_their_group():

@@ -32,8 +32,10 @@ def controller(plant: str, out: Path | None, only: set[int], metrics: str | None
     """
     from rtpace.io.background_log import background_log
     from rtpace.run.daemon.controller import run_controller
-    from rtpace.run.setup import prepare
+    from rtpace.run.daemon.service import daemon_folder
+    from rtpace.run.setup import as_begun_in, prepare_without_budgets
 
-    setup = prepare(plant, {"run.episodes": None, "run.steps": None} | settings)
+    setup = prepare_without_budgets(plant, settings)
+    folder = daemon_folder(setup, out, f"controller-{min(only)}" if only else "controller")
     with background_log():
-        run_controller(setup, out, only, metrics)
+        run_controller(as_begun_in(setup, folder), folder, only, metrics)

@@ -17,8 +17,10 @@ def learner(plant: str, out: Path | None, metrics: str | None, settings: dict[st
     """Learn PLANT as a daemon, from the steps of `rtpace controller`."""
     from rtpace.io.background_log import background_log
     from rtpace.run.daemon.learner import run_learner
-    from rtpace.run.setup import prepare
+    from rtpace.run.daemon.service import daemon_folder
+    from rtpace.run.setup import as_begun_in, prepare
 
     setup = prepare(plant, settings)
+    folder = daemon_folder(setup, out, "learner")
     with background_log():
-        run_learner(setup, out, metrics)
+        run_learner(as_begun_in(setup, folder), folder, metrics)

@@ -13,6 +13,16 @@ from rtpace.core.samples import PRIOR_PLANT, Layout
 
 MAX_REWARD = 1e100
 """Sums of rewards stay finite below this."""
+_REWARD_ROUNDING = 1e-6
+
+Groups = tuple[int, ...]
+"""The number of each plant's group, or empty if all are in one. A group is recorded as one more context value."""
+
+
+def accepted_rewards(reward_range: tuple[float, float]) -> tuple[float, float]:
+    """The range, with room for a reward that was computed or stored in single precision."""
+    lowest, highest = reward_range
+    return lowest - _REWARD_ROUNDING * abs(lowest), highest + _REWARD_ROUNDING * abs(highest)
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,10 @@ class PlantSpec:
     @property
     def reward_limits(self) -> tuple[float, float]:
         """A reward outside these is refused."""
+        return accepted_rewards(self.declared_rewards)
+
+    @property
+    def declared_rewards(self) -> tuple[float, float]:
         return self.reward_range or (-MAX_REWARD, MAX_REWARD)
 
 
@@ -45,6 +59,8 @@ class Header:
     learners: int
     config: dict[str, Any]
     config_folder: str
+    groups: Groups | None = None
+    """None in a journal from 0.1.0, which has only the groups that its configuration states."""
 
     def learner_of(self, plant: int) -> int:
         return plant % self.learners

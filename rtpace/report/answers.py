@@ -116,7 +116,7 @@ def _learning(view: RunView) -> Answer:
 
 def _is_near(view: RunView, reference: float, mean_return: float) -> bool:
     """What every step earns, or costs, whatever is done must not make a poor policy look near the best."""
-    lowest, highest = view.header.spec.reward_limits
+    lowest, highest = view.header.spec.declared_rewards
     unearned = float(np.clip(0, lowest, highest)) * view.trace.steps / view.trace.returns.curve.count
     return reference - mean_return <= NEAR_SHARE * abs(reference - unearned)
 

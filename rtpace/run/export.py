@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rtpace.config import make_config
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.errors import InputError
 from rtpace.core.record import Header, RunRecord
@@ -16,7 +15,7 @@ from rtpace.io.export import flat_columns, writer_for
 from rtpace.io.journal import Journal
 from rtpace.io.run_folder import SUMMARY_NAME
 from rtpace.measure.delay import run_delays
-from rtpace.run.setup import plant_groups
+from rtpace.run.groups import recorded_groups
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def sample_arrays(header: Header, steps: Records) -> dict[str, Records]:
         "time_s": steps["time_ns"] / 1e9,
     }
     # A group of plants is recorded as one more context value, but it belongs to the configuration.
-    if layout.contexts and (contexts := layout.contexts - (plant_groups(make_config(header.config)) is not None)):
+    if layout.contexts and (contexts := layout.contexts - bool(recorded_groups(header))):
         arrays["context"] = steps["context"][:, :contexts]
     if layout.mask_bytes:
         for name in ("mask", "next_mask"):

@@ -42,6 +42,18 @@ def check_separate(plants: Sequence[Plant]) -> None:
             raise InputError("two plants are the same environment object: make a new one for each")
 
 
+def attributes_of(plant: Plant) -> dict[str, Any]:
+    """Its class and what it holds. An environment's wrappers count by their arguments, as some hold clock readings."""
+    module = sys.modules.get("rtpace.sim.gym_plant")
+    if not (module and isinstance(plant, module.GymPlant)):
+        return {"__class__": type(plant), **vars(plant)}
+    env, wrappers = plant.env, []
+    while env is not env.unwrapped:
+        wrappers.append((type(env), vars(env).get("_saved_kwargs") or vars(env) | {"env": None}))
+        env = env.env
+    return {"__class__": type(env), "__wrappers__": wrappers, **vars(env)}
+
+
 def as_plant(made: Any) -> Plant:
     if isinstance(made, Plant):
         return made

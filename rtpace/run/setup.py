@@ -1,7 +1,9 @@
 """From what the user named to checked plants, state readers and a rule, before anything is started or written."""
 
+import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
@@ -12,15 +14,19 @@ from rtpace.config.fields import python_object_name
 from rtpace.config.loading import other_algorithms
 from rtpace.core.arrays import Floats
 from rtpace.core.controller import Controller
+from rtpace.core.device.plant import DevicePlant
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 from rtpace.core.policy import Policy
-from rtpace.core.record import Header, PlantSpec
+from rtpace.core.record import Groups, Header, PlantSpec
 from rtpace.core.samples import Layout
 from rtpace.core.states import StateFunction, StateReader, checked_vector
+from rtpace.io.faults import log
+from rtpace.io.journal import FILE_NAME, Journal
 from rtpace.io.settings import Document, read_document
 from rtpace.io.trust import is_trusted
 from rtpace.run.fallback import make_fallback
+from rtpace.run.groups import plant_groups, recorded_groups, stated_groups, traits_of_given, traits_of_made
 from rtpace.run.plant_kinds import as_plant, check_separate
 from rtpace.run.plants import MAX_OBSERVATIONS, common_spec, make_plants
 from rtpace.run.rules import make_rule
@@ -62,6 +68,8 @@ class Setup:
     folder: Path
     header: Header
     stations: list[Station]
+    with_groups: Callable[[Groups], "Setup"] = field(repr=False, compare=False)
+    """The same plants, grouped as they were in an earlier run."""
 
 
 def prepare(source: PlantSource, overrides: Mapping[str, Any] | None = None) -> Setup:
@@ -105,7 +113,8 @@ def prepare_document(
     fallback = make_fallback(config, spec, folder)
     masked = (fallback is not None and fallback.guards) or any(plant.masks_actions for plant in plants)
     contexts = _contexts(config, plants)
-    groups = plant_groups(config)
+    traits = traits_of_given(config, given) if given else traits_of_made(config, plants)
+    groups = plant_groups(config, traits, contexts)
     if spec.states is not None and config.metric.radius is None and any(config.metric.context_weights or ()):
         raise InputError(
             "a finite plant with no metric keeps different contexts apart, whatever metric.context_weights says: "
@@ -116,33 +125,51 @@ def prepare_document(
         or config.metric.context_weights is not None
         or any((context != contexts[0]).any() for context in contexts)
     )
-    layout = Layout(
+    ungrouped = Layout(
         observations=len(spec.observations),
-        contexts=len(contexts[0]) * contexts_matter + (groups is not None),
+        contexts=len(contexts[0]) * contexts_matter,
         features=0 if features is None else _feature_count(features, plants[0], spec, contexts[0]),
         mask_bytes=-(-len(spec.actions) // 8) if masked else 0,
         bounds=int(bound is not None),
     )
-    stations = []
-    for index, plant in enumerate(plants):
-        entry = config.entry(index)
-        budget = entry if entry.episodes or entry.steps else config.run
-        group = None if groups is None else groups[index]
-        station = Station(
-            index=index,
-            plant=plant,
-            reader=StateReader(layout, len(spec.actions), contexts[index], group, features, bound, fallback),
-            rate_hz=entry.rate_hz or config.run.rate_hz,
-            start_s=entry.start_s,
-            episodes=budget.episodes,
-            steps=budget.steps,
-            episode_steps=config.plant.episode_steps or plant.episode_steps,
-        )
-        stations.append(station)
-    rule = make_rule(config, spec, layout, groups is not None)
     stored = _as_stored(config) | other_algorithms(document.tree, overrides, _as_stored)
-    header = Header(spec, layout, rule, config.run.seed, config.run.learners, stored, str(folder))
-    return Setup(config, folder, header, stations)
+
+    def with_groups(groups: Groups) -> Setup:
+        layout = replace(ungrouped, contexts=ungrouped.contexts + bool(groups))
+        stations = []
+        for index, plant in enumerate(plants):
+            group = groups[index] if groups else None
+            reader = StateReader(layout, len(spec.actions), contexts[index], group, features, bound, fallback)
+            stations.append(_station(config, index, plant, reader))
+        rule = make_rule(config, spec, layout, bool(groups))
+        header = Header(spec, layout, rule, config.run.seed, config.run.learners, stored, str(folder), groups)
+        return Setup(config, folder, header, stations, with_groups)
+
+    return with_groups(groups)
+
+
+def _station(config: Config, index: int, plant: Plant, reader: StateReader) -> Station:
+    entry = config.entry(index)
+    budget = entry if entry.episodes or entry.steps else config.run
+    return Station(
+        index=index,
+        plant=plant,
+        reader=reader,
+        rate_hz=entry.rate_hz or config.run.rate_hz,
+        start_s=entry.start_s,
+        episodes=budget.episodes,
+        steps=budget.steps,
+        episode_steps=config.plant.episode_steps or plant.episode_steps,
+    )
+
+
+def prepare_without_budgets(source: str | Path, overrides: Mapping[str, Any]) -> Setup:
+    """For a daemon, to which only the budgets among the overrides apply."""
+    document = read_document(source)
+    entries = range(len(make_config(document.tree, overrides).plants)) if "plants" not in overrides else ()
+    sections = ["run", *(f"plants.{index}" for index in entries)]
+    unlimited = {f"{section}.{budget}": None for section in sections for budget in ("episodes", "steps")}
+    return prepare_document(document, {**unlimited, **overrides})
 
 
 def _contexts(config: Config, plants: list[Plant]) -> list[Floats]:
@@ -160,26 +187,33 @@ def _as_stored(config: Config) -> dict[str, Any]:
     return config.model_dump(mode="json", fallback=python_object_name)
 
 
-def plant_groups(config: Config) -> list[int] | None:
-    """Plants in different groups share nothing. None if there is only one group."""
-    labels = [config.entry(index).group for index in range(config.plant_count)]
-    if config.metric.unrelated:
-        if any(labels):
-            raise InputError("metric.unrelated gives each plant a group of its own: leave out plants.group")
-        return list(range(len(labels))) if len(labels) > 1 else None
-    distinct = list(dict.fromkeys(labels))
-    return [distinct.index(label) for label in labels] if len(distinct) > 1 else None
-
-
 def _feature_count(features: StateFunction, plant: Plant, spec: PlantSpec, context: Floats) -> int:
-    try:
-        start = checked_vector(plant.reset(np.random.default_rng(0)), len(spec.observations), "the first observation")
-        count = len(checked_vector(features(start, context.copy()), None, "the result of metric.features"))
-    except Exception as error:
-        raise failure("trying metric.features on a first observation", error) from error
+    if isinstance(plant, DevicePlant):
+        count = _feature_count_of_device(features, plant, context)
+    else:
+        try:
+            first = plant.reset(np.random.default_rng(0))
+            start = checked_vector(first, len(spec.observations), "the first observation")
+            count = len(checked_vector(features(start, context.copy()), None, "the result of metric.features"))
+        except Exception as error:
+            raise failure("trying metric.features on a first observation", error) from error
     if not 1 <= count <= MAX_OBSERVATIONS:
         raise InputError(f"metric.features must return 1 to {MAX_OBSERVATIONS} numbers, not {count}")
     return count
+
+
+def _feature_count_of_device(features: StateFunction, plant: DevicePlant, context: Floats) -> int:
+    """The device has said nothing yet, and the function need not be defined for what it would never say."""
+    first_error = None
+    with warnings.catch_warnings(action="ignore"):
+        for observation in plant.made_up_observations():
+            try:
+                return len(checked_vector(features(observation, context.copy()), None, "the result of metric.features"))
+            except Exception as error:
+                first_error = first_error or error
+    assert first_error is not None
+    problem = failure("trying metric.features on made-up observations", first_error)
+    raise InputError(f"{problem}. If it is meant for a narrow band of readings, give that band in device.ranges")
 
 
 def prepare_again(
@@ -199,10 +233,42 @@ def prepare_again(
             "this run names code that you have not run from here before, so it is not loaded: "
             "give the plant's TOML file with --plant"
         )
+    setup = _grouped_as(setup, header)
     check_same_plant(setup, header.spec, header.layout)
     if isinstance(source, str | Path):
         _check_parameters(setup.header.config, config, overrides or {})
     return setup
+
+
+def as_begun_in(setup: Setup, folder: str | Path | None) -> Setup:
+    """For going on in a folder, if it has a journal. Its samples carry their groups, so those must stay."""
+    if folder is None or not os.path.exists(Path(folder, FILE_NAME)):
+        return setup
+    with Journal(Path(folder)) as journal:
+        header = journal.header
+    ours, theirs = ([(e["parameters"], e["context"]) for e in one.config["plants"]] for one in (setup.header, header))
+    resumed = _grouped_as(setup, header) if ours == theirs else setup
+    if len(set(resumed.header.groups or ())) < len(set(setup.header.groups or ())):
+        log.warning("plants that differ go on sharing samples, as they have in %s. A new run keeps them apart", folder)
+    return resumed
+
+
+def as_frozen_with(setup: Setup, layout: Layout) -> Setup:
+    """A frozen policy has no record of groups, but its layout shows whether its plants all shared."""
+    return setup if setup.header.layout == layout else setup.with_groups(stated_groups(setup.config))
+
+
+def _grouped_as(setup: Setup, header: Header) -> Setup:
+    """With an earlier run's groups, unless the user has stated others since, or brought plants of new kinds."""
+    now, then = setup.config, make_config(header.config)
+    labels_now, labels_then = ([entry.group for entry in config.plants] for config in (now, then))
+    if now.metric.unrelated or then.metric.unrelated or (labels_now != labels_then and any(labels_now + labels_then)):
+        return setup
+    kinds = len(now.plants) or then.plant_count
+    if min(kinds, now.plant_count) > then.plant_count:
+        return setup
+    recorded = recorded_groups(header)
+    return setup.with_groups(recorded and tuple(recorded[index % kinds] for index in range(now.plant_count)))
 
 
 def check_same_plant(setup: Setup, spec: PlantSpec, layout: Layout) -> None:

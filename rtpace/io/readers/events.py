@@ -84,8 +84,8 @@ class _Collector:
             block.blame(acts & (values == UNKNOWN), roles["value"], self._actions.complaint())
         block.blame(used & ~is_gap & ~np.isfinite(values), roles["value"], "is not a finite number, or unavailable")
         if "reward" in self._names:
-            lowest, highest = self._target.spec.reward_limits
-            outside = (signals == len(self._names) - 1) & ((values < lowest) | (values > highest))
+            (least, most), (lowest, highest) = self._target.spec.reward_limits, self._target.spec.declared_rewards
+            outside = (signals == len(self._names) - 1) & ((values < least) | (values > most))
             block.blame(outside, roles["value"], f"is outside the plant's reward_range [{lowest:g}, {highest:g}]")
         changes = {
             "line": block.lines,

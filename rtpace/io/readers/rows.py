@@ -15,13 +15,11 @@ from rtpace.config.log import LogSection
 from rtpace.config.schema import MAX_PLANTS
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.errors import InputError
-from rtpace.core.record import PlantSpec
+from rtpace.core.record import PlantSpec, accepted_rewards
 from rtpace.io.readers import cells
 from rtpace.io.readers.actions import ActionReader
 from rtpace.io.readers.block import BAD_ROW, NAMES_LISTED, Block, Ledger
 from rtpace.io.readers.columns import Columns, Vocabulary, folded
-
-_ROUNDING = 1e-6  # a reward that was stored in single precision may lie just outside its range
 
 
 @dataclass(frozen=True)
@@ -171,10 +169,11 @@ class RowReader:
             terminated = done & ~truncated
         rewards = np.full(len(block.lines), np.nan)
         if "reward" in roles:
-            lowest, highest = target.spec.reward_limits
+            lowest, highest = target.spec.declared_rewards
             logged = cells.numbers(block, roles["reward"], self._is_series)
             rewards = np.clip(logged, np.where(terminated, target.lowest_final_reward, lowest), highest)
-            with np.errstate(invalid="ignore"):
-                outside = np.abs(logged - rewards) > _ROUNDING * np.abs(rewards)
+            least, most = target.spec.reward_limits
+            least_final = accepted_rewards((target.lowest_final_reward, highest))[0]
+            outside = (logged < np.where(terminated, least_final, least)) | (logged > most)
             block.blame(outside, roles["reward"], f"is outside the plant's reward_range [{lowest:g}, {highest:g}]")
         return {"reward": rewards, "terminated": terminated, "truncated": (truncated | done) & ~terminated}

@@ -17,7 +17,7 @@ from rtpace.io.readers.capture import CAPTURE
 from rtpace.io.readers.rows import has
 from rtpace.run.replay.sources import LogSource, name_of, read_transitions
 from rtpace.run.replay.wording import reading_text
-from rtpace.run.setup import Setup, plant_groups
+from rtpace.run.setup import Setup
 from rtpace.run.user_code import failure
 
 
@@ -40,7 +40,7 @@ class Logs:
         self._setup, self._sources, self._needs_times = setup, sources, needs_times
         self._layout = setup.header.layout
         self._counters: dict[int, _Counter] = {}
-        self._grouped = plant_groups(setup.config) is not None
+        self._grouped = bool(setup.header.groups)
         self._contexts = np.array([station.reader.context for station in setup.stations])
         self._recorded = np.array([station.reader.recorded_context for station in setup.stations])
         self._masks = any(station.plant.masks_actions for station in setup.stations)

@@ -100,7 +100,7 @@ def _target(setup: Setup, needs_times: bool) -> Target:
     action_parts = station.plant.actions if station.plant.action_range is not None else ()
     if not action_parts and spec.action_values and len(spec.action_values[0]) > 1:
         action_parts = [f"action_{index}" for index in range(len(spec.action_values[0]))]
-    lowest = spec.reward_limits[0]
+    lowest = spec.declared_rewards[0]
     return Target(
         spec=spec,
         settings=settings,
