@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,8 @@ import numpy as np
 import platformdirs
 
 from rtpace.core.arrays import Floats
+from rtpace.core.errors import InputError
+from rtpace.io.whole_files import replacing
 
 FORMAT = 1
 MAX_BYTES = 256 * 2**20
@@ -43,15 +44,10 @@ class ReferenceCache:
         if sum(array.nbytes for array in arrays.values()) > self._max_bytes:
             return
         named: dict[str, Any] = dict(arrays)
-        with suppress(OSError):
+        with suppress(OSError, InputError):
             self.folder.mkdir(parents=True, exist_ok=True)
-            descriptor, draft = tempfile.mkstemp(".npz", "draft-", self.folder)
-            try:
-                with open(descriptor, "wb") as file:
-                    np.savez(file, **named)
-                os.replace(draft, self._path(key))
-            finally:
-                Path(draft).unlink(missing_ok=True)
+            with replacing(self._path(key)) as scratch, scratch.open("wb") as file:
+                np.savez(file, **named)
             self._evict()
 
     def _path(self, key: str) -> Path:

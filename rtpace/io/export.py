@@ -12,7 +12,7 @@ from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.core.record import PlantSpec
 from rtpace.io.extras import needs
-from rtpace.io.run_folder import replacing
+from rtpace.io.whole_files import FileKind, check_replaceable, has_array, opens_with, replacing
 
 FORMAT = 1
 
@@ -20,6 +20,12 @@ Table = Mapping[str, Records]
 """Arrays by name, with one number or several for each step. NaN stands for a value that was not computed."""
 
 _BLOCK_ROWS = 16_384
+# A CSV has no room for a mark. With a column more or less, or as a spreadsheet saves it, it is the user's work.
+_CSV_HEADER = (
+    rb"plant,episode,step,(obs_\d+,)+action,reward,(next_obs_\d+,)+terminated,truncated,time_s,"
+    rb"((context|mask|next_mask)_\d+,)*snapshot,updating,delay_step,tce(,boot)?(,chooser)?\n"
+)
+_MCAP_HEADER = rb"\x89MCAP0\r\n\x01\x0e\0{11}\x06\0{3}rtpace"  # no profile, and rtpace as the library
 _OFFLINE_RL_NAMES = {
     "obs": "observations",
     "action": "actions",
@@ -31,16 +37,30 @@ _OFFLINE_RL_NAMES = {
 
 
 def writer_for(path: Path) -> Callable[[Table, PlantSpec], None]:
-    """The file appears whole or not at all."""
-    writers = {".csv": _write_csv, ".parquet": _write_parquet, ".npz": _write_npz, ".mcap": _write_mcap}
-    if path.suffix.lower() not in writers:
-        raise InputError(f"cannot export to {path.name}: its extension must be one of {', '.join(writers)}")
+    """The file appears whole or not at all, and replaces only an earlier export."""
+    formats = {
+        ".csv": (_write_csv, opens_with(_CSV_HEADER)),
+        ".parquet": (_write_parquet, _is_our_parquet),
+        ".npz": (_write_npz, has_array("rtpace")),
+        ".mcap": (_write_mcap, opens_with(_MCAP_HEADER)),
+    }
+    if path.suffix.lower() not in formats:
+        raise InputError(f"cannot export to {path.name}: its extension must be one of {', '.join(formats)}")
+    write_to, recognises = formats[path.suffix.lower()]
+    if write_to is _write_parquet:
+        needs("pyarrow.parquet", "parquet")
+    kind = FileKind("an rtpace export", recognises)
+    check_replaceable(path, kind)
 
     def write(table: Table, spec: PlantSpec) -> None:
-        with replacing(path) as scratch:
-            writers[path.suffix.lower()](table, spec, scratch)
+        with replacing(path, kind) as scratch:
+            write_to(table, spec, scratch)
 
     return write
+
+
+def _is_our_parquet(path: Path) -> bool:
+    return b"rtpace" in needs("pyarrow.parquet", "parquet").read_schema(path).metadata
 
 
 def flat_columns(table: Table) -> dict[str, Records]:

@@ -1,24 +1,35 @@
-"""Where a run's files go, and writing a file so that it is whole or absent."""
+"""Where a run's files go."""
 
-import contextlib
 import itertools
 import json
 import os
 import re
-import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from rtpace.core.errors import InputError
 from rtpace.io.journal import FILE_NAME
+from rtpace.io.whole_files import FileKind, check_replaceable, opens_with, write_bytes
+from rtpace.io.whole_files import replacing as replacing
 
 SUMMARY_NAME = "summary.json"
 
+# One that a power cut left short, or as zeros, counts too.
+JSON = FileKind("a file that rtpace wrote", opens_with(rb'\{\n "format": \d+,\n|\{[\n "format:\d]*\Z|\0+\Z'))
+RUN_FILES = {
+    SUMMARY_NAME: JSON,
+    "metric.toml": FileKind(  # with any other table, it has become a configuration
+        "a metric that rtpace chose", opens_with(rb"(?s)# Chosen from [\d,]+ samples(?!.*\n\[(?!learner]|metric]))")
+    ),
+    "last-snapshot.bin": FileKind("a controller's saved policy", opens_with(rb"(?s).{4}rp")),
+}
+"""What a run may write beside its journal, unasked."""
+
 
 def make_run_folder(out: str | Path | None, name: str) -> Path:
-    """By default runs/NAME-DATE-TIME. A folder that holds a run is refused."""
+    """By default runs/NAME-DATE-TIME. A folder that holds a run is refused, as is one with a file in a run's way."""
     stem = f"{re.sub(r'[^A-Za-z0-9_]+', '-', name).strip('-')[:60]}-{time.strftime('%Y%m%d-%H%M%S')}"
     folder = Path("runs", stem) if out is None else Path(out)
     try:
@@ -30,27 +41,15 @@ def make_run_folder(out: str | Path | None, name: str) -> Path:
                 if out is not None or not folder.exists():
                     raise InputError(f"cannot write to {folder}: a file is in the way") from None
                 folder = Path("runs", f"{stem}-{attempt}")
-        if any((folder / file).exists() for file in (FILE_NAME, SUMMARY_NAME)):
+        for file, kind in RUN_FILES.items():
+            check_replaceable(folder / file, kind)
+        if any(os.path.lexists(folder / file) for file in (FILE_NAME, SUMMARY_NAME)):
             raise InputError(f"{folder} already holds a run: choose another --out")
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     return folder
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path, which takes the place of `path` only if the block succeeds."""
-    scratch = path.with_name(f".{secrets.token_hex(4)}-{path.name}")
-    try:
-        yield scratch
-        os.replace(scratch, path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            scratch.unlink()
-
-
-def write_json(path: Path, content: Any) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", "utf-8")
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """`content` starts with its "format"."""
+    write_bytes(path, json.dumps(content, indent=1, allow_nan=False).encode() + b"\n", JSON)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rtpace.core.errors import InputError
+from rtpace.io.whole_files import write_bytes
 
 MAX_FILE_BYTES = 2**20
 GYM_PREFIX = "gym:"
@@ -103,12 +104,9 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 def write_starter(folder: Path) -> list[Path]:
     """Copy the example plant and its configuration. Nothing is overwritten."""
     paths = [folder / "heater.py", folder / "heater.toml"]
-    try:
-        for path in paths:
-            if path.exists():
-                raise InputError(f"{path} already exists: run `rtpace init` in another folder")
-        for path in paths:
-            path.write_bytes((PRESETS / "starter" / path.name).read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot write {error.filename}: {error.strerror}") from None
+    for path in paths:
+        if os.path.lexists(path):
+            raise InputError(f"{path} already exists: run `rtpace init` in another folder")
+    for path in paths:
+        write_bytes(path, (PRESETS / "starter" / path.name).read_bytes())
     return paths

@@ -13,13 +13,22 @@ from pathlib import Path
 from typing import Any
 
 from rtpace.core.errors import InputError
-from rtpace.io.run_folder import replacing, write_json
+from rtpace.io.journal import FILE_NAME
+from rtpace.io.run_folder import JSON, RUN_FILES, write_json
+from rtpace.io.whole_files import FileKind, check_replaceable, opens_with, replacing, write_bytes
 
 FORMAT = 1
 
 _MANIFEST = "manifest.json"
 _REFERENCE = "reference.json"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_TABLE = FileKind(
+    "a study's table", opens_with(rb"(.*,)?(delay_model,(seeds|seed,name),|plant,\w+,\w+_low,\w+_high,)[\w,]+\n")
+)
+_PLOT = FileKind(  # 0.1.0 left no mark of its own but 80 dots to the inch
+    "a study's plot", opens_with(rb"(?s)\x89PNG.{33}tEXtSoftware\0(rtpace|Matplotlib.{1,80}pHYs\0\0\x0cN)")
+)
+_OUTPUTS = {"study.json": JSON, "study.csv": _TABLE, "runs.csv": _TABLE, "plants.csv": _TABLE, "study.png": _PLOT}
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,8 @@ class StudyFolder:
                 except BlockingIOError:
                     raise InputError(f"another study is running in {self.path}") from None
                 self._check_manifest(identity)
+                for file, kind in _OUTPUTS.items():
+                    check_replaceable(self.path / file, kind)
                 shutil.rmtree(self.scratch, ignore_errors=True)
                 self.scratch.mkdir()
                 (self.path / "results").mkdir(exist_ok=True)
@@ -61,7 +72,7 @@ class StudyFolder:
 
     def _check_manifest(self, identity: Mapping[str, str]) -> None:
         if not (self.path / _MANIFEST).exists():
-            if any(not path.name.startswith(".") for path in self.path.iterdir()):
+            if any(path == self.scratch or not path.name.startswith(".") for path in self.path.iterdir()):
                 raise InputError(f"{self.path} is not empty and holds no study: choose another --out")
             write_json(self.path / _MANIFEST, {"format": FORMAT, **identity})
         manifest = self._read(self.path / _MANIFEST)
@@ -90,7 +101,7 @@ class StudyFolder:
         """Whether a run is done. What is left of one that is not, or is damaged, goes."""
         with contextlib.suppress(InputError):
             self.result(name)
-            if not with_run or self.run_path(name).is_dir():
+            if not with_run or (self.run_path(name) / FILE_NAME).is_file():
                 return True
         self.forget(name)
         return False
@@ -98,8 +109,11 @@ class StudyFolder:
     def forget(self, name: str, keep_run: bool = False) -> None:
         with self._writing():
             self._result_path(name).unlink(missing_ok=True)
-        if not keep_run:
-            shutil.rmtree(self.run_path(name), ignore_errors=True)
+            if not keep_run:  # an export or a policy that the user has put there stays
+                for file in (*RUN_FILES, FILE_NAME, f"{FILE_NAME}-wal", f"{FILE_NAME}-shm"):
+                    (self.run_path(name) / file).unlink(missing_ok=True)
+                with contextlib.suppress(OSError):
+                    self.run_path(name).rmdir()
 
     def result(self, name: str) -> dict[str, Any]:
         return self._read(self._result_path(name))
@@ -109,7 +123,7 @@ class StudyFolder:
         with self._writing():
             for file, content in finished.run_files.items():
                 self.run_path(finished.name).mkdir(parents=True, exist_ok=True)
-                (self.run_path(finished.name) / Path(file).name).write_bytes(content)
+                write_bytes(self.run_path(finished.name) / Path(file).name, content)
         write_json(self._result_path(finished.name), {"format": FORMAT, **finished.result})
 
     def reference(self) -> dict[str, Any] | None:
@@ -125,8 +139,7 @@ class StudyFolder:
             _write_csv(self.path / file, table[part])
 
     def write_plot(self, png: bytes) -> None:
-        with replacing(self.path / "study.png") as scratch:
-            scratch.write_bytes(png)
+        write_bytes(self.path / "study.png", png, _PLOT)
 
     def _read(self, path: Path) -> dict[str, Any]:
         try:
@@ -146,7 +159,7 @@ class StudyFolder:
 
 
 def _write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+    with replacing(path, _TABLE) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(_cell, rows[0]))
         writer.writerows(map(_cell, row.values()) for row in rows)

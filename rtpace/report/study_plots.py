@@ -62,7 +62,7 @@ def draw_study(table: Table) -> bytes:
     if has_curves:
         sweep.draw_curves(figure.add_subplot(rows, columns, count))
     picture = io.BytesIO()
-    figure.savefig(picture, format="png")
+    figure.savefig(picture, format="png", metadata={"Software": "rtpace"})
     return picture.getvalue()
 
 

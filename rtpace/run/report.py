@@ -14,7 +14,8 @@ from rtpace.core.learner import Learner
 from rtpace.core.record import RunRecord
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.io.journal import Journal
-from rtpace.io.run_folder import SUMMARY_NAME, replacing
+from rtpace.io.run_folder import SUMMARY_NAME
+from rtpace.io.whole_files import FileKind, opens_with, replacing
 from rtpace.measure.delay import run_delays
 from rtpace.measure.phases import final_freeze
 from rtpace.measure.summary import device_summary
@@ -26,6 +27,9 @@ from rtpace.run.report_reference import References
 
 FILE_NAME = "report.html"
 REPLAYED_POINTS = 200
+
+_OPENING = r'<!doctype html>\n<html lang="en">\n<head>\n(<(meta|link) .*>\n){4,}<title>[^<]* · rtpace</title>\n<style>'
+_REPORT = FileKind("an rtpace report", opens_with(_OPENING.encode()))
 
 
 class _Score(BaseModel):
@@ -52,7 +56,10 @@ def write_report(run: str | Path | Sequence[str | Path], file: str | Path | None
     path = Path(file) if file else folders[0] / (FILE_NAME if len(runs) == 1 else "comparison.html")
     if path.suffix.lower() not in (".html", ".htm"):  # which also keeps it off the run's own files
         raise InputError(f"a report is written as .html, and {path} does not end in that")
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace", newline="") as output:
+    with (
+        replacing(path, _REPORT) as scratch,
+        scratch.open("w", encoding="utf-8", errors="replace", newline="") as output,
+    ):
         output.write(page(content([read_view(one, name) for one, name in zip(runs, _names(folders), strict=True)])))
     return path
 
