@@ -10,7 +10,6 @@ import io
 import json
 import os
 import shutil
-import sqlite3
 import statistics
 import subprocess
 import sys
@@ -29,6 +28,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from browser import chromium  # noqa: E402
 from pages import Page, request  # noqa: E402
+from support import sql  # noqa: E402
 
 RTPACE = (sys.executable, "-m", "rtpace")
 SPIKE_MS = 50
@@ -52,11 +52,10 @@ def size(steps: int, plant: str, keep: Path | None) -> None:
         if not (folder / "journal.sqlite").exists():
             settings = {"run.virtual": True, "run.update_every": 20, "run.steps": steps, "run.episodes": None}
             rtpace.run_plant(plant, out=folder, settings=settings)
-            with contextlib.closing(sqlite3.connect(folder / "journal.sqlite")) as journal, journal:
-                timed = "json_set(json, '$.config.run.virtual', json('false'), '$.config.run.update_every', NULL)"
-                journal.execute(f"UPDATE facts SET json = {timed} WHERE name = 'header'")
-                lateness_ns = "iif(sequence = ?, ?, abs(random() % 200000))"
-                journal.execute(f"UPDATE steps SET lateness_ns = {lateness_ns}", (steps // 3, SPIKE_MS * 10**6))
+            timed = "json_set(json, '$.config.run.virtual', json('false'), '$.config.run.update_every', NULL)"
+            sql(folder, f"UPDATE facts SET json = {timed} WHERE name = 'header'")
+            lateness_ns = f"iif(sequence = {steps // 3}, {SPIKE_MS * 10**6}, abs(random() % 200000))"
+            sql(folder, f"UPDATE steps SET lateness_ns = {lateness_ns}")
         started_s = time.monotonic()
         usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.executable, [*RTPACE, "report", str(folder)]), 0)[2]
         wall_s, file = time.monotonic() - started_s, folder / "report.html"

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from rtpace.run.main_job import Result, run_plant
     from rtpace.run.replay.learning import replay
     from rtpace.run.report import write_report
+    from rtpace.run.salvage import salvage
     from rtpace.run.study.driver import Study, run_study
-    from rtpace.run.verify import verify
+    from rtpace.run.verify_remains import verify
 
 __all__ = [
     "FiniteModel",
@@ -39,6 +40,7 @@ __all__ = [
     "replay",
     "run_plant",
     "run_study",
+    "salvage",
     "verify",
     "write_report",
 ]
@@ -64,7 +66,8 @@ _HOMES = {
     "replay": "run.replay.learning",
     "run_plant": "run.main_job",
     "run_study": "run.study.driver",
-    "verify": "run.verify",
+    "salvage": "run.salvage",
+    "verify": "run.verify_remains",
     "write_report": "run.report",
 }
 

@@ -42,10 +42,17 @@ def replay(
     if verify:
         if len(sources) > 1 or any((plant, columns, skip_bad_rows, dry_run, speed, out, settings, as_json)):
             raise InputError("--verify checks one run as it was, and takes no other option")
-        from rtpace.run import verify as driver
+        from rtpace.run import verify_remains as driver
 
         verified = driver.verify(sources[0])
-        print_result(f"Reproduced all {verified.actions:,} actions and {verified.snapshots:,} snapshots")
+        checked = f"{verified.actions:,} actions and {verified.snapshots:,} snapshots"
+        if verified.unchecked_actions or verified.unchecked_snapshots:
+            rest = f"{verified.unchecked_actions:,} actions and {verified.unchecked_snapshots:,} snapshots"
+            print_result(
+                f"Reproduced the first {checked}. The run was salvaged, and the other {rest} cannot be checked"
+            )
+        else:
+            print_result(f"Reproduced all {checked}")
         return
 
     from rtpace.run.replay import learning, paced, wording

@@ -29,7 +29,8 @@ def run(
     PLANT is hiv, pendulum, chain or a TOML file. With --resume and no --out, it is the run's folder.
     """
     from rtpace.io.background_log import background_log
-    from rtpace.io.journal import Journal
+    from rtpace.io.journal import read_run
+    from rtpace.io.journal_remains import header_of
     from rtpace.run.main_job import run_setup
     from rtpace.run.setup import prepare, prepare_again
     from rtpace.run.view import progress_display
@@ -39,8 +40,9 @@ def run(
     if listen and not watch:
         raise InputError("--listen says where the live page is served, so it needs --watch")
     if resume and out is None:
-        with Journal(Path(plant)) as journal:
-            setup, out = prepare_again(journal.header, None, settings), journal.path.parent
+        header = header_of(Path(plant)) or read_run(Path(plant)).header  # which says why there is none
+        setup = prepare_again(header, None, settings)
+        out = Path(plant).parent if Path(plant).is_file() else Path(plant)
     else:
         setup = prepare(plant, settings)
     click.echo(plan_text(setup), err=True)

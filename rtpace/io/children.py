@@ -17,7 +17,7 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -36,7 +36,8 @@ _PR_SET_PDEATHSIG = 1
 class Child:
     """Starts `python -m module` and returns without waiting for it. `name` reads as in "the learner"."""
 
-    def __init__(self, module: str, settings: Message, name: str, niceness: int = 0) -> None:
+    def __init__(self, module: str, settings: Message, name: str, niceness: int = 0, pipes: Sequence[int] = ()) -> None:
+        """The child inherits `pipes`, under the same numbers."""
         self.name = name
         self._reports: Message = {}
         self._unread = b""
@@ -56,7 +57,7 @@ class Child:
                 [sys.executable, "-P", "-m", module],
                 stdin=their_lifeline,
                 stdout=2,  # the parent's stdout carries results alone
-                pass_fds=[their_report_pipe],
+                pass_fds=[their_report_pipe, *pipes],
                 env=_environment(),
                 process_group=0,  # out of reach of the terminal's Ctrl-C from the first instant
             )
@@ -86,18 +87,24 @@ class Child:
 
     def wait_ready(self, timeout_s: float = 30.0) -> Message:
         """Block until the child calls `report_ready`, and return what it said. Raises if it dies or is too slow."""
-        deadline_s = time.monotonic() + timeout_s
+        if not self.is_ready(timeout_s):
+            raise RtpaceError(f"the {self.name} was not ready within {timeout_s:g} s")
+        return dict(self._reports["ready"])
+
+    def is_ready(self, within_s: float) -> bool:
+        """Raises if it dies before that."""
+        deadline_s = time.monotonic() + within_s
         reports = select.poll()
         reports.register(self._report_pipe, select.POLLIN)
         while True:
             ended = self._process.poll() is not None
             self._read_reports()
             if "ready" in self._reports:
-                return dict(self._reports["ready"])
+                return True
             if ended:
                 self.raise_if_dead()
             if time.monotonic() > deadline_s:
-                raise RtpaceError(f"the {self.name} was not ready within {timeout_s:g} s")
+                return False
             reports.poll(50)
 
     def poll(self) -> str | None:

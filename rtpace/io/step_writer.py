@@ -1,13 +1,17 @@
 """Journals steps from a thread, so that a slow disk never holds up a tick."""
 
+import contextlib
 import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import Source
 from rtpace.io.journal import Journal
+from rtpace.io.journal_file import BusyError
+from rtpace.io.journal_format import Intake
+from rtpace.io.journal_relay import Relay
 
 MAX_WAITING_BYTES = 128 * 2**20
 COMMIT_EVERY_S = 0.1
@@ -26,6 +30,8 @@ class StepWriter:
         self.full = self.used_bytes >= max_bytes
         self.expendable: Mapping[Source, int] = {}
         """How many of each source's first steps may be deleted to make room. Replace it; never change it."""
+        self.relays: Sequence[Relay] = ()
+        """Of learners whose schedules go into this journal too."""
         self._journal = journal
         self._max_bytes = max_bytes
         self._waiting: deque[bytes] = deque()
@@ -65,24 +71,42 @@ class StepWriter:
             raise RtpaceError(f"the disk is {self._limit:,} steps behind, which is the limit: lower the rate")
 
     def _write(self) -> None:
-        journal, is_last = self._journal, False
+        is_last = False
         try:
             while not is_last:
                 self._urgent.wait(COMMIT_EVERY_S)
                 self._urgent.clear()
                 is_last = self._leaving
                 samples = [self._waiting.popleft() for _ in range(len(self._waiting))]
-                while self._facts:
-                    name, (value, durable) = self._facts.popitem()
-                    (journal.set_durable_fact if durable else journal.set_fact)(name, value)
-                if samples:
-                    journal.add_steps(journal.header.layout.records(b"".join(samples)))
-                if self.used_bytes > TRIM_ABOVE * self._max_bytes:
-                    self._trim(2 * len(samples) + _TRIM_STEPS)
-                self.used_bytes = journal.used_bytes()
+                facts = dict(self._facts.popitem() for _ in range(len(self._facts)))
+                for relay in self.relays:
+                    relay.receive()
+                intakes = [intake for relay in self.relays if (intake := relay.take(self._waiting.copy()))]
+                while not self._commit(samples, facts, intakes):
+                    if self._leaving:
+                        raise RtpaceError(f"cannot write {self._journal.path}: another program keeps it locked")
+                self.used_bytes = self._journal.used_bytes()
                 self.full = self.used_bytes >= self._max_bytes * (ROOM_BELOW if self.full else 1)
         except RtpaceError as error:
             self._failure = error
+
+    def _commit(self, samples: list[bytes], facts: dict[str, tuple[Any, bool]], intakes: list[Intake]) -> bool:
+        """False if some other program has taken SQLite's lock. Steps wait in memory meanwhile."""
+        journal = self._journal
+        try:
+            if samples or facts or intakes:
+                with journal.writing(durable=any(durable for _, durable in facts.values())):
+                    for name, (value, _) in facts.items():
+                        journal.set_fact(name, value)
+                    journal.add_steps(journal.header.layout.records(b"".join(samples)))
+                    for intake in intakes:
+                        journal.add_intake(intake)
+        except BusyError:
+            return False
+        if self.used_bytes > TRIM_ABOVE * self._max_bytes:
+            with contextlib.suppress(BusyError):
+                self._trim(2 * len(samples) + _TRIM_STEPS)
+        return True
 
     def _trim(self, about: int) -> None:
         """Delete from the oldest boot. A source's last step stays, as the record of how far it came."""

@@ -1,8 +1,7 @@
 """summary.json, as a function of a run's record. docs/run-folder.md describes every field."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,23 +20,6 @@ RATE_TOLERANCE = 0.01
 MIN_PERIODS = 10
 
 Summary = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Losses:
-    """What a journal's steps do not show."""
-
-    class Spool(NamedTuple):
-        taken: int
-        """Steps that were ever journalled, those since deleted included."""
-        delivered: int
-        waiting: int
-
-    missed_ticks: int
-    device_missed_ticks: dict[int, int]
-    unrecorded: int
-    spool: Spool | None
-    """Only of a controller's journal, which holds nothing of what its learner did."""
 
 
 def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost] | None, reference: str) -> Summary:
@@ -114,8 +96,11 @@ def episode_returns(steps: Records, gamma: float = 1.0) -> tuple[Ints, Floats]:
     for name in ("plant", "boot", "episode"):
         begins[1:] |= steps[name][1:] != steps[name][:-1]
     starts = np.flatnonzero(begins)
+    follows = steps["sequence"] == np.append(0, steps["sequence"][:-1] + 1)
     ends = np.append(starts[1:], len(steps)) - 1
     finished = (steps["terminated"][ends] | steps["truncated"][ends]) & (steps["plant"][ends] != PRIOR_PLANT)
+    is_whole = steps["sequence"][ends] - steps["sequence"][starts] == ends - starts
+    finished &= is_whole & ((steps["step"][starts] == 0) | follows[starts])  # part of one has no return
     return ends[finished], np.add.reduceat(steps["reward"] * gamma ** steps["step"], starts)[finished]
 
 

@@ -5,14 +5,13 @@ from typing import Any
 from rtpace.core.delivery import Outbox
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.io.journal import Journal
-from rtpace.measure.summary import Losses
+from rtpace.io.salvage import Salvage
+from rtpace.measure.losses import Losses, Spooling
 from rtpace.run.step_source import StepSource
 
 MEMORY_FACT = "memory"
 TOLD_FACT = "controllers"
 """A learner's: the counts that each controller's status gave last, by its `journal_id`."""
-TOLD_FIGURES = ("unrecorded_steps", "missed_ticks")
-MAX_TOLD_CONTROLLERS = 4096
 
 
 class Counts:
@@ -73,14 +72,17 @@ def _missed_ticks(journal: Journal, memory: dict[str, Any]) -> int:
 
 def losses_of(journal: Journal) -> Losses:
     memory, told = journal.fact(MEMORY_FACT) or {}, (journal.fact(TOLD_FACT) or {}).values()
-    kept, spool = memory.get("counts", {}), None
+    kept, salvage, spool = memory.get("counts", {}), Salvage.of(journal) or Salvage(), None
     if journal.fact("role") == "controller":
         taken = sum(count for (plant, _), count in journal.step_counts().items() if plant != PRIOR_PLANT)
         settled = min(kept.get("settled", 0), taken)
-        spool = Losses.Spool(taken, settled - sum(kept.get("abandoned", {}).values()), taken - settled)
+        spool = Spooling(taken, settled - sum(kept.get("abandoned", {}).values()), taken - settled)
     return Losses(
         missed_ticks=max(_missed_ticks(journal, memory), sum(one["missed_ticks"] for one in told)),
         device_missed_ticks=_device_missed(memory),
         unrecorded=kept.get("unrecorded", 0) + sum(one["unrecorded_steps"] for one in told),
+        # A learner's controllers send it the end again.
+        damaged=salvage.lost_between if told else salvage.lost_steps,
+        unordered=salvage.unordered_steps,
         spool=spool,
     )

@@ -1,5 +1,7 @@
 """A learner that writes down its schedule. Real time, virtual time and replay all drive one."""
 
+import struct
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,9 +11,13 @@ from rtpace.core.arrays import Flags, Records
 from rtpace.core.learner import UNTIL_CONVERGED, Learner, fed_in_slices
 from rtpace.core.messages import Publication, Snapshot
 from rtpace.io.journal import Journal
+from rtpace.io.journal_format import Intake, without_negative_zeros
 from rtpace.measure.delay import DelayCounter
 from rtpace.run.phases import Phase, Phases
 from rtpace.run.pinning import write_pinned
+
+_RELAY_POLL_S = 0.02
+_NEGATIVE_ZERO = struct.pack("<d", -0.0)
 
 
 class JournalledLearner:
@@ -72,12 +78,16 @@ class JournalledLearner:
             packed = unwritten[max(start - written, 0) : max(stop - written, 0)].tobytes()
             if start < min(stop, written):
                 with Journal(self.journal.path) as journal:
+                    while journal.position(self.index)[0] < min(stop, written):  # they are still in a relay
+                        time.sleep(_RELAY_POLL_S)
                     packed = journal.processed_steps(self.index, start, min(stop, written)).tobytes() + packed
             return layout.records(packed)
 
         return read
 
     def ingest(self, packed: bytes) -> None:
+        if _NEGATIVE_ZERO in packed:  # SQLite drops that sign, and a snapshot must follow from what is stored
+            packed = without_negative_zeros(self.core.layout.records(packed))
         records: Records = self.core.layout.records(packed)
         updating = self.core.ingest(records)
         self.tuner.add(records)
@@ -96,7 +106,8 @@ class JournalledLearner:
             records = self.core.layout.records(b"".join(self._samples))
             updating = np.concatenate([np.empty(0, bool), *self._updating])
             position = self.core.processed - len(records)
-            self.journal.add_intake(self.index, position, records, updating, self._publications, self._writes_steps)
+            intake = Intake.of(self.index, position, records, updating, self._publications)
+            self.journal.add_intake(intake, records if self._writes_steps else None)
             rules = [line.rule for line in self._publications if line.rule and self.index == 0]
             self._samples, self._updating, self._publications = [], [], []
             for rule in rules:

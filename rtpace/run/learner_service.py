@@ -16,7 +16,7 @@ from rtpace.core.terms import digest, terms_of
 from rtpace.io import wire
 from rtpace.io.children import Message, child_main, receive, report_ready
 from rtpace.io.faults import FaultLog
-from rtpace.io.journal import Journal
+from rtpace.io.journal_relay import RelayedJournal
 from rtpace.io.mqtt import Broker, Link
 from rtpace.io.topics import ANY, Topics
 from rtpace.io.transfer import WINDOW_CHUNKS, Shelf
@@ -170,17 +170,25 @@ def _in_background(job: Callable[[], Learner]) -> Future[Learner]:
 
 
 async def _serve(settings: Message) -> None:
-    with Journal(Path(settings["run"]), writable=True) as journal:
-        learner = JournalledLearner(journal, settings["index"], writes_steps=True)
+    with RelayedJournal(Path(settings["run"]), settings["pipe"]) as journal:
+        learner = JournalledLearner(journal, settings["index"])
         learner.resume()
         address = receive()  # sent once the broker listens, so that the two processes start side by side
         if address is None:
             return
         topics = Topics(settings["topics"])
-        service = LearnerService(learner, Broker(**address), topics, FaultLog(), settings["process"])
+        # It waits for the broker, since a stall of its own must not fail it. The run says if the broker is at fault.
+        service = LearnerService(
+            learner, Broker(**address), topics, FaultLog(), settings["process"], wait_for_broker=True
+        )
+
+        def show_life() -> bool:
+            journal.show_life()
+            return False
+
         async with service.link:
             report_ready()
-            await service.serve()
+            await service.serve(show_life)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,9 @@ from typing import Any
 
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError, RtpaceError
-from rtpace.io.journal import Journal
+from rtpace.io.journal import FILE_NAME, Journal
+from rtpace.io.journal_file import DamagedError, is_recovering
+from rtpace.io.journal_store import journal_path
 from rtpace.io.run_folder import make_run_folder
 from rtpace.measure.summary import Summary
 from rtpace.run.prior import load_prior
@@ -18,7 +20,7 @@ from rtpace.run.progress import Progress
 from rtpace.run.realtime import run_realtime
 from rtpace.run.resuming import resumed_journal
 from rtpace.run.scoring import Scorer, plant_models
-from rtpace.run.setup import PlantSource, Setup, prepare
+from rtpace.run.setup import PlantSource, Setup, as_begun_in, prepare
 from rtpace.run.stopping import Stop, stop_on_signals
 from rtpace.run.view import Display
 from rtpace.run.virtual import run_virtual
@@ -51,6 +53,8 @@ def run_plant(
 def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool = False) -> Result:
     if resume:
         _check_resumable(setup, out)
+        with contextlib.suppress(DamagedError):
+            setup = as_begun_in(setup, out)
     if setup.config.tce.enabled:
         plant_models(setup)
     prior = setup.header.layout.records(b"") if resume else load_prior(setup)
@@ -62,7 +66,7 @@ def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool 
 
     with stop_on_signals() as stop:
         folder = Path(out) if resume and out else make_run_folder(out, setup.header.spec.name)
-        with resumed_journal(setup, folder, "learner") as journal:
+        with resumed_journal(setup, folder, "learner", check_all=True) as journal:
             error = _control(setup, journal, prior, note, stop)
             started = resume or error is None or journal.has_steps()
             if started:
@@ -76,7 +80,8 @@ def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool 
         with contextlib.suppress(OSError):
             folder.rmdir()
         raise error
-    produced, lost = summary["samples"]["produced"], summary["samples"]["lost"]
+    produced = summary["steps"]
+    lost = produced - summary["samples"]["processed"]
     unlearned = f", of which the learner missed {lost:,}" if lost else ""
     raise type(error)(f"{error}. {folder} keeps {counted(produced, 'step')}{unlearned}") from error
 
@@ -86,7 +91,8 @@ def _check_resumable(setup: Setup, out: str | Path | None) -> None:
         raise InputError("there is no folder to resume: give it with --out")
     if setup.config.run.virtual:
         raise InputError("a virtual run cannot be resumed: it is deterministic, so run it again with a larger budget")
-    Journal(Path(out)).close()
+    if not is_recovering(Path(out, FILE_NAME)):
+        journal_path(Path(out))
 
 
 def _control(setup: Setup, journal: Journal, prior: Records, show: Display, stop: Stop) -> RtpaceError | None:

@@ -4,13 +4,14 @@ import contextlib
 import dataclasses
 import secrets
 import time
-from collections import Counter
 
 from rtpace.core.errors import RtpaceError
 from rtpace.io.broker import EmbeddedBroker
 from rtpace.io.children import Child
 from rtpace.io.journal import Journal
+from rtpace.io.journal_relay import Relay
 from rtpace.io.mqtt import Broker
+from rtpace.io.step_writer import StepWriter
 from rtpace.io.topics import Topics
 from rtpace.run.address import broker_of, prefix_of
 from rtpace.run.control_loop import ControlLoop, with_budgets_left
@@ -18,16 +19,20 @@ from rtpace.run.setup import Setup
 from rtpace.run.step_source import StepSource
 from rtpace.run.stopping import Stop
 from rtpace.run.view import Display
+from rtpace.run.wording import full_journal
 
 LEARNER_NICENESS = 10
-LEARNER_START_TIMEOUT_S = 3600.0  # it may have a large prior or journal to learn
+STALL_TIMEOUT_S = 3600.0
+"""How long to wait for a learner that is paused or busy, such as with a large prior or journal."""
 BROKER_GRACE_S = 10.0
 """A broker that is back within this time costs only delay steps."""
 SILENCE_TIMEOUT_S = 15.0
-"""How long to wait for a learner that says nothing, before the first tick and after the last."""
+"""How long to wait for a learner that speaks and is not heard, before the first tick and after the last."""
 CONVERGENCE_TIMEOUT_S = 60.0
 """How long a run waits for values to converge, once the learner has every sample."""
 PROGRESS_EVERY_NS = 200_000_000
+
+_READY_POLL_S = 0.2
 
 
 class _Run(ControlLoop):
@@ -40,15 +45,15 @@ class _Run(ControlLoop):
         broker: Broker,
         topics: Topics,
         children: list[Child],
+        relays: list[Relay],
         show: Display,
         stop: Stop,
     ) -> None:
-        steps, episodes = Counter[int](), Counter(journal.finished_episodes())
-        for (plant, _), count in journal.step_counts().items():
-            steps[plant] += count
+        steps, episodes = journal.plant_totals()
         super().__init__(setup, with_budgets_left(setup.stations, steps, episodes), journal, broker, topics, stop)
         self.scoreboard.steps = sum(steps[station.index] for station in setup.stations)
         self.scoreboard.episodes = sum(episodes[station.index] for station in setup.stations)
+        self.writer.relays = relays
         self._children = children
         self._show = show
         self._show_at_ns = 0
@@ -70,8 +75,7 @@ class _Run(ControlLoop):
 
     def _is_over(self, source: StepSource, now_ns: int) -> bool:
         if self.writer.full:
-            limit = self.setup.config.journal.max_megabytes
-            self._plant_failure = RtpaceError(f"the journal has reached journal.max_megabytes ({limit:g})")
+            self._plant_failure = full_journal(self.setup)
             return True
         try:
             return source.poll(now_ns)
@@ -82,10 +86,19 @@ class _Run(ControlLoop):
     async def _settle(self, phase: str) -> None:
         """Wait until every sample is learned from and the converged snapshot is adopted."""
         since_ns, uplink, presence = time.monotonic_ns(), self.uplink, self.presence
+        awake_ns = since_ns
 
         def settled(now_ns: int) -> bool:
+            nonlocal awake_ns
             url = uplink.link.broker.public_url
-            if now_ns - max(since_ns, min(uplink.heard_ns)) > SILENCE_TIMEOUT_S * 1e9:
+            stalled_s = (now_ns - min(relay.heard_ns for relay in self.writer.relays)) / 1e9
+            is_stalled = stalled_s > SILENCE_TIMEOUT_S / 3
+            self.faults.track("the learner is paused or busy", is_stalled, "waiting for it (Ctrl-C gives up)")
+            if is_stalled:
+                awake_ns = now_ns
+            if stalled_s > STALL_TIMEOUT_S:
+                raise RtpaceError(f"the learner has been paused or busy for {STALL_TIMEOUT_S:g} s")
+            if now_ns - max(awake_ns, min(uplink.heard_ns)) > SILENCE_TIMEOUT_S * 1e9:
                 raise RtpaceError(f"the learner has not answered through {url} for {SILENCE_TIMEOUT_S:g} s")
             if presence and not presence.holding and now_ns - since_ns > SILENCE_TIMEOUT_S * 1e9:
                 raise RtpaceError(f"cannot claim the plant: {presence.problem}")
@@ -132,19 +145,30 @@ def run_realtime(setup: Setup, journal: Journal, show: Display, stop: Stop) -> N
     with contextlib.ExitStack() as stack:
         embedded = None if broker else stack.enter_context(EmbeddedBroker())
         settings = {"run": str(journal.path.resolve()), "topics": topics.prefix, "process": process}
-        learners = [
-            stack.enter_context(
-                Child("rtpace.run.learner_service", settings | {"index": index}, "learner", LEARNER_NICENESS)
-            )
-            for index in range(setup.header.learners)
-        ]
+        relays = [stack.enter_context(Relay(index)) for index in range(setup.header.learners)]
+        learners = []
+        for index, relay in enumerate(relays):
+            own, pipes = settings | {"index": index, "pipe": relay.their_pipe}, [relay.their_pipe]
+            child = Child("rtpace.run.learner_service", own, "learner", LEARNER_NICENESS, pipes)
+            learners.append(stack.enter_context(child))
         broker = embedded.broker if embedded else broker
         assert broker is not None
         stop.at_once = True  # nothing has happened yet
         for learner in learners:
             learner.send(dataclasses.asdict(broker))
-        for learner in learners:
-            learner.wait_ready(LEARNER_START_TIMEOUT_S)
+        with StepWriter(journal, config.journal.max_bytes) as writer:  # of what they make of the journal so far
+            writer.relays = relays
+            for learner in learners:
+                _wait_ready(learner, writer)
         stop.at_once = False
         children = [embedded.child, *learners] if embedded else learners
-        _Run(setup, journal, broker, topics, children, show, stop).run()
+        _Run(setup, journal, broker, topics, children, relays, show, stop).run()
+
+
+def _wait_ready(learner: Child, writer: StepWriter) -> None:
+    """A learner whose relay is no longer emptied would never be ready."""
+    until_s = time.monotonic() + STALL_TIMEOUT_S
+    while not learner.is_ready(_READY_POLL_S):
+        writer.raise_if_failed()
+        if time.monotonic() > until_s:
+            raise RtpaceError(f"the learner was not ready within {STALL_TIMEOUT_S:g} s")

@@ -5,17 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.core.models import FiniteModel, GridModel, Model, PlannerModel
 from rtpace.core.record import RunRecord
+from rtpace.io import journal_costs
 from rtpace.io.cache import ReferenceCache
 from rtpace.io.journal import Journal
+from rtpace.io.journal_file import TakenError
 from rtpace.io.run_folder import SUMMARY_NAME, write_json
+from rtpace.io.salvage import SALVAGE_FACT
 from rtpace.measure.delay import Delay, run_delays
 from rtpace.measure.learned_policy import learned_reference
+from rtpace.measure.losses import count_losses
 from rtpace.measure.references import Reference, reference_for
 from rtpace.measure.summary import Summary, device_summary, summarise
 from rtpace.measure.tce import Cost, score
+from rtpace.run.counts import MEMORY_FACT, losses_of
 from rtpace.run.setup import PlantSource, Setup, prepare_again
 from rtpace.run.user_code import failure
 
@@ -86,7 +92,11 @@ class Scorer:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self.record = journal.read()
+        with journal.reading():  # one view of a run that is still going
+            self.record = journal.read()
+            self._losses, self._salvage = losses_of(journal), journal.fact(SALVAGE_FACT)
+            self._outcome = journal.fact("outcome") or {"status": "unfinished", "error": None}
+            self._device = device_summary(journal.fact(MEMORY_FACT))
         self._delays = run_delays(self.record)
 
     def write_without_tce(self) -> Summary:
@@ -101,15 +111,28 @@ class Scorer:
         return self._write(costs, kind)
 
     def _write(self, costs: dict[int, Cost] | None, reference: str) -> Summary:
-        outcome = self._journal.fact("outcome") or {"status": "unfinished", "error": None}
-        summary = {"format": None, **outcome, **summarise(self.record, self._delays, costs, reference)}
-        summary["device"] = device_summary(self._journal.fact("memory"))
+        summary = {"format": None, **self._outcome, **summarise(self.record, self._delays, costs, reference)}
+        count_losses(summary, self._losses)
+        summary |= {"device": self._device, "salvage": self._salvage}
         write_json(self._journal.path.with_name(SUMMARY_NAME), summary)
         return summary
 
 
 def score_run(run: str | Path, plant: PlantSource | None = None, settings: dict[str, Any] | None = None) -> Summary:
     """Write the summary of a run that was killed, or that ran without TCE."""
-    with Journal(Path(run), writable=True) as journal:
-        setup = prepare_again(journal.header, plant, settings)
-        return Scorer(journal).write_with_tce(setup)
+    with _Visitor(Path(run)) as journal:
+        if journal.fact("role") == "controller":  # TCE is split by delay steps, which only a learner's journal shows
+            return Scorer(journal).write_without_tce()
+        setup, scorer = prepare_again(journal.header, plant, settings), Scorer(journal)
+    return scorer.write_with_tce(setup)
+
+
+class _Visitor(Journal):
+    """Reads a journal that may have another writer, and takes its lock only to leave the costs."""
+
+    def set_costs(self, per_plant: dict[int, Floats]) -> None:
+        try:
+            with Journal(self.path, writable=True, briefly=True) as journal:
+                journal.set_costs(per_plant)
+        except TakenError:
+            journal_costs.save(self.path, per_plant)

@@ -2,10 +2,14 @@
 
 from typing import Self
 
+import numpy as np
+
 from rtpace.core.arrays import Records
 from rtpace.core.samples import Source
 from rtpace.io.faults import FaultLog
 from rtpace.io.journal import Journal
+from rtpace.io.journal_file import DamagedError
+from rtpace.run.recovery import mark_damaged
 
 
 class Spool:
@@ -25,4 +29,15 @@ class Spool:
         self._journal.close()
 
     def read(self, source: Source, start: int, count: int) -> Records:
-        return self._journal.source_steps(source, start, count)
+        """They have no gap. If the first is not the one that was asked for, the rest cannot be delivered."""
+        try:
+            steps = self._journal.source_steps(source, start, count)
+        except DamagedError as error:
+            if count > 1:
+                return self.read(source, start, count // 2)
+            mark_damaged(self._journal.path)
+            self._faults.note("damaged spool", f"control goes on, and the next start salvages it. {error}")
+            steps = np.zeros(1, self._journal.header.layout.dtype)
+            steps["sequence"] = start + 1  # the outbox then gives up this boot, and goes on with the next
+        gaps = np.flatnonzero(np.diff(steps["sequence"]) != 1)
+        return steps[: gaps[0] + 1] if len(gaps) else steps

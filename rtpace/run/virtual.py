@@ -13,6 +13,7 @@ from rtpace.run.setup import Setup, Station
 from rtpace.run.simulation import Scoreboard, Simulation
 from rtpace.run.stopping import Stop
 from rtpace.run.view import Display
+from rtpace.run.wording import full_journal
 
 COMMIT_STEPS = 8192
 CHECK_STEPS = 64
@@ -92,12 +93,18 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, sto
     ]
     unwritten: list[bytes] = []
     started_s = shown_s = time.monotonic()
+    is_writable = True
 
     def commit() -> None:
-        journal.add_steps(header.layout.records(b"".join(unwritten)))
+        """As one transaction, so that a full disk keeps no step without its snapshot."""
+        nonlocal is_writable
+        is_writable = False
+        with journal.writing():
+            journal.add_steps(header.layout.records(b"".join(unwritten)))
+            for lazy in learners:
+                lazy.learner.commit()
         unwritten.clear()
-        for lazy in learners:
-            lazy.learner.commit()
+        is_writable = True
 
     def show_progress() -> None:
         show(
@@ -130,6 +137,8 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, sto
                 heapq.heappush(due, seat.moment(seat.simulation.controller.sequence))
             if len(unwritten) == COMMIT_STEPS:
                 commit()
+                if due and journal.used_bytes() >= setup.config.journal.max_bytes:
+                    raise full_journal(setup)
             if scoreboard.steps % CHECK_STEPS == 0 and time.monotonic() - shown_s > PROGRESS_EVERY_S:
                 shown_s = time.monotonic()
                 show_progress()
@@ -140,8 +149,9 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, sto
     finally:
         try:
             for lazy in learners:
-                if lazy.samples:
+                if lazy.samples and is_writable:
                     lazy.learn(len(lazy.samples))
         finally:
-            commit()
+            if is_writable:
+                commit()
         show_progress()

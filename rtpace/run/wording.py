@@ -4,6 +4,7 @@ import textwrap
 from pathlib import Path
 from statistics import fmean
 
+from rtpace.core.errors import RtpaceError
 from rtpace.measure.summary import Summary
 from rtpace.run.progress import clock_text, printable
 from rtpace.run.setup import Setup
@@ -19,6 +20,10 @@ _REFERENCES = {
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def full_journal(setup: Setup) -> RtpaceError:
+    return RtpaceError(f"the journal has reached journal.max_megabytes ({setup.config.journal.max_megabytes:g})")
 
 
 def plan_text(setup: Setup) -> str:
@@ -68,6 +73,28 @@ def _limit_text(name: str, limit: Summary) -> str:
     return text
 
 
+def _samples_text(samples: Summary) -> str:
+    if samples["updating"] is None:
+        text = f"{samples['processed']:,} delivered, {samples['spooled']:,} in the spool"
+    else:
+        text = f"{samples['updating']:,} updating"
+    causes = {"unrecorded": "not recorded while the spool was full", "damaged": "in a damaged journal"}
+    known = ", ".join(f"{samples[cause]:,} {words}" for cause, words in causes.items() if samples[cause])
+    return f"{text}, {samples['lost']:,} lost" + (f" ({known})" if known else "")
+
+
+def _delay_rows(delay: Summary | None, steps: int, updating: int | None) -> list[tuple[str, str]]:
+    if delay is None:
+        return [("Delay steps", "this is a controller's folder: score the learner's for them, and for TCE")]
+    share, waits = delay["steps"] / steps, delay["per_sample"]
+    rows = [("Delay steps", f"{delay['steps']:,} ({share:.1%}), {delay['stale_steps']:,} of them on a stale policy")]
+    if updating:
+        rows.append(("", f"an update took {counted(waits['p50'], 'step')} (median), at most {waits['max']:,}"))
+    if delay["unknown_steps"]:
+        rows.append(("", f"whether {counted(delay['unknown_steps'], 'sample')} would have been updating is not known"))
+    return rows
+
+
 def summary_text(summary: Summary, folder: Path) -> str:
     samples, learner, delay, ticks, tce = (summary[key] for key in ("samples", "learner", "delay", "ticks", "tce"))
     steps, returns = max(summary["steps"], 1), summary["episode_returns"]
@@ -83,15 +110,15 @@ def summary_text(summary: Summary, folder: Path) -> str:
         rows.append(
             ("Mean return", f"{first:.4g} in the first {episodes}, {last:.4g} in the last{f' {count}' * (count > 1)}")
         )
-    state = "converged" if learner["converged"] else "not converged"
-    rows.append(
-        ("Learner", f"{counted(learner['units'], 'unit')}, {counted(learner['snapshots'], 'snapshot')}, {state}")
-    )
-    if learner["refused_units"]:
-        rows.append(("", f"learner.max_units was reached, and {learner['refused_units']:,} samples found no room"))
-    rows.append(("Samples", f"{samples['updating']:,} updating, {samples['lost']:,} lost"))
-    if summary["phases"]["exploit_steps"]:
-        phases = summary["phases"]
+    if learner:
+        state = "converged" if learner["converged"] else "not converged"
+        rows.append(
+            ("Learner", f"{counted(learner['units'], 'unit')}, {counted(learner['snapshots'], 'snapshot')}, {state}")
+        )
+        if learner["refused_units"]:
+            rows.append(("", f"learner.max_units was reached, and {learner['refused_units']:,} samples found no room"))
+    rows.append(("Samples", _samples_text(samples)))
+    if (phases := summary["phases"]) and phases["exploit_steps"]:
         rows.append(
             ("Phases", f"{counted(phases['explore_steps'], 'step')} exploring, {phases['exploit_steps']:,} exploiting")
         )
@@ -100,19 +127,11 @@ def summary_text(summary: Summary, folder: Path) -> str:
         rows += [("", _limit_text(name, limit)) for name, limit in fallback["limits"].items() if summary["steps"]]
     if ticks:
         lateness = ticks["lateness_us"]
-        missed = f"{ticks['missed']:,} missed ({ticks['missed'] / (steps + ticks['missed']):.2%})"
+        missed = f"{ticks['missed']:,} missed ({ticks['missed'] / (max(samples['produced'], 1) + ticks['missed']):.2%})"
         rows.append(("Ticks", f"{missed}, late by {lateness['p50']:.0f} µs (median), {lateness['p99']:.0f} µs (p99)"))
     for plant, link in (summary.get("device") or {}).items():
         rows += zip((f"Device {plant}", ""), _link_texts(link), strict=True)
-    rows.append(
-        (
-            "Delay steps",
-            f"{delay['steps']:,} ({delay['steps'] / steps:.1%}), {delay['stale_steps']:,} of them on a stale policy",
-        )
-    )
-    waits = delay["per_sample"]
-    if samples["updating"]:
-        rows.append(("", f"an update took {counted(waits['p50'], 'step')} (median), at most {waits['max']:,}"))
+    rows += _delay_rows(delay, steps, samples["updating"])
     if tce:
         error = f" ± {tce['standard_error']:.2g}" if tce["standard_error"] else ""
         rows.append(("TCE", f"{tce['total']:.4g}{error}, {_REFERENCES[tce['reference']]}"))
@@ -122,7 +141,7 @@ def summary_text(summary: Summary, folder: Path) -> str:
                 "" if tce["caused_by_fallback"] is None else f"; its actions caused {tce['caused_by_fallback']:.4g}"
             )
             rows.append(("", f"{tce['on_fallback_steps']:.4g} on the fallback's steps{caused}"))
-    else:
+    elif delay:
         rows.append(("TCE", "not scored (`rtpace score` can do it later)"))
     for finding in summary["diagnosis"]:
         opening, *rest = textwrap.wrap(printable(f"{finding['finding']} {finding['advice']}"), _TEXT_COLUMNS)

@@ -17,10 +17,11 @@ from rtpace.run.address import broker_of, prefix_of
 from rtpace.run.daemon.presence import Presence
 from rtpace.run.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
 from rtpace.run.daemon.status import Order, Report, phase_of
+from rtpace.run.daemon.told_counts import ToldCounts
 from rtpace.run.journalled_learner import JournalledLearner
 from rtpace.run.learner_service import LearnerService
 from rtpace.run.prior import load_prior
-from rtpace.run.resuming import resumed_journal
+from rtpace.run.resuming import FoundDamageError, resumed_journal
 from rtpace.run.scoring import Scorer
 from rtpace.run.setup import Setup
 from rtpace.run.stopping import Stop, stop_on_signals
@@ -43,6 +44,8 @@ class _Learner:
         self._faults = FaultLog()
         self._growth = Growth()
         self._learner = JournalledLearner(journal, 0, writes_steps=True)
+        self._topics = Topics(prefix_of(setup.config, setup.header.spec.name))
+        self._told = ToldCounts(journal, broker, self._topics)
         self._service: LearnerService | None = None
         self._state = "starting"
         self._resumed_samples = 0
@@ -59,13 +62,13 @@ class _Learner:
                 if self._is_over():
                     return
                 await asyncio.sleep(CLAIM_POLL_S)
-            topics = Topics(prefix_of(self._setup.config, self._setup.header.spec.name))
             service = self._service = LearnerService(
-                self._learner, self._broker, topics, self._faults, secrets.token_hex(8), wait_for_broker=True
+                self._learner, self._broker, self._topics, self._faults, secrets.token_hex(8), wait_for_broker=True
             )
             self._look_after(service)
-            async with service.link:
+            async with service.link, self._told.link:
                 await service.serve(lambda: self._look_after(service))
+            self._told.keep(self._journal)
 
     def _is_over(self) -> bool:
         self._presence.raise_if_failed()
@@ -78,6 +81,7 @@ class _Learner:
 
     def _look_after(self, service: LearnerService) -> bool:
         journal, core, config = self._journal, self._learner.core, self._setup.config
+        self._told.keep(journal)
         self._used_bytes = journal.used_bytes()
         service.accepting = self._used_bytes < config.journal.max_bytes
         self._state = "running" if service.accepting else "the journal is full"
@@ -104,6 +108,7 @@ class _Learner:
         figures: dict[str, float] = {
             "samples": core.processed,
             "waiting_samples": self._service.inbox.waiting,
+            "unrecorded_steps": self._told.total("unrecorded_steps"),
             "delay_steps": self._learner.delay.delay_steps,
             "units": core.units.count,
             "refused_units": core.samples.refused,
@@ -118,6 +123,14 @@ class _Learner:
 def run_learner(setup: Setup, out: Path | None, metrics: str | None = None) -> None:
     folder = daemon_folder(setup, out, "learner")
     broker = broker_of(setup.config, setup.folder)
+    try:
+        _run_in(folder, setup, broker, metrics)
+    except FoundDamageError as error:  # a large journal is checked only as it is learned again
+        log.warning("%s", error)
+        _run_in(folder, setup, broker, metrics)
+
+
+def _run_in(folder: Path, setup: Setup, broker: Broker, metrics: str | None) -> None:
     with resumed_journal(setup, folder, "learner") as journal:
         if not journal.step_counts():
             journal.add_steps(load_prior(setup))

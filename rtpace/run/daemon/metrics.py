@@ -27,6 +27,8 @@ def metrics_server(address: str, latest: Callable[[], Status]) -> Iterator[None]
             state.add_metric([status.role, status.state, status.phase], 1)
             yield state
             for name, value in status.figures.items():
+                if name == "journal_id":
+                    continue
                 family = CounterMetricFamily if name in _COUNTERS else GaugeMetricFamily
                 yield family(f"rtpace_{name}", name.replace("_", " "), value)
             faults = CounterMetricFamily("rtpace_faults", "faults, by kind", labels=["kind"])

@@ -5,14 +5,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from rtpace.core.errors import RtpaceError
 from rtpace.io.children import Child
 from rtpace.io.faults import log
-from rtpace.io.journal import FILE_NAME, Journal
 from rtpace.io.run_folder import make_run_folder
 
-LOG_NAME = f"{FILE_NAME}-wal"
-"""SQLite keeps this file while the journal is open for writing."""
 START_TIMEOUT_S = 120.0
 LAST_PAGE_S = 30.0
 """How long a run that has ended waits for an open page to get its last state."""
@@ -35,9 +31,6 @@ def watched_folder(out: Path | None, name: str, resume: bool, listen: str | None
                 while child.poll() is None and time.monotonic() < deadline_s:
                     time.sleep(0.05)
     finally:
-        if (folder / LOG_NAME).exists():  # the page was reading just when the run closed its journal
-            with contextlib.suppress(RtpaceError):
-                Journal(folder, writable=True).close()
         if not existed:
             with contextlib.suppress(OSError):
                 folder.rmdir()  # if nothing came of it

@@ -9,12 +9,12 @@ import numpy as np
 from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.io.journal import Journal
+from rtpace.io.journal_file import beside
 from rtpace.io.run_folder import SUMMARY_NAME
 from rtpace.measure.summary import device_summary
 from rtpace.report.episodes import joined
 from rtpace.report.view import RunView
 from rtpace.run.report import read_view
-from rtpace.run.watch.beside_run import LOG_NAME
 from rtpace.run.watch.live_run import LiveRun
 from rtpace.run.watch.pace import slow_pace
 
@@ -30,7 +30,7 @@ def _unwritten_s(journal: Journal) -> float:
     """So that the steps of a run that died long ago are not taken for new ones. A reader's own log is empty."""
     written_s = journal.path.stat().st_mtime
     with contextlib.suppress(OSError):
-        if (log := journal.path.with_name(LOG_NAME).stat()).st_size:
+        if (log := beside(journal.path, "-wal").stat()).st_size:
             written_s = max(written_s, log.st_mtime)
     return time.time() - written_s
 
@@ -76,7 +76,7 @@ class JournalSource:
         except OSError:
             return None
         if self._ended is None or self._ended[0] != written_s:
-            is_open = journal.path.with_name(LOG_NAME).exists() and time.time() - written_s < QUIET_AFTER_S
+            is_open = beside(journal.path, "-wal").exists() and time.time() - written_s < QUIET_AFTER_S
             if is_open and not self.writer_has_left:
                 return None
             self._ended = written_s, read_view(self._folder, self._live.view.name, self._live.references)
@@ -119,9 +119,8 @@ class JournalSource:
         units = np.array([self._units[learner], *(line.units for line in lines)])
         if stop > start:
             positions = np.arange(start, stop)
-            needs = (after + 1 + np.searchsorted(processed, positions, "right")) * journal.updating(
-                learner, start, stop
-            )
+            updating = journal.intake(learner, start, stop)["updating"]
+            needs = (after + 1 + np.searchsorted(processed, positions, "right")) * updating
             steps = journal.processed_steps(learner, start, stop)
             self._live.add(learner, steps, needs, units[np.searchsorted(processed, positions + 1, "right")])
         self._positions[learner], self._snapshots[learner], self._units[learner] = stop, after + len(lines), units[-1]

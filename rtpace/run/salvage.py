@@ -1,0 +1,80 @@
+"""`rtpace salvage`: all that can be read from a damaged run, as a sound one."""
+
+import contextlib
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from rtpace.core.errors import InputError
+from rtpace.io.journal import FILE_NAME, Journal
+from rtpace.io.journal_file import draft_of, is_running, kind_of, put_in_place
+from rtpace.io.journal_store import journal_path
+from rtpace.io.run_folder import make_run_folder
+from rtpace.io.salvage import Rebuilt, rebuild
+from rtpace.measure.summary import Summary
+from rtpace.run.daemon import saved_policy
+from rtpace.run.pinning import write_pinned
+from rtpace.run.scoring import Scorer
+from rtpace.run.setup import PlantSource, prepare
+from rtpace.run.wording import counted
+
+
+@dataclass(frozen=True)
+class Salvaged:
+    folder: Path
+    summary: Summary
+    """Its `salvage` has what was lost."""
+    account: list[str]
+    """The same in sentences."""
+
+
+def salvage(run: str | Path, out: str | Path, plant: PlantSource | None = None) -> Salvaged:
+    """Do what `rtpace salvage` does. `plant` is needed only if no copy of the run's header is left."""
+    path, existed = journal_path(Path(run)), Path(out).exists()
+    if Path(run).is_dir() and Path(out).resolve().is_relative_to(path.parent.resolve()):
+        raise InputError(f"salvage never changes {run}: choose an --out outside it")
+    if is_running(path.parent):
+        raise InputError(f"an rtpace process is still writing {path}: end it first")
+    stand_in = None if plant is None else prepare(plant, None).header
+    folder = make_run_folder(out, "salvaged")
+    try:
+        with draft_of(folder / FILE_NAME) as draft:
+            rebuilt = rebuild(path, draft.parent, stand_in)
+            put_in_place(draft, folder / FILE_NAME)
+    except OSError as error:
+        raise kind_of(error)(f"cannot write to {folder}: {error.strerror}") from None
+    finally:
+        if not existed:
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # if nothing came of it
+    if not (folder / saved_policy.FILE_NAME).exists():
+        with contextlib.suppress(OSError):  # it has checksums of its own, and the learner has the policy too
+            shutil.copyfile(path.with_name(saved_policy.FILE_NAME), folder / saved_policy.FILE_NAME)
+    with Journal(folder) as journal:
+        scorer = Scorer(journal)
+    write_pinned(folder, scorer.record.header, scorer.record.final_rule)
+    return Salvaged(folder, scorer.write_without_tce(), account_of(rebuilt))
+
+
+def account_of(rebuilt: Rebuilt) -> list[str]:
+    lost = rebuilt.salvage
+    count = f"{lost.lost_steps:,} lost" if lost.is_count_exact else f"at least {lost.lost_steps:,} lost"
+    lines = [f"Saved {counted(rebuilt.steps, 'step')}, with {count}."]
+    if not lost.had_checksums:
+        lines.append("The journal had no checksums (format 1), so a damaged value that looks right was kept.")
+    if lost.unordered_steps or lost.lost_snapshots:
+        lines.append(
+            f"The learner's order is lost for {counted(lost.unordered_steps, 'step')}, and so are "
+            f"{counted(lost.lost_snapshots, 'snapshot')}. Delay steps after the first of them are estimates."
+        )
+    if lost.lost_facts:
+        lines.append(f"Lost or outdated facts: {', '.join(lost.lost_facts)}.")
+    if lost.verifiable:
+        snapshots = sum(max(snapshots, 0) for _, snapshots in lost.verifiable)
+        lines.append(f"--verify can check only the first {counted(snapshots, 'snapshot')}, and the actions on those.")
+    if rebuilt.is_stopped:
+        lines.append(
+            "Whether the plants were stopped, latched or exploiting is not known, so they are STOPPED. "
+            "Check the rig, then give `rtpace start`."
+        )
+    return lines
