@@ -15,6 +15,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 from rtpace.core.record import Groups, Header
 from rtpace.run.plant_kinds import attributes_of
+from rtpace.run.plants import default_parameters
 
 _MAX_DEPTH = 10
 _MAX_LISTED = 1000
@@ -61,10 +62,7 @@ def _numbered(labels: Sequence[Hashable]) -> Groups:
 
 def traits_of_made(config: Config, plants: Sequence[Plant]) -> list[Traits]:
     """Of plants that were made from `plant.class`. A parameter that repeats its default makes no difference."""
-    defaults: dict[str, Any] = {}
-    with contextlib.suppress(TypeError, ValueError):
-        defaults = {name: one.default for name, one in inspect.signature(type(plants[0])).parameters.items()}
-    shared = defaults | config.plant.parameters
+    shared = default_parameters(plants[0]) | config.plant.parameters
     return [_traits(shared | config.entry(index).parameters) for index in range(len(plants))]
 
 

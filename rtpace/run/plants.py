@@ -1,9 +1,10 @@
 """Making a run's plants, and checking what they declare."""
 
 import copy
+import inspect
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,22 @@ def make_plants(config: Config, folder: Path, given: Sequence[Plant] = ()) -> li
         return [factory(**config.plant.parameters | config.entry(index).parameters) for index in range(count)]
     except (Exception, SystemExit) as error:
         raise failure("making the plant", error) from error
+
+
+def default_parameters(plant: Plant) -> dict[str, Any]:
+    try:
+        return {name: one.default for name, one in inspect.signature(type(plant)).parameters.items()}
+    except (TypeError, ValueError):
+        return {}
+
+
+def changed_parameters(stored: Mapping[str, Any], plant: Plant) -> list[dict[str, Any]]:
+    """For each entry of a stored configuration, the parameters that do not just repeat the plant's defaults."""
+    defaults = {
+        name: value for name, value in default_parameters(plant).items() if isinstance(value, int | float | str)
+    }
+    given = (stored["plant"]["parameters"] | entry["parameters"] for entry in stored["plants"] or [{"parameters": {}}])
+    return [{name: value for name, value in own.items() if value != defaults.get(name)} for own in given]
 
 
 def common_spec(name: str, config: Config, plants: Sequence[Plant]) -> PlantSpec:

@@ -6,7 +6,7 @@ if the log does.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from rtpace.config.log import LogSection
 from rtpace.config.schema import MAX_PLANTS
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.errors import InputError
-from rtpace.core.record import PlantSpec, accepted_rewards
+from rtpace.core.record import PlantSpec
 from rtpace.io.readers import cells
 from rtpace.io.readers.actions import ActionReader
 from rtpace.io.readers.block import BAD_ROW, NAMES_LISTED, Block, Ledger
@@ -31,10 +31,11 @@ class Target:
     vocabulary: Vocabulary
     period_s: float
     computes_reward: bool
-    """The plant has a reward function, so a time series needs no rewards."""
-    lowest_final_reward: float
-    """A device that hits a limit ends its episode on less than any ordinary reward."""
+    """The plant has a reward function, so a log needs no rewards, and those that it has do not count."""
+    is_device: bool
+    """A device that hits a limit ends its episode on less than any ordinary reward. Limits are judged later."""
     needs_times: bool
+    is_our_own: bool = False
 
 
 def has(rows: Records, name: str) -> bool:
@@ -89,7 +90,7 @@ class RowReader:
 
     def _roles_in_use(self, columns: Columns) -> dict[str, str]:
         roles, target = dict(columns.roles), self._target
-        if "reward" not in roles and not (self._is_series and target.computes_reward):
+        if "reward" not in roles and not target.computes_reward:
             raise InputError(
                 "it has no column for reward: name one with --set log.columns.reward=COLUMN, or set device.reward"
             )
@@ -143,7 +144,8 @@ class RowReader:
             fields["first"] = cells.flags(block, roles["first"])
         if "quality" in roles:
             block.blame(cells.poor_quality(block, roles["quality"]), roles["quality"], "says not to trust the row")
-        if not spec.can_terminate and "terminated" in roles:
+        had_limits = self._target.is_device and self._target.is_our_own
+        if not spec.can_terminate and "terminated" in roles and not had_limits:
             hint = f"if it is a time limit, use --set log.columns.truncated={roles['terminated']}"
             block.blame(fields["terminated"], roles["terminated"], f"ends a plant that cannot terminate: {hint}")
         skipped_before = self._ledger.dropped[BAD_ROW]
@@ -168,12 +170,13 @@ class RowReader:
         if "terminated" not in roles and target.spec.can_terminate:
             terminated = done & ~truncated
         rewards = np.full(len(block.lines), np.nan)
-        if "reward" in roles:
-            lowest, highest = target.spec.declared_rewards
+        if "reward" in roles and target.computes_reward:  # read only to tell which steps a limit ended
+            rewards = cells.numbers(replace(block, faults={}), roles["reward"], True)
+        elif "reward" in roles:
+            (lowest, highest), (least, most) = target.spec.declared_rewards, target.spec.reward_limits
             logged = cells.numbers(block, roles["reward"], self._is_series)
-            rewards = np.clip(logged, np.where(terminated, target.lowest_final_reward, lowest), highest)
-            least, most = target.spec.reward_limits
-            least_final = accepted_rewards((target.lowest_final_reward, highest))[0]
-            outside = (logged < np.where(terminated, least_final, least)) | (logged > most)
+            is_penalty = terminated & target.is_device & (logged < least)
+            rewards = np.where(is_penalty, logged, np.clip(logged, lowest, highest))
+            outside = ((logged < least) & ~is_penalty) | (logged > most)
             block.blame(outside, roles["reward"], f"is outside the plant's reward_range [{lowest:g}, {highest:g}]")
         return {"reward": rewards, "terminated": terminated, "truncated": (truncated | done) & ~terminated}

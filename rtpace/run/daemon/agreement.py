@@ -1,5 +1,6 @@
 """The terms that a process can state once it has loaded the user's code."""
 
+import json
 import random
 import warnings
 import zlib
@@ -8,6 +9,7 @@ from rtpace.core.device.messages import BadReportError
 from rtpace.core.device.plant import DevicePlant
 from rtpace.core.device.rig import RewardFunction, Rig
 from rtpace.core.terms import Terms
+from rtpace.run.plants import changed_parameters
 from rtpace.run.setup import Setup
 
 TRIAL_STEPS = 2048
@@ -16,11 +18,24 @@ TRIAL_STEPS = 2048
 def reward_terms(setup: Setup) -> Terms:
     """An edit that changes what a reward function computes is a difference, and any other edit is not."""
     plant = setup.stations[0].plant
-    if not isinstance(plant, DevicePlant) or (reward := plant.rig.reward) is None:
+    if not isinstance(plant, DevicePlant):
+        return _parameter_terms(setup)
+    if (reward := plant.rig.reward) is None:
         return {}
     with warnings.catch_warnings(action="ignore"):  # the trial steps need not be plausible
         first, second = (_checksum(reward, plant.rig) for _ in range(2))
     return {"what device.reward returns": f"checksum {first:08x}" if first == second else "not repeatable"}
+
+
+def _parameter_terms(setup: Setup) -> Terms:
+    """Any parameter may set the reward. They are free to differ where a context or a group says how plants relate."""
+    header, entries = setup.header, setup.header.config["plants"] or [{"group": None}]
+    if header.layout.contexts > bool(header.groups):
+        return {}
+    parameters = zip(changed_parameters(header.config, setup.stations[0].plant), entries, strict=True)
+    texts = (json.dumps(own, sort_keys=True) for own, entry in parameters if entry["group"] is None)
+    text = ", ".join(dict.fromkeys(texts))
+    return {"plant.parameters": f"{text:.120} (checksum {zlib.crc32(text.encode()):08x})"} if text else {}
 
 
 def _checksum(reward: RewardFunction, rig: Rig) -> int:

@@ -21,6 +21,7 @@ from rtpace.io.settings import Document
 from rtpace.io.trust import is_trusted, remember
 from rtpace.run.journalled_learner import JournalledLearner
 from rtpace.run.main_job import Result
+from rtpace.run.replay.likeness import other_plant
 from rtpace.run.replay.samples import Logs
 from rtpace.run.replay.sieve import Sieve
 from rtpace.run.replay.sources import LogSource, is_run, name_of
@@ -60,8 +61,25 @@ def log_setup(sources: Sequence[LogSource], plant: PlantSource | None, settings:
     """Without a plant, the first source must be a run, and lends its configuration."""
     if not sources:
         raise InputError("there is no log to replay")
-    if plant is not None:
-        return prepare(plant, settings)
+    setup = _lent_setup(sources, settings) if plant is None else prepare(plant, settings)
+    if plant is None or isinstance(plant, str | Path) or callable(plant):  # an object has no parameters to compare
+        for run in filter(is_run, sources):
+            _check_same_task(Path(str(run)), setup)
+    return setup
+
+
+def _check_same_task(run: Path, setup: Setup) -> None:
+    """A replay answers "what if", and a plant's step gives its reward only together with its motion."""
+    with Journal(run) as journal:
+        header = journal.header
+    if header.spec.observations == setup.header.spec.observations and (difference := other_plant(header, setup)):
+        raise InputError(
+            f"{run} ran with {difference}, and the rewards of a simulated plant's steps cannot be computed again. "
+            "If this plant is paid in the same way, give the run as --prior, or replay its export"
+        )
+
+
+def _lent_setup(sources: Sequence[LogSource], settings: Mapping[str, Any]) -> Setup:
     if not is_run(sources[0]):
         raise InputError(f"{name_of(sources[0])} is not a run folder: for a log, say what it is of with --plant PLANT")
     with Journal(Path(str(sources[0]))) as journal:

@@ -23,6 +23,7 @@ from rtpace.io.readers.rows import Target
 from rtpace.io.readers.tables import TRANSITIONS, for_our_own, transitions
 from rtpace.io.readers.text import STDIN, passages
 from rtpace.run.replay.device_log import from_reports, from_signals
+from rtpace.run.replay.rejudging import rejudged
 from rtpace.run.replay.run_log import run_blocks
 from rtpace.run.setup import Setup
 
@@ -50,7 +51,7 @@ def read_transitions(source: LogSource, setup: Setup, ledger: Ledger, needs_time
     if not isinstance(source, str | Path):
         blocks = array_blocks(source, target.vocabulary)
     elif is_run(source):
-        blocks, target = run_blocks(Path(source), setup), for_our_own(target)
+        blocks, target = run_blocks(Path(source), setup, ledger), for_our_own(target)
     elif folder := minari_data.data_folder(source):
         blocks = minari_data.minari_blocks(folder, getattr(plant, "flatten", None))
         way = {"actions_are": "indices" if plant.action_range is None else "values"}
@@ -89,9 +90,9 @@ def _from_text(source: str | Path, target: Target, plant: Plant, ledger: Ledger)
 
 def _from_blocks(blocks: Iterator[Block], target: Target, plant: Plant, ledger: Ledger) -> Iterator[Records]:
     batches = transitions(blocks, target, ledger)
-    if isinstance(plant, DevicePlant) and ledger.kind != TRANSITIONS:
-        return from_signals(batches, plant.rig, ledger)
-    return batches
+    if not isinstance(plant, DevicePlant):
+        return batches
+    return (rejudged if ledger.kind == TRANSITIONS else from_signals)(batches, plant.rig, ledger)
 
 
 def _target(setup: Setup, needs_times: bool) -> Target:
@@ -100,7 +101,6 @@ def _target(setup: Setup, needs_times: bool) -> Target:
     action_parts = station.plant.actions if station.plant.action_range is not None else ()
     if not action_parts and spec.action_values and len(spec.action_values[0]) > 1:
         action_parts = [f"action_{index}" for index in range(len(spec.action_values[0]))]
-    lowest = spec.declared_rewards[0]
     return Target(
         spec=spec,
         settings=settings,
@@ -109,6 +109,6 @@ def _target(setup: Setup, needs_times: bool) -> Target:
         ),
         period_s=1 / station.rate_hz,
         computes_reward=bool(rig and rig.reward),
-        lowest_final_reward=min(lowest, rig.limit_reward) if rig else lowest,
+        is_device=rig is not None,
         needs_times=needs_times,
     )
