@@ -9,9 +9,9 @@ from rtpace.core.device.messages import Report
 HOT = {"of": "temperature", "above": 25, "action": "off", "rearm": True}
 
 
-def problems(settings=None, changes=lambda tick: {}, arrival_us=lambda tick: tick * 1e5, shadow=False):
+def problems(settings=None, changes=lambda tick: {}, arrival_us=lambda tick: tick * 1e5, shadow=False, count=50):
     inspection = Inspection(oven(settings).stations[0].plant.rig, shadow)
-    for tick in range(50):
+    for tick in range(count):
         inspection.on_report(Report(1, tick, 1e5, (20 + tick / 5,), 0, 0)._replace(**changes(tick)), arrival_us(tick))
     return [finding.text for finding in inspection.findings() if finding.is_problem]
 
@@ -26,6 +26,7 @@ def test_a_sound_device_has_no_problem():
         ({"settings": {"run.rate_hz": 20}}, "ticks at 10 Hz, and run.rate_hz is 20"),
         ({"changes": lambda tick: {"interval_us": 100}}, "must be in microseconds"),
         ({"arrival_us": lambda tick: tick // 3 * 3e5}, "power saving and Nagle"),
+        ({"changes": lambda tick: {"interval_us": 8e4 + tick % 3 * 2e4}}, "evenly, or raise device.period_tolerance"),
         ({"changes": lambda tick: {"tick": 0}}, "must rise by 1"),
         ({"changes": lambda tick: {"boot": tick % 2}}, "only one device"),
         ({"changes": lambda tick: {"lag_us": 5e4}}, 'device.apply = "next"'),
@@ -39,3 +40,16 @@ def test_a_sound_device_has_no_problem():
 )
 def test_each_fault_is_named(fault, words):
     assert words in "\n".join(problems(**fault))
+
+
+@pytest.mark.parametrize(
+    ("intervals_us", "count", "rate"),
+    [([6.6e5], 50, "1.515"), ([6.6e5], 3, "1.515"), ([1.07e5, 1.09e5, 1.11e5], 50, "9.174")],
+)
+def test_an_even_device_at_another_rate_is_told_its_rate(intervals_us, count, rate):
+    found = problems(
+        changes=lambda tick: {"interval_us": intervals_us[tick % len(intervals_us)]},
+        arrival_us=lambda tick: tick * intervals_us[len(intervals_us) // 2],
+        count=count,
+    )
+    assert f"set run.rate_hz = {rate}" in found[-1] and "evenly" not in "".join(found)

@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtpace.core.arrays import Floats
 from rtpace.core.device.messages import BadReportError, Report
 from rtpace.core.device.pairing import Drop, Pairing
 from rtpace.core.device.rig import Rig
 
 MAX_REPORTS = 100_000
 TOLERATED_SHARE = 0.05
-LEAST_REPORTS_FOR_TIMING = 8
+LEAST_REPORTS_FOR_JITTER = 8
+WIDEST_PERIOD_TOLERANCE = 0.5
 
 _ADVICE = {
     Drop.OLD: '"n" must rise by 1 each tick',
     Drop.REBOOT: '"boot" must stay the same until the device restarts, and only one device may use the topic',
     Drop.LOST: '"n" must rise by 1 each tick, and each observation must be published',
-    Drop.MISTIMED: "tick more evenly, or raise device.period_tolerance",
     Drop.MIXED: 'commands come late in the period: lower the rate, or set device.apply = "next"',
     Drop.UNDATED: 'publish first, then change the action, and say in the next "lag" when that was',
     Drop.BETWEEN_EPISODES: 'the device is seldom ready, keeps saying "end", or keeps changing "ep"',
@@ -79,22 +80,46 @@ class Inspection:
             for before, after in itertools.pairwise(self._heard)
             if (after.report.boot, after.report.tick) == (before.report.boot, before.report.tick + 1)
         ]
-        if len(pairs) < LEAST_REPORTS_FOR_TIMING:
-            yield Finding(False, "too few consecutive observations to judge the timing")
+        if not pairs:
+            text = "no two consecutive observations to judge the timing by"
+            yield Finding(False, f"{text}: if the device is slower than run.rate_hz says, give more --seconds")
             return
         said_us, seen_us = np.array(pairs).T
-        if not 0.5 < said_us.sum() / max(seen_us.sum(), 1) < 2:
+        is_enough = len(pairs) >= LEAST_REPORTS_FOR_JITTER
+        leeway = 2 if is_enough else 100  # a few may have arrived in a bunch
+        if not 1 / leeway < said_us.sum() / max(seen_us.sum(), 1) < leeway:
             text = f'"dt" averages {said_us.mean():.6g}, but observations come {seen_us.mean():.0f} µs apart'
             yield Finding(True, f"{text}: it must be in microseconds")
             return
-        typical_us = max(float(np.median(said_us)), 1)
-        text = f"the device ticks at {1e6 / typical_us:.4g} Hz, and run.rate_hz is {1 / rig.period_s:.4g}"
-        yield Finding(abs(typical_us / period_us - 1) > rig.period_tolerance, text)
+        yield from self._rate(said_us)
+        if not is_enough:
+            yield Finding(False, "too few consecutive observations to judge the link's jitter")
+            return
         jitter_us = float(np.percentile(np.abs(seen_us - said_us), 90))
         budget_us = period_us * (1 if rig.at_next_tick else rig.max_lag)
         text = f"the link's jitter is {jitter_us / 1e3:.3g} ms (p90), and an answer has {budget_us / 1e3:.3g} ms"
         advice = ": turn off Wi-Fi power saving and Nagle's algorithm, or lower the rate"
         yield Finding(jitter_us > budget_us, text + advice * (jitter_us > budget_us))
+
+    def _rate(self, intervals_us: Floats) -> Iterator[Finding]:
+        """Evenness is judged at the device's own rate, so that a wrong rate is not taken for uneven ticks."""
+        rig, typical_us = self._rig, max(float(np.median(intervals_us)), 1)
+
+        def errors(period_us: float) -> Floats:
+            return np.abs(intervals_us / period_us - 1)
+
+        mistimed, uneven = (np.mean(errors(one) > rig.period_tolerance) for one in (rig.period_s * 1e6, typical_us))
+        is_off = abs(typical_us / (rig.period_s * 1e6) - 1) > rig.period_tolerance
+        is_off |= bool(uneven <= TOLERATED_SHARE < mistimed)
+        text = f"the device ticks at {1e6 / typical_us:.4g} Hz, and run.rate_hz is {1 / rig.period_s:.4g}"
+        advice = f": set run.rate_hz = {1e6 / typical_us:.4g}, or change the device's period"
+        yield Finding(is_off, text + advice * is_off)
+        if uneven > TOLERATED_SHARE:
+            would_help = np.mean(errors(typical_us) > WIDEST_PERIOD_TOLERANCE) <= TOLERATED_SHARE
+            advice = "tick more evenly" + ", or raise device.period_tolerance" * bool(would_help)
+            yield Finding(True, f"{uneven:.0%} of its periods are unlike the others: {advice}")
+        elif not is_off and (count := self._outcomes[Drop.MISTIMED]):
+            yield Finding(False, f"{Drop.MISTIMED.value} × {count:,}")
 
     def _drops(self) -> Iterator[Finding]:
         for drop, advice in _ADVICE.items():
