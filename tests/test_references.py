@@ -6,7 +6,7 @@ from plant_runs import CURE, MemoryStore, run_policy
 
 from rtpace.core.errors import InputError
 from rtpace.core.models import Axis, FiniteModel, GridModel
-from rtpace.measure.references import reference_for
+from rtpace.measure.references import check_solvable, reference_for
 from rtpace.sim.chain import Chain
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
@@ -165,3 +165,22 @@ def test_planner_cures_another_patient():
 def test_planner_refuses_an_endless_horizon():
     with pytest.raises(InputError, match="limit"):
         reference_for(Hiv().model(), 0.99999, MemoryStore())
+
+
+def test_what_would_fail_a_score_is_found_without_solving():
+    chain, pendulum, hiv = Chain().model(), Pendulum().model(), Hiv().model()
+    for model, observations in ((chain, 1), (pendulum, 2), (hiv, 6)):
+        check_solvable(model, 0.999, observations)
+    with pytest.raises(InputError, match="one axis for each"):
+        check_solvable(pendulum, 0.9, 3)
+    for model, gamma, words in [
+        (hiv, 0.9999, "plans of 92,099 steps.*--no-tce"),
+        (replace(hiv, advance=lambda states, actions: (states, actions * np.nan)), 0.9, "not finite"),
+        (replace(pendulum, axes=[Axis(0, 1, 9999)] * 2), 0.9, "the limit is"),
+        (replace(pendulum, outcomes=lambda *step: pendulum.outcomes(*step) * 2), 0.9, "sum to 1"),
+        (replace(chain, probability=chain.probability / 2), 0.9, "sum to 0.5"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            check_solvable(model, gamma, 2)
+        with pytest.raises(InputError, match=words):
+            reference_for(model, gamma, MemoryStore())

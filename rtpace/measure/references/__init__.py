@@ -6,6 +6,7 @@ from rtpace.measure.references.exact import ExactReference
 from rtpace.measure.references.grid import GridReference
 from rtpace.measure.references.learned import LearnedReference
 from rtpace.measure.references.planner import PlannerReference
+from rtpace.measure.references.solvable import check_solvable
 from rtpace.measure.references.store import Store
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "PlannerReference",
     "Reference",
     "Store",
+    "check_solvable",
     "reference_for",
 ]
 

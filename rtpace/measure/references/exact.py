@@ -20,16 +20,11 @@ class ExactReference:
     kind = "exact"
 
     def __init__(self, model: FiniteModel, gamma: float, store: Store) -> None:
-        _check(model)
+        check_table(model)
         self.gamma = gamma
         shape, pairs = (model.states, model.actions), model.states * model.actions
         pair = model.state * model.actions + model.action
-        mass = np.bincount(pair, model.probability, pairs).reshape(shape)
         self._allowed = np.bincount(pair, minlength=pairs).reshape(shape) > 0
-        for state, action in np.argwhere(self._allowed & (np.abs(mass - 1) > 1e-6))[:1]:
-            raise InputError(
-                f"the model's probabilities for state {state} and action {action} sum to {mass[state, action]:g}, not 1"
-            )
         self._rewards = np.bincount(pair, model.probability * model.reward, pairs).reshape(shape)
         going_on = np.where(model.terminated, 0.0, model.probability)
         self._moves = sparse.csr_array((going_on, (pair, model.next_state)), shape=(pairs, model.states))
@@ -97,7 +92,7 @@ class ExactReference:
                 return values
 
 
-def _check(model: FiniteModel) -> None:
+def check_table(model: FiniteModel) -> None:
     if not 0 < model.states * model.actions <= MAX_STATE_ACTIONS:
         raise InputError(f"a FiniteModel needs from 1 to {MAX_STATE_ACTIONS:,} state-actions")
     columns = (model.state, model.action, model.probability, model.next_state, model.reward, model.terminated)
@@ -109,3 +104,10 @@ def _check(model: FiniteModel) -> None:
             raise InputError(f"the model's {name} must hold whole numbers from 0 to {count - 1}")
     if not (np.isfinite(model.reward).all() and (model.probability >= 0).all()):
         raise InputError("the model's rewards must be finite, and its probabilities at least 0")
+    pair = model.state * model.actions + model.action
+    mass = np.bincount(pair, model.probability)
+    for wrong in np.flatnonzero((np.bincount(pair) > 0) & (np.abs(mass - 1) > 1e-6))[:1]:
+        state, action = divmod(wrong, model.actions)
+        raise InputError(
+            f"the model's probabilities for state {state} and action {action} sum to {mass[wrong]:g}, not 1"
+        )

@@ -37,12 +37,9 @@ class Lattice:
 
     def __init__(self, model: GridModel, gamma: float, store: Store) -> None:
         self._axes, self._gamma = model.axes, gamma
-        self._shape = tuple(axis.cells + (not axis.periodic) for axis in model.axes)
-        _check(model.axes, model.actions * math.prod(self._shape) * 2 ** len(model.axes))
-        ticks = [
-            np.linspace(axis.low, axis.high, axis.cells + 1)[: -1 if axis.periodic else None] for axis in model.axes
-        ]
-        nodes = np.stack(np.meshgrid(*ticks, indexing="ij"), axis=-1).reshape(-1, len(ticks))
+        self._shape = _shape(model.axes)
+        check_grid(model)
+        nodes = grid_nodes(model.axes)
         outcomes = [outcomes_of(model, nodes, action) for action in range(model.actions)]
 
         # All that the solver sees of the model goes into the key, so no edit to a plant can meet a stale solution.
@@ -113,7 +110,17 @@ class Lattice:
             del parts_of_policy  # before the next policy's rows are copied
 
 
-def _check(axes: Sequence[Axis], weights: int) -> None:
+def _shape(axes: Sequence[Axis]) -> tuple[int, ...]:
+    return tuple(axis.cells + (not axis.periodic) for axis in axes)
+
+
+def grid_nodes(axes: Sequence[Axis]) -> Floats:
+    ticks = [np.linspace(axis.low, axis.high, axis.cells + 1)[: -1 if axis.periodic else None] for axis in axes]
+    return np.stack(np.meshgrid(*ticks, indexing="ij"), axis=-1).reshape(-1, len(ticks))
+
+
+def check_grid(model: GridModel) -> None:
+    axes, weights = model.axes, model.actions * math.prod(_shape(model.axes)) * 2 ** len(model.axes)
     if not axes or not all(axis.cells >= 1 and -math.inf < axis.low < axis.high < math.inf for axis in axes):
         raise InputError("the plant's model needs axes, each with finite low < high and at least one cell")
     if not 0 < weights <= MAX_WEIGHTS:

@@ -29,13 +29,8 @@ class PlannerReference:
     def __init__(self, model: PlannerModel, gamma: float, store: Store) -> None:
         self.gamma = gamma
         self._model = model
-        self._length = math.ceil(math.log(LAST_WEIGHT) / math.log(max(gamma, LAST_WEIGHT)))
-        if self._length > MAX_PLAN_STEPS:
-            raise InputError(
-                f"at a discount of {gamma} the planner reference needs plans of {self._length:,} steps; "
-                f"the limit is {MAX_PLAN_STEPS:,}"
-            )
-        self._guide = Lattice(GridModel(model.actions, model.axes, self._summary_outcomes), gamma, store)
+        self._length = plan_length(gamma)
+        self._guide = Lattice(guide_model(model), gamma, store)
 
     def guide(self, states: Floats) -> Floats:
         """A quick guess at V for rows of states. It is no bound."""
@@ -49,7 +44,7 @@ class PlannerReference:
         choices = []
         for _ in range(self._length):
             parents = np.repeat(beam.reshape(-1, states.shape[1]), actions, axis=0)
-            children, rewards = self._advance(parents, np.arange(len(parents)) % actions)
+            children, rewards = _advance(self._model, parents, np.arange(len(parents)) % actions)
             earned = np.repeat(earned, actions, axis=1) + weight * rewards.reshape(count, -1)
             weight *= self.gamma
             promise = earned + weight * self.guide(children).reshape(count, -1)
@@ -63,14 +58,30 @@ class PlannerReference:
         # The worst case for the steps after the plan keeps V a lower bound.
         return earned[:, 0] + weight * self._model.lowest_reward / (1 - self.gamma), plans
 
-    def _advance(self, states: Floats, actions: Ints) -> tuple[Floats, Floats]:
-        following, rewards = self._model.advance(states, actions)
-        if np.shape(following) != states.shape or np.shape(rewards) != actions.shape:
-            raise InputError("the plant's model must return one next state and reward for each row of states")
-        if not (np.isfinite(following).all() and np.isfinite(rewards).all()):
-            raise InputError("the plant's model returned a state or reward that is not finite")
-        return following, rewards
 
-    def _summary_outcomes(self, summaries: Floats, action: int) -> Outcomes:
-        following, rewards = self._advance(self._model.expand(summaries), np.full(len(summaries), action))
-        return [(1.0, self._model.summarise(following), rewards, np.zeros(len(summaries), dtype=np.bool_))]
+def plan_length(gamma: float) -> int:
+    length = math.ceil(math.log(LAST_WEIGHT) / math.log(max(gamma, LAST_WEIGHT)))
+    if length > MAX_PLAN_STEPS:
+        raise InputError(
+            f"at a discount of {gamma} the planner reference needs plans of {length:,} steps; "
+            f'the limit is {MAX_PLAN_STEPS:,}. Lower learner.gamma, set tce.reference = "learned", or give --no-tce'
+        )
+    return length
+
+
+def guide_model(model: PlannerModel) -> GridModel:
+    def outcomes(summaries: Floats, action: int) -> Outcomes:
+        following, rewards = _advance(model, model.expand(summaries), np.full(len(summaries), action))
+        summarised = model.summarise(following)
+        return [(1.0, summarised, rewards, np.zeros(len(summaries), dtype=np.bool_))]
+
+    return GridModel(model.actions, model.axes, outcomes)
+
+
+def _advance(model: PlannerModel, states: Floats, actions: Ints) -> tuple[Floats, Floats]:
+    following, rewards = model.advance(states, actions)
+    if np.shape(following) != states.shape or np.shape(rewards) != actions.shape:
+        raise InputError("the plant's model must return one next state and reward for each row of states")
+    if not (np.isfinite(following).all() and np.isfinite(rewards).all()):
+        raise InputError("the plant's model returned a state or reward that is not finite")
+    return following, rewards
