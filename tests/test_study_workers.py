@@ -1,5 +1,6 @@
 """A study's workers, local and on Dask: users' code reaches them, failures are named, and none is left behind."""
 
+import contextlib
 import json
 import signal
 import subprocess
@@ -62,12 +63,32 @@ def own_plant(tmp_path):
     return tmp_path / "mine.toml"
 
 
+@contextlib.contextmanager
+def dask_process(role, *arguments, has_rtpace):
+    hide = "" if has_rtpace else "import sys; sys.modules['rtpace'] = None; "
+    command = [sys.executable, "-c", f"{hide}from distributed.cli.dask_{role} import main; main()", *arguments]
+    command += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield
+        finally:
+            process.terminate()
+
+
 @pytest.fixture(scope="module")
-def scheduler():
-    distributed = pytest.importorskip("distributed")
-    options = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
-    with distributed.LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as local:
-        yield local.scheduler_address
+def bare_scheduler(tmp_path_factory):
+    """It has Dask, and no rtpace."""
+    pytest.importorskip("distributed")
+    file = tmp_path_factory.mktemp("dask") / "scheduler.json"
+    with dask_process("scheduler", "--port", "0", "--scheduler-file", file, has_rtpace=False):
+        wait_for(lambda: file.exists() and file.read_text().endswith("}"))
+        yield json.loads(file.read_text())["address"]
+
+
+@pytest.fixture
+def scheduler(bare_scheduler):
+    with dask_process("worker", bare_scheduler, "--nthreads", "2", "--no-nanny", has_rtpace=True):
+        yield bare_scheduler
 
 
 def test_a_gym_factory_reaches_the_workers(own_plant, tmp_path):
@@ -157,6 +178,12 @@ def test_a_failure_on_dask_is_named(scheduler, own_plant, tmp_path):
             own_plant, settings={"plant.parameters.mood": "angry"}, seeds=1, scheduler=scheduler, out=tmp_path / "out"
         )
     assert not (tmp_path / "out").exists()
+
+
+def test_a_worker_without_rtpace_is_named(bare_scheduler, tmp_path):
+    worker = dask_process("worker", bare_scheduler, "--no-nanny", has_rtpace=False)
+    with worker, pytest.raises(InputError, match="a Dask worker cannot load rtpace"):
+        run_study("chain", seeds=1, scheduler=bare_scheduler, out=tmp_path / "out")
 
 
 def test_an_absent_scheduler_or_dask_is_named(free_port, tmp_path, monkeypatch):

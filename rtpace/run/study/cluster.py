@@ -4,7 +4,7 @@ import functools
 import pickle
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from importlib.metadata import version
 from typing import Any
 
@@ -28,9 +28,8 @@ def run_on_cluster(
         from distributed import as_completed
 
         work = client.submit(bytes, pack(recipe, trials))
-        release = version("rtpace")
         # Impure: real-time runs differ, and the user's files may have changed since the cluster last saw them.
-        futures = client.map(_run, range(len(trials)), work=work, release=release, pure=False)
+        futures = client.map(_task(version("rtpace")), range(len(trials)), work=work, pure=False)
         completed: Any = as_completed(futures, loop=client.loop)  # type: ignore[no-untyped-call]
         done = 0
         while done < len(trials):
@@ -40,6 +39,24 @@ def run_on_cluster(
                 future.release()
                 done += 1
             yield done
+
+
+def _task(release: str) -> Callable[[int, bytes], object]:
+    """A nested function travels by value. One of this module would make the scheduler import rtpace to read it."""
+
+    def run_trial(index: int, work: bytes) -> object:
+        import importlib.metadata
+
+        try:
+            installed = importlib.metadata.version("rtpace")
+            if installed != release:
+                return f"a Dask worker has rtpace {installed}, and this is {release}"
+            from rtpace.run.study.cluster import run_on_worker
+        except ImportError as error:
+            return f"a Dask worker cannot load rtpace ({error}): install version {release} on every worker"
+        return run_on_worker(index, work)
+
+    return run_trial
 
 
 def _connect(scheduler: str) -> Any:
@@ -57,9 +74,11 @@ def _connect(scheduler: str) -> Any:
 
 def _result(future: Any) -> Finished:
     try:
-        outcome: Finished | RtpaceError = future.result()
+        outcome: Finished | RtpaceError | str = future.result()
     except Exception as error:
         raise RtpaceError(f"the Dask cluster failed: {type(error).__name__}: {error}") from None
+    if isinstance(outcome, str):
+        raise InputError(outcome)
     if isinstance(outcome, RtpaceError):
         raise outcome
     return outcome
@@ -71,10 +90,8 @@ def _unpack(work: bytes) -> tuple[Worker, list[Trial]]:
     return Worker(recipe), trials
 
 
-def _run(index: int, work: bytes, release: str) -> Finished | RtpaceError:
+def run_on_worker(index: int, work: bytes) -> Finished | RtpaceError:
     """Returns its error, since Dask would log a raised one with the arguments and a traceback."""
-    if version("rtpace") != release:
-        return InputError(f"a Dask worker has rtpace {version('rtpace')}, and this is {release}")
     with _one_at_a_time:
         worker, trials = _unpack(work)
         try:
