@@ -1,7 +1,8 @@
 """A Gymnasium environment as a plant."""
 
 import math
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -13,6 +14,7 @@ from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.core.models import FiniteModel
 from rtpace.core.plant import Outcome, Plant
+from rtpace.core.record import MAX_OBSERVATIONS
 
 Env = gymnasium.Env[Any, Any]
 
@@ -34,12 +36,13 @@ class GymPlant(Plant):
     """Resets the environment once when it is made, to see whether it gives action masks."""
 
     masks_any_observation = False
+    ignores_time_limits = False
+    """The run then ends the episodes, however deep among the wrappers a TimeLimit sits."""
 
     def __init__(self, env: Env) -> None:
         if env.spec is not None:
             self.episode_steps = env.spec.max_episode_steps
-        if isinstance(env, wrappers.TimeLimit) and self.episode_steps:
-            env = env.env  # the run keeps the limit, so that plant.episode_steps can raise it
+        self._time_limits = [layer for layer in _wrappers_of(env) if isinstance(layer, wrappers.TimeLimit)]
         self.env = env
         parts = env.observation_space.spaces if isinstance(env.observation_space, spaces.Dict) else {}
         self._observes_masks = MASK_KEY in parts
@@ -64,7 +67,7 @@ class GymPlant(Plant):
             command = action.astype(space.dtype).reshape(space.shape)
         else:
             command = action + self._first_action
-        outcome = self.env.step(command)
+        outcome = self._step_unlimited(command) if self.ignores_time_limits else self.env.step(command)
         _check_outcome(outcome, "step", ("observation", "reward", "terminated", "truncated", "info"))
         reached, reward, terminated, truncated, info = outcome
         following: Any = self._reach(reached, info)
@@ -73,6 +76,17 @@ class GymPlant(Plant):
         if self._table and (observation[0], action, following[0], reward, terminated) not in self._possible:
             self._table = None  # it leaves something out, such as Taxi's fickle passenger, so its TCE would be untrue
         return following, reward, terminated, truncated  # type: ignore[return-value]
+
+    def _step_unlimited(self, command: Any) -> Any:
+        """The environment may be the user's own object, so it gets its limits back."""
+        limits = [layer._max_episode_steps for layer in self._time_limits]
+        for layer in self._time_limits:
+            layer._max_episode_steps = sys.maxsize
+        try:
+            return self.env.step(command)
+        finally:
+            for layer, limit in zip(self._time_limits, limits, strict=True):
+                layer._max_episode_steps = limit
 
     def allowed_actions(self, observation: Floats) -> ArrayLike | None:
         mask: ArrayLike | None = self.env.get_wrapper_attr("action_masks")() if self._asks_for_masks else self._mask
@@ -95,7 +109,7 @@ class GymPlant(Plant):
         if self.states is None:
             return np.asarray(spaces.flatten(space, observation))
         index = 0
-        for digit, (first, count) in zip(np.ravel(observation).tolist(), self._digits, strict=True):
+        for digit, (first, count) in zip(_digit_values(space, observation), self._digits, strict=True):
             if not first <= digit < first + count:
                 raise InputError(f"the observation {observation!r:.80} is not in {space}")
             index = index * count + digit - first
@@ -112,10 +126,16 @@ class GymPlant(Plant):
 
     def _declare_observations(self, space: spaces.Space[Any]) -> None:
         self._digits = _digits(space)
-        if self._digits and (states := math.prod(count for _, count in self._digits)) <= MAX_STATES:
+        states = math.prod(count for _, count in self._digits)
+        if self._digits and states <= MAX_STATES and (_is_plain(space) or spaces.flatdim(space) > MAX_OBSERVATIONS):
             self.observations, self.states = ("state",), states
         elif space.is_np_flattenable:
             self.observations = _numbered("obs", spaces.flatdim(space), space)
+            if len(self.observations) > MAX_OBSERVATIONS and any(map(_digits, _parts(space).values())):
+                raise InputError(
+                    f"{space!s:.200} has {len(self.observations)} observations, with a flag for each discrete value, "
+                    f"and the limit is {MAX_OBSERVATIONS}: put its indices in a Box, and name them in metric.discrete"
+                )
         else:
             raise InputError(f"the observations must be a fixed count of numbers, not {space}")
 
@@ -130,11 +150,9 @@ class GymPlant(Plant):
 
     def _read_table(self) -> FiniteModel | None:
         """`P[state][action]` lists (probability, next state, reward, terminated), as in the toy-text environments."""
-        env = self.env
-        while isinstance(env, gymnasium.Wrapper):
-            if type(env) not in _NEUTRAL_WRAPPERS:
-                return None
-            env = env.env
+        if any(type(layer) not in _NEUTRAL_WRAPPERS for layer in _wrappers_of(self.env)):
+            return None
+        env = self.env.unwrapped
         table, states, actions = getattr(env, "P", None), env.observation_space, env.action_space
         if not (
             isinstance(table, dict) and isinstance(states, spaces.Discrete) and isinstance(actions, spaces.Discrete)
@@ -170,13 +188,42 @@ def _without_mask(parts: dict[str, Any], join: Callable[[dict[str, Any]], Any]) 
     return next(iter(rest.values())) if len(rest) == 1 else join(rest)
 
 
+def _wrappers_of(env: Env) -> Iterator[Env]:
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def _is_plain(space: spaces.Space[Any]) -> bool:
+    """Other finite spaces are flattened while that fits, since their flags then let similar states share."""
+    parts = space.spaces if isinstance(space, spaces.Tuple) else (space,)
+    return isinstance(space, spaces.MultiDiscrete) or all(isinstance(part, spaces.Discrete) for part in parts)
+
+
 def _digits(space: spaces.Space[Any]) -> list[tuple[int, int]]:
     """The first value and the count of values of each part of a finite space. Empty for any other space."""
+    if isinstance(space, spaces.Discrete):
+        return [(int(space.start), int(space.n))]
     if isinstance(space, spaces.MultiDiscrete):
         return list(zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True))
-    parts = space.spaces if isinstance(space, spaces.Tuple) else (space,)
-    digits = [(int(part.start), int(part.n)) for part in parts if isinstance(part, spaces.Discrete)]
-    return digits if len(digits) == len(parts) else []
+    if isinstance(space, spaces.MultiBinary):
+        return [(0, 2)] * math.prod(space.shape)
+    parts = [_digits(part) for part in _parts(space).values()]
+    return [digit for part in parts for digit in part] if all(parts) else []
+
+
+def _digit_values(space: spaces.Space[Any], observation: Any) -> list[Any]:
+    if parts := _parts(space):
+        if len(observation) != len(parts):
+            raise InputError(f"the observation {observation!r:.80} is not in {space}")
+        return [value for key, part in parts.items() for value in _digit_values(part, observation[key])]
+    return list(np.ravel(observation).tolist())
+
+
+def _parts(space: spaces.Space[Any]) -> dict[Any, spaces.Space[Any]]:
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    return space.spaces if isinstance(space, spaces.Dict) else {}
 
 
 def _numbered(stem: str, count: int, space: spaces.Space[Any]) -> tuple[str, ...]:

@@ -288,3 +288,27 @@ def test_any_plant_becomes_an_environment(name):
     env = PlantEnv(GymPlant(gymnasium.make(name)))
     check_env(env, skip_render_check=True)
     assert ("action_mask" in env.reset(seed=0)[1]) == (name == "Taxi-v4")
+
+
+@pytest.mark.parametrize(("episode_steps", "lengths"), [(None, [20] * 3), (30, [30] * 2), (15, [15] * 4)])
+def test_a_time_limit_beneath_a_wrapper_gives_way(episode_steps, lengths, tmp_path):
+    env = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("Pendulum-v1", max_episode_steps=20))
+    settings = {"run.virtual": True, "run.steps": 60, "tce.enabled": False, "plant.episode_steps": episode_steps}
+    steps = rtpace.load_run(rtpace.run_plant(env, out=tmp_path / "run", settings=settings).folder).steps
+    assert np.bincount(steps["episode"]).tolist() == lengths
+    env.reset()
+    assert [env.step(np.zeros(1, np.float32))[3] for _ in range(20)] == [False] * 19 + [True]
+
+
+def test_a_large_dict_of_discrete_parts_is_finite():
+    def plant_of(**parts):
+        return GymPlant(Sampler(spaces.Dict(**parts), spaces.Discrete(2)))
+
+    plant = plant_of(x=spaces.Discrete(40), y=spaces.Discrete(40, start=1))
+    indices = [plant.flatten({"y": y + 1, "x": x})[0] for x in range(40) for y in range(40)]
+    assert (plant.states, indices) == (1600, list(range(1600)))
+    nested = plant_of(a=spaces.Tuple([spaces.Discrete(70), spaces.MultiBinary(2)]), b=spaces.MultiDiscrete([3, 5]))
+    assert nested.flatten({"a": (69, [1, 1]), "b": [2, 4]}) == (nested.states - 1,) == (70 * 4 * 15 - 1,)
+    assert len(plant_of(x=spaces.Discrete(3), y=spaces.Discrete(4)).observations) == 7  # as in runs that are stored
+    with pytest.raises(rtpace.InputError, match=r"metric\.discrete"):
+        plant_of(x=spaces.Discrete(70), y=spaces.Box(0, 1, (1,)))

@@ -11,6 +11,7 @@ from rtpace.core.messages import Publication
 from rtpace.core.rule import Rule
 from rtpace.core.samples import PRIOR_PLANT, Layout
 
+MAX_OBSERVATIONS = 64
 MAX_REWARD = 1e100
 """Sums of rewards stay finite below this."""
 _REWARD_ROUNDING = 1e-6

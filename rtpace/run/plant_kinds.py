@@ -42,6 +42,14 @@ def check_separate(plants: Sequence[Plant]) -> None:
             raise InputError("two plants are the same environment object: make a new one for each")
 
 
+def lift_time_limits(plants: Sequence[Plant], episode_steps: int | None) -> None:
+    """An environment ends its own episodes, which it must leave to the run if that has another length for them."""
+    if module := sys.modules.get("rtpace.sim.gym_plant"):
+        for plant in plants:
+            if isinstance(plant, module.GymPlant):
+                plant.ignores_time_limits = episode_steps not in (None, plant.episode_steps)
+
+
 def attributes_of(plant: Plant) -> dict[str, Any]:
     """Its class and what it holds. An environment's wrappers count by their arguments, as some hold clock readings."""
     module = sys.modules.get("rtpace.sim.gym_plant")

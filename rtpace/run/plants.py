@@ -16,18 +16,24 @@ from rtpace.config.schema import PlantSection
 from rtpace.core.device.plant import DevicePlant
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
+from rtpace.core.record import MAX_OBSERVATIONS as MAX_OBSERVATIONS
 from rtpace.core.record import MAX_REWARD, PlantSpec
 from rtpace.core.states import checked_vector
 from rtpace.run.device.rigs import make_rig
-from rtpace.run.plant_kinds import plant_maker
+from rtpace.run.plant_kinds import lift_time_limits, plant_maker
 from rtpace.run.user_code import failure
 
-MAX_OBSERVATIONS = 64
 MAX_ACTIONS = 256
 
 
 def make_plants(config: Config, folder: Path, given: Sequence[Plant] = ()) -> list[Plant]:
     """`given` holds plants passed from Python. If the run needs more, they are copied in turn."""
+    plants = _make(config, folder, given)
+    lift_time_limits(plants, config.plant.episode_steps)
+    return plants
+
+
+def _make(config: Config, folder: Path, given: Sequence[Plant]) -> list[Plant]:
     count = config.plant_count
     if given and (config.plant.parameters or any(entry.parameters for entry in config.plants)):
         raise InputError("plant parameters have no effect on a plant that is already made: pass its class")
