@@ -1,6 +1,6 @@
 """Algorithm 2: samples in, snapshots out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +8,13 @@ import numpy as np
 from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.messages import Changes, Publication, Snapshot
 from rtpace.core.planning import MAX_SAMPLES, Plan, plan
-from rtpace.core.rule import Rule
+from rtpace.core.rule import ARITHMETIC, Rule
 from rtpace.core.samples import Layout, Source
+from rtpace.core.suspects import SLICE_ROWS as SLICE_ROWS
+from rtpace.core.suspects import Screen, without
 from rtpace.cython_ext.kernels import SampleSet, Units, floored_log10
 
 UNTIL_CONVERGED = 2**62
-SLICE_ROWS = 65_536
 
 
 class Learner:
@@ -36,10 +37,16 @@ class Learner:
     def units(self) -> Units:
         return self.samples.solver.units
 
-    def ingest(self, records: Records) -> Flags:
-        """Lines 4 to 12. Returns which samples are updating."""
+    def ingest(self, records: Records, suspect: Flags | None = None) -> Flags:
+        """Lines 4 to 12. Returns which samples are updating. The `suspect` are counted, and not learned from."""
         frozen = self.rule.planned or (self.rule.frozen and self.processed >= self.rule.tuned_on)
-        updating = np.zeros(len(records), bool) if frozen else self._admit(records)
+        if frozen:
+            updating = np.zeros(len(records), bool)
+        elif suspect is None:
+            updating = self._admit(records)
+        else:
+            updating = np.zeros(len(records), bool)
+            updating[~suspect] = self._admit(without(records, suspect))
         self.processed += len(records)
         sources = zip(records["plant"].tolist(), records["boot"].tolist(), strict=True)
         self.includes.update(zip(sources, records["sequence"].tolist(), strict=True))
@@ -100,19 +107,22 @@ def fed_learner(rule: Rule, layout: Layout, steps: Records, rows: Ints) -> Learn
 
 
 def fed_in_slices(rule: Rule, layout: Layout, count: int, read: Callable[[int, int], Records]) -> Learner:
-    """A new learner that has ingested `count` samples. `read(start, stop)` gives them, once each and in order."""
-    learner = Learner(rule, layout)
+    """A new learner that has ingested `count` samples. `read(start, stop)` gives them, once each and in order.
 
-    def feed_up_to(stop: int) -> Iterator[Records]:
-        for start in range(learner.processed, stop, SLICE_ROWS):
-            learner.ingest(records := read(start, min(start + SLICE_ROWS, stop)))
-            yield records
-
-    stride = rule.tuned_on // MAX_SAMPLES + 1
-    evidence = [records[::stride].tobytes() for records in feed_up_to(min(rule.tuned_on, count)) if rule.planned]
+    Of the first `rule.tuned_on`, it leaves out the suspects. The rest it takes as a running learner would.
+    """
+    rule = replace(rule, arithmetic=ARITHMETIC)
+    learner, screen, screened = Learner(rule, layout), Screen(rule, layout), min(rule.tuned_on, count)
+    stride, evidence = rule.tuned_on // MAX_SAMPLES + 1, bytearray()
+    for start in range(0, screened, SLICE_ROWS):
+        records = read(start, min(start + SLICE_ROWS, screened))
+        suspect = screen.judge(records).flags
+        learner.ingest(records, suspect)
+        if rule.planned:
+            evidence += without(records, suspect)[::stride].tobytes()
     if evidence:
-        learner.follow(plan(rule, layout, layout.records(b"".join(evidence))))
+        learner.follow(plan(rule, layout, layout.records(memoryview(evidence))))
     learner.samples.solver.iterate(UNTIL_CONVERGED)  # the slow part of a revision, done before it is published
-    for _ in feed_up_to(count):
-        pass
+    for start in range(screened, count, SLICE_ROWS):
+        learner.ingest(read(start, min(start + SLICE_ROWS, count)))
     return learner

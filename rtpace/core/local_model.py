@@ -10,6 +10,7 @@ from rtpace.core.local_fit import fit_at_origin
 from rtpace.core.metric import APART, Axis, Metric
 from rtpace.core.neighbours import SampleIndex, wrapped
 from rtpace.core.samples import Layout
+from rtpace.core.scaling import unit_of
 
 MAX_AXES = 16
 """With more, a fit needs so many samples that they are no longer nearby."""
@@ -59,16 +60,28 @@ def fitting_metric(metric: Metric, layout: Layout, records: Records) -> Metric:
 
     Weights that suit exploring favour slow inputs more than suits a fit. The result does not depend on them.
     """
-    plain = tuple(axis if axis.weight == APART else replace(axis, weight=1.0) for axis in metric.axes)
+    inputs = np.vstack([layout.inputs(records), layout.inputs(records, "next_")])
+    plain = tuple(_near_one(axis, inputs[:, axis.source]) for axis in metric.axes)
     points, next_points = _ends(replace(metric, axes=plain), layout, records)
     axes = []
     for axis, before, after in zip(plain, points.T, next_points.T, strict=True):
         if axis.weight != APART and np.ptp(after):
             spread = _rms(after - math.fsum(after.tolist()) / len(after))
-            change = _rms(wrapped(after - before, axis.period)) or spread / 4
-            axis = replace(axis, weight=1 / math.sqrt(spread * change))
+            change = _rms(wrapped(after - before, axis.period * axis.weight)) or spread / 4
+            axis = replace(axis, weight=axis.weight / math.sqrt(spread * change))
+        elif axis.weight != APART:
+            axis = replace(axis, weight=1.0)
         axes.append(axis)
     return replace(metric, axes=tuple(axes), euclidean=True, action_points=None)
+
+
+def _near_one(axis: Axis, values: Floats) -> Axis:
+    """So that inputs of any size fit the kernels' range, and can be squared."""
+    if axis.weight == APART:
+        return axis
+    return replace(
+        axis, weight=1.0 if axis.log_floor else 1 / unit_of(np.array([axis.period]) if axis.period else values)
+    )
 
 
 def _ends(metric: Metric, layout: Layout, records: Records) -> tuple[Floats, Floats]:

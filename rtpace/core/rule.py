@@ -1,9 +1,11 @@
 """Everything that makes a learner and its policy a function of the samples."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from rtpace.core.metric import HORIZON, Metric
 
+ARITHMETIC = 2
+"""Counts up whenever the same samples may give other snapshots. Version 1 learned from suspect samples too."""
 FINITE_BONUS_SHARE = 0.3
 """Of the reward range. With much less, a few unlucky samples can hide the best action of a noisy MDP for ever."""
 
@@ -56,11 +58,13 @@ class Rule:
     automatic: tuple[str, ...] = ()
     """The settings that are chosen from the samples."""
     tuned_on: int = 0
-    """How many samples they were chosen from. A learner converges on those before it takes the rest."""
+    """How many samples they were chosen from. A learner screens those, and converges on them before it takes more."""
     frozen: bool = False
     """The learner takes no sample after the first `tuned_on`, so its policy stays as it is."""
     local_model: bool = False
     """Once frozen, the units and their values come from planning on a local model of the samples."""
+    arithmetic: int = field(default=1, compare=False)
+    """Which `ARITHMETIC` learned under this rule. It is a record and no setting, and version 1 did not write it."""
 
     @property
     def planned(self) -> bool:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtpace.core.arrays import Flags, Records
+from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.messages import Publication
-from rtpace.core.metric import APART, Axis
+from rtpace.core.metric import APART
 from rtpace.core.policy import Policy
 from rtpace.core.record import Header, RunRecord, Schedule
 from rtpace.core.rule import Rule, value_range
 from rtpace.core.samples import PRIOR_PLANT, Chooser
+from rtpace.core.suspects import Glitch, Suspects, suspects, without
 from rtpace.cython_ext.kernels import floored_log10, stream_key
 from rtpace.measure.history import prediction_errors
 from rtpace.measure.phases import exploiting, final_freeze
@@ -29,6 +30,7 @@ TIED_SHARE = 0.5
 SOME_TIED_SHARE = 0.1
 """Enough where there is another sign too."""
 UNCONVERGED_SHARE = 0.9
+GLITCHES_NAMED = 3
 HIDDEN_STATE_SIGNS = ((0.25, 1 / 3), (0.8, 0.6))
 """The least share of a change that the state leaves unexplained, and the most of that which the step before leaves.
 
@@ -44,22 +46,57 @@ class Finding(NamedTuple):
 
 def diagnose(record: RunRecord) -> list[Finding]:
     """From what the first learner did, and the steps that it was taught by."""
+    order = record.full_order()
+    found = suspects(record.final_rule, record.header.layout, record.steps, order)
+    suspect = np.zeros(len(record.steps), bool)
+    suspect[order] = found.flags
+    return [*_bad_readings(record, order, found), *_not_learning(record, order, suspect)]
+
+
+def _bad_readings(record: RunRecord, order: Ints, found: Suspects) -> Iterator[Finding]:
+    count = int(found.flags.sum())
+    if not count:
+        return
+    by_source: dict[int | None, list[Glitch]] = {}
+    for glitch in found.glitches:
+        by_source.setdefault(glitch.source, []).append(glitch)
+    parts = []
+    for source, glitches in sorted(by_source.items(), key=lambda item: -len(item[1])):
+        named = [f"{one.value:g} at {_place(record, order[one.row])}" for one in glitches[:GLITCHES_NAMED]]
+        more = f", and {len(glitches) - len(named):,} more" * (len(glitches) > len(named))
+        parts.append(f"{'The reward' if source is None else _name(record, source)} was {'; '.join(named)}{more}.")
+    yield Finding(
+        "bad_readings",
+        f"{count:,} of {len(order):,} samples {'is' if count == 1 else 'are'} suspect, and left out of what is "
+        f"learned. {' '.join(parts)}",
+        "Check the sensors, their wiring and the reward. The samples stay in the journal.",
+    )
+
+
+def _place(record: RunRecord, row: int) -> str:
+    step = record.steps[row]
+    place = f"episode {step['episode']}, step {step['step']}"
+    if step["plant"] == PRIOR_PLANT:
+        return f"{place} of the log"
+    return f"plant {step['plant']}, {place}" if len(record.plant_rows) > 1 else place
+
+
+def _not_learning(record: RunRecord, order: Ints, suspect: Flags) -> list[Finding]:
     schedule = record.schedules[0]
     explored = (record.steps["plant"] != PRIOR_PLANT) & ~exploiting(record)
     if explored.sum() < MIN_STEPS or not schedule.publications:
         return []
-    order = record.full_order()
     recent = np.zeros(len(record.steps), bool)
     recent[order[explored[order]][-RECENT_STEPS:]] = True
-    rule = record.final_rule
+    rule, sound = record.final_rule, without(record.steps, suspect)
     # One cause brings the signs of those after it, so only the root is named.
     roots = (
         _flat_observation(record)
         or _unit_count(record, rule, recent)
-        or _flat_reward(record.steps)
-        or _at_the_bound(record, rule, recent)
+        or _flat_reward(sound)
+        or _at_the_bound(record.header, rule, sound, recent[~suspect])
     )
-    return [*filter(None, (roots, _unconverged(record.steps[recent], rule))), *_hidden_state(record, rule)]
+    return [*filter(None, (roots, _unconverged(record.steps[recent], rule))), *_hidden_state(record, rule, sound)]
 
 
 def _flat_observation(record: RunRecord) -> Finding | None:
@@ -127,10 +164,9 @@ def _while_exploring(schedule: Schedule) -> Iterator[Publication]:
             yield line
 
 
-def _at_the_bound(record: RunRecord, rule: Rule, recent: Flags) -> Finding | None:
-    if not rule.optimistic:
+def _at_the_bound(header: Header, rule: Rule, steps: Records, recent: Flags) -> Finding | None:
+    if not rule.optimistic or not recent.any():
         return None
-    header, steps = record.header, record.steps
     rewards = floored_log10(steps["reward"], rule.reward_log_floor) if rule.reward_log_floor else steps["reward"]
     lowest, highest = value_range((rewards.min(), rewards.max()), rule.gamma, bool(steps["terminated"].any()))
     last = episode_ends(steps)
@@ -190,8 +226,8 @@ def _unconverged(recent: Records, rule: Rule) -> Finding | None:
     )
 
 
-def _hidden_state(record: RunRecord, rule: Rule) -> Iterator[Finding]:
-    errors = prediction_errors(rule, record.header.layout, record.steps)
+def _hidden_state(record: RunRecord, rule: Rule, steps: Records) -> Iterator[Finding]:
+    errors = prediction_errors(rule, record.header.layout, steps)
     if errors is None:
         return
     blind, from_state, from_history = errors
@@ -203,13 +239,13 @@ def _hidden_state(record: RunRecord, rule: Rule) -> Iterator[Finding]:
             "hidden_state",
             f"The observations are not the whole state: knowing the step before removes "
             f"{1 - from_history[axis] / from_state[axis]:.0%} of the error in predicting "
-            f"{_name(record, rule.metric.axes[axis])}.",
+            f"{_name(record, rule.metric.axes[axis].source)}.",
             "Observe what is missing, such as a speed or the last action, and keep it in metric.weights and "
             "metric.features.",
         )
 
 
-def _name(record: RunRecord, axis: Axis) -> str:
-    """A context never changes, so the axis reads a feature or an observation."""
+def _name(record: RunRecord, source: int) -> str:
+    """A context never changes, so the input is a feature or an observation."""
     header = record.header
-    return f"feature_{axis.source}" if header.layout.features else header.spec.observations[axis.source]
+    return f"feature_{source}" if header.layout.features else header.spec.observations[source]

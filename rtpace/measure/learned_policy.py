@@ -1,6 +1,6 @@
 """The learned policy: the run's units, solved again without optimism."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from rtpace.core.learner import Learner, fed_learner
 from rtpace.core.record import RunRecord
 from rtpace.core.rule import Rule
 from rtpace.core.samples import Layout
+from rtpace.core.suspects import suspects
 from rtpace.measure.references import LearnedReference
 from rtpace.measure.summary import own_value_range
 
@@ -29,15 +30,27 @@ def learned_policy(record: RunRecord, pessimism: float | None = None) -> Learner
 
 def learned_reference(record: RunRecord) -> LearnedReference:
     """The values of the learned policy with no pessimism, in the plant's own reward."""
-    header, rule = record.header, record.final_rule.without_optimism()
+    header, rule = record.header, replace(record.final_rule.without_optimism(), tuned_on=len(record.schedules[0].order))
     if rule.reward_log_floor and not rule.local_model:  # a plan is in the plant's own reward already
         lowest, highest = own_value_range(header, record.steps["reward"])
         tolerance = rule.tolerance * (highest - lowest) / (rule.highest - rule.lowest)
         rule = replace(rule, reward_log_floor=0.0, lowest=lowest, highest=highest, tolerance=tolerance)
     learner = learned_policy(record, 0.0) if rule.local_model else solve(record, rule)
-    return LearnedReference(
-        lambda steps: (_values(learner, header.layout, steps, ""), _values(learner, header.layout, steps, "next_"))
+    return _ScreenedReference(
+        lambda steps: (_values(learner, header.layout, steps, ""), _values(learner, header.layout, steps, "next_")),
+        record.final_rule,
+        header.layout,
     )
+
+
+@dataclass(frozen=True)
+class _ScreenedReference(LearnedReference):
+    rule: Rule
+    layout: Layout
+
+    def gaps(self, steps: Records, gamma: float) -> Floats:
+        """A suspect sample does not say what happened, so it costs nothing."""
+        return np.where(suspects(self.rule, self.layout, steps).flags, 0.0, super().gaps(steps, gamma))
 
 
 def _values(learner: Learner, layout: Layout, steps: Records, prefix: str) -> Floats:

@@ -1,4 +1,4 @@
-"""Switching a learner between exploring and exploiting. Each switch is a revision of its rule."""
+"""Switching a learner between exploring and exploiting, and ridding it of bad samples. Each is a revision."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,6 +10,7 @@ from rtpace.core.arrays import Records
 from rtpace.core.automatic.tuner import Tuner
 from rtpace.core.learned import learned_rule
 from rtpace.core.learner import Learner, fed_in_slices
+from rtpace.core.lookout import Lookout
 from rtpace.core.record import Header
 from rtpace.core.samples import PRIOR_PLANT
 
@@ -36,6 +37,7 @@ class Phases:
         self._history = history
         self._steps_left = explore_steps
         self._tuner = Tuner(header.rule, header.layout)
+        self._lookout = Lookout(header.rule, header.layout)
         self._tuning = False
         self._switch: _Switch | None = None
 
@@ -46,6 +48,7 @@ class Phases:
     def add(self, records: Records) -> None:
         if self._steps_left:
             self._steps_left = max(0, self._steps_left - int(np.count_nonzero(records["plant"] != PRIOR_PLANT)))
+        self._lookout.add(records)
         if self._switch is not None:
             self._switch.meanwhile += records.tobytes()
         elif not self._learner.rule.frozen:
@@ -55,7 +58,12 @@ class Phases:
     def due(self) -> bool:
         if self._switch is not None or self._tuning:
             return False
-        return self._exploit_wanted != self._learner.rule.frozen or self._tuner.due
+        return self._exploit_wanted != self._learner.rule.frozen or self._tuner.due or self._holds_suspects
+
+    @property
+    def _holds_suspects(self) -> bool:
+        rule = self._learner.rule
+        return not rule.frozen and self._lookout.calls_for_rebuild(rule.tuned_on)
 
     @property
     def _exploit_wanted(self) -> bool:
@@ -65,9 +73,12 @@ class Phases:
         exploit = self._exploit_wanted
         # Samples that came all at once, such as a prior, left no time to choose a metric before the switch.
         lacks_metric = self._tuner.due and not self._learner.rule.tuned_on
-        if exploit == self._learner.rule.frozen or lacks_metric:
+        stays = exploit == self._learner.rule.frozen
+        if lacks_metric or (stays and self._tuner.due):
             self._tuning = True
             return self._tuner.start()
+        if stays:
+            return self._rebuild()
         if exploit:
             self.exploring_rule = self._learner.rule
         header, exploring, count, history = self._header, self.exploring_rule, self._learner.processed, self._history()
@@ -85,6 +96,13 @@ class Phases:
             return fed_in_slices(replace(exploring, tuned_on=count), header.layout, count, read_and_show_tuner)
 
         return job
+
+    def _rebuild(self) -> Job:
+        """The same rule, on all the samples but the suspects."""
+        count, history, layout = self._learner.processed, self._history(), self._header.layout
+        rule = replace(self._learner.rule, tuned_on=count)
+        self._switch = _Switch(self._tuner)
+        return lambda: fed_in_slices(rule, layout, count, history)
 
     def finish(self, rebuilt: Learner, learner: Learner) -> None:
         """Start the learner's new epoch. Publish next, before it ingests anything else."""
@@ -106,7 +124,7 @@ class Phases:
 
 
 class _Switch:
-    """A switch that is under way: the tuner for the next phase, and the samples that came since it began."""
+    """A switch or a rebuild that is under way: the tuner to go on with, and the samples that came since it began."""
 
     def __init__(self, tuner: Tuner) -> None:
         self.tuner = tuner

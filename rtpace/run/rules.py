@@ -12,7 +12,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.local_model import MAX_AXES
 from rtpace.core.metric import APART, HORIZON, Axis, Metric
 from rtpace.core.record import PlantSpec
-from rtpace.core.rule import FINITE_BONUS_SHARE, Rule, reach_of, value_range
+from rtpace.core.rule import ARITHMETIC, FINITE_BONUS_SHARE, Rule, reach_of, value_range
 from rtpace.core.samples import Layout
 
 TOLERANCE_SHARE = 1e-3
@@ -63,6 +63,7 @@ def make_rule(config: Config, spec: PlantSpec, layout: Layout, grouped: bool) ->
         local_model=_has_local_model(learner, metric, "radius" in automatic),
         reward_log_floor=learner.log_reward_floor or 0.0,
         automatic=automatic,
+        arithmetic=ARITHMETIC,
     )
     match learner.algorithm:
         case "concurrent":

@@ -11,6 +11,7 @@ from rtpace.core.errors import RtpaceError
 from rtpace.core.learner import Learner, fed_learner
 from rtpace.core.policy import Policy
 from rtpace.core.record import RunRecord
+from rtpace.core.rule import ARITHMETIC
 from rtpace.core.samples import Chooser
 from rtpace.cython_ext.kernels import stream_key
 from rtpace.io.journal import read_run
@@ -39,6 +40,16 @@ def _verify_learner(record: RunRecord, index: int) -> int:
         row = served[0 if starts[0] else -1]
         raise RtpaceError(f"{_name(record, row)} used snapshot {steps['snapshot'][row]}, which was never published")
     learner, policy = Learner(header.rule, header.layout), Policy(header.rule)
+    epoch_rule = header.rule
+
+    def difference(what: str) -> RtpaceError:
+        """Taking samples as they come is the same in every version so far. Screening them is not."""
+        if epoch_rule.arithmetic == ARITHMETIC or (epoch_rule.arithmetic < ARITHMETIC and not epoch_rule.tuned_on):
+            return RtpaceError(what)
+        return RtpaceError(
+            f"another version of rtpace made this run, with arithmetic {epoch_rule.arithmetic} where this one has "
+            f"{ARITHMETIC}, so verify it with that version. Here, {what}"
+        )
 
     def ingest_up_to(position: int) -> None:
         start, rows = learner.processed, schedule.order[learner.processed : position]
@@ -47,16 +58,17 @@ def _verify_learner(record: RunRecord, index: int) -> int:
         except ValueError as error:
             raise RtpaceError(f"samples {start} to {position} cannot be learned from: {error}") from None
         if differs.any():
-            raise RtpaceError(f"{_name(record, rows[differs.argmax()])} differs in whether it was updating")
+            raise difference(f"{_name(record, rows[differs.argmax()])} differs in whether it was updating")
 
     _check_actions(record, policy, served[: starts[1]])
     for number, logged in enumerate(schedule.publications, 1):
         ingest_up_to(logged.processed)
         if logged.rule is not None:
+            epoch_rule = logged.rule
             learner.revise(fed_learner(logged.rule, header.layout, steps, schedule.order[: logged.processed]))
         snapshot, rebuilt = learner.publish(logged.work)
         if rebuilt != logged:
-            raise RtpaceError(f"snapshot {number} of learner {index} does not follow from the logged samples")
+            raise difference(f"snapshot {number} of learner {index} does not follow from the logged samples")
         policy.adopt(snapshot)
         _check_actions(record, policy, served[starts[number] : starts[number + 1]])
     ingest_up_to(len(schedule.order))

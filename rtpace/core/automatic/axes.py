@@ -1,12 +1,18 @@
 """How each input enters the distance: its scale, whether it wraps, and its weight."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from rtpace.core.arrays import Floats
+from rtpace.core.errors import InputError
 from rtpace.core.metric import APART, Axis
 from rtpace.core.neighbours import wrapped
+from rtpace.core.scaling import deviation, rms
+
+SIZES = (1e-305, 1e305)
+"""The least change in a step and the largest value. Beyond them a weight or a difference would be infinite."""
 
 
 def measured_axis(axis: Axis, before: Floats, after: Floats) -> Axis:
@@ -16,6 +22,8 @@ def measured_axis(axis: Axis, before: Floats, after: Floats) -> Axis:
     """
     if axis.weight == APART:
         return axis
+    if (size := max(np.abs(before).max(), np.abs(after).max())) > SIZES[1] and not axis.log_floor:
+        raise InputError(f"input {axis.source} reaches {size:.3g}, and the limit is {SIZES[1]:g}: change its units")
     if not (axis.log_floor or axis.period):
         axis = replace(axis, period=_period(before, after))
     if not (axis.log_floor or axis.period):
@@ -25,8 +33,11 @@ def measured_axis(axis: Axis, before: Floats, after: Floats) -> Axis:
     if np.ptp(after) == 0:
         return replace(axis, weight=0.0)
     # A set point or a context does not move within an episode, so it is resolved to a share of its spread.
-    change = rms(wrapped(after - before, axis.period)) or float(after.std()) / 4
-    return replace(axis, weight=1 / change)
+    change = rms(wrapped(after - before, axis.period)) or deviation(after) / 4
+    if change < SIZES[0]:
+        raise InputError(f"input {axis.source} moves by {change:.3g}, and the limit is {SIZES[0]:g}: change its units")
+    weight = 1 / change
+    return replace(axis, weight=math.nextafter(weight, 0) if weight == APART else weight)
 
 
 def _period(before: Floats, after: Floats) -> float:
@@ -46,8 +57,4 @@ def _log_floor(before: Floats, after: Floats) -> float:
     low, high = np.quantile(after, (0.02, 0.98))
     typical = np.exp(np.log(after).mean())
     steadier = typical * rms(np.log(after / before)) < 0.8 * rms(after - before)
-    return float(lowest) / 1000 if steadier or high > 60 * low else 0.0
-
-
-def rms(values: Floats) -> float:
-    return float(np.sqrt(np.mean(np.square(values))))
+    return (float(lowest) / 1000 or float(lowest)) if steadier or high > 60 * low else 0.0

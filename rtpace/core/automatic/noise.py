@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from rtpace.core.arrays import Floats, Records
-from rtpace.core.automatic.axes import rms
 from rtpace.core.local_fit import fit_at_origin
 from rtpace.core.metric import APART, Metric
 from rtpace.core.neighbours import SampleIndex, wrapped
 from rtpace.core.samples import Layout
+from rtpace.core.scaling import rms, unit_of
 
 FORGETFUL = 1.2
 """The change in one step, in standard deviations, from which an input is suspected. For white noise it is √2."""
@@ -29,7 +29,9 @@ def without_noise(metric: Metric, layout: Layout, records: Records) -> Metric:
         if axis.weight != APART and rms(change) > FORGETFUL * values.std()
     ]
     others = [axis not in suspects for axis in metric.axes]
-    outcomes = np.column_stack([changes[:, others], records["reward"], records["terminated"]])
+    outcomes = np.column_stack(
+        [changes[:, others], records["reward"] / unit_of(records["reward"]), records["terminated"]]
+    )
     for suspect in suspects:
         fewer = replace(metric, axes=tuple(axis for axis in metric.axes if axis != suspect))
         if fewer.axes and not _is_worse(*(_errors(each, layout, records, outcomes) for each in (fewer, metric))):

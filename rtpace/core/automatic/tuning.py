@@ -6,13 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from rtpace.core.arrays import Floats, Records
-from rtpace.core.automatic.axes import measured_axis, rms
+from rtpace.core.automatic.axes import measured_axis
 from rtpace.core.automatic.noise import without_noise
+from rtpace.core.errors import InputError
 from rtpace.core.local_model import MAX_AXES
-from rtpace.core.metric import APART
+from rtpace.core.metric import APART, Metric
 from rtpace.core.neighbours import gaps_to_older, wrapped
 from rtpace.core.rule import FINITE_BONUS_SHARE, Rule, reach_of, value_range
 from rtpace.core.samples import Layout
+from rtpace.core.scaling import rms
+from rtpace.core.suspects import suspects, without
 from rtpace.cython_ext.kernels import floored_log10
 
 KNOWN_SHARE = 0.7
@@ -24,15 +27,18 @@ OPTIMISM = 1.0
 HEADROOM = 0.5
 """How far a reward that was never seen may lie above the best so far, as a share of their range."""
 TOLERANCE_SHARE = 0.2
+WEIGHTED_SIZES = (1e-30, 1e15)
+"""The index brackets points with floats, and no search looks farther than the horizon."""
 BOUNDS_TOLERANCE_SHARE = 0.01
 """For a run with its own metric or none, whose learned policy is solved to the same tolerance."""
 
 
 def tuned_rule(start: Rule, layout: Layout, records: Records) -> Rule:
-    """Fill in what `start` leaves open."""
+    """Fill in what `start` leaves open, from the samples that are not suspect."""
     if not start.automatic:
         return start
     rule = replace(start, tuned_on=len(records))
+    records = without(records, suspects(start, layout, records).flags)
     if "log_reward_floor" in start.automatic and start.local_model:  # which goes back to the plant's own reward
         rule = replace(rule, reward_log_floor=_reward_log_floor(records))
     rewards = floored_log10(records["reward"], rule.reward_log_floor) if rule.reward_log_floor else records["reward"]
@@ -81,6 +87,8 @@ def _with_metric(start: Rule, layout: Layout, records: Records, span: float) -> 
         metric = replace(metric, axes=tuple(axis for axis in measured if axis.weight) or metric.axes)
         if len(metric.axes) <= MAX_AXES:
             metric = without_noise(metric, layout, records)
+    else:
+        _check_weights(metric, after)
     space = metric.space()
     moves = (space.points(after) - space.points(before)).T
     changes = [
@@ -94,3 +102,15 @@ def _with_metric(start: Rule, layout: Layout, records: Records, span: float) -> 
     lipschitz = OPTIMISM * span / step
     slope = lipschitz if start.optimistic else 0.0
     return replace(start, metric=metric, radius=radius, free_radius=radius, lipschitz=lipschitz, slope=slope)
+
+
+def _check_weights(metric: Metric, inputs: Floats) -> None:
+    """The user's own, which nothing brings to a size that suits the kernels."""
+    plain = [axis for axis in metric.axes if axis.weight != APART and not (axis.log_floor or axis.period)]
+    size = max((float(np.ptp(inputs[:, axis.source])) * axis.weight for axis in plain), default=0.0)
+    least, most = WEIGHTED_SIZES
+    if size > most or (0 < size < least and len(plain) == len(metric.axes)):
+        raise InputError(
+            f"with metric.weights the observations span {size:.3g}, and distances work from {least:g} to {most:g}: "
+            "leave the weights out to have them chosen, or change the observations' units"
+        )
