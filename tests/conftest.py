@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -68,6 +69,8 @@ def mosquitto(program, tmp_path_factory):
     broker.start()
     yield broker
     broker.stop()
+    # A later broker may get the same port, and would then be the same rig.
+    shutil.rmtree(Path(os.environ["RTPACE_CACHE_DIR"], "holds"), ignore_errors=True)
 
 
 @pytest.fixture

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import paho.mqtt.client as paho
 
+from rtpace.core.device.episodes import Duty
 from rtpace.core.device.link_statistics import LinkStatistics
-from rtpace.core.device.safety import Guard
-from rtpace.core.device.supervisor import Duty, Supervisor
+from rtpace.core.device.supervisor import Ports, Supervisor
 from rtpace.core.policy import Policy
 from rtpace.io.settings import Document
+from rtpace.run.device.code_thread import outcome_of
 from rtpace.run.setup import prepare_document
 
 FIRMWARE = Path(__file__).parents[1] / "deploy" / "firmware"
@@ -34,18 +35,22 @@ def oven(settings=None):
     return prepare_document(Document("oven", tree, Path.cwd()), settings)
 
 
-def supervisor_of(setup, policy=None, faults=None, **duty):
-    station, faults = setup.stations[0], [] if faults is None else faults
-    return Supervisor(
-        station.plant.rig,
-        Duty(**duty),
-        station.controller(policy or Policy(setup.header.rule), 0, 0),
-        lambda situation: station.reader.read(situation.observation, lambda _: situation.allowed, False),
-        int,
-        lambda kind, detail: faults.append(kind),
-        Guard(station.plant.rig),
-        LinkStatistics(),
-    )
+def supervisor_of(setup, send, record, policy=None, **duty):
+    """The user's code is run as soon as a report has been taken."""
+    station, calls = setup.stations[0], []
+
+    class Prompt(Supervisor):
+        def on_report(self, report):
+            super().on_report(report)
+            while calls:
+                self.backlog.finish(outcome_of(calls.pop()))
+
+    def ignore(*_):
+        pass
+
+    ports = Ports(send, lambda step: record(step.sample), ignore, calls.append, lambda: True, int, ignore)
+    controller = station.controller(policy or Policy(setup.header.rule), 0, 0)
+    return Prompt(station.plant.rig, Duty(**duty), controller, ports, LinkStatistics())
 
 
 def build_pendulum(folder, *options):

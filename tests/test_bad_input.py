@@ -167,7 +167,7 @@ def test_a_plant_that_declares_the_wrong_thing(declared, cause):
 )
 def test_a_plant_that_goes_wrong_keeps_the_steps_before(fault, cause, virtual):
     file = write_toml(toys.Faulty, SETTINGS | {"plant.parameters.fault": fault, "run.virtual": virtual})
-    message = refusal("run", file, "--out", "kept")
+    message = refusal("run", file, "--out", "kept", status=1 if fault == "raises" else 2)  # an OSError may pass
     assert cause in message and "episode 0, step 5" in message and message.endswith("kept keeps 5 steps")
     summary = json.loads(Path("kept/summary.json").read_text())
     assert (summary["status"], summary["samples"]["processed"]) == ("failed", 5)

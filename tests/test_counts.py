@@ -52,6 +52,7 @@ def test_a_devices_missed_ticks_count_even_if_no_step_followed_them():
 
 
 def test_a_full_spool_and_a_full_learner_are_told_alike_everywhere(deployment):
+    deployment.plant.write_text(deployment.plant.read_text() + 'fallback.action = "none"')
     options = ("--plants", 16, "--rate", 1000, "--set", "journal.max_megabytes=1")
     deployment.start("controller", *options)
     deployment.wait_for_log("controller", "the spool is full")
@@ -87,6 +88,7 @@ def test_a_full_spool_and_a_full_learner_are_told_alike_everywhere(deployment):
 
 
 def test_damage_deep_in_a_large_spool_stops_no_control_and_reaches_no_learner(deployment):
+    deployment.plant.write_text(deployment.plant.read_text() + 'fallback.action = "none"')
     with (deployment.folder / "plant.py").open("a") as plant:
         plant.write("    from rtpace.run import recovery\n    recovery.MAX_CHECKED_BYTES = 0\n")
     deployment.start("controller", "--steps", 300, "--rate", 1000)

@@ -116,7 +116,10 @@ def test_a_torn_checkpoint_and_a_clock_that_jumped_back_do_not_stop_a_resume(dep
 
 def test_control_goes_on_at_the_limits_of_the_spool_and_the_journal(deployment):
     limit = ("--set", "journal.max_megabytes=1")
+    deployment.start("learner")
     deployment.start("controller", "--plants", 16, "--rate", 1000, *limit)
+    deployment.wait_for_steps("controller", 1)
+    deployment.stop("learner")
     deployment.wait_for_log("controller", "the spool is full")
     taken = deployment.steps_taken()
     deployment.wait("controller", lambda: deployment.steps_taken() > taken + 5000)
@@ -146,6 +149,7 @@ def test_a_full_disk_is_one_clear_error_and_the_journals_still_open(deployment):
 
 
 def test_a_start_on_a_full_disk_ends_with_the_status_that_systemd_retries(deployment):
+    deployment.plant.write_text(deployment.plant.read_text() + 'fallback.action = "none"')
     deployment.start("controller")
     deployment.wait_for_steps("controller", 1)
     deployment.kill("controller")
@@ -188,7 +192,7 @@ def test_a_controller_whose_disk_is_full_leaves_its_device_on_the_safe_action(de
     device = ("device", "pendulum", "--safe-action", "none", "--topic", "rtpace/rig", "--broker", url, *rate)
     forgiving = ("--set", "device.period_tolerance=0.5", "--set", "device.max_lag=0.5", "--set", "device.expiry_s=600")
     with Client(deployment.broker.port, "rtpace/rig") as client, started(*device):
-        controller = deployment.start("controller", *rate, *forgiving)
+        controller = deployment.start("controller", *rate, *forgiving, "--set", "fallback.action=left")
         deployment.wait_for_steps("controller", 5)
         resource.prlimit(controller.pid, resource.RLIMIT_FSIZE, (10_000, 10_000))
         assert "cannot write" in deployment.ended("controller")[1]

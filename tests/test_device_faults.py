@@ -19,8 +19,10 @@ class World:
 
     def __init__(self, seed, setup):
         self.rng = rng = random.Random(seed)
-        self.supervisor = supervisor_of(setup, episode_steps=rng.choice([7, None]))
         self.ticks, self.outputs, self.samples, self.asked = [], [(0, SAFE)], [], {}
+        self._answers = []
+        episode_steps = rng.choice([7, None])
+        self.supervisor = supervisor_of(setup, self._answers.append, self.samples.append, episode_steps=episode_steps)
         self._loss, self._repeat, self._delay = (rng.choice([0, 0.05, 0.3]) for _ in range(3))
         self._events, self._order, self._boots = [], itertools.count(), itertools.count()
         self._firmware = Firmware(next(self._boots), 3, SAFE, 0)
@@ -30,11 +32,11 @@ class World:
         while len(self.ticks) < TICKS:
             now_us, _, event = heapq.heappop(self._events)
             if isinstance(event, Report):
-                answer = self.supervisor.on_report(event)
-                self.samples += [answer.sample] if answer.sample else []
-                if isinstance(answer.command, Command):
-                    self.asked[int(event.signals[0])] = answer.command.action
-                self._send(now_us, answer.command)
+                self.supervisor.on_report(event)
+                command = self._answers.pop() if self._answers else None
+                if isinstance(command, Command):
+                    self.asked[int(event.signals[0])] = command.action
+                self._send(now_us, command)
                 continue
             self._firmware.expire(now_us)
             self._watch_outputs(now_us)

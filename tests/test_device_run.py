@@ -99,7 +99,7 @@ def test_a_second_controller_is_refused_before_it_commands_but_a_shadow_may_watc
 def test_bad_messages_are_counted_named_and_never_learned(rig, mosquitto):
     bad = {
         "empty message": [b""],
-        "not JSON": [b"\xff{", b'{"v":1,"obs":[nan]}'] * 10,
+        "not JSON": [b"\xff{", b'{"v":1,"obs":[1,]}'] * 10,
         "not a JSON object": [b"null"],
         "not a finite number": [message(1, obs=[math.nan, 0]), message(1, obs=[None, 0]), message(1, r=math.inf)],
         "wrong length": [message(1, obs=[0])],

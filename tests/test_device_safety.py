@@ -8,7 +8,6 @@ from device_rigs import oven, supervisor_of
 
 from rtpace.core.device.firmware import Firmware
 from rtpace.core.device.messages import BadReportError, Command, Stop
-from rtpace.core.device.safety import Guard
 from rtpace.core.learner import Learner
 from rtpace.core.policy import Policy
 from rtpace.core.samples import Chooser
@@ -20,20 +19,20 @@ TOO_COLD = {"of": "temperature", "below": 5, "action": "heat", "rearm": True, "m
 class Loop:
     def __init__(self, settings=None, policy=None, **duty):
         self.setup = oven(settings)
-        self.supervisor = supervisor_of(self.setup, policy, **duty)
-        self.firmware = Firmware(1, 3, OFF, 0)
         self.now_us, self.samples, self.commands = 0, [], []
+        self.supervisor = supervisor_of(self.setup, self._send, self.samples.append, policy, **duty)
+        self.firmware = Firmware(1, 3, OFF, 0)
 
     def tick(self, temperature=20.0, reward=0.0, **flags):
         """Returns the action that is in force after the answer."""
         self.now_us += 100_000
         self.firmware.expire(self.now_us)
-        answer = self.supervisor.on_report(self.firmware.report(self.now_us, (temperature,), reward, **flags))
-        self.samples += [answer.sample] if answer.sample else []
-        self.commands.append(answer.command)
-        if answer.command is not None:
-            self.firmware.receive(answer.command, self.now_us + 1000)
+        self.supervisor.on_report(self.firmware.report(self.now_us, (temperature,), reward, **flags))
         return self.firmware.action
+
+    def _send(self, command):
+        self.commands.append(command)
+        self.firmware.receive(command, self.now_us + 1000)
 
     @property
     def steps(self):
@@ -50,12 +49,11 @@ def test_a_limit_applies_its_own_action_until_it_clears_and_teaches_the_worst_re
     assert steps["reward"][0] == pytest.approx(-10) == loop.setup.header.rule.lowest
 
 
-def test_a_limit_that_does_not_rearm_holds_the_safe_action_also_after_a_restart():
+def test_a_limit_that_does_not_rearm_holds_the_safe_action_until_a_start():
     loop = Loop({"device.limits.too_cold": TOO_COLD | {"rearm": False}})
     assert [loop.tick(temperature) for temperature in [4] + [20] * 20] == [HEAT] + [OFF] * 20
     assert not loop.samples and "too_cold" in loop.supervisor.activity
-    assert Guard(loop.supervisor.rig, loop.supervisor.guard.latched).action == OFF
-    loop.supervisor.guard.latched.clear()
+    loop.supervisor.on_holds(False, set())
     assert {loop.tick() for _ in range(30)} == {OFF, HEAT, COOL}
 
 
@@ -73,14 +71,14 @@ def test_a_reset_may_bring_the_rig_back_only_where_the_limit_asks_for_no_more(
         for _ in range(5):
             loop.tick(temperature)
         assert loop.firmware.episode - episode == resets
-    assert loop.supervisor.is_stepping == changes.get("rearm", True)
+    assert (loop.supervisor.activity == "running") == changes.get("rearm", True)
 
 
 @pytest.mark.parametrize("action", ["off", "heat"])
 def test_a_reset_that_passes_through_a_limit_is_not_started_again(action):
     loop = Loop({"device.limits.too_cold": TOO_COLD | {"action": action}, "device.resets": True})
     loop.tick(), loop.tick(20, ready=False), loop.tick(4, ready=False), loop.tick(20, ready=False), loop.tick()
-    assert loop.firmware.episode == 1 and loop.supervisor.is_stepping
+    assert loop.firmware.episode == 1 and loop.supervisor.activity == "running"
 
 
 def test_a_rig_is_reset_after_its_device_reboots():
@@ -92,14 +90,13 @@ def test_a_rig_is_reset_after_its_device_reboots():
     assert loop.steps["obs"].ravel().tolist() == [20, 21] and loop.steps["episode"].tolist() == [0, 1]
 
 
-def test_a_limit_on_derived_state_stays_in_force_while_the_history_is_missing():
-    limit = {"of": "speed", "above": 10, "action": "cool", "rearm": True}
+def test_a_limit_on_derived_state_gives_the_safe_action_while_the_history_is_missing_and_stays_tripped():
+    limit = {"of": "speed", "above": 10, "action": "cool", "rearm": True, "margin": 8}
     loop = Loop({"device.derived.speed": {"kind": "rate", "of": "temperature"}, "device.limits.runaway": limit})
     loop.tick(20)
     assert loop.tick(30) == COOL
     loop.firmware.tick += 1
-    loop.tick(30)
-    assert loop.commands[-1].action == COOL and loop.supervisor.guard.acting
+    assert [loop.tick(30), loop.tick(30.5)] == [OFF, COOL]
 
 
 @pytest.mark.parametrize("reward", [-0.9, 0.9])
@@ -154,7 +151,7 @@ def test_between_episodes_the_safe_action_holds_until_the_rig_is_ready():
     loop.tick(40)
     assert loop.steps["obs"].ravel().tolist() == [21, 22, 23] * 2 and loop.firmware.episode == 2
     assert loop.steps["truncated"].tolist() == [False, False, True] * 2
-    assert loop.supervisor.finished and loop.commands[-1] == Stop()
+    assert loop.supervisor.episodes.finished and loop.commands[-1] == Stop()
 
 
 def test_a_rig_that_never_resets_loses_no_step_between_episodes():
@@ -174,7 +171,7 @@ def test_the_device_can_end_an_episode():
 def test_the_operator_outranks_a_limit_and_nothing_is_learned_meanwhile():
     loop = Loop({"device.limits.too_cold": TOO_COLD})
     assert loop.tick(0) == HEAT
-    loop.supervisor.held = True
+    loop.supervisor.on_holds(True, set())
     assert [loop.tick(temperature) for temperature in (0, 20, 20, 20)] == [OFF] * 4 and not loop.samples
 
 
@@ -182,7 +179,7 @@ def test_a_bad_message_brings_the_safe_action_at_once():
     loop = Loop({"device.ranges.temperature": [0, 100]})
     for spoil in (
         lambda: loop.tick(-127),
-        lambda: loop.firmware.receive(loop.supervisor.on_bad_message(BadReportError("not JSON", "")), loop.now_us),
+        lambda: loop.supervisor.on_bad_message(BadReportError("not JSON", "")),
     ):
         while loop.tick() == OFF:
             pass
@@ -197,4 +194,23 @@ def test_a_shadow_learns_the_other_controllers_actions_and_sends_nothing():
         loop.firmware.receive(Command(1, loop.firmware.tick, action, 1000), loop.now_us + 1000)
         loop.tick(temperature)
     assert loop.steps["action"].tolist() == [HEAT, COOL, COOL] and np.all(loop.steps["chooser"] == Chooser.OTHER)
-    assert loop.commands == [None] * 5 and loop.supervisor.on_bad_message(BadReportError("not JSON", "")) is None
+    loop.supervisor.on_bad_message(BadReportError("not JSON", ""))
+    assert loop.commands == []
+
+
+def test_a_latch_pauses_a_reset_that_is_under_way():
+    loop = Loop({"device.limits.too_cold": TOO_COLD | {"action": None, "rearm": False}, "device.resets": True})
+    loop.tick(), loop.tick(20, ready=False)
+    assert loop.commands[-1] != Stop()
+    loop.tick(4, ready=False), loop.tick(20, ready=False)
+    assert loop.commands[-2:] == [Stop()] * 2
+
+
+def test_a_rig_with_a_limit_on_a_rate_is_reset_and_then_controlled():
+    limit = {"of": "speed", "above": 1000, "rearm": True}
+    rate = {"kind": "rate", "of": "temperature"}
+    loop = Loop({"device.derived.speed": rate, "device.limits.runaway": limit, "device.resets": True})
+    loop.tick(30), loop.tick(25, ready=False), loop.tick(22, ready=False)
+    assert Stop() not in loop.commands
+    loop.tick(20), loop.tick(21), loop.tick(22)
+    assert loop.firmware.episode == 1 and loop.steps["obs"][:, 0].tolist() == [21]

@@ -5,19 +5,20 @@ import json
 import math
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from c_policies import c_decision, compiled  # noqa: F401
 from support import refusal, run, scratch_folder, succeed  # noqa: F401
 
 import rtpace
-from rtpace.core.fallback import Limit
 from rtpace.core.frozen import Description, FrozenPolicy
 from rtpace.core.metric import APART, HORIZON, Axis, Metric
 from rtpace.core.record import PlantSpec
 from rtpace.core.rule import Rule
+from rtpace.core.safety import Limit
 from rtpace.core.samples import Chooser, Layout
 from rtpace.io.journal import read_run
 from rtpace.io.policy_c import write_c
@@ -25,7 +26,8 @@ from rtpace.io.policy_file import write_policy
 from rtpace.measure.phases import exploiting
 from rtpace.sim.pendulum import Pendulum
 
-STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion", "-Werror", "-O2"]
+# ruff: noqa: F811
+
 SPEED_LIMIT = {"angular_speed": {"low": -9, "high": 9, "margin": 0.5}}
 
 
@@ -38,26 +40,6 @@ def pendulum_run(tmp_path_factory):
         "tce.enabled": False,
     }
     return rtpace.run_plant("pendulum", out=tmp_path_factory.mktemp("pendulum"), settings=settings).folder
-
-
-@pytest.fixture
-def compiled(program):
-    def build(path, *flags):
-        command = [program("cc"), *STRICT, *flags, "-shared", "-fPIC", path, "-o", "policy.so", "-lm"]
-        result = subprocess.run(command, capture_output=True, text=True)
-        assert (result.returncode, result.stderr) == (0, "")
-        return ctypes.CDLL(str(Path("policy.so").resolve()))
-
-    return build
-
-
-def c_decision(decide, observation, allowed=None, **needs):
-    def argument(name, value):
-        return {"bound": ctypes.c_double, "when": int}[name](value) if name in ("bound", "when") else value.tobytes()
-
-    mask = None if allowed is None else allowed.tobytes()
-    action = decide(observation.tobytes(), mask, *(argument(*need) for need in needs.items()))
-    return None if action == -1 else action
 
 
 def test_c_agrees_with_python_on_a_learned_pendulum(pendulum_run, compiled):
@@ -254,7 +236,7 @@ def test_bad_files_are_refused_and_never_unpickled():
     with np.load("good.npz") as archive:
         good = dict(archive)
     changes = {
-        "has format 2": {"rtpace_policy": 2},
+        "has format 3": {"rtpace_policy": 3},
         "damaged": {"values": np.array([Trap()])},
         "or it is damaged": {"actions": good["actions"] + 1},
         "not an rtpace policy": {"points": good["points"][:, :2]},
@@ -285,3 +267,14 @@ def test_freezing_replaces_a_policy_and_no_other_file(pendulum_run):
         before = file.read_bytes()
         rtpace.freeze(pendulum_run, file, nearby=2)
         assert file.read_bytes() != before
+
+
+def test_a_policy_of_format_1_opens():
+    policy = made_up(np.random.default_rng(0), limits=(Limit(0, -math.inf, 1.0, 0.2),), nearby=4.0)
+    about = {name: asdict(policy.description)[name] for name in ("spec", "layout", "rule", "nearby", "has_when")}
+    about["limits"] = [{"source": 0, "low": -math.inf, "high": 1.0, "margin": 0.2}]
+    units = {"points": policy.points, "actions": policy.actions, "values": policy.values}
+    np.savez("old.npz", rtpace_policy=1, description=np.frombuffer(json.dumps(about).encode(), np.uint8), **units)
+    old, states = rtpace.load_policy("old.npz"), np.random.default_rng(1).uniform(-2, 2, (200, 3))
+    decisions = [old.decide(state) for state in states]
+    assert decisions == [policy.decide(state) for state in states] and {0, 1, None} <= set(decisions)

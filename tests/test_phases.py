@@ -79,6 +79,24 @@ def test_a_fallback_that_fails_is_reported():
     assert summary["fallback"]["interventions"] <= 10
 
 
+def test_the_users_code_may_spoil_what_it_is_given():
+    def spoil(answer):
+        def function(*arguments):
+            for array in arguments[-2:]:
+                if isinstance(array, np.ndarray):
+                    array[:] = -1000
+            return answer
+
+        return function
+
+    clean = ramp("clean", **LIMITED | {"plants": [{"context": [1]}], "metric.context_weights": [1]})[1].steps
+    code = {"fallback.action": None, "fallback.controller": spoil("down"), "fallback.when": spoil(False)}
+    settings = RAMP | LIMITED | {"plants": [{"context": [1]}], "metric.context_weights": [1]} | code
+    rtpace.run_plant(type("Ramp", (Ramp,), {"allowed_actions": spoil(None)}), out="spoiled", settings=settings)
+    assert read_run(Path("spoiled")).steps.tobytes() == clean.tobytes()
+    assert rtpace.verify("spoiled").actions > 100
+
+
 def test_a_class_is_made_anew_for_each_hand_over():
     calls = []
 
@@ -189,7 +207,7 @@ def test_a_fallback_names_an_action_or_gets_the_nearest_allowed():
     assert action_for("right", by_value, bytes([0b011])) == 1
     by_index = PlantSpec("", ("x",), ("a", "b"), None, False)
     assert action_for(np.int64(1), by_index) == 1
-    for spec, wrong in ((by_value, (None, math.nan, "50", [1, 2])), (by_index, (2, -1, 0.5, None, "c"))):
+    for spec, wrong in ((by_value, (None, math.nan, "50", [1, 2])), (by_index, (2, -1, 0.5, 1.0, 0.0, None, "c"))):
         for answer in wrong:
             with pytest.raises(rtpace.InputError, match="the fallback gave"):
                 action_for(answer, spec)

@@ -42,7 +42,7 @@ def check_hand_overs(folder):
     near = np.abs(steps["obs"][:, 1]) > 3
     assert near[own].any() and ((steps["chooser"] == Chooser.LIMIT) == near)[own].all()
     assert (steps["action"][by_fallback(steps)] == 1).all()
-    assert not (steps["chooser"][~exploiting(record)] == Chooser.NO_DATA).any()
+    assert not steps["snapshot"][~exploiting(record) & (steps["chooser"] == Chooser.NO_DATA)].any()
     assert rtpace.verify(folder).actions == (steps["chooser"] == Chooser.POLICY).sum()
     policy = rtpace.freeze(folder, "policy.npz")
     last = steps[own & exploiting(record) & (steps["snapshot"] == steps["snapshot"].max())]
@@ -116,6 +116,7 @@ def test_a_fallback_does_not_wind_up_while_a_device_is_not_ready(mosquitto):
             return {command["n"]: command["a"] for command in device.commands if "a" in command}
 
         wait_until(lambda: report(3) and len(answers()) > 3)
-        ready = [report(0) for _ in range(3)]
-        wait_until(lambda: ready[-1] in answers())
-        assert [answers()[tick] for tick in ready] == [2, 2, 0]
+        for action in (2, 2, 0):
+            tick = report(0)
+            wait_until(lambda tick=tick: tick in answers())
+            assert answers()[tick] == action

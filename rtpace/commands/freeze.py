@@ -13,9 +13,10 @@ from rtpace.commands.options import run_argument
 @click.option("--nearby", type=float, metavar="RADII", help="Hand over when farther than this from the data.")
 def freeze(run: Path, file: Path, nearby: float | None) -> None:
     """Save the policy that RUN learned as FILE.npz, or as C in FILE.c. RUN can also be a .npz policy."""
-    from rtpace.run.freeze import freeze
+    from rtpace.run.freeze import freeze, usage_notes
+    from rtpace.run.progress import printable
 
     policy = freeze(run, file, nearby=nearby)
     click.echo(f"Wrote a policy of {len(policy.actions):,} units to {file}", err=True)
-    if needs := policy.description.needs:
-        click.echo(f"It holds none of your Python code, so its caller must pass: {', '.join(needs)}", err=True)
+    for note in usage_notes(policy.description):
+        click.echo(printable(note), err=True)

@@ -17,8 +17,9 @@ def order_command(order: "Order", description: str) -> click.Command:
     @settings_options("broker")
     def command(plant: str, settings: dict[str, Any]) -> None:
         from rtpace.run.daemon.operator import Operator
-        from rtpace.run.daemon.wording import headline
+        from rtpace.run.daemon.wording import headline, suspensions
 
-        print_result("\n".join(map(headline, Operator(plant, settings).order(order))))
+        for status in Operator(plant, settings).order(order):
+            print_result("\n".join([headline(status), *suspensions(status)]))
 
     return command

@@ -26,7 +26,7 @@ class LimitEntry(Section):
     of: str
     below: float | None = None
     above: float | None = None
-    action: str
+    action: str | None = None
     rearm: bool
     margin: NonNegativeFloat = 0.0
 
@@ -55,6 +55,7 @@ class DeviceSection(Section):
     resets: bool = False
     terminates: bool = False
     shadow: bool = False
+    no_limits: bool = False
     ranges: dict[str, Window] = {}
     ready: dict[str, Window] = {}
     derived: dict[str, DerivedEntry] = {}

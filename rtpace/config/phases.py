@@ -8,8 +8,8 @@ from pydantic import Field, NonNegativeFloat, ValidationError, model_validator
 
 from rtpace.config.fields import Code, Section
 from rtpace.core.errors import InputError
-from rtpace.core.fallback import Limit
 from rtpace.core.record import Header
+from rtpace.core.safety import Limit
 
 MAX_NEARBY = 1e9
 
@@ -54,7 +54,7 @@ class FallbackSection(Section):
             low, high = -math.inf if entry.low is None else entry.low, math.inf if entry.high is None else entry.high
             if low + entry.margin > high - entry.margin:
                 raise InputError(f"fallback.limits.{name} leaves no room between low + margin and high − margin")
-            limits.append(Limit(observations.index(name), low, high, entry.margin))
+            limits.append(Limit(observations.index(name), low, high, entry.margin, name))
         return tuple(limits)
 
     @model_validator(mode="after")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rtpace.core.arrays import Floats
-from rtpace.core.fallback import Fallback
 from rtpace.core.policy import Policy
+from rtpace.core.safety import Arbiter, Ground, Judgement
 from rtpace.core.samples import HEAD, Chooser
-from rtpace.core.states import State
+from rtpace.core.states import State, StateReader
 from rtpace.cython_ext.kernels import stream_key
 
 
@@ -32,35 +32,54 @@ def has_data_nearby(policy: Policy, inputs: Floats, action: int, radii: float) -
 class Controller:
     """One for each plant. Controllers in one process can share a policy."""
 
-    def __init__(
-        self, policy: Policy, seed: int, plant: int, boot: int, packed_context: bytes, fallback: Fallback | None = None
-    ) -> None:
+    def __init__(self, policy: Policy, seed: int, plant: int, boot: int, reader: StateReader) -> None:
         self.policy = policy
         self.plant = plant
         self.boot = boot
+        self.reader = reader
+        self.arbiter = Arbiter(reader.safety)
         self.sequence = 0
         self.episode = 0
         self.step = 0
         self._key = stream_key(seed, plant, boot)
-        self._packed_context = packed_context
-        self._fallback = fallback
+        self._packed_context = reader.recorded_context.tobytes()
+        self._fallback = fallback = reader.fallback
         self._awaits_frozen = fallback is not None and fallback.awaits_frozen
 
-    def decide(self, state: State) -> Decision:
-        """Ties are broken by a hash of the step's identity, so any step can be replayed by itself."""
-        policy, fallback = self.policy, self._fallback
-        if state.forced is not None:
-            return Decision(state, state.forced, policy.snapshot, policy.settled, Chooser.LIMIT)
+    def decide(self, state: State, has_policy: bool = True) -> Decision:
+        """All of a decision at once, for a plant that waits for it."""
+        decision = self.choose(state, self.arbiter.judge(state.observation.tolist()), has_policy)
+        return self.ask_fallback(decision) if decision.chooser is Chooser.NO_DATA else decision
+
+    def choose(self, state: State, judged: Judgement, has_policy: bool) -> Decision:
+        """It runs none of the user's code, so a decision with the chooser NO_DATA still needs `ask_fallback`.
+
+        Ties are broken by a hash of the step's identity, so any step can be replayed by itself.
+        """
+        policy, fallback, has_data = self.policy, self._fallback, True
         action = policy.units.decide(state.inputs, state.mask, state.bound, self._key, self.sequence)
-        if fallback is not None:
-            self._awaits_frozen &= not policy.rule.frozen
-            if self._awaits_frozen or (
-                policy.rule.frozen and not has_data_nearby(policy, state.inputs, action, fallback.nearby)
-            ):
-                action = fallback.action(state.observation, state.mask)
-                return Decision(state, action, policy.snapshot, policy.settled, Chooser.NO_DATA)
-            fallback.release()
-        return Decision(state, action, policy.snapshot, policy.settled)
+        if fallback is not None and policy.rule.frozen:
+            self._awaits_frozen, has_data = False, has_data_nearby(policy, state.inputs, action, fallback.nearby)
+        has_policy = has_policy and not self._awaits_frozen
+        ground = self.arbiter.rule(judged, has_policy=has_policy, when=state.when, has_data=has_data)
+        if ground is Ground.POLICY:
+            self.release_fallback()
+            return Decision(state, action, policy.snapshot, policy.settled)
+        if ground is Ground.NEAR_LIMIT:
+            assert state.forced is not None
+            return Decision(state, state.forced, policy.snapshot, policy.settled, Chooser.LIMIT)
+        if ground is Ground.NO_DATA:
+            return Decision(state, action, policy.snapshot, policy.settled, Chooser.NO_DATA)
+        return Decision(state, self.arbiter.action(judged, ground), policy.snapshot, policy.settled, Chooser.OTHER)
+
+    def ask_fallback(self, decision: Decision) -> Decision:
+        assert self._fallback is not None
+        return decision._replace(action=self._fallback.action(decision.state.observation, decision.state.mask))
+
+    def release_fallback(self) -> None:
+        """Its answer was not used, so a PID must not wind up."""
+        if self._fallback is not None:
+            self._fallback.release()
 
     def record(
         self, decision: Decision, reward: float, reached: State, terminated: bool, truncated: bool, timing: Timing
@@ -91,5 +110,4 @@ class Controller:
         """For a driver to call only if an episode is cut short with no last step."""
         self.episode += 1
         self.step = 0
-        if self._fallback is not None:
-            self._fallback.release()
+        self.release_fallback()

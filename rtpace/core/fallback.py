@@ -1,4 +1,4 @@
-"""The user's own controller, and when it takes over from the policy."""
+"""The user's own controller, which takes over from the policy where the arbiter says."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,25 +11,6 @@ from rtpace.core.errors import InputError
 from rtpace.core.record import PlantSpec
 
 
-@dataclass(frozen=True)
-class Limit:
-    """On one number of the observation. A side with no limit is infinite."""
-
-    source: int
-    low: float
-    high: float
-    margin: float
-
-    @property
-    def inner(self) -> tuple[float, float]:
-        """The policy acts only within these."""
-        return self.low + self.margin, self.high - self.margin
-
-    def is_near(self, observation: Floats) -> bool:
-        low, high = self.inner
-        return not low <= observation[self.source] <= high
-
-
 @dataclass
 class Fallback:
     """One for each plant."""
@@ -37,35 +18,29 @@ class Fallback:
     controller: Callable[..., Any]
     """A function of the observation and the context, or a class of such callables, made anew at each hand-over."""
     spec: PlantSpec
-    limits: tuple[Limit, ...]
     when: Callable[[Floats, Floats], Any] | None
     """Says where else to take over, such as where momentum would carry the plant past a limit."""
     nearby: float
     """In radii: how far from its data a frozen policy still acts."""
     awaits_frozen: bool = False
     """Until a frozen policy has come, the fallback takes every step."""
+    is_constant: bool = False
+    """The controller is ours, and only names an action."""
     context: Floats = field(default_factory=lambda: np.empty(0))
     _acting: Callable[..., Any] | None = field(default=None, init=False)
 
-    @property
-    def guards(self) -> bool:
-        """Whether it keeps exploration within limits."""
-        return bool(self.limits) or self.when is not None
-
-    def near_limit(self, observation: Floats) -> bool:
-        if any(limit.is_near(observation) for limit in self.limits):
-            return True
+    def wants(self, observation: Floats) -> bool:
         if self.when is None:
             return False
-        answer = self.when(observation, self.context)
+        answer = self.when(observation.copy(), self.context.copy())
         if not isinstance(answer, bool | np.bool_):  # a forgotten `return` must not switch the guard off
             raise InputError(f"fallback.when must return True or False, not {answer!r:.80}")
         return bool(answer)
 
     def action(self, observation: Floats, mask: bytes) -> int:
-        if self._acting is None:
-            self._acting = self.controller() if isinstance(self.controller, type) else self.controller
-        return action_for(self._acting(observation, self.context), self.spec, mask)
+        if (acting := self._acting) is None:
+            acting = self._acting = self.controller() if isinstance(self.controller, type) else self.controller
+        return action_for(acting(observation.copy(), self.context.copy()), self.spec, mask)
 
     def release(self) -> None:
         """The hand-over has ended."""
@@ -91,11 +66,13 @@ def _numbers(answer: Any, spec: PlantSpec, size: int) -> Floats:
     by_index = spec.action_values is None
     try:
         numbers = np.array(answer, np.float64).reshape(size)
-        is_usable = numbers[0] in range(len(spec.actions)) if by_index else not np.isnan(numbers).any()
+        # A float is a quantity, such as a PID's output in per cent, even when it happens to be whole.
+        is_index = np.asarray(answer).dtype.kind in "iub" and numbers[0] in range(len(spec.actions))
+        is_usable = is_index if by_index else not np.isnan(numbers).any()
         if is_usable and not isinstance(answer, str):
             return numbers
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
-    other = "its index" if by_index else "its value" if size == 1 else f"its {size} values"
+    other = "its index as an int" if by_index else "its value" if size == 1 else f"its {size} values"
     names = f"{', '.join(spec.actions):.200}"
     raise InputError(f"the fallback gave {answer!r:.80}, where an action's name ({names}) or {other} is expected")

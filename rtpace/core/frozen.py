@@ -9,14 +9,15 @@ import numpy as np
 
 from rtpace.core.arrays import Floats, Ids
 from rtpace.core.controller import has_data_nearby
+from rtpace.core.device.history import Derivation
 from rtpace.core.errors import InputError
-from rtpace.core.fallback import Limit
 from rtpace.core.messages import Changes, Snapshot
 from rtpace.core.policy import Policy
 from rtpace.core.record import PlantSpec
 from rtpace.core.rule import Rule
+from rtpace.core.safety import CONTROLLING, Arbiter, Ground, Limit, Safety
 from rtpace.core.samples import Layout
-from rtpace.core.states import checked_bound, checked_vector, packed_mask
+from rtpace.core.states import checked_bound, checked_vector, packed_mask, shaped_vector
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,14 @@ class Description:
     """In radii. None if it acts however far it is from its data."""
     has_when: bool
     """The run had a function that says when to hand over."""
+    ranges: tuple[tuple[float, float], ...] = ()
+    safe_action: int | None = None
+    derivation: Derivation | None = None
+    """These three are a device's."""
+
+    @property
+    def safety(self) -> Safety:
+        return Safety(self.limits, self.ranges, self.safe_action, self.nearby is not None, self.has_when)
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -42,6 +51,8 @@ class Description:
 
 @dataclass(frozen=True, eq=False)
 class FrozenPolicy:
+    """A device's policy remembers which limits have tripped or latched, so each rig needs one of its own."""
+
     description: Description
     points: Floats
     actions: Ids
@@ -60,6 +71,14 @@ class FrozenPolicy:
         policy.adopt(Snapshot(1, 1, True, 0, {}, changes, self.description.rule))
         return policy
 
+    @cached_property
+    def arbiter(self) -> Arbiter:
+        return Arbiter(self.description.safety)
+
+    def start(self) -> None:
+        """Re-arm the limits that have latched, as `rtpace start` does."""
+        self.arbiter.latched.clear()
+
     def decide(
         self,
         observation: Any,
@@ -71,18 +90,23 @@ class FrozenPolicy:
         when: bool | None = None,
     ) -> int | None:
         """The index of an action, or None if the fallback should act. `allowed` has a flag for each action."""
-        about, layout = self.description, self.description.layout
+        about, layout, arbiter = self.description, self.description.layout, self.arbiter
+        read = checked_vector if about.safe_action is None else shaped_vector  # a device's sensor may have failed
+        inputs = observation = read(observation, layout.observations, "the observation")
+        judged = arbiter.judge(observation.tolist())
+        if (ground := arbiter.rule(judged)) not in CONTROLLING:
+            return arbiter.action(judged, ground)
         for name, value in (("features", features), ("context", context), ("bound", bound), ("when", when)):
             if (value is None) == (name in about.needs):
                 raise InputError(f"this policy {'needs' if value is None else 'takes no'} `{name}`")
-        inputs = observation = checked_vector(observation, layout.observations, "the observation")
         if layout.features:
             inputs = checked_vector(features, layout.features, "`features`")
         if layout.contexts:
             inputs = np.concatenate([inputs, checked_vector(context, layout.contexts, "`context`")])
         cap = math.inf if bound is None else float(checked_bound(bound, "`bound`")[0])
         mask = packed_mask(allowed, len(self.action_names), final=True)
-        if when or not any(mask) or any(limit.is_near(observation) for limit in about.limits):
+        if not any(mask):
             return None
         action = self.policy.units.decide(inputs, mask, cap, 0, 0)
-        return action if about.nearby is None or has_data_nearby(self.policy, inputs, action, about.nearby) else None
+        has_data = about.nearby is None or has_data_nearby(self.policy, inputs, action, about.nearby)
+        return action if arbiter.rule(judged, when=bool(when), has_data=has_data) is Ground.POLICY else None

@@ -10,6 +10,7 @@ import numpy as np
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.core.fallback import Fallback
+from rtpace.core.safety import Safety
 from rtpace.core.samples import Layout
 
 StateFunction = Callable[[Floats, Floats], Any]
@@ -28,10 +29,12 @@ class State(NamedTuple):
     """Its part of a sample record."""
     forced: int | None = None
     """Near a limit, the fallback's action. The mask then allows no other."""
+    when: bool = False
+    """The answer of `fallback.when`, if it was asked."""
 
 
-def checked_vector(value: Any, size: int | None, what: str) -> Floats:
-    """A copy of `value` as finite floats. `what` starts the error message."""
+def shaped_vector(value: Any, size: int | None, what: str) -> Floats:
+    """A copy of `value` as floats. `what` starts the error message."""
     try:
         vector = np.array(value, np.float64, ndmin=1)
     except (TypeError, ValueError):
@@ -39,6 +42,12 @@ def checked_vector(value: Any, size: int | None, what: str) -> Floats:
     if vector.ndim != 1 or (size is not None and len(vector) != size):
         expected = "a flat list" if size is None else f"shape ({size},)"
         raise InputError(f"{what} has shape {vector.shape}, where {expected} is expected")
+    return vector
+
+
+def checked_vector(value: Any, size: int | None, what: str) -> Floats:
+    """The same, and all of them finite."""
+    vector = shaped_vector(value, size, what)
     if not math.isfinite(sum(vector.tolist())):
         raise InputError(f"{what} holds NaN or infinity: {value!r:.200}")
     return vector
@@ -67,6 +76,7 @@ class StateReader:
         layout: Layout,
         actions: int,
         context: Floats,
+        safety: Safety,
         group: int | None = None,
         features: StateFunction | None = None,
         bound: StateFunction | None = None,
@@ -75,23 +85,36 @@ class StateReader:
         self.layout = layout
         self._actions = actions
         self.context = context
+        self.safety = safety
         self._group = group
         self._features = features
         self._bound = bound
         self.fallback = fallback and replace(fallback, context=context)  # a copy, since it has state
-        self.guarded = fallback is not None and fallback.guards
+        self.guarded = safety.is_guarded
         # A group is recorded as one more context value. A run whose plants do not differ records none.
         recorded = context if group is None else np.append(context, group)
         self.recorded_context = recorded[len(recorded) - layout.contexts :]
         self._padding = bytes(-layout.mask_bytes % 8)
 
     def with_context(self, context: Floats) -> "StateReader":
-        return StateReader(self.layout, self._actions, context, self._group, self._features, self._bound, self.fallback)
+        functions = self._features, self._bound, self.fallback
+        return StateReader(self.layout, self._actions, context, self.safety, self._group, *functions)
+
+    @property
+    def code_names(self) -> list[str]:
+        """The settings that name the user's code that `read` may run."""
+        used = {
+            "metric.features": self._features,
+            "learner.q_bound": self._bound,
+            "fallback.when": self.safety.has_when,
+            "fallback.controller": self.guarded and self.fallback and not self.fallback.is_constant,
+        }
+        return [name for name, is_used in used.items() if is_used]
 
     def read(self, observation: Any, allowed_actions: Callable[[Floats], Any], final: bool) -> State:
         """`final` marks a terminal state, which needs no allowed action."""
         inputs = observation = checked_vector(observation, self.layout.observations, "the observation")
-        packed, mask, bound, forced = observation.tobytes(), b"", math.inf, None
+        packed, mask, bound, forced, when = observation.tobytes(), b"", math.inf, None, False
         if self._features is not None:
             features = self._features(observation.copy(), self.context.copy())  # it may work in place
             inputs = checked_vector(features, self.layout.features, "the result of metric.features")
@@ -103,12 +126,13 @@ class StateReader:
             bound = float(bounds[0])
             packed += bounds.tobytes()
         if self.layout.mask_bytes:
-            mask = packed_mask(allowed_actions(observation), self._actions, final)
-            if self.fallback is not None and not final and self.fallback.near_limit(observation):
+            mask = packed_mask(allowed_actions(observation.copy()), self._actions, final)
+            fallback = None if final else self.fallback
+            if fallback and (self.safety.is_near(observation.tolist()) or (when := fallback.wants(observation))):
                 # With the mask the learner knows it too, and hopes for nothing from actions that it may never try.
-                forced = self.fallback.action(observation, mask)
+                forced = fallback.action(observation, mask)
                 mask = (1 << forced).to_bytes(len(mask), "little")
             packed += mask + self._padding
         if self.layout.contexts:
             inputs = np.concatenate([inputs, self.recorded_context])
-        return State(observation, inputs, mask, bound, packed, forced)
+        return State(observation, inputs, mask, bound, packed, forced, when)

@@ -1,15 +1,19 @@
 """The device protocol's topics and JSON. docs/protocol.md describes every field."""
 
+import contextlib
 import json
+import math
+import re
+import sys
 from typing import Any
 
-from rtpace.core.device.messages import BadReportError, Command, Report, Stop
+from rtpace.core.device.messages import BadReportError, Command, Glimpse, Report, Stop
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 4096
 MAX_COUNT = 2**53
-MAX_MAGNITUDE = 1e30
-"""Far from overflow in any distance or derived rate, and below the largest float that sensors use for "no reading"."""
+
+_BARE_NON_FINITE = re.compile(rb"(-?nan)\b|\binf\b")
 
 
 def report_topic(prefix: str, plant: int) -> str:
@@ -41,18 +45,29 @@ def decode_report(payload: bytes, retained: bool = False) -> Report:
     if retained:
         raise BadReportError("retained message", "the broker kept it, so its age is unknown: publish without retain")
     fields = _decode(payload)
-    signals, end = _required(fields, "obs"), fields.get("end")
-    if not isinstance(signals, list):
-        raise _bad_field("obs", signals, "a list of numbers")
+    if not isinstance(readings := _required(fields, "obs"), list):
+        raise _bad_field("obs", readings, "a list of numbers")
+    signals = tuple(map(_number, readings))
+    try:
+        return _report(fields, signals)
+    except BadReportError as error:
+        error.glimpse = Glimpse(signals, None)
+        with contextlib.suppress(BadReportError):
+            error.glimpse = Glimpse(signals, (_count(fields, "boot"), _count(fields, "n")))
+        raise
+
+
+def _report(fields: dict[str, Any], signals: tuple[float, ...]) -> Report:
+    end = fields.get("end")
     if end not in (None, "terminated", "truncated"):
         raise _bad_field("end", end, '"terminated" or "truncated"')
     return Report(
         boot=_count(fields, "boot"),
         tick=_count(fields, "n"),
         interval_us=_duration(fields, "dt"),
-        signals=tuple(_number("obs", value) for value in signals),
+        signals=signals,
         action=_count(fields, "a"),
-        reward=_number("r", fields["r"]) if "r" in fields else None,
+        reward=_number(fields["r"]) if "r" in fields else None,
         episode=_count(fields, "ep") if "ep" in fields else 0,
         end=end,
         ready=_flag(fields, "ready", True),
@@ -83,6 +98,11 @@ def decode_command(payload: bytes) -> Command | Stop:
     return Command(boot, tick, action, expiry_ms, _flag(fields, "next", False), _flag(fields, "reset", False))
 
 
+def with_json_spelling(payload: bytes) -> bytes:
+    """MicroPython and printf write a bare nan or inf. One such reading must not hide the others from the limits."""
+    return _BARE_NON_FINITE.sub(lambda bare: b"NaN" if bare[1] else b"Infinity", payload)
+
+
 def _encode(**fields: Any) -> bytes:
     present = {key: value for key, value in fields.items() if value is not None}
     return json.dumps({"v": VERSION, **present}, separators=(",", ":")).encode()
@@ -94,7 +114,7 @@ def _decode(payload: bytes) -> dict[str, Any]:
     if len(payload) > MAX_MESSAGE_BYTES:
         raise BadReportError("oversized message", f"{len(payload):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}")
     try:
-        fields = json.loads(payload)
+        fields = json.loads(with_json_spelling(payload))
     except (ValueError, RecursionError):
         raise BadReportError("not JSON", repr(payload[:200])) from None
     if not isinstance(fields, dict):
@@ -118,16 +138,17 @@ def _count(fields: dict[str, Any], key: str) -> int:
 
 
 def _duration(fields: dict[str, Any], key: str) -> float:
-    value = _number(key, _required(fields, key))
+    value = _number(_required(fields, key))
     if not 0 <= value <= MAX_COUNT // 1000:
-        raise _bad_field(key, value, "microseconds from 0")
+        raise _bad_field(key, fields[key], "microseconds from 0")
     return value
 
 
-def _number(key: str, value: Any) -> float:
-    if type(value) not in (int, float) or not abs(value) <= MAX_MAGNITUDE:
-        raise BadReportError("not a finite number", f'"{key}" holds {json.dumps(value):.60}')
-    return float(value)
+def _number(value: Any) -> float:
+    """NaN for what is no number."""
+    if type(value) not in (int, float) or value != value:
+        return math.nan
+    return float(value) if abs(value) <= sys.float_info.max else math.inf if value > 0 else -math.inf
 
 
 def _flag(fields: dict[str, Any], key: str, default: bool) -> bool:
@@ -138,4 +159,5 @@ def _flag(fields: dict[str, Any], key: str, default: bool) -> bool:
 
 
 def _bad_field(key: str, value: Any, expected: str) -> BadReportError:
-    return BadReportError("bad field", f'"{key}" must be {expected}, not {json.dumps(value):.60}')
+    given = "a list or an object" if isinstance(value, list | dict) else json.dumps(value)  # those nest to any depth
+    return BadReportError("bad field", f'"{key}" must be {expected}, not {given:.60}')

@@ -158,12 +158,12 @@ class Link:
         """Topic and payload bytes that `send` accepted and the operating system has not taken yet."""
         return self._connection.unsent_bytes if self._connection else 0
 
-    def send(self, topic: str, payload: bytes) -> bool:
+    def send(self, topic: str, payload: bytes, retain: bool = False) -> bool:
         """Publish without waiting. False if the link is down, or at MAX_UNSENT_BYTES or MAX_UNSENT_MESSAGES.
 
         True promises no delivery: brokers and broken connections drop messages.
         """
-        return self._connection is not None and self._connection.send(topic, payload)
+        return self._connection is not None and self._connection.send(topic, payload, retain)
 
     async def drain(self) -> None:
         """Wait until nothing is unsent, or the connection is lost and what was unsent with it."""
@@ -278,12 +278,12 @@ class _Connection(aiomqtt.Client):
         if not self.closed.is_set():
             self._check_timer = self._loop.call_later(CHECK_EVERY_S, self._check)
 
-    def send(self, topic: str, payload: bytes) -> bool:
+    def send(self, topic: str, payload: bytes, retain: bool) -> bool:
         size = len(topic) + len(payload)
         full = self.unsent_bytes + size > MAX_UNSENT_BYTES or len(self._unsent_sizes) >= MAX_UNSENT_MESSAGES
         if full or self._descriptor is None:
             return False
-        self._client.publish(topic, payload)
+        self._client.publish(topic, payload, retain=retain)
         if self.closed.is_set():
             return False
         self._note_sent(size)

@@ -14,12 +14,13 @@ import numpy as np
 from rtpace.core.arrays import Floats, Ints
 from rtpace.core.errors import InputError
 from rtpace.core.frozen import Description, FrozenPolicy
-from rtpace.io.run_folder import replacing
+from rtpace.core.safety import Limit
+from rtpace.io.whole_files import FileKind, opens_with, write_bytes
 
 MAX_UNITS = 2_000_000
 LEAF_UNITS = 4
 _LONGEST_STRING_BYTES = 4095  # that C99 promises
-_OPENING = b"/* A frozen rtpace policy"
+KIND = FileKind("a frozen policy", opens_with(rb"/\* A frozen rtpace policy"))
 
 _ARGUMENTS = {
     "features": ("const {real} *features", "the {layout.features} numbers that metric.features gives"),
@@ -30,11 +31,18 @@ _ARGUMENTS = {
     "bound": ("{real} bound", "what learner.q_bound gives"),
     "when": ("int when", "what fallback.when gives"),
 }
+_MEMORY_DECLARATIONS = Template("""
+/* ${name}_decide applies the device's limits, and remembers which have tripped. One that latches holds the safe action
+ * until ${name}_start.
+ */
+void ${name}_start(void);
 
-
-def is_frozen_c(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(_OPENING)) == _OPENING
+/* The same with a memory of yours, all 0 at first: one for each rig, or one that outlasts a reset of the board.
+ * memory[0] is 1 while a limit is latched, and setting it to 0 re-arms.
+ */
+#define ${NAME}_MEMORY_BYTES $size
+int ${name}_decide_with(unsigned char *memory, $arguments);
+""")
 
 
 def write_c(policy: FrozenPolicy, path: Path) -> None:
@@ -44,16 +52,19 @@ def write_c(policy: FrozenPolicy, path: Path) -> None:
         raise InputError(f"the policy has {count:,} units, and C is written for at most {MAX_UNITS:,}")
     name = re.sub(r"^(?![a-z])", "policy_", re.sub(r"[^a-z0-9]+", "_", path.stem.lower()))
     real = f"{name.upper()}_REAL"
+    arguments = ", ".join(
+        [f"const {real} *observation, const unsigned char *allowed"]
+        + [_ARGUMENTS[need][0].format(real=real) for need in about.needs]
+    )
     order = np.argsort(policy.actions, kind="stable")
     first_units = np.searchsorted(policy.actions[order], np.arange(metric.actions + 1)).tolist()
     split_axes = _arrange_trees(policy.points, order, first_units)
     text = Template(resources.files(__package__).joinpath("policy.c.in").read_text("ascii")).substitute(
         name=name,
         NAME=name.upper(),
-        arguments=", ".join(
-            [f"const {real} *observation, const unsigned char *allowed"]
-            + [_ARGUMENTS[need][0].format(real=real) for need in about.needs]
-        ),
+        arguments=arguments,
+        argument_names=", ".join(["observation", "allowed", *about.needs]),
+        device_declarations=_device_declarations(about, name, arguments),
         argument_notes="".join(
             f"\n *   {need:<13}{_ARGUMENTS[need][1].format(layout=about.layout)}" for need in about.needs
         ),
@@ -64,7 +75,9 @@ def write_c(policy: FrozenPolicy, path: Path) -> None:
         observation_names=", ".join(map(_string, about.spec.observations)),
         action_names=", ".join(map(_string, about.spec.actions)),
         axes=_rows((axis.source, axis.weight, axis.log_floor, axis.period, axis.cell) for axis in metric.axes),
-        limits=_rows((limit.source, *limit.inner) for limit in about.limits),
+        ranges=_rows(about.ranges),
+        trips=_rows(map(_limit_row, about.safety.trips)),
+        hand_overs=_rows(map(_limit_row, about.safety.hand_overs)),
         action_points=_rows(metric.action_points or ()),
         first_units=", ".join(map(str, first_units)),
         units=_rows(np.column_stack([policy.points, policy.values])[order].tolist()),
@@ -72,8 +85,24 @@ def write_c(policy: FrozenPolicy, path: Path) -> None:
         serial_type="uint16_t" if count <= 2**16 else "uint32_t",
         serials=_wrapped(order),
     )
-    with replacing(path) as scratch:
-        scratch.write_text(text, "ascii")
+    write_bytes(path, text.encode("ascii"), KIND)
+
+
+def _device_declarations(about: Description, name: str, arguments: str) -> str:
+    """Observations go by number, since a name could end the comment."""
+    text = ""
+    if about.derivation:
+        sentences = about.derivation.sentences([f"observation[{n}]" for n in range(about.layout.observations)])
+        sentences.append(f"A reading that is NaN or outside its range gets the safe action, {about.safe_action}.")
+        lines = (line for sentence in sentences for line in textwrap.wrap(sentence, 115))
+        text += "\n/* " + "\n * ".join(lines) + "\n */\n"
+    if trips := about.safety.trips:
+        text += _MEMORY_DECLARATIONS.substitute(name=name, NAME=name.upper(), size=1 + len(trips), arguments=arguments)
+    return text
+
+
+def _limit_row(limit: Limit) -> tuple[float, ...]:
+    return limit.source, limit.action or 0, int(limit.latches), limit.low, limit.high, *limit.inner
 
 
 def _arrange_trees(points: Floats, order: Ints, first_units: list[int]) -> Ints:
@@ -101,7 +130,10 @@ def _defines(about: Description, units: int) -> str:
         "CONTEXTS": layout.contexts,
         "HAS_BOUND": layout.bounds,
         "HAS_WHEN": about.has_when,
-        "LIMITS": len(about.limits),
+        "READINGS": len(about.ranges),
+        "TRIPS": len(about.safety.trips),
+        "HAND_OVERS": len(about.safety.hand_overs),
+        "SAFE_ACTION": -1 if about.safe_action is None else about.safe_action,
         "AXES": len(metric.axes),
         "EUCLIDEAN": metric.euclidean,
         "ACTIONS": metric.actions,

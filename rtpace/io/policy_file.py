@@ -10,17 +10,19 @@ from pydantic import TypeAdapter
 
 from rtpace.core.errors import InputError
 from rtpace.core.frozen import Description, FrozenPolicy
-from rtpace.io.run_folder import replacing
+from rtpace.io.whole_files import FileKind, has_array, replacing
 
-FORMAT = 1
+FORMAT = 2
+"""Version 1 is the same without a device's limits, which a reader of it would drop silently."""
 SUFFIX = ".npz"
+KIND = FileKind("a frozen policy", has_array("rtpace_policy"))
 MAX_BYTES = 2**31
 """Unpacked."""
 
 
 def write_policy(policy: FrozenPolicy, path: Path) -> None:
     description = np.frombuffer(json.dumps(dataclasses.asdict(policy.description)).encode(), np.uint8)
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with replacing(path, KIND) as scratch, scratch.open("wb") as file:
         np.savez_compressed(
             file,
             rtpace_policy=FORMAT,
@@ -29,14 +31,6 @@ def write_policy(policy: FrozenPolicy, path: Path) -> None:
             actions=policy.actions,
             values=policy.values,
         )
-
-
-def is_policy_archive(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return "rtpace_policy.npy" in archive.namelist()
-    except zipfile.BadZipFile:
-        return False
 
 
 def load_policy(path: str | Path) -> FrozenPolicy:
@@ -48,7 +42,7 @@ def load_policy(path: str | Path) -> FrozenPolicy:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise InputError(f"{path} unpacks to more than {MAX_BYTES >> 30} GiB, the limit for a policy")
         with np.load(path, allow_pickle=False) as arrays:
-            if (version := int(arrays["rtpace_policy"])) != FORMAT:
+            if not 1 <= (version := int(arrays["rtpace_policy"])) <= FORMAT:
                 raise InputError(f"{path} has format {version}, and this rtpace reads {FORMAT}: upgrade rtpace")
             description = TypeAdapter(Description).validate_python(json.loads(arrays["description"].tobytes()))
             policy = FrozenPolicy(description, arrays["points"], arrays["actions"], arrays["values"])
@@ -62,6 +56,19 @@ def load_policy(path: str | Path) -> FrozenPolicy:
     return policy
 
 
+def _is_sound(about: Description) -> bool:
+    """Whether its limits and derived values name observations and actions that exist."""
+    derived = about.derivation.derived if about.derivation else ()
+    sources = [*(limit.source for limit in about.limits), *(one.signal or 0 for one in derived)]
+    actions = [about.safe_action, *(limit.action for limit in about.safety.trips)]
+    is_device = bool(about.ranges or about.safety.trips or about.safe_action is not None)
+    return (
+        all(source in range(about.layout.observations) for source in sources)
+        and len(about.ranges) + len(derived) <= about.layout.observations
+        and (not is_device or (bool(about.ranges) and all(one in range(len(about.spec.actions)) for one in actions)))
+    )
+
+
 def _check(frozen: FrozenPolicy) -> None:
     about, units = frozen.description, frozen.policy.units
     layout, rule = about.layout, about.rule
@@ -70,6 +77,7 @@ def _check(frozen: FrozenPolicy) -> None:
         or (units.space.inputs != (layout.features or layout.observations) + layout.contexts)
         or (units.space.actions != len(about.spec.actions) or units.count == 0)
         or len(about.spec.action_values or about.spec.actions) != len(about.spec.actions)
-        or any(not 0 <= limit.source < layout.observations for limit in about.limits)
+        or len(about.spec.observations) != layout.observations
+        or not _is_sound(about)
     ):
         raise ValueError("the parts do not fit together")

@@ -32,6 +32,10 @@ class Topics:
     def status(self, role: str) -> str:
         return f"{self.prefix}/status/{role}"
 
+    def holds(self, scope: str) -> str:
+        """Retained, so that a stop or a latch reaches a controller that starts or returns later."""
+        return f"{self.prefix}/holds/{scope}"
+
     @property
     def orders(self) -> str:
         return f"{self.prefix}/orders"

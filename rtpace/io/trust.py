@@ -36,9 +36,12 @@ def _code_settings(header: Header) -> list[object] | None:
     return [header.config_folder, names, parameters]
 
 
+def state_folder() -> Path:
+    return Path(os.environ.get("RTPACE_CACHE_DIR") or platformdirs.user_state_dir("rtpace"))
+
+
 def _mark(settings: list[object]) -> Path:
-    folder = Path(os.environ.get("RTPACE_CACHE_DIR") or platformdirs.user_state_dir("rtpace"), "trusted-1")
-    return folder / hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+    return state_folder() / "trusted-1" / hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
 
 def remember(header: Header) -> None:

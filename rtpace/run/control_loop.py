@@ -12,7 +12,7 @@ from typing import Any
 
 from rtpace.core.controller import Controller
 from rtpace.core.samples import Source
-from rtpace.io.faults import FaultLog, log
+from rtpace.io.faults import FaultLog
 from rtpace.io.journal import Journal
 from rtpace.io.mqtt import Broker
 from rtpace.io.scheduling import real_time
@@ -21,17 +21,20 @@ from rtpace.io.timer import new_event_loop
 from rtpace.io.topics import Topics
 from rtpace.run.address import prefix_of
 from rtpace.run.counts import MEMORY_FACT, Counts
-from rtpace.run.daemon.presence import Presence
-from rtpace.run.daemon.status import MAX_REPORTED_PLANTS, Order, Report, phase_of
+from rtpace.run.daemon.controller_presence import ControllerPresence
+from rtpace.run.daemon.status import MAX_REPORTED_PLANTS, Report, phase_of
+from rtpace.run.device.code_thread import CodeThread
+from rtpace.run.holds import MEMORY_KEY, SharedHolds
 from rtpace.run.setup import Setup, Station
 from rtpace.run.simulation import Scoreboard
 from rtpace.run.sources import open_source
 from rtpace.run.spool import Spool
+from rtpace.run.stalls import Stalls
 from rtpace.run.step_source import StepSource, Wiring
 from rtpace.run.stopping import Stop
 from rtpace.run.uplink import Uplink
 
-SAFETY_MEMORY = ("stopped", "latched_limits", "exploiting")
+SAFETY_MEMORY = (MEMORY_KEY, "exploiting")
 """A power cut must not undo these."""
 WATCH_EVERY_S = 0.02
 
@@ -56,13 +59,17 @@ class ControlLoop(ABC):
         self.scoreboard = Scoreboard(setup)
         self.memory: dict[str, Any] = journal.fact(MEMORY_FACT) or {}
         self.writer = StepWriter(journal, setup.config.journal.max_bytes)
-        self.presence: Presence | None = None
+        self.presence: ControllerPresence | None = None
+        self.holds = SharedHolds(station.index for station in stations)
+        self.has_policy = True
         self.source: StepSource | None = None
         self.phase = "starting"
         self.started_ns = time.monotonic_ns()
         self.recording = True
         self.counts = Counts(journal, self.memory)
         self._stations = stations
+        self._stalls = Stalls(stop, self.faults)
+        self._code_thread = CodeThread()
         self._controllers: dict[Source, Controller] = {}
         self._kept_memory = dict(self.memory)
         self._spool = Spool(journal, self.faults)
@@ -89,12 +96,14 @@ class ControlLoop(ABC):
                 try:
                     run_on_loop(self._serve_in_real_time())
                 finally:
+                    self._code_thread.close()
                     self._keep_memory()
         finally:
             gc.unfreeze()
 
     async def _serve_in_real_time(self) -> None:
-        with real_time(self.setup.config.realtime):
+        period_s = max((1 / station.rate_hz for station in self._stations), default=0.0)
+        with self._stalls.watching(period_s), real_time(self.setup.config.realtime):
             await self.serve()
 
     @abstractmethod
@@ -104,11 +113,13 @@ class ControlLoop(ABC):
     def tend(self, now_ns: int) -> None:
         """Called about 50 times a second. It raises to end the process."""
 
-    def announce(self) -> Presence:
+    def announce(self) -> ControllerPresence:
         """Claim the plants, and take the operator's orders."""
-        plants = [station.index for station in self._stations]
-        broker = self.uplink.link.broker
-        self.presence = Presence(self.setup, broker, "controller", plants, self.faults, self.report, self.obey)
+        plants, broker = [station.index for station in self._stations], self.uplink.link.broker
+        self.holds.recall(self.memory)
+        self.presence = ControllerPresence(
+            self.setup, broker, plants, self.faults, self.holds, self._stalls, self.report, self.on_idle_start
+        )
         return self.presence
 
     async def watch(self, phase: str, done: Callable[[int], bool]) -> None:
@@ -118,6 +129,7 @@ class ControlLoop(ABC):
             self.writer.raise_if_failed()
             if self.presence:
                 self.presence.raise_if_failed()
+                self.presence.refresh(now_ns)
             if done(now_ns):
                 return
             self.tend(now_ns)
@@ -138,6 +150,9 @@ class ControlLoop(ABC):
             broker=self.uplink.link.broker,
             prefix=prefix_of(self.setup.config, header.spec.name),
             policy=lambda plant: replicas[header.learner_of(plant)].policy,
+            has_policy=lambda: self.has_policy,
+            holds=self.holds,
+            code_thread=self._code_thread,
             record=self._record,
             elapsed_ns=lambda: time.monotonic_ns() - started_ns,
             scoreboard=self.scoreboard,
@@ -146,34 +161,20 @@ class ControlLoop(ABC):
         )
         source = self.source = open_source(wiring)
         self.counts.follow(source)
-        if self.memory.get("stopped"):
-            log.warning("an operator has stopped these plants: `rtpace start` ends that")
-            source.hold()
         try:
             await source.start()
-            await self.watch("running", lambda now_ns: self.stop.requested or is_over(source, now_ns))
+            await self.watch("running", lambda now_ns: is_over(source, now_ns) or self.stop.requested)
         finally:
             await source.close()
 
-    def obey(self, order: Order) -> bool:
-        """False if the order is not for now, or not for a controller."""
-        if order == "stop":
-            self.memory["stopped"] = True
-            if self.source:
-                self.source.hold()
-        elif order == "start" and self.source and self.phase == "running":
-            self.memory["stopped"] = False
-            self.source.release()
-        else:
-            return False
-        self._keep_memory()
-        return True
+    def on_idle_start(self) -> None:  # noqa: B027
+        """An operator has ordered a start, and nothing was stopped or latched. It is called on another thread."""
 
     def report(self) -> Report:
         policy, returns = self.uplink.replicas[0].policy, self.scoreboard.returns
         plants = self.source.status() if self.source else {}
         return Report(
-            state="stopped by an operator" if self.memory.get("stopped") else self.phase,
+            state=self.phase,
             phase=phase_of(policy.rule),
             figures={
                 "steps": self.scoreboard.steps,
@@ -209,6 +210,7 @@ class ControlLoop(ABC):
         return with_budgets_left(self._stations, steps, episodes)
 
     def _keep_memory(self) -> None:
+        self.holds.remember(self.memory)
         self.memory["counts"] = self.counts.to_memory(self.uplink.outbox)
         if self.memory != self._kept_memory:
             durable = any(self.memory.get(key) != self._kept_memory.get(key) for key in SAFETY_MEMORY)

@@ -10,6 +10,7 @@ import numpy as np
 from rtpace.core.errors import InputError
 from rtpace.core.policy import Policy
 from rtpace.core.record import RunRecord
+from rtpace.core.safety import Arbiter
 from rtpace.io.journal import read_run
 from rtpace.io.policy_file import load_policy
 from rtpace.measure.phases import interventions
@@ -60,6 +61,7 @@ def _evaluate_policy(policy: Policy, setup: Setup, episodes: int, seed: int) -> 
                 samples += sample
             if simulation.controller.step == 0:
                 returns.append(simulation.last_return)
+                simulation.controller.arbiter = Arbiter(station.reader.safety)  # a latch lasts for its episode
         per_plant.append(returns)
     return {
         "format": 1,

@@ -26,10 +26,12 @@ def make_fallback(config: Config, spec: PlantSpec, folder: Path) -> Fallback | N
     else:
         return None
     when = None if settings.when is None else load_callable(settings.when, folder, "fallback.when")
-    return Fallback(controller, spec, settings.limits_on(spec.observations), when, settings.nearby, exploits_at_once)
+    return Fallback(controller, spec, when, settings.nearby, exploits_at_once, is_constant=settings.controller is None)
 
 
 def _constant(given: str | float | list[float], spec: PlantSpec) -> Callable[..., str]:
+    if spec.action_values is None and isinstance(given, float) and given.is_integer():
+        given = int(given)  # the schema keeps every number as a float
     try:
         action = action_for(given, spec)
     except InputError as error:

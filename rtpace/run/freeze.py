@@ -6,19 +6,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rtpace.config.phases import MAX_NEARBY, FallbackSection
+from rtpace.config import make_config
+from rtpace.config.phases import MAX_NEARBY
+from rtpace.core.device.history import Derivation
 from rtpace.core.errors import InputError
-from rtpace.core.fallback import Limit
 from rtpace.core.frozen import Description, FrozenPolicy
-from rtpace.core.record import RunRecord
-from rtpace.io import policy_file
+from rtpace.core.record import Header, RunRecord
+from rtpace.core.rule import Rule
+from rtpace.core.safety import Limit
+from rtpace.io import policy_c, policy_file
 from rtpace.io.journal import read_run
-from rtpace.io.policy_c import is_frozen_c, write_c
+from rtpace.io.whole_files import check_replaceable
 from rtpace.measure.learned_policy import learned_policy, solve
 from rtpace.measure.phases import final_freeze
-from rtpace.run.setup import PlantSource, Setup, check_same_plant, prepare
+from rtpace.run.device.rigs import derived_of
+from rtpace.run.safety import safety_of, sides_text
+from rtpace.run.setup import PlantSource, Setup, as_frozen_with, check_same_plant, prepare
 
-_WRITERS = {policy_file.SUFFIX: policy_file.write_policy, ".c": write_c}
+_WRITERS = {policy_file.SUFFIX: (policy_file.write_policy, policy_file.KIND), ".c": (policy_c.write_c, policy_c.KIND)}
 
 
 def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None) -> FrozenPolicy:
@@ -26,7 +31,8 @@ def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None)
     source, file = Path(source), Path(file)
     if file.suffix not in _WRITERS:
         raise InputError(f"a policy is written as {' or '.join(_WRITERS)}, and {file.name} ends in neither")
-    _check_replaceable(file)
+    write, kind = _WRITERS[file.suffix]
+    check_replaceable(file, kind)
     if nearby is not None and not 1 <= nearby <= MAX_NEARBY:
         raise InputError(f"nearby is a number of radii, from 1 to {MAX_NEARBY:g}, not {nearby:g}")
     policy = policy_file.load_policy(source) if is_policy_file(source) else frozen_policy(read_run(source))
@@ -34,18 +40,8 @@ def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None)
         raise InputError(f"{source} has learned nothing yet, so there is no policy to freeze")
     if nearby is not None:
         policy = replace(policy, description=replace(policy.description, nearby=nearby))
-    _WRITERS[file.suffix](policy, file)
+    write(policy, file)
     return policy
-
-
-def _check_replaceable(file: Path) -> None:
-    """A firmware's own source, or an archive of data, may well have the name that a policy is given."""
-    is_policy = is_frozen_c if file.suffix == ".c" else policy_file.is_policy_archive
-    try:
-        if file.is_file() and file.stat().st_size and not is_policy(file):
-            raise InputError(f"{file} exists and is not a frozen policy: choose another name, or remove it")
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror or error}") from None
 
 
 def is_policy_file(path: Path) -> bool:
@@ -62,23 +58,51 @@ def frozen_policy(record: RunRecord, pessimism: float | None = None) -> FrozenPo
     else:
         learner = learned_policy(record, pessimism)
     points, actions, _, values, _, _ = learner.units.contents()
-    fallback = FallbackSection.of(header)
-    limits, nearby = fallback.limits_on(header.spec.observations), fallback.nearby if fallback.given else None
-    description = Description(header.spec, header.layout, learner.rule, limits, nearby, fallback.when is not None)
-    return FrozenPolicy(description, points, actions, values)
+    return FrozenPolicy(_description(header, learner.rule), points, actions, values)
+
+
+def _description(header: Header, rule: Rule) -> Description:
+    config = make_config(header.config)
+    safety, derivation = safety_of(config, header.spec.observations), None
+    if device := config.device:
+        rates_hz = {config.entry(plant).rate_hz or config.run.rate_hz for plant in range(config.plant_count)}
+        has_minimum_times = any([*device.min_on_s.values(), *device.min_off_s.values()])
+        period_s = 1 / min(rates_hz) if len(rates_hz) == 1 else None
+        derivation = Derivation(period_s, derived_of(device), device.apply == "next", has_minimum_times)
+    nearby = config.fallback.nearby if safety.has_fallback else None
+    own = header.spec, header.layout, rule
+    return Description(*own, safety.limits, nearby, safety.has_when, safety.ranges, safety.safe_action, derivation)
+
+
+def usage_notes(about: Description) -> list[str]:
+    """What the policy does by itself, and what is left to its caller."""
+    names, actions = about.spec.observations, about.spec.actions
+    notes = [
+        f"Limit {limit.name}: {actions[limit.action]} when {names[limit.source]} is {sides_text(limit.low, limit.high)}"
+        + ", and then the safe action until it is re-armed" * limit.latches
+        for limit in about.limits
+        if limit.action is not None
+    ]
+    if about.derivation:
+        notes += about.derivation.sentences(names)
+    if about.needs:
+        notes.append(f"It holds none of your Python code, so its caller must pass: {', '.join(about.needs)}")
+    return notes
 
 
 def setup_for(policy: FrozenPolicy, plant: PlantSource, settings: Mapping[str, Any] | None) -> Setup:
     """The plant, handing over where the policy file says. It supplies only the fallback's code."""
     about = policy.description
-    limits = {about.spec.observations[limit.source]: _limit_entry(limit) for limit in about.limits}
+    limits = {about.spec.observations[limit.source]: _limit_entry(limit) for limit in about.safety.hand_overs}
     own = {"fallback": None} if about.nearby is None else {"fallback.nearby": about.nearby, "fallback.limits": limits}
-    setup = prepare(plant, {**own, **(settings or {})})
+    setup = as_frozen_with(prepare(plant, {**own, **(settings or {})}), about.layout)
     if about.nearby is not None and not setup.config.fallback.given:
         raise InputError("this policy hands over to a fallback: give the plant fallback.controller or fallback.action")
     if about.has_when != (setup.config.fallback.when is not None):
         raise InputError(f"this policy was learned {'with' if about.has_when else 'without'} fallback.when")
     check_same_plant(setup, about.spec, about.layout)
+    for station in setup.stations:  # a device's policy brings its trips to a simulated plant
+        station.reader.safety = replace(about.safety, limits=about.safety.trips + station.reader.safety.hand_overs)
     return setup
 
 

@@ -19,6 +19,7 @@ from rtpace.run.prior import load_prior
 from rtpace.run.progress import Progress
 from rtpace.run.realtime import run_realtime
 from rtpace.run.resuming import resumed_journal
+from rtpace.run.safety import check_may_command
 from rtpace.run.scoring import Scorer, plant_models
 from rtpace.run.setup import PlantSource, Setup, as_begun_in, prepare
 from rtpace.run.stopping import Stop, stop_on_signals
@@ -51,6 +52,7 @@ def run_plant(
 
 
 def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool = False) -> Result:
+    check_may_command(setup.config)
     if resume:
         _check_resumable(setup, out)
         with contextlib.suppress(DamagedError):

@@ -6,34 +6,43 @@ from typing import Any, BinaryIO
 
 from rtpace.core.errors import InputError
 from rtpace.core.frozen import FrozenPolicy
+from rtpace.io.device_wire import with_json_spelling
 
 MAX_LINE_BYTES = 65_536
-_KEYS = {"observation", "allowed", "features", "context", "bound", "when"}
+_KEYS = {"observation", "allowed", "features", "context", "bound", "when", "start"}
 
 
 def answers(policy: FrozenPolicy, requests: BinaryIO) -> Iterator[dict[str, Any]]:
-    """A bad line gets no action and an `error`, so that the caller falls back and the next line is still served."""
-    spec = policy.description.spec
+    """A bad line gets an `error` and the safe action, or none so that the caller falls back."""
     while line := requests.readline(MAX_LINE_BYTES + 1):
         try:
             if len(line) > MAX_LINE_BYTES:
                 while line and not line.endswith(b"\n"):
                     line = requests.readline(MAX_LINE_BYTES)
                 raise InputError(f"the line is longer than {MAX_LINE_BYTES:,} bytes")
-            action = policy.decide(**_request(line))
+            request = _request(line)
+            if request.pop("start", None) is True:
+                policy.start()
+            yield _answer(policy, policy.decide(**request))
         except InputError as error:
-            yield {"action": None, "error": str(error)}
-            continue
-        if action is None:
-            yield {"action": None}
-        else:
-            values = {"values": spec.action_values[action]} if spec.action_values else {}
-            yield {"action": action, "name": spec.actions[action], **values}
+            yield _answer(policy, policy.description.safe_action) | {"error": str(error)}
+
+
+def _answer(policy: FrozenPolicy, action: int | None) -> dict[str, Any]:
+    spec, arbiter = policy.description.spec, policy.arbiter
+    if action is None:
+        return {"action": None}
+    further = {
+        "values": spec.action_values and spec.action_values[action],
+        "tripped": [limit.name for limit in arbiter.tripped],
+        "latched": sorted(arbiter.latched),
+    }
+    return {"action": action, "name": spec.actions[action], **{key: value for key, value in further.items() if value}}
 
 
 def _request(line: bytes) -> dict[str, Any]:
     try:
-        request = json.loads(line, parse_int=float)
+        request = json.loads(with_json_spelling(line), parse_int=float)
     except (ValueError, RecursionError):
         raise InputError("the line is not JSON") from None
     if not isinstance(request, dict):

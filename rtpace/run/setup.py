@@ -1,6 +1,5 @@
 """From what the user named to checked plants, state readers and a rule, before anything is started or written."""
 
-import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,7 +21,7 @@ from rtpace.core.record import Groups, Header, PlantSpec
 from rtpace.core.samples import Layout
 from rtpace.core.states import StateFunction, StateReader, checked_vector
 from rtpace.io.faults import log
-from rtpace.io.journal import FILE_NAME, Journal
+from rtpace.io.journal_remains import header_of
 from rtpace.io.settings import Document, read_document
 from rtpace.io.trust import is_trusted
 from rtpace.run.fallback import make_fallback
@@ -30,6 +29,7 @@ from rtpace.run.groups import plant_groups, recorded_groups, stated_groups, trai
 from rtpace.run.plant_kinds import as_plant, check_separate
 from rtpace.run.plants import MAX_OBSERVATIONS, common_spec, make_plants
 from rtpace.run.rules import make_rule
+from rtpace.run.safety import safety_of
 from rtpace.run.user_code import failure, load_callable
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Station:
         return min(filter(None, (self.steps, by_episodes)), default=None)
 
     def controller(self, policy: Policy, seed: int, boot: int) -> Controller:
-        return Controller(policy, seed, self.index, boot, self.reader.recorded_context.tobytes(), self.reader.fallback)
+        return Controller(policy, seed, self.index, boot, self.reader)
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,8 @@ def prepare_document(
         for code, setting in ((config.metric.features, "metric.features"), (config.learner.q_bound, "learner.q_bound"))
     )
     fallback = make_fallback(config, spec, folder)
-    masked = (fallback is not None and fallback.guards) or any(plant.masks_actions for plant in plants)
+    safety = safety_of(config, spec.observations)
+    masked = safety.is_guarded or any(plant.masks_actions for plant in plants)
     contexts = _contexts(config, plants)
     traits = traits_of_given(config, given) if given else traits_of_made(config, plants)
     groups = plant_groups(config, traits, contexts)
@@ -139,7 +140,7 @@ def prepare_document(
         stations = []
         for index, plant in enumerate(plants):
             group = groups[index] if groups else None
-            reader = StateReader(layout, len(spec.actions), contexts[index], group, features, bound, fallback)
+            reader = StateReader(layout, len(spec.actions), contexts[index], safety, group, features, bound, fallback)
             stations.append(_station(config, index, plant, reader))
         rule = make_rule(config, spec, layout, bool(groups))
         header = Header(spec, layout, rule, config.run.seed, config.run.learners, stored, str(folder), groups)
@@ -242,10 +243,8 @@ def prepare_again(
 
 def as_begun_in(setup: Setup, folder: str | Path | None) -> Setup:
     """For going on in a folder, if it has a journal. Its samples carry their groups, so those must stay."""
-    if folder is None or not os.path.exists(Path(folder, FILE_NAME)):
+    if folder is None or (header := header_of(Path(folder))) is None:
         return setup
-    with Journal(Path(folder)) as journal:
-        header = journal.header
     ours, theirs = ([(e["parameters"], e["context"]) for e in one.config["plants"]] for one in (setup.header, header))
     resumed = _grouped_as(setup, header) if ours == theirs else setup
     if len(set(resumed.header.groups or ())) < len(set(setup.header.groups or ())):

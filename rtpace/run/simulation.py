@@ -12,6 +12,7 @@ from rtpace.core.record import PlantSpec
 from rtpace.core.states import State
 from rtpace.run.progress import RECENT_RETURNS, Progress
 from rtpace.run.setup import Setup, Station
+from rtpace.run.stopping import Hung
 from rtpace.run.user_code import failure
 
 
@@ -72,19 +73,19 @@ class Simulation:
         self._return = 0.0
         self._vectors = None if station.plant.action_range is None else spec.action_values
 
-    def tick(self, time_ns: int = 0, lateness_ns: int = 0, missed: int = 0) -> bytes:
+    def tick(self, time_ns: int = 0, lateness_ns: int = 0, missed: int = 0, has_policy: bool = True) -> bytes:
         """Decide, step the plant, and return the sample record."""
         station, controller = self.station, self.controller
         try:
             state = self._state or self._read(station.plant.reset(self._rng), False)
             started_ns = self._clock_ns()
-            decision = controller.decide(state)
+            decision = controller.decide(state, has_policy)
             timing = (time_ns, lateness_ns, self._clock_ns() - started_ns, missed)
             command = decision.action if self._vectors is None else np.array(self._vectors[decision.action])
             outcome = station.plant.step(state.observation, command, self._rng)
             reward, terminated, truncated = self._check(outcome)
             reached = self._read(outcome[0], terminated)
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, Hung) as error:
             where = f"plant {station.index} ({self._spec.name}), episode {controller.episode}, step {controller.step}"
             problem = failure("its code", error)
             raise type(problem)(f"{where}: {problem}") from error
@@ -124,6 +125,7 @@ class Simulation:
         if not lowest <= reward <= highest:
             if reward != reward:
                 raise InputError("the reward is NaN")
+            lowest, highest = self._spec.declared_rewards
             raise InputError(f"the reward {reward} is outside the reward_range [{lowest:g}, {highest:g}]")
         terminated = outcome[2] is not False and _checked_flag(outcome[2], "terminated")
         if terminated and not self._spec.can_terminate:

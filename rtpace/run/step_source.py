@@ -8,6 +8,8 @@ from rtpace.core.controller import Controller
 from rtpace.core.policy import Policy
 from rtpace.io.faults import FaultLog
 from rtpace.io.mqtt import Broker
+from rtpace.run.device.code_thread import CodeThread
+from rtpace.run.holds import SharedHolds
 from rtpace.run.setup import Setup, Station
 from rtpace.run.simulation import Scoreboard
 
@@ -25,6 +27,11 @@ class Wiring:
     """Of the deployment's topics."""
     policy: Callable[[int], Policy]
     """A plant's policy. It is the same object for the life of the process."""
+    has_policy: Callable[[], bool]
+    """False until it is a learner's, and while it would explore a plant that was exploiting."""
+    holds: SharedHolds
+    """They can change at any moment."""
+    code_thread: CodeThread
     record: Callable[[Controller, bytes], None]
     """Takes the sample that a controller has just recorded. It never waits, and never raises."""
     elapsed_ns: Callable[[], int]
@@ -32,7 +39,7 @@ class Wiring:
     scoreboard: Scoreboard
     faults: FaultLog
     memory: dict[str, Any]
-    """JSON that outlives the process, such as a limit that waits to be re-armed. Changes are journalled in 0.2 s."""
+    """JSON that outlives the process, such as a link's counts. Changes are journalled in 0.2 s."""
 
 
 class StepSource(Protocol):
@@ -48,12 +55,6 @@ class StepSource(Protocol):
 
     def poll(self, now_ns: int) -> bool:
         """Called about 50 times a second. True once every budget is spent. Raises whatever a plant failed with."""
-
-    def hold(self) -> None:
-        """The operator's stop: stay safe and record nothing. It can come before `start`."""
-
-    def release(self) -> None:
-        """The operator's start: end a hold, and re-arm whatever waits for an operator."""
 
     def status(self) -> dict[int, dict[str, str | float]]:
         """For each plant, a `state` in a few words, and any figures worth showing."""

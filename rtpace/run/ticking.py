@@ -11,7 +11,7 @@ class TickingPlants:
     def __init__(self, wiring: Wiring) -> None:
         self.missed_ticks = 0
         self._wiring = wiring
-        self._held = False
+        self._has_fallback = wiring.setup.config.fallback.given
         self._tickers: list[Ticker] = []
         header = wiring.setup.header
         self._simulations = [
@@ -43,25 +43,25 @@ class TickingPlants:
         ended = [ticker.finished.result() for ticker in self._tickers if ticker.finished.done()]
         return len(ended) == len(self._tickers)
 
-    def hold(self) -> None:
-        self._held = True
-
-    def release(self) -> None:
-        self._held = False
-
     def status(self) -> dict[int, dict[str, str | float]]:
-        running = "stopped" if self._held else "running"
+        running = "running" if self._may_step() else "stopped" if self._wiring.holds.stopped else "not stepped"
         return {one.station.index: {"state": "finished" if one.finished else running} for one in self._simulations}
+
+    def _may_step(self) -> bool:
+        """A plant class has no safe action. Where a device would get it, the plant is left alone."""
+        wiring = self._wiring
+        return not wiring.holds.stopped and (self._has_fallback or wiring.has_policy())
 
     def _start_ticker(self, rate_hz: float, start_s: float, simulations: list[Simulation], is_alone: bool) -> Ticker:
         record, elapsed_ns = self._wiring.record, self._wiring.elapsed_ns
 
         def tick(now_ns: int, lateness_ns: int, missed: int) -> None:
-            if self._held:
-                return
-            due_ns = now_ns - lateness_ns
+            due_ns, has_policy = now_ns - lateness_ns, self._wiring.has_policy()
             for simulation in simulations:
-                record(simulation.controller, simulation.tick(elapsed_ns(), time.monotonic_ns() - due_ns, missed))
+                if not self._may_step():
+                    break
+                sample = simulation.tick(elapsed_ns(), time.monotonic_ns() - due_ns, missed, has_policy)
+                record(simulation.controller, sample)
                 self.missed_ticks += missed
             simulations[:] = [simulation for simulation in simulations if not simulation.finished]
             if not simulations:

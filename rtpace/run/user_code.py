@@ -8,10 +8,13 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
-from rtpace.core.errors import InputError, RtpaceError
+from rtpace.core.errors import InputError, PassingError, RtpaceError
+from rtpace.run.stopping import Hung
+
+_MISTAKES = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, ImportError, SyntaxError)
 
 
 def load_callable(code: str | Callable[..., Any], folder: Path, setting: str) -> Callable[..., Any]:
@@ -55,9 +58,34 @@ def failure(doing: str, error: BaseException) -> RtpaceError:
     """One message for an exception in the user's code, with the line that raised it."""
     if isinstance(error, RtpaceError):
         return error
+    frame = _their_frame(traceback.extract_tb(error.__traceback__))
+    place = f" ({frame.filename}, line {frame.lineno})" if frame else ""
+    if isinstance(error, Hung):
+        return RtpaceError(f"{doing} did not return{place}")
+    kind = PassingError if _may_pass(error) else InputError
+    return kind(f"{doing} raised {type(error).__name__}: {error}{place}")
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Drivers of ports and buses raise an OSError or a class of their own. A mistake in code raises one of Python's."""
+    is_own = type(error).__module__ != "builtins" and not isinstance(error, _MISTAKES)
+    return is_own or isinstance(error, OSError | EOFError)
+
+
+def running_under(thread: int, caller: Callable[..., Any]) -> tuple[FrameType | None, str]:
+    """The frame of `caller` on another thread, if it is in it, and the user's code that it has called, in words."""
+    inner: list[tuple[FrameType, int]] = []
+    top = sys._current_frames().get(thread)
+    for frame, line in traceback.walk_stack(top) if top else ():
+        if frame.f_code is caller.__code__:
+            theirs = _their_frame(traceback.StackSummary.extract(iter(inner[::-1]), lookup_lines=False))
+            return frame, f"{theirs.name} ({theirs.filename}, line {theirs.lineno})" if theirs else ""
+        inner.append((frame, line))
+    return None, ""
+
+
+def _their_frame(outermost_first: traceback.StackSummary) -> traceback.FrameSummary | None:
+    """The innermost line of the file that we called, not of a library that it called in turn."""
     not_theirs = (f"{Path(__file__).parents[1]}{os.sep}", importlib.__file__, "<")
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(not_theirs)]
-    # The innermost line of the file that we called, not of a library that it called in turn.
-    lines = [frame.lineno for frame in frames if frame.filename == frames[0].filename]
-    place = f" ({frames[0].filename}, line {lines[-1]})" if frames else ""
-    return InputError(f"{doing} raised {type(error).__name__}: {error}{place}")
+    frames = [frame for frame in outermost_first if not frame.filename.startswith(not_theirs)]
+    return next((frame for frame in reversed(frames) if frame.filename == frames[0].filename), None)

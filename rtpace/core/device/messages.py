@@ -5,12 +5,21 @@ from typing import Literal, NamedTuple
 End = Literal["terminated", "truncated"]
 
 
-class BadReportError(Exception):
-    """A message that says nothing reliable about the rig. `kind` is one of a fixed set of names."""
+class Glimpse(NamedTuple):
+    """What can still be read of a bad message, so that limits are judged on it too."""
 
-    def __init__(self, kind: str, detail: str) -> None:
+    signals: tuple[float, ...]
+    boot_and_tick: tuple[int, int] | None
+    """Without these it cannot be answered."""
+
+
+class BadReportError(Exception):
+    """A message that nothing can be learned from. `kind` is one of a fixed set of names."""
+
+    def __init__(self, kind: str, detail: str, glimpse: Glimpse | None = None) -> None:
         super().__init__(detail)
         self.kind = kind
+        self.glimpse = glimpse
 
 
 class Report(NamedTuple):
@@ -20,6 +29,7 @@ class Report(NamedTuple):
     tick: int
     interval_us: float
     signals: tuple[float, ...]
+    """NaN where a sensor has failed."""
     action: int
     """The action in force as the report is sent."""
     reward: float | None = None

@@ -3,10 +3,15 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
+
+from rtpace.core.safety import Limit, Safety
 
 PENDING_ACTION = "pending_action"
 ACTION = "action"
+MAX_MAGNITUDE = 1e30
+"""Far from overflow in any distance or derived rate, and below the largest float that sensors use for "no reading"."""
 
 RewardFunction = Callable[[dict[str, float], str, dict[str, float]], float]
 """Of the state before, the name of the action that acted, and the state after."""
@@ -23,23 +28,6 @@ class Derived(NamedTuple):
     wrap: float | None
 
 
-class Limit(NamedTuple):
-    name: str
-    observation: int
-    lowest: float
-    highest: float
-    action: int
-    rearms: bool
-    margin: float
-
-    def is_hit(self, values: list[float]) -> bool:
-        """False for a value that is not known yet, which is NaN."""
-        return values[self.observation] < self.lowest or values[self.observation] > self.highest
-
-    def is_clear(self, values: list[float]) -> bool:
-        return self.lowest + self.margin <= values[self.observation] <= self.highest - self.margin
-
-
 Windows = Mapping[int, tuple[float, float]]
 """The lowest and highest value of some of the observations, by index."""
 
@@ -49,6 +37,7 @@ class Rig:
     signals: tuple[str, ...]
     actions: tuple[str, ...]
     safe_action: int
+    safety: Safety
     period_s: float
     expiry_s: float
     at_next_tick: bool
@@ -60,9 +49,7 @@ class Rig:
     limit_reward: float
     """The worst return, paid at once by the step that hits a limit."""
     derived: tuple[Derived, ...]
-    ranges: Windows
     ready: Windows
-    limits: tuple[Limit, ...]
     min_on_s: tuple[float, ...]
     min_off_s: tuple[float, ...]
     resets: bool
@@ -71,6 +58,15 @@ class Rig:
     @property
     def observations(self) -> tuple[str, ...]:
         return (*self.signals, *(one.name for one in self.derived), *[PENDING_ACTION] * self.at_next_tick)
+
+    @cached_property
+    def limits(self) -> tuple[Limit, ...]:
+        return self.safety.trips
+
+    @property
+    def ranges(self) -> Windows:
+        """Those that were declared."""
+        return {index: ends for index, ends in enumerate(self.safety.ranges) if ends != (-MAX_MAGNITUDE, MAX_MAGNITUDE)}
 
     @property
     def history_ticks(self) -> int:

@@ -1,36 +1,55 @@
-"""The controller's side of the protocol: each report in, a sample and a command out."""
+"""The controller's side of the protocol: each report in, a sample and a command out.
 
-from collections.abc import Callable
+A tick has two parts. The first judges the limits as the report arrives, and answers at once if the arbiter protects
+the rig. The second needs the user's code, so it may lag: it records the step, and answers only the newest report.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rtpace.core.controller import Controller, Decision
+from rtpace.core.device.backlog import SLOW_CODE, Backlog, Call, Work
+from rtpace.core.device.episodes import Duty, Episodes, Recorded
 from rtpace.core.device.link_statistics import LinkStatistics
 from rtpace.core.device.messages import BadReportError, Command, Report, Stop
-from rtpace.core.device.pairing import Drop, Paired, Pairing, Situation, Transition
+from rtpace.core.device.pairing import Drop, Paired, Pairing, Situation, Transition, reward_of
 from rtpace.core.device.rig import Rig
-from rtpace.core.device.safety import Guard
+from rtpace.core.safety import CONTROLLING, PROTECTIVE, Ground, Judgement, Limit
 from rtpace.core.samples import Chooser
 from rtpace.core.states import State
 
-_EXPECTED_DROPS = (Drop.FIRST, Drop.BETWEEN_EPISODES, Drop.BEYOND_LIMIT, Drop.NO_HISTORY)
+PATIENCE_PERIODS = 0.75
+LEAST_PATIENCE_S = 0.05
+"""A shorter wait for the user's code is more likely the operating system's doing."""
+
+_EXPECTED_DROPS = (Drop.FIRST, Drop.BETWEEN_EPISODES, Drop.BEYOND_LIMIT, Drop.NO_HISTORY, Drop.BAD_READING)
 
 
 @dataclass(frozen=True)
-class Duty:
-    """What a supervisor is asked to do."""
+class Ports:
+    """What a supervisor needs of the world."""
 
-    episode_steps: int | None = None
-    steps: int | None = None
-    episodes: int | None = None
-    shadow: bool = False
+    send: Callable[[Command | Stop], None]
+    record: Callable[[Recorded], None]
+    latch: Callable[[str], None]
+    """Keeps a limit's latch for the rig. It is called before the limit's action is sent."""
+    start_call: Callable[[Call], None]
+    """Has the user's code run, and later gives its result or error to `backlog.finish`."""
+    has_policy: Callable[[], bool]
+    clock_ns: Callable[[], int]
+    note: Callable[[str, str], None]
+    """Is told of each fault, by kind."""
 
 
-class Answer(NamedTuple):
-    command: Command | Stop | None = None
-    sample: bytes | None = None
-    episode_return: float | None = None
-    """Set if the sample ends an episode."""
+class _Tick(NamedTuple):
+    report: Report
+    paired: Paired
+    judged: Judgement
+    ground: Ground
+    """As far as the readings alone decide it."""
 
 
 class _OpenStep(NamedTuple):
@@ -40,75 +59,218 @@ class _OpenStep(NamedTuple):
 
 
 class Supervisor:
-    """One for each device. `read` makes a state of a situation, and `note` is told of each fault by kind."""
+    """One for each device."""
 
-    def __init__(
-        self,
-        rig: Rig,
-        duty: Duty,
-        controller: Controller,
-        read: Callable[[Situation], State],
-        clock_ns: Callable[[], int],
-        note: Callable[[str, str], None],
-        guard: Guard,
-        statistics: LinkStatistics,
-    ) -> None:
+    def __init__(self, rig: Rig, duty: Duty, controller: Controller, ports: Ports, statistics: LinkStatistics) -> None:
         self.rig = rig
         self.controller = controller
-        self.guard = guard
+        self.arbiter = controller.arbiter
         self.statistics = statistics
-        self.held = False
-        self.finished = False
+        self.episodes = Episodes(rig, duty, controller)
+        self.backlog = Backlog(ports.start_call, round(1e9 * max(PATIENCE_PERIODS * rig.period_s, LEAST_PATIENCE_S)))
         self.activity = "waiting for the device"
-        self._duty = duty
-        self._read = read
-        self._clock_ns = clock_ns
-        self._note = note
+        self._shadow = duty.shadow
+        self._ports = ports
+        self._state_code = " or ".join(controller.reader.code_names)
         self._pairing = Pairing(rig)
+        self._judged = Judgement()
+        self._unanswered: Report | None = None
         self._open: _OpenStep | None = None
         self._sent: Command | None = None
-        self._in_episode = False
-        self._needs_reset = rig.resets and not duty.shadow
-        self._episodes = 0
-        self._return = 0.0
         self._missed = 0
 
-    @property
-    def is_stepping(self) -> bool:
-        """Whether the latest report led to a decision."""
-        return self._open is not None
-
-    def on_report(self, report: Report) -> Answer:
+    def on_report(self, report: Report) -> None:
         try:
-            paired = self._pairing.push(report, self._sent.action if self._sent else None)
-            state = paired.situation and self._read(paired.situation)
+            paired = self._pairing.take(report, self._sent.action if self._sent else None)
         except BadReportError as error:
-            return Answer(self.on_bad_message(error))
-        self._count(report, paired)
+            return self.on_bad_message(error)
+        if not paired.fault:
+            self._count(report, paired)
         if paired.dropped is Drop.OLD:
-            return Answer()
-        step, self._open = self._open, None
-        answer = Answer()
-        if step and state and paired.transition:
-            answer = self._record(step, paired.transition, state, report)
-        elif step:
+            return self._on_late_report(report, paired.fault)
+        if known_fault := paired.fault or self.backlog.stuck:
+            self._note_fault(known_fault)
+        now_ns, self._unanswered, self._sent = self._ports.clock_ns(), None, None
+        self.backlog.give_up_if_late(now_ns)
+        judged, fault = self._judge(paired.values), paired.fault or self.backlog.stuck
+        ground = self.arbiter.rule(judged, failing=fault is not None)
+        if ground in PROTECTIVE:
+            self._protect(report, paired, judged, ground, fault)
+        else:
+            self._unanswered = report
+        self.backlog.add(self._learn_and_control(_Tick(report, paired, judged, ground)), now_ns)
+
+    def on_bad_message(self, error: BadReportError) -> None:
+        self._note_fault(error)
+        glimpse = error.glimpse if error.glimpse and len(error.glimpse.signals) == len(self.rig.signals) else None
+        judged = self._judge(self._padded(glimpse.signals if glimpse else ()))
+        ground = self.arbiter.rule(judged, failing=True)
+        action = self.arbiter.action(judged, ground)
+        self._miss_step()
+        if glimpse and glimpse.boot_and_tick and action != self.rig.safe_action:
+            self._unanswered, self.activity = None, self._activity(judged, ground, error)
+            self._send(Command(*glimpse.boot_and_tick, action, self.rig.expiry_ms))
+        else:
+            self.interrupt(self._activity(judged, ground, error))
+
+    def on_holds(self, stopped: bool, latched: set[str]) -> None:
+        """The rig's stop or latches have changed. A new one acts now, and does not wait for the next report."""
+        arbiter = self.arbiter
+        before = arbiter.rule(self._judged)
+        arbiter.stopped, arbiter.latched = stopped or self.episodes.finished, set() if self._shadow else latched
+        if (ground := arbiter.rule(self._judged)) is not before and ground in (Ground.STOP, Ground.LATCH):
+            self.interrupt(self._activity(self._judged, ground, None))
+
+    def interrupt(self, activity: str) -> None:
+        """Give up the step under way, and ask for the safe action until the next good report."""
+        self.activity, self._open, self._unanswered = activity, None, None
+        self._send(Stop())
+
+    def _on_late_report(self, report: Report, fault: BadReportError | None) -> None:
+        if not self._shadow and (hit := self.arbiter.judge_late(values := self._padded(report.signals))):
+            for limit in hit:
+                self._on_limit_hit(limit, values)
+            if not self._judged.acting:
+                self.interrupt(self._activity(self._judged, self.arbiter.rule(self._judged), None))
+        if fault:
+            self.on_bad_message(fault)
+
+    def _judge(self, values: list[float]) -> Judgement:
+        arbiter, before = self.arbiter, set(self.arbiter.latched)
+        self._judged = judged = arbiter.judge(values)
+        if self._shadow:
+            arbiter.latched.clear()  # nothing was commanded, so there is nothing to re-arm
+        for limit in judged.newly_hit:
+            self._on_limit_hit(limit, values)
+        for name in arbiter.latched - before - {limit.name for limit in judged.newly_hit}:
+            self._ports.latch(name)  # it was re-armed before it had cleared
+        return judged
+
+    def _on_limit_hit(self, limit: Limit, values: list[float]) -> None:
+        if latches := limit.latches and not self._shadow:
+            self._ports.latch(limit.name)
+        self.statistics.totals["limits_hit"] += 1
+        detail = f"{self.rig.observations[limit.source]} is {values[limit.source]:g}"
+        self._ports.note(f"limit {limit.name}", detail + ("; `rtpace start` re-arms it" if latches else ""))
+
+    def _protect(
+        self, report: Report, paired: Paired, judged: Judgement, ground: Ground, fault: BadReportError | None
+    ) -> None:
+        rig, action = self.rig, self.arbiter.action(judged, ground)
+        self.activity = self._activity(judged, ground, fault)
+        # A command for the safe action lets a reset go on, and a stop does not.
+        pauses_reset = bool(fault) or bool(self.arbiter.latched and rig.resets and not report.ready)
+        if ground is Ground.STOP or (action == rig.safe_action and pauses_reset):
+            return self._send(Stop())
+        is_due = self.episodes.needs_reset and self.backlog.is_empty and not paired.new_episode
+        self._send(Command(report.boot, report.tick, action, rig.expiry_ms, reset=is_due and self._may_reset))
+
+    @property
+    def _may_reset(self) -> bool:
+        """A fallen pole never comes back by itself. But a reset must not override a limit's own action, or a latch."""
+        would_control = self.arbiter.rule(Judgement(), has_policy=self._ports.has_policy()) in CONTROLLING
+        return would_control and all(one.action == self.rig.safe_action for one in self.arbiter.tripped)
+
+    def _learn_and_control(self, tick: _Tick) -> Work:
+        report, paired, _, ground = tick
+        step, self._open, state, fault = self._open, None, None, None
+        try:
+            if step or ground not in PROTECTIVE:
+                reward = yield from self._reward(paired.transition, report)
+                state = yield from self._state(paired.situation)
+                if step and state and paired.transition:
+                    self._record(step, paired.transition._replace(reward=reward), state, report)
+                    step = None
+        except BadReportError as error:
+            self._note_fault(fault := error)
+        self._miss_step(step)
+        self._follow_episodes(tick)
+        if ground not in PROTECTIVE:
+            yield from self._control(tick, state, fault)
+        if self._open is None:
+            self.controller.release_fallback()
+
+    def _follow_episodes(self, tick: _Tick) -> None:
+        report, paired, judged, ground = tick
+        self.episodes.follow(report, paired)
+        # Only when it is ready, or else a reset that passes through a limit would start again and again.
+        is_cut_short = judged.newly_hit or (ground in (Ground.LIMIT, Ground.LATCH) and not self._may_reset)
+        if ground is Ground.STOP or (report.ready and is_cut_short):
+            self.episodes.leave()
+
+    def _control(self, tick: _Tick, state: State | None, fault: BadReportError | None) -> Work:
+        report, paired, judged, _ = tick
+        awaited, has_policy = self.episodes.awaited(report, paired.values), self._shadow or self._ports.has_policy()
+        ground = self.arbiter.rule(judged, failing=bool(fault), waiting=bool(awaited), has_policy=has_policy)
+        if state and ground in CONTROLLING:
+            self.episodes.enter()
+            try:
+                yield from self._decide(state, judged, has_policy)
+            except BadReportError as error:
+                self._note_fault(fault := error)
+                ground = self.arbiter.rule(judged, failing=True)
+        if report is not self._unanswered or ground is Ground.INCOMPLETE:
+            return
+        self._unanswered, rig = None, self.rig
+        self.activity = f"waiting for {awaited}" if ground is Ground.WAITING else self._activity(judged, ground, fault)
+        if self._open:
+            self._send(Command(report.boot, report.tick, self._open.decision.action, rig.expiry_ms, rig.at_next_tick))
+        elif ground in PROTECTIVE:
+            self._send(Stop())
+        else:
+            reset = self.episodes.needs_reset and ground is Ground.WAITING
+            self._send(Command(report.boot, report.tick, rig.safe_action, rig.expiry_ms, reset=reset))
+
+    def _decide(self, state: State, judged: Judgement, has_policy: bool) -> Work:
+        controller, started_ns = self.controller, self._ports.clock_ns()
+        decision = controller.choose(state, judged, has_policy)
+        if decision.chooser is Chooser.NO_DATA:
+            is_ours = controller.reader.fallback is not None and controller.reader.fallback.is_constant
+            ask = functools.partial(controller.ask_fallback, decision)
+            decision = ask() if is_ours else (yield Call("fallback.controller", ask))
+        self._open = _OpenStep(decision, started_ns, self._ports.clock_ns() - started_ns)
+
+    def _reward(self, step: Transition | None, report: Report) -> Generator[Call, Any, float]:
+        if step is None:
+            return math.nan
+        compute = functools.partial(reward_of, self.rig, step, report)
+        return compute() if self.rig.reward is None else float((yield Call("device.reward", compute)))
+
+    def _state(self, situation: Situation | None) -> Generator[Call, Any, State | None]:
+        if situation is None:
+            return None
+        read = functools.partial(self.controller.reader.read, situation.observation, lambda _: situation.allowed, False)
+        state: State = (yield Call(self._state_code, read)) if self._state_code else read()
+        return state
+
+    def _record(self, step: _OpenStep, transition: Transition, reached: State, report: Report) -> None:
+        decision = step.decision
+        if self._shadow or transition.action != decision.action:
+            decision = decision._replace(action=transition.action, chooser=Chooser.OTHER)
+        lateness_ns = round(1e3 * max(0, report.interval_us - self.rig.period_s * 1e6))
+        timing, self._missed = (step.time_ns, lateness_ns, step.decide_ns, self._missed), 0
+        self._ports.record(self.episodes.record(decision, transition, reached, timing))
+        if self.episodes.finished:
+            self.arbiter.stopped = True
+            self.interrupt("finished")
+
+    def _miss_step(self, step: _OpenStep | None = None) -> None:
+        if step or self._open:
+            self._open = None
             self._missed += 1
             self.statistics.totals["missed"] += 1
-        command = self._command(report, paired, state)
-        if self._duty.shadow:
-            return answer
-        self._sent = command if isinstance(command, Command) else None
-        return answer._replace(command=command)
 
-    def on_bad_message(self, error: BadReportError) -> Stop | None:
+    def _send(self, command: Command | Stop) -> None:
+        if not self._shadow:
+            self._sent = command if isinstance(command, Command) else self._sent
+            self._ports.send(command)
+
+    def _padded(self, signals: Sequence[float]) -> list[float]:
+        return [*signals, *[math.nan] * (len(self.rig.observations) - len(signals))]
+
+    def _note_fault(self, error: BadReportError) -> None:
         self.statistics.bad_messages[error.kind] += 1
-        self._note(error.kind, str(error))
-        return self.interrupt(f"safe: {error.kind}")
-
-    def interrupt(self, activity: str) -> Stop | None:
-        """Give up the step under way, and ask for the safe action until the next good report."""
-        self.activity, self._open = activity, None
-        return None if self._duty.shadow else Stop()
+        self._ports.note(error.kind, str(error))
 
     def _count(self, report: Report, paired: Paired) -> None:
         statistics, sent = self.statistics, self._sent
@@ -117,7 +279,7 @@ class Supervisor:
             statistics.dropped[paired.dropped.value] += 1
             if paired.dropped not in _EXPECTED_DROPS:
                 detail = f"n={report.tick}, dt={report.interval_us:.0f} µs, lag={report.lag_us:.0f} µs"
-                self._note(paired.dropped.value, detail)
+                self._ports.note(paired.dropped.value, detail)
         if paired.dropped is Drop.OLD or not sent or (sent.boot, sent.tick + 1) != (report.boot, report.tick):
             return
         statistics.totals["commands"] += 1
@@ -125,84 +287,20 @@ class Supervisor:
             statistics.add_round_trip(report.round_trip_us)
         if report.command != sent.tick:
             statistics.totals["late_commands"] += 1
-            self._note("late command", f"the answer to n={sent.tick} was not in force at the next tick")
+            self._ports.note("late command", f"the answer to n={sent.tick} was not in force at the next tick")
 
-    def _record(self, step: _OpenStep, transition: Transition, reached: State, report: Report) -> Answer:
-        controller, duty, decision = self.controller, self._duty, step.decision
-        if duty.shadow or transition.action != decision.action:
-            decision = decision._replace(action=transition.action, chooser=Chooser.OTHER)
-        terminated = transition.terminated
-        truncated = not terminated and (transition.truncated or controller.step + 1 == duty.episode_steps)
-        lateness_ns = round(1e3 * max(0, report.interval_us - self.rig.period_s * 1e6))
-        timing = (step.time_ns, lateness_ns, step.decide_ns, self._missed)
-        sample = controller.record(decision, transition.reward, reached, terminated, truncated, timing)
-        self._missed = 0
-        self._return += transition.reward
-        episode_return = None
-        if terminated or truncated:
-            episode_return = self._return
-            self._episodes += 1
-            self._leave_episode()
-        self.finished = controller.sequence == duty.steps or self._episodes == duty.episodes
-        return Answer(None, sample, episode_return)
-
-    def _leave_episode(self) -> None:
-        if self.controller.step:  # cut short with no last step, so it has no return
-            self.controller.end_episode()
-        self._in_episode, self._return = False, 0.0
-        self._needs_reset = self.rig.resets and not self._duty.shadow
-
-    def _command(self, report: Report, paired: Paired, state: State | None) -> Command | Stop | None:
-        """In order of rank: the operator, the limits, the wait between episodes, and last the policy."""
-        rig = self.rig
-        answer = Command(report.boot, report.tick, rig.safe_action, rig.expiry_ms)
-        if self.held or self.finished:
-            self._leave_episode()
-            return self.interrupt("stopped" if self.held else "finished")
-        if paired.new_episode or (self._in_episode and (report.end or not report.ready)):
-            self._leave_episode()
-        if paired.new_episode and paired.dropped is not Drop.REBOOT:  # a reboot does not move the rig to its start
-            self._needs_reset = False
-        if (forced := self._forced_action(paired.values, report.ready)) is not None:
-            # A fallen pole never comes back by itself. But a reset must not override a limit's own action, or a latch.
-            may_reset = not self.guard.latched and all(one.action == rig.safe_action for one in self.guard.acting)
-            if report.ready and not may_reset:
-                self._leave_episode()  # so that the reset comes after the limit has cleared
-            return answer._replace(action=forced, reset=may_reset and self._needs_reset)
-        if not self._in_episode and (awaited := self._awaited(report, paired.values)):
-            self.activity = f"waiting for {awaited}"
-            return answer._replace(reset=self._needs_reset)
-        self._in_episode = True
-        self.activity = "watching" if self._duty.shadow else "running"
-        if state is None:
-            return None  # the history is filling: the last command stands until it expires
-        started_ns = self._clock_ns()
-        decision = self.controller.decide(state)
-        self._open = _OpenStep(decision, started_ns, self._clock_ns() - started_ns)
-        return answer._replace(action=decision.action, at_next_tick=rig.at_next_tick)
-
-    def _forced_action(self, values: list[float], is_ready: bool) -> int | None:
-        guard = self.guard
-        for limit in guard.update(values):
-            if is_ready:  # or else a reset that passes through a limit would start again and again
-                self._leave_episode()
-            self.statistics.totals["limits_hit"] += 1
-            detail = f"{self.rig.observations[limit.observation]} is {values[limit.observation]:g}"
-            self._note(f"limit {limit.name}", detail + ("" if limit.rearms else "; `rtpace start` re-arms it"))
-        if self._duty.shadow:
-            guard.latched.clear()  # nothing was commanded, so there is nothing to re-arm
-        if guard.acting:
-            self.activity = f"beyond limit {guard.acting[0].name}"
-        elif guard.latched:
-            self.activity = f"safe until `rtpace start`: limit {min(guard.latched)} was hit"
-        return guard.action
-
-    def _awaited(self, report: Report, values: list[float]) -> str | None:
-        if self._needs_reset:
-            return "a reset"
-        if report.end or not report.ready:
-            return "the device to be ready"
-        for index, (lowest, highest) in self.rig.ready.items():
-            if not lowest <= values[index] <= highest:
-                return f"{self.rig.observations[index]} to be in [{lowest:g}, {highest:g}]"
-        return None
+    def _activity(self, judged: Judgement, ground: Ground, fault: BadReportError | None) -> str:
+        match ground:
+            case Ground.STOP:
+                return "finished" if self.episodes.finished else "stopped"
+            case Ground.LIMIT if judged.acting:
+                return f"beyond limit {judged.acting.name}"
+            case Ground.LATCH:
+                return f"safe until `rtpace start`: limit {min(self.arbiter.latched)} was hit"
+            case Ground.FAULT if fault:
+                return f"safe: {fault if fault.kind == SLOW_CODE else fault.kind}"
+            case Ground.BLIND:
+                return "safe: a limit's input is not known"
+            case Ground.NO_POLICY:
+                return "safe until a learner's policy has come"
+        return "watching" if self._shadow else "running"

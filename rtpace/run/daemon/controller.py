@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from rtpace.core.errors import InputError
+from rtpace.core.errors import InputError, PassingError
 from rtpace.io.faults import log
 from rtpace.io.journal import Journal
 from rtpace.io.mqtt import Broker
@@ -15,22 +15,20 @@ from rtpace.run.address import broker_of, prefix_of
 from rtpace.run.control_loop import ControlLoop
 from rtpace.run.daemon import saved_policy
 from rtpace.run.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
-from rtpace.run.daemon.status import Order, Report
+from rtpace.run.daemon.status import Report
 from rtpace.run.resuming import resumed_journal
+from rtpace.run.safety import check_may_command
 from rtpace.run.setup import Setup, Station
 from rtpace.run.step_source import StepSource
 from rtpace.run.stopping import Stop, stop_on_signals
 from rtpace.run.uplink import Acquaintance
 
-FIRST_POLICY_NS = 30 * 10**9
-"""How long a controller with no policy waits for that of a learner that it hears."""
 LAST_SAMPLES_NS = 5 * 10**9
 """How long a controller that is told to end goes on delivering its spool."""
 KEEP_EVERY_NS = 100_000_000
 SAVE_POLICY_EVERY_NS = 5 * 10**9
 SAVE_PAUSE_PER_UNIT_NS = 1_000_000
 """A large policy is saved less often, which spares an SD card."""
-AWAITING_LEARNED = "waiting for the learned policy"
 _YEAR_2026_S = 1_767_225_600
 
 
@@ -44,6 +42,7 @@ class _Controller(ControlLoop):
         self._metrics = metrics
         self._growth = Growth()
         self._finished = False
+        self._has_learners_policy = self._awaits_learned = self.has_policy = False
         self._keep_at_ns = self._save_at_ns = 0
         self._saving: asyncio.Task[None] | None = None
         self._policy_path = journal.path.with_name(saved_policy.FILE_NAME)
@@ -55,11 +54,10 @@ class _Controller(ControlLoop):
         async with self.uplink, as_service(presence, self._metrics):
             await self.watch("starting", lambda _: self.stop.requested or presence.holding)
             while not (self.stop.requested or self._finished):
-                await self._wait_for_policy()
-                await self._wait_for_learned_policy()
                 if self.uplink.outdated:
                     await self._start_over()
-                elif not self.stop.requested:
+                else:
+                    self._doubt_policy()
                     # With the clock in it, a replacement's boot is new even if no learner is there to say so.
                     seconds = int(time.time()) - _YEAR_2026_S
                     await self.control(self._is_over, seconds if seconds < 2**30 else 0)
@@ -67,42 +65,38 @@ class _Controller(ControlLoop):
 
     def _is_over(self, source: StepSource, now_ns: int) -> bool:
         """A boot has no gap, so when there is room to record again, a new one begins."""
-        self.memory["exploiting"] = self.uplink.replicas[0].policy.rule.frozen
+        self._judge_policy()
         is_full = self.writer.full
         self.recording &= not is_full
         self.faults.track("the spool is full", is_full, "control goes on, but steps are not recorded or learned from")
         spooling = "the policy is kept, and steps are spooled"
-        self.faults.track("no learner", not self.uplink.is_heard(now_ns), spooling)
+        holding = "the fallback or the safe action holds until one is heard"
+        self.faults.track("no learner", not self.uplink.is_heard(now_ns), spooling if self.has_policy else holding)
         self.faults.track("the learner's journal is full", self.uplink.is_full(now_ns), spooling)
-        self._finished = source.poll(now_ns)
+        try:
+            self._finished = source.poll(now_ns)
+        except InputError as error:  # such as one garbled reading, which must not stop a rig for good
+            raise PassingError(str(error)) from error
         return self._finished or self.uplink.outdated or not (self.recording or is_full)
 
-    async def _wait_for_policy(self) -> None:
-        uplink, until_ns = self.uplink, time.monotonic_ns() + FIRST_POLICY_NS
-
-        def is_ready(now_ns: int) -> bool:
-            replica = uplink.replicas[0]
-            on_offer = uplink.is_heard(now_ns) and not (replica.policy.snapshot or replica.settled)
-            return self.stop.requested or uplink.outdated or not on_offer or now_ns > until_ns
-
-        await self.watch("fetching the policy", is_ready)
-
-    async def _wait_for_learned_policy(self) -> None:
+    def _doubt_policy(self) -> None:
         """A plant that was exploiting must not explore just because a file or a learner is lost."""
+        self._awaits_learned = bool(self.memory.get("exploiting"))
+        self._judge_policy()
+        if self._awaits_learned:
+            log.warning("the learned policy is lost: none acts until a learner exploits, or `rtpace start` explores")
 
-        def is_ready(now_ns: int) -> bool:
-            is_lost = self.memory.get("exploiting") and not self.uplink.replicas[0].policy.rule.frozen
-            return not is_lost or self.stop.requested or self.uplink.outdated
+    def _judge_policy(self) -> None:
+        """A learner that knows nothing yet has the same empty policy as a controller that has never heard one."""
+        replica = self.uplink.replicas[0]
+        if is_frozen := replica.policy.rule.frozen:
+            self._awaits_learned = False
+        self._has_learners_policy |= replica.policy.snapshot > 0 or replica.settled
+        self.has_policy = self._has_learners_policy and not self._awaits_learned
+        self.memory["exploiting"] = is_frozen or self._awaits_learned
 
-        fallback = self._stations[0].reader.fallback
-        if not (is_ready(time.monotonic_ns()) or (fallback and fallback.awaits_frozen)):
-            log.warning("the learned policy is lost: no control until a learner exploits, or `rtpace start` explores")
-            await self.watch(AWAITING_LEARNED, is_ready)
-
-    def obey(self, order: Order) -> bool:
-        if order == "start" and self.phase == AWAITING_LEARNED:
-            self.memory["exploiting"] = False  # the order is repeated, and confirmed once control is running
-        return super().obey(order)
+    def on_idle_start(self) -> None:
+        self._awaits_learned = False
 
     async def _start_over(self) -> None:
         log.warning("the learner has lost what this policy came from: dropping it, and sending all steps again")
@@ -111,6 +105,7 @@ class _Controller(ControlLoop):
         self._policy_path.unlink(missing_ok=True)
         self._saved_snapshot = self._keep_at_ns = 0
         self.uplink.start_over()
+        self._has_learners_policy = False
         self.counts.start_over()
         until_ns = time.monotonic_ns() + LAST_SAMPLES_NS
         await self.watch("starting", lambda now: self.stop.requested or self.uplink.is_heard(now) or now > until_ns)
@@ -148,6 +143,9 @@ class _Controller(ControlLoop):
 
     def report(self) -> Report:
         report = super().report()
+        if self.phase == "running" and not self.has_policy:
+            awaited = "the learned policy" if self._awaits_learned else "a learner's policy"
+            report = report._replace(state=f"waiting for {awaited}")
         if self.source:
             report.figures.update(
                 self._growth.per_day(time.monotonic(), self.writer.used_bytes, report.figures["units"])
@@ -188,6 +186,7 @@ def run_controller(setup: Setup, out: Path | None, only: Collection[int] = (), m
     """`only` picks some of the configuration's plants by index."""
     if any(not 0 <= plant < len(setup.stations) for plant in only):
         raise InputError(f"--only {max(only)} names no plant: there are {len(setup.stations)}, from 0 (see --plants)")
+    check_may_command(setup.config)
     stations = [station for station in setup.stations if not only or station.index in only]
     folder = daemon_folder(setup, out, f"controller-{min(only)}" if only else "controller")
     broker = broker_of(setup.config, setup.folder)

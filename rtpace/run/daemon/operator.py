@@ -9,6 +9,8 @@ from typing import Any
 
 from rtpace.config import make_config
 from rtpace.core.errors import RtpaceError
+from rtpace.core.holds import ALL_PLANTS, STOP, Holds
+from rtpace.io.hold_store import decode_holds, encode_holds
 from rtpace.io.mqtt import Link
 from rtpace.io.settings import read_document
 from rtpace.io.topics import ANY, Topics
@@ -16,6 +18,7 @@ from rtpace.io.wire import BadMessageError
 from rtpace.run.address import broker_of, prefix_of
 from rtpace.run.daemon.status import Order, OrderMessage, Role, Status, decode
 from rtpace.run.progress import printable
+from rtpace.run.safety import suspended_by_stop
 
 LISTEN_S = 1.0
 """After the first status, so that every process has spoken."""
@@ -35,6 +38,8 @@ class Operator:
         config = make_config(document.tree, settings)
         self._broker = broker_of(config, document.folder)
         self._topics = Topics(prefix_of(config, config.plant.name or document.name))
+        self._suspended = suspended_by_stop(config)
+        self._is_stop_stored = False
 
     def statuses(self) -> list[Status]:
         return asyncio.run(self._listen(None, None, lambda status: True, ANSWER_TIMEOUT_S))
@@ -47,25 +52,42 @@ class Operator:
             return status.last_order == message.name and phase in (None, status.phase)
 
         timeout_s = SWITCH_TIMEOUT_S if phase else ANSWER_TIMEOUT_S
-        return asyncio.run(self._listen(_ROLES[order], message, has_obeyed, timeout_s))
+        try:
+            return asyncio.run(self._listen(_ROLES[order], message, has_obeyed, timeout_s))
+        except RtpaceError as error:
+            if not self._is_stop_stored:
+                raise
+            suspends = f". It suspends {'; '.join(self._suspended)}" * bool(self._suspended)
+            kept = "The broker keeps the stop for any controller that starts or returns, until `rtpace start`"
+            raise RtpaceError(printable(f"{error}. {kept}{suspends}")) from None
 
     async def _listen(
         self, role: Role | None, message: OrderMessage | None, is_done: Callable[[Status], bool], timeout_s: float
     ) -> list[Status]:
         heard: dict[str, Status] = {}
+        stop = Holds({message.name: STOP}) if message and message.order == "stop" else None
+        stops_topic, stored = self._topics.holds(ALL_PLANTS), Holds()
 
         def on_message(topic: str, payload: bytes, retained: bool) -> None:
+            nonlocal stored
+            if stop and topic == stops_topic:
+                stored = stored.merged(holds := decode_holds(payload))
+                self._is_stop_stored = holds.merged(stop) == holds
+                return
             with contextlib.suppress(BadMessageError):  # the daemons count these
                 if not retained and len(heard) < MAX_PROCESSES:
                     status = decode(Status, payload)
                     heard[status.process] = status
 
-        async with Link(self._broker, secrets.token_hex(8), [self._topics.status(role or ANY)], on_message) as link:
+        topics = [*[stops_topic] * bool(stop), self._topics.status(role or ANY)]
+        async with Link(self._broker, secrets.token_hex(8), topics, on_message) as link:
             started_s = silent_until_s = time.monotonic()
             while True:
                 if message:
                     link.send(self._topics.orders, message.model_dump_json().encode())
                 await asyncio.sleep(REPEAT_EVERY_S)
+                if stop and not self._is_stop_stored:  # for a controller that is cut off, or has yet to start
+                    link.send(stops_topic, encode_holds(stored.merged(stop)), retain=True)
                 now_s, waited_for = time.monotonic(), [status for status in heard.values() if not is_done(status)]
                 if not heard:
                     silent_until_s = now_s

@@ -57,8 +57,11 @@ class Presence:
         self._echoes = 0
         self._orders = deque([""], maxlen=64)
         self.latest = self._status()
-        subscriptions = [self._topics.status(ANY), self._topics.orders]
-        self._link = Link(broker, self._process, subscriptions, self._on_message, wait_for_broker=True)
+        self._is_echoed = False
+        """Whether a status has come back over the present connection."""
+        self._speaking: asyncio.Task[None] | None = None
+        topics = self._subscriptions()
+        self._link = Link(broker, self._process, topics, self._on_message, self._on_connect, wait_for_broker=True)
 
     async def __aenter__(self) -> Self:
         await self._link.__aenter__()
@@ -66,7 +69,8 @@ class Presence:
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self._speaking.cancel()
+        if self._speaking:
+            self._speaking.cancel()
         await self._link.__aexit__(error_type)
 
     @property
@@ -77,8 +81,17 @@ class Presence:
 
     def raise_if_failed(self) -> None:
         self._link.raise_if_failed()
-        if self._speaking.done():
+        if self._speaking and self._speaking.done():
             self._speaking.result()
+
+    def _subscriptions(self) -> list[str]:
+        return [self._topics.status(ANY), self._topics.orders]
+
+    def _on_connect(self) -> None:
+        self._is_echoed = False
+
+    async def _tend(self) -> None:
+        """Called after each status."""
 
     def _status(self) -> Status:
         return Status(
@@ -104,6 +117,7 @@ class Presence:
             elif not self.holding:
                 self._echoes = 0  # a rival may have spoken meanwhile
             self._faults.track("no broker", bool(self._link.problem) or unheard > 4 * ECHOES_TO_HOLD, self.problem)
+            await self._tend()
             await asyncio.sleep(STATUS_EVERY_S)
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
@@ -125,7 +139,7 @@ class Presence:
     def _on_status(self, other: Status) -> None:
         who = printable(f"a {other.role} ({other.where:.200})")
         if other.process == self._process:
-            self._echoes += 1
+            self._echoes, self._is_echoed = self._echoes + 1, True
             self.holding = self.holding or self._echoes >= ECHOES_TO_HOLD
         elif other.role != self._role:
             if difference := differences(self._terms | self._further_terms, other.terms | other.further_terms):

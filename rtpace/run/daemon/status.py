@@ -1,8 +1,9 @@
 """The JSON that processes and operators say to each other."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rtpace.core.rule import Rule
 from rtpace.core.terms import Terms
@@ -28,6 +29,7 @@ class Report(NamedTuple):
     figures: dict[str, float]
     plants: PlantFigures
     rule: Rule | None = None
+    suspended: Sequence[str] = ()
 
 
 class _Message(BaseModel):
@@ -59,6 +61,8 @@ class Status(_Message):
     plants: PlantFigures
     rule: Rule | None = None
     """A learner's, for a watcher that comes late."""
+    suspended: list[str] = []
+    """The protective actions that a stop keeps a controller from taking."""
 
     @property
     def rank(self) -> tuple[bool, float, str]:
@@ -68,7 +72,7 @@ class Status(_Message):
 
 class OrderMessage(_Message):
     order: Order
-    name: str
+    name: str = Field(max_length=64)
     """The operator repeats the message until a status confirms this."""
 
 

@@ -21,10 +21,14 @@ def headline(status: Status) -> str:
     return printable(f"{status.role}, {status.where}: {status.state}, {status.phase}")
 
 
+def suspensions(status: Status) -> list[str]:
+    return [printable(f"  SUSPENDED until `rtpace start`: {action}") for action in status.suspended]
+
+
 def status_text(statuses: list[Status]) -> str:
     lines = []
     for status in statuses:
-        lines.append(headline(status))
+        lines += [headline(status), *suspensions(status)]
         lines.append(f"  {_figures(status.figures)}")
         for plant, figures in status.plants.items():
             shown = {name: value for name, value in figures.items() if name != "state"}

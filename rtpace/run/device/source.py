@@ -4,19 +4,21 @@ import functools
 import secrets
 import time
 from contextlib import AsyncExitStack
+from typing import Any
 
+from rtpace.core.device.backlog import SLOW_CODE
+from rtpace.core.device.episodes import Duty, Recorded
 from rtpace.core.device.link_statistics import LinkStatistics
 from rtpace.core.device.messages import BadReportError, Command, Stop
-from rtpace.core.device.pairing import Situation
 from rtpace.core.device.plant import DevicePlant
-from rtpace.core.device.safety import Guard
-from rtpace.core.device.supervisor import Duty, Supervisor
-from rtpace.core.states import State, StateReader
+from rtpace.core.device.supervisor import Ports, Supervisor
+from rtpace.core.holds import Holds
 from rtpace.io import device_wire
+from rtpace.io.hold_store import decode_holds, encode_holds
 from rtpace.io.mqtt import Link
+from rtpace.io.topics import ANY, Topics
 from rtpace.run.setup import Station
 from rtpace.run.step_source import Wiring
-from rtpace.run.user_code import failure
 
 SAVE_STATISTICS_EVERY_NS = 10 * 10**9
 LEAST_SILENCE_S = 1.0
@@ -25,17 +27,24 @@ LEAST_SILENCE_S = 1.0
 
 class Devices:
     def __init__(self, wiring: Wiring) -> None:
+        device = wiring.setup.config.device
+        assert device is not None
         self._wiring = wiring
+        self._shadow = device.shadow
+        self._topics = Topics(wiring.prefix)
         self._supervisors = {station.index: self._supervisor(station) for station in wiring.stations}
         self._plants = {device_wire.report_topic(wiring.prefix, plant): plant for plant in self._supervisors}
-        self._fallbacks = {station.index: station.reader.fallback for station in wiring.stations}
+        self._obeyed: dict[str, Holds] = {}
         self._heard_ns: dict[int, int] = {}
         self._save_at_ns = 0
         self._closed = False
+        self._failure: Exception | None = None
         self._stack = AsyncExitStack()
-        # A connection of its own, so that an observation never queues behind a snapshot.
+        # A connection of its own, so that an observation never queues behind a snapshot. The holds come this way too,
+        # so after any break they are heard before the next observation is answered.
+        subscriptions = [*[self._topics.holds(ANY)] * (not device.shadow), *self._plants]
         client_id = f"rtpace-devices-{secrets.token_hex(4)}"
-        self._link = Link(wiring.broker, client_id, self._plants, self._on_message, wait_for_broker=True)
+        self._link = Link(wiring.broker, client_id, subscriptions, self._on_message, wait_for_broker=True)
 
     @property
     def missed_ticks(self) -> int:
@@ -47,103 +56,117 @@ class Devices:
 
     async def close(self) -> None:
         self._closed = True
-        self._interrupt_all("shut down")
+        for supervisor in self._supervisors.values():
+            supervisor.interrupt("shut down")
         self._save_statistics()
         await self._stack.aclose()
 
     def poll(self, now_ns: int) -> bool:
         self._link.raise_if_failed()
+        if self._failure:
+            raise self._failure
+        self._obey_holds()
         for topic, plant in self._plants.items():
-            supervisor = self._supervisors[plant]
-            silent_s = (now_ns - self._heard_ns[plant]) / 1e9
-            if silent_s > max(supervisor.rig.expiry_s, LEAST_SILENCE_S) and not supervisor.finished:
-                self._heard_ns[plant] = now_ns
-                self._wiring.faults.note("silent device", self._link.problem or f"no observation on {topic}")
-                self._send(plant, supervisor.interrupt("the device is silent"))
+            self._notice_silence(topic, plant, now_ns)
         if now_ns >= self._save_at_ns:
             self._save_at_ns = now_ns + SAVE_STATISTICS_EVERY_NS
             self._save_statistics()
-        return all(supervisor.finished for supervisor in self._supervisors.values())
-
-    def hold(self) -> None:
-        for supervisor in self._supervisors.values():
-            supervisor.held = True
-        self._interrupt_all("stopped")
-
-    def release(self) -> None:
-        for plant, supervisor in self._supervisors.items():
-            supervisor.held = False
-            supervisor.guard.latched.clear()
-            self._save_latches(plant)
+        return all(supervisor.episodes.finished for supervisor in self._supervisors.values())
 
     def status(self) -> dict[int, dict[str, str | float]]:
         return {plant: _status(supervisor) for plant, supervisor in self._supervisors.items()}
 
     def _supervisor(self, station: Station) -> Supervisor:
-        wiring, plant, device = self._wiring, station.index, self._wiring.setup.config.device
-        assert device is not None and isinstance(station.plant, DevicePlant)
-        rig = station.plant.rig
+        wiring, plant = self._wiring, station.index
+        assert isinstance(station.plant, DevicePlant)
+        ports = Ports(
+            send=functools.partial(self._send, device_wire.command_topic(wiring.prefix, plant)),
+            record=functools.partial(self._record, plant),
+            latch=functools.partial(self._latch, str(plant)),
+            start_call=lambda call: wiring.code_thread.start(call, functools.partial(self._finish_call, plant)),
+            has_policy=wiring.has_policy,
+            clock_ns=wiring.elapsed_ns,
+            note=functools.partial(self._note, plant),
+        )
         return Supervisor(
-            rig,
-            Duty(station.episode_steps, station.steps, station.episodes, device.shadow),
+            station.plant.rig,
+            Duty(station.episode_steps, station.steps, station.episodes, self._shadow),
             station.controller(wiring.policy(plant), wiring.setup.header.seed, wiring.boot),
-            functools.partial(_read, station.reader),
-            wiring.elapsed_ns,
-            lambda kind, detail: wiring.faults.note(kind, f"device {plant}: {detail}"),
-            Guard(rig, wiring.memory.get("latched_limits", {}).get(str(plant), ())),
+            ports,
             LinkStatistics(wiring.memory.get("device_links", {}).get(str(plant))),
         )
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
-        plant = self._plants[topic]
-        supervisor = self._supervisors[plant]
         if self._closed:
             return
+        if (plant := self._plants.get(topic)) is None:
+            self._wiring.holds.merge(topic.rpartition("/")[2], decode_holds(payload))
+            return self._obey_holds()
+        self._obey_holds()
         try:
             report = device_wire.decode_report(payload, retained)
         except BadReportError as error:
-            self._send(plant, supervisor.on_bad_message(error))
+            self._supervisors[plant].on_bad_message(error)
+        else:
+            self._supervisors[plant].on_report(report)
+            self._heard_ns[plant] = time.monotonic_ns()
+
+    def _obey_holds(self) -> None:
+        holds = self._wiring.holds
+        if (copies := holds.copies) is not self._obeyed:
+            self._obeyed = copies
+            for plant, supervisor in self._supervisors.items():
+                supervisor.on_holds(holds.stopped, holds.latched(plant))
+
+    def _notice_silence(self, topic: str, plant: int, now_ns: int) -> None:
+        """The device is blamed only once the broker has been heard since, and the device still has not."""
+        supervisor, link = self._supervisors[plant], self._link
+        silent_from_ns = self._heard_ns[plant] + 1e9 * max(supervisor.rig.expiry_s, LEAST_SILENCE_S)
+        if now_ns < silent_from_ns or supervisor.episodes.finished:
             return
-        latched = len(supervisor.guard.latched)
-        answer = supervisor.on_report(report)
-        self._send(plant, answer.command)
-        self._heard_ns[plant] = time.monotonic_ns()
-        if not supervisor.is_stepping and (fallback := self._fallbacks[plant]):
-            fallback.release()  # its answer was not used, so a PID must not wind up
-        if len(supervisor.guard.latched) != latched:
-            self._save_latches(plant)
-        if answer.sample:
-            self._wiring.record(supervisor.controller, answer.sample)
-            scoreboard = self._wiring.scoreboard
-            scoreboard.steps += 1
-            if answer.episode_return is not None:
-                scoreboard.episodes += 1
-                scoreboard.returns.append(answer.episode_return)
+        if link.problem:
+            self._wiring.faults.note("no broker", link.problem)
+            supervisor.interrupt("the link to the broker is down")
+        elif link.heard_ns > silent_from_ns:
+            self._wiring.faults.note("silent device", f"no observation on {topic}")
+            supervisor.interrupt("the device is silent")
+        else:
+            return
+        self._heard_ns[plant] = now_ns
 
-    def _send(self, plant: int, command: Command | Stop | None) -> None:
-        if command is not None:
-            self._link.send(device_wire.command_topic(self._wiring.prefix, plant), device_wire.encode_command(command))
+    def _finish_call(self, plant: int, outcome: Any) -> None:
+        try:
+            if not self._closed:
+                self._obey_holds()
+                self._supervisors[plant].backlog.finish(outcome)
+        except Exception as error:  # the loop would only log it
+            self._failure = error
 
-    def _interrupt_all(self, activity: str) -> None:
-        for plant, supervisor in self._supervisors.items():
-            self._send(plant, supervisor.interrupt(activity))
+    def _send(self, topic: str, command: Command | Stop) -> None:
+        self._link.send(topic, device_wire.encode_command(command))
 
-    def _save_latches(self, plant: int) -> None:
-        self._remember("latched_limits", plant, sorted(self._supervisors[plant].guard.latched))
+    def _record(self, plant: int, recorded: Recorded) -> None:
+        self._wiring.record(self._supervisors[plant].controller, recorded.sample)
+        scoreboard = self._wiring.scoreboard
+        scoreboard.steps += 1
+        if recorded.episode_return is not None:
+            scoreboard.episodes += 1
+            scoreboard.returns.append(recorded.episode_return)
+
+    def _latch(self, scope: str, name: str) -> None:
+        """It goes to the broker ahead of the limit's action, so a controller that is killed next leaves it behind."""
+        holds = self._wiring.holds
+        holds.add(scope, name)
+        self._link.send(self._topics.holds(scope), encode_holds(holds.copies[scope]), retain=True)
+
+    def _note(self, plant: int, kind: str, detail: str) -> None:
+        position = self._wiring.code_thread.position if kind == SLOW_CODE else ""
+        self._wiring.faults.note(kind, f"device {plant}: {detail}{position and f', in {position}'}")
 
     def _save_statistics(self) -> None:
-        for plant, supervisor in self._supervisors.items():
-            self._remember("device_links", plant, supervisor.statistics.to_json())
-
-    def _remember(self, key: str, plant: int, value: object) -> None:
-        self._wiring.memory[key] = {**self._wiring.memory.get(key, {}), str(plant): value}
-
-
-def _read(reader: StateReader, situation: Situation) -> State:
-    try:
-        return reader.read(situation.observation, lambda _: situation.allowed, final=False)
-    except Exception as error:
-        raise BadReportError("bad state", str(failure("your function of the state", error))) from error
+        memory = self._wiring.memory
+        ours = {str(plant): supervisor.statistics.to_json() for plant, supervisor in self._supervisors.items()}
+        memory["device_links"] = memory.get("device_links", {}) | ours
 
 
 def _status(supervisor: Supervisor) -> dict[str, str | float]:

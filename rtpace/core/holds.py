@@ -1,0 +1,73 @@
+"""Stops and latches, as a value that belongs to a rig and that any number of places can keep a copy of.
+
+Each hold has a token of its own, and `rtpace start` ends the tokens that it sees. Copies merge in any order to the same
+result, in which a hold stands unless a start has seen that very hold. So where two copies disagree, the held one wins.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+MAX_HOLDS = 128
+MAX_ENDED = 512
+"""A copy so old that the end of its holds is forgotten holds the rig again, which errs on the safe side."""
+STOP = "stop"
+ALL_PLANTS = "all"
+
+
+@dataclass(frozen=True)
+class Holds:
+    causes: dict[str, str] = field(default_factory=dict)
+    """By token: the name of the limit that latched, or STOP."""
+    ended: dict[str, int] = field(default_factory=dict)
+    """By token: which start ended it, counting up."""
+    format: Literal[1] = 1
+
+    def merged(self, other: "Holds") -> "Holds":
+        starts = dict(sorted([*self.ended.items(), *other.ended.items()]))
+        newest = sorted(starts, key=lambda token: (starts[token], token))[-MAX_ENDED:]
+        causes = sorted(pair for pair in {*self.causes.items(), *other.causes.items()} if pair[0] not in starts)
+        return Holds(dict(causes[-MAX_HOLDS:]), {token: starts[token] for token in newest})
+
+    def after_start(self) -> "Holds":
+        start = 1 + max(self.ended.values(), default=0)
+        return self.merged(Holds(ended=dict.fromkeys(self.causes, start)))
+
+
+class HoldBook:
+    """A controller's copies, by scope: ALL_PLANTS for a stop, and a plant's index for its latches."""
+
+    def __init__(self, plants: Iterable[int]) -> None:
+        self.copies = {scope: Holds() for scope in (ALL_PLANTS, *map(str, plants))}
+        """It is replaced at each change, so another thread can read it."""
+        self.stopped = False
+        self._at_broker: dict[str, Holds] = {}
+
+    def merge(self, scope: str, holds: Holds) -> None:
+        if scope in self.copies and (merged := self.copies[scope].merged(holds)) != self.copies[scope]:
+            self._replace(self.copies | {scope: merged})
+
+    def start(self) -> None:
+        self._replace({scope: holds.after_start() for scope, holds in self.copies.items()})
+
+    def latched(self, plant: int) -> set[str]:
+        return set(self.copies[str(plant)].causes.values())
+
+    def hear(self, scope: str, holds: Holds) -> None:
+        """The broker has this now."""
+        if scope in self.copies:
+            self._at_broker[scope] = holds
+            self.merge(scope, holds)
+
+    def doubt_broker(self) -> None:
+        """After a new connection, since it may have forgotten."""
+        self._at_broker = {}
+
+    def unstored(self) -> dict[str, Holds]:
+        """What to send to the broker. A stop's record goes even while empty, to show early whether it is taken."""
+        at_broker = {scope: Holds() for scope in self.copies if scope != ALL_PLANTS} | self._at_broker
+        return {scope: holds for scope, holds in self.copies.items() if at_broker.get(scope) != holds}
+
+    def _replace(self, copies: dict[str, Holds]) -> None:
+        self.stopped = bool(copies[ALL_PLANTS].causes)
+        self.copies = copies

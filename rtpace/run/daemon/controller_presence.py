@@ -1,0 +1,151 @@
+"""A controller's presence, which also keeps its rigs' holds at the broker and on this computer.
+
+It has a thread of its own, so that orders are obeyed and the status is true while a plant's code holds up the ticks.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Self
+
+from rtpace.core.errors import InputError
+from rtpace.core.holds import ALL_PLANTS, STOP, Holds
+from rtpace.io.faults import FaultLog, log
+from rtpace.io.hold_store import HoldFiles, decode_holds, encode_holds
+from rtpace.io.mqtt import Broker
+from rtpace.io.topics import ANY
+from rtpace.run.daemon import presence
+from rtpace.run.daemon.presence import Presence
+from rtpace.run.daemon.status import Order, OrderMessage, Report
+from rtpace.run.holds import SharedHolds
+from rtpace.run.progress import printable
+from rtpace.run.safety import suspended_by_stop
+from rtpace.run.setup import Setup
+from rtpace.run.stalls import Stalls
+
+ROUNDS_TO_STORE = 20
+"""If the broker has not taken a hold after this many tries, it is not going to."""
+
+
+class ControllerPresence(Presence):
+    """`report` is called only by `refresh`, on the loop that ticks. `on_idle_start` is called on the other thread."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        broker: Broker,
+        plants: list[int],
+        faults: FaultLog,
+        holds: SharedHolds,
+        stalls: Stalls,
+        report: Callable[[], Report],
+        on_idle_start: Callable[[], None],
+    ) -> None:
+        self._holds = holds
+        self._stalls = stalls
+        self._make_report = report
+        self._on_idle_start = on_idle_start
+        self._suspended = suspended_by_stop(setup.config)
+        self._latest_report, self._refresh_at_ns = report(), 0
+        super().__init__(setup, broker, "controller", plants, faults, self._current_report, self._carry_out)
+        self._files = HoldFiles(broker, self._topics.prefix)
+        for scope in holds.copies:
+            holds.merge(scope, self._files.read(scope))
+        self._filed: dict[str, Holds] = {}
+        self._rounds_unstored = 0
+        self._told = ""
+
+    async def __aenter__(self) -> Self:
+        self._leaving: Future[None] = Future()
+        self._apart = asyncio.create_task(asyncio.to_thread(asyncio.run, self._stay()))
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._leaving.set_result(None)
+        await asyncio.wait([self._apart])
+        if self._apart.exception() and error_type is None:
+            self._apart.result()
+
+    def raise_if_failed(self) -> None:
+        super().raise_if_failed()
+        if self._apart.done():
+            self._apart.result()
+
+    def refresh(self, now_ns: int) -> None:
+        if now_ns >= self._refresh_at_ns:
+            self._latest_report = self._make_report()
+            self._refresh_at_ns = now_ns + round(presence.STATUS_EVERY_S * 1e9)
+
+    async def _stay(self) -> None:
+        await super().__aenter__()
+        try:
+            await asyncio.wrap_future(self._leaving)
+            await self._tend()
+        finally:
+            await super().__aexit__(None)
+
+    def _subscriptions(self) -> list[str]:
+        return [self._topics.holds(ANY), *super()._subscriptions()]
+
+    def _current_report(self) -> Report:
+        report, hung = self._latest_report, self._stalls.hung
+        state = ", and ".join(filter(None, ["stopped by an operator" * self._holds.stopped, hung])) or report.state
+        return report._replace(state=state, suspended=self._suspended if self._holds.stopped else [])
+
+    def _on_order(self, message: OrderMessage) -> None:
+        if message.order == "stop":  # under the order's name, so that all who hear it keep the same hold
+            self._holds.merge(ALL_PLANTS, Holds({message.name: STOP}))
+        super()._on_order(message)
+
+    def _carry_out(self, order: Order) -> bool:
+        if order == "start" and self.holding:  # only then has it heard the holds that it is to end
+            if not any(holds.causes for holds in self._holds.copies.values()):
+                self._on_idle_start()
+            self._holds.start()
+            return True
+        return order == "stop"
+
+    def _on_connect(self) -> None:
+        super()._on_connect()
+        self._holds.doubt_broker()
+
+    def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
+        if (scope := topic.removeprefix(self._topics.holds(""))) == topic:
+            super()._on_message(topic, payload, retained)
+        else:
+            self._holds.hear(scope, decode_holds(payload))
+
+    async def _tend(self) -> None:
+        copies = self._holds.copies
+        self._tell_of(copies)
+        if self._is_echoed:  # so the broker's own copies have come, and ours include them
+            self._store_at_broker()
+        if copies is not self._filed:
+            await asyncio.to_thread(self._store_here, copies)
+
+    def _store_at_broker(self) -> None:
+        behind = self._holds.unstored()
+        for scope, holds in behind.items():
+            self._link.send(self._topics.holds(scope), encode_holds(holds), retain=True)
+        self._rounds_unstored = self._rounds_unstored + 1 if behind else 0
+        question = f"another computer would not see a stop or latch. Does the ACL allow {self._topics.holds(ANY)}?"
+        self._faults.track("the broker keeps no holds", self._rounds_unstored > ROUNDS_TO_STORE, question)
+
+    def _store_here(self, copies: dict[str, Holds]) -> None:
+        try:
+            for scope, holds in copies.items():
+                if holds != self._filed.get(scope, Holds()):
+                    self._files.add(scope, holds)
+        except (OSError, InputError) as error:
+            self._faults.note("cannot keep a hold on this computer", f"{self._files.folder}: {error}")
+        self._filed = copies
+
+    def _tell_of(self, copies: dict[str, Holds]) -> None:
+        causes = {
+            "an operator has stopped these plants" if scope == ALL_PLANTS else f"limit {cause} of plant {scope} was hit"
+            for scope, holds in copies.items()
+            for cause in holds.causes.values()
+        }
+        if (text := printable("; ".join(sorted(causes)))) and text != self._told:
+            log.warning("%.400s: `rtpace start` ends that", text)
+        self._told = text
