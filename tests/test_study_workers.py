@@ -195,3 +195,44 @@ def test_an_absent_scheduler_or_dask_is_named(free_port, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r"rtpace\[dask\]"):
         run_study("chain", scheduler=address, out=tmp_path / "out")
+
+
+def test_results_are_not_reused_after_an_imported_module_changes(own_plant, tmp_path):
+    (tmp_path / "mine.py").write_text(f"{PLANT}\ndef unused():\n    import helper\n")
+    (tmp_path / "helper.py").write_text("from parts.gain import GAIN")
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "gain.py").write_text("GAIN = 1")
+    run_study(own_plant, seeds=1, jobs=1, out=tmp_path / "out")
+    (tmp_path / "parts" / "gain.py").write_text("GAIN = 2")
+    with pytest.raises(InputError, match="different imported module"):
+        run_study(own_plant, seeds=1, jobs=1, out=tmp_path / "out")
+
+
+def test_objects_from_python_are_known_again_in_another_process():
+    script = """
+import numpy as np
+from rtpace.run.study.plan import make_plan
+from rtpace.sim.chain import Chain
+
+def identity(gain=1, offset=0, size=3, factor=1, blank_lines=0):
+    space = {"__name__": "notebook", "Chain": Chain, "np": np, "GAIN": gain}
+    exec("\\n" * blank_lines + f'''
+def pay(reward):
+    return reward * GAIN + {offset}
+
+class Mine(Chain):
+    def __init__(self, size):
+        super().__init__(states=size)
+        self.names, self.rng = {{"a", "b", "c"}}, np.random.default_rng()
+
+    def step(self, *arguments):
+        reached, reward, ended = super().step(*arguments)
+        return reached, pay(reward), ended
+''', space)
+    settings = {"run.steps": 5, "learner.q_bound": lambda observation, context: 99 * factor}
+    return make_plan(space["Mine"](size), {}, settings, 1, False).dependencies["plant or function from Python"]
+
+print(identity(), identity(blank_lines=2), identity(gain=2), identity(offset=1), identity(size=4), identity(factor=2))
+"""
+    first, second = (subprocess.check_output([sys.executable, "-c", script], text=True).split() for _ in range(2))
+    assert first == second and first[0] == first[1] and len(set(first)) == 5

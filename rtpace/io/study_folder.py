@@ -50,7 +50,7 @@ class StudyFolder:
         self.scratch = path / ".running"
 
     @contextlib.contextmanager
-    def claim(self, identity: Mapping[str, str]) -> Iterator[None]:
+    def claim(self, identity: Mapping[str, str], dependencies: Mapping[str, str]) -> Iterator[None]:
         """Make the folder, or check that it holds this very study. No other process may use it meanwhile."""
         with contextlib.ExitStack() as stack:
             with self._writing():
@@ -61,7 +61,7 @@ class StudyFolder:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     raise InputError(f"another study is running in {self.path}") from None
-                self._check_manifest(identity)
+                self._check_manifest(identity, dependencies)
                 for file, kind in _OUTPUTS.items():
                     check_replaceable(self.path / file, kind)
                 shutil.rmtree(self.scratch, ignore_errors=True)
@@ -70,13 +70,13 @@ class StudyFolder:
             stack.callback(self._tidy)
             yield
 
-    def _check_manifest(self, identity: Mapping[str, str]) -> None:
+    def _check_manifest(self, identity: Mapping[str, str], dependencies: Mapping[str, str]) -> None:
         if not (self.path / _MANIFEST).exists():
             if any(path == self.scratch or not path.name.startswith(".") for path in self.path.iterdir()):
                 raise InputError(f"{self.path} is not empty and holds no study: choose another --out")
-            write_json(self.path / _MANIFEST, {"format": FORMAT, **identity})
-        manifest = self._read(self.path / _MANIFEST)
-        if changed := [part for part, value in identity.items() if manifest.get(part) != value]:
+            write_json(self.path / _MANIFEST, {"format": FORMAT, **identity, **dependencies})
+        manifest = {**dependencies, **self._read(self.path / _MANIFEST)}
+        if changed := [part for part, value in {**identity, **dependencies}.items() if manifest.get(part) != value]:
             raise InputError(f"{self.path} holds a study with a different {changed[0]}: choose another --out")
 
     def _tidy(self) -> None:

@@ -73,10 +73,10 @@ def traits_of_given(config: Config, given: Sequence[Plant]) -> list[Traits]:
 
 
 def _traits(values: Mapping[str, Any]) -> Traits:
-    return {name: _comparable(value, ()) for name, value in values.items()}
+    return {name: comparable(value) for name, value in values.items()}
 
 
-def _comparable(value: Any, within: tuple[int, ...]) -> Hashable:
+def comparable(value: Any, within: tuple[int, ...] = ()) -> Hashable:
     """Data counts by its content. What has none to read, such as a lock or a generator, counts by its type."""
     if isinstance(value, np.ndarray) and value.size > _MAX_LISTED:
         return value.shape, zlib.crc32(value.tobytes())
@@ -90,14 +90,19 @@ def _comparable(value: Any, within: tuple[int, ...]) -> Hashable:
         return type(value).__qualname__
     within = (*within, id(value))
     if isinstance(value, Mapping):
-        return frozenset((_comparable(key, within), _comparable(part, within)) for key, part in value.items())
-    if isinstance(value, list | tuple | set | frozenset):
-        return tuple(_comparable(part, within) for part in value)
+        return frozenset((comparable(key, within), comparable(part, within)) for key, part in value.items())
+    if isinstance(value, set | frozenset):
+        return frozenset(comparable(part, within) for part in value)
+    if isinstance(value, list | tuple):
+        return tuple(comparable(part, within) for part in value)
     if inspect.isfunction(value):
-        held = inspect.getclosurevars(value).nonlocals
-        return value.__code__, _comparable([held, value.__defaults__], within)
+        held = []
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # not assigned yet
+                held.append(cell.cell_contents)
+        return value.__code__, comparable([held, value.__defaults__], within)
     # This is what `copy` reads of an object. Paths, dates and partial functions have nothing in their __dict__.
     with contextlib.suppress(Exception):
         if not isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-            return type(value).__qualname__, _comparable(value.__reduce_ex__(2)[1:3], within)
+            return type(value).__qualname__, comparable(value.__reduce_ex__(2)[1:3], within)
     return type(value).__qualname__

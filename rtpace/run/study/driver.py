@@ -61,8 +61,10 @@ def run_study(
         raise InputError("runs side by side would all command the same device: leave out --jobs and --scheduler")
     # Real-time runs that share the processors would lengthen each other's delays.
     jobs = jobs or (_processors() if plan.virtual else 1)
-    folder = StudyFolder(default_path(plan.name, digest(plan.identity)) if out is None else Path(out))
-    with folder.claim(plan.identity), stop_on_signals() as stop:
+    folder = StudyFolder(
+        default_path(plan.name, digest(plan.identity | plan.dependencies)) if out is None else Path(out)
+    )
+    with folder.claim(plan.identity, plan.dependencies), stop_on_signals() as stop:
         runner = _Runner(folder, jobs, scheduler, progress or (lambda *_: None), stop)
         recipe, reference_run = plan.recipe, None
         if plan.reference == "learned":

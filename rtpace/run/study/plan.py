@@ -20,6 +20,7 @@ from rtpace.io.settings import Document, read_document
 from rtpace.measure.study_table import arm_label
 from rtpace.run.scoring import plant_models
 from rtpace.run.setup import PlantSource, Setup, prepare, prepare_document
+from rtpace.run.study.fingerprint import describe_objects, file_digests, imported_files, named_files
 
 MAX_ARMS = 256
 MAX_RUNS = 100_000
@@ -104,6 +105,8 @@ class Plan:
     """Those that may supply the `learned` reference: the arms with the most plants, since they see every context."""
     identity: dict[str, str]
     """Digests of all that two invocations must share if they are to share results."""
+    dependencies: dict[str, str]
+    """More of the same, which a folder from 0.1.0 did not record."""
 
     def trials(self, keep_runs: bool) -> list[Trial]:
         """Seed by seed, so that a drift in the machine's load falls on all arms alike."""
@@ -156,6 +159,7 @@ def make_plan(
     reference = _common_reference(setups) if first.tce.enabled else None
     recipe = replace(recipe, gamma=setups[0].header.rule.gamma if reference else None)
     most_plants = max(setup.config.plant_count for setup in setups)
+    named = {path for setup in setups for path in named_files(setup.header.config, setup.folder)}
     return Plan(
         recipe=recipe,
         name=setups[0].header.spec.name,
@@ -169,10 +173,11 @@ def make_plan(
         identity={
             "rtpace version": digest(version("rtpace")),
             "plant": digest(source.tree if isinstance(source, Document) else setups[0].header.config["plant"]["class"]),
-            "code": digest(sorted({code for setup in setups for code in _code(setup.header.config, setup.folder)})),
+            "code": digest(file_digests(named)),
             "set of fixed settings": digest([public_settings(recipe), share_budget, recipe.gamma]),
             "set of varied settings": digest(sorted(axes)),
         },
+        dependencies=_dependencies(recipe, named, setups[0].folder),
     )
 
 
@@ -238,15 +243,12 @@ def _common_reference(setups: list[Setup]) -> str:
     return kind
 
 
-def _code(node: Any, folder: Path) -> Iterator[str]:
-    """Digests of the user's files that a configuration names, as "file.py:Name" or "module:Name"."""
-    if isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _code(child, folder)
-    elif isinstance(node, str) and ":" in node:
-        for place in node.split(":")[:-1]:
-            try:
-                content = (folder / (place if place.endswith(".py") else f"{place.replace('.', '/')}.py")).read_bytes()
-            except (OSError, ValueError):  # an installed module, or text that names no code
-                continue
-            yield hashlib.sha256(content).hexdigest()
+def _dependencies(recipe: Recipe, named: set[Path], folder: Path) -> dict[str, str]:
+    objects: list[Any] = [value for value in recipe.settings.values() if callable(value)]
+    if not isinstance(recipe.source, Document):
+        objects += recipe.source if isinstance(recipe.source, list | tuple) else [recipe.source]
+    parts = {
+        "imported module": file_digests(imported_files(named, folder)),
+        "plant or function from Python": objects and describe_objects(objects),
+    }
+    return {name: digest(part) for name, part in parts.items() if part}
