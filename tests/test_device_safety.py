@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from device_rigs import oven, supervisor_of
 
+from rtpace.core.device.backlog import MAX_WAITING_TICKS
 from rtpace.core.device.firmware import Firmware
 from rtpace.core.device.messages import BadReportError, Command, Stop
 from rtpace.core.learner import Learner
@@ -214,3 +215,23 @@ def test_a_rig_with_a_limit_on_a_rate_is_reset_and_then_controlled():
     assert Stop() not in loop.commands
     loop.tick(20), loop.tick(21), loop.tick(22)
     assert loop.firmware.episode == 1 and loop.steps["obs"][:, 0].tolist() == [21]
+
+
+def test_a_burst_is_learned_whole_and_only_its_newest_report_is_answered():
+    loop, calls = Loop({"device.reward": lambda *_: 0.5}), []
+    loop.supervisor.backlog._start = calls.append
+    for temperature in range(5):
+        loop.tick(temperature)
+    while calls:
+        loop.supervisor.backlog.finish(calls.pop().run())
+    assert [command.tick for command in loop.commands] == [0, 4]
+    assert loop.steps["obs"].ravel().tolist() == [0, 1, 2, 3]
+
+
+def test_reports_do_not_pile_up_behind_code_that_hangs():
+    loop = Loop({"device.reward": lambda *_: 0.5})
+    loop.supervisor.backlog._start = lambda call: None
+    for _ in range(MAX_WAITING_TICKS + 2):
+        loop.tick()
+    assert loop.supervisor.backlog.is_empty and "device.reward is slower" in loop.supervisor.activity
+    assert loop.commands[-1][1:3] == (loop.firmware.tick, OFF)

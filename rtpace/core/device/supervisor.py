@@ -159,10 +159,10 @@ class Supervisor:
         rig, action = self.rig, self.arbiter.action(judged, ground)
         self.activity = self._activity(judged, ground, fault)
         # A command for the safe action lets a reset go on, and a stop does not.
-        pauses_reset = bool(fault) or bool(self.arbiter.latched and rig.resets and not report.ready)
-        if ground is Ground.STOP or (action == rig.safe_action and pauses_reset):
+        pauses_reset = rig.resets and not report.ready and bool(fault or self.arbiter.latched)
+        if ground is Ground.STOP or (action == rig.safe_action and (paired.fault or pauses_reset)):
             return self._send(Stop())
-        is_due = self.episodes.needs_reset and self.backlog.is_empty and not paired.new_episode
+        is_due = self.episodes.needs_reset and self.backlog.is_empty and not (paired.new_episode or fault)
         self._send(Command(report.boot, report.tick, action, rig.expiry_ms, reset=is_due and self._may_reset))
 
     @property
