@@ -218,7 +218,7 @@ def test_a_rig_with_a_limit_on_a_rate_is_reset_and_then_controlled():
 
 
 def test_a_burst_is_learned_whole_and_only_its_newest_report_is_answered():
-    loop, calls = Loop({"device.reward": lambda *_: 0.5}), []
+    loop, calls = Loop({"device.reward": lambda *_: 0.5, "device.expiry_s": 9}), []
     loop.supervisor.backlog._start = calls.append
     for temperature in range(5):
         loop.tick(temperature)

@@ -6,7 +6,7 @@ import numpy as np
 
 from rtpace.core.arrays import Floats
 from rtpace.core.policy import Policy
-from rtpace.core.safety import Arbiter, Ground, Judgement
+from rtpace.core.safety import POLICY, Arbiter, Ground, Judgement
 from rtpace.core.samples import HEAD, Chooser
 from rtpace.core.states import State, StateReader
 from rtpace.cython_ext.kernels import stream_key
@@ -49,7 +49,7 @@ class Controller:
     def decide(self, state: State, has_policy: bool = True) -> Decision:
         """All of a decision at once, for a plant that waits for it."""
         decision = self.choose(state, self.arbiter.judge(state.observation.tolist()), has_policy)
-        return self.ask_fallback(decision) if decision.chooser is Chooser.NO_DATA else decision
+        return self.ask_fallback(decision) if self._fallback and decision.chooser is Chooser.NO_DATA else decision
 
     def choose(self, state: State, judged: Judgement, has_policy: bool) -> Decision:
         """It runs none of the user's code, so a decision with the chooser NO_DATA still needs `ask_fallback`.
@@ -62,8 +62,9 @@ class Controller:
             self._awaits_frozen, has_data = False, has_data_nearby(policy, state.inputs, action, fallback.nearby)
         has_policy = has_policy and not self._awaits_frozen
         ground = self.arbiter.rule(judged, has_policy=has_policy, when=state.when, has_data=has_data)
-        if ground is Ground.POLICY:
-            self.release_fallback()
+        if ground is POLICY:
+            if fallback is not None:
+                fallback.release()
             return Decision(state, action, policy.snapshot, policy.settled)
         if ground is Ground.NEAR_LIMIT:
             assert state.forced is not None

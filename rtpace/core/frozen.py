@@ -15,7 +15,7 @@ from rtpace.core.messages import Changes, Snapshot
 from rtpace.core.policy import Policy
 from rtpace.core.record import PlantSpec
 from rtpace.core.rule import Rule
-from rtpace.core.safety import CONTROLLING, Arbiter, Ground, Limit, Safety
+from rtpace.core.safety import CONTROLLING, POLICY, Arbiter, Limit, Safety
 from rtpace.core.samples import Layout
 from rtpace.core.states import checked_bound, checked_vector, packed_mask, shaped_vector
 
@@ -109,4 +109,4 @@ class FrozenPolicy:
             return None
         action = self.policy.units.decide(inputs, mask, cap, 0, 0)
         has_data = about.nearby is None or has_data_nearby(self.policy, inputs, action, about.nearby)
-        return action if arbiter.rule(judged, when=bool(when), has_data=has_data) is Ground.POLICY else None
+        return action if arbiter.rule(judged, when=bool(when), has_data=has_data) is POLICY else None

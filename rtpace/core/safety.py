@@ -34,6 +34,8 @@ class Ground(Enum):
     POLICY = auto()
 
 
+POLICY = Ground.POLICY
+"""The usual ground. Looking up a member of an enum would add a twentieth to a tick."""
 PROTECTIVE = (Ground.STOP, Ground.LIMIT, Ground.LATCH, Ground.FAULT, Ground.BLIND)
 """These need nothing but the readings, so they never wait for the user's code."""
 CONTROLLING = (Ground.POLICY, Ground.NEAR_LIMIT, Ground.NO_DATA)
@@ -201,7 +203,7 @@ class Arbiter:
             return Ground.NEAR_LIMIT
         if self.safety.has_fallback and not (has_policy and has_data):
             return Ground.NO_DATA
-        return Ground.POLICY
+        return POLICY
 
     def action(self, judged: Judgement, ground: Ground) -> int:
         """Where neither the policy nor the fallback acts.
