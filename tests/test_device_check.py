@@ -5,6 +5,7 @@ from device_rigs import oven
 
 from rtpace.core.device.inspection import Inspection
 from rtpace.core.device.messages import Report
+from rtpace.run.device.check import Check
 
 HOT = {"of": "temperature", "above": 25, "action": "off", "rearm": True}
 
@@ -53,3 +54,15 @@ def test_an_even_device_at_another_rate_is_told_its_rate(intervals_us, count, ra
         count=count,
     )
     assert f"set run.rate_hz = {rate}" in found[-1] and "evenly" not in "".join(found)
+
+
+def test_a_file_with_no_limit_is_a_problem(mosquitto):
+    def of_the_file(settings):
+        findings = Check(oven({"run.broker": mosquitto.url, "device.no_limits": False, **settings})).listen(0.01)
+        return findings.get("the configuration", [])
+
+    ((is_problem, text),) = of_the_file({})
+    assert is_problem and "device.no_limits" in text
+    handing_over = {"fallback.action": "off", "fallback.limits": {"temperature": {"high": 30, "margin": 1}}}
+    for settings in ({"device.limits.hot": HOT}, handing_over, {"device.no_limits": True}, {"device.shadow": True}):
+        assert of_the_file(settings) == []

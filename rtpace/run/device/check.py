@@ -11,6 +11,7 @@ from rtpace.core.errors import InputError
 from rtpace.io import device_wire
 from rtpace.io.mqtt import Link
 from rtpace.run.address import broker_of, prefix_of
+from rtpace.run.safety import check_may_command
 from rtpace.run.setup import Setup
 from rtpace.run.stopping import Stop, stop_on_signals
 
@@ -33,13 +34,21 @@ class Check:
             device_wire.report_topic(prefix, plant): Inspection(rig, device.shadow) for plant, rig in rigs.items()
         }
         self._silent = set(self._inspections)
+        self._of_the_file: dict[str, list[Finding]] = {}
+        try:
+            check_may_command(setup.config)
+        except InputError as error:
+            self._of_the_file["the configuration"] = [Finding(True, str(error))]
 
     def listen(self, seconds: float) -> dict[str, list[Finding]]:
-        """The findings for each device's topic. Ctrl-C ends the listening early."""
+        """The findings for the file, if any, and for each device's topic. Ctrl-C ends the listening early."""
         with stop_on_signals() as stop:
             asyncio.run(self._listen(seconds, stop))
         silence = [Finding(True, "nothing was published here: compare the device's broker and topic with these")]
-        return {topic: silence if topic in self._silent else one.findings() for topic, one in self._inspections.items()}
+        heard = {
+            topic: silence if topic in self._silent else one.findings() for topic, one in self._inspections.items()
+        }
+        return self._of_the_file | heard
 
     async def _listen(self, seconds: float, stop: Stop) -> None:
         async with Link(self.broker, f"rtpace-check-{secrets.token_hex(4)}", self._inspections, self._on_message):
