@@ -210,7 +210,9 @@ def test_the_opening_tells_runs_apart(plant, steps, said):
 
 def test_one_late_tick_is_drawn_and_missed_ticks_are_told(chains):
     folder = shutil.copytree(chains.folder, "timed")
-    sql(folder, "UPDATE facts SET json = json_set(json, '$.config.run.virtual', json('false')) WHERE name = 'header'")
+    real_time = """json_patch(json, '{"config": {"run": {"virtual": false}}}')"""
+    unset = "'$.config.run.delay', null, '$.config.run.update_every', null"
+    sql(folder, f"UPDATE facts SET json = json_set({real_time}, {unset}) WHERE name = 'header'")
     sql(folder, "UPDATE steps SET lateness_ns = iif(plant = 1 AND sequence = 1234, 7e6, 2e4)")
     page = report(folder)
     x, late_ms = page.series("lateness", "highest")
@@ -220,6 +222,9 @@ def test_one_late_tick_is_drawn_and_missed_ticks_are_told(chains):
     sql(folder, "UPDATE steps SET missed = sequence % 10 = 5, time_ns = sequence * 5e6")
     text = report(folder).text
     assert "No. At 200 Hz it missed 600 ticks (9%)" in text and "Lower run.rate_hz" in text
+    with Journal(Path(folder), writable=True) as journal:
+        journal.set_fact("memory", {"counts": {"unrecorded_missed": 7}})
+    assert "it missed 607 ticks" in report(folder).text
 
 
 def test_returns_that_the_policy_did_not_earn_are_not_called_its_own(chains):

@@ -125,7 +125,7 @@ def _rate(view: RunView) -> Answer:
     trace, rate_hz = view.trace, view.rate_hz
     if rate_hz is None:
         return Answer(RATE, "plain", "Not measured.", "The run was in virtual time, which has no clock.")
-    missed, lateness = trace.missed.total, trace.latenesses_ns
+    missed, lateness = view.missed_ticks, trace.latenesses_ns
     share = missed / (trace.steps + missed)
     lost = f"{counted(missed, 'tick')} ({percent(share)})" if missed else "no tick"
     text = f"At {rate_hz:,g} Hz it missed {lost}. "

@@ -73,7 +73,7 @@ def _results(view: RunView) -> Iterator[tuple[str, str]]:
         yield "Delay steps", percent(trace.delay_steps.total / trace.steps)
         yield "Delay per sample, median", f"{trace.delays.quantile(0.5):,}"
     if view.rate_hz and trace.steps:
-        yield "Missed ticks", f"{trace.missed.total:,.0f}"
+        yield "Missed ticks", f"{view.missed_ticks:,}"
         yield "Lateness, 99th percentile", duration(trace.latenesses_ns.quantile(0.99))
     if view.origin != "controller":
         yield "Units", f"{view.units:,}"

@@ -108,6 +108,12 @@ class RunView:
     device: dict[str, Any] | None = None
     """These two are as in summary.json."""
     notes: list[str] = field(default_factory=list)
+    counted_missed_ticks: int = 0
+
+    @property
+    def missed_ticks(self) -> int:
+        """The steps alone do not show the ticks that a device missed after its last one."""
+        return max(self.counted_missed_ticks, round(self.trace.missed.total))
 
     def diagnose(self, record: RunRecord) -> None:
         self.findings, self.exploit_steps = diagnose(record), int(exploiting(record).sum())

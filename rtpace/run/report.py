@@ -22,6 +22,7 @@ from rtpace.measure.summary import device_summary
 from rtpace.report.page import MAX_RUNS, content, page
 from rtpace.report.policy_map import is_mappable, policy_map
 from rtpace.report.view import Learning, RunView, Trace
+from rtpace.run.counts import losses_of
 from rtpace.run.freeze import frozen_policy
 from rtpace.run.report_reference import References
 
@@ -84,8 +85,10 @@ def read_view(run: Path, name: str, references: References | None = None) -> Run
         record, outcome = journal.read(), journal.fact("outcome") or {}
         costs = journal.costs(record) if summary and summary.tce else None
         role, memory = journal.fact("role"), journal.fact("memory")
+        missed_ticks = losses_of(journal).missed_ticks
     header, schedule = record.header, record.schedules[0]
     view = RunView(name, header, record.final_rule, "run", outcome.get("status", "unfinished"), Trace(header))
+    view.counted_missed_ticks = missed_ticks
     if outcome.get("error"):
         view.notes.append(f"The run failed: {outcome['error']}")
     if role == "controller":
