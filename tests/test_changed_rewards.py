@@ -97,7 +97,7 @@ def test_what_cannot_be_computed_again_is_refused():
     folder, _ = recorded(settings)
     for change, words in [
         ({"device.reward": None}, "give device.reward"),
-        ({"device.reward": lambda *_: 7}, "gives 7, outside"),
+        ({"device.reward": lambda *_: 7}, "7 is outside plant.reward_range"),
         ({"device.derived": {"recent": mean | {"ticks": 3}}}, "derived in another way"),
     ]:
         with pytest.raises(rtpace.InputError, match=words):

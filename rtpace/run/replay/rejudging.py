@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from rtpace.core.arrays import Records
-from rtpace.core.device.messages import BadReportError
-from rtpace.core.device.pairing import Drop
+from rtpace.core.device.messages import BadReportError, Report
+from rtpace.core.device.pairing import Drop, Situation, Transition, reward_of
 from rtpace.core.device.rig import Rig
 from rtpace.core.record import MAX_REWARD, accepted_rewards
 from rtpace.io.readers.block import Ledger
@@ -50,12 +50,7 @@ def _rejudge(rows: Records, rig: Rig, ledger: Ledger) -> Records:
 
 
 def _reward(row: Records, rig: Rig) -> float:
-    assert rig.reward is not None
-    acting = row["obs"][-1] if rig.at_next_tick else row["action"]  # the pending action is the last observation
-    if acting not in range(len(rig.actions)):
-        raise BadReportError("unknown action", f"its pending action is {acting:g}, with {len(rig.actions)} actions")
-    before, after = (dict(zip(rig.observations, row[name].tolist(), strict=True)) for name in ("obs", "next_obs"))
-    reward, (least, most) = rig.reward(before, rig.actions[int(acting)], after), accepted_rewards(rig.reward_range)
-    if not least <= reward <= most:
-        raise BadReportError("bad reward", f"device.reward gives {reward:g}, outside plant.reward_range")
-    return reward
+    if rig.at_next_tick and (pending := row["obs"][-1]) not in range(len(rig.actions)):
+        raise BadReportError("unknown action", f"its pending action is {pending:g}, with {len(rig.actions)} actions")
+    before, after, action = Situation(row["obs"], None), Situation(row["next_obs"], None), int(row["action"])
+    return reward_of(rig, Transition(before, action, np.nan, after, False, False), Report(0, 0, 0, (), action))
