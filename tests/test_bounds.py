@@ -117,7 +117,9 @@ def test_what_is_not_known_is_labelled():
     assert small({"plants": [{"parameters": {"states": 18}}, {}]})["assumed"] == []
     assert bounds([Chain(), Chain()])["assumed"] == ["epsilon_c"]
     lakes = {"plants": [{}, {"parameters": {"is_slippery": False}}]}
-    assert bounds("gym:FrozenLake-v1", settings=lakes)["assumed"] == ["epsilon_c"]
+    assert bounds("gym:FrozenLake-v1", settings=lakes)["assumed"] == []  # they are kept apart
+    together = {"plants": [plant | {"group": "lakes"} for plant in lakes["plants"]]}
+    assert bounds("gym:FrozenLake-v1", settings=together)["assumed"] == ["epsilon_c"]
 
 
 def test_lemma_3_2_holds_on_a_run(tmp_path):
