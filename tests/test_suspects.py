@@ -101,6 +101,14 @@ def test_zero_is_far_from_an_input_that_spans_decades():
     assert marked(clean) == [] and marked(dirty) == differing(clean, dirty)
 
 
+def test_an_error_code_is_found_among_real_spikes():
+    clean = 10 ** np.random.default_rng(0).normal(2, 0.6, (STEPS // EPISODE, EPISODE + 1, 2))
+    dirty = clean.copy()
+    dirty[::3, 50, 0], dirty[7, 80, 1] = 9999, 1e6
+    clean, dirty = (samples(readings, lambda reached: 0) for readings in (clean, dirty))
+    assert marked(clean) == [] and marked(dirty) == differing(clean, dirty)
+
+
 def test_zero_on_all_sensors_is_found_even_within_their_range():
     dirty = wander() - 50
     dirty[1, 30] = 0
@@ -153,6 +161,10 @@ def rare_moves(readings):
     readings[..., 1] = readings[..., 1] / 10 + moves.cumsum(axis=1)
 
 
+def saturating(readings):
+    readings[..., 1] = np.minimum(readings[..., 1], 56)
+
+
 def a_fixed_start(readings):
     readings[:, 0] = 0
 
@@ -171,6 +183,7 @@ def running_dry(readings):
         wrapping,
         set_points,
         kicks,
+        saturating,
         rare_moves,
         a_load_for_a_while,
         contacts,

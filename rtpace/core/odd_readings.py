@@ -5,6 +5,7 @@ A *leap* is a step far larger than the input's usual ones. Leaps and the ends of
 *detour*, unless they are only the way from one level to another.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -27,6 +28,9 @@ COMMON_SHARE = 0.1
 TELLING_SHARE = 0.05
 """Detours are real if no more than this share of the ordinary samples start where they do."""
 CONTINUOUS_VALUES = 40
+ERROR_CODE_SPIKES = 4
+TOWERING = 10.0
+"""Times the highest readings of a positive input that are no spikes."""
 NO_LOGARITHM = -1e4
 
 
@@ -41,7 +45,15 @@ class Detour(NamedTuple):
 def odd_readings(trail: Trail, column: int) -> Iterator[Detour]:
     """The detours that nothing speaks for."""
     readings = trail.readings(column)
-    detours = _detours(np.clip(readings, -LARGEST, LARGEST), trail)
+    bounded, begins = np.clip(readings, -LARGEST, LARGEST), trail.arrival < 0
+    values = _on_its_scale(bounded, begins)
+    jumps = _jumps(values, begins)
+    if not jumps.any():
+        return
+    usual = _usual_step(values, jumps)
+    detours = _detours(bounded, values, jumps, usual, begins)
+    taken = {detour.first for detour in detours}
+    detours += [spike for spike in _telling_spikes(bounded, values, usual, begins) if spike.first not in taken]
     for kind in belief.kinds(np.array([detour.size for detour in detours])):
         yield from _unexplained([detours[index] for index in kind], readings, trail)
 
@@ -85,13 +97,8 @@ def _on_its_scale(readings: Floats, begins: Flags) -> Floats:
     return np.where(positive, readings, -min(100 * high, LARGEST))
 
 
-def _detours(readings: Floats, trail: Trail) -> list[Detour]:
-    begins = trail.arrival < 0
-    values = _on_its_scale(readings, begins)
-    jumps = _jumps(values, begins)
-    if not jumps.any():
-        return []
-    usual = _usual_step(values, jumps)
+def _detours(readings: Floats, values: Floats, jumps: Floats, usual: float, begins: Flags) -> list[Detour]:
+    """`values` are the readings on their scale, and `jumps` are the steps between those."""
     leaps = _standing_out(jumps, jumps / LEAP_STEPS > usual)
     if not leaps.any():
         return []
@@ -158,12 +165,54 @@ def _stretches(jumps: Floats, leaps: Flags, begins: Flags) -> tuple[Flags, Flags
 def _within_reach(readings: Floats, leaps: Flags, lively: Flags) -> Flags:
     """Leaps that last show what the plant can do, such as a rare move or a wrap. This marks all that are like them."""
     jumps = np.abs(readings - np.roll(readings, 1))
-    reach = jumps[leaps & lively & np.roll(lively, 1)].max(initial=0)
+    places = np.flatnonzero(leaps & lively & np.roll(lively, 1))
+    before, after = (
+        np.sort(readings[(places[:, None] + offsets) % len(readings)], axis=1)[:, 1]
+        for offsets in (np.arange(-3, 0), np.arange(3))
+    )
+    reach = jumps[places[np.abs(after - before) > jumps[places] / 2]].max(initial=0)
     if not reach:
         return np.zeros_like(leaps)
     low, high = quantiles(readings[lively], 0, 1)
     within = np.abs(readings - np.clip(readings, low, high)) <= min(2 * reach, (high - low) / 4)
     return np.asarray(leaps & within & np.roll(within, 1) & (jumps <= 2 * reach))
+
+
+def _telling_spikes(readings: Floats, values: Floats, usual: float, begins: Flags) -> list[Detour]:
+    """Single readings too small a step for a leap, whose value gives them away: it towers, or it recurs exactly."""
+    rise, fall = values[1:-1] - values[:-2], values[1:-1] - values[2:]
+    height = np.maximum(np.minimum(rise, fall), -np.maximum(rise, fall))
+    spikes = np.flatnonzero((height > usual) & (height > np.abs(rise - fall))) + 1
+    spikes = spikes[~begins[spikes] & ~begins[spikes + 1]]
+    if not len(spikes):
+        return []
+    telling = _error_codes(readings, spikes, begins)
+    if values is not readings:
+        top = np.delete(readings, spikes).max()
+        telling[spikes[readings[spikes] / TOWERING > top]] = True
+    firsts, lasts = runs(telling, begins[:-1])
+    return [
+        Detour(first, last, first, math.copysign(usual, values[first] - values[first - 1]), True)
+        for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True)
+    ]
+
+
+def _error_codes(readings: Floats, spikes: Ints, begins: Flags) -> Flags:
+    """Marks each value that spikes from different places have hit exactly, while the values around it come once."""
+    marked = np.zeros(len(readings), bool)
+    _, apart = np.unique(readings[spikes - 1], return_index=True)
+    hit, counts = np.unique(readings[spikes[apart]], return_counts=True)
+    if counts.max() >= ERROR_CODE_SPIKES:
+        distinct, repeats = np.unique(readings[~begins[:-1]], return_counts=True)
+        for code in hit[counts >= ERROR_CODE_SPIKES]:
+            place = int(np.searchsorted(distinct, code))
+            around = repeats[max(0, place - CONTINUOUS_VALUES) : place + CONTINUOUS_VALUES]
+            shown = (readings == code) & ~begins[:-1]
+            # The end of a sensor's range recurs too, but is mostly reached by ordinary steps.
+            is_sudden = 2 * np.count_nonzero(shown[spikes]) > np.count_nonzero(shown & ~np.roll(shown, 1))
+            if is_sudden and len(around) > CONTINUOUS_VALUES and np.count_nonzero(around > 1) < len(around) / 8:
+                marked |= shown
+    return marked
 
 
 def _unexplained(detours: list[Detour], readings: Floats, trail: Trail) -> list[Detour]:
