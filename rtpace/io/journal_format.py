@@ -56,6 +56,9 @@ CREATE TABLE costs (
 Row = tuple[Any, ...]
 
 _SIGNED = 2**31  # SQLite stores such a checksum in four bytes
+_NEGATIVE_ZERO = np.uint64(2**63)
+_NEGATIVE_ZERO_BYTES = (2**63).to_bytes(8, "little")
+_SUMMED_ROWS = 64
 _WRITE_ROWS = 16  # converted at a time, since the conversion holds the GIL
 
 
@@ -149,9 +152,9 @@ class StepRows:
         words[:, :-1] = self._as_stored(records.view(self.flat).reshape(-1, 1).view("<u8"))
         rows, checksums = words.view(self._row_dtype)[:, 0], words.view("<i8")[:, -1]
         for start in range(0, len(rows), _WRITE_ROWS):
-            part = slice(start, start + _WRITE_ROWS)
-            checksums[part] = self._checksums(words[part])
-            yield from rows[part].tolist()
+            if start % _SUMMED_ROWS == 0:
+                checksums[start : start + _SUMMED_ROWS] = self._checksums(words[start : start + _SUMMED_ROWS])
+            yield from rows[start : start + _WRITE_ROWS].tolist()
 
     def records(self, rows: Sequence[Row]) -> tuple[Records, Flags]:
         """Also says which are sound. A value that does not fit its field raises."""
@@ -163,16 +166,23 @@ class StepRows:
         words[:, :-1] = self._as_stored(words[:, :-1])
         return records, words.view("<i8")[:, -1] == self._checksums(words)
 
+    def without_negative_zeros(self, packed: bytes) -> bytes:
+        """SQLite drops that sign, and a learner must learn from just what is stored."""
+        if _NEGATIVE_ZERO_BYTES not in packed:
+            return packed
+        words = np.frombuffer(packed, "<u8").reshape(-1, len(self._floats))
+        return bytes((words * ~((words == _NEGATIVE_ZERO) & self._floats)).data)
+
     def _as_stored(self, words: Any) -> Any:
         """SQLite keeps no padding, no sign of a zero, and no payload of a NaN."""
         words = words & self._used_bits
-        words[(words == np.uint64(2**63)) & self._floats] = 0
+        words[(words == _NEGATIVE_ZERO) & self._floats] = 0
         words[np.isnan(words.view("<f8")) & self._floats] = 0x7FF8 << 48
         return words
 
-    def _checksums(self, words: Any) -> list[int]:
-        packed, size = words.tobytes(), self.flat.itemsize
-        return [zlib.crc32(packed[start : start + size]) - _SIGNED for start in range(0, len(packed), size + 8)]
+    def _checksums(self, words: Any) -> Ints:
+        records = np.ascontiguousarray(words[:, :-1]).view(f"V{self.flat.itemsize}")[:, 0].tolist()
+        return np.fromiter(map(zlib.crc32, records), np.int64, len(records)) - _SIGNED
 
 
 @cache
@@ -185,14 +195,6 @@ def flat_dtype(layout: Layout) -> np.dtype[np.void]:
             formats.append(kind.base)
             offsets.append(offset + index * kind.base.itemsize)
     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": layout.dtype.itemsize})
-
-
-def without_negative_zeros(records: Records) -> bytes:
-    copy = np.frombuffer(packed := bytearray(records.tobytes()), records.dtype)
-    for name in records.dtype.names or ():
-        if copy[name].dtype.kind == "f":
-            copy[name] += 0.0
-    return bytes(packed)
 
 
 def source_keys(records: Records) -> Ints:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.record import Header
-from rtpace.io import journal_file
+from rtpace.io import journal_costs, journal_file
 from rtpace.io.journal_file import BusyError, damaged, kind_of, sqlite_code
 from rtpace.io.journal_format import (
     APPLICATION_ID,
@@ -123,6 +123,7 @@ class Store:
                 if (folder / FILE_NAME).exists():
                     raise FileExistsError
                 journal_file.remove_side_files(folder / FILE_NAME)
+                journal_costs.remove(folder / FILE_NAME)
                 draft.rename(folder / FILE_NAME)
         except FileExistsError:
             raise InputError(f"{folder} already holds a run: choose another --out") from None

@@ -41,7 +41,7 @@ def mend(
     is_known = places < _NEVER
 
     samples = max(samples, int(positions.max(initial=-1)) + 1, *(line.processed for line in lines), 0)
-    holes = np.setdiff1d(np.arange(min(samples, len(positions) + len(steps))), positions)
+    holes = np.setdiff1d(np.arange(min(samples, len(positions) + len(steps) + 1)), positions)
     by_time = np.lexsort((steps["time_ns"], steps["boot"], steps["plant"] != PRIOR_PLANT))
     fillers = by_time[~is_known[by_time]][: len(holes)]
     places[fillers] = holes[: len(fillers)]

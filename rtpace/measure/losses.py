@@ -11,6 +11,8 @@ class Spooling(NamedTuple):
     """Steps that were ever journalled, those since deleted included."""
     delivered: int
     waiting: int
+    is_known: bool
+    """The first release kept no count of what was delivered."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ def count_losses(summary: Summary, losses: Losses) -> None:
         for plant in summary["plants"]:
             plant["ticks"]["missed"] = losses.device_missed_ticks.get(plant["plant"], plant["ticks"]["missed"])
     if spool:
+        if not spool.is_known:
+            samples["processed"] = samples["spooled"] = None
         samples["updating"] = summary["learner"] = None
         for part in (summary, *summary["plants"]):
             part["delay"] = part["phases"] = None

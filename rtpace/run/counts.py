@@ -76,7 +76,7 @@ def losses_of(journal: Journal) -> Losses:
     if journal.fact("role") == "controller":
         taken = sum(count for (plant, _), count in journal.step_counts().items() if plant != PRIOR_PLANT)
         settled = min(kept.get("settled", 0), taken)
-        spool = Spooling(taken, settled - sum(kept.get("abandoned", {}).values()), taken - settled)
+        spool = Spooling(taken, settled - sum(kept.get("abandoned", {}).values()), taken - settled, bool(kept))
     return Losses(
         missed_ticks=max(_missed_ticks(journal, memory), sum(one["missed_ticks"] for one in told)),
         device_missed_ticks=_device_missed(memory),

@@ -1,6 +1,5 @@
 """A learner that writes down its schedule. Real time, virtual time and replay all drive one."""
 
-import struct
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,13 +10,12 @@ from rtpace.core.arrays import Flags, Records
 from rtpace.core.learner import UNTIL_CONVERGED, Learner, fed_in_slices
 from rtpace.core.messages import Publication, Snapshot
 from rtpace.io.journal import Journal
-from rtpace.io.journal_format import Intake, without_negative_zeros
+from rtpace.io.journal_format import Intake, StepRows
 from rtpace.measure.delay import DelayCounter
 from rtpace.run.phases import Phase, Phases
 from rtpace.run.pinning import write_pinned
 
 _RELAY_POLL_S = 0.02
-_NEGATIVE_ZERO = struct.pack("<d", -0.0)
 
 
 class JournalledLearner:
@@ -30,6 +28,7 @@ class JournalledLearner:
         self.delay = DelayCounter(index, header.learners)
         self.journal = journal
         self.resumed_at = 0
+        self._rows = StepRows(header.layout)
         self._writes_steps = writes_steps
         self._samples: list[bytes] = []
         self._updating: list[Flags] = []
@@ -86,8 +85,7 @@ class JournalledLearner:
         return read
 
     def ingest(self, packed: bytes) -> None:
-        if _NEGATIVE_ZERO in packed:  # SQLite drops that sign, and a snapshot must follow from what is stored
-            packed = without_negative_zeros(self.core.layout.records(packed))
+        packed = self._rows.without_negative_zeros(packed)
         records: Records = self.core.layout.records(packed)
         updating = self.core.ingest(records)
         self.tuner.add(records)

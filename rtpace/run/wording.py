@@ -74,7 +74,9 @@ def _limit_text(name: str, limit: Summary) -> str:
 
 
 def _samples_text(samples: Summary) -> str:
-    if samples["updating"] is None:
+    if samples["processed"] is None:
+        text = f"{samples['produced']:,} journalled"
+    elif samples["updating"] is None:
         text = f"{samples['processed']:,} delivered, {samples['spooled']:,} in the spool"
     else:
         text = f"{samples['updating']:,} updating"
