@@ -10,11 +10,10 @@ from typing import Any
 
 from rtpace.core.errors import InputError
 from rtpace.io.children import Message, child_main, receive, report_ready
-from rtpace.io.journal import FILE_NAME
+from rtpace.io.journal import FILE_NAME, Journal
 from rtpace.io.settings import GYM_PREFIX, preset_names
 from rtpace.report.page import content, content_json
 from rtpace.report.server import live_server
-from rtpace.run.report import folder_of
 from rtpace.run.setup import prepare
 from rtpace.run.stopping import stop_on_signals
 from rtpace.run.watch.broker_source import BrokerSource
@@ -98,7 +97,9 @@ def watch(source: str, settings: Mapping[str, Any], listen: str | None, announce
     followed: JournalSource | BrokerSource
     names_plant = source.lower() in preset_names() or source.startswith(GYM_PREFIX) or path.suffix.lower() == ".toml"
     if os.path.exists(path / FILE_NAME) or not names_plant:
-        followed = JournalSource(folder_of(path))
+        with Journal(path) as journal:
+            journal.check(thoroughly=False)
+        followed = JournalSource(journal.path.parent)
         if settings:
             raise InputError(f"{source} is a run folder, which takes no settings. For a broker, name the plant")
     else:
