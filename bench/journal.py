@@ -11,6 +11,7 @@ from pathlib import Path
 
 import rtpace
 from rtpace.io.journal import Journal, read_run
+from rtpace.run.recovery import add_checksums
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from damage import Victim, cut, overwritten
@@ -59,7 +60,14 @@ def speed(folder: Path, options: argparse.Namespace) -> dict[str, object]:
     started_s = time.process_time()
     read_run(out)
     figures["read_us"] = round((time.process_time() - started_s) * 10, 2)
-    return figures | {"bytes_per_step": round((out / "journal.sqlite").stat().st_size / len(record.steps), 1)}
+    figures["bytes_per_step"] = round((out / "journal.sqlite").stat().st_size / len(record.steps), 1)
+    started_s = time.process_time()
+    rtpace.salvage(folder / "run", folder / "saved")
+    figures["salvage_us"] = round((time.process_time() - started_s) * 10, 2)
+    strip_checksums(folder / "run")
+    started_s = time.process_time()
+    add_checksums(folder / "run/journal.sqlite")
+    return figures | {"add_checksums_us": round((time.process_time() - started_s) * 10, 2)}
 
 
 def main() -> None:

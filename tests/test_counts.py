@@ -4,7 +4,7 @@ import json
 import time
 from pathlib import Path
 
-from damage import step_spans
+from damage import PAGE, step_spans
 from deployment import deployment  # noqa: F401
 from device_rigs import oven
 from support import scratch_folder, succeed  # noqa: F401
@@ -85,6 +85,26 @@ def test_a_full_spool_and_a_full_learner_are_told_alike_everywhere(deployment):
     assert own["delay"] is None
     assert "learner's" in succeed("score", deployment.folder / "controller")
     succeed("report", deployment.folder / "controller")
+
+
+def test_daemons_with_torn_journals_resume_by_themselves(deployment):
+    names = ("controller", "learner")
+    for name in names:
+        deployment.start(name, "--rate", 1000)
+    deployment.wait_for_steps("learner", 500)
+    deployment.stop(*names)
+    assert score(deployment, "controller")["samples"]["lost"] == 0
+    for name in names:
+        path = deployment.folder / name / "journal.sqlite"
+        path.write_bytes(path.read_bytes()[: -PAGE * (1 + 4 * (name == "learner"))])
+        deployment.start(name, "--rate", 1000)
+    for name in names:
+        deployment.wait_for_log(name, "The damaged journal is kept in")
+    deployment.wait_for_steps("controller")
+    deployment.wait_for_steps("learner", 500)
+    deployment.stop(*names)
+    assert "with 0 in the spool" in deployment.log("controller").splitlines()[-1]
+    rtpace.verify(deployment.folder / "learner")
 
 
 def test_damage_deep_in_a_large_spool_stops_no_control_and_reaches_no_learner(deployment):

@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from rtpace.core.errors import InputError, RtpaceError
+from rtpace.core.errors import InputError, PassingError, RtpaceError
 from rtpace.io.journal_format import PAGE_BYTES
 from rtpace.io.sqlite_pages import read_log
 
@@ -31,12 +31,6 @@ SALVAGED = "-salvaged"
 
 _POLL_S = 0.02
 _PASSING_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
-
-
-class DiskError(InputError):
-    """A full or busy disk can mend, and systemd does not restart a daemon that exits with 2."""
-
-    exit_status = 1
 
 
 class TakenError(InputError):
@@ -65,7 +59,7 @@ def sqlite_code(error: BaseException) -> int:
 
 def kind_of(error: Exception) -> type[InputError]:
     is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    return DiskError if is_full or sqlite_code(error) in _PASSING_FAULTS else InputError
+    return PassingError if is_full or sqlite_code(error) in _PASSING_FAULTS else InputError
 
 
 def beside(path: Path, suffix: str) -> Path:
@@ -111,7 +105,7 @@ def alone_in(folder: Path, briefly: bool = False) -> Iterator[None]:
             if refusals > 5 or (briefly and time.monotonic() - started_s > READER_PATIENCE_S):
                 raise TakenError(f"refused to start: another rtpace process is already running in {folder}")
             if time.monotonic() - started_s > BUSY_TIMEOUT_S:
-                raise DiskError(f"another rtpace command has been writing to {folder} for {BUSY_TIMEOUT_S:g} s")
+                raise PassingError(f"another rtpace command has been writing to {folder} for {BUSY_TIMEOUT_S:g} s")
             time.sleep(_POLL_S)
         if briefly and not _lock(descriptor, fcntl.LOCK_SH):
             raise TakenError(f"another rtpace process has just started in {folder}")

@@ -11,7 +11,7 @@ from typing import Any
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.io.journal import FILE_NAME, Journal
-from rtpace.io.journal_file import DamagedError, is_recovering
+from rtpace.io.journal_file import is_recovering
 from rtpace.io.journal_store import journal_path
 from rtpace.io.run_folder import make_run_folder
 from rtpace.measure.summary import Summary
@@ -55,8 +55,7 @@ def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool 
     check_may_command(setup.config)
     if resume:
         _check_resumable(setup, out)
-        with contextlib.suppress(DamagedError):
-            setup = as_begun_in(setup, out)
+        setup = as_begun_in(setup, out)
     if setup.config.tce.enabled:
         plant_models(setup)
     prior = setup.header.layout.records(b"") if resume else load_prior(setup)

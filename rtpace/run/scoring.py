@@ -18,7 +18,7 @@ from rtpace.io.salvage import SALVAGE_FACT
 from rtpace.measure.delay import Delay, run_delays
 from rtpace.measure.learned_policy import learned_reference
 from rtpace.measure.losses import count_losses
-from rtpace.measure.references import Reference, reference_for
+from rtpace.measure.references import Reference, check_solvable, reference_for
 from rtpace.measure.summary import Summary, device_summary, summarise
 from rtpace.measure.tce import Cost, score
 from rtpace.run.counts import MEMORY_FACT, losses_of
@@ -55,6 +55,11 @@ def plant_models(setup: Setup) -> tuple[str, list[Model | None]]:
         raise InputError(
             f"tce.reference is {wanted!r}, but this plant can only give {' or '.join(sorted({kind, 'learned'}))}"
         )
+    try:
+        for model in filter(None, models):
+            check_solvable(model, setup.header.rule.gamma, len(setup.header.spec.observations))
+    except Exception as error:
+        raise failure("the plant's model", error) from error
     return kind, models
 
 

@@ -129,7 +129,7 @@ def summary_text(summary: Summary, folder: Path) -> str:
         rows += [("", _limit_text(name, limit)) for name, limit in fallback["limits"].items() if summary["steps"]]
     if ticks:
         lateness = ticks["lateness_us"]
-        missed = f"{ticks['missed']:,} missed ({ticks['missed'] / (max(samples['produced'], 1) + ticks['missed']):.2%})"
+        missed = f"{ticks['missed']:,} missed ({ticks['missed'] / max(samples['produced'] + ticks['missed'], 1):.2%})"
         rows.append(("Ticks", f"{missed}, late by {lateness['p50']:.0f} µs (median), {lateness['p99']:.0f} µs (p99)"))
     for plant, link in (summary.get("device") or {}).items():
         rows += zip((f"Device {plant}", ""), _link_texts(link), strict=True)
