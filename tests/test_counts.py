@@ -107,16 +107,35 @@ def test_daemons_with_torn_journals_resume_by_themselves(deployment):
     rtpace.verify(deployment.folder / "learner")
 
 
-def test_damage_deep_in_a_large_spool_stops_no_control_and_reaches_no_learner(deployment):
-    deployment.plant.write_text(deployment.plant.read_text() + 'fallback.action = "none"')
+def check_only_ends(deployment):
     with (deployment.folder / "plant.py").open("a") as plant:
         plant.write("    from rtpace.run import recovery\n    recovery.MAX_CHECKED_BYTES = 0\n")
+
+
+def damage_step(folder, row):
+    path = folder / "journal.sqlite"
+    content = bytearray(path.read_bytes())
+    content[step_spans(path)[row][0][1] - 8] ^= 1
+    path.write_bytes(content)
+
+
+def test_a_learner_that_meets_damage_as_it_learns_a_large_journal_again_goes_on(deployment):
+    check_only_ends(deployment)
+    succeed("run", deployment.plant, "--virtual", "--steps", 300, "--no-tce", "--out", deployment.folder / "learner")
+    damage_step(deployment.folder / "learner", 100)
+    deployment.start("learner")
+    deployment.wait_for_log("learner", "running")
+    deployment.stop("learner")
+    assert "and so does the next start" in deployment.log("learner")
+    assert "Saved 299 steps, with 1 lost" in deployment.log("learner")
+
+
+def test_damage_deep_in_a_large_spool_stops_no_control_and_reaches_no_learner(deployment):
+    deployment.plant.write_text(deployment.plant.read_text() + 'fallback.action = "none"')
+    check_only_ends(deployment)
     deployment.start("controller", "--steps", 300, "--rate", 1000)
     deployment.ended("controller")
-    path = deployment.folder / "controller/journal.sqlite"
-    content = bytearray(path.read_bytes())
-    content[step_spans(path)[200][0][1] - 8] ^= 1
-    path.write_bytes(content)
+    damage_step(deployment.folder / "controller", 200)
     deployment.start("learner")
     deployment.start("controller")
     deployment.wait_for_log("controller", "damaged spool")

@@ -58,7 +58,7 @@ def salvage(run: str | Path, out: str | Path, plant: PlantSource | None = None) 
 
 def account_of(rebuilt: Rebuilt) -> list[str]:
     lost = rebuilt.salvage
-    count = f"{lost.lost_steps:,} lost" if lost.is_count_exact else f"at least {lost.lost_steps:,} lost"
+    count = f"{lost.lost_steps:,} {'lost' if lost.is_count_exact else 'known to be lost. More may be lost at the end'}"
     lines = [f"Saved {counted(rebuilt.steps, 'step')}, with {count}."]
     if not lost.had_checksums:
         lines.append("The journal had no checksums (format 1), so a damaged value that looks right was kept.")
