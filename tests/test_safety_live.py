@@ -8,7 +8,7 @@ import time
 import pytest
 from deployment import deployment  # noqa: F401
 from device_rigs import Client, Relay
-from support import cli, refusal, scratch_folder, succeed, wait_until  # noqa: F401
+from support import PATIENCE_S, cli, refusal, scratch_folder, started, wait_until  # noqa: F401
 
 from rtpace.io.journal import Journal
 
@@ -244,3 +244,12 @@ def test_a_dead_link_is_blamed_on_the_broker_and_a_silent_device_on_the_device(o
         relay.is_cut = False
         wait_until(lambda: oven.answer() == "brake")
         deployment.wait_for_log("controller", "silent device")
+
+
+def test_a_virtual_run_names_a_step_that_hangs_and_one_signal_ends_it(oven, deployment):
+    deployment.plant.write_text('plant.class = "plant.py:Hanging"')
+    (deployment.folder / "plant.py.hang").touch()
+    with started("run", deployment.plant, "--virtual") as process:
+        assert any("wait_while_told (" in line and "has not returned" in line for line in process.stderr)
+        process.terminate()
+        assert "its code did not return" in process.communicate(timeout=PATIENCE_S)[1] and process.returncode == 1

@@ -170,11 +170,19 @@ class ControlLoop(ABC):
     def on_idle_start(self) -> None:  # noqa: B027
         """An operator has ordered a start, and nothing was stopped or latched. It is called on another thread."""
 
+    @property
+    def state(self) -> str:
+        """The phase, unless the plants are kept from running."""
+        holds, held_by = self.holds, {cause for one in self.holds.copies.values() for cause in one.causes.values()}
+        if self.phase != "running" or not held_by:
+            return self.phase
+        return "stopped by an operator" if holds.stopped else f"limit {min(held_by)} is latched until `rtpace start`"
+
     def report(self) -> Report:
         policy, returns = self.uplink.replicas[0].policy, self.scoreboard.returns
         plants = self.source.status() if self.source else {}
         return Report(
-            state=self.phase,
+            state=self.state,
             phase=phase_of(policy.rule),
             figures={
                 "steps": self.scoreboard.steps,

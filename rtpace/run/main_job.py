@@ -10,6 +10,7 @@ from typing import Any
 
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError, RtpaceError
+from rtpace.io.faults import FaultLog
 from rtpace.io.journal import FILE_NAME, Journal
 from rtpace.io.journal_file import is_recovering
 from rtpace.io.journal_store import journal_path
@@ -22,6 +23,7 @@ from rtpace.run.resuming import resumed_journal
 from rtpace.run.safety import check_may_command
 from rtpace.run.scoring import Scorer, plant_models
 from rtpace.run.setup import PlantSource, Setup, as_begun_in, prepare
+from rtpace.run.stalls import Stalls
 from rtpace.run.stopping import Stop, stop_on_signals
 from rtpace.run.view import Display
 from rtpace.run.virtual import run_virtual
@@ -100,7 +102,8 @@ def _control(setup: Setup, journal: Journal, prior: Records, show: Display, stop
     try:
         journal.add_steps(prior)
         if setup.config.run.virtual:
-            run_virtual(setup, journal, prior.tobytes(), show, stop)
+            with Stalls(stop, FaultLog()).watching():
+                run_virtual(setup, journal, prior.tobytes(), show, stop)
         else:
             run_realtime(setup, journal, show, stop)
     except RtpaceError as error:

@@ -126,7 +126,7 @@ class _Run(ControlLoop):
         replicas = self.uplink.replicas
         self._show(
             self.scoreboard.progress(
-                self.phase,
+                self.state,
                 (now_ns - self.started_ns) / 1e9,
                 units=replicas[0].policy.units.count,
                 learner_lag_samples=self.uplink.outbox.unacknowledged,

@@ -1,13 +1,12 @@
 """A controller's last policy on disk, for a start with no learner."""
 
-import os
 import struct
 from pathlib import Path
 
 from rtpace.core.messages import Changes, Snapshot
 from rtpace.core.policy import Policy
 from rtpace.io import wire
-from rtpace.io.run_folder import replacing
+from rtpace.io.whole_files import replacing
 
 FILE_NAME = "last-snapshot.bin"
 
@@ -24,8 +23,6 @@ def save(snapshot: Snapshot, path: Path) -> None:
     with replacing(path) as scratch, scratch.open("wb") as file:
         for message in wire.encode_snapshot(snapshot):
             file.write(_LENGTH.pack(len(message)) + message)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def load(path: Path) -> Snapshot:
