@@ -11,11 +11,11 @@ STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion
 
 @pytest.fixture
 def compiled(program):
-    def build(path, *flags):
-        command = [program("cc"), *STRICT, *flags, "-shared", "-fPIC", path, "-o", "policy.so", "-lm"]
+    def build(path, *flags, name="policy.so"):
+        command = [program("cc"), *STRICT, *flags, "-shared", "-fPIC", path, "-o", name, "-lm"]
         result = subprocess.run(command, capture_output=True, text=True)
         assert (result.returncode, result.stderr) == (0, "")
-        return ctypes.CDLL(str(Path("policy.so").resolve()))
+        return ctypes.CDLL(str(Path(name).resolve()))
 
     return build
 

@@ -35,8 +35,8 @@ RANGES = {"T": (-20, 150), "P": (0, 10)}
 LIMITS = {
     "hot": {"of": "T", "above": 80, "action": COOL, "rearm": False, "margin": 5},
     "frost": {"of": "T", "below": 5, "action": HEAT, "rearm": True, "margin": 3},
-    "burst": {"of": "P", "above": 9, "rearm": False, "margin": 0},
-    "runaway": {"of": "warming", "above": 450, "action": VENT, "rearm": True, "margin": 400},
+    "burst": {"of": "P", "above": 9, "action": VENT, "rearm": False, "margin": 0},
+    "runaway": {"of": "warming", "above": 450, "rearm": True, "margin": 400},
 }
 TEMPERATURES = [20, 30, 40] * 8 + [2, 6, 7, 72, 72, 77, 90]
 PRESSURES = [1, 2] * 12 + [4, 4, 4, 6, 6, 6, 9.5]
@@ -76,7 +76,7 @@ def brake(observation, context):
 
 
 @functools.cache
-def rig_of(fallback, watches_rate):
+def rig_of(fallback, left_out):
     """A set-up, and a learned policy that says GO and has data up to a pressure of 3."""
     device = {
         "observations": ["T", "P"],
@@ -85,7 +85,7 @@ def rig_of(fallback, watches_rate):
         "reward": reward,
         "ranges": RANGES,
         "derived": {"warming": {"kind": "rate", "of": "T"}, "smooth": {"kind": "mean", "of": "P", "ticks": 3}},
-        "limits": {name: limit for name, limit in LIMITS.items() if watches_rate or name != "runaway"},
+        "limits": {name: limit for name, limit in LIMITS.items() if name not in left_out},
     }
     near = {"controller": brake, "limits": {"T": {"high": 75, "margin": 5}}}
     tree = {
@@ -115,7 +115,7 @@ class Model:
         self.is_bad = not is_well_formed or len(self.sound) < 2
         if is_well_formed:
             self._derive(tick, is_ready)
-        acting = []
+        acting, blind = [], []
         for name, limit in self.world.limits.items():
             value, low, high = self.values.get(limit["of"]), limit.get("below", -1e99), limit.get("above", 1e99)
             if value is not None and not low <= value <= high:
@@ -126,8 +126,15 @@ class Model:
                     self.tripped.remove(name)
                 else:
                     acting.append(name)
+            elif limit["of"] not in self.sound:
+                blind.append(name)
         self.world.latched |= any(not LIMITS[name]["rearm"] for name in self.tripped)
-        return acting[0] if acting else None
+        for name in acting:
+            earlier = list(LIMITS)[: list(LIMITS).index(name)]
+            yields = (blind or self.world.latched) if LIMITS[name]["rearm"] else set(blind) & set(earlier)
+            if LIMITS[name]["of"] in self.sound or not yields:
+                return name
+        return None
 
     def _derive(self, tick, is_ready):
         self.recent = [*self.recent[-2:], {name: self.values[name] for name in self.sound}][
@@ -149,6 +156,7 @@ class Model:
             ("stop", world.stopped, OFF),
             ("limit", limit, limit and LIMITS[limit].get("action", OFF)),
             ("latch", world.latched, OFF),
+            ("unheard latch", not world.process.is_current, OFF),
             ("bad reading", self.is_bad, OFF),
             ("hung code", code == "hung", OFF),
             ("blind", is_blind or (not is_whole and (is_near or world.fallback == "when")), OFF),
@@ -170,7 +178,7 @@ class Process:
     def __init__(self, world, folder, computer):
         self.world, self.folder, self.computer, self.model = world, folder, computer, Model(world)
         self.is_connected, self.has_policy, self.calls = False, world.rng.random() < 0.7, []
-        self.has_untold_latch = False
+        self.has_untold_latch, self.is_current = False, True
         self.holds = SharedHolds([0])
         self.holds.recall(folder)
         for scope, holds in computer.items():
@@ -184,6 +192,7 @@ class Process:
             policy=lambda plant: world.policy,
             has_policy=lambda: self.has_policy,
             holds=self.holds,
+            are_holds_current=lambda: self.is_current,
             code_thread=SimpleNamespace(start=lambda *call: self.calls.append(call), position=""),
             record=lambda controller, sample: world.samples.append(sample),
             elapsed_ns=lambda: round(world.tick * PERIOD_S * 1e9),
@@ -232,8 +241,8 @@ class Process:
 class World:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
-        self.fallback, watches_rate = rng.choice([None, "limits", "when"]), rng.random() < 0.5
-        self.setup, self.policy = rig_of(self.fallback, watches_rate)
+        self.fallback = rng.choice([None, "limits", "when"])
+        self.setup, self.policy = rig_of(self.fallback, rng.choice([(), (), ("runaway",), ("runaway", "hot")]))
         self.limits = {name: LIMITS[name] for name in self.setup.config.device.limits}
         self.stopped = self.latched = False
         self.row, self.action = None, OFF
@@ -260,6 +269,8 @@ class World:
                 if rng.random() < chance and event() is not False:
                     self.events[event.__name__] += 1
             self.process.has_policy |= rng.random() < 0.1
+            self.process.is_current = rng.random() > 0.03
+            self.process.devices._obey_holds()
             self.report()
         steps = self.setup.header.layout.records(b"".join(self.samples))
         assert set(steps["obs"][:, 0]) | set(steps["next_obs"][:, 0]) <= set(TEMPERATURES), "a spoiled step was kept"
@@ -284,7 +295,7 @@ class World:
         if self.cut_off:
             return False
         self.cut_off, self.cut_off.is_connected = self.process, False
-        if self.rng.random() < 0.5 and "hot" not in self.cut_off.model.tripped:
+        if self.rng.random() < 0.5 and "hot" in self.limits and "hot" not in self.cut_off.model.tripped:
             was_latched, readings = self.latched, {"T": 90, "P": 1}
             self.cut_off.deliver("rig/device/0/obs", self.message(self.tick, readings, dt=None), False)
             self.cut_off.model.hear(self.tick, readings, True, False)
@@ -327,7 +338,7 @@ class World:
         tick, readings = self.lost.pop(0)
         self.commands = []
         self.process.deliver("rig/device/0/obs", self.message(tick, readings), False)
-        self.latched |= readings["T"] > 80 or readings["P"] > 9
+        self.latched |= (readings["T"] > 80 and "hot" in self.limits) or readings["P"] > 9
         assert all(command.get("stop") for command in self.commands)
 
     def message(self, tick, readings, **fields):

@@ -235,3 +235,23 @@ def test_reports_do_not_pile_up_behind_code_that_hangs():
         loop.tick()
     assert loop.supervisor.backlog.is_empty and "device.reward is slower" in loop.supervisor.activity
     assert loop.commands[-1][1:3] == (loop.firmware.tick, OFF)
+
+
+def test_a_dead_thermometer_does_not_heat_past_a_limit_that_cannot_see():
+    frost = {"device.limits.too_cold": TOO_COLD, "device.ranges.temperature": [-20, 150]}
+    assert Loop(frost).tick(-127) == HEAT
+    loop = Loop(frost | {"device.limits.too_hot": {"of": "temperature", "above": 80, "rearm": True}})
+    assert [loop.tick(-127), loop.tick(6), loop.tick(-127)] == [OFF, HEAT, OFF]
+
+
+@pytest.mark.parametrize("limits", [{}, {"runaway": {"of": "speed", "above": 1000, "rearm": True}}])
+def test_an_episode_starts_at_its_first_ready_report_while_derived_values_fill(limits):
+    rate = {"kind": "rate", "of": "temperature", "ticks": 3}
+    settings = {"device.derived.speed": rate, "device.limits": limits, "device.resets": True}
+    drifting = Loop(settings | {"device.ready.temperature": [20, 22]})
+    for temperature in (30, 21, 23, 25, 27, 29):
+        drifting.tick(temperature)
+    assert drifting.steps["obs"][:, 0].tolist() == [27]
+    ending = Loop(settings | {"device.terminates": True})
+    ending.tick(), ending.tick(), ending.tick(end="terminated"), ending.tick(end="terminated")
+    assert ending.firmware.episode == 2

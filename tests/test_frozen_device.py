@@ -6,6 +6,7 @@ import json
 import math
 import random
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,9 @@ from support import cli, scratch_folder  # noqa: F401
 
 import rtpace
 from rtpace.core.device.messages import Command, Report
+from rtpace.core.safety import Limit
 from rtpace.io.journal import Journal
+from rtpace.io.policy_c import write_c
 from rtpace.run.journalled_learner import JournalledLearner
 from rtpace.run.serve import answers
 
@@ -91,11 +94,13 @@ def test_each_rig_can_have_its_own_memory_in_c(compiled):
 
 def test_serving_applies_the_limits_and_re_arms_on_request():
     learn(LIMITS)
-    lines = ["[20]", "[nan]", "[null]", "broken", "[95]", "[20]", '{"observation": [20], "start": true}']
+    lines = ["[20]", "[nan]", '["err"]', "broken", "[95]", "[20]", '{"observation": [20], "start": true}']
     served = list(answers(rtpace.freeze("run", "oven.npz"), io.BytesIO("\n".join(lines).encode())))
     assert [answer["name"] for answer in served] == ["heat", "off", "off", "off", "cool", "off", "heat"]
     assert served[4] == {"action": COOL, "name": "cool", "tripped": ["hot"], "latched": ["hot"]}
     assert "not JSON" in served[3]["error"]
+    (odd,) = answers(rtpace.load_policy("oven.npz"), io.BytesIO(b'{"observation": [95], "time": 5}'))
+    assert odd == served[4]
 
 
 def test_freezing_says_what_the_limits_do_and_how_to_compute_derived_inputs():
@@ -119,7 +124,7 @@ class Oven(rtpace.Plant):
 
     def step(self, observation, action, rng):
         self.taken.append(action)
-        return [observation[0] + (-1, 6, -6)[action]], 0.0, False
+        return [observation[0] + (-1, 6, -6)[action]], action, False
 
 
 def test_evaluating_on_a_simulated_plant_applies_the_devices_limits():
@@ -127,6 +132,9 @@ def test_evaluating_on_a_simulated_plant_applies_the_devices_limits():
     rtpace.freeze("run", "oven.npz")
     rtpace.evaluate("oven.npz", plant=(plant := Oven()), episodes=2)
     assert plant.taken == [COOL, COOL, OFF, OFF, OFF, OFF] * 2
+    Path("simulated.toml").write_text(f'plant.class = "{__file__}:Oven"')
+    from_run, from_file = (rtpace.evaluate(one, plant="simulated.toml", episodes=2) for one in ("run", "oven.npz"))
+    assert from_run["episode_returns"] == from_file["episode_returns"] == [2 * COOL] * 2
 
 
 @pytest.mark.parametrize("change", [{"safe_action": 3}, {"safe_action": None}, {"ranges": [[0, 1]] * 2}])
@@ -138,3 +146,24 @@ def test_a_file_whose_limits_do_not_fit_is_refused(change):
         np.savez("bad.npz", **dict(archive) | {"description": np.frombuffer(description, np.uint8)})
     with pytest.raises(rtpace.InputError, match="damaged"):
         rtpace.load_policy("bad.npz")
+
+
+def test_the_file_and_the_c_agree_on_limits_of_any_kind_and_order(compiled):
+    learn(LIMITS | RATE)
+    policy, rng, actions = rtpace.freeze("run", "oven.npz"), random.Random(2), Counter()
+    readings = [-127, -1, 3, 20, 20, 20, 20, 77, 90, 200, math.nan, math.inf]
+    for trial in range(8):
+        sides = [rng.choice([(-math.inf, 80), (5, math.inf)]) for _ in range(3)]
+        limits = (
+            Limit(rng.randrange(2), *ends, 4, str(n), 1 + n % 2, rng.random() < 0.5) for n, ends in enumerate(sides)
+        )
+        about = replace(policy.description, limits=tuple(limits), ranges=((-20, 150),) * 2, derivation=None)
+        write_c(own := replace(policy, description=about), Path("odd.c"))
+        library = compiled("odd.c", name=f"odd{trial}.so")
+        for _ in range(1000):
+            if rng.random() < 0.3:
+                own.start(), library.odd_start()
+            observation = np.array(rng.choices(readings, k=2), float)
+            actions[action := own.decide(observation)] += 1
+            assert c_decision(library.odd_decide, observation) == action
+    assert min(actions[action] for action in (OFF, HEAT, COOL)) > 500

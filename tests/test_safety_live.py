@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import signal
 import time
 
@@ -10,7 +11,9 @@ from deployment import deployment  # noqa: F401
 from device_rigs import Client, Relay
 from support import PATIENCE_S, cli, refusal, scratch_folder, started, wait_until  # noqa: F401
 
+from rtpace.io.hold_store import UNREADABLE, HoldFiles
 from rtpace.io.journal import Journal
+from rtpace.io.mqtt import Broker
 
 # ruff: noqa: F811
 
@@ -152,26 +155,43 @@ def test_a_latch_outlasts_any_two_of_the_broker_the_computer_and_the_folder(oven
     assert replace_controller("controller-2", "controller-3", "second", forgets=False) == "brake"
 
 
-def test_a_controller_that_returns_takes_over_its_stand_ins_latch(oven, deployment):
+@pytest.mark.parametrize("broker_restarts", [False, True])
+def test_a_controller_that_returns_takes_over_its_stand_ins_latch(oven, deployment, broker_restarts):
+    with (deployment.folder / "plant.py").open("a") as code:  # a stand-in needs its real time to reconnect
+        code.write(f"if os.getpid() != {os.getpid()}:\n    presence.ECHOES_TO_HOLD = 30\n")
     first = oven.start("controller", *BRAKING)
     assert oven.answer() == "brake"
     first.send_signal(signal.SIGSTOP)
-    oven.start("controller-standin", *BRAKING, computer="second")
+    standin = oven.start("controller-standin", *BRAKING, computer="second")
     assert [oven.answer(), oven.answer(90), oven.answer()] == ["brake", "cool", "off"]
-    known = len(oven.client.commands)
+    known, newest = len(oven.client.commands), oven.client.commands[-1].get("n", 0)
+    if broker_restarts:
+        standin.send_signal(signal.SIGSTOP)
+        deployment.broker.stop()
+        deployment.broker.start()
     first.send_signal(signal.SIGCONT)
-    assert "already serves plant 0" in deployment.ended("controller-standin")[1]
-    wait_until(lambda: oven.answer(2) == "heat")
     assert oven.answer() == "off"
-    newest = max(command.get("n", 0) for command in oven.client.commands[:known])
+    standin.send_signal(signal.SIGCONT)
+    assert "already serves plant 0" in deployment.ended("controller-standin")[1]
+    deployment.wait_for_log("controller", "limit hot of plant 0 was hit")
+    assert oven.answer() == "off"
     assert 3 not in [command.get("a") for command in oven.client.commands[known:] if command.get("n", 0) >= newest]
+
+
+@pytest.mark.parametrize("content", [b"", b"{", None])
+def test_a_hold_file_that_cannot_be_read_is_a_hold(content):
+    files = HoldFiles(Broker("127.0.0.1", 1), str(content))
+    assert not files.read("0").causes
+    files.folder.mkdir(parents=True)
+    (files.folder / "0.json").mkdir() if content is None else (files.folder / "0.json").write_bytes(content)
+    assert list(files.read("0").causes.values()) == [UNREADABLE]
 
 
 def test_a_stop_names_what_it_suspends_and_reaches_a_controller_that_starts_later(oven, deployment, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("rtpace.run.daemon.operator.ANSWER_TIMEOUT_S", 1.0)
         unheard = oven.order("stop")
-    assert unheard.status == 1 and "The broker keeps the stop" in unheard.err and "limit frost" in unheard.err
+    assert unheard.status == 1 and "The stop is kept" in unheard.err and "limit frost" in unheard.err
     oven.start("controller", *BRAKING)
     assert oven.answer(2) == "off"
     assert oven.order("start").status == 0 and oven.answer(2) == "heat"

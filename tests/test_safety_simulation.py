@@ -31,14 +31,20 @@ REMOVALS = [
     (Arbiter, "rule", "or when", ""),
     (Arbiter, "rule", "has_policy and has_data", "has_policy"),
     (Arbiter, "rule", "has_policy and has_data", "has_data"),
-    (Arbiter, "judge", "if limit.is_hit(values):", "if limit.is_hit(values) and limit.source not in unusable:"),
-    (Arbiter, "judge", "elif limit not in before:", "elif True:"),
-    (Arbiter, "judge", "elif limit.source not in unusable:", "elif True:"),
+    (Arbiter, "rule", " or self.may_be_latched", ""),
+    (Arbiter, "rule", "self.latched or ", ""),
+    (Arbiter, "judge", "if limit.is_hit(values) or", "if (limit.is_hit(values) and limit.source not in unusable) or"),
+    (Arbiter, "judge", "limit in before and", "False and"),
+    (Arbiter, "judge", "limit in blind or ", ""),
+    (Arbiter, "judge", "or self._acts_on_fault(limit, blind)", ""),
+    (Arbiter, "_acts_on_fault", "self._trips.index(other) > self._trips.index(limit)", "other is not limit"),
+    (Arbiter, "_acts_on_fault", "not blind and", ""),
+    (Arbiter, "_acts_on_fault", "and (not self.latched)", ""),
     (Arbiter, "judge", "if limit.latches", "if False"),
     (Arbiter, "judge", "acting[0]", "acting[-1]"),
     (Arbiter, "judge", "is_near or safety.has_when", "is_near"),
     (Arbiter, "judge", "is_near or safety.has_when", "safety.has_when"),
-    (Arbiter, "judge", "limit.source in unusable for", "False for"),
+    (Arbiter, "judge", " or bool(blind)", ""),
     (Arbiter, "judge_late", "limit.latches and", "False and"),
     (Arbiter, "action", "ground is Ground.LIMIT", "False"),
     (Holds, "merged", ", *other.causes.items()", ""),
@@ -53,7 +59,7 @@ def test_no_wrong_action_in_any_seed():
         world = World(seed).run()
         rows += world.rows
         events += world.events
-    assert len(rows) == 14 and min(rows.values()) > SEEDS / 10, rows
+    assert len(rows) == 15 and min(rows.values()) > SEEDS / 10, rows
     assert len(events) == 7 and min(events.values()) > SEEDS, events
 
 
@@ -66,5 +72,5 @@ def test_it_fails_without_any_one_rule(owner, name, rule, without, monkeypatch):
     exec(source.replace(rule, without), vars(sys.modules[owner.__module__]), made)
     monkeypatch.setattr(owner, name, made[name])
     with pytest.raises(AssertionError, match="calls for"):
-        for seed in range(200):
+        for seed in range(1000):
             World(seed).run()

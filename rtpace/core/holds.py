@@ -63,8 +63,12 @@ class HoldBook:
         """After a new connection, since it may have forgotten."""
         self._at_broker = {}
 
+    @property
+    def is_known_at_broker(self) -> bool:
+        return ALL_PLANTS in self._at_broker
+
     def unstored(self) -> dict[str, Holds]:
-        """What to send to the broker. A stop's record goes even while empty, to show early whether it is taken."""
+        """What to send to the broker. A stop's record goes even while empty, as a sign that the broker keeps it."""
         at_broker = {scope: Holds() for scope in self.copies if scope != ALL_PLANTS} | self._at_broker
         return {scope: holds for scope, holds in self.copies.items() if at_broker.get(scope) != holds}
 

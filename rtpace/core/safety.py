@@ -111,7 +111,7 @@ class Judgement(NamedTuple):
     """What one observation means for the limits."""
 
     acting: Limit | None = None
-    """The first trip that is hit, or that is known not to have cleared."""
+    """The first trip that is hit, or known not to have cleared, and whose action applies."""
     newly_hit: tuple[Limit, ...] = ()
     is_blind: bool = False
     is_incomplete: bool = False
@@ -129,6 +129,8 @@ class Arbiter:
         self.stopped = False
         self.latched: set[str] = set()
         """The names of limits that were hit, and wait for an operator."""
+        self.may_be_latched = False
+        """Another controller may hold a latch that has yet to be heard."""
         self.tripped: tuple[Limit, ...] = ()
         """Trips that were hit and have not cleared by their margin."""
         self._trips = safety.trips
@@ -139,29 +141,30 @@ class Arbiter:
         if not (safety.limits or safety.ranges):
             return _UNREMARKABLE
         unusable = set(safety.unusable(values))
-        tripped, acting = [], []
-        for limit in self._trips:
-            if limit.is_hit(values):
-                acting.append(limit)
-            elif limit not in before:
-                continue
-            elif limit.source not in unusable:
-                if limit.is_clear(values):
-                    continue
-                acting.append(limit)
-            tripped.append(limit)
-        self.tripped = tuple(tripped)
+        blind = [limit for limit in self._trips if limit.source in unusable and not limit.is_hit(values)]
+        self.tripped = tripped = tuple(
+            limit
+            for limit in self._trips
+            if limit.is_hit(values) or (limit in before and (limit in blind or not limit.is_clear(values)))
+        )
         self.latched.update(limit.name for limit in tripped if limit.latches)
+        acting = [limit for limit in tripped if limit.source not in unusable or self._acts_on_fault(limit, blind)]
         is_near = safety.is_near(values)
         # The fallback needs a whole observation, so it cannot guard an incomplete one.
         is_unguarded = bool(unusable) and (is_near or safety.has_when)
         return Judgement(
             acting=acting[0] if acting else None,
             newly_hit=tuple(limit for limit in tripped if limit not in before),
-            is_blind=is_unguarded or any(limit.source in unusable for limit in self._trips),
+            is_blind=is_unguarded or bool(blind),
             is_incomplete=bool(unusable),
             is_near=is_near,
         )
+
+    def _acts_on_fault(self, limit: Limit, blind: list[Limit]) -> bool:
+        """A thermometer that fails to −127 must not heat a rig past a limit that cannot see, or that has latched."""
+        if limit.latches:
+            return all(self._trips.index(other) > self._trips.index(limit) for other in blind)
+        return not blind and not self.latched
 
     def judge_late(self, values: Values) -> tuple[Limit, ...]:
         """A reading that newer ones have overtaken no longer says what to do, but it still latches. Returns those."""
@@ -187,7 +190,7 @@ class Arbiter:
             return Ground.STOP
         if judged.acting:
             return Ground.LIMIT
-        if self.latched:
+        if self.latched or self.may_be_latched:
             return Ground.LATCH
         if failing:
             return Ground.FAULT

@@ -47,7 +47,7 @@ def decode_report(payload: bytes, retained: bool = False) -> Report:
     fields = _decode(payload)
     if not isinstance(readings := _required(fields, "obs"), list):
         raise _bad_field("obs", readings, "a list of numbers")
-    signals = tuple(map(_number, readings))
+    signals = tuple(map(as_reading, readings))
     try:
         return _report(fields, signals)
     except BadReportError as error:
@@ -67,7 +67,7 @@ def _report(fields: dict[str, Any], signals: tuple[float, ...]) -> Report:
         interval_us=_duration(fields, "dt"),
         signals=signals,
         action=_count(fields, "a"),
-        reward=_number(fields["r"]) if "r" in fields else None,
+        reward=as_reading(fields["r"]) if "r" in fields else None,
         episode=_count(fields, "ep") if "ep" in fields else 0,
         end=end,
         ready=_flag(fields, "ready", True),
@@ -138,13 +138,13 @@ def _count(fields: dict[str, Any], key: str) -> int:
 
 
 def _duration(fields: dict[str, Any], key: str) -> float:
-    value = _number(_required(fields, key))
+    value = as_reading(_required(fields, key))
     if not 0 <= value <= MAX_COUNT // 1000:
         raise _bad_field(key, fields[key], "microseconds from 0")
     return value
 
 
-def _number(value: Any) -> float:
+def as_reading(value: Any) -> float:
     """NaN for what is no number."""
     if type(value) not in (int, float) or value != value:
         return math.nan

@@ -1,5 +1,6 @@
 """A rig's holds as JSON, and this computer's copy of them, which outlasts both a folder and a broker's memory."""
 
+import contextlib
 import hashlib
 import zlib
 from pathlib import Path
@@ -37,10 +38,14 @@ class HoldFiles:
         self.folder = state_folder() / "holds" / hashlib.sha256(repr(rig).encode()).hexdigest()[:32]
 
     def read(self, scope: str) -> Holds:
+        path, record = self._path(scope), b""
         try:
-            return decode_holds(self._path(scope).read_bytes())
+            written_ns = path.lstat().st_mtime_ns
         except OSError:
             return Holds()
+        with contextlib.suppress(OSError):
+            record = path.read_bytes()
+        return decode_holds(record or f"lost since {written_ns}".encode())
 
     def add(self, scope: str, holds: Holds) -> None:
         """Another controller may have written here too. Raises an OSError or an InputError."""

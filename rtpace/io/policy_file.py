@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from rtpace.core.errors import InputError
 from rtpace.core.frozen import Description, FrozenPolicy
+from rtpace.io.faults import log
 from rtpace.io.whole_files import FileKind, has_array, replacing
 
 FORMAT = 2
@@ -53,6 +54,8 @@ def load_policy(path: str | Path) -> FrozenPolicy:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except Exception:  # zipfile and NumPy meet a damaged file with a dozen unrelated exceptions
         raise InputError(f"{path} is not an rtpace policy, or it is damaged") from None
+    if version == 1 and description.spec.can_terminate:  # as every device with a limit can
+        log.warning("%s is of format 1, which holds no device.limits: if its run had any, freeze the run again", path)
     return policy
 
 

@@ -152,6 +152,7 @@ class ControlLoop(ABC):
             policy=lambda plant: replicas[header.learner_of(plant)].policy,
             has_policy=lambda: self.has_policy,
             holds=self.holds,
+            are_holds_current=lambda: self.presence is None or self.presence.is_current,
             code_thread=self._code_thread,
             record=self._record,
             elapsed_ns=lambda: time.monotonic_ns() - started_ns,

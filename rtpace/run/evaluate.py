@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rtpace.core.errors import InputError
-from rtpace.core.policy import Policy
+from rtpace.core.frozen import FrozenPolicy
 from rtpace.core.record import RunRecord
 from rtpace.core.safety import Arbiter
 from rtpace.io.journal import read_run
@@ -41,27 +41,33 @@ def evaluate(
     frozen = load_policy(run)
     if plant is None:
         raise InputError("a policy file names no plant: give one with --plant")
-    return _evaluate_policy(frozen.policy, setup_for(frozen, plant, settings), episodes, seed)
+    return _evaluate_policy(frozen, setup_for(frozen, plant, settings), episodes, seed)
 
 
 def evaluate_record(record: RunRecord, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
-    return _evaluate_policy(frozen_policy(record, setup.config.learner.pessimism).policy, setup, episodes, seed)
+    return _evaluate_policy(frozen_policy(record, setup.config.learner.pessimism), setup, episodes, seed)
 
 
-def _evaluate_policy(policy: Policy, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
+def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
     header, per_plant, samples = setup.header, [], bytearray()
+    policy, device = frozen.policy, frozen.description.safety
     for station in setup.stations:
+        own = station.reader.safety  # a device's policy brings its limits to a simulated plant
+        safety = replace(
+            own, limits=device.trips + own.hand_overs, ranges=device.ranges, safe_action=device.safe_action
+        )
         limit = station.episode_steps or ENDLESS_EPISODE_STEPS
         station = replace(station, episodes=episodes, steps=None, episode_steps=limit)
         simulation = Simulation(station, header.spec, policy, seed, Scoreboard(setup), boot=_EVALUATION_BOOT)
         returns = []
         while not simulation.finished:
+            if simulation.controller.step == 0:
+                simulation.controller.arbiter = Arbiter(safety)  # a latch lasts for its episode
             sample = simulation.tick()
             if station.reader.fallback is not None:
                 samples += sample
             if simulation.controller.step == 0:
                 returns.append(simulation.last_return)
-                simulation.controller.arbiter = Arbiter(station.reader.safety)  # a latch lasts for its episode
         per_plant.append(returns)
     return {
         "format": 1,

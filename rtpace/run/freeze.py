@@ -101,8 +101,6 @@ def setup_for(policy: FrozenPolicy, plant: PlantSource, settings: Mapping[str, A
     if about.has_when != (setup.config.fallback.when is not None):
         raise InputError(f"this policy was learned {'with' if about.has_when else 'without'} fallback.when")
     check_same_plant(setup, about.spec, about.layout)
-    for station in setup.stations:  # a device's policy brings its trips to a simulated plant
-        station.reader.safety = replace(about.safety, limits=about.safety.trips + station.reader.safety.hand_overs)
     return setup
 
 

@@ -46,6 +46,7 @@ def check_may_command(config: Config) -> None:
         raise InputError(
             "this device has no limit, and a learner tries every action in every state: add one, such as "
             f'device.limits.too_high = {{ of = "{device.observations[0]}", above = 80, rearm = false }}. '
+            "An earlier folder's steps then come along with --prior. "
             "If no action can harm the rig, say so with device.no_limits = true"
         )
 

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 from rtpace.core.errors import InputError
 from rtpace.core.frozen import FrozenPolicy
-from rtpace.io.device_wire import with_json_spelling
+from rtpace.io.device_wire import as_reading, with_json_spelling
 
 MAX_LINE_BYTES = 65_536
 _KEYS = {"observation", "allowed", "features", "context", "bound", "when", "start"}
@@ -20,10 +20,7 @@ def answers(policy: FrozenPolicy, requests: BinaryIO) -> Iterator[dict[str, Any]
                 while line and not line.endswith(b"\n"):
                     line = requests.readline(MAX_LINE_BYTES)
                 raise InputError(f"the line is longer than {MAX_LINE_BYTES:,} bytes")
-            request = _request(line)
-            if request.pop("start", None) is True:
-                policy.start()
-            yield _answer(policy, policy.decide(**request))
+            yield _answer(policy, _decide(policy, _request(line)))
         except InputError as error:
             yield _answer(policy, policy.description.safe_action) | {"error": str(error)}
 
@@ -47,6 +44,18 @@ def _request(line: bytes) -> dict[str, Any]:
         raise InputError("the line is not JSON") from None
     if not isinstance(request, dict):
         return {"observation": request}
-    if "observation" not in request or not request.keys() <= _KEYS:
-        raise InputError(f"a request has an observation, and no keys but {', '.join(sorted(_KEYS))}")
     return request
+
+
+def _decide(policy: FrozenPolicy, request: dict[str, Any]) -> int | None:
+    """A device's limits are judged on whatever can be read, as they are live."""
+    known = {key: value for key, value in request.items() if key in _KEYS}
+    if "observation" in known:
+        if policy.description.safe_action is not None and isinstance(known["observation"], list):
+            known["observation"] = list(map(as_reading, known["observation"]))
+        if known.pop("start", None) is True:
+            policy.start()
+        action = policy.decide(**known)
+        if request.keys() <= _KEYS or policy.arbiter.tripped:
+            return action
+    raise InputError(f"a request has an observation, and no keys but {', '.join(sorted(_KEYS))}")

@@ -31,6 +31,8 @@ class Wiring:
     """False until it is a learner's, and while it would explore a plant that was exploiting."""
     holds: SharedHolds
     """They can change at any moment."""
+    are_holds_current: Callable[[], bool]
+    """False after a break, until a hold that another controller made meanwhile would have been heard."""
     code_thread: CodeThread
     record: Callable[[Controller, bytes], None]
     """Takes the sample that a controller has just recorded. It never waits, and never raises."""

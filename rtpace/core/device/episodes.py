@@ -70,8 +70,8 @@ class Episodes:
                 return f"{self._rig.observations[index]} to be in [{lowest:g}, {highest:g}]"
         return None
 
-    def enter(self) -> None:
-        self._is_running = True
+    def enter_if_ready(self, report: Report, values: list[float]) -> None:
+        self._is_running = self.awaited(report, values) is None
 
     def leave(self) -> None:
         if self._controller.step:  # cut short with no last step, so it has no return

@@ -113,11 +113,12 @@ class Supervisor:
         else:
             self.interrupt(self._activity(judged, ground, error))
 
-    def on_holds(self, stopped: bool, latched: set[str]) -> None:
+    def on_holds(self, stopped: bool, latched: set[str], is_current: bool = True) -> None:
         """The rig's stop or latches have changed. A new one acts now, and does not wait for the next report."""
         arbiter = self.arbiter
         before = arbiter.rule(self._judged)
         arbiter.stopped, arbiter.latched = stopped or self.episodes.finished, set() if self._shadow else latched
+        arbiter.may_be_latched = not (is_current or self._shadow)
         if (ground := arbiter.rule(self._judged)) is not before and ground in (Ground.STOP, Ground.LATCH):
             self.interrupt(self._activity(self._judged, ground, None))
 
@@ -168,8 +169,11 @@ class Supervisor:
     @property
     def _may_reset(self) -> bool:
         """A fallen pole never comes back by itself. But a reset must not override a limit's own action, or a latch."""
-        would_control = self.arbiter.rule(Judgement(), has_policy=self._ports.has_policy()) in CONTROLLING
-        return would_control and all(one.action == self.rig.safe_action for one in self.arbiter.tripped)
+        return self._would_control and all(one.action == self.rig.safe_action for one in self.arbiter.tripped)
+
+    @property
+    def _would_control(self) -> bool:
+        return self.arbiter.rule(Judgement(), has_policy=self._shadow or self._ports.has_policy()) in CONTROLLING
 
     def _learn_and_control(self, tick: _Tick) -> Work:
         report, paired, _, ground = tick
@@ -197,13 +201,16 @@ class Supervisor:
         is_cut_short = judged.newly_hit or (ground in (Ground.LIMIT, Ground.LATCH) and not self._may_reset)
         if ground is Ground.STOP or (report.ready and is_cut_short):
             self.episodes.leave()
+        # An episode starts at its first ready report, though its first step must wait for derived values.
+        elif ground in (Ground.BLIND, Ground.INCOMPLETE) and self._would_control:
+            self.episodes.enter_if_ready(report, paired.values)
 
     def _control(self, tick: _Tick, state: State | None, fault: BadReportError | None) -> Work:
         report, paired, judged, _ = tick
         awaited, has_policy = self.episodes.awaited(report, paired.values), self._shadow or self._ports.has_policy()
         ground = self.arbiter.rule(judged, failing=bool(fault), waiting=bool(awaited), has_policy=has_policy)
         if state and ground in CONTROLLING:
-            self.episodes.enter()
+            self.episodes.enter_if_ready(report, paired.values)
             try:
                 yield from self._decide(state, judged, has_policy)
             except BadReportError as error:
@@ -295,6 +302,8 @@ class Supervisor:
                 return "finished" if self.episodes.finished else "stopped"
             case Ground.LIMIT if judged.acting:
                 return f"beyond limit {judged.acting.name}"
+            case Ground.LATCH if not self.arbiter.latched:
+                return "safe until the rig's stops and latches are heard"
             case Ground.LATCH:
                 return f"safe until `rtpace start`: limit {min(self.arbiter.latched)} was hit"
             case Ground.FAULT if fault:

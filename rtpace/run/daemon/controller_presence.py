@@ -16,7 +16,7 @@ from rtpace.io.mqtt import Broker
 from rtpace.io.topics import ANY
 from rtpace.run.daemon import presence
 from rtpace.run.daemon.presence import Presence
-from rtpace.run.daemon.status import Order, OrderMessage, Report
+from rtpace.run.daemon.status import Order, OrderMessage, Report, Status
 from rtpace.run.holds import SharedHolds
 from rtpace.run.progress import printable
 from rtpace.run.safety import suspended_by_stop
@@ -54,6 +54,9 @@ class ControllerPresence(Presence):
         self._filed: dict[str, Holds] = {}
         self._rounds_unstored = 0
         self._told = ""
+        self._has_heard_status = False
+        self._echoes_awaited = 0
+        """If the broker has forgotten, a stand-in gets as long to bring its holds back as a rival gets to speak."""
 
     async def __aenter__(self) -> Self:
         self._leaving: Future[None] = Future()
@@ -70,6 +73,11 @@ class ControllerPresence(Presence):
         super().raise_if_failed()
         if self._apart.done():
             self._apart.result()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether any hold that there is would have been heard by now."""
+        return self._link.connected and not self._echoes_awaited
 
     def refresh(self, now_ns: int) -> None:
         if now_ns >= self._refresh_at_ns:
@@ -106,8 +114,17 @@ class ControllerPresence(Presence):
         return order == "stop"
 
     def _on_connect(self) -> None:
-        super()._on_connect()
         self._holds.doubt_broker()
+        self._has_heard_status = False
+        self._echoes_awaited = presence.ECHOES_TO_HOLD * self.holding
+
+    def _on_status(self, other: Status) -> None:
+        if not self._has_heard_status and self._holds.is_known_at_broker:
+            self._echoes_awaited = 0
+        self._has_heard_status = True
+        if other.process == self._process:
+            self._echoes_awaited = max(0, self._echoes_awaited - 1)
+        super()._on_status(other)
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if (scope := topic.removeprefix(self._topics.holds(""))) == topic:
@@ -118,7 +135,7 @@ class ControllerPresence(Presence):
     async def _tend(self) -> None:
         copies = self._holds.copies
         self._tell_of(copies)
-        if self._is_echoed:  # so the broker's own copies have come, and ours include them
+        if self._has_heard_status:  # so the broker's own copies have come, and ours include them
             self._store_at_broker()
         if copies is not self._filed:
             await asyncio.to_thread(self._store_here, copies)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rtpace.config import make_config
-from rtpace.core.errors import RtpaceError
+from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.holds import ALL_PLANTS, STOP, Holds
-from rtpace.io.hold_store import decode_holds, encode_holds
+from rtpace.io.hold_store import HoldFiles, decode_holds, encode_holds
 from rtpace.io.mqtt import Link
 from rtpace.io.settings import read_document
 from rtpace.io.topics import ANY, Topics
@@ -57,8 +57,10 @@ class Operator:
         except RtpaceError as error:
             if not self._is_stop_stored:
                 raise
+            with contextlib.suppress(OSError, InputError):  # it outlasts the broker for a controller that starts here
+                HoldFiles(self._broker, self._topics.prefix).add(ALL_PLANTS, Holds({message.name: STOP}))
             suspends = f". It suspends {'; '.join(self._suspended)}" * bool(self._suspended)
-            kept = "The broker keeps the stop for any controller that starts or returns, until `rtpace start`"
+            kept = "The stop is kept at the broker and on this computer, for a controller that starts or returns"
             raise RtpaceError(printable(f"{error}. {kept}{suspends}")) from None
 
     async def _listen(

@@ -57,8 +57,6 @@ class Presence:
         self._echoes = 0
         self._orders = deque([""], maxlen=64)
         self.latest = self._status()
-        self._is_echoed = False
-        """Whether a status has come back over the present connection."""
         self._speaking: asyncio.Task[None] | None = None
         topics = self._subscriptions()
         self._link = Link(broker, self._process, topics, self._on_message, self._on_connect, wait_for_broker=True)
@@ -88,7 +86,7 @@ class Presence:
         return [self._topics.status(ANY), self._topics.orders]
 
     def _on_connect(self) -> None:
-        self._is_echoed = False
+        """Called for each new connection."""
 
     async def _tend(self) -> None:
         """Called after each status."""
@@ -139,7 +137,7 @@ class Presence:
     def _on_status(self, other: Status) -> None:
         who = printable(f"a {other.role} ({other.where:.200})")
         if other.process == self._process:
-            self._echoes, self._is_echoed = self._echoes + 1, True
+            self._echoes += 1
             self.holding = self.holding or self._echoes >= ECHOES_TO_HOLD
         elif other.role != self._role:
             if difference := differences(self._terms | self._further_terms, other.terms | other.further_terms):

@@ -34,7 +34,7 @@ class Devices:
         self._topics = Topics(wiring.prefix)
         self._supervisors = {station.index: self._supervisor(station) for station in wiring.stations}
         self._plants = {device_wire.report_topic(wiring.prefix, plant): plant for plant in self._supervisors}
-        self._obeyed: dict[str, Holds] = {}
+        self._obeyed: tuple[dict[str, Holds], bool] = {}, False
         self._heard_ns: dict[int, int] = {}
         self._save_at_ns = 0
         self._closed = False
@@ -67,6 +67,7 @@ class Devices:
             raise self._failure
         self._obey_holds()
         for topic, plant in self._plants.items():
+            self._supervisors[plant].backlog.give_up_if_late(self._wiring.elapsed_ns())
             self._notice_silence(topic, plant, now_ns)
         if now_ns >= self._save_at_ns:
             self._save_at_ns = now_ns + SAVE_STATISTICS_EVERY_NS
@@ -113,10 +114,11 @@ class Devices:
 
     def _obey_holds(self) -> None:
         holds = self._wiring.holds
-        if (copies := holds.copies) is not self._obeyed:
-            self._obeyed = copies
+        copies, is_current = holds.copies, self._wiring.are_holds_current()
+        if copies is not self._obeyed[0] or is_current != self._obeyed[1]:
+            self._obeyed = copies, is_current
             for plant, supervisor in self._supervisors.items():
-                supervisor.on_holds(holds.stopped, holds.latched(plant))
+                supervisor.on_holds(holds.stopped, holds.latched(plant), is_current)
 
     def _notice_silence(self, topic: str, plant: int, now_ns: int) -> None:
         """The device is blamed only once the broker has been heard since, and the device still has not."""
