@@ -109,6 +109,17 @@ def test_an_error_code_is_found_among_real_spikes():
     assert marked(clean) == [] and marked(dirty) == differing(clean, dirty)
 
 
+@pytest.mark.parametrize("value", [-175, 200, -250])
+def test_a_wrap_is_no_cover_for_a_spike(value):
+    """A planner would take it for a short cut, and one beyond the range would stretch the period."""
+    clean = wander()
+    clean[..., 0] = (clean[..., 0] - 50) * 20 % 360 - 180
+    dirty = clean.copy()
+    dirty[9, 5 + np.abs(clean[9, 5:-5, 0]).argmin(), 0] = value
+    clean, dirty = (samples(readings, lambda reached: 0) for readings in (clean, dirty))
+    assert marked(clean) == [] and marked(dirty) == differing(clean, dirty)
+
+
 def test_zero_on_all_sensors_is_found_even_within_their_range():
     dirty = wander() - 50
     dirty[1, 30] = 0

@@ -17,6 +17,11 @@ from rtpace.core.trail import LARGEST, Trail, quantiles, runs
 from rtpace.cython_ext.kernels import floored_log10
 
 LEAP_STEPS = 6.0
+SPIKE_STEPS = 3.0
+ALIKE_RATIO = 1.5
+WRAP_SHARE = 0.8
+STRAY_STEPS_ONE_IN = 5000
+"""So few one-way steps may be the edges of other glitches."""
 USUAL_SHARE = 0.8
 """A usual step is as large as this share of those that move the input at all."""
 NEARBY_STEPS = 7
@@ -52,8 +57,7 @@ def odd_readings(trail: Trail, column: int) -> Iterator[Detour]:
         return
     usual = _usual_step(values, jumps)
     detours = _detours(bounded, values, jumps, usual, begins)
-    taken = {detour.first for detour in detours}
-    detours += [spike for spike in _telling_spikes(bounded, values, usual, begins) if spike.first not in taken]
+    detours += _telling_spikes(bounded, values, usual, begins, _covered(detours, len(readings)))
     for kind in belief.kinds(np.array([detour.size for detour in detours])):
         yield from _unexplained([detours[index] for index in kind], readings, trail)
 
@@ -170,26 +174,46 @@ def _within_reach(readings: Floats, leaps: Flags, lively: Flags) -> Flags:
         np.sort(readings[(places[:, None] + offsets) % len(readings)], axis=1)[:, 1]
         for offsets in (np.arange(-3, 0), np.arange(3))
     )
-    reach = jumps[places[np.abs(after - before) > jumps[places] / 2]].max(initial=0)
-    if not reach:
+    lasting = jumps[places[np.abs(after - before) > jumps[places] / 2]]
+    if not len(lasting):
         return np.zeros_like(leaps)
     low, high = quantiles(readings[lively], 0, 1)
-    within = np.abs(readings - np.clip(readings, low, high)) <= min(2 * reach, (high - low) / 4)
-    return np.asarray(leaps & within & np.roll(within, 1) & (jumps <= 2 * reach))
+    within = np.abs(readings - np.clip(readings, low, high)) <= min(2 * lasting.max(), (high - low) / 4)
+    possible: Flags = leaps & within & np.roll(within, 1)
+    possible[possible] = _count_alike(jumps[possible], lasting) > 0
+    return possible
 
 
-def _telling_spikes(readings: Floats, values: Floats, usual: float, begins: Flags) -> list[Detour]:
-    """Single readings too small a step for a leap, whose value gives them away: it towers, or it recurs exactly."""
+def _count_alike(sizes: Floats, among: Floats) -> Ints:
+    ordered = np.sort(among)
+    return np.searchsorted(ordered, sizes * ALIKE_RATIO, "right") - np.searchsorted(ordered, sizes / ALIKE_RATIO)
+
+
+def _telling_spikes(readings: Floats, values: Floats, usual: float, begins: Flags, known: Flags) -> list[Detour]:
+    """Single readings that need be no leap, because their value gives them away. The `known` are detours already."""
     rise, fall = values[1:-1] - values[:-2], values[1:-1] - values[2:]
-    height = np.maximum(np.minimum(rise, fall), -np.maximum(rise, fall))
-    spikes = np.flatnonzero((height > usual) & (height > np.abs(rise - fall))) + 1
+    heights = np.maximum(np.minimum(rise, fall), -np.maximum(rise, fall))
+    spikes = np.flatnonzero((heights > usual) & (heights > np.abs(rise - fall))) + 1
     spikes = spikes[~begins[spikes] & ~begins[spikes + 1]]
-    if not len(spikes):
+    calm = ~known
+    calm[spikes] = False
+    if not len(spikes) or not calm.any():
         return []
-    telling = _error_codes(readings, spikes, begins)
-    if values is not readings:
-        top = np.delete(readings, spikes).max()
-        telling[spikes[readings[spikes] / TOWERING > top]] = True
+    telling, heights = _error_codes(readings, spikes, begins), heights[spikes - 1]
+    if np.array_equal(values[calm], readings[calm]):
+        one_way = _jumps(values, begins)[calm & np.roll(calm, 1)]
+        low, high = quantiles(values[calm], 0, 1)
+        if one_way.max(initial=0) > max(WRAP_SHARE * (high - low), LEAP_STEPS * usual / 2):
+            # An angle never leaves its range, whose width is taken for its period.
+            beyond, width = np.maximum(values[spikes] - high, low - values[spikes]), high - low
+            telling[spikes[beyond > np.where(heights > WRAP_SHARE * width, width / 10, width / 100)]] = True
+            heights, one_way = (np.minimum(sizes, np.abs(width - sizes)) for sizes in (heights, one_way))
+        tall = heights / SPIKE_STEPS > usual
+        alike = _count_alike(heights[tall], one_way[one_way > usual])
+        telling[spikes[tall][alike <= len(values) // STRAY_STEPS_ONE_IN]] = True
+    else:
+        telling[spikes[readings[spikes] / TOWERING > readings[calm].max()]] = True
+    telling &= ~known
     firsts, lasts = runs(telling, begins[:-1])
     return [
         Detour(first, last, first, math.copysign(usual, values[first] - values[first - 1]), True)
@@ -215,11 +239,16 @@ def _error_codes(readings: Floats, spikes: Ints, begins: Flags) -> Flags:
     return marked
 
 
-def _unexplained(detours: list[Detour], readings: Floats, trail: Trail) -> list[Detour]:
-    """Of detours of one kind."""
-    covered = np.zeros(len(readings), bool)
+def _covered(detours: list[Detour], readings: int) -> Flags:
+    covered = np.zeros(readings, bool)
     for detour in detours:
         covered[detour.first : detour.last + 1] = True
+    return covered
+
+
+def _unexplained(detours: list[Detour], readings: Floats, trail: Trail) -> list[Detour]:
+    """Of detours of one kind."""
+    covered = _covered(detours, len(readings))
     may_be_a_level = all(readings[detour.farthest] == 0 or not detour.is_outside for detour in detours)
     if may_be_a_level and len(detours) >= 3 and np.count_nonzero(covered) > COMMON_SHARE * len(readings):
         return []
