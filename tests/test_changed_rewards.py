@@ -6,6 +6,8 @@ from device_rigs import oven
 from support import refusal, run, scratch_folder, succeed  # noqa: F401
 
 import rtpace
+from rtpace.io.journal import Journal, read_run
+from rtpace.run.daemon.agreement import reward_terms
 from rtpace.run.prior import load_prior
 from rtpace.run.replay.learning import replay_setup
 from rtpace.run.replay.samples import Logs
@@ -115,3 +117,30 @@ def test_a_simulated_plant_with_other_parameters():
     assert with_prior.summary["samples"]["prior"] == 20
     logs = Logs(prepare("pendulum", {"plant.parameters.goal": "down"}), [folder])
     assert list(logs) and "{'goal': 'down'}" in logs.accounts()[0]["notes"][0]
+
+
+def test_a_group_lets_a_run_go_on_with_a_parameter_that_makes_no_difference():
+    brief = ("--rate", 1000, "--no-tce")
+    folder = run("pendulum", "--steps", 20, *brief, "--set", "plant.parameters.mass=2").folder
+    with Journal(folder, writable=True) as journal:
+        journal.set_fact("reward", {})  # as 0.1.0 left it
+    again = ("run", "--resume", folder, "--steps", 30, "--set", "plant.parameters.mass=2.001")
+    assert 'plants = [{ group = "rig" }]' in refusal(*again)
+    succeed(*again, "--set", 'plants=[{group="rig"}]')
+    assert len(read_run(folder).steps) == 30
+
+
+def test_a_context_excuses_only_a_change_that_it_shows():
+    family = ("--set", "plants=[{parameters={mass=1}}, {parameters={mass=2}}]")
+    folder = run("pendulum", "--steps", 20, "--rate", 1000, "--no-tce", *family).folder
+    again = ("run", "--resume", folder, "--steps", 30, "--set")
+    assert "plant.parameters" in refusal(*again, "plant.parameters.goal=down")
+    succeed(*again, "plants.1.parameters.mass=3")
+    assert set(read_run(folder).steps["context"][:, 0]) == {1, 2, 3}
+
+
+def test_daemons_state_only_the_parameters_that_bind():
+    hanging = {"plant.parameters.goal": "down"}
+    assert "down" in reward_terms(prepare("pendulum", hanging))["plant.parameters"]
+    for settings in ({}, hanging | {"plants": [{"group": "rig"}]}):
+        assert reward_terms(prepare("pendulum", settings)) == {}

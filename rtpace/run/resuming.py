@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from rtpace.config import make_config
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.terms import Terms, differences, terms_of
 from rtpace.io.journal import FILE_NAME, Journal
@@ -12,8 +13,9 @@ from rtpace.io.journal_file import DamagedError, is_recovering
 from rtpace.io.journal_format import FORMAT
 from rtpace.io.run_folder import make_run_folder
 from rtpace.io.trust import remember
-from rtpace.run.daemon.agreement import reward_terms
+from rtpace.run.daemon.agreement import device_reward_terms
 from rtpace.run.daemon.status import Role
+from rtpace.run.plants import changed_parameters
 from rtpace.run.recovery import add_checksums, mark_damaged, recover
 from rtpace.run.setup import Setup
 
@@ -25,7 +27,7 @@ class FoundDamageError(RtpaceError):
 @contextlib.contextmanager
 def resumed_journal(setup: Setup, folder: Path, role: Role, check_all: bool = False) -> Iterator[Journal]:
     """The folder's journal, with the present settings, or a new one. A run's journal is a learner's."""
-    path, reward = folder / FILE_NAME, reward_terms(setup)
+    path, reward = folder / FILE_NAME, device_reward_terms(setup)
     if os.path.exists(path) or is_recovering(path):
         recover(path, setup.header, role, check_all)
         with Journal(folder) as journal:
@@ -60,3 +62,27 @@ def _check(setup: Setup, journal: Journal, role: Role, reward: Terms) -> None:
     ours, theirs = (terms_of(one) | {"run.learners": str(one.learners)} for one in (setup.header, before))
     if difference := differences(ours | reward, theirs | (journal.fact("reward") or reward)):
         raise InputError(f"cannot resume from {folder}, which differs in {difference}. Choose another --out")
+    if not setup.config.device:
+        _check_parameters(setup, journal)
+
+
+def _check_parameters(setup: Setup, journal: Journal) -> None:
+    """Any parameter may set the reward. One may change if the plant has a group, or its context shows a change."""
+    header, stations = journal.header, setup.stations
+    now, then = (changed_parameters(one.config, stations[0].plant) for one in (setup.header, header))
+    lasts = {source[0]: (source, count - 1) for source, count in journal.step_counts().items()}
+    for index in range(min(len(stations), make_config(header.config).plant_count)):
+        ours, theirs = now[index % len(now)], then[index % len(then)]
+        if ours == theirs or setup.config.entry(index).group is not None:
+            continue
+        if header.layout.contexts > bool(header.groups):
+            if index not in lasts:
+                continue
+            context = stations[index].reader.context
+            if (journal.source_steps(*lasts[index], 1)["context"][0, : len(context)] != context).any():
+                continue
+        raise InputError(
+            f"cannot resume from {journal.path.parent}, which differs in plant.parameters: {ours!r:.200} here, "
+            f"{theirs!r:.200} there. Choose another --out. Or, if the plant moves and pays as before, such as on "
+            'another port, say so by giving each plant a group, as in plants = [{ group = "rig" }]'
+        )

@@ -16,11 +16,13 @@ TRIAL_STEPS = 2048
 
 
 def reward_terms(setup: Setup) -> Terms:
+    return device_reward_terms(setup) if setup.config.device else _parameter_terms(setup)
+
+
+def device_reward_terms(setup: Setup) -> Terms:
     """An edit that changes what a reward function computes is a difference, and any other edit is not."""
     plant = setup.stations[0].plant
-    if not isinstance(plant, DevicePlant):
-        return _parameter_terms(setup)
-    if (reward := plant.rig.reward) is None:
+    if not isinstance(plant, DevicePlant) or (reward := plant.rig.reward) is None:
         return {}
     with warnings.catch_warnings(action="ignore"):  # the trial steps need not be plausible
         first, second = (_checksum(reward, plant.rig) for _ in range(2))
@@ -35,7 +37,9 @@ def _parameter_terms(setup: Setup) -> Terms:
     parameters = zip(changed_parameters(header.config, setup.stations[0].plant), entries, strict=True)
     texts = (json.dumps(own, sort_keys=True) for own, entry in parameters if entry["group"] is None)
     text = ", ".join(dict.fromkeys(texts))
-    return {"plant.parameters": f"{text:.120} (checksum {zlib.crc32(text.encode()):08x})"} if text else {}
+    if text in ("", "{}"):  # no term, so that it agrees with a process of 0.1.0
+        return {}
+    return {"plant.parameters": f"{text:.120} (checksum {zlib.crc32(text.encode()):08x})"}
 
 
 def _checksum(reward: RewardFunction, rig: Rig) -> int:
