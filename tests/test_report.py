@@ -225,6 +225,8 @@ def test_one_late_tick_is_drawn_and_missed_ticks_are_told(chains):
     with Journal(Path(folder), writable=True) as journal:
         journal.set_fact("memory", {"counts": {"unrecorded_missed": 7}})
     assert "it missed 607 ticks" in report(folder).text
+    (Path(folder) / "summary.json").unlink()  # so that the live page takes it for a run that is still going
+    assert JournalSource(Path(folder)).view().missed_ticks == 607
 
 
 def test_returns_that_the_policy_did_not_earn_are_not_called_its_own(chains):

@@ -14,6 +14,7 @@ from rtpace.io.run_folder import SUMMARY_NAME
 from rtpace.measure.summary import device_summary
 from rtpace.report.episodes import joined
 from rtpace.report.view import RunView
+from rtpace.run.counts import losses_of
 from rtpace.run.report import read_view
 from rtpace.run.watch.live_run import LiveRun
 from rtpace.run.watch.pace import slow_pace
@@ -85,13 +86,14 @@ class JournalSource:
     def _follow(self, journal: Journal) -> RunView:
         view = self._live.view
         view.header, view.device, self._ended = journal.header, device_summary(journal.fact("memory")), None
-        counts = journal.step_counts()
+        view.counted_missed_ticks, counts = losses_of(journal).missed_ticks, journal.step_counts()
         read_slice = self._read_own_steps if view.origin == "controller" else self._read_learned_steps
         is_behind = all(read_slice(journal) for _ in range(SLICES_PER_REFRESH))
         if counts != self._stored:
             self._stored, self._grown_s = counts, time.monotonic()
         taken = sum(count for (plant, _), count in counts.items() if plant != PRIOR_PLANT)
         if is_behind:
+            view.counted_missed_ticks = 0  # it would be set against only a part of the steps
             view.state = f"reading the journal, {view.trace.steps:,} of {taken:,} steps"
         else:
             view.state = "live" if time.monotonic() - self._grown_s < QUIET_AFTER_S else "no new steps"
