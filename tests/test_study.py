@@ -125,6 +125,17 @@ def test_a_folder_is_never_mixed_or_overwritten(sweep, tmp_path):
     assert (tmp_path / "study.csv").read_text() == "mine"
 
 
+def test_a_study_that_another_version_began_resumes_and_says_so(tmp_path, monkeypatch, caplog):
+    first = study(tmp_path, seeds=1).table["runs"]
+    assert "another version" not in caplog.text
+    result = next((tmp_path / "results").iterdir())
+    written_ns = result.stat().st_mtime_ns
+    monkeypatch.setattr("rtpace.run.study.plan.version", lambda _: "99.0")
+    runs = study(tmp_path, seeds=2).table["runs"]
+    assert (len(runs), runs[:1], result.stat().st_mtime_ns) == (2, first, written_ns)
+    assert "another version" in caplog.text
+
+
 def test_all_runs_are_scored_against_one_learned_reference(tmp_path):
     hidden, vary = {"tce.reference": "learned"}, {"learner.algorithm": ["random", "concurrent"]}
     table = study(tmp_path, settings=hidden, vary=vary, keep_runs=True).table

@@ -13,11 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from rtpace.core.errors import InputError
+from rtpace.io.faults import log
 from rtpace.io.journal import FILE_NAME
 from rtpace.io.run_folder import JSON, RUN_FILES, write_json
 from rtpace.io.whole_files import FileKind, check_replaceable, opens_with, replacing, write_bytes
 
 FORMAT = 1
+VERSION_PART = "rtpace version"
+"""The one part of a study's identity that may change in its folder."""
 
 _MANIFEST = "manifest.json"
 _REFERENCE = "reference.json"
@@ -76,8 +79,11 @@ class StudyFolder:
                 raise InputError(f"{self.path} is not empty and holds no study: choose another --out")
             write_json(self.path / _MANIFEST, {"format": FORMAT, **identity, **dependencies})
         manifest = {**dependencies, **self._read(self.path / _MANIFEST)}
-        if changed := [part for part, value in {**identity, **dependencies}.items() if manifest.get(part) != value]:
-            raise InputError(f"{self.path} holds a study with a different {changed[0]}: choose another --out")
+        changed = [part for part, value in {**identity, **dependencies}.items() if manifest.get(part) != value]
+        if refused := [part for part in changed if part != VERSION_PART]:
+            raise InputError(f"{self.path} holds a study with a different {refused[0]}: choose another --out")
+        if changed:
+            log.warning("%s keeps runs that another version of rtpace made. A new --out makes all anew", self.path)
 
     def _tidy(self) -> None:
         """A study that never finished a run leaves nothing that would refuse the corrected command."""

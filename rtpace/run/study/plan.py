@@ -17,6 +17,7 @@ from rtpace.config.loading import dotted
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.record import RunRecord
 from rtpace.io.settings import Document, read_document
+from rtpace.io.study_folder import VERSION_PART
 from rtpace.measure.study_table import arm_label
 from rtpace.run.scoring import plant_models
 from rtpace.run.setup import PlantSource, Setup, prepare, prepare_document
@@ -171,7 +172,7 @@ def make_plan(
         reference=reference,
         reference_arms=[arm for arm, setup in zip(arms, setups, strict=True) if len(setup.stations) == most_plants],
         identity={
-            "rtpace version": digest(version("rtpace")),
+            VERSION_PART: digest(version("rtpace")),
             "plant": digest(source.tree if isinstance(source, Document) else setups[0].header.config["plant"]["class"]),
             "code": digest(file_digests(named)),
             "set of fixed settings": digest([public_settings(recipe), share_budget, recipe.gamma]),
