@@ -11,6 +11,7 @@ from typing import Any
 
 from rtpace.core.errors import InputError
 from rtpace.io.journal import FILE_NAME
+from rtpace.io.journal_file import SALVAGED
 from rtpace.io.whole_files import FileKind, check_replaceable, opens_with, write_bytes
 from rtpace.io.whole_files import replacing as replacing
 
@@ -43,7 +44,7 @@ def make_run_folder(out: str | Path | None, name: str) -> Path:
                 folder = Path("runs", f"{stem}-{attempt}")
         for file, kind in RUN_FILES.items():
             check_replaceable(folder / file, kind)
-        if any(os.path.lexists(folder / file) for file in (FILE_NAME, SUMMARY_NAME)):
+        if any(os.path.lexists(folder / file) for file in (FILE_NAME, FILE_NAME + SALVAGED, SUMMARY_NAME)):
             raise InputError(f"{folder} already holds a run: choose another --out")
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None

@@ -1,7 +1,6 @@
 """`rtpace salvage`: all that can be read from a damaged run, as a sound one."""
 
 import contextlib
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from rtpace.io.journal_file import draft_of, is_running, kind_of, put_in_place
 from rtpace.io.journal_store import journal_path
 from rtpace.io.run_folder import make_run_folder
 from rtpace.io.salvage import Rebuilt, rebuild
+from rtpace.io.whole_files import write_bytes
 from rtpace.measure.summary import Summary
 from rtpace.run.daemon import saved_policy
 from rtpace.run.pinning import write_pinned
@@ -48,8 +48,8 @@ def salvage(run: str | Path, out: str | Path, plant: PlantSource | None = None) 
             with contextlib.suppress(OSError):
                 folder.rmdir()  # if nothing came of it
     if not (folder / saved_policy.FILE_NAME).exists():
-        with contextlib.suppress(OSError):  # it has checksums of its own, and the learner has the policy too
-            shutil.copyfile(path.with_name(saved_policy.FILE_NAME), folder / saved_policy.FILE_NAME)
+        with contextlib.suppress(OSError, InputError):  # it has its own checksums, and the learner has a copy
+            write_bytes(folder / saved_policy.FILE_NAME, path.with_name(saved_policy.FILE_NAME).read_bytes())
     with Journal(folder) as journal:
         scorer = Scorer(journal)
     write_pinned(folder, scorer.record.header, scorer.record.final_rule)
