@@ -213,6 +213,13 @@ def test_a_kill_while_checksums_are_added_loses_nothing(format_1, dies_in):
     assert not list(format_1.glob(".*"))
 
 
+def test_a_reader_follows_its_journal_into_format_2(format_1):
+    with Journal(format_1) as reader:
+        before = values(reader.read().steps)
+        with resumed_journal(prepare("chain", {"run.plants": 2}), format_1, "learner"):
+            assert values(reader.read().steps) == before and reader.format == 2
+
+
 def test_format_1_resumes_as_it_is_where_there_is_no_room_for_a_copy(format_1, monkeypatch):
     usage = shutil.disk_usage(".")._replace(free=0)
     monkeypatch.setattr(recovery.shutil, "disk_usage", lambda _: usage)

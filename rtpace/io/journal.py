@@ -42,6 +42,12 @@ class Journal(Store):
     def _rows(self) -> StepRows:
         return StepRows(self.header.layout, self.format > 1)
 
+    def _open(self) -> None:
+        """A reader opens the file again if it was replaced, perhaps by one of another format, or with gaps."""
+        super()._open()
+        for cached in ("_rows", "_gap_ends"):
+            vars(self).pop(cached, None)
+
     def close(self) -> None:
         try:
             if self._writable:
