@@ -158,6 +158,7 @@ def test_a_sound_run_is_salvaged_whole_and_never_changed(copy):
 def test_without_a_header_the_plant_must_be_named(victim):
     damaged = victim.damaged(victim.content.replace(b'"spec"', b'"spek"'))
     assert "--plant" in refusal("salvage", damaged, "--out", "saved")
+    assert "fits this plant" in refusal("salvage", damaged, "--out", "saved", "--plant", "hiv")
     assert not Path("saved").exists()
     assert "Lost or outdated facts: header" in succeed("salvage", damaged, "--out", "saved", "--plant", "chain")
     assert values(read_run(Path("saved")).steps) == victim.steps

@@ -40,6 +40,8 @@ def salvage(run: str | Path, out: str | Path, plant: PlantSource | None = None) 
     try:
         with draft_of(folder / FILE_NAME) as draft:
             rebuilt = rebuild(path, draft.parent, stand_in)
+            if stand_in and not rebuilt.steps and "header" in rebuilt.salvage.lost_facts:
+                raise InputError(f"no step in {path} fits this plant: give --plant the settings that the run had")
             put_in_place(draft, folder / FILE_NAME)
     except OSError as error:
         raise kind_of(error)(f"cannot write to {folder}: {error.strerror}") from None
