@@ -295,11 +295,11 @@ class World:
         if self.cut_off:
             return False
         self.cut_off, self.cut_off.is_connected = self.process, False
-        if self.rng.random() < 0.5 and "hot" in self.limits and "hot" not in self.cut_off.model.tripped:
-            was_latched, readings = self.latched, {"T": 90, "P": 1}
+        if self.rng.random() < 0.5 and "hot" in self.limits and not self.latched:
+            readings = {"T": 90, "P": 1}
             self.cut_off.deliver("rig/device/0/obs", self.message(self.tick, readings, dt=None), False)
             self.cut_off.model.hear(self.tick, readings, True, False)
-            self.latched, self.cut_off.has_untold_latch = was_latched, True
+            self.latched, self.cut_off.has_untold_latch = False, True
         self.cut_off_hung_ticks, self.hung_ticks = self.hung_ticks, 0
         self.process = Process(self, {}, self.computers[1])
         self.process.connect()

@@ -83,7 +83,7 @@ class Devices:
         ports = Ports(
             send=functools.partial(self._send, device_wire.command_topic(wiring.prefix, plant)),
             record=functools.partial(self._record, plant),
-            latch=functools.partial(self._latch, str(plant)),
+            latch=functools.partial(self._latch, plant),
             start_call=lambda call: wiring.code_thread.start(call, functools.partial(self._finish_call, plant)),
             has_policy=wiring.has_policy,
             clock_ns=wiring.elapsed_ns,
@@ -155,11 +155,12 @@ class Devices:
             scoreboard.episodes += 1
             scoreboard.returns.append(recorded.episode_return)
 
-    def _latch(self, scope: str, name: str) -> None:
+    def _latch(self, plant: int, name: str) -> None:
         """It goes to the broker ahead of the limit's action, so a controller that is killed next leaves it behind."""
-        holds = self._wiring.holds
-        holds.add(scope, name)
-        self._link.send(self._topics.holds(scope), encode_holds(holds.copies[scope]), retain=True)
+        holds, scope = self._wiring.holds, str(plant)
+        if name not in holds.latched(plant):
+            holds.add(scope, name)
+            self._link.send(self._topics.holds(scope), encode_holds(holds.copies[scope]), retain=True)
 
     def _note(self, plant: int, kind: str, detail: str) -> None:
         position = self._wiring.code_thread.position if kind == SLOW_CODE else ""
