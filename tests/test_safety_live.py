@@ -107,9 +107,9 @@ def oven(deployment, monkeypatch):
 
 def test_a_device_with_no_limit_is_not_commanded_unless_the_file_says_so(oven, deployment):
     deployment.plant.write_text(OVEN)
-    for command in ("run", "controller"):
-        assert "device.no_limits = true" in refusal(command, deployment.plant, "--broker", deployment.broker.url)
-    assert not (deployment.folder / "runs").exists() or not any((deployment.folder / "runs").iterdir())
+    for command in (["run"], ["controller"], ["study", "--on-device", "--steps", 5]):
+        assert "device.no_limits = true" in refusal(*command, deployment.plant, "--broker", deployment.broker.url)
+    assert not any((deployment.folder / name).exists() for name in ("runs", "studies"))
     assert oven.client.commands == []
     guarded = ("--set", "fallback.limits.T={high=70,margin=1}")
     for name, consent in (("controller", ("--set", "device.no_limits=true")), ("controller-guarded", guarded)):

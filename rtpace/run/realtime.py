@@ -91,7 +91,7 @@ class _Run(ControlLoop):
         def settled(now_ns: int) -> bool:
             nonlocal awake_ns
             url = uplink.link.broker.public_url
-            stalled_s = (now_ns - min(relay.heard_ns for relay in self.writer.relays)) / 1e9
+            stalled_s = (now_ns - max(since_ns, min(relay.heard_ns for relay in self.writer.relays))) / 1e9
             is_stalled = stalled_s > SILENCE_TIMEOUT_S / 3
             self.faults.track("the learner is paused or busy", is_stalled, "waiting for it (Ctrl-C twice gives up)")
             if is_stalled:

@@ -19,6 +19,7 @@ from rtpace.core.record import RunRecord
 from rtpace.io.settings import Document, read_document
 from rtpace.io.study_folder import VERSION_PART
 from rtpace.measure.study_table import arm_label
+from rtpace.run.safety import check_may_command
 from rtpace.run.scoring import plant_models
 from rtpace.run.setup import PlantSource, Setup, prepare, prepare_document
 from rtpace.run.study.fingerprint import describe_objects, file_digests, imported_files, named_files
@@ -156,6 +157,8 @@ def make_plan(
         and not any(entry.rate_hz or entry.start_s for entry in first.plants)
     ):
         raise InputError("in virtual time the tick rate changes nothing: sweep it in real time, with no delay set")
+    for setup in setups:
+        check_may_command(setup.config)
     recipe.setup(arms[0], {"run.seed": first.run.seed + seeds - 1})  # the last seed must be one too
     reference = _common_reference(setups) if first.tce.enabled else None
     recipe = replace(recipe, gamma=setups[0].header.rule.gamma if reference else None)
