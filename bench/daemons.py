@@ -105,7 +105,8 @@ def write_prior(daemons: Deployment, settings: dict[str, Any], count: int, seed:
 
 def run_join(daemons: Deployment, units: int, seed: int) -> Figures:
     """The first controller is already ticking when the learner appears. The second starts later."""
-    settings = {"run.plants": 2, "metric.radius": 1e-6}  # each sample makes a unit
+    # Each sample makes a unit, and the fallback acts until they have come.
+    settings = {"run.plants": 2, "metric.radius": 1e-6, "fallback.action": "none"}
     options = [part for name, value in settings.items() for part in ("--set", f"{name}={value}")]
     write_prior(daemons, settings, units, seed)
     daemons.start("controller-0", *options, "--only", 0)

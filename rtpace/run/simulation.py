@@ -66,6 +66,7 @@ class Simulation:
         self.finished = False
         self.last_return = 0.0
         self._spec = spec
+        self._reward_limits = spec.reward_limits
         self._scoreboard = scoreboard
         self._clock_ns = clock_ns
         self._rng = np.random.default_rng([seed, station.index, boot])
@@ -121,7 +122,7 @@ class Simulation:
             reward = float(outcome[1])
         except (TypeError, ValueError):
             raise InputError(f"the reward is not a number: {outcome[1]!r:.80}") from None
-        lowest, highest = self._spec.reward_limits
+        lowest, highest = self._reward_limits
         if not lowest <= reward <= highest:
             if reward != reward:
                 raise InputError("the reward is NaN")

@@ -177,13 +177,13 @@ class Supervisor:
 
     def _learn_and_control(self, tick: _Tick) -> Work:
         report, paired, _, ground = tick
-        step, self._open, state, fault = self._open, None, None, None
+        step, self._open, state, fault, recorded = self._open, None, None, None, None
         try:
             if step or ground not in PROTECTIVE:
                 reward = yield from self._reward(paired.transition, report)
                 state = yield from self._state(paired.situation)
                 if step and state and paired.transition:
-                    self._record(step, paired.transition._replace(reward=reward), state, report)
+                    recorded = self._record(step, paired.transition._replace(reward=reward), state, report)
                     step = None
         except BadReportError as error:
             self._note_fault(fault := error)
@@ -193,6 +193,8 @@ class Supervisor:
             yield from self._control(tick, state, fault)
         if self._open is None:
             self.controller.release_fallback()
+        if recorded:  # last, so that the command is not behind it at the broker
+            self._ports.record(recorded)
 
     def _follow_episodes(self, tick: _Tick) -> None:
         report, paired, judged, ground = tick
@@ -250,16 +252,17 @@ class Supervisor:
         state: State = (yield Call(self._state_code, read)) if self._state_code else read()
         return state
 
-    def _record(self, step: _OpenStep, transition: Transition, reached: State, report: Report) -> None:
+    def _record(self, step: _OpenStep, transition: Transition, reached: State, report: Report) -> Recorded:
         decision = step.decision
         if self._shadow or transition.action != decision.action:
             decision = decision._replace(action=transition.action, chooser=Chooser.OTHER)
         lateness_ns = round(1e3 * max(0, report.interval_us - self.rig.period_s * 1e6))
         timing, self._missed = (step.time_ns, lateness_ns, step.decide_ns, self._missed), 0
-        self._ports.record(self.episodes.record(decision, transition, reached, timing))
+        recorded = self.episodes.record(decision, transition, reached, timing)
         if self.episodes.finished:
             self.arbiter.stopped = True
             self.interrupt("finished")
+        return recorded
 
     def _miss_step(self, step: _OpenStep | None = None) -> None:
         if step or self._open:
