@@ -155,6 +155,19 @@ def test_the_written_settings_pin_the_chosen_rule(plant, settings):
     assert (record.final_rule.metric.axes[-1].weight == APART) == (settings is FAMILY)
 
 
+def test_a_file_of_the_users_that_appears_during_the_run_is_kept(caplog):
+    class Meddled(Pendulum):
+        def reset(self, rng):
+            if Path("mine/journal.sqlite").exists() and not Path("mine/metric.toml").exists():
+                Path("mine/metric.toml").write_text("# my notes\n")
+            return super().reset(rng)
+
+    settings = {"run.virtual": True, "run.steps": 300, "tce.enabled": False}
+    result = rtpace.run_plant(Meddled(), out="mine", settings=settings)
+    assert revisions(read_run(result.folder)) and Path("mine/metric.toml").read_text() == "# my notes\n"
+    assert "metric.toml exists and is not a metric that rtpace chose" in caplog.text
+
+
 def test_a_given_metric_is_never_revised():
     result, record = explore("pendulum", 600)
     assert not revisions(record) and not (result.folder / "metric.toml").exists()

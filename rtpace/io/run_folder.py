@@ -13,7 +13,6 @@ from rtpace.core.errors import InputError
 from rtpace.io.journal import FILE_NAME
 from rtpace.io.journal_file import SALVAGED
 from rtpace.io.whole_files import FileKind, check_replaceable, opens_with, write_bytes
-from rtpace.io.whole_files import replacing as replacing
 
 SUMMARY_NAME = "summary.json"
 

@@ -1,12 +1,15 @@
 """What a run chose for itself, as settings that fix the same choice."""
 
 import json
+import logging
 from pathlib import Path
 
+from rtpace.core.errors import InputError
 from rtpace.core.metric import APART
 from rtpace.core.record import Header, RunRecord
 from rtpace.core.rule import Rule
-from rtpace.io.run_folder import replacing
+from rtpace.io.run_folder import RUN_FILES
+from rtpace.io.whole_files import replacing
 from rtpace.run.rules import input_names
 
 FILE_NAME = "metric.toml"
@@ -22,8 +25,11 @@ def pinned_toml(record: RunRecord) -> str:
 def write_pinned(folder: Path, header: Header, rule: Rule) -> None:
     """Writes nothing unless `rule` explores with settings that were chosen from samples."""
     if rule.automatic and rule.tuned_on and not rule.frozen:
-        with replacing(folder / FILE_NAME) as scratch:
-            scratch.write_text(_toml(header, rule), "utf-8")
+        try:
+            with replacing(folder / FILE_NAME, RUN_FILES[FILE_NAME]) as scratch:
+                scratch.write_text(_toml(header, rule), "utf-8")
+        except InputError as error:  # the journal has the rule, so the run loses nothing
+            logging.getLogger("rtpace").warning("the chosen settings were not written: %s", error)
 
 
 def _toml(header: Header, rule: Rule) -> str:
