@@ -12,6 +12,7 @@ from support import refusal, scratch_folder, sql, steps_of, succeed  # noqa: F40
 
 import rtpace
 from rtpace.core.learner import fed_learner
+from rtpace.core.suspects import suspects
 from rtpace.io.journal import read_run
 from rtpace.measure.learned_policy import learned_policy
 from rtpace.sim.hiv import Hiv
@@ -97,6 +98,30 @@ def test_logs_and_priors_are_screened():
     for result in (replayed, primed):
         assert learned(result, Glitchy(Pendulum(), {})) == pytest.approx(clean_return(Pendulum), rel=0.03)
         assert "65535 at episode" in bad_readings(result) and "of the log" in bad_readings(result)
+
+
+@pytest.mark.parametrize("kind", ["mean", "rate", "past"])
+def test_what_a_device_derives_from_a_bad_reading_is_left_out_too(kind):
+    rng = np.random.default_rng(0)
+    actions, levels = rng.integers(2, size=1500), [43.0]
+    for action in actions[:-1]:
+        levels.append(0.97 * levels[-1] + 2.6 * action + rng.normal(0, 0.2))
+    clean = np.array(levels)
+    dirty = clean.copy()
+    dirty[300], dirty[700:708] = -127, 0
+    Path("tank.toml").write_text(
+        'plant.reward_range = [-100, 0]\n[device]\nobservations = ["level"]\nactions = ["off", "on"]\n'
+        f'safe_action = "off"\nderived.extra = {{ kind = "{kind}", of = "level", ticks = 6 }}\n'
+    )
+    clean, dirty = (
+        read_run(
+            rtpace.replay({"level": shown, "action": actions, "reward": -abs(clean - 50)}, plant="tank.toml").folder
+        )
+        for shown in (clean, dirty)
+    )
+    flags = suspects(dirty.final_rule, dirty.header.layout, dirty.steps).flags
+    spoiled = np.any([clean.steps[name] != dirty.steps[name] for name in ("obs", "next_obs")], axis=(0, 2))
+    assert flags[spoiled].all() and spoiled.sum() > 12 and flags.sum() <= 23
 
 
 class Corridor(rtpace.Plant):
@@ -194,6 +219,15 @@ def test_a_run_that_the_first_arithmetic_learned_a_glitch_in_says_so_and_goes_on
     record = read_run(Path(folder))
     assert (record.steps["plant"] == 0).sum() == 200 and record.final_rule.arithmetic == 2
     assert tomllib.loads(Path(folder, "metric.toml").read_text())["metric"]["weights"]["angular_speed"] > 0.1
+
+
+@pytest.mark.parametrize("name", ["clean", "glitch"])
+def test_an_old_runs_policy_does_not_change_silently(name, caplog):
+    rtpace.freeze(old_run(name), "policy.npz")
+    assert ("differs from the one that an earlier rtpace learned" in caplog.text) == (name == "glitch")
+    caplog.clear()
+    rtpace.freeze(run(Glitchy(Pendulum(), {50: "65535"}), 300).folder, "policy.npz")
+    assert not caplog.text
 
 
 def test_a_difference_in_a_run_of_this_version_is_not_blamed_on_another():

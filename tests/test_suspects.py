@@ -94,6 +94,28 @@ def test_a_burst_of_garbage_is_one_glitch():
     assert marked(samples(dirty)) == [*range(49, 55)] and judged(samples(dirty)).glitches == [Glitch(51, 1, 12000)]
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("bounds", [(3000, 65535), (29_950, 30_050)], ids=["garbage", "a noisy rail"])
+def test_a_long_fault_that_keeps_moving_is_found_if_it_is_far_out(bounds, seed):
+    clean, dirty = wander(seed), wander(seed)
+    dirty[5, 50:90, 0] = np.random.default_rng(seed).uniform(*bounds, 40)
+    assert marked(samples(dirty)) == differing(samples(clean), samples(dirty))
+
+
+def test_a_spike_through_a_filter_is_left_out_until_it_has_faded():
+    dirty = wander()
+    dirty[5, 50:, 0] += 13_000 * 0.8 ** np.arange(EPISODE - 49)
+    records = samples(dirty)
+    assert np.delete(records["next_obs"], marked(records), axis=0).max() < 100 and len(marked(records)) < 40
+
+
+def test_a_rare_load_on_an_input_that_is_otherwise_only_noise_is_believed():
+    readings = wander()
+    readings[..., 1] = np.random.default_rng(0).normal(0, 0.01, readings.shape[:2])
+    readings[7, 100:140, 1] += 5
+    assert marked(samples(readings)) == []
+
+
 def test_zero_is_far_from_an_input_that_spans_decades():
     clean, dirty = 10 ** (wander() / 4), 10 ** (wander() / 4)
     dirty[2, 9, 1] = 0
@@ -257,6 +279,29 @@ def test_a_risk_that_comes_with_one_action_is_believed():
     records = samples(wander())
     records["reward"][np.flatnonzero(records["action"] == 2)[100::200]] = -1000
     assert marked(records) == []
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("cause", ["half of the states", "both ends", "some actions", "all but the slowest"])
+def test_a_risk_over_a_broad_region_is_believed(cause, seed):
+    rng, records = np.random.default_rng(seed), samples(wander(seed, inputs=3, steps=3 * STEPS))
+    records["action"], speed = rng.integers(5, size=len(records)), records["obs"][:, 1] - 50
+    is_risky, hits = {
+        "half of the states": (speed > 0, 30),
+        "both ends": (np.abs(speed) > 4, 30),
+        "some actions": (records["action"] > 2, 30),
+        "all but the slowest": (speed > -4, 120),
+    }[cause]
+    records["reward"][rng.choice(np.flatnonzero(is_risky), hits, replace=False)] = -1000
+    assert marked(records) == []
+
+
+def test_a_drift_does_not_vouch_for_rewards_that_were_wild_for_a_while():
+    readings = wander()
+    readings[..., 1] = np.linspace(1, 2, readings[..., 1].size).reshape(readings.shape[:2])
+    records, rows = samples(readings), [*range(4010, STEPS, 130)]
+    records["reward"][rows] = -1e6
+    assert marked(records) == rows
 
 
 def test_rewards_that_grow_over_decades_are_believed():

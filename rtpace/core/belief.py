@@ -74,6 +74,33 @@ def beyond_chance(shares: Floats, in_pairs: bool = False) -> bool:
     return surprise - expected > SIGMAS * math.sqrt(expected) + 1
 
 
+def favour_a_region(columns: Floats, events: Ints, ordinary: Ints) -> bool:
+    """Whether the events keep to a broad part of some column, as a risk at speed does. `nearness` misses that.
+
+    They are compared with the samples of their own time, or a drift would vouch for a wire that was loose for a while.
+    """
+    meanwhile = columns[_spread(ordinary[(events.min() < ordinary) & (ordinary < events.max())], MAX_PROBES)]
+    return _shun_an_end(columns[events], meanwhile) or _lean(columns[_spread(events, 2 * MAX_EVENTS)], meanwhile)
+
+
+def _shun_an_end(events: Floats, others: Floats) -> bool:
+    """By chance, n events all miss the lowest or the highest share s of a column with odds (1 − s)^n."""
+    missed = np.count_nonzero(np.hstack([others < events.min(axis=0), others > events.max(axis=0)]), axis=0)
+    rest = 1 - missed.max() / (len(others) + len(events))
+    log_rest, log_odds = floored_log10(np.array([rest, BY_CHANCE / len(missed)]), 1e-300)
+    return bool(len(events) * log_rest < log_odds)
+
+
+def _lean(events: Floats, others: Floats) -> bool:
+    """Wilcoxon's test, on the ranks and on their distance from the middle."""
+    pooled = np.vstack([events, others])
+    centred = np.add(*_ranks(pooled, pooled)) - len(pooled)
+    folded = np.abs(centred).astype(float)
+    centred = np.hstack([centred, np.add(*_ranks(folded, folded)) - len(pooled)])
+    variances = len(events) * np.square(centred).sum(axis=0) / len(pooled)
+    return bool((np.square(centred[: len(events)].sum(axis=0)) > SIGMAS * SIGMAS * variances).any())
+
+
 def follow_one_action(actions: Ids, events: Ints) -> bool:
     share = np.count_nonzero(actions == actions[events[0]]) / len(actions)
     return bool((actions[events] == actions[events[0]]).all() and math.prod([share] * len(events[1:])) < BY_CHANCE)
@@ -92,7 +119,7 @@ def is_on_new_ground(state: Floats, visited: Floats) -> bool:
 
 def is_among(state: Floats, others: Floats, visited: Floats) -> bool:
     """Whether it is about as near to one of the `others` as that is to its own neighbours among them."""
-    below, up_to = _ranks(np.vstack([state, others]), _spread(visited, MAX_PROBES))
+    below, up_to = _ranks(np.vstack([state, _spread(others, MAX_PROBES)]), _spread(visited, MAX_PROBES))
     own, rest = (below + up_to)[0], (below + up_to)[1:]
     squares = np.square(rest - own).sum(axis=1)
     around = np.sort(np.square(rest - rest[squares.argmin()]).sum(axis=1))

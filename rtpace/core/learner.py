@@ -1,5 +1,6 @@
 """Algorithm 2: samples in, snapshots out."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -111,15 +112,22 @@ def fed_in_slices(rule: Rule, layout: Layout, count: int, read: Callable[[int, i
 
     Of the first `rule.tuned_on`, it leaves out the suspects. The rest it takes as a running learner would.
     """
-    rule = replace(rule, arithmetic=ARITHMETIC)
+    was_unscreened, rule, left_out = rule.arithmetic == 1, replace(rule, arithmetic=ARITHMETIC), 0
     learner, screen, screened = Learner(rule, layout), Screen(rule, layout), min(rule.tuned_on, count)
     stride, evidence = rule.tuned_on // MAX_SAMPLES + 1, bytearray()
     for start in range(0, screened, SLICE_ROWS):
         records = read(start, min(start + SLICE_ROWS, screened))
         suspect = screen.judge(records).flags
         learner.ingest(records, suspect)
+        left_out += int(np.count_nonzero(suspect))
         if rule.planned:
             evidence += without(records, suspect)[::stride].tobytes()
+    if left_out and was_unscreened and rule.frozen:
+        logging.getLogger("rtpace").warning(
+            "this policy differs from the one that an earlier rtpace learned from the same run, because it leaves out "
+            "suspect samples (%d). `rtpace score` names them",
+            left_out,
+        )
     if evidence:
         learner.follow(plan(rule, layout, layout.records(memoryview(evidence))))
     learner.samples.solver.iterate(UNTIL_CONVERGED)  # the slow part of a revision, done before it is published

@@ -36,6 +36,10 @@ CONTINUOUS_VALUES = 40
 ERROR_CODE_SPIKES = 4
 TOWERING = 10.0
 """Times the highest readings of a positive input that are no spikes."""
+FAR_WIDTHS = 100.0
+"""So many times the width of an input's core beyond it, a reading is no state of the plant, however long it lasts."""
+ROAMING_STEPS = 4.0
+"""A core that is narrower, in usual steps, is only the noise on one level, and says nothing of the input's range."""
 NO_LOGARITHM = -1e4
 
 
@@ -56,7 +60,11 @@ def odd_readings(trail: Trail, column: int) -> Iterator[Detour]:
     if not jumps.any():
         return
     usual = _usual_step(values, jumps)
-    detours = _detours(bounded, values, jumps, usual, begins)
+    detours = _excursions(values, usual, begins)
+    far = _covered(detours, len(readings))
+    detours += [
+        one for one in _detours(bounded, values, jumps, usual, begins) if not far[one.first : one.last + 1].all()
+    ]
     detours += _telling_spikes(bounded, values, usual, begins, _covered(detours, len(readings)))
     for kind in belief.kinds(np.array([detour.size for detour in detours])):
         yield from _unexplained([detours[index] for index in kind], readings, trail)
@@ -99,6 +107,21 @@ def _on_its_scale(readings: Floats, begins: Flags) -> Floats:
     if positive.all() or readings[positive].min() < low / 10:
         return readings
     return np.where(positive, readings, -min(100 * high, LARGEST))
+
+
+def _excursions(values: Floats, usual: float, begins: Flags) -> list[Detour]:
+    """From one step to far outside the input's range, until it is back: garbage, a noisy rail, or a filtered spike."""
+    low, high = quantiles(values, CORE_SHARE, 1 - CORE_SHARE)
+    if (width := high - low) / ROAMING_STEPS <= usual:
+        return []
+    beyond = np.maximum(values - high, low - values)
+    firsts, lasts = runs(beyond > width, np.zeros(len(values), bool))
+    is_sudden = (beyond[firsts] / FAR_WIDTHS > width) & ~begins[firsts]
+    detours = []
+    for first, last in zip(firsts[is_sudden].tolist(), lasts[is_sudden].tolist(), strict=True):
+        farthest = first + int(beyond[first : last + 1].argmax())
+        detours.append(Detour(first, last, farthest, float(values[farthest] - values[first - 1]), True))
+    return detours
 
 
 def _detours(readings: Floats, values: Floats, jumps: Floats, usual: float, begins: Flags) -> list[Detour]:

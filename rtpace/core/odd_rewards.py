@@ -47,7 +47,7 @@ def _while_running(trail: Trail, running: Flags, vouched: Flags, discrete: Flags
     # A reward that grows step by step is on its way out before it is wild.
     gradual = (firsts > 0) & ~trail.begins[firsts] & (np.abs(beyond[firsts - 1]) > np.abs(beyond[firsts]) / 4)
     plain = gradual | (lasts - firsts + 1 >= LASTING_STEPS) | vouched[peaks]
-    low, high = rewards[peaks[plain]].min(initial=low), rewards[peaks[plain]].max(initial=high)
+    low, high = float(rewards[peaks[plain]].min(initial=low)), float(rewards[peaks[plain]].max(initial=high))
     ordinary = running & ~wild
     for kind in belief.kinds(beyond[peaks]):
         width = max(width, high - low)
@@ -60,7 +60,7 @@ def _while_running(trail: Trail, running: Flags, vouched: Flags, discrete: Flags
             is_few = len(events) <= belief.FEW_EVENTS
             doubted = doubted[[not _is_untried(trail, row, ordinary, discrete, is_few) for row in peaks[doubted]]]
         believed = rewards[peaks[np.setdiff1d(kind, doubted)]]
-        low, high = believed.min(initial=low), believed.max(initial=high)
+        low, high = float(believed.min(initial=low)), float(believed.max(initial=high))
         yield from (range(firsts[event], lasts[event] + 1) for event in doubted)
 
 
@@ -83,10 +83,12 @@ def _at_the_end(trail: Trail, sound: Flags, vouched: Flags, discrete: Flags) -> 
 
 
 def _have_a_cause(trail: Trail, events: Ints, ordinary: Flags) -> bool:
-    """Whether they keep to certain states, or to one action."""
+    """Whether they keep to certain states or actions."""
     if len(events) < 2:
         return False
     others, alike = np.flatnonzero(ordinary), np.zeros_like(trail.actions)
+    if belief.favour_a_region(np.column_stack([trail.before, trail.after, trail.actions]), events, others):
+        return True
     return belief.follow_one_action(trail.actions, events) or any(
         belief.beyond_chance(belief.nearness(states, actions, events, others), in_pairs=True)
         for states, actions in ((trail.after, alike), (trail.before, trail.actions))

@@ -63,6 +63,8 @@ class Rule:
     """The learner takes no sample after the first `tuned_on`, so its policy stays as it is."""
     local_model: bool = False
     """Once frozen, the units and their values come from planning on a local model of the samples."""
+    echoes: tuple[int, ...] = field(default=(), compare=False)
+    """For each input, how many later states hold a value derived from its reading. Version 1 did not write it."""
     arithmetic: int = field(default=1, compare=False)
     """Which `ARITHMETIC` learned under this rule. It is a record and no setting, and version 1 did not write it."""
 

@@ -78,8 +78,9 @@ def _suspects(rule: Rule, layout: Layout, records: Records) -> Suspects:
     measured = [column for column, source in enumerate(sources) if source not in categories and source < contexts_from]
     found = [(column, detour) for column in measured for detour in odd_readings(trail, column)]
     found += [(column, detour) for detour in blackouts(trail, measured) for column in measured]
+    echoes = dict(enumerate(rule.echoes))
     for column, detour in found:
-        odd[detour.first : detour.last + 1] = True
+        odd[detour.first : detour.last + 1 + echoes.get(sources[column], 0)] = True
         sample, value = trail.shown_by(detour.farthest, column)
         glitches.append(Glitch(int(trail.rows[sample]), sources[column], value))
     suspect = trail.touching(odd)

@@ -63,6 +63,7 @@ def make_rule(config: Config, spec: PlantSpec, layout: Layout, grouped: bool) ->
         local_model=_has_local_model(learner, metric, "radius" in automatic),
         reward_log_floor=learner.log_reward_floor or 0.0,
         automatic=automatic,
+        echoes=_echoes(config, layout),
         arithmetic=ARITHMETIC,
     )
     match learner.algorithm:
@@ -76,6 +77,17 @@ def make_rule(config: Config, spec: PlantSpec, layout: Layout, grouped: bool) ->
             return replace(rule.without_optimism(), random_share=learner.random_share)
         case "random":
             return replace(rule.without_optimism(), random_share=1.0)
+
+
+def _echoes(config: Config, layout: Layout) -> tuple[int, ...]:
+    if not config.device:
+        return ()
+    derived = config.device.derived.values()
+    ticks = tuple(
+        max((one.ticks - (one.kind == "mean") for one in derived if one.of == signal), default=0)
+        for signal in config.device.observations
+    )
+    return (max(ticks, default=0),) * layout.features or ticks  # a feature may read any signal
 
 
 def _left_open(config: Config, spec: PlantSpec, tabular: bool) -> tuple[str, ...]:
