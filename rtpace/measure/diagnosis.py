@@ -69,7 +69,8 @@ def _bad_readings(record: RunRecord, order: Ints, found: Suspects) -> Iterator[F
         "bad_readings",
         f"{count:,} of {len(order):,} samples {'is' if count == 1 else 'are'} suspect, and left out of what is "
         f"learned. {' '.join(parts)}",
-        "Check the sensors, their wiring and the reward. The samples stay in the journal.",
+        "Unless the plant can really do that, check the sensors, their wiring and the reward. "
+        "The samples stay in the journal.",
     )
 
 
