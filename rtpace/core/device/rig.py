@@ -36,7 +36,6 @@ Windows = Mapping[int, tuple[float, float]]
 class Rig:
     signals: tuple[str, ...]
     actions: tuple[str, ...]
-    safe_action: int
     safety: Safety
     period_s: float
     expiry_s: float
@@ -58,6 +57,11 @@ class Rig:
     @property
     def observations(self) -> tuple[str, ...]:
         return (*self.signals, *(one.name for one in self.derived), *[PENDING_ACTION] * self.at_next_tick)
+
+    @cached_property
+    def safe_action(self) -> int:
+        assert self.safety.safe_action is not None
+        return self.safety.safe_action
 
     @cached_property
     def limits(self) -> tuple[Limit, ...]:

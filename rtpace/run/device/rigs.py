@@ -29,7 +29,6 @@ def make_rig(config: Config, folder: Path, plant: int) -> Rig:
     return Rig(
         signals=tuple(device.observations),
         actions=tuple(device.actions),
-        safe_action=index_of(device.actions, device.safe_action, "safe_action"),
         safety=safety,
         period_s=period_s,
         expiry_s=_expiry_s(device, period_s),
