@@ -42,7 +42,9 @@ def check_hand_overs(folder):
     near = np.abs(steps["obs"][:, 1]) > 3
     assert near[own].any() and ((steps["chooser"] == Chooser.LIMIT) == near)[own].all()
     assert (steps["action"][by_fallback(steps)] == 1).all()
-    assert not steps["snapshot"][~exploiting(record) & (steps["chooser"] == Chooser.NO_DATA)].any()
+    # While it explores, the fallback only bridges the wait for the first policy.
+    has_acted = np.logical_or.accumulate(steps["chooser"] == Chooser.POLICY)
+    assert not (has_acted & ~exploiting(record) & (steps["chooser"] == Chooser.NO_DATA)).any()
     assert rtpace.verify(folder).actions == (steps["chooser"] == Chooser.POLICY).sum()
     policy = rtpace.freeze(folder, "policy.npz")
     last = steps[own & exploiting(record) & (steps["snapshot"] == steps["snapshot"].max())]
