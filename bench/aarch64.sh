@@ -41,7 +41,7 @@ done
 emulated() {
     PYTHONPATH=$work/site qemu-aarch64-static -cpu cortex-a72 -L "$work/root" "$work/root/usr/bin/python3.11" "$@"
 }
-emulated -m pytest -q tests/test_learner.py tests/test_index.py
+emulated -m pytest -q tests/learners/test_learner.py tests/learners/test_index.py
 
 for run in "pendulum --episodes 5 --delay 3" "hiv --episodes 5" "hiv --episodes 3 --algorithm cpace"; do
     folder=runs/${run// /}

@@ -5,20 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rtpace.core.errors import InputError, RtpaceError
-    from rtpace.core.frozen import FrozenPolicy
     from rtpace.core.models import FiniteModel, GridModel, PlannerModel
     from rtpace.core.plant import Plant
-    from rtpace.io.policy_file import load_policy
-    from rtpace.run.bounds import bounds
-    from rtpace.run.evaluate import evaluate
-    from rtpace.run.export import Run, export, load_run
-    from rtpace.run.freeze import freeze
-    from rtpace.run.main_job import Result, run_plant
-    from rtpace.run.replay.learning import replay
-    from rtpace.run.report import write_report
-    from rtpace.run.salvage import salvage
-    from rtpace.run.study.driver import Study, run_study
-    from rtpace.run.verify_remains import verify
+    from rtpace.journal.salvage import salvage
+    from rtpace.journal.scoring import Result
+    from rtpace.journal.verify_remains import verify
+    from rtpace.logs.export import Run, export, load_run
+    from rtpace.logs.replay import replay
+    from rtpace.measure.theorems import bounds
+    from rtpace.policy.file import load_policy
+    from rtpace.policy.freeze import freeze
+    from rtpace.policy.frozen import FrozenPolicy
+    from rtpace.report.folders import write_report
+    from rtpace.runtime.evaluate import evaluate
+    from rtpace.runtime.main_job import run_plant
+    from rtpace.study.driver import Study, run_study
 
 __all__ = [
     "FiniteModel",
@@ -48,27 +49,27 @@ __all__ = [
 # Imported on first use, so that the broker's and the learner's processes load only what they need.
 _HOMES = {
     "FiniteModel": "core.models",
-    "FrozenPolicy": "core.frozen",
+    "FrozenPolicy": "policy.frozen",
     "GridModel": "core.models",
     "InputError": "core.errors",
     "PlannerModel": "core.models",
     "Plant": "core.plant",
-    "Result": "run.main_job",
+    "Result": "journal.scoring",
     "RtpaceError": "core.errors",
-    "Run": "run.export",
-    "Study": "run.study.driver",
-    "bounds": "run.bounds",
-    "evaluate": "run.evaluate",
-    "export": "run.export",
-    "freeze": "run.freeze",
-    "load_policy": "io.policy_file",
-    "load_run": "run.export",
-    "replay": "run.replay.learning",
-    "run_plant": "run.main_job",
-    "run_study": "run.study.driver",
-    "salvage": "run.salvage",
-    "verify": "run.verify_remains",
-    "write_report": "run.report",
+    "Run": "logs.export",
+    "Study": "study.driver",
+    "bounds": "measure.theorems",
+    "evaluate": "runtime.evaluate",
+    "export": "logs.export",
+    "freeze": "policy.freeze",
+    "load_policy": "policy.file",
+    "load_run": "logs.export",
+    "replay": "logs.replay",
+    "run_plant": "runtime.main_job",
+    "run_study": "study.driver",
+    "salvage": "journal.salvage",
+    "verify": "journal.verify_remains",
+    "write_report": "report.folders",
 }
 
 

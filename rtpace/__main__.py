@@ -1,3 +1,3 @@
-from rtpace.cli import main
+from rtpace.cli.main import main
 
 main()

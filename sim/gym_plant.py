@@ -14,7 +14,7 @@ from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.core.models import FiniteModel
 from rtpace.core.plant import Outcome, Plant
-from rtpace.core.record import MAX_OBSERVATIONS
+from rtpace.core.spec import MAX_OBSERVATIONS
 
 Env = gymnasium.Env[Any, Any]
 

@@ -1,53 +1,15 @@
-"""Fixtures for every test: a real mosquitto, free ports and a cache of the tests' own."""
+"""The fixtures that more than one module of tests uses."""
 
-import getpass
+import ctypes
 import os
 import shutil
-import socket
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
-
-
-def find_free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-class Mosquitto:
-    """A broker on loopback. It keeps its port over stop() and start(), and reads `settings` at each start."""
-
-    def __init__(self, program, folder):
-        self.port = find_free_port()
-        self.url = f"mqtt://127.0.0.1:{self.port}"
-        self.settings = {"allow_anonymous": "true", "set_tcp_nodelay": "true"}
-        self.process = None
-        self._program = program
-        self._folder = folder
-
-    def start(self):
-        config, log = self._folder / "mosquitto.conf", self._folder / "mosquitto.log"
-        # Started by root, mosquitto would otherwise become a user who cannot read the test's files.
-        settings = {"user": getpass.getuser(), "listener": f"{self.port} 127.0.0.1", **self.settings}
-        config.write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
-        with log.open("w") as output:
-            self.process = subprocess.Popen([self._program, "-c", config], stdout=output, stderr=output)
-        deadline = time.monotonic() + 30
-        while self.process.poll() is None and time.monotonic() < deadline:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return
-            time.sleep(0.01)
-        self.stop()
-        pytest.fail(f"mosquitto did not start:\n{log.read_text()}")
-
-    def stop(self):
-        """As abrupt as a crash."""
-        self.process.kill()
-        self.process.wait()
+from support.c_policies import STRICT
+from support.deployment import Deployment
+from support.mosquitto import Mosquitto, find_free_port
 
 
 @pytest.fixture(scope="session")
@@ -89,3 +51,27 @@ def private_cache(tmp_path_factory):
 def pytest_configure(config):
     config.addinivalue_line("markers", "install: builds and installs the package; runs only with -m install")
     config.option.markexpr = config.option.markexpr or "not install"
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    """Each test runs in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def deployment(tmp_path, mosquitto):
+    with Deployment(tmp_path, mosquitto, forks=True) as daemons:
+        daemons.hurry(True)
+        yield daemons
+
+
+@pytest.fixture
+def compiled(program):
+    def build(path, *flags, name="policy.so"):
+        command = [program("cc"), *STRICT, *flags, "-shared", "-fPIC", path, "-o", name, "-lm"]
+        result = subprocess.run(command, capture_output=True, text=True)
+        assert (result.returncode, result.stderr) == (0, "")
+        return ctypes.CDLL(str(Path(name).resolve()))
+
+    return build

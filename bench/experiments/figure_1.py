@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rtpace.io.journal import read_run
+from rtpace.cli.study_text import study_display
+from rtpace.journal.store.journal import read_run
 from rtpace.measure.summary import episode_returns
-from rtpace.report.study_plots import DPI, draw_band
-from rtpace.run.study.driver import Study, run_study
-from rtpace.run.study.view import study_display
 from rtpace.sim.hiv import DOSES
+from rtpace.study.driver import Study, run_study
+from rtpace.study.plots import DPI, draw_band
 
 ALGORITHMS = ("cpace", "concurrent", "epsilon-greedy", "discretised", "random")
 LITERAL = Path(__file__).with_name("hiv_literal.toml")

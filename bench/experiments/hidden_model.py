@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 import numpy as np
 
-from rtpace.measure.study_table import interval
-from rtpace.run.study.driver import run_study
+from rtpace.study.driver import run_study
+from rtpace.study.table import interval
 
 DELAYS = (0, 1, 10, 100, 1000, 10_000)
 SEEDS = 20

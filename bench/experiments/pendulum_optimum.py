@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rtpace.io.cache import ReferenceCache
 from rtpace.measure.references import GridReference
-from rtpace.measure.study_table import interval
+from rtpace.measure.references.cache import ReferenceCache
 from rtpace.sim.pendulum import Pendulum
+from rtpace.study.table import interval
 
 EPISODES = 200
 GAMMA = 0.95

@@ -6,8 +6,8 @@ from typing import Any
 import click
 import numpy as np
 
-from rtpace.measure.study_table import Row, interval
-from rtpace.run.study.driver import run_study
+from rtpace.study.driver import run_study
+from rtpace.study.table import Row, interval
 
 MEASURES = {"mean_delay": "Mean D", "delay_steps": "Delay steps", "mean_return": "Mean return", "tce": "TCE"}
 

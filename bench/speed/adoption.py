@@ -12,9 +12,9 @@ from bench.speed.streams import SIZES, stream
 from bench.speed.tables import add_row, begin_table
 from rtpace.core.messages import Changes, Snapshot
 from rtpace.core.policy import Policy
-from rtpace.io import wire
-from rtpace.io.timer import Ticker, new_event_loop
-from rtpace.run.replica import Replica
+from rtpace.host.timer import Ticker, new_event_loop
+from rtpace.transport import wire
+from rtpace.transport.replica import Replica
 
 REPEATS = 5
 SMALL_SNAPSHOTS = 2000

@@ -8,7 +8,7 @@ from scipy.optimize import nnls
 
 from bench.speed.runs import LOOK_EVERY_S, run
 from bench.speed.tables import add_row, begin_table
-from rtpace.run.uplink import SEND_GAP_NS
+from rtpace.transport.uplink import SEND_GAP_NS
 
 ROLES = ("controller", "learner", "broker")
 FITTED = ((1, 100), (1, 500), (1, 2000), (16, 100), (16, 500), (64, 100))

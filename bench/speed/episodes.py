@@ -8,7 +8,7 @@ import numpy as np
 import rtpace
 from bench.speed.scipy_learner import ScipyLearner
 from bench.speed.tables import add_row, begin_table, times
-from rtpace.run.setup import prepare
+from rtpace.config.setup import prepare
 
 EPISODES = 400
 UPDATE_EVERY = 100

@@ -13,8 +13,8 @@ from bench.speed.scipy_learner import ScipyLearner
 from bench.speed.tables import add_row, begin_table
 from bench.speed.updates import converging
 from rtpace.core.arrays import Flags, Records
-from rtpace.core.learner import Learner
-from rtpace.io.journal import read_run
+from rtpace.journal.store.journal import read_run
+from rtpace.learners.pac.learner import Learner
 
 RATE_HZ = 1000
 TRANSPORT_STEPS = 1

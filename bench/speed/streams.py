@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rtpace.config.setup import Setup, prepare
 from rtpace.core.arrays import Records
-from rtpace.core.metric import Axis, Metric
-from rtpace.core.rule import Rule
 from rtpace.core.samples import Layout
-from rtpace.run.setup import Setup, prepare
+from rtpace.learners.nearby.metric import Coordinate, Metric
+from rtpace.learners.pac.rule import Rule
 
 ACTIONS = 4
 VISITED = ("hiv", "pendulum")
@@ -36,7 +36,7 @@ def stream(name: str, length: int, seed: int) -> Stream:
         records = np.zeros(length, layout.dtype)
         records["obs"], records["next_obs"] = rng.random((2, length, layout.observations))
         records["reward"], records["action"] = rng.random(length), rng.integers(ACTIONS, size=length)
-        axes = tuple(Axis(source, 1.0) for source in range(layout.observations))
+        axes = tuple(Coordinate(source, 1.0) for source in range(layout.observations))
     records["sequence"] = np.arange(length)
     metric = Metric(layout.observations, axes, False, ACTIONS)
     rule = replace(rule, metric=metric, samples_per_unit=1, bonus=0.0, radius=0.0, max_units=10**7)

@@ -12,7 +12,7 @@ from bench.speed.scipy_learner import ScipyLearner
 from bench.speed.streams import SIZES, UNIFORM, VISITED, Stream, stream
 from bench.speed.tables import add_row, begin_table, times
 from rtpace.core.arrays import Floats, Records
-from rtpace.core.learner import Learner
+from rtpace.learners.pac.learner import Learner
 
 SAMPLES = 2000
 PEER_SAMPLES = 400

@@ -1,6 +1,1 @@
-"""The configuration's schema and checks. docs/configuration.md describes every setting."""
-
-from rtpace.config.loading import make_config
-from rtpace.config.schema import Config
-
-__all__ = ["Config", "make_config"]
+"""The configuration, and resolving it into one typed set-up."""

@@ -1,1 +1,1 @@
-"""Controller, learner and their messages. No clock, socket or file."""
+"""Plant, samples, controller, safety, and the interfaces of a policy and a learner. No clock, socket or file."""

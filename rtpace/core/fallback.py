@@ -8,7 +8,7 @@ import numpy as np
 
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
-from rtpace.core.record import PlantSpec
+from rtpace.core.spec import PlantSpec
 
 
 @dataclass

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rtpace.core.arrays import Floats, Ids
-from rtpace.core.rule import Rule
 from rtpace.core.samples import Source
+from rtpace.learners.pac.rule import Rule
 
 
 class Changes(NamedTuple):

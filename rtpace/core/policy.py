@@ -3,8 +3,8 @@
 import copy
 
 from rtpace.core.messages import Snapshot
-from rtpace.core.rule import Rule
 from rtpace.cython_ext.kernels import Units
+from rtpace.learners.pac.rule import Rule
 
 
 class Policy:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Ints, Records
-from rtpace.core.record import RunRecord
+from rtpace.measure.record import RunRecord
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.messages import Publication
-from rtpace.core.metric import APART
 from rtpace.core.policy import Policy
-from rtpace.core.record import Header, RunRecord, Schedule
-from rtpace.core.rule import Rule, value_range
 from rtpace.core.samples import PRIOR_PLANT, Chooser
-from rtpace.core.suspects import Glitch, Suspects, suspects, without
+from rtpace.core.spec import value_range
 from rtpace.cython_ext.kernels import floored_log10, stream_key
-from rtpace.measure.history import prediction_errors
+from rtpace.learners.nearby.metric import APART
+from rtpace.learners.nearby.prediction import prediction_errors
+from rtpace.learners.pac.rule import Rule
+from rtpace.learners.screen.suspects import Glitch, Suspects, suspects, without
 from rtpace.measure.phases import exploiting, final_freeze
+from rtpace.measure.record import RunRecord, Schedule
 from rtpace.measure.tce import episode_ends, sum_ahead
 
 MIN_STEPS = 5000

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rtpace.core.arrays import Floats, Records
-from rtpace.core.learned import learned_learner
-from rtpace.core.learner import Learner, fed_learner
-from rtpace.core.record import RunRecord
-from rtpace.core.rule import Rule
 from rtpace.core.samples import Layout
-from rtpace.core.suspects import suspects
+from rtpace.learners.pac.learned import learned_learner
+from rtpace.learners.pac.learner import Learner, fed_learner
+from rtpace.learners.pac.rule import Rule
+from rtpace.learners.screen.suspects import suspects
+from rtpace.measure.record import RunRecord
 from rtpace.measure.references import LearnedReference
 from rtpace.measure.summary import own_value_range
 

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtpace.config.phases import FallbackSection
+from rtpace.config.header import Header
+from rtpace.config.schema.phases import FallbackSection
 from rtpace.core.arrays import Flags, Records
-from rtpace.core.record import Header, RunRecord, Schedule
-from rtpace.core.rule import Rule
 from rtpace.core.samples import PRIOR_PLANT, Chooser, by_fallback
+from rtpace.learners.pac.rule import Rule
+from rtpace.measure.record import RunRecord, Schedule
 
 
 class Freeze(NamedTuple):

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Floats, Ints, Records
-from rtpace.core.device.link_statistics import LinkStatistics
-from rtpace.core.record import Header, RunRecord
-from rtpace.core.rule import value_range
 from rtpace.core.samples import PRIOR_PLANT
+from rtpace.core.spec import value_range
 from rtpace.measure.delay import Delay
 from rtpace.measure.diagnosis import diagnose
+from rtpace.measure.link_statistics import LinkStatistics
 from rtpace.measure.phases import exploiting, interventions
+from rtpace.measure.record import RunRecord
 from rtpace.measure.tce import Cost, add_costs
 
 FORMAT = 1

@@ -1,1 +1,1 @@
-"""Plots and pages."""
+"""The report and the live page."""

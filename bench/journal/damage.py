@@ -1,0 +1,84 @@
+"""The journal under damage and pauses, and what its checksums cost. docs/run-folder.md has the figures."""
+
+import argparse
+import json
+import random
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from support.commands import strip_checksums
+from support.damage import Victim, cut, overwritten
+from support.pausing import run_with_pause
+
+import rtpace
+from rtpace.journal.recovery import add_checksums
+from rtpace.journal.store.journal import Journal, read_run
+
+
+def damage(folder: Path, options: argparse.Namespace) -> dict[str, object]:
+    settings = {"run.steps": 5000, "run.plants": 2, "run.rate_hz": 2000, "tce.reference": "learned"}
+    run = rtpace.run_plant("pendulum", out=folder / "run", settings=settings).folder
+    if options.format == 1:
+        strip_checksums(run)
+    victim, figures = Victim(run, folder / "scratch"), {}
+    for harm in (cut, overwritten):
+        counts = Counter[str]()
+        for seed in range(options.trials or 100):
+            counts.update(victim.trial(harm(victim.content, random.Random(seed))))
+        figures[harm.__name__] = dict(counts)
+    return {"steps": len(victim.steps), "bytes": len(victim.content), **figures}
+
+
+def pauses(folder: Path, options: argparse.Namespace) -> dict[str, object]:
+    """A fifth of them come as the learner starts, and a fifth among the last steps."""
+    steps, counts = 1000, Counter[str]()
+    for seed in range(options.trials or 50):
+        rng = random.Random(seed)
+        moment = [rng.uniform(0, 1.5), steps - rng.randrange(5), *(rng.randint(1, steps) for _ in range(3))][seed % 5]
+        summary, phase = run_with_pause(folder / str(seed), moment, options.pause, steps)
+        assert rtpace.verify(folder / str(seed)).actions == summary["steps"]
+        lost = steps - summary["samples"]["processed"]
+        counts.update({"runs": 1, summary["status"]: 1, "lost_steps": lost, f"paused while {phase}": 1})
+    return dict(counts)
+
+
+def speed(folder: Path, options: argparse.Namespace) -> dict[str, object]:
+    settings = {"run.steps": 100_000, "run.virtual": True, "run.update_every": 1000, "tce.enabled": False}
+    record = read_run(rtpace.run_plant("pendulum", out=folder / "run", settings=settings).folder)
+    figures: dict[str, object] = {}
+    for batch in (100, 8192):
+        (out := folder / str(batch)).mkdir()
+        with Journal.create(out, record.header) as journal:
+            started_s = time.process_time()
+            for start in range(0, len(record.steps), batch):
+                journal.add_steps(record.steps[start : start + batch])
+            figures[f"write_us_in_commits_of_{batch}"] = round((time.process_time() - started_s) * 10, 2)
+    started_s = time.process_time()
+    read_run(out)
+    figures["read_us"] = round((time.process_time() - started_s) * 10, 2)
+    figures["bytes_per_step"] = round((out / "journal.sqlite").stat().st_size / len(record.steps), 1)
+    started_s = time.process_time()
+    rtpace.salvage(folder / "run", folder / "saved")
+    figures["salvage_us"] = round((time.process_time() - started_s) * 10, 2)
+    strip_checksums(folder / "run")
+    started_s = time.process_time()
+    add_checksums(folder / "run/journal.sqlite")
+    return figures | {"add_checksums_us": round((time.process_time() - started_s) * 10, 2)}
+
+
+def main() -> None:
+    trials = {trial.__name__: trial for trial in (damage, pauses, speed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trial", choices=trials)
+    parser.add_argument("--trials", type=int)
+    parser.add_argument("--pause", type=float, default=3.0, help="seconds. The time-outs shrink with it from 60")
+    parser.add_argument("--format", type=int, choices=(1, 2), default=2)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        print(json.dumps(trials[options.trial](Path(folder), options), indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Commands, the terminal display, and the text that they print."""

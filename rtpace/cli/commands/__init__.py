@@ -1,0 +1,1 @@
+"""The subcommands. Each parses its options, calls one driver and prints."""

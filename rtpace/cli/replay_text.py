@@ -1,0 +1,41 @@
+"""What `rtpace replay` says about a log, and about the policy that it gives."""
+
+from pathlib import Path
+from typing import Any
+
+from rtpace.logs.account_text import Rows, labelled, reading_rows
+
+
+def replay_rows(replay: dict[str, Any]) -> Rows:
+    """Labels and sentences for the `replay` part of a summary, or for the result of a dry run."""
+    rows = [row for account in replay["logs"] for row in reading_rows(account)]
+    if not (what_if := replay.get("what_if")):
+        return rows
+    if replay["journalled"] < (used := sum(account["used"] for account in replay["logs"])):
+        rows.append(("Journal", f"{replay['journalled']:,} of the {used:,} steps: the others taught nothing new"))
+    agreement = [f"the learned policy picks the logged action in {what_if['agreement']:.1%} of the logged states"]
+    if what_if["agreement_while_learning"] is not None:
+        agreement.append(f"while still learning, it would have in {what_if['agreement_while_learning']:.1%}")
+    ignorance = [
+        f"in {what_if['states_with_unknown_action']:.1%} of the logged states, some action was never tried nearby",
+        *(
+            f"{action['name']}: logged in {action['logged']:.1%}, picked in {action['picked']:.1%}, "
+            f"unknown in {action['unknown']:.1%}"
+            for action in sorted(what_if["actions"], key=lambda action: -action["unknown"])[:8]
+        ),
+        *(
+            f"most of all where {region['observation']} is {region['from']:.4g} to {region['to']:.4g} "
+            f"({region['unknown']:.0%} of states)"
+            for region in what_if["least_known"]
+        ),
+    ]
+    rows += labelled("Agreement", agreement) + labelled("Ignorance", ignorance)
+    return [*rows, ("Return", "not known, since this policy has not acted: `rtpace evaluate` runs it on a model")]
+
+
+def learner_rows(summary: dict[str, Any], folder: Path) -> Rows:
+    learner = summary["learner"]
+    rows = [("Learner", f"{summary['status']}: {summary['algorithm']}, {learner['units']:,} units")]
+    if learner["refused_units"]:
+        rows.append(("", f"learner.max_units was reached, and {learner['refused_units']:,} samples found no room"))
+    return [*rows, ("Folder", str(folder))]

@@ -1,0 +1,143 @@
+"""What `rtpace run` says before it starts and after it ends."""
+
+import textwrap
+from pathlib import Path
+from statistics import fmean
+
+from rtpace.config.setup import Setup
+from rtpace.core.text import clock_text, counted, printable
+from rtpace.measure.summary import Summary
+
+_TEXT_COLUMNS = 87
+_REFERENCES = {
+    "exact": "against the exact optimum",
+    "grid": "against a grid solution",
+    "planner": "against a planner, from a sample of steps",
+    "learned": "an estimate against the best policy that this run found",
+}
+
+
+def plan_text(setup: Setup) -> str:
+    run, header, stations = setup.config.run, setup.header, setup.stations
+    horizon = 1 / (1 - header.rule.gamma)
+    plants = printable(header.spec.name) + (f" × {len(stations)}" if len(stations) > 1 else "")
+    limits = [station.most_steps for station in stations]
+    steps = sum(filter(None, limits))
+    if any(not (station.episodes or station.steps) for station in stations):
+        budget = "none, so it runs until Ctrl-C"
+    elif None in limits:
+        budget = f"{counted(sum(station.episodes or 0 for station in stations), 'episode')}, of no set length"
+    else:
+        budget = f"{'up to ' * header.spec.can_terminate}{counted(steps, 'step')}"
+        if not run.virtual:
+            end_s = max(s.start_s + (s.most_steps or 0) / s.rate_hz for s in stations)
+            budget += f", {clock_text(end_s) if end_s >= 1 else 'under a second'} of wall time"
+    if run.virtual:
+        model = f"an update every {run.update_every} steps" if run.update_every else f"delay {run.delay or 0}"
+        return f"{plants} in virtual time, with {model}. Horizon: {horizon:.0f} steps. Budget: {budget}."
+    rate_hz = max(station.rate_hz for station in stations)
+    return f"{plants} at {rate_hz:g} Hz. Horizon: {horizon:.0f} steps, {horizon / rate_hz:.3g} s. Budget: {budget}."
+
+
+def fallback_text(fallback: Summary) -> str:
+    text = f"{counted(fallback['interventions'], 'intervention')}, {counted(fallback['steps'], 'step')}"
+    if fallback["no_data_steps"]:
+        text += f" ({fallback['no_data_steps']:,} for lack of data)"
+    return text + f", {counted(fallback['violations'], 'violation')}" * bool(fallback["limits"])
+
+
+def _link_texts(link: Summary) -> tuple[str, str]:
+    timing = f"{link['late_commands']:,} of {counted(link['commands'], 'command')} late"
+    if trip := link["round_trip_us"]:
+        timing += f", round trip {trip['p50'] / 1000:.3g} ms (median), {trip['p99'] / 1000:.3g} ms (p99)"
+    dropped, bad = (sum(link[kind].values()) for kind in ("dropped", "bad_messages"))
+    return timing, (
+        f"{counted(dropped, 'observation')} gave no transition, {counted(bad, 'bad message')}, "
+        f"{counted(link['limits_hit'], 'limit')} hit"
+    )
+
+
+def _limit_text(name: str, limit: Summary) -> str:
+    text = f"{printable(name)} went from {limit['lowest']:.4g} to {limit['highest']:.4g}"
+    if limit["violations"]:
+        text += f", PAST ITS LIMIT in {counted(limit['violations'], 'step')}: widen the margin, or set fallback.when"
+    return text
+
+
+def _samples_text(samples: Summary) -> str:
+    if samples["processed"] is None:
+        text = f"{samples['produced']:,} journalled"
+    elif samples["updating"] is None:
+        text = f"{samples['processed']:,} delivered, {samples['spooled']:,} in the spool"
+    else:
+        text = f"{samples['updating']:,} updating"
+    causes = {"unrecorded": "not recorded while the spool was full", "damaged": "in a damaged journal"}
+    known = ", ".join(f"{samples[cause]:,} {words}" for cause, words in causes.items() if samples[cause])
+    return f"{text}, {samples['lost']:,} lost" + (f" ({known})" if known else "")
+
+
+def _delay_rows(delay: Summary | None, steps: int, updating: int | None) -> list[tuple[str, str]]:
+    if delay is None:
+        return [("Delay steps", "this is a controller's folder: score the learner's for them, and for TCE")]
+    share, waits = delay["steps"] / steps, delay["per_sample"]
+    rows = [("Delay steps", f"{delay['steps']:,} ({share:.1%}), {delay['stale_steps']:,} of them on a stale policy")]
+    if updating:
+        rows.append(("", f"an update took {counted(waits['p50'], 'step')} (median), at most {waits['max']:,}"))
+    if delay["unknown_steps"]:
+        rows.append(("", f"whether {counted(delay['unknown_steps'], 'sample')} would have been updating is not known"))
+    return rows
+
+
+def summary_text(summary: Summary, folder: Path) -> str:
+    samples, learner, delay, ticks, tce = (summary[key] for key in ("samples", "learner", "delay", "ticks", "tce"))
+    steps, returns = max(summary["steps"], 1), summary["episode_returns"]
+    rows = [
+        ("Run", f"{summary['status']}: {counted(summary['steps'], 'step')}, {counted(summary['episodes'], 'episode')}")
+    ]
+    if len(returns) == 1:
+        rows.append(("Return", f"{returns[0]:.4g}"))
+    elif returns:
+        count = max(1, min(50, len(returns) // 5))
+        first, last = fmean(returns[:count]), fmean(returns[-count:])
+        episodes = f"{count} episodes" if count > 1 else "episode"
+        rows.append(
+            ("Mean return", f"{first:.4g} in the first {episodes}, {last:.4g} in the last{f' {count}' * (count > 1)}")
+        )
+    if learner:
+        state = "converged" if learner["converged"] else "not converged"
+        rows.append(
+            ("Learner", f"{counted(learner['units'], 'unit')}, {counted(learner['snapshots'], 'snapshot')}, {state}")
+        )
+        if learner["refused_units"]:
+            rows.append(("", f"learner.max_units was reached, and {learner['refused_units']:,} samples found no room"))
+    rows.append(("Samples", _samples_text(samples)))
+    if (phases := summary["phases"]) and phases["exploit_steps"]:
+        rows.append(
+            ("Phases", f"{counted(phases['explore_steps'], 'step')} exploring, {phases['exploit_steps']:,} exploiting")
+        )
+    if fallback := summary["fallback"]:
+        rows.append(("Fallback", fallback_text(fallback)))
+        rows += [("", _limit_text(name, limit)) for name, limit in fallback["limits"].items() if summary["steps"]]
+    if ticks:
+        lateness = ticks["lateness_us"]
+        missed = f"{ticks['missed']:,} missed ({ticks['missed'] / max(samples['produced'] + ticks['missed'], 1):.2%})"
+        rows.append(("Ticks", f"{missed}, late by {lateness['p50']:.0f} µs (median), {lateness['p99']:.0f} µs (p99)"))
+    for plant, link in (summary.get("device") or {}).items():
+        rows += zip((f"Device {plant}", ""), _link_texts(link), strict=True)
+    rows += _delay_rows(delay, steps, samples["updating"])
+    if tce:
+        error = f" ± {tce['standard_error']:.2g}" if tce["standard_error"] else ""
+        rows.append(("TCE", f"{tce['total']:.4g}{error}, {_REFERENCES[tce['reference']]}"))
+        rows.append(("", f"{tce['on_delay_steps']:.4g} on delay steps, {tce['on_other_steps']:.4g} on the others"))
+        if fallback:
+            caused = (
+                "" if tce["caused_by_fallback"] is None else f"; its actions caused {tce['caused_by_fallback']:.4g}"
+            )
+            rows.append(("", f"{tce['on_fallback_steps']:.4g} on the fallback's steps{caused}"))
+    elif delay:
+        rows.append(("TCE", "not scored (`rtpace score` can do it later)"))
+    for finding in summary["diagnosis"]:
+        opening, *rest = textwrap.wrap(printable(f"{finding['finding']} {finding['advice']}"), _TEXT_COLUMNS)
+        rows += [("Diagnosis", opening), *(("", line) for line in rest)]
+    rows.append(("Folder", printable(str(folder))))
+    return "\n".join(f"{label:<13}{text}" for label, text in rows)

@@ -1,0 +1,21 @@
+"""The settings of a deployment. docs/deployment.md describes them."""
+
+from pydantic import Field
+
+from rtpace.config.schema.fields import Section
+
+
+class MqttSection(Section):
+    topic: str | None = Field(default=None, max_length=120, pattern=r"^[A-Za-z0-9_.-]+(/[A-Za-z0-9_.-]+)*$")
+    ca_file: str | None = None
+    certificate_file: str | None = None
+    key_file: str | None = None
+    password_file: str | None = None
+
+
+class JournalSection(Section):
+    max_megabytes: float = Field(default=8000.0, ge=1, le=1e9)
+
+    @property
+    def max_bytes(self) -> int:
+        return round(self.max_megabytes * 1e6)

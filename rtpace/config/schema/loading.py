@@ -1,0 +1,160 @@
+"""From a parsed file and overrides to a checked configuration, or to a message that says what is wrong."""
+
+import contextlib
+import copy
+import difflib
+from collections.abc import Callable, Mapping, Sequence
+from types import UnionType
+from typing import Any, get_args, get_origin
+
+from pydantic import ValidationError
+
+from rtpace.config.schema.fields import Section
+from rtpace.config.schema.learning import ALGORITHMS
+from rtpace.config.schema.whole import Config
+from rtpace.core.errors import InputError
+
+# Overriding one of a pair drops the file's other, so that `--steps` is not cut short by a preset's episodes.
+_RIVALS = {
+    "run.episodes": "steps",
+    "run.steps": "episodes",
+    "run.delay": "update_every",
+    "run.update_every": "delay",
+}
+
+
+def make_config(document: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Config:
+    """Check a parsed file. A table named after the algorithm in use is laid over it, then the dotted overrides."""
+    tree, overrides = _copy_tables(document), dotted(overrides or {})
+    for path in [path for path in overrides if path.partition(".")[0] in ALGORITHMS]:
+        _assign(tree, path, overrides.pop(path))
+    learner = tree.get("learner")
+    algorithm = overrides.get("learner.algorithm") or (isinstance(learner, dict) and learner.get("algorithm"))
+    per_algorithm = {name: _replacements(name, tree.pop(name)) for name in ALGORITHMS if name in tree}
+    for path, value in per_algorithm.get(str(algorithm or "concurrent"), {}).items():
+        _assign(tree, path, value)
+    for path, value in overrides.items():
+        if path in _RIVALS and f"run.{_RIVALS[path]}" not in overrides:
+            _assign(tree, f"run.{_RIVALS[path]}", None)
+        _assign(tree, path, value)
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        raise InputError(_explain(error)) from None
+
+
+def other_algorithms(
+    document: Mapping[str, Any], overrides: Mapping[str, Any] | None, dump: Callable[[Config], dict[str, Any]]
+) -> dict[str, Any]:
+    """Tables that turn the configuration in force into the one that each other algorithm would have had."""
+    overrides = dotted(overrides or {})
+    if not any(path.partition(".")[0] in ALGORITHMS for path in (*document, *overrides)):
+        return {}
+    in_force = dotted(dump(make_config(document, overrides)))
+    tables: dict[str, Any] = {}
+    for algorithm in ALGORITHMS:
+        with contextlib.suppress(InputError):
+            other = dotted(dump(make_config(document, {**overrides, "learner.algorithm": algorithm})))
+            for path, value in other.items():
+                if "." in path and path != "learner.algorithm" and value != in_force.get(path):
+                    section, _, key = path.partition(".")
+                    tables.setdefault(algorithm, {}).setdefault(section, {})[key] = value
+    return tables
+
+
+def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """{"run": {"seed": 1}} changes one setting, as {"run.seed": 1} does, and leaves the rest of the section alone."""
+    flat: dict[str, Any] = {}
+    for path, value in settings.items():
+        if not isinstance(path, str) or "" in path.split("."):
+            raise InputError(f"{path!r} is not a setting: write section.key, such as run.episodes")
+        if isinstance(value, Mapping) and "." not in path:
+            flat |= {f"{path}.{key}": inner for key, inner in value.items()}
+        else:
+            flat[path] = value
+    return flat
+
+
+def _replacements(algorithm: str, sections: Any) -> dict[str, Any]:
+    """Names are checked even when another algorithm is in use, so that a misspelling does not lie in wait."""
+    if not isinstance(sections, dict) or not all(isinstance(section, dict) for section in sections.values()):
+        raise InputError(f"[{algorithm}] holds tables that replace settings, such as [{algorithm}.metric]")
+    for section, values in sections.items():
+        for place in ([section], *([section, key] for key in values)):
+            if place[-1] not in _known_keys(place[:-1]):
+                raise InputError(f"in [{algorithm}], {'.'.join(place)} is not a setting{_suggestion(place)}")
+    return dotted(sections)
+
+
+def _copy_tables(node: Any) -> Any:
+    """Not a deep copy: a parameter passed from Python may be a handle on hardware."""
+    if isinstance(node, Mapping):
+        return {key: _copy_tables(value) for key, value in node.items()}
+    return [_copy_tables(item) for item in node] if isinstance(node, list) else node
+
+
+def _assign(tree: dict[str, Any], path: str, value: Any) -> None:
+    """None restores the default."""
+    *parents, key = path.split(".")
+    node: Any = tree
+    try:
+        for parent in parents:
+            node = node[int(parent)] if isinstance(node, list) else node.setdefault(parent, {})
+        if isinstance(node, list):
+            node[int(key)] = value
+        elif value is None and (key in node or key in _known_keys(parents)):
+            node.pop(key, None)
+        else:
+            node[key] = copy.copy(value) if isinstance(value, dict | list) else value
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise InputError(f"{path} is not a setting: {'.'.join(parents)} has no such part") from None
+
+
+def _section_at(place: Sequence[Any]) -> type[Section] | None:
+    """The section that a path leads to. A list or table of sections takes one more part, the index or name."""
+    kind: Any = Config
+    for part in place:
+        if get_origin(kind) in (list, dict):
+            kind = get_args(kind)[-1]
+        elif field := getattr(kind, "model_fields", {}).get(part):
+            kind = get_args(field.annotation)[0] if get_origin(field.annotation) is UnionType else field.annotation
+        else:
+            return None
+    return kind if isinstance(kind, type) and issubclass(kind, Section) else None
+
+
+def _known_keys(parents: Sequence[Any]) -> list[str]:
+    section = _section_at(parents)
+    return [field.alias or name for name, field in section.model_fields.items()] if section else []
+
+
+def _explain(error: ValidationError) -> str:
+    problems: dict[str, str] = {}
+    # A value that fits no member of a union fails once for each. The deepest complaint is the useful one.
+    for problem in sorted(error.errors(), key=lambda problem: (problem["type"] == "missing", -len(problem["loc"]))):
+        parts = [str(part) for part in problem["loc"]]
+        place = parts[: 1 + max(depth for depth in range(len(parts) + 1) if _section_at(parts[:depth]))]
+        path = ".".join(place)
+        if problem["type"] == "extra_forbidden":
+            text = f"{path} is not a setting{_suggestion(place)}"
+        elif problem["type"] == "missing" and len(problem["loc"]) == len(place):
+            text = f"{path} is missing"
+        elif problem["type"] == "missing":
+            text = f"{path} is incomplete: {problem['input']!r:.80}"
+        elif problem["type"] == "model_type":
+            text = f"{path} must be a table of settings"
+        elif problem["type"] == "value_error":
+            text = problem["msg"].removeprefix("Value error, ")
+        else:
+            given = "" if path == "run.broker" else f", not {problem['input']!r:.80}"
+            text = f"{path}: {problem['msg'][0].lower()}{problem['msg'][1:]}{given}"
+        problems.setdefault(path, text)
+    return "; ".join(list(problems.values())[:5])
+
+
+def _suggestion(place: list[str]) -> str:
+    everywhere = [f"{section}.{key}" for section in Config.model_fields for key in _known_keys([section])]
+    nearby = difflib.get_close_matches(place[-1].lower(), _known_keys(place[:-1]), 1)
+    elsewhere = [path for path in everywhere if path.endswith(f".{place[-1]}")]
+    guesses = elsewhere or [".".join([*place[:-1], key]) for key in nearby]
+    return f" (did you mean {guesses[0]}?)" if guesses else f" (there are: {', '.join(_known_keys(place[:-1]))})"

@@ -1,0 +1,42 @@
+"""The `log` section: how to read outside logs, for a replay or a prior."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PlainSerializer, PositiveFloat
+
+from rtpace.config.schema.fields import Section
+
+
+def _sources(given: Any) -> list[Any]:
+    sources = list(given) if isinstance(given, list | tuple) else [given]
+    for source in sources:
+        if not isinstance(source, str | os.PathLike) and not hasattr(source, "items"):
+            raise ValueError(f"learner.prior takes paths, or arrays by name, not {source!r:.80}")
+    return [os.fspath(source) if isinstance(source, os.PathLike) else source for source in sources]
+
+
+LogSources = Annotated[
+    list[Any],
+    BeforeValidator(_sources),
+    PlainSerializer(lambda sources: [source if isinstance(source, str) else "<arrays>" for source in sources]),
+]
+"""One or a list of paths or, from Python, arrays by name: a dict, an opened .npz or a data frame."""
+
+
+class LogSection(Section):
+    columns: dict[str, str] = {}
+    """From our name for a column or signal to the log's."""
+    actions: dict[str, str] = {}
+    """From the log's word for an action to the plant's."""
+    actions_are: Literal["indices", "names", "values"] | None = None
+    action_tolerance: float = Field(default=0.001, ge=0, le=0.5)
+    """How far a logged value may be from an action's, as a share of the step between actions."""
+    decimal: Literal[".", ","] | None = None
+    action_row: Literal["same", "next"] = "same"
+    outcome_row: Literal["same", "next"] = "same"
+    """In a time series, where the reward and flags stand: beside the state acted on, or the one reached."""
+    time_tolerance: float = Field(default=0.25, gt=0, lt=0.5)
+    """How far two rows may be from one period apart, as a share of the period."""
+    max_age_s: PositiveFloat | dict[str, PositiveFloat] = {}
+    skip_bad_rows: bool = False

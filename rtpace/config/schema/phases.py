@@ -1,0 +1,67 @@
+"""The `phases` and `fallback` sections. docs/phases.md describes them."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic import Field, NonNegativeFloat, ValidationError, model_validator
+
+from rtpace.config.header import Header
+from rtpace.config.schema.fields import Code, Section
+from rtpace.core.errors import InputError
+from rtpace.core.safety import Limit
+
+MAX_NEARBY = 1e9
+
+
+class PhasesSection(Section):
+    explore_steps: int | None = Field(default=None, ge=0, le=10**15)
+    """Of all of a learner's plants together. After them it exploits."""
+
+
+class HandOverEntry(Section):
+    low: float | None = None
+    high: float | None = None
+    margin: NonNegativeFloat
+
+
+class FallbackSection(Section):
+    controller: Code | None = None
+    action: str | float | list[float] | None = None
+    limits: dict[str, HandOverEntry] = {}
+    when: Code | None = None
+    nearby: float = Field(default=3.0, ge=1, le=MAX_NEARBY)
+    """In units of metric.radius."""
+
+    @classmethod
+    def of(cls, header: Header) -> Self:
+        try:
+            return cls.model_validate(header.config["fallback"])
+        except (KeyError, ValidationError):
+            raise InputError("the run's fallback settings are damaged") from None
+
+    @property
+    def given(self) -> bool:
+        return self.controller is not None or self.action is not None
+
+    def limits_on(self, observations: Sequence[str]) -> tuple[Limit, ...]:
+        limits = []
+        for name, entry in self.limits.items():
+            if name not in observations:
+                raise InputError(f"fallback.limits names {name!r}, which is not one of {', '.join(observations)}")
+            if entry.low is None and entry.high is None:
+                raise InputError(f"fallback.limits.{name} needs low, high or both")
+            low, high = -math.inf if entry.low is None else entry.low, math.inf if entry.high is None else entry.high
+            if low + entry.margin > high - entry.margin:
+                raise InputError(f"fallback.limits.{name} leaves no room between low + margin and high − margin")
+            limits.append(Limit(observations.index(name), low, high, entry.margin, name))
+        return tuple(limits)
+
+    @model_validator(mode="after")
+    def _one_fallback(self) -> Self:
+        if self.controller is not None and self.action is not None:
+            raise ValueError("fallback.controller and fallback.action are two different fallbacks: give one")
+        if (self.limits or self.when) and not self.given:
+            setting = "fallback.limits" if self.limits else "fallback.when"
+            raise ValueError(f"{setting} needs something to hand over to: fallback.controller or fallback.action")
+        return self

@@ -1,0 +1,286 @@
+"""From what the user named to checked plants, state readers and a rule, before anything is started or written."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Union
+
+import numpy as np
+
+from rtpace.config.device_plant import DevicePlant
+from rtpace.config.documents import Document, read_document
+from rtpace.config.fallback import make_fallback
+from rtpace.config.groups import plant_groups, recorded_groups, stated_groups, traits_of_given, traits_of_made
+from rtpace.config.header import Groups, Header
+from rtpace.config.plant_kinds import as_plant, check_separate
+from rtpace.config.plants import MAX_OBSERVATIONS, common_spec, make_plants
+from rtpace.config.safety import safety_of
+from rtpace.config.schema.fields import python_object_name
+from rtpace.config.schema.loading import make_config, other_algorithms
+from rtpace.config.schema.whole import Config
+from rtpace.config.trust import is_trusted
+from rtpace.core.arrays import Floats
+from rtpace.core.controller import Controller
+from rtpace.core.errors import InputError
+from rtpace.core.plant import Plant
+from rtpace.core.policy import Policy
+from rtpace.core.samples import Layout
+from rtpace.core.spec import PlantSpec
+from rtpace.core.states import StateFunction, StateReader, checked_vector
+from rtpace.host.user_code import failure, load_callable
+from rtpace.learners.pac.rules import make_rule
+
+if TYPE_CHECKING:
+    from gymnasium import Env
+
+MAX_CONTEXT = 32
+
+PlantSource = Union[str, Path, Callable[..., Any], Plant, "Env[Any, Any]", Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Station:
+    """One plant, with its own pace and budget."""
+
+    index: int
+    plant: Plant
+    reader: StateReader
+    rate_hz: float
+    start_s: float
+    episodes: int | None
+    steps: int | None
+    episode_steps: int | None
+
+    @property
+    def most_steps(self) -> int | None:
+        by_episodes = self.episodes and self.episode_steps and self.episodes * self.episode_steps
+        return min(filter(None, (self.steps, by_episodes)), default=None)
+
+    def controller(self, policy: Policy, seed: int, boot: int) -> Controller:
+        return Controller(policy, seed, self.index, boot, self.reader)
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    folder: Path
+    header: Header
+    stations: list[Station]
+    with_groups: Callable[[Groups], "Setup"] = field(repr=False, compare=False)
+    """The same plants, grouped as they were in an earlier run."""
+
+
+def prepare(source: PlantSource, overrides: Mapping[str, Any] | None = None) -> Setup:
+    """`source` is a preset, "gym:ID", a TOML file, one or more plants or environments, or what makes one."""
+    if isinstance(source, str | Path):
+        return prepare_document(read_document(source), overrides)
+    return _prepare_objects(source, {"plant": {}}, Path.cwd(), overrides)
+
+
+def _prepare_objects(source: Any, tree: dict[str, Any], folder: Path, overrides: Mapping[str, Any] | None) -> Setup:
+    """Plants given from Python, with the settings in `tree`."""
+    if callable(source):
+        tree = {**tree, "plant": {**tree["plant"], "class": source}}
+        return prepare_document(Document(getattr(source, "__name__", "plant"), tree, folder), overrides)
+    objects = source if isinstance(source, list | tuple) and source else [source]
+    try:
+        given = [as_plant(item) for item in objects]
+    except Exception as error:
+        raise failure("making the plant", error) from error
+    kind = type(getattr(objects[0], "unwrapped", objects[0]))
+    tree = {
+        **tree,  # plants that are already made take no parameters
+        "plant": {**tree["plant"], "class": python_object_name(kind), "parameters": {}},
+        "plants": [{**entry, "parameters": {}} for entry in tree.get("plants", ())],
+    }
+    counted = {"run.plants": len(given)} if len(given) > 1 else {}
+    return prepare_document(Document(kind.__name__, tree, folder), {**counted, **(overrides or {})}, given)
+
+
+def prepare_document(
+    document: Document, overrides: Mapping[str, Any] | None = None, given: Sequence[Any] = ()
+) -> Setup:
+    config, folder = make_config(document.tree, overrides), document.folder
+    plants = make_plants(config, folder, given)
+    check_separate(plants)
+    spec = common_spec(config.plant.name or document.name, config, plants)
+    features, bound = (
+        None if code is None else load_callable(code, folder, setting)
+        for code, setting in ((config.metric.features, "metric.features"), (config.learner.q_bound, "learner.q_bound"))
+    )
+    fallback = make_fallback(config, spec, folder)
+    safety = safety_of(config, spec.observations)
+    masked = safety.is_guarded or any(plant.masks_actions for plant in plants)
+    contexts = _contexts(config, plants)
+    traits = traits_of_given(config, given) if given else traits_of_made(config, plants)
+    groups = plant_groups(config, traits, contexts)
+    if spec.states is not None and config.metric.radius is None and any(config.metric.context_weights or ()):
+        raise InputError(
+            "a finite plant with no metric keeps different contexts apart, whatever metric.context_weights says: "
+            "for them to share, give metric.lipschitz and metric.radius too"
+        )
+    contexts_matter = (
+        features is not None
+        or config.metric.context_weights is not None
+        or any((context != contexts[0]).any() for context in contexts)
+    )
+    ungrouped = Layout(
+        observations=len(spec.observations),
+        contexts=len(contexts[0]) * contexts_matter,
+        features=0 if features is None else _feature_count(features, plants[0], spec, contexts[0]),
+        mask_bytes=-(-len(spec.actions) // 8) if masked else 0,
+        bounds=int(bound is not None),
+    )
+    stored = _as_stored(config) | other_algorithms(document.tree, overrides, _as_stored)
+
+    def with_groups(groups: Groups) -> Setup:
+        layout = replace(ungrouped, contexts=ungrouped.contexts + bool(groups))
+        stations = []
+        for index, plant in enumerate(plants):
+            group = groups[index] if groups else None
+            reader = StateReader(layout, len(spec.actions), contexts[index], safety, group, features, bound, fallback)
+            stations.append(_station(config, index, plant, reader))
+        rule = make_rule(config, spec, layout, bool(groups))
+        header = Header(spec, layout, rule, config.run.seed, config.run.learners, stored, str(folder), groups)
+        return Setup(config, folder, header, stations, with_groups)
+
+    return with_groups(groups)
+
+
+def _station(config: Config, index: int, plant: Plant, reader: StateReader) -> Station:
+    entry = config.entry(index)
+    budget = entry if entry.episodes or entry.steps else config.run
+    return Station(
+        index=index,
+        plant=plant,
+        reader=reader,
+        rate_hz=entry.rate_hz or config.run.rate_hz,
+        start_s=entry.start_s,
+        episodes=budget.episodes,
+        steps=budget.steps,
+        episode_steps=config.plant.episode_steps or plant.episode_steps,
+    )
+
+
+def prepare_without_budgets(source: str | Path, overrides: Mapping[str, Any]) -> Setup:
+    """For a daemon, to which only the budgets among the overrides apply."""
+    document = read_document(source)
+    entries = range(len(make_config(document.tree, overrides).plants)) if "plants" not in overrides else ()
+    sections = ["run", *(f"plants.{index}" for index in entries)]
+    unlimited = {f"{section}.{budget}": None for section in sections for budget in ("episodes", "steps")}
+    return prepare_document(document, {**unlimited, **overrides})
+
+
+def _contexts(config: Config, plants: list[Plant]) -> list[Floats]:
+    contexts: list[Floats] = []
+    for index, plant in enumerate(plants):
+        given = config.entry(index).context
+        size = len(contexts[0]) if contexts else None
+        contexts.append(checked_vector(plant.context if given is None else given, size, f"plant {index}'s context"))
+    if len(contexts[0]) > MAX_CONTEXT:
+        raise InputError(f"a context has at most {MAX_CONTEXT} numbers, not {len(contexts[0])}")
+    return contexts
+
+
+def _as_stored(config: Config) -> dict[str, Any]:
+    return config.model_dump(mode="json", fallback=python_object_name)
+
+
+def _feature_count(features: StateFunction, plant: Plant, spec: PlantSpec, context: Floats) -> int:
+    if isinstance(plant, DevicePlant):
+        count = _feature_count_of_device(features, plant, context)
+    else:
+        try:
+            first = plant.reset(np.random.default_rng(0))
+            start = checked_vector(first, len(spec.observations), "the first observation")
+            count = len(checked_vector(features(start, context.copy()), None, "the result of metric.features"))
+        except Exception as error:
+            raise failure("trying metric.features on a first observation", error) from error
+    if not 1 <= count <= MAX_OBSERVATIONS:
+        raise InputError(f"metric.features must return 1 to {MAX_OBSERVATIONS} numbers, not {count}")
+    return count
+
+
+def _feature_count_of_device(features: StateFunction, plant: DevicePlant, context: Floats) -> int:
+    """The device has said nothing yet, and the function need not be defined for what it would never say."""
+    first_error = None
+    with warnings.catch_warnings(action="ignore"):
+        for observation in plant.made_up_observations():
+            try:
+                return len(checked_vector(features(observation, context.copy()), None, "the result of metric.features"))
+            except Exception as error:
+                first_error = first_error or error
+    assert first_error is not None
+    problem = failure("trying metric.features on made-up observations", first_error)
+    raise InputError(f"{problem}. If it is meant for a narrow band of readings, give that band in device.ranges")
+
+
+def prepare_again(
+    header: Header, source: PlantSource | None = None, overrides: Mapping[str, Any] | None = None
+) -> Setup:
+    """The plants of an earlier run: those that its journal names, or `source` if the user gives them."""
+    config, folder = header.config, Path(header.config_folder)
+    if isinstance(source, str | Path):
+        count = config["run"]["plants"]
+        setup = prepare(source, {**({"run.plants": count} if count else {}), **(overrides or {})})
+    elif source is None and is_trusted(header):
+        setup = prepare_document(Document(header.spec.name, config, folder), overrides)
+    elif source is not None and (is_trusted(header) or is_trusted(_without_class(header))):
+        setup = _prepare_objects(source, config, folder, overrides)
+    else:
+        raise InputError(
+            "this run names code that you have not run from here before, so it is not loaded: "
+            "give the plant's TOML file with --plant"
+        )
+    setup = grouped_as(setup, header)
+    check_same_plant(setup, header.spec, header.layout)
+    if isinstance(source, str | Path):
+        _check_parameters(setup.header.config, config, overrides or {})
+    return setup
+
+
+def as_frozen_with(setup: Setup, layout: Layout) -> Setup:
+    """A frozen policy has no record of groups, but its layout shows whether its plants all shared."""
+    return setup if setup.header.layout == layout else setup.with_groups(stated_groups(setup.config))
+
+
+def grouped_as(setup: Setup, header: Header) -> Setup:
+    """With an earlier run's groups, unless the user has stated others since, or brought plants of new kinds."""
+    now, then = setup.config, make_config(header.config)
+    labels_now, labels_then = ([entry.group for entry in config.plants] for config in (now, then))
+    if now.metric.unrelated or then.metric.unrelated or (labels_now != labels_then and any(labels_now + labels_then)):
+        return setup
+    kinds = len(now.plants) or then.plant_count
+    if min(kinds, now.plant_count) > then.plant_count:
+        return setup
+    recorded = recorded_groups(header)
+    return setup.with_groups(recorded and tuple(recorded[index % kinds] for index in range(now.plant_count)))
+
+
+def check_same_plant(setup: Setup, spec: PlantSpec, layout: Layout) -> None:
+    ours = setup.header
+    for part, now, then in (
+        ("observations", ours.spec.observations, spec.observations),
+        ("actions", ours.spec.actions, spec.actions),
+        ("features, contexts, masks or limits", ours.layout, layout),
+    ):
+        if now != then:
+            raise InputError(f"the plant's {part} are not the run's: {now} against {then}")
+
+
+def _without_class(header: Header) -> Header:
+    return replace(header, config={**header.config, "plant": {**header.config["plant"], "class": None}})
+
+
+def _check_parameters(now: dict[str, Any], then: dict[str, Any], overrides: Mapping[str, Any]) -> None:
+    """A file does not hold what was changed with --set, and would quietly stand for another plant."""
+    ours, theirs = (
+        [config["plant"]["parameters"] | entry["parameters"] for entry in config["plants"] or [{"parameters": {}}]]
+        for config in (now, then)
+    )
+    if ours != theirs and not any("parameters" in path or path in ("plant", "plants") for path in overrides):
+        raise InputError(
+            f"the plant's parameters are not the run's: {ours!r:.200} against {theirs!r:.200}. "
+            "Give the ones that you mean with --set plant.parameters.NAME=VALUE"
+        )

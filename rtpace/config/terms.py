@@ -1,0 +1,72 @@
+"""What a learner and a controller must agree on before either uses the other's work."""
+
+import dataclasses
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Literal
+
+from rtpace.config.header import Header
+
+_MAX_SHOWN_CHARACTERS = 160
+
+Terms = dict[str, str]
+
+
+def terms_of(header: Header) -> Terms:
+    """The metric is left out: a snapshot carries the learner's own."""
+    spec, config = header.spec, header.config
+    values = {
+        "the observations": spec.observations,
+        "the actions": spec.actions,
+        "the actions' values": spec.action_values,
+        "learner.gamma": header.rule.gamma,
+        "the reward's range": spec.reward_range,
+        "learner.log_reward_floor": config["learner"]["log_reward_floor"],
+        "can_terminate": spec.can_terminate,
+        "plant.class": _object_name(config["plant"]["class"]),
+        "features, contexts or masks": dataclasses.asdict(header.layout),
+        "run.seed": header.seed,  # it breaks the ties that `replay --verify` checks
+    }
+    if device := config["device"]:
+        values |= {f"device.{key}": device[key] for key in ("derived", "apply", "limits")}
+        values |= {"device.reward": _object_name(device["reward"]), "run.rate_hz": config["run"]["rate_hz"]}
+    return _as_terms(values)
+
+
+def fallback_terms(header: Header) -> Terms:
+    """Running processes must agree on these too. A journal need not, so a limit can be tightened at a restart."""
+    fallback = header.config["fallback"]
+    names = {key: _object_name(fallback[key]) for key in ("controller", "when")}
+    return _as_terms({f"fallback.{key}": value for key, value in (fallback | names).items()})
+
+
+def digest(terms: Terms) -> int:
+    return zlib.crc32(json.dumps(terms, sort_keys=True).encode())
+
+
+def differences(ours: Terms, theirs: Terms) -> str:
+    """Empty if there are none."""
+    return "; ".join(
+        f"{name}: {ours.get(name, 'none')} here, {theirs.get(name, 'none')} there"
+        for name in ours | theirs
+        if ours.get(name) != theirs.get(name)
+    )
+
+
+def _as_terms(values: Mapping[str, object]) -> Terms:
+    return {name: _short(json.dumps(value, sort_keys=True)) for name, value in values.items()}
+
+
+def _object_name(code: str | None) -> str | None:
+    """Without its file, which may lie elsewhere on each host."""
+    return code and code.rpartition(":")[2]
+
+
+def _short(text: str) -> str:
+    if len(text) <= _MAX_SHOWN_CHARACTERS:
+        return text
+    return f"{text[:_MAX_SHOWN_CHARACTERS]}... (checksum {zlib.crc32(text.encode()):08x})"
+
+
+Role = Literal["controller", "learner"]

@@ -1,0 +1,56 @@
+"""Which configurations may have their code loaded from a run folder.
+
+A journal names the plant's class and the user's functions. Importing them for a folder from someone else would run
+whatever that person chose. So each run leaves a mark in the user's own state folder, and only marked code is loaded.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from rtpace.config.header import Header
+
+_BUILT_IN = {"rtpace.sim.chain:Chain", "rtpace.sim.hiv:Hiv", "rtpace.sim.pendulum:Pendulum"}
+
+
+def _code_names(node: object, path: str = "") -> Iterator[tuple[str, str]]:
+    """Code is always named with a colon. Looking everywhere for one also covers plant parameters and new settings."""
+    if isinstance(node, dict | list):
+        for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _code_names(value, f"{path}/{key}")
+    elif isinstance(node, str) and ":" in node and path != "/plant/name" and node not in _BUILT_IN:
+        yield path, node
+
+
+def _code_settings(header: Header) -> list[object] | None:
+    """None if the configuration names only built-in code."""
+    config = header.config
+    if not (names := sorted(_code_names(config))):
+        return None
+    parameters = [config["plant"]["parameters"], *(entry["parameters"] for entry in config["plants"])]
+    return [header.config_folder, names, parameters]
+
+
+def state_folder() -> Path:
+    return Path(os.environ.get("RTPACE_CACHE_DIR") or platformdirs.user_state_dir("rtpace"))
+
+
+def _mark(settings: list[object]) -> Path:
+    return state_folder() / "trusted-1" / hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+
+
+def remember(header: Header) -> None:
+    if (settings := _code_settings(header)) is not None:
+        with contextlib.suppress(OSError):  # without the mark, the user names the plant again
+            _mark(settings).parent.mkdir(parents=True, exist_ok=True)
+            _mark(settings).touch()
+
+
+def is_trusted(header: Header) -> bool:
+    settings = _code_settings(header)
+    return settings is None or os.path.exists(_mark(settings))

@@ -1,1 +1,0 @@
-"""The automatic metric: a rule chosen from the samples alone, and revised as they arrive."""

@@ -1,0 +1,1 @@
+"""Hardware: `check`, the simulator, and the user's code for a device."""

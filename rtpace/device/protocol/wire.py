@@ -1,0 +1,164 @@
+"""The device protocol's topics and JSON. docs/protocol.md describes every field."""
+
+import contextlib
+import json
+import math
+import re
+import sys
+from typing import Any
+
+from rtpace.config.rig import BadReportError, Glimpse
+from rtpace.device.protocol.messages import Command, Report, SafeCommand
+
+VERSION = 1
+MAX_MESSAGE_BYTES = 4096
+MAX_COUNT = 2**53
+
+_BARE_NON_FINITE = re.compile(rb"(-?nan)\b|\binf\b")
+
+
+def report_topic(prefix: str, plant: int) -> str:
+    return f"{prefix}/device/{plant}/obs"
+
+
+def command_topic(prefix: str, plant: int) -> str:
+    return f"{prefix}/device/{plant}/cmd"
+
+
+def encode_report(report: Report) -> bytes:
+    return _encode(
+        boot=report.boot,
+        n=report.tick,
+        dt=report.interval_us,
+        obs=report.signals,
+        a=report.action,
+        cmd=report.command,
+        lag=report.lag_us or None,
+        rtt=report.round_trip_us,
+        r=report.reward,
+        ep=report.episode or None,
+        end=report.end,
+        ready=None if report.ready else False,
+    )
+
+
+def decode_report(payload: bytes, retained: bool = False) -> Report:
+    if retained:
+        raise BadReportError("retained message", "the broker kept it, so its age is unknown: publish without retain")
+    fields = _decode(payload)
+    if not isinstance(readings := _required(fields, "obs"), list):
+        raise _bad_field("obs", readings, "a list of numbers")
+    signals = tuple(map(as_reading, readings))
+    try:
+        return _report(fields, signals)
+    except BadReportError as error:
+        error.glimpse = Glimpse(signals, None)
+        with contextlib.suppress(BadReportError):
+            error.glimpse = Glimpse(signals, (_count(fields, "boot"), _count(fields, "n")))
+        raise
+
+
+def _report(fields: dict[str, Any], signals: tuple[float, ...]) -> Report:
+    end = fields.get("end")
+    if end not in (None, "terminated", "truncated"):
+        raise _bad_field("end", end, '"terminated" or "truncated"')
+    return Report(
+        boot=_count(fields, "boot"),
+        tick=_count(fields, "n"),
+        interval_us=_duration(fields, "dt"),
+        signals=signals,
+        action=_count(fields, "a"),
+        reward=as_reading(fields["r"]) if "r" in fields else None,
+        episode=_count(fields, "ep") if "ep" in fields else 0,
+        end=end,
+        ready=_flag(fields, "ready", True),
+        command=_count(fields, "cmd") if "cmd" in fields else None,
+        lag_us=_duration(fields, "lag") if "lag" in fields else 0,
+        round_trip_us=_duration(fields, "rtt") if "rtt" in fields else None,
+    )
+
+
+def encode_command(command: Command | SafeCommand) -> bytes:
+    if isinstance(command, SafeCommand):
+        return _encode(stop=True)
+    return _encode(
+        boot=command.boot,
+        n=command.tick,
+        a=command.action,
+        ttl=command.expiry_ms,
+        next=command.at_next_tick or None,
+        reset=command.reset or None,
+    )
+
+
+def decode_command(payload: bytes) -> Command | SafeCommand:
+    fields = _decode(payload)
+    if _flag(fields, "stop", False):
+        return SafeCommand()
+    boot, tick, action, expiry_ms = (_count(fields, key) for key in ("boot", "n", "a", "ttl"))
+    return Command(boot, tick, action, expiry_ms, _flag(fields, "next", False), _flag(fields, "reset", False))
+
+
+def with_json_spelling(payload: bytes) -> bytes:
+    """MicroPython and printf write a bare nan or inf. One such reading must not hide the others from the limits."""
+    return _BARE_NON_FINITE.sub(lambda bare: b"NaN" if bare[1] else b"Infinity", payload)
+
+
+def _encode(**fields: Any) -> bytes:
+    present = {key: value for key, value in fields.items() if value is not None}
+    return json.dumps({"v": VERSION, **present}, separators=(",", ":")).encode()
+
+
+def _decode(payload: bytes) -> dict[str, Any]:
+    if not payload:
+        raise BadReportError("empty message", "it has no bytes")
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise BadReportError("oversized message", f"{len(payload):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}")
+    try:
+        fields = json.loads(with_json_spelling(payload))
+    except (ValueError, RecursionError):
+        raise BadReportError("not JSON", repr(payload[:200])) from None
+    if not isinstance(fields, dict):
+        raise BadReportError("not a JSON object", repr(payload[:200]))
+    if (version := _count(fields, "v")) != VERSION:
+        raise BadReportError("wrong version", f'"v" is {version}, and this rtpace speaks {VERSION}')
+    return fields
+
+
+def _required(fields: dict[str, Any], key: str) -> Any:
+    if key not in fields:
+        raise BadReportError("missing field", f'there is no "{key}"')
+    return fields[key]
+
+
+def _count(fields: dict[str, Any], key: str) -> int:
+    value = _required(fields, key)
+    if type(value) is not int or not 0 <= value <= MAX_COUNT:
+        raise _bad_field(key, value, "a whole number from 0")
+    return value
+
+
+def _duration(fields: dict[str, Any], key: str) -> float:
+    value = as_reading(_required(fields, key))
+    if not 0 <= value <= MAX_COUNT // 1000:
+        raise _bad_field(key, fields[key], "microseconds from 0")
+    return value
+
+
+def as_reading(value: Any) -> float:
+    """NaN for what is no number."""
+    if type(value) not in (int, float) or value != value:
+        return math.nan
+    return float(value) if abs(value) <= sys.float_info.max else math.inf if value > 0 else -math.inf
+
+
+def _flag(fields: dict[str, Any], key: str, default: bool) -> bool:
+    value = fields.get(key, default)
+    if not isinstance(value, bool):
+        raise _bad_field(key, value, "true or false")
+    return value
+
+
+def _bad_field(key: str, value: Any, expected: str) -> BadReportError:
+    given = "a list or an object" if isinstance(value, list | dict) else json.dumps(value)  # those nest to any depth
+    return BadReportError("bad field", f'"{key}" must be {expected}, not {given:.60}')

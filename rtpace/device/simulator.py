@@ -1,0 +1,110 @@
+"""`rtpace device`: simulated plants behind the device protocol, as hardware would be."""
+
+import asyncio
+import secrets
+import time
+
+import numpy as np
+
+from rtpace.config.header import Header
+from rtpace.config.rig import BadReportError
+from rtpace.config.setup import Setup, Station
+from rtpace.core.errors import InputError
+from rtpace.core.states import checked_vector
+from rtpace.device.protocol import wire as device_wire
+from rtpace.device.protocol.firmware import Firmware
+from rtpace.device.protocol.messages import End, Report
+from rtpace.host.faults import FaultLog
+from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.host.timer import Ticker, new_event_loop
+from rtpace.host.user_code import failure
+from rtpace.transport.address import broker_of, prefix_of
+from rtpace.transport.mqtt import Link
+
+WATCH_EVERY_S = 0.05
+
+
+def _now_us() -> int:
+    return time.monotonic_ns() // 1000
+
+
+class SimulatedDevice:
+    """Each tick is one step of the plant, under the action in force at its end. An ended episode awaits a reset."""
+
+    def __init__(self, station: Station, header: Header, safe_action: int) -> None:
+        self.firmware = Firmware(secrets.randbits(31), len(header.spec.actions), safe_action, _now_us())
+        self._plant = station.plant
+        self._spec = header.spec
+        self._rng = np.random.default_rng([header.seed, station.index])
+        self._episode: int | None = None
+        self._observation = np.empty(0)
+        self._end: End | None = None
+
+    def tick(self, now_us: int) -> Report:
+        self.firmware.expire(now_us)
+        try:
+            reward = self._advance()
+        except Exception as error:
+            raise failure("the plant's code", error) from error
+        return self.firmware.report(now_us, tuple(self._observation.tolist()), reward, self._end)
+
+    def _advance(self) -> float | None:
+        firmware, spec, reward = self.firmware, self._spec, None
+        if self._episode != firmware.episode:
+            self._episode, self._end = firmware.episode, None
+            observation = self._plant.reset(self._rng)
+        elif self._end:
+            return None
+        else:
+            vectors = self._plant.action_range and spec.action_values
+            action = np.array(vectors[firmware.action]) if vectors else firmware.action
+            observation, given, terminated, *truncated = self._plant.step(self._observation, action, self._rng)
+            reward, self._end = float(given), "terminated" if terminated else "truncated" if any(truncated) else None
+        self._observation = checked_vector(observation, len(spec.observations), "the observation")
+        return reward
+
+
+def safe_action_index(setup: Setup, safe_action: str | None) -> int:
+    actions = setup.header.spec.actions
+    if setup.config.device:
+        raise InputError("that file describes a device: name the plant to simulate, such as pendulum")
+    if safe_action is None or safe_action not in actions:
+        raise InputError(f"--safe-action must be one of {', '.join(actions)}")
+    return actions.index(safe_action)
+
+
+def simulate_devices(setup: Setup, safe_action: int) -> None:
+    """Until Ctrl-C or SIGTERM."""
+    with stop_on_signals() as stop, asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(_serve(setup, safe_action, stop))
+
+
+async def _serve(setup: Setup, safe_action: int, stop: Shutdown) -> None:
+    prefix, faults = prefix_of(setup.config, setup.header.spec.name), FaultLog()
+    devices = {
+        device_wire.command_topic(prefix, station.index): SimulatedDevice(station, setup.header, safe_action)
+        for station in setup.stations
+    }
+
+    def on_message(topic: str, payload: bytes, retained: bool) -> None:
+        try:
+            devices[topic].firmware.receive(device_wire.decode_command(payload), _now_us())
+        except BadReportError as error:
+            faults.note(error.kind, f"{topic}: {error}")
+
+    def ticker(station: Station, device: SimulatedDevice) -> Ticker:
+        topic = device_wire.report_topic(prefix, station.index)
+        return Ticker(station.rate_hz, lambda *_: link.send(topic, device_wire.encode_report(device.tick(_now_us()))))
+
+    broker, client_id = broker_of(setup.config, setup.folder), f"rtpace-device-{secrets.token_hex(4)}"
+    async with Link(broker, client_id, devices, on_message, wait_for_broker=True) as link:
+        tickers = list(map(ticker, setup.stations, devices.values()))
+        for one in tickers:
+            one.start()
+        while not stop.requested:
+            done, _ = await asyncio.wait([one.finished for one in tickers], timeout=WATCH_EVERY_S)
+            for failed in done:
+                failed.result()
+            link.raise_if_failed()
+            if link.problem:
+                faults.note("no broker", link.problem)

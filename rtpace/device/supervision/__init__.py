@@ -1,0 +1,1 @@
+"""From a device's readings to samples and commands, whatever protocol it speaks."""

@@ -1,0 +1,77 @@
+"""What a state takes from the past: derived numbers, and the actions that minimum times allow."""
+
+import itertools
+import math
+from collections import deque
+
+from rtpace.config.rig import Rig
+from rtpace.core.derived import Derived
+from rtpace.device.protocol.messages import Report
+
+
+class History:
+    """The latest reports, one period apart with none missing."""
+
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+        self._newest_first: deque[Report] = deque(maxlen=1 + rig.history_ticks)
+
+    def clear(self) -> None:
+        self._newest_first.clear()
+
+    def add(self, report: Report) -> list[float]:
+        """The rig's observations. Those that need a longer history are NaN."""
+        self._newest_first.appendleft(report)
+        values = [*report.signals, *map(self._derive, self._rig.derived)]
+        return [*values, float(report.action)] if self._rig.at_next_tick else values
+
+    def _derive(self, derived: Derived) -> float:
+        # An action applied at once is reported a tick later, so the newest report already holds the last one.
+        is_one_short = derived.kind == "mean" or (derived.signal is None and not self._rig.at_next_tick)
+        count = derived.ticks + 1 - is_one_short
+        if len(self._newest_first) < count:
+            return math.nan
+        reports = itertools.islice(self._newest_first, count)
+        series = [float(one.action) if derived.signal is None else one.signals[derived.signal] for one in reports]
+        if derived.kind == "past":
+            return series[-1]
+        if derived.kind == "mean":
+            return math.fsum(series) / count
+        changes = [later - earlier for later, earlier in itertools.pairwise(series)]
+        if derived.wrap:
+            changes = [math.remainder(change, derived.wrap) for change in changes]
+        return math.fsum(changes) / (derived.ticks * self._rig.period_s)
+
+
+class Dwell:
+    """Minimum on and off times, on the device's clock.
+
+    A change is dated by the report that shows it, and lost reports add no time, so the times are never cut short.
+    For the same reason, every action counts as just left when the first report comes.
+    """
+
+    def __init__(self, rig: Rig) -> None:
+        self._min_on_us = [round(seconds * 1e6) for seconds in rig.min_on_s]
+        self._min_off_us = [round(seconds * 1e6) for seconds in rig.min_off_s]
+        self._now_us = 0.0
+        self._action: int | None = None
+        self._started_us = 0.0
+        self._left_us = [0.0] * len(rig.actions)
+
+    def advance(self, interval_us: float) -> None:
+        self._now_us += interval_us
+
+    def note(self, action: int) -> None:
+        if action != self._action:
+            if self._action is not None:
+                self._left_us[self._action] = self._now_us
+            self._action, self._started_us = action, self._now_us
+
+    def allowed(self) -> tuple[bool, ...]:
+        """The action in force is always among them."""
+        assert self._action is not None
+        may_change = self._now_us - self._started_us >= self._min_on_us[self._action]
+        return tuple(
+            action == self._action or (may_change and self._now_us - left_us >= min_off_us)
+            for action, (left_us, min_off_us) in enumerate(zip(self._left_us, self._min_off_us, strict=True))
+        )

@@ -1,0 +1,219 @@
+"""From a device's reports, in any order and with any missing, to the transitions that really happened."""
+
+import math
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from rtpace.config.rig import MAX_MAGNITUDE, BadReportError, Glimpse, Rig
+from rtpace.core.arrays import Floats
+from rtpace.core.spec import accepted_rewards
+from rtpace.device.protocol.messages import Report
+from rtpace.device.supervision.history import Dwell, History
+
+REMEMBERED_BOOTS = 16
+COUNTER_RESTART_REPORTS = 32
+"""After this many old tick numbers in a row, each one higher, the device has restarted with the same boot number."""
+
+
+class Drop(StrEnum):
+    """Why no transition ends at a report."""
+
+    OLD = "repeated or out of order"
+    FIRST = "first observation"
+    REBOOT = "device reboot"
+    BETWEEN_EPISODES = "between episodes"
+    LOST = "lost observation"
+    MISTIMED = "mistimed"
+    MIXED = "action changed in mid-period"
+    UNDATED = "action changed with no lag"
+    BEYOND_LIMIT = "beyond a limit"
+    NO_HISTORY = "too little history"
+    BAD_READING = "after a bad reading"
+
+
+class Situation(NamedTuple):
+    observation: Floats
+    allowed: tuple[bool, ...] | None
+
+
+class Transition(NamedTuple):
+    before: Situation
+    action: int
+    reward: float
+    after: Situation
+    terminated: bool
+    truncated: bool
+
+
+class Paired(NamedTuple):
+    """What one report adds. It has either a transition or a reason why not."""
+
+    transition: Transition | None
+    dropped: Drop | None
+    values: list[float]
+    """The rig's observations, with NaN where the history is too short."""
+    situation: Situation | None = None
+    """None unless all values are known."""
+    new_episode: bool = False
+    fault: BadReportError | None = None
+    """Set if nothing can be learned from the report. Its other values still count for the limits."""
+
+
+class _Seen(NamedTuple):
+    report: Report
+    values: list[float]
+    situation: Situation | None
+    is_bad: bool
+
+
+class Pairing:
+    """One for each device. Live control and replay share it, so both see the same states and transitions."""
+
+    def __init__(self, rig: Rig) -> None:
+        self.rig = rig
+        self._history = History(rig)
+        self._dwell = Dwell(rig) if rig.masks_actions else None
+        self._previous: _Seen | None = None
+        self._newest_ticks: dict[int, int] = {}
+        self._old_run = (0, 0, 0)
+
+    def push(self, report: Report) -> Paired:
+        """For a reader in no hurry: it raises any fault, and computes the reward."""
+        paired = self.take(report)
+        if paired.fault:
+            raise paired.fault
+        if step := paired.transition:
+            return paired._replace(transition=step._replace(reward=reward_of(self.rig, step, report)))
+        return paired
+
+    def take(self, report: Report, commanded: int | None = None) -> Paired:
+        """It runs none of the user's code, so a transition's reward is left to `reward_of`.
+
+        `commanded` is the action last asked for. It may have come and gone between two reports.
+        """
+        self._check_shape(report)
+        unusable = list(self.rig.safety.unusable(report.signals))
+        fault, previous = self._fault(report, unusable), self._previous
+        if not self._is_fresh(report):
+            if previous and previous.report[:2] == report[:2] and previous.report != report:
+                self._previous = None  # a restart with the same boot number has caught up: the next tick is its own
+            return Paired(None, Drop.OLD, [], fault=fault)
+        dropped = Drop.FIRST if previous is None else self._break_between(previous.report, report)
+        if dropped:
+            self._history.clear()
+        values = self._remember(report, unusable)
+        allowed = self._allowed(report, dropped, commanded)
+        situation = None if fault or math.isnan(sum(values)) else Situation(np.array(values), allowed)
+        self._previous = _Seen(report, values, situation, fault is not None)
+        if previous is None:
+            return Paired(None, dropped, values, situation, fault=fault)
+        if dropped := dropped or self._unusable(previous, self._previous):
+            new_episode = dropped is Drop.REBOOT or report.episode != previous.report.episode
+            return Paired(None, dropped, values, situation, new_episode, fault)
+        assert previous.situation is not None and situation is not None
+        terminated = report.end == "terminated" or any(limit.is_hit(values) for limit in self.rig.limits)
+        truncated = not terminated and report.end == "truncated"
+        step = Transition(previous.situation, report.action, math.nan, situation, terminated, truncated)
+        return Paired(step, None, values, situation)
+
+    def _check_shape(self, report: Report) -> None:
+        rig = self.rig
+        if len(report.signals) != len(rig.signals):
+            raise BadReportError("wrong length", f'"obs" has {len(report.signals)} numbers, not {len(rig.signals)}')
+        if not 0 <= report.action < len(rig.actions):
+            detail = f'"a" is {report.action}, with {len(rig.actions)} actions'
+            raise BadReportError("unknown action", detail, Glimpse(report.signals, (report.boot, report.tick)))
+
+    def _fault(self, report: Report, unusable: list[int]) -> BadReportError | None:
+        rig = self.rig
+        for index in unusable:
+            name, value, (lowest, highest) = rig.signals[index], report.signals[index], rig.safety.ranges[index]
+            if not abs(value) <= MAX_MAGNITUDE:
+                return BadReportError("not a finite number", f'"obs" holds {_spelled(value)} for {name}')
+            detail = f"{name} is {value:g}, outside device.ranges [{lowest:g}, {highest:g}]"
+            return BadReportError("out of range", detail)
+        if rig.reward is None and report.reward is not None and not abs(report.reward) <= MAX_MAGNITUDE:
+            return BadReportError("not a finite number", f'"r" holds {_spelled(report.reward)}')
+        if report.end == "terminated" and not rig.terminates:
+            return BadReportError("undeclared end", '"end" is "terminated", but device.terminates is false')
+        return None
+
+    def _remember(self, report: Report, unusable: list[int]) -> list[float]:
+        """Nothing is derived from a bad reading, but the reading itself is kept as it came."""
+        if not unusable:
+            return self._history.add(report)
+        sound = tuple(math.nan if index in unusable else value for index, value in enumerate(report.signals))
+        return [*report.signals, *self._history.add(report._replace(signals=sound))[len(sound) :]]
+
+    def _allowed(self, report: Report, dropped: Drop | None, commanded: int | None) -> tuple[bool, ...] | None:
+        if not self._dwell:
+            return None
+        if dropped not in (Drop.FIRST, Drop.REBOOT):  # a first tick's interval can be anything
+            self._dwell.advance(report.interval_us)
+        if (dropped or report.lag_us) and commanded is not None:
+            self._dwell.note(commanded)
+        self._dwell.note(report.action)
+        return self._dwell.allowed()
+
+    def _is_fresh(self, report: Report) -> bool:
+        if report.tick <= self._newest_ticks.get(report.boot, -1):
+            boot, tick, length = self._old_run
+            length = length + 1 if (boot, tick + 1) == (report.boot, report.tick) else 1
+            self._old_run = (report.boot, report.tick, length)
+            if length < COUNTER_RESTART_REPORTS:
+                return False
+        self._old_run = (0, 0, 0)
+        self._newest_ticks.pop(report.boot, None)  # so that the boot heard longest ago comes first
+        self._newest_ticks[report.boot] = report.tick
+        if len(self._newest_ticks) > REMEMBERED_BOOTS:
+            del self._newest_ticks[next(iter(self._newest_ticks))]
+        return True
+
+    def _break_between(self, before: Report, after: Report) -> Drop | None:
+        """What keeps two reports from being neighbours in one time series."""
+        if after.boot != before.boot or after.tick <= before.tick:
+            return Drop.REBOOT
+        if after.episode != before.episode or not before.ready:
+            return Drop.BETWEEN_EPISODES
+        if after.tick != before.tick + 1:
+            return Drop.LOST
+        if abs(after.interval_us / (self.rig.period_s * 1e6) - 1) > self.rig.period_tolerance:
+            return Drop.MISTIMED
+        return None
+
+    def _unusable(self, before: _Seen, seen: _Seen) -> Drop | None:
+        rig, after = self.rig, seen.report
+        if before.report.end or not after.ready:
+            return Drop.BETWEEN_EPISODES
+        if before.is_bad or seen.is_bad:
+            return Drop.BAD_READING
+        if any(limit.is_hit(before.values) for limit in rig.limits):
+            return Drop.BEYOND_LIMIT
+        if after.lag_us > (0 if rig.at_next_tick else rig.max_lag * rig.period_s * 1e6):
+            return Drop.MIXED
+        if not rig.at_next_tick and after.action != before.report.action and not after.lag_us:
+            return Drop.UNDATED  # it may have changed at this very tick, and then never acted
+        return Drop.NO_HISTORY if before.situation is None or seen.situation is None else None
+
+
+def reward_of(rig: Rig, step: Transition, report: Report) -> float:
+    """`report` is the one that ended the step. This runs `device.reward`, if there is one."""
+    before, after, reward = step.before.observation.tolist(), step.after.observation.tolist(), report.reward
+    if any(limit.is_hit(after) for limit in rig.limits):
+        return rig.limit_reward
+    if rig.reward is not None:
+        acting, names = rig.actions[int(before[-1]) if rig.at_next_tick else step.action], rig.observations
+        reward = rig.reward(dict(zip(names, before, strict=True)), acting, dict(zip(names, after, strict=True)))
+    if reward is None:
+        raise BadReportError("no reward", 'there is no "r" in the message, and no device.reward')
+    lowest, highest = accepted_rewards(rig.reward_range)
+    if not lowest <= reward <= highest:
+        lowest, highest = rig.reward_range
+        raise BadReportError("bad reward", f"{reward:g} is outside plant.reward_range [{lowest:g}, {highest:g}]")
+    return reward
+
+
+def _spelled(value: float) -> str:
+    return "null, NaN or no number" if math.isnan(value) else f"{value:g}"

@@ -1,0 +1,1 @@
+"""This computer: processes, signals, timers, files and the log."""

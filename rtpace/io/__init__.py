@@ -1,1 +1,0 @@
-"""MQTT, wire formats, the journal and other files."""

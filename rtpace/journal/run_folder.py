@@ -1,0 +1,56 @@
+"""Where a run's files go."""
+
+import itertools
+import json
+import os
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rtpace.core.errors import InputError
+from rtpace.host.whole_files import FileKind, check_replaceable, opens_with, write_bytes
+from rtpace.journal.store.file import SALVAGED
+from rtpace.journal.store.journal import FILE_NAME
+
+SUMMARY_NAME = "summary.json"
+SAVED_POLICY_NAME = "last-snapshot.bin"
+
+# One that a power cut left short, or as zeros, counts too.
+JSON = FileKind("a file that rtpace wrote", opens_with(rb'\{\n "format": \d+,\n|\{[\n "format:\d]*\Z|\0+\Z'))
+RUN_FILES = {
+    SUMMARY_NAME: JSON,
+    "metric.toml": FileKind(  # with any other table, it has become a configuration
+        "a metric that rtpace chose", opens_with(rb"(?s)# Chosen from [\d,]+ samples(?!.*\n\[(?!learner]|metric]))")
+    ),
+    SAVED_POLICY_NAME: FileKind("a controller's saved policy", opens_with(rb"(?s).{4}rp")),
+}
+"""What a run may write beside its journal, unasked."""
+
+
+def make_run_folder(out: str | Path | None, name: str) -> Path:
+    """By default runs/NAME-DATE-TIME. A folder that holds a run is refused, as is one with a file in a run's way."""
+    stem = f"{re.sub(r'[^A-Za-z0-9_]+', '-', name).strip('-')[:60]}-{time.strftime('%Y%m%d-%H%M%S')}"
+    folder = Path("runs", stem) if out is None else Path(out)
+    try:
+        for attempt in itertools.count(2):
+            try:
+                folder.mkdir(parents=True, exist_ok=out is not None)
+                break
+            except FileExistsError:
+                if out is not None or not folder.exists():
+                    raise InputError(f"cannot write to {folder}: a file is in the way") from None
+                folder = Path("runs", f"{stem}-{attempt}")
+        for file, kind in RUN_FILES.items():
+            check_replaceable(folder / file, kind)
+        if any(os.path.lexists(folder / file) for file in (FILE_NAME, FILE_NAME + SALVAGED, SUMMARY_NAME)):
+            raise InputError(f"{folder} already holds a run: choose another --out")
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    return folder
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """`content` starts with its "format"."""
+    write_bytes(path, json.dumps(content, indent=1, allow_nan=False).encode() + b"\n", JSON)

@@ -1,0 +1,81 @@
+"""`rtpace salvage`: all that can be read from a damaged run, as a sound one."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from rtpace.config.setup import PlantSource, prepare
+from rtpace.core.errors import InputError
+from rtpace.core.text import counted
+from rtpace.host.whole_files import write_bytes
+from rtpace.journal.pinning import write_pinned
+from rtpace.journal.run_folder import SAVED_POLICY_NAME, make_run_folder
+from rtpace.journal.scoring import Scorer
+from rtpace.journal.store.connection import journal_path
+from rtpace.journal.store.file import draft_of, is_running, kind_of, put_in_place
+from rtpace.journal.store.journal import FILE_NAME, Journal
+from rtpace.journal.store.rebuilding import Rebuilt, rebuild
+from rtpace.measure.summary import Summary
+
+
+@dataclass(frozen=True)
+class Salvaged:
+    folder: Path
+    summary: Summary
+    """Its `salvage` has what was lost."""
+    account: list[str]
+    """The same in sentences."""
+
+
+def salvage(run: str | Path, out: str | Path, plant: PlantSource | None = None) -> Salvaged:
+    """Do what `rtpace salvage` does. `plant` is needed only if no copy of the run's header is left."""
+    path, existed = journal_path(Path(run)), Path(out).exists()
+    if Path(run).is_dir() and Path(out).resolve().is_relative_to(path.parent.resolve()):
+        raise InputError(f"salvage never changes {run}: choose an --out outside it")
+    if is_running(path.parent):
+        raise InputError(f"an rtpace process is still writing {path}: end it first")
+    stand_in = None if plant is None else prepare(plant, None).header
+    folder = make_run_folder(out, "salvaged")
+    try:
+        with draft_of(folder / FILE_NAME) as draft:
+            rebuilt = rebuild(path, draft.parent, stand_in)
+            if stand_in and not rebuilt.steps and "header" in rebuilt.salvage.lost_facts:
+                raise InputError(f"no step in {path} fits this plant: give --plant the settings that the run had")
+            put_in_place(draft, folder / FILE_NAME)
+    except OSError as error:
+        raise kind_of(error)(f"cannot write to {folder}: {error.strerror}") from None
+    finally:
+        if not existed:
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # if nothing came of it
+    if not (folder / SAVED_POLICY_NAME).exists():
+        with contextlib.suppress(OSError, InputError):  # it has its own checksums, and the learner has a copy
+            write_bytes(folder / SAVED_POLICY_NAME, path.with_name(SAVED_POLICY_NAME).read_bytes())
+    with Journal(folder) as journal:
+        scorer = Scorer(journal)
+    write_pinned(folder, scorer.record.header, scorer.record.final_rule)
+    return Salvaged(folder, scorer.write_without_tce(), account_of(rebuilt))
+
+
+def account_of(rebuilt: Rebuilt) -> list[str]:
+    lost = rebuilt.salvage
+    count = f"{lost.lost_steps:,} {'lost' if lost.is_count_exact else 'known to be lost. More may be lost at the end'}"
+    lines = [f"Saved {counted(rebuilt.steps, 'step')}, with {count}."]
+    if not lost.had_checksums:
+        lines.append("The journal had no checksums (format 1), so a damaged value that looks right was kept.")
+    if lost.unordered_steps or lost.lost_snapshots:
+        lines.append(
+            f"The learner's order is lost for {counted(lost.unordered_steps, 'step')}, and so are "
+            f"{counted(lost.lost_snapshots, 'snapshot')}. Delay steps after the first of them are estimates."
+        )
+    if lost.lost_facts:
+        lines.append(f"Lost or outdated facts: {', '.join(lost.lost_facts)}.")
+    if lost.verifiable:
+        snapshots = sum(max(snapshots, 0) for _, snapshots in lost.verifiable)
+        lines.append(f"--verify can check only the first {counted(snapshots, 'snapshot')}, and the actions on those.")
+    if rebuilt.is_stopped:
+        lines.append(
+            "Whether the plants were stopped, latched or exploiting is not known, so they are STOPPED. "
+            "Check the rig, then give `rtpace start`."
+        )
+    return lines

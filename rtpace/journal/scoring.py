@@ -1,0 +1,149 @@
+"""From a journal to delay steps, TCE and the summary."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rtpace.config.setup import PlantSource, Setup, prepare_again
+from rtpace.core.arrays import Floats
+from rtpace.core.errors import InputError
+from rtpace.core.models import FiniteModel, GridModel, Model, PlannerModel
+from rtpace.host.user_code import failure
+from rtpace.journal.losses import MEMORY_FACT, losses_of
+from rtpace.journal.run_folder import SUMMARY_NAME, write_json
+from rtpace.journal.store import costs as journal_costs
+from rtpace.journal.store.file import TakenError
+from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.rebuilding import SALVAGE_FACT
+from rtpace.measure.delay import Delay, run_delays
+from rtpace.measure.learned_policy import learned_reference
+from rtpace.measure.losses import count_losses
+from rtpace.measure.record import RunRecord
+from rtpace.measure.references import Reference, check_solvable, reference_for
+from rtpace.measure.references.cache import ReferenceCache
+from rtpace.measure.summary import Summary, device_summary, summarise
+from rtpace.measure.tce import Cost, score
+
+_KINDS = {FiniteModel: "exact", GridModel: "grid", PlannerModel: "planner", type(None): "learned"}
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """What several runs are all scored by, so that their costs can be compared."""
+
+    gamma: float
+    learned: Reference | None = None
+    """For plants with no model. Without it, a run is scored against what it learned itself."""
+
+
+def plant_models(setup: Setup) -> tuple[str, list[Model | None]]:
+    """The kind of reference, and each plant's model. Called before a run too, so that a mistake shows at once."""
+    wanted = setup.config.tce.reference
+    if wanted == "learned":
+        return wanted, [None] * len(setup.stations)
+    try:
+        models = [station.plant.model() for station in setup.stations]
+    except Exception as error:
+        raise failure("the plant's model()", error) from error
+    if wanted is None and any(model is None for model in models):  # one may withdraw a table that a step contradicts
+        return "learned", [None] * len(models)
+    kinds = {_KINDS.get(type(model)) for model in models}
+    if len(kinds) > 1 or (kind := kinds.pop()) is None:
+        raise InputError("model() must return a FiniteModel, GridModel, PlannerModel or None, the same for all plants")
+    if wanted not in (None, kind):
+        raise InputError(
+            f"tce.reference is {wanted!r}, but this plant can only give {' or '.join(sorted({kind, 'learned'}))}"
+        )
+    try:
+        for model in filter(None, models):
+            check_solvable(model, setup.header.rule.gamma, len(setup.header.spec.observations))
+    except Exception as error:
+        raise failure("the plant's model", error) from error
+    return kind, models
+
+
+def plant_costs(
+    record: RunRecord,
+    delays: dict[int, Delay],
+    models: list[Model | None],
+    progress: Callable[[float], None] = lambda fraction: None,
+    frozen: Yardstick | None = None,
+) -> dict[int, Cost]:
+    header, costs = record.header, {}
+    gamma, learned = (frozen.gamma, frozen.learned) if frozen else (header.rule.gamma, None)
+    for done, (plant, rows) in enumerate(record.plant_rows.items()):
+        try:
+            if (model := models[plant]) is None:
+                reference = learned = learned or learned_reference(record)
+            else:
+                reference = reference_for(model, gamma, ReferenceCache())
+            costs[plant] = score(
+                record.steps[rows],
+                delays[plant].delay_step,
+                reference,
+                gamma,
+                header.config["tce"]["epsilon"],
+                header.seed,
+                lambda fraction, done=done: progress((done + fraction) / len(delays)),  # type: ignore[misc]
+            )
+        except Exception as error:
+            raise failure("scoring against the plant's model", error) from error
+    return costs
+
+
+class Scorer:
+    """Writes the summary, first without TCE, so that there is one whatever happens during scoring."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        with journal.reading():  # one view of a run that is still going
+            self.record = journal.read()
+            self._losses, self._salvage = losses_of(journal), journal.fact(SALVAGE_FACT)
+            self._outcome = journal.fact("outcome") or {"status": "unfinished", "error": None}
+            self._device = device_summary(journal.fact(MEMORY_FACT))
+        self._delays = run_delays(self.record)
+
+    def write_without_tce(self) -> Summary:
+        return self._write(None, "")
+
+    def write_with_tce(
+        self, setup: Setup, progress: Callable[[float], None] = lambda fraction: None, frozen: Yardstick | None = None
+    ) -> Summary:
+        kind, models = plant_models(setup)
+        costs = plant_costs(self.record, self._delays, models, progress, frozen)
+        self._journal.set_costs({plant: cost.per_step for plant, cost in costs.items()})
+        return self._write(costs, kind)
+
+    def _write(self, costs: dict[int, Cost] | None, reference: str) -> Summary:
+        summary = {"format": None, **self._outcome, **summarise(self.record, self._delays, costs, reference)}
+        count_losses(summary, self._losses)
+        summary |= {"device": self._device, "salvage": self._salvage}
+        write_json(self._journal.path.with_name(SUMMARY_NAME), summary)
+        return summary
+
+
+def score_run(run: str | Path, plant: PlantSource | None = None, settings: dict[str, Any] | None = None) -> Summary:
+    """Write the summary of a run that was killed, or that ran without TCE."""
+    with _Visitor(Path(run)) as journal:
+        if journal.fact("role") == "controller":  # TCE is split by delay steps, which only a learner's journal shows
+            return Scorer(journal).write_without_tce()
+        setup, scorer = prepare_again(journal.header, plant, settings), Scorer(journal)
+    return scorer.write_with_tce(setup)
+
+
+class _Visitor(Journal):
+    """Reads a journal that may have another writer, and takes its lock only to leave the costs."""
+
+    def set_costs(self, per_plant: dict[int, Floats]) -> None:
+        try:
+            with Journal(self.path, writable=True, briefly=True) as journal:
+                journal.set_costs(per_plant)
+        except TakenError:
+            journal_costs.save(self.path, per_plant)
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    summary: Summary

@@ -1,0 +1,88 @@
+"""How the learners of `rtpace run` get their schedules into a journal that only the controllers' process writes.
+
+A learner puts each part into a pipe before it publishes the snapshots in it. So whoever collects steps and then empties
+the pipes has every snapshot that those steps used. A learner that stalls holds no lock, and holds up no one.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import struct
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from rtpace.core.arrays import Records
+from rtpace.journal.store.format import INTAKE, Intake, Row
+from rtpace.journal.store.journal import Journal
+
+PIPE_BYTES = 2**20
+"""Where the system allows it. A learner waits while its pipe is full."""
+
+_FRAME = struct.Struct("<qII")  # position, then the bytes of the samples and of the snapshots
+_FRAMES_AT_ONCE = 8
+_KEY_BYTES = INTAKE.itemsize - 1  # a sample record and its entry in the intake start alike
+
+
+class RelayedJournal(Journal):
+    """The learner's end."""
+
+    def __init__(self, run: Path, pipe: int) -> None:
+        super().__init__(run)
+        self._pipe = pipe
+
+    def add_intake(self, intake: Intake, steps: Records | None = None) -> None:
+        snapshots = json.dumps(intake.snapshots).encode() if intake.snapshots else b""
+        frame = _FRAME.pack(intake.position, len(intake.samples), len(snapshots)) + intake.samples + snapshots
+        while frame:
+            frame = frame[os.write(self._pipe, frame) :]
+
+    def show_life(self) -> None:
+        self.add_intake(Intake(0, 0, b"", ()))
+
+
+class Relay:
+    """The writer's end. Pass `their_pipe` to the learner's process."""
+
+    def __init__(self, learner: int) -> None:
+        self.heard_ns = time.monotonic_ns()
+        self._learner = learner
+        self._pipe, self.their_pipe = os.pipe()
+        os.set_blocking(self._pipe, False)
+        with contextlib.suppress(OSError, AttributeError):
+            fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        self._unread = b""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._pipe)
+        os.close(self.their_pipe)
+
+    def receive(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._unread += os.read(self._pipe, PIPE_BYTES)
+            self.heard_ns = time.monotonic_ns()
+
+    def take(self, unwritten: Iterable[bytes] = ()) -> Intake | None:
+        """All that was received, as one. It stops before the first part that names an unwritten sample."""
+        unread, start, barred = self._unread, 0, {sample[:_KEY_BYTES] for sample in unwritten}
+        positions, samples, snapshots = [], [], list[Row]()
+        while start + _FRAME.size <= len(unread):
+            position, sample_bytes, snapshot_bytes = _FRAME.unpack_from(unread, start)
+            middle = start + _FRAME.size + sample_bytes
+            keys = (unread[at : at + _KEY_BYTES] for at in range(start + _FRAME.size, middle, INTAKE.itemsize))
+            if middle + snapshot_bytes > len(unread) or (barred and not barred.isdisjoint(keys)):
+                break
+            if sample_bytes or snapshot_bytes:
+                positions.append(position)
+                samples.append(unread[start + _FRAME.size : middle])
+                snapshots += json.loads(unread[middle : middle + snapshot_bytes]) if snapshot_bytes else ()
+                if len(positions) % _FRAMES_AT_ONCE == 0:
+                    time.sleep(0)  # lets a tick have the GIL
+            start = middle + snapshot_bytes
+        self._unread = unread[start:]
+        return Intake(self._learner, positions[0], b"".join(samples), snapshots) if positions else None

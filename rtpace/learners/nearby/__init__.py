@@ -1,0 +1,1 @@
+"""Distances between states, and fits to the samples nearby."""

@@ -1,0 +1,1 @@
+"""Both papers' learners, and their automatic metric."""

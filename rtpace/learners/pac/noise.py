@@ -1,0 +1,59 @@
+"""Finding the inputs that are only noise."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rtpace.core.arrays import Floats, Records
+from rtpace.core.samples import Layout
+from rtpace.learners.nearby.local_fit import fit_at_origin
+from rtpace.learners.nearby.metric import APART, Metric
+from rtpace.learners.nearby.neighbours import SampleIndex, wrapped
+from rtpace.learners.nearby.scaling import rms, unit_of
+
+FORGETFUL = 1.2
+"""The change in one step, in standard deviations, from which an input is suspected. For white noise it is √2."""
+TRAINING_SAMPLES = 8000
+TEST_SAMPLES = 1000
+
+
+def without_noise(metric: Metric, layout: Layout, records: Records) -> Metric:
+    """Leaves out each input that forgets its value within a step, unless it helps to predict something else."""
+    records = records[:: len(records) // TRAINING_SAMPLES + 1]
+    space = metric.space()
+    points, next_points = (space.points(layout.inputs(records, prefix)) for prefix in ("", "next_"))
+    changes = wrapped(next_points - points, np.array([axis.period * axis.weight for axis in metric.axes]))
+    suspects = [
+        axis
+        for axis, values, change in zip(metric.axes, next_points.T, changes.T, strict=True)
+        if axis.weight != APART and rms(change) > FORGETFUL * values.std()
+    ]
+    others = [axis not in suspects for axis in metric.axes]
+    outcomes = np.column_stack(
+        [changes[:, others], records["reward"] / unit_of(records["reward"]), records["terminated"]]
+    )
+    for suspect in suspects:
+        fewer = replace(metric, axes=tuple(axis for axis in metric.axes if axis != suspect))
+        if fewer.axes and not _is_worse(*(_errors(each, layout, records, outcomes) for each in (fewer, metric))):
+            metric = fewer
+    return metric
+
+
+def _errors(metric: Metric, layout: Layout, records: Records, outcomes: Floats) -> Floats:
+    """Squared errors of local linear fits on held-out samples, as shares of each outcome's variance."""
+    inputs, actions = layout.inputs(records), records["action"]
+    held_out = np.arange(len(records)) % max(4, len(records) // TEST_SAMPLES) == 0
+    index = SampleIndex(metric, inputs[~held_out], actions[~held_out], 2 * len(metric.axes) + 8)
+    near, distances = index.nearest(inputs[held_out], actions[held_out])
+    distances[near[:, 0] < 0, 0] = 0
+    points = metric.space().points(inputs)
+    periods = np.array([axis.period * axis.weight for axis in metric.axes])
+    offsets = wrapped(points[~held_out][near] - points[held_out, None], periods) * (near >= 0)[..., None]
+    misses = fit_at_origin(offsets, distances, outcomes[~held_out][near]) - outcomes[held_out]
+    return np.asarray(np.square(misses) / np.where(np.ptp(outcomes, axis=0), outcomes.var(axis=0), np.inf))
+
+
+def _is_worse(errors: Floats, baseline: Floats) -> bool:
+    """For any outcome, by more than 1% of its variance and more than chance would give."""
+    growth = errors - baseline
+    return bool((growth.mean(axis=0) > np.maximum(0.01, 3 * growth.std(axis=0) / np.sqrt(len(growth)))).any())

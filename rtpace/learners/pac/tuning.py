@@ -1,0 +1,117 @@
+"""From samples to a rule. Every choice scales with the data, so the units of measurement do not matter."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from rtpace.core.arrays import Floats, Records
+from rtpace.core.errors import InputError
+from rtpace.core.samples import Layout
+from rtpace.core.spec import value_range
+from rtpace.cython_ext.kernels import floored_log10
+from rtpace.learners.nearby.local_model import MAX_AXES
+from rtpace.learners.nearby.metric import APART, Metric
+from rtpace.learners.nearby.neighbours import gaps_to_older, wrapped
+from rtpace.learners.nearby.scaling import rms
+from rtpace.learners.pac.axes import measured_axis
+from rtpace.learners.pac.noise import without_noise
+from rtpace.learners.pac.rule import FINITE_BONUS_SHARE, Rule, reach_of
+from rtpace.learners.screen.suspects import suspects, without
+
+KNOWN_SHARE = 0.7
+"""The radius is such that this share of the newest samples was known already, so it shrinks as the data fills in."""
+MAX_RADIUS_STEPS = 0.6
+"""With a radius near one step's change, a unit would be its own successor."""
+OPTIMISM = 1.0
+"""What a distance of one step may be worth, as a share of the range of the rewards."""
+HEADROOM = 0.5
+"""How far a reward that was never seen may lie above the best so far, as a share of their range."""
+TOLERANCE_SHARE = 0.2
+WEIGHTED_SIZES = (1e-30, 1e15)
+"""The index brackets points with floats, and no search looks farther than the horizon."""
+BOUNDS_TOLERANCE_SHARE = 0.01
+"""For a run with its own metric or none, whose learned policy is solved to the same tolerance."""
+
+
+def tuned_rule(start: Rule, layout: Layout, records: Records) -> Rule:
+    """Fill in what `start` leaves open, from the samples that are not suspect."""
+    if not start.automatic:
+        return start
+    rule = replace(start, tuned_on=len(records))
+    records = without(records, suspects(start, layout, records).flags)
+    if "log_reward_floor" in start.automatic and start.local_model:  # which goes back to the plant's own reward
+        rule = replace(rule, reward_log_floor=_reward_log_floor(records))
+    rewards = floored_log10(records["reward"], rule.reward_log_floor) if rule.reward_log_floor else records["reward"]
+    # A prize or penalty at the end comes once, so it says nothing of how values differ from one step to the next.
+    once = records["terminated"] & ("radius" in start.automatic)
+    running = rewards if once.all() else rewards[~once]
+    span = float(np.ptp(running) or abs(running[0]) or np.abs(rewards).max() or 1)
+    rule = _with_bounds(rule, running, rewards, span, can_terminate=rule.reward_log_floor == start.reward_log_floor)
+    if "radius" in start.automatic:
+        rule = _with_metric(rule, layout, records, span)
+    if not start.optimistic:
+        return rule
+    return replace(rule, reach=reach_of(rule.radius, rule.lipschitz, rule.highest - rule.lowest + rule.bonus))
+
+
+def _reward_log_floor(records: Records) -> float:
+    """Above 0 for rewards that span decades. Not if episodes terminate: the logarithm would move the 0 at their end."""
+    low, high = np.quantile(records["reward"], (0.1, 0.99))
+    return float(low) / 10 if 0 < 10 * low < high and not records["terminated"].any() else 0.0
+
+
+def _with_bounds(rule: Rule, running: Floats, rewards: Floats, span: float, can_terminate: bool) -> Rule:
+    room = HEADROOM * span
+    lowest, highest = value_range((float(running.min()), float(running.max()) + room), rule.gamma, can_terminate)
+    if can_terminate:
+        lowest, highest = min(lowest, float(rewards.min())), max(highest, float(rewards.max()) + room)
+    lowest = lowest if "q_min" in rule.automatic else rule.lowest
+    highest = max(highest, lowest + span) if "q_max" in rule.automatic else rule.highest
+    lowest = min(lowest, highest - span) if "q_min" in rule.automatic else lowest
+    share = TOLERANCE_SHARE if rule.local_model else BOUNDS_TOLERANCE_SHARE
+    tolerance = max(share * span, 1e-12 * max(abs(lowest), abs(highest)))
+    return replace(
+        rule,
+        lowest=lowest,
+        highest=highest,
+        tolerance=tolerance if "tolerance" in rule.automatic else rule.tolerance,
+        bonus=FINITE_BONUS_SHARE * span if "exploration_bonus" in rule.automatic else rule.bonus,
+    )
+
+
+def _with_metric(start: Rule, layout: Layout, records: Records, span: float) -> Rule:
+    before, after = layout.inputs(records), layout.inputs(records, "next_")
+    metric = start.metric
+    if "weights" in start.automatic:
+        measured = (measured_axis(axis, before[:, axis.source], after[:, axis.source]) for axis in metric.axes)
+        metric = replace(metric, axes=tuple(axis for axis in measured if axis.weight) or metric.axes)
+        if len(metric.axes) <= MAX_AXES:
+            metric = without_noise(metric, layout, records)
+    else:
+        _check_weights(metric, after)
+    space = metric.space()
+    moves = (space.points(after) - space.points(before)).T
+    changes = [
+        rms(wrapped(move, axis.period * axis.weight))
+        for axis, move in zip(metric.axes, moves, strict=True)
+        if axis.weight != APART
+    ]
+    step = (math.hypot(*changes) if metric.euclidean else max(changes, default=0)) or 1.0
+    gaps = gaps_to_older(metric, before, records["action"], start.neighbours)
+    radius = min(MAX_RADIUS_STEPS * step, float(np.quantile(gaps, KNOWN_SHARE)) if len(gaps) else math.inf)
+    lipschitz = OPTIMISM * span / step
+    slope = lipschitz if start.optimistic else 0.0
+    return replace(start, metric=metric, radius=radius, free_radius=radius, lipschitz=lipschitz, slope=slope)
+
+
+def _check_weights(metric: Metric, inputs: Floats) -> None:
+    """The user's own, which nothing brings to a size that suits the kernels."""
+    plain = [axis for axis in metric.axes if axis.weight != APART and not (axis.log_floor or axis.period)]
+    size = max((float(np.ptp(inputs[:, axis.source])) * axis.weight for axis in plain), default=0.0)
+    least, most = WEIGHTED_SIZES
+    if size > most or (0 < size < least and len(plain) == len(metric.axes)):
+        raise InputError(
+            f"with metric.weights the observations span {size:.3g}, and distances work from {least:g} to {most:g}: "
+            "leave the weights out to have them chosen, or change the observations' units"
+        )

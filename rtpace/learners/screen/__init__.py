@@ -1,0 +1,1 @@
+"""Finding bad readings among samples."""

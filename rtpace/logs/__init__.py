@@ -1,0 +1,1 @@
+"""Replay, priors and export."""

@@ -1,0 +1,36 @@
+"""What became of a log's rows, in words."""
+
+from typing import Any
+
+from rtpace.core.text import printable
+from rtpace.logs.tables.block import NAMES_LISTED
+
+Rows = list[tuple[str, str]]
+
+
+def reading_text(account: dict[str, Any]) -> str:
+    return table(reading_rows(account))
+
+
+def table(rows: Rows) -> str:
+    return "\n".join(f"{label:<13}{printable(text)}" for label, text in rows)
+
+
+def reading_rows(account: dict[str, Any]) -> Rows:
+    columns = [ours if ours == theirs else f"{ours} = {theirs}" for ours, theirs in account["columns"].items()]
+    way = f"; actions are {account['actions_are']}" if account["actions_are"] else ""
+    plants = [f"{number} = {name}" for number, name in account["plants"].items()]
+    return [
+        ("Log", f"{account['name']} ({account['kind']})"),
+        *[("Columns", ", ".join(columns) + way)] * bool(columns),
+        *[("Ignored", ", ".join(account["ignored"]))] * bool(account["ignored"]),
+        *[("Plants", ", ".join(plants[:NAMES_LISTED]) + " and more" * (len(plants) > NAMES_LISTED))] * bool(plants),
+        ("Usable", f"{account['used']:,} steps, from {account['rows']:,} rows"),
+        *labelled("Dropped", [f"{count:,}: {reason}" for reason, count in account["dropped"].items()]),
+        *labelled("Skipped", account["bad_rows"]),
+        *labelled("Note", account["notes"]),
+    ]
+
+
+def labelled(label: str, texts: list[str]) -> Rows:
+    return [("" if place else label, text) for place, text in enumerate(texts)]

@@ -1,0 +1,201 @@
+"""`rtpace replay`: logs into a learner as fast as they can be read, which gives a run folder."""
+
+import contextlib
+import gc
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rtpace.config.documents import Document
+from rtpace.config.setup import PlantSource, Setup, prepare, prepare_document
+from rtpace.config.trust import is_trusted, remember
+from rtpace.core.arrays import Records
+from rtpace.core.errors import InputError
+from rtpace.core.messages import Snapshot
+from rtpace.host.faults import LOG_INTERVAL_S
+from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.journal.learner import JournalledLearner
+from rtpace.journal.run_folder import make_run_folder
+from rtpace.journal.scoring import Result, Scorer
+from rtpace.journal.store.journal import Journal
+from rtpace.learners.pac.learned import learned_learner
+from rtpace.learners.pac.rule import Rule
+from rtpace.logs.likeness import other_plant
+from rtpace.logs.samples import Logs
+from rtpace.logs.sieve import Sieve
+from rtpace.logs.sources import LogSource, is_run, name_of
+from rtpace.logs.tables.block import BLOCK_ROWS
+from rtpace.logs.what_if import Excerpt, Shadow, compare
+
+_ONE_LEARNER_NO_CLOCK = {
+    "run.virtual": True,
+    "run.learners": 1,
+    "run.delay": None,
+    "run.update_every": None,
+    "run.broker": None,
+    "learner.prior": None,
+}
+
+
+def replay(
+    source: LogSource | Sequence[LogSource],
+    plant: PlantSource | None = None,
+    *,
+    out: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Result:
+    """Do what `rtpace replay` does. `source` is a run folder, a log, arrays by name, or a list of these."""
+    sources: Any = source if isinstance(source, list | tuple) else [source]
+    return replay_setup(offline_setup(sources, plant, settings), sources, out, lambda _: None)
+
+
+def offline_setup(sources: Sequence[LogSource], plant: PlantSource | None, settings: Mapping[str, Any] | None) -> Setup:
+    return log_setup(sources, plant, {**_ONE_LEARNER_NO_CLOCK, **(settings or {})})
+
+
+def log_setup(sources: Sequence[LogSource], plant: PlantSource | None, settings: Mapping[str, Any]) -> Setup:
+    """Without a plant, the first source must be a run, and lends its configuration."""
+    if not sources:
+        raise InputError("there is no log to replay")
+    setup = _lent_setup(sources, settings) if plant is None else prepare(plant, settings)
+    if plant is None or isinstance(plant, str | Path) or callable(plant):  # an object has no parameters to compare
+        for run in filter(is_run, sources):
+            _check_same_task(Path(str(run)), setup)
+    return setup
+
+
+def _check_same_task(run: Path, setup: Setup) -> None:
+    """A replay answers "what if", and a plant's step gives its reward only together with its motion."""
+    with Journal(run) as journal:
+        header = journal.header
+    if header.spec.observations == setup.header.spec.observations and (difference := other_plant(header, setup)):
+        raise InputError(
+            f"{run} ran with {difference}, and the rewards of a simulated plant's steps cannot be computed again. "
+            "If this plant is paid in the same way, give the run as --prior, or replay its export"
+        )
+
+
+def _lent_setup(sources: Sequence[LogSource], settings: Mapping[str, Any]) -> Setup:
+    if not is_run(sources[0]):
+        raise InputError(f"{name_of(sources[0])} is not a run folder: for a log, say what it is of with --plant PLANT")
+    with Journal(Path(str(sources[0]))) as journal:
+        header = journal.header
+    if not is_trusted(header):
+        raise InputError("this run names code that you have not run from here before: give its TOML file with --plant")
+    return prepare_document(Document(header.spec.name, header.config, Path(header.config_folder)), settings)
+
+
+def dry_run(setup: Setup, sources: Sequence[LogSource]) -> dict[str, Any]:
+    """Read and check everything, and write nothing."""
+    logs = Logs(setup, sources)
+    for _ in logs:
+        pass
+    return {"format": 1, "logs": logs.accounts()}
+
+
+def replay_setup(
+    setup: Setup, sources: Sequence[LogSource], out: str | Path | None, say: Callable[[str], None]
+) -> Result:
+    with stop_on_signals() as stop, _new_run(setup, out) as journal:
+        logs, excerpt = Logs(setup, sources), Excerpt(setup.header)
+
+        def batches() -> Iterator[Records]:
+            said_s = time.monotonic()
+            for records in _until_stopped(iter(logs), stop):
+                excerpt.add(records)
+                yield records
+                if time.monotonic() - said_s > LOG_INTERVAL_S:
+                    said_s = time.monotonic()
+                    say(f"Read {sum(ledger.used for ledger in logs.ledgers):,} steps")
+            if not logs.ledgers[0].used:
+                raise InputError("stopped before the first step was read")
+
+        run = setup.config.run
+        if run.delay is None and run.update_every is None:
+            rule, samples, agreement = *_learn_at_once(journal, batches()), None
+        else:
+            rule, samples, agreement = _learn_as_if_live(journal, batches(), run.delay or 0, run.update_every or 1)
+        gc.collect()  # the exploring learner is in a cycle with its phases, and the next one needs its room
+        pessimism = setup.config.learner.pessimism
+        learned = learned_learner(rule, setup.header.layout, samples, np.arange(len(samples)), pessimism)
+        what_if = compare(setup.header, rule, learned, samples, excerpt.records)
+        replayed = {
+            "logs": logs.accounts(),
+            "journalled": len(samples),
+            "what_if": {**what_if, "agreement_while_learning": agreement},
+        }
+        del samples, learned  # the summary needs their room
+        status = "interrupted" if stop.requested else "done"
+        journal.set_fact("outcome", {"status": status, "error": None, "replay": replayed})
+        return Result(journal.path.parent, Scorer(journal).write_without_tce())
+
+
+@contextlib.contextmanager
+def _new_run(setup: Setup, out: str | Path | None) -> Iterator[Journal]:
+    """A log that is refused leaves no folder, which would make the next try look like an overwrite."""
+    folder = make_run_folder(out, f"{setup.header.spec.name}-replay")
+    journal = Journal.create(folder, setup.header)
+    try:
+        with journal:
+            remember(setup.header)
+            yield journal
+    except InputError:
+        journal.remove()
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+        raise
+
+
+def _until_stopped(batches: Iterator[Records], stop: Shutdown) -> Iterator[Records]:
+    """A signal also ends a wait for stdin."""
+    while not stop.requested:
+        try:
+            stop.at_once = True
+            records = next(batches, None)
+        except KeyboardInterrupt:
+            return
+        finally:
+            stop.at_once = False
+        if records is None:
+            return
+        yield records
+
+
+def _learn_at_once(journal: Journal, batches: Iterator[Records]) -> tuple[Rule, Records]:
+    sieve = Sieve(journal.header)
+    for records in batches:
+        sieve.add(records)
+    samples, learner = sieve.finish(), JournalledLearner(journal, 0, writes_steps=True)
+    for start in range(0, len(samples), BLOCK_ROWS):
+        learner.ingest(samples[start : start + BLOCK_ROWS].tobytes())
+        learner.commit()
+    _update(learner)
+    learner.commit()
+    return learner.core.rule, samples
+
+
+def _learn_as_if_live(
+    journal: Journal, batches: Iterator[Records], delay: int, update_every: int
+) -> tuple[Rule, Records, float]:
+    """Also returns how often the exploring policy, as it stood at each step, agreed with the log."""
+    sieve, shadow = Sieve(journal.header), Shadow(journal.header, delay)
+    learner = JournalledLearner(journal, 0, writes_steps=True)
+    for records in batches:
+        for part in np.split(records, range(-shadow.steps % update_every, len(records), update_every)):
+            shadow.watch(part)
+            if len(passed := sieve.add(part)):
+                learner.ingest(passed.tobytes())
+            if shadow.steps % update_every == 0 and (snapshot := _update(learner)):
+                shadow.send(snapshot)
+        learner.commit()
+    _update(learner)
+    learner.commit()
+    return learner.core.rule, sieve.finish(), shadow.agreed / shadow.steps
+
+
+def _update(learner: JournalledLearner) -> Snapshot | None:
+    learner.tuner.revise_if_due(learner.core)
+    return learner.publish() if learner.core.update else None

@@ -1,0 +1,81 @@
+"""An earlier run as a log. Only what the plant did is taken, so its features and bounds make no difference."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from rtpace.config.device_plant import DevicePlant
+from rtpace.config.header import Header
+from rtpace.config.setup import Setup
+from rtpace.core.arrays import Flags, Ints, Records
+from rtpace.core.errors import InputError
+from rtpace.journal.store.journal import read_run
+from rtpace.logs.export import sample_arrays
+from rtpace.logs.likeness import check_same_device, contexts_of, other_plant
+from rtpace.logs.tables.block import BLOCK_ROWS, Block, Ledger, array_block
+
+_BELOW_ANY_RANGE = -1e200
+
+
+def run_blocks(run: Path, setup: Setup, ledger: Ledger) -> Iterator[Block]:
+    """All its samples in the order that they were learned from, its own prior included."""
+    record, ours = read_run(run), setup.header.spec
+    header, theirs, plant = record.header, record.header.spec, setup.stations[0].plant
+    if not set(ours.observations) <= set(theirs.observations) or ours.states != theirs.states:
+        raise InputError(f"it has other observations than this plant: {', '.join(theirs.observations)}")
+    if not set(theirs.actions) <= set(ours.actions):
+        raise InputError(f"it has other actions than this plant: {', '.join(theirs.actions[:12])}")
+    _compare_rewards(header, setup, ledger)
+    observations = [theirs.observations.index(name) for name in ours.observations]
+    actions = np.array([ours.actions.index(name) for name in theirs.actions])
+    contexts = contexts_of(header) if setup.header.layout.contexts else None
+    order = record.full_order()
+    for start in range(0, len(order), BLOCK_ROWS):
+        arrays = sample_arrays(header, record.steps[order[start : start + BLOCK_ROWS]])
+        arrays["action"] = actions[arrays["action"]]
+        if header.config["device"] and isinstance(plant, DevicePlant):  # so that they are known for a limit's doing
+            arrays["reward"] = np.where(_hit_limits(header, arrays), _BELOW_ANY_RANGE, arrays["reward"])
+        for prefix in ("", "next_"):
+            arrays[f"{prefix}obs"] = arrays[f"{prefix}obs"][:, observations]
+            if header.config["device"] and isinstance(plant, DevicePlant):
+                _renumber_actions(arrays[f"{prefix}obs"], plant, actions)
+            if (masks := arrays.get(f"{prefix}mask")) is not None:
+                arrays[f"{prefix}mask"] = np.zeros((len(masks), len(ours.actions)), np.uint8)
+                arrays[f"{prefix}mask"][:, actions] = masks
+        if "context" not in arrays and contexts is not None:
+            arrays["context"] = np.tile(contexts[0], (len(arrays["action"]), 1))
+        yield array_block(arrays, start)
+
+
+def _compare_rewards(header: Header, setup: Setup, ledger: Ledger) -> None:
+    then, now = header.config["device"], setup.header.config["device"]
+    if then and now:
+        check_same_device(then, now)
+    if now and now["reward"]:
+        return
+    theirs, ours = header.spec.reward_range, setup.header.spec.reward_range
+    difference = other_plant(header, setup)
+    if theirs and ours and theirs != ours:
+        difference = difference or f"the reward range {list(theirs)}, not {list(ours)}"
+    if difference:
+        ledger.note(f"It ran with {difference}. Its rewards stay, so it misleads if this plant is paid differently.")
+
+
+def _hit_limits(header: Header, arrays: dict[str, Records]) -> Flags:
+    hit = np.zeros(len(arrays["reward"]), bool)
+    for limit in header.config["device"]["limits"].values():
+        values = arrays["next_obs"][:, header.spec.observations.index(limit["of"])]
+        for side, is_beyond in (("below", np.less), ("above", np.greater)):
+            if limit[side] is not None:
+                hit |= is_beyond(values, limit[side])
+    hit &= arrays["terminated"] != 0
+    return hit
+
+
+def _renumber_actions(observations: Records, plant: DevicePlant, actions: Ints) -> None:
+    """A past or pending action is observed as its index, which another order of the actions changes."""
+    rig = plant.rig
+    columns = [len(rig.signals) + place for place, one in enumerate(rig.derived) if one.signal is None]
+    for column in columns + [-1] * rig.at_next_tick:
+        observations[:, column] = actions.take(observations[:, column].astype(np.int64), mode="clip")

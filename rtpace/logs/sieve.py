@@ -1,0 +1,54 @@
+"""Keeps a journal and a prior no larger than the learner needs, however long the log is."""
+
+import numpy as np
+
+from rtpace.config.header import Header
+from rtpace.core.arrays import Records
+from rtpace.learners.pac.learner import SLICE_ROWS, Learner
+from rtpace.learners.pac.tuning import tuned_rule
+
+UNTESTED_BYTES = 64 * 2**20
+
+
+class Sieve:
+    """Collects all of the first samples, and of the rest those that change a learner.
+
+    A sample that no unit takes has no effect at all, so under one rule, leaving it out gives the same learner.
+    """
+
+    def __init__(self, header: Header) -> None:
+        self._header = header
+        self._passed = bytearray()
+        self._learner: Learner | None = None
+        self._sequences: dict[int, int] = {}
+
+    def add(self, records: Records) -> Records:
+        """Returns those that pass, numbered without gaps, as a journal wants them."""
+        untested = max(0, UNTESTED_BYTES - len(self._passed)) // records.dtype.itemsize
+        passed = self._collect(records[:untested].copy())
+        if untested >= len(records):
+            return passed
+        learner = self._learner = self._learner or self._start_learner()
+        learner.ingest(records[untested:])
+        return np.concatenate([passed, self._collect(records[untested:][learner.samples.kept])], dtype=passed.dtype)
+
+    def finish(self) -> Records:
+        """All that passed."""
+        self._learner = None
+        return self._header.layout.records(memoryview(self._passed))
+
+    def _collect(self, passed: Records) -> Records:
+        for boot in np.unique(passed["boot"]).tolist():
+            own, first = passed["boot"] == boot, self._sequences.get(boot, 0)
+            self._sequences[boot] = first + int(own.sum())
+            passed["sequence"][own] = np.arange(first, self._sequences[boot])
+        self._passed += passed.tobytes()
+        return passed
+
+    def _start_learner(self) -> Learner:
+        layout = self._header.layout
+        first = layout.records(memoryview(self._passed))
+        learner = Learner(tuned_rule(self._header.rule, layout, first), layout)
+        for start in range(0, len(first), SLICE_ROWS):
+            learner.ingest(first[start : start + SLICE_ROWS])
+        return learner

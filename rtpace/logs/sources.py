@@ -1,0 +1,114 @@
+"""Opens whatever the user named as a log, and gives its transitions."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rtpace.config.device_plant import DevicePlant
+from rtpace.config.setup import Setup
+from rtpace.core.arrays import Records
+from rtpace.core.errors import InputError
+from rtpace.core.plant import Plant
+from rtpace.journal.store.journal import FILE_NAME
+from rtpace.logs.device_log import from_reports, from_signals
+from rtpace.logs.formats import minari_data
+from rtpace.logs.formats.arrays import array_blocks, npz_blocks
+from rtpace.logs.formats.capture import CAPTURE, REPORT_LINE, captured_reports
+from rtpace.logs.formats.delimited import HEADER_WITHIN_LINES, delimited_blocks
+from rtpace.logs.formats.json_lines import json_blocks
+from rtpace.logs.formats.parquet import parquet_blocks
+from rtpace.logs.formats.text import STDIN, passages
+from rtpace.logs.rejudging import rejudged
+from rtpace.logs.run_log import run_blocks
+from rtpace.logs.tables.block import Block, Ledger
+from rtpace.logs.tables.columns import Vocabulary
+from rtpace.logs.tables.rows import Target
+from rtpace.logs.tables.transitions import TRANSITIONS, for_our_own, transitions
+
+LogSource = str | Path | Mapping[str, Any]
+"""A path, "-" for stdin, "minari:ID", or arrays by name."""
+
+_BINARY_FORMATS = {".parquet": parquet_blocks, ".pq": parquet_blocks, ".npz": npz_blocks}
+
+
+def is_run(source: LogSource) -> bool:
+    return isinstance(source, str | Path) and (Path(source, FILE_NAME).is_file() or Path(source).suffix == ".sqlite")
+
+
+def is_stream(source: LogSource) -> bool:
+    """It can be read only once."""
+    return isinstance(source, str | Path) and (source == STDIN or Path(source).is_fifo())
+
+
+def name_of(source: LogSource) -> str:
+    return "the arrays" if not isinstance(source, str | Path) else "stdin" if source == STDIN else str(source)
+
+
+def read_transitions(source: LogSource, setup: Setup, ledger: Ledger, needs_times: bool) -> Iterator[Records]:
+    target, plant = _target(setup, needs_times), setup.stations[0].plant
+    if not isinstance(source, str | Path):
+        blocks = array_blocks(source, target.vocabulary)
+    elif is_run(source):
+        blocks, target = run_blocks(Path(source), setup, ledger), for_our_own(target)
+    elif folder := minari_data.data_folder(source):
+        blocks = minari_data.minari_blocks(folder, getattr(plant, "flatten", None))
+        way = {"actions_are": "indices" if plant.action_range is None else "values"}
+        target = replace(for_our_own(target), settings=target.settings.model_copy(update=way))
+    elif Path(source).is_dir():
+        raise InputError(f"it is a folder, but neither a run (with a {FILE_NAME}) nor a Minari data set")
+    elif read_blocks := _BINARY_FORMATS.get(Path(source).suffix.lower()):
+        blocks = read_blocks(Path(source), target.vocabulary)
+    else:
+        return _from_text(source, target, plant, ledger)
+    return _from_blocks(blocks, target, plant, ledger)
+
+
+def _from_text(source: str | Path, target: Target, plant: Plant, ledger: Ledger) -> Iterator[Records]:
+    """Its first lines tell the format, so stdin needs no name."""
+    ledger.position = "line"
+    text = passages(source, ledger)
+    first = next(text, None)
+    opening = [line.strip() for line in first.lines[:HEADER_WITHIN_LINES] if line.strip()] if first else []
+    if first is None or not opening:
+        raise InputError("it is empty")
+    text = itertools.chain([first], text)
+    # A capture may open with a great deal of the learner's binary traffic.
+    if any("/obs " in line and REPORT_LINE.match(line) for line in first.lines):
+        if not isinstance(plant, DevicePlant):
+            raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
+        ledger.kind = CAPTURE
+        return from_reports(captured_reports(text, ledger), plant.rig, ledger)
+    if opening[0].startswith("[{") or opening[0] in ("[", "{"):
+        raise InputError("it is one JSON document, not one object to a line: for a list, use jq -c '.[]'")
+    if 2 * sum(line.startswith("{") for line in opening) >= len(opening):
+        return _from_blocks(json_blocks(text, target.vocabulary), target, plant, ledger)
+    blocks = delimited_blocks(text, target.vocabulary, target.settings.decimal, ledger)
+    return _from_blocks(blocks, target, plant, ledger)
+
+
+def _from_blocks(blocks: Iterator[Block], target: Target, plant: Plant, ledger: Ledger) -> Iterator[Records]:
+    batches = transitions(blocks, target, ledger)
+    if not isinstance(plant, DevicePlant):
+        return batches
+    return (rejudged if ledger.kind == TRANSITIONS else from_signals)(batches, plant.rig, ledger)
+
+
+def _target(setup: Setup, needs_times: bool) -> Target:
+    spec, station, settings = setup.header.spec, setup.stations[0], setup.config.log
+    rig = station.plant.rig if isinstance(station.plant, DevicePlant) else None
+    action_parts = station.plant.actions if station.plant.action_range is not None else ()
+    if not action_parts and spec.action_values and len(spec.action_values[0]) > 1:
+        action_parts = [f"action_{index}" for index in range(len(spec.action_values[0]))]
+    return Target(
+        spec=spec,
+        settings=settings,
+        vocabulary=Vocabulary(
+            spec.observations, len(rig.signals if rig else spec.observations), action_parts, settings.columns
+        ),
+        period_s=1 / station.rate_hz,
+        computes_reward=bool(rig and rig.reward),
+        is_device=rig is not None,
+        needs_times=needs_times,
+    )

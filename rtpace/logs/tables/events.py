@@ -1,0 +1,231 @@
+"""Long logs, with one row for each change of a signal, sampled into a time series.
+
+Home Assistant and InfluxDB export one signal after another, so the changes that are used are held in memory.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rtpace.core.arrays import Floats, Ints, Records
+from rtpace.core.errors import InputError
+from rtpace.logs.tables import cells
+from rtpace.logs.tables.actions import UNKNOWN, ActionReader
+from rtpace.logs.tables.block import BAD_ROW, BLOCK_ROWS, NAMES_LISTED, Block, Ledger
+from rtpace.logs.tables.columns import plain
+from rtpace.logs.tables.rows import PlantNumbers, Target, make_rows
+
+MAX_CHANGES = 5_000_000
+MAX_TICKS = 100_000_000
+MAX_AGE_S = 3600.0
+MAX_SILENT_PERIODS = 100
+
+_GAPS = ("unavailable", "unknown")
+
+
+class _Signal(NamedTuple):
+    times_s: Floats
+    values: Floats
+    """NaN where it became unavailable."""
+
+    def latest(self, times_s: Floats) -> Ints:
+        return np.searchsorted(self.times_s, times_s, "right") - 1
+
+
+def ticks(blocks: Iterable[Block], target: Target, ledger: Ledger) -> Iterator[Records]:
+    """Rows one period apart, plant after plant. From here on the ledger counts ticks, not changes."""
+    names = (*target.vocabulary.signals, "action", *["reward"] * (not target.computes_reward))
+    ages = target.settings.max_age_s
+    for name in ages if isinstance(ages, dict) else ():
+        if name not in names:
+            raise InputError(f"log.max_age_s names {name!r}, which is not one of {', '.join(names)}")
+    collector = _Collector(names, target, ledger)
+    for block in blocks:
+        collector.add(block)
+    plants = collector.signals()
+    ledger.note(f"{ledger.rows:,} changes were sampled every {target.period_s:g} s, and the counts are of those ticks.")
+    if "reward" in names:
+        moment = "end" if target.settings.outcome_row == "next" else "start"
+        ledger.note(f"Each step's reward is the one that stood at its {moment} (log.outcome_row).")
+    ledger.rows, ledger.position = ledger.dropped[BAD_ROW], "tick"
+    for plant, signals in plants.items():
+        yield from _sample(plant, signals, target, ledger)
+
+
+class _Collector:
+    def __init__(self, names: tuple[str, ...], target: Target, ledger: Ledger) -> None:
+        self._names, self._target, self._ledger = names, target, ledger
+        self._plants = PlantNumbers(ledger)
+        self._actions = ActionReader(target.spec, target.settings)
+        self._parts: list[Records] = []
+        self._count = 0
+        self._bad_lines: list[int] = []
+        self._found: dict[str, str] = {}
+        self._plant_column: str | None = None
+
+    def add(self, block: Block) -> None:
+        roles = self._target.vocabulary.event_columns(block.names)
+        if roles is None:
+            raise InputError(f"its columns change at line {block.lines[0]}")
+        self._plant_column = roles.get("plant", self._plant_column)
+        labels, places = cells.labels(block, roles["signal"])
+        signals = np.array([self._signal(label) for label in labels])[places]
+        column, used = block.columns[roles["value"]], signals != UNKNOWN
+        words, places = cells.distinct(column)
+        is_gap = np.array([cells.is_missing(word) or plain(str(word)) in _GAPS for word in words])[places]
+        if "quality" in roles:
+            is_gap |= cells.poor_quality(block, roles["quality"])
+        values = np.array([cells.number_or_word(word, block.decimal) for word in words])[places]
+        acts = (signals == self._names.index("action")) & ~is_gap
+        if acts.any():
+            values[acts] = self._actions.indices(column[acts], block.decimal)
+            block.blame(acts & (values == UNKNOWN), roles["value"], self._actions.complaint())
+        block.blame(used & ~is_gap & ~np.isfinite(values), roles["value"], "is not a finite number, or unavailable")
+        if "reward" in self._names:
+            (least, most), (lowest, highest) = self._target.spec.reward_limits, self._target.spec.declared_rewards
+            outside = (signals == len(self._names) - 1) & ((values < least) | (values > most))
+            block.blame(outside, roles["value"], f"is outside the plant's reward_range [{lowest:g}, {highest:g}]")
+        changes = {
+            "line": block.lines,
+            "signal": signals.astype(np.int16),
+            "plant": self._plants.read(block, roles.get("plant")).astype(np.int16),
+            "table": cells.numbers(block, roles["table"]).astype(np.float32) if "table" in roles else np.float32(0),
+            "time_s": cells.times_s(block, roles["time"]),
+            "value": np.where(is_gap, np.nan, values),
+        }
+        good = self._ledger.good_rows(block)
+        self._bad_lines += block.lines[~good].tolist()
+        self._parts.append(make_rows(changes)[good & used])
+        self._count += len(self._parts[-1])
+        if self._count > MAX_CHANGES:
+            raise InputError(f"it has over {MAX_CHANGES:,} changes, which is the limit: split it by date")
+
+    def _signal(self, label: str) -> int:
+        """Home Assistant's sensor.angle is also known as angle."""
+        mapping = self._target.settings.columns
+        for index, name in enumerate(self._names):
+            if plain(mapping.get(name, name)) in (plain(label), plain(label.partition(".")[2])) and label:
+                if plain(self._found.setdefault(name, label)) != plain(label):
+                    raise InputError(
+                        f"both {self._found[name]!r} and {label!r} could be {name}: say which in log.columns"
+                    )
+                return index
+        if len(self._ledger.ignored) < NAMES_LISTED and label[:60] not in self._ledger.ignored:
+            self._ledger.ignored.append(label[:60])
+        return UNKNOWN
+
+    def signals(self) -> dict[int, dict[str, _Signal]]:
+        for name in self._names:
+            if name not in self._found:
+                others = f"it also has {', '.join(map(repr, self._ledger.ignored)) or 'no others'}"
+                fix = f"Name one with --set log.columns.{name}=SIGNAL{', or set device.reward' * (name == 'reward')}"
+                raise InputError(f"it has no signal for {name}: {others}. {fix}")
+        self._ledger.columns = self._found | ({"plant": self._plant_column} if self._plant_column else {})
+        self._ledger.actions_are = self._actions.way
+        changes, self._parts = np.concatenate(self._parts), []
+        plants: dict[int, dict[str, _Signal]] = {}
+        for plant in np.unique(changes["plant"]).tolist():
+            for index, name in enumerate(self._names):
+                own = changes[(changes["plant"] == plant) & (changes["signal"] == index)]
+                if len(own) == 0:
+                    hint = f": if {self._plant_column!r} does not tell plants apart, use --set log.columns.plant="
+                    label = self._ledger.named_plants.get(plant, plant)
+                    raise InputError(f"plant {label!r} has no value for {name}{hint * bool(self._plant_column)}")
+                plants.setdefault(plant, {})[name] = self._in_order(own, self._found[name])
+        return plants
+
+    def _in_order(self, changes: Records, label: str) -> _Signal:
+        """One signal of one plant."""
+        order = np.argsort(changes["time_s"], kind="stable")
+        if np.ptp(changes["table"]) or _are_two_series(changes, order):
+            raise InputError(
+                f"{label!r} comes in several series: export one, or name the column that tells "
+                "plants apart with --set log.columns.plant=COLUMN"
+            )
+        # A bad row may have been this signal's next change, so the value that came before it is not held.
+        is_newest_first = changes["time_s"][0] > changes["time_s"][-1]
+        earlier = np.searchsorted(changes["line"], self._bad_lines) - (0 if is_newest_first else 1)
+        changes["value"][earlier[(earlier >= 0) & (earlier < len(changes))]] = np.nan
+        return _Signal(changes["time_s"][order], changes["value"][order])
+
+
+def _are_two_series(changes: Records, order: Ints) -> bool:
+    """The log goes through the same stretch of time twice or more, each time in order, and with other values."""
+    passes = np.append(0, np.cumsum(np.diff(changes["time_s"]) < 0))
+    if passes[-1] > len(changes) / 4:  # newest first, or in no order
+        return False
+    disagree = (np.diff(passes[order]) != 0) & (np.abs(np.diff(changes["value"][order])) > 0)
+    times_s, values = changes["time_s"][order], changes["value"][order]
+    is_repeat = (np.diff(times_s) == 0) & (np.diff(values) == 0)  # as where two downloads overlap
+    disagree[1:] &= ~is_repeat[:-1]
+    return bool(disagree.sum() > max(passes[-1], len(changes) / 4))
+
+
+def _sample(plant: int, signals: dict[str, _Signal], target: Target, ledger: Ledger) -> Iterator[Records]:
+    period_s, ages = target.period_s, target.settings.max_age_s
+    margin_s = target.settings.time_tolerance * period_s / 2
+    action = signals["action"]
+    switches_s = action.times_s[1:][np.diff(action.values) != 0]
+    outages_s = np.sort(np.concatenate([signal.times_s[np.isnan(signal.values)] for signal in signals.values()]))
+    first_s = max(signal.times_s[0] for signal in signals.values())
+    # Ticks fall just after the moment of the period at which the action usually changes.
+    turns = np.exp(2j * np.pi * (switches_s - first_s) / period_s).sum()
+    start_s = first_s + (float(np.angle(turns)) / (2 * np.pi) * period_s + margin_s) % period_s
+    count = math.floor((max(signal.times_s[-1] for signal in signals.values()) + 2 * margin_s - start_s) / period_s) + 1
+    if count > MAX_TICKS:
+        raise InputError(f"it spans {count:,} periods of {period_s:g} s, and the limit is {MAX_TICKS:,}: check --rate")
+    _note_slow_signals(signals, target, ledger)
+    changes_s = np.unique(np.concatenate([signal.times_s for signal in signals.values()]))
+    silences_s = np.append(np.diff(changes_s), 0.0)
+    for first in range(0, count, BLOCK_ROWS):
+        steps = np.arange(first, min(first + BLOCK_ROWS, count))
+        times_s = start_s + steps * period_s
+        values, usable = {}, np.ones(len(steps), bool)
+        for name, signal in signals.items():
+            latest = signal.latest(times_s)
+            values[name] = signal.values[latest]
+            max_age_s = ages.get(name, MAX_AGE_S) if isinstance(ages, dict) else ages
+            for reason, fails in (
+                ("unavailable", np.isnan(values[name])),
+                (f"over {max_age_s:g} s old (log.max_age_s)", times_s - signal.times_s[latest] > max_age_s + margin_s),
+            ):
+                ledger.drop(f"{name} was {reason}", int((usable & fails).sum()))
+                usable &= ~fails
+        if not ages:  # the default age suits a room, but would fill a fast rig's outage with steps that never were
+            last = np.searchsorted(changes_s, times_s, "right") - 1
+            is_silent = (silences_s[last] > MAX_SILENT_PERIODS * period_s) & (times_s - changes_s[last] > period_s)
+            reason = f"no signal changed for over {MAX_SILENT_PERIODS} periods (set log.max_age_s to hold values)"
+            ledger.drop(reason, int((usable & is_silent).sum()))
+            usable &= ~is_silent
+        rows = {
+            "line": ledger.rows + np.arange(len(steps)),
+            "skipped": 0,
+            "plant": plant,
+            "episode": 0,
+            "time_s": times_s,
+            "obs": np.column_stack([values[name] for name in target.vocabulary.signals]),
+            "action": np.nan_to_num(values["action"]).astype(np.int64),
+            "reward": values.get("reward", np.nan),
+            "terminated": False,
+            "truncated": False,
+            "mixed": _any_between(switches_s, times_s, times_s + period_s - 2 * margin_s),
+            "interrupted": _any_between(outages_s, times_s, times_s + period_s),
+        }
+        ledger.rows += len(steps)
+        yield make_rows(rows)[usable]
+
+
+def _note_slow_signals(signals: dict[str, _Signal], target: Target, ledger: Ledger) -> None:
+    for name in target.vocabulary.signals:
+        intervals_s = np.diff(signals[name].times_s)
+        if len(intervals_s) and (usual_s := float(np.median(intervals_s))) > 2 * target.period_s:
+            ledger.note(
+                f"{name} usually changes only every {usual_s:.3g} s, so most steps show it standing still. "
+                "If that is how often it is reported, lower --rate."
+            )
+
+
+def _any_between(moments_s: Floats, starts_s: Floats, ends_s: Floats) -> Records:
+    return np.searchsorted(moments_s, starts_s, "right") < np.searchsorted(moments_s, ends_s, "right")

@@ -1,0 +1,138 @@
+"""Pairs the rows of a time series, but never across an episode's end, a gap or two plants."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from rtpace.core.arrays import Flags, Floats, Records
+from rtpace.logs.tables.actions import UNKNOWN
+from rtpace.logs.tables.block import Ledger
+from rtpace.logs.tables.rows import Target, has, make_rows
+
+EPISODE_END = "the last row of an episode"
+SPOILERS = {"interrupted": "a signal became unavailable in the period", "mixed": "the action changed in mid-period"}
+"""Flags that a row may have, which say that no transition starts at it."""
+
+
+def paired(blocks: Iterable[Records], target: Target, ledger: Ledger) -> Iterator[Records]:
+    """Transitions. Their `episode` changes wherever the chain of rows was broken."""
+    pairer = _Pairer(target, ledger)
+    for rows in blocks:
+        if len(rows):
+            yield pairer.pair(rows)
+    pairer.finish()
+
+
+class _Pairer:
+    def __init__(self, target: Target, ledger: Ledger) -> None:
+        self._target, self._ledger = target, ledger
+        self._outcome_is_next = target.settings.outcome_row == "next"
+        self._held: Records | None = None
+        """Each plant's last row."""
+        self._chains = 0
+
+    def pair(self, fresh: Records) -> Records:
+        fields = {name: fresh[name] for name in fresh.dtype.names or ()}
+        rows = make_rows({**fields, "crowded": False, "chain": np.int64(0)})
+        if self._held is not None:
+            rows = np.concatenate([self._held, rows], dtype=rows.dtype)
+        if rows["plant"].any():
+            rows = rows[np.argsort(rows["plant"], kind="stable")]
+        is_fresh = rows["line"] >= fresh["line"][0]
+        same_plant = rows["plant"][:-1] == rows["plant"][1:]
+        linked = self._links(rows, same_plant)
+        starts = is_fresh & ~np.append(False, linked)
+        rows["chain"][starts] = self._chains + 1 + np.arange(starts.sum())
+        self._chains += int(starts.sum())
+        rows["chain"] = rows["chain"][np.maximum.accumulate(np.where(starts | ~is_fresh, np.arange(len(rows)), 0))]
+        self._held = rows[np.append(~same_plant, True)]
+
+        finals = np.flatnonzero(self._is_whole(rows) & is_fresh)
+        before = np.concatenate([np.flatnonzero(linked), finals])
+        after = np.concatenate([np.flatnonzero(linked) + 1, finals])
+        order = np.argsort(rows["line"][after], kind="stable")
+        return self._transitions(rows[before[order]], rows[after[order]])
+
+    def finish(self) -> None:
+        if self._held is not None:
+            self._ledger.drop(EPISODE_END, int((~self._is_whole(self._held)).sum()))
+
+    def _is_whole(self, rows: Records) -> Flags:
+        """A terminal step needs no next row, unless its action or reward comes from there."""
+        needs_next = self._outcome_is_next or self._target.settings.action_row == "next" or self._target.computes_reward
+        is_whole: Flags = rows["terminated"] & (not needs_next)
+        return is_whole
+
+    def _links(self, rows: Records, same_plant: Flags) -> Flags:
+        """Whether each row is followed, one period later, by the next."""
+        before, after = rows[:-1], rows[1:]
+        ended = before["terminated"] | before["truncated"] | (before["episode"] != after["episode"])
+        if has(rows, "first"):
+            ended |= after["first"]
+        breaks = {EPISODE_END: ended, "followed by a bad row": before["skipped"] != after["skipped"]}
+        breaks |= {reason: before[flag] for flag, reason in SPOILERS.items() if has(rows, flag)}
+        gaps: list[tuple[str, Floats, float]] = []
+        if has(rows, "step"):
+            gaps.append(("step", np.diff(rows["step"]), 0.0))
+        if has(rows, "time_s"):
+            gaps.append(("time", np.diff(rows["time_s"]) / self._target.period_s, self._target.settings.time_tolerance))
+        for name, periods, tolerance in gaps:
+            # Rows this close may be of two plants that no column tells apart, so the later one pairs with nothing.
+            too_soon = np.abs(periods) < 1 - tolerance
+            after["crowded"] |= too_soon & same_plant & ~ended
+            breaks[f"followed by a gap in {name}"] = periods > 1 + tolerance
+            breaks[f"followed by an earlier {name}"] = ~too_soon & (periods < 0)
+            breaks[f"less than a period from another row, by its {name}"] = too_soon
+        breaks["less than a period after another row"] = before["crowded"]
+        linked = same_plant & ~self._is_whole(before)
+        for reason, broken in breaks.items():
+            self._ledger.drop(reason, int((linked & broken).sum()))
+            linked &= ~broken
+        return linked
+
+    def _transitions(self, before: Records, after: Records) -> Records:
+        acted = after if self._target.settings.action_row == "next" else before
+        outcome = after if self._outcome_is_next else before
+        no_action = acted["action"] == UNKNOWN
+        no_reward = np.isnan(outcome["reward"]) & (not self._target.computes_reward)
+        for row in np.flatnonzero(no_action | no_reward).tolist():
+            role, setting, rows = ("action", "action", acted) if no_action[row] else ("reward", "outcome", outcome)
+            column = self._ledger.columns.get(role, role)
+            hint = f"log.{setting}_row says which row holds a step's {role}"
+            self._ledger.bad_row(rows["line"][row], f", column {column!r}: it is empty ({hint})")
+        transitions = make_rows(
+            {
+                **{name: before[name] for name in ("line", "plant", "obs", "time_s", "context") if has(before, name)},
+                **({"mask": before["mask"], "next_mask": after["mask"]} if has(before, "mask") else {}),
+                **{name: outcome[name] for name in ("reward", "terminated", "truncated")},
+                "episode": before["chain"],
+                "action": acted["action"],
+                "next_obs": after["obs"],
+            }
+        )
+        complete: Records = transitions[~(no_action | no_reward)]
+        return complete
+
+
+def state_assumptions(rows: Records, target: Target, ledger: Ledger) -> None:
+    """What a time series does not say for itself, judged from its first rows."""
+    period_s = target.period_s
+    where = {"same": "the row of the state acted on", "next": "the row of the state reached"}
+    ledger.note(f"Each action is read from {where[target.settings.action_row]} (log.action_row).")
+    if not target.computes_reward:
+        ledger.note(f"Each reward is read from {where[target.settings.outcome_row]} (log.outcome_row).")
+    if not {"episode", "step", "first", "terminated", "truncated", "done"} & set(ledger.columns):
+        ledger.note("No column marks episodes, so a reset between two rows cannot be seen.")
+    if not has(rows, "time_s"):
+        if not has(rows, "step"):
+            ledger.note("No column gives the time, so the rows are taken to be one period apart, with no gaps.")
+    elif len(steps_s := np.diff(rows["time_s"][rows["plant"] == rows["plant"][0]])):
+        usual_s = float(np.median(steps_s))
+        if usual_s <= 0:
+            ledger.note("Time does not advance from row to row: sort the log, or name its plant column.")
+        elif abs(usual_s / period_s - 1) > target.settings.time_tolerance:
+            ledger.note(
+                f"Rows are usually {usual_s:.4g} s apart, but the plant's period is {period_s:.4g} s. "
+                f"If one row is one step, use --rate {1 / usual_s:.4g}. If the times are in another unit, "
+                "end their column's name in it, as in time_ms."
+            )

@@ -1,0 +1,1 @@
+"""A policy on its own: its file, the C export and `serve`."""

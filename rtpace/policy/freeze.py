@@ -1,0 +1,111 @@
+"""`rtpace freeze`: take the learned policy out of a run."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rtpace.config.header import Header
+from rtpace.config.rigs import derived_of
+from rtpace.config.safety import safety_of, sides_text
+from rtpace.config.schema.loading import make_config
+from rtpace.config.schema.phases import MAX_NEARBY
+from rtpace.config.setup import PlantSource, Setup, as_frozen_with, check_same_plant, prepare
+from rtpace.core.derived import Derivation
+from rtpace.core.errors import InputError
+from rtpace.core.safety import Limit
+from rtpace.host.whole_files import check_replaceable
+from rtpace.journal.store.journal import read_run
+from rtpace.learners.pac.rule import Rule
+from rtpace.measure.learned_policy import learned_policy, solve
+from rtpace.measure.phases import final_freeze
+from rtpace.measure.record import RunRecord
+from rtpace.policy import c_export as policy_c
+from rtpace.policy import file as policy_file
+from rtpace.policy.frozen import Description, FrozenPolicy
+
+_WRITERS = {policy_file.SUFFIX: (policy_file.write_policy, policy_file.KIND), ".c": (policy_c.write_c, policy_c.KIND)}
+
+
+def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None) -> FrozenPolicy:
+    """Write the policy of a run folder or policy file to a .npz or .c file. `nearby` replaces fallback.nearby."""
+    source, file = Path(source), Path(file)
+    if file.suffix not in _WRITERS:
+        raise InputError(f"a policy is written as {' or '.join(_WRITERS)}, and {file.name} ends in neither")
+    write, kind = _WRITERS[file.suffix]
+    check_replaceable(file, kind)
+    if nearby is not None and not 1 <= nearby <= MAX_NEARBY:
+        raise InputError(f"nearby is a number of radii, from 1 to {MAX_NEARBY:g}, not {nearby:g}")
+    policy = policy_file.load_policy(source) if is_policy_file(source) else frozen_policy(read_run(source))
+    if len(policy.actions) == 0:
+        raise InputError(f"{source} has learned nothing yet, so there is no policy to freeze")
+    if nearby is not None:
+        policy = replace(policy, description=replace(policy.description, nearby=nearby))
+    write(policy, file)
+    return policy
+
+
+def is_policy_file(path: Path) -> bool:
+    return path.suffix == policy_file.SUFFIX and not path.is_dir()
+
+
+def frozen_policy(record: RunRecord, pessimism: float | None = None) -> FrozenPolicy:
+    """If the run ended while exploiting, this is the policy that it ran then."""
+    header, schedule = record.header, record.schedules[0]
+    if frozen := final_freeze(schedule):
+        record = replace(record, schedules=[replace(schedule, order=schedule.order[: frozen.samples])])
+    if frozen and pessimism in (None, header.config["learner"]["pessimism"]):
+        learner = solve(record, frozen.rule)
+    else:
+        learner = learned_policy(record, pessimism)
+    points, actions, _, values, _, _ = learner.units.contents()
+    return FrozenPolicy(_description(header, learner.rule), points, actions, values)
+
+
+def _description(header: Header, rule: Rule) -> Description:
+    config = make_config(header.config)
+    safety, derivation = safety_of(config, header.spec.observations), None
+    if device := config.device:
+        rates_hz = {config.entry(plant).rate_hz or config.run.rate_hz for plant in range(config.plant_count)}
+        has_minimum_times = any([*device.min_on_s.values(), *device.min_off_s.values()])
+        period_s = 1 / min(rates_hz) if len(rates_hz) == 1 else None
+        derivation = Derivation(period_s, derived_of(device), device.apply == "next", has_minimum_times)
+    nearby = config.fallback.nearby if safety.has_fallback else None
+    own = header.spec, header.layout, rule
+    return Description(*own, safety.limits, nearby, safety.has_when, safety.ranges, safety.safe_action, derivation)
+
+
+def usage_notes(about: Description) -> list[str]:
+    """What the policy does by itself, and what is left to its caller."""
+    names, actions = about.spec.observations, about.spec.actions
+    notes = [
+        f"Limit {limit.name}: {actions[limit.action]} when {names[limit.source]} is {sides_text(limit.low, limit.high)}"
+        + ", and then the safe action until it is re-armed" * limit.latches
+        for limit in about.limits
+        if limit.action is not None
+    ]
+    if about.derivation:
+        notes += about.derivation.sentences(names)
+    if about.needs:
+        notes.append(f"It holds none of your Python code, so its caller must pass: {', '.join(about.needs)}")
+    return notes
+
+
+def setup_for(policy: FrozenPolicy, plant: PlantSource, settings: Mapping[str, Any] | None) -> Setup:
+    """The plant, handing over where the policy file says. It supplies only the fallback's code."""
+    about = policy.description
+    limits = {about.spec.observations[limit.source]: _limit_entry(limit) for limit in about.safety.hand_overs}
+    own = {"fallback": None} if about.nearby is None else {"fallback.nearby": about.nearby, "fallback.limits": limits}
+    setup = as_frozen_with(prepare(plant, {**own, **(settings or {})}), about.layout)
+    if about.nearby is not None and not setup.config.fallback.given:
+        raise InputError("this policy hands over to a fallback: give the plant fallback.controller or fallback.action")
+    if about.has_when != (setup.config.fallback.when is not None):
+        raise InputError(f"this policy was learned {'with' if about.has_when else 'without'} fallback.when")
+    check_same_plant(setup, about.spec, about.layout)
+    return setup
+
+
+def _limit_entry(limit: Limit) -> dict[str, float]:
+    sides = {"low": limit.low, "high": limit.high, "margin": limit.margin}
+    return {name: value for name, value in sides.items() if math.isfinite(value)}

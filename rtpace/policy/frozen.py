@@ -1,0 +1,112 @@
+"""A learned policy that stands alone: no learner, no broker and none of the user's code."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rtpace.core.arrays import Floats, Ids
+from rtpace.core.controller import has_data_nearby
+from rtpace.core.derived import Derivation
+from rtpace.core.errors import InputError
+from rtpace.core.messages import Changes, Snapshot
+from rtpace.core.policy import Policy
+from rtpace.core.safety import CONTROLLING, POLICY, Arbiter, Limit, Safety
+from rtpace.core.samples import Layout
+from rtpace.core.spec import PlantSpec
+from rtpace.core.states import checked_bound, checked_vector, packed_mask, shaped_vector
+from rtpace.learners.pac.rule import Rule
+
+
+@dataclass(frozen=True)
+class Description:
+    """All of a frozen policy but its units."""
+
+    spec: PlantSpec
+    layout: Layout
+    rule: Rule
+    limits: tuple[Limit, ...]
+    nearby: float | None
+    """In radii. None if it acts however far it is from its data."""
+    has_when: bool
+    """The run had a function that says when to hand over."""
+    ranges: tuple[tuple[float, float], ...] = ()
+    safe_action: int | None = None
+    derivation: Derivation | None = None
+    """These three are a device's."""
+
+    @property
+    def safety(self) -> Safety:
+        return Safety(self.limits, self.ranges, self.safe_action, self.nearby is not None, self.has_when)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """What the run got from the user's code, and the caller must now give with each observation."""
+        layout = self.layout
+        used = {"features": layout.features, "context": layout.contexts, "bound": layout.bounds, "when": self.has_when}
+        return tuple(name for name, size in used.items() if size)
+
+
+@dataclass(frozen=True, eq=False)
+class FrozenPolicy:
+    """A device's policy remembers which limits have tripped or latched, so each rig needs one of its own."""
+
+    description: Description
+    points: Floats
+    actions: Ids
+    values: Floats
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return self.description.spec.actions
+
+    @cached_property
+    def policy(self) -> Policy:
+        """Raises ValueError if the parts do not fit together."""
+        none, ids = np.empty(0, np.int32), np.arange(len(self.actions), dtype=np.int32)
+        changes = Changes(self.points, self.actions, ids, self.values, none, none)
+        policy = Policy(self.description.rule)
+        policy.adopt(Snapshot(1, 1, True, 0, {}, changes, self.description.rule))
+        return policy
+
+    @cached_property
+    def arbiter(self) -> Arbiter:
+        return Arbiter(self.description.safety)
+
+    def start(self) -> None:
+        """Re-arm the limits that have latched, as `rtpace start` does."""
+        self.arbiter.latched.clear()
+
+    def decide(
+        self,
+        observation: Any,
+        *,
+        allowed: Any = None,
+        features: Any = None,
+        context: Any = None,
+        bound: float | None = None,
+        when: bool | None = None,
+    ) -> int | None:
+        """The index of an action, or None if the fallback should act. `allowed` has a flag for each action."""
+        about, layout, arbiter = self.description, self.description.layout, self.arbiter
+        read = checked_vector if about.safe_action is None else shaped_vector  # a device's sensor may have failed
+        inputs = observation = read(observation, layout.observations, "the observation")
+        judged = arbiter.judge(observation.tolist())
+        if (ground := arbiter.rule(judged)) not in CONTROLLING:
+            return arbiter.action(judged, ground)
+        for name, value in (("features", features), ("context", context), ("bound", bound), ("when", when)):
+            if (value is None) == (name in about.needs):
+                raise InputError(f"this policy {'needs' if value is None else 'takes no'} `{name}`")
+        if layout.features:
+            inputs = checked_vector(features, layout.features, "`features`")
+        if layout.contexts:
+            inputs = np.concatenate([inputs, checked_vector(context, layout.contexts, "`context`")])
+        cap = math.inf if bound is None else float(checked_bound(bound, "`bound`")[0])
+        mask = packed_mask(allowed, len(self.action_names), final=True)
+        if not any(mask):
+            return None
+        action = self.policy.units.decide(inputs, mask, cap, 0, 0)
+        has_data = about.nearby is None or has_data_nearby(self.policy, inputs, action, about.nearby)
+        return action if arbiter.rule(judged, when=bool(when), has_data=has_data) is POLICY else None

@@ -1,0 +1,1 @@
+"""Following a run or a deployment as it goes on."""

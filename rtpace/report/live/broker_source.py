@@ -1,0 +1,197 @@
+"""Follows a deployment by listening on its broker. It publishes nothing, so it asks nothing of any other process."""
+
+import secrets
+import time
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from rtpace.config.setup import Setup
+from rtpace.config.terms import differences, digest, terms_of
+from rtpace.core.arrays import Records
+from rtpace.core.errors import InputError
+from rtpace.core.messages import Acknowledgement, Snapshot
+from rtpace.core.samples import PRIOR_PLANT, Source
+from rtpace.report.live.live_run import LiveRun
+from rtpace.report.live.pace import slow_pace
+from rtpace.report.page.episodes import joined
+from rtpace.report.page.view import RunView
+from rtpace.runtime.operator.status import Status, decode
+from rtpace.runtime.operator.status_text import status_text
+from rtpace.transport import wire
+from rtpace.transport.address import broker_of, prefix_of
+from rtpace.transport.mqtt import Link
+from rtpace.transport.topics import ANY, Topics
+
+MAX_WAITING_BYTES = 64 * 2**20
+MAX_UNACKNOWLEDGED_STEPS = 2**18
+MAX_PROCESSES = 64
+SILENT_AFTER_S = 3.0
+_BYTES_BESIDE_PAYLOAD = 300
+
+
+class _Heard(NamedTuple):
+    """What is kept of a snapshot."""
+
+    number: int
+    includes: dict[Source, int]
+    new_units: int
+    units: int
+
+
+class BrokerSource:
+    """Enter its `link`, which only queues what it hears, and call `keep_up` often."""
+
+    def __init__(self, setup: Setup) -> None:
+        if setup.config.run.virtual or setup.header.learners > 1:
+            raise InputError("a broker shows real time and one learner: for any other run, watch its folder")
+        self._setup, self._terms = setup, terms_of(setup.header)
+        self._topics = Topics(prefix_of(setup.config, setup.header.spec.name))
+        self._messages: deque[tuple[float, str, bytes]] = deque()
+        self._queued_bytes = self._taken_bytes = 0  # each has one writer, so the two threads need no lock
+        self._statuses: dict[str, tuple[float, Status]] = {}
+        self._heard_s = self._stranger_s = -np.inf
+        self._lineage: int | None = None
+        self._start()
+        subscriptions = [self._topics.status(ANY)]
+        for topics in (self._topics, Topics(f"{self._topics.prefix}/run/{ANY}")):  # daemons, and `rtpace run`
+            subscriptions += [topics.samples(ANY), topics.from_learner(0, ANY)]
+        self.link = Link(broker_of(setup.config, setup.folder), secrets.token_hex(8), subscriptions, self._queue)
+
+    def _start(self) -> None:
+        header = self._setup.header
+        self._live = LiveRun(self._topics.prefix, header, "broker", self._setup)
+        self._process: str | None = None
+        self._assembler = wire.Assembler()
+        self._slow = slow_pace()
+        self._batches: list[Records] = []
+        self._newest: dict[int, tuple[int, int]] = {}
+        self._acknowledged: dict[Source, int] = {}
+        self._snapshots: deque[_Heard] = deque(maxlen=MAX_UNACKNOWLEDGED_STEPS)
+        self._units_so_far = 0
+
+    def _queue(self, topic: str, payload: bytes, retained: bool) -> None:
+        if not retained and self._queued_bytes - self._taken_bytes < MAX_WAITING_BYTES:
+            self._queued_bytes += len(payload) + _BYTES_BESIDE_PAYLOAD
+            self._messages.append((time.monotonic(), topic, payload))
+
+    def keep_up(self) -> None:
+        for _ in range(len(self._messages)):
+            heard_s, topic, payload = self._messages.popleft()
+            self._taken_bytes += len(payload) + _BYTES_BESIDE_PAYLOAD
+            try:
+                self._read(heard_s, topic, payload)
+            except wire.BadMessageError:  # the daemons count these
+                continue
+        if self._batches:
+            self._add_acknowledged()
+        else:
+            self._snapshots.clear()
+            self._units_so_far = self._live.view.units
+
+    def _read(self, heard_s: float, topic: str, payload: bytes) -> None:
+        process = topic.rpartition("/")[2]
+        if topic == self._topics.status(process):
+            self._on_status(heard_s, decode(Status, payload))
+            return
+        kind, body = wire.unseal(payload)
+        if kind == wire.Kind.ACKNOWLEDGEMENT:
+            self._on_acknowledgement(heard_s, process, wire.decode_acknowledgement(body))
+        elif kind == wire.Kind.SAMPLES and process == self._process:
+            self._on_samples(wire.decode_samples(body, self._setup.header))
+        elif kind == wire.Kind.CHUNK and process == self._process and (parcel := self._assembler.add(body)):
+            self._on_snapshot(parcel.open())
+
+    def _on_status(self, heard_s: float, status: Status) -> None:
+        if status.process in self._statuses or len(self._statuses) < MAX_PROCESSES:
+            self._statuses[status.process] = heard_s, status
+        self._statuses = {name: one for name, one in self._statuses.items() if heard_s - one[0] < SILENT_AFTER_S}
+        if status.rule and status.holding and status.terms == self._terms:
+            view = self._live.view
+            view.rule = status.rule
+            view.units, view.refused_units = (int(status.figures.get(name, 0)) for name in ("units", "refused_units"))
+            self._units_so_far = self._units_so_far or view.units
+
+    def _on_acknowledgement(self, heard_s: float, process: str, message: Acknowledgement) -> None:
+        """It stays with one learner for as long as that is heard. One with another journal starts the charts anew."""
+        if message.terms != digest(self._terms):
+            self._stranger_s = heard_s
+        elif process == self._process or heard_s - self._heard_s > SILENT_AFTER_S:
+            if self._lineage not in (None, message.lineage):
+                self._start()
+            self._process, self._lineage, self._heard_s = process, message.lineage, heard_s
+            self._acknowledged = message.includes
+
+    def _on_samples(self, records: Records) -> None:
+        """Samples are sent again until they are acknowledged."""
+        fresh = []
+        keys = zip(*(records[name].tolist() for name in ("plant", "boot", "sequence")), strict=True)
+        for row, (plant, boot, sequence) in enumerate(keys):
+            if plant != PRIOR_PLANT and (boot, sequence) > self._newest.get(plant, (-1, -1)):
+                self._newest[plant] = boot, sequence
+                fresh.append(row)
+        if fresh:
+            self._batches.append(records[fresh])
+
+    def _on_snapshot(self, snapshot: Snapshot) -> None:
+        view, changes = self._live.view, snapshot.changes
+        if snapshot.rule is None:  # a watcher that came late can count units only by their numbers
+            view.units = max(view.units, int(changes.value_ids.max(initial=-1)) + 1)
+            self._snapshots.append(_Heard(snapshot.number, snapshot.includes, len(changes.actions), view.units))
+        else:
+            view.units, view.rule = len(changes.actions), snapshot.rule
+
+    def _add_acknowledged(self) -> None:
+        """The wire does not say which samples were updating.
+
+        Each snapshot had at least one, and one for each new unit. Taking its newest samples gives the least delay.
+        """
+        steps = joined(*self._batches)
+        keys = zip(*(steps[name].tolist() for name in ("plant", "boot", "sequence")), strict=True)
+        rows = {key: row for row, key in enumerate(keys)}
+
+        def included(includes: dict[Source, int]) -> int:
+            return 1 + max((rows.get((*source, last), -1) for source, last in includes.items()), default=-1)
+
+        count = max(included(self._acknowledged), len(steps) - MAX_UNACKNOWLEDGED_STEPS)
+        needs, units = np.zeros(count, np.int64), np.full(count, self._units_so_far)
+        start = 0
+        while self._snapshots and (end := included(self._snapshots[0].includes)) <= count:
+            heard = self._snapshots.popleft()
+            self._units_so_far = heard.units
+            if end > start:
+                needs[max(start, end - max(heard.new_units, 1)) : end] = heard.number
+                units[end - 1 :], start = heard.units, end
+        self._batches = [steps[count:]] if count < len(steps) else []
+        if count:
+            self._live.add(0, steps[:count], needs, units)
+
+    def view(self) -> RunView:
+        self.keep_up()
+        view, now_s = self._live.view, time.monotonic()
+        if self._slow.due and view.trace.steps:
+            with self._slow.working():
+                self._live.refine()
+            if view.rule.automatic and not view.rule.tuned_on:  # the learner's metric is not known yet
+                view.policy_map = None
+        statuses = [status for heard_s, status in self._statuses.values() if now_s - heard_s < SILENT_AFTER_S]
+        view.notes = ["The charts begin when this watcher joined the broker.", *self._live.notes]
+        if statuses:
+            view.notes.append(status_text(sorted(statuses, key=lambda status: (status.role, status.claims))))
+        if self.link.problem:
+            view.state = "no broker"
+            view.notes.insert(0, self.link.problem)
+        elif now_s - self._heard_s < SILENT_AFTER_S:
+            view.state = "live"
+        elif now_s - self._stranger_s < SILENT_AFTER_S:
+            difference = next(filter(None, (differences(self._terms, status.terms) for status in statuses)), None)
+            view.state = "the learner has another configuration"
+            view.notes.insert(
+                0, f"Give `rtpace watch` its file and options. It differs in {difference or 'a setting'}."
+            )
+        else:
+            view.state = "no learner is heard"
+            if not statuses:
+                view.notes.insert(0, f"May this user read {self._topics.prefix}/# at {self.link.broker.public_url}?")
+        return view

@@ -1,0 +1,84 @@
+"""A run's view that grows with each batch of steps, at a cost that does not depend on the steps before."""
+
+import math
+
+import numpy as np
+
+from rtpace.config.header import Header
+from rtpace.config.setup import Setup
+from rtpace.core.arrays import Flags, Ints, Records
+from rtpace.core.samples import PRIOR_PLANT
+from rtpace.learners.pac.learned import learned_learner
+from rtpace.logs.what_if import Excerpt
+from rtpace.measure.tce import episode_ends, score
+from rtpace.report.live.delays import DelayStream
+from rtpace.report.page.episodes import joined
+from rtpace.report.page.policy_map import is_mappable, policy_map
+from rtpace.report.page.view import Learning, Origin, RunView, Trace
+from rtpace.report.references import References
+
+SETTLED_HORIZONS = 7
+"""What happens this many horizons after a step changes its cost by under 0.1%."""
+MAX_UNSCORED_STEPS = 2**19
+
+
+class LiveRun:
+    def __init__(self, name: str, header: Header, origin: Origin, setup: Setup | None = None) -> None:
+        self.view = RunView(name, header, header.rule, origin, "live", Trace(header))
+        self.references = References(header, setup) if header.config["tce"]["enabled"] else None
+        self._delays = [DelayStream(self.view.trace.delays) for _ in range(header.learners)]
+        self._excerpt = Excerpt(header)
+        self._unscored: dict[int, tuple[Records, Ints, Flags]] = {}
+        self._referenced_episodes = 0
+
+    def add(self, learner: int, steps: Records, needs: Ints, units: Ints) -> None:
+        """The next samples in a learner's order. `needs` is as for `DelayStream.add`."""
+        view = self.view
+        served = (steps["plant"] != PRIOR_PLANT) & (steps["plant"] % view.header.learners == learner)
+        measured = (*self._delays[learner].add(steps, needs, served), units)
+        learning = Learning._make(column[served] for column in measured)
+        positions = view.trace.add(steps[served], learning)
+        if self.references and self.references.kind in ("exact", "grid"):  # a planner takes seconds
+            self._score(self.references, steps[served], positions, learning.delay_step)
+        if learner == 0 and is_mappable(view.header):
+            self._excerpt.add(steps)
+
+    def _score(self, references: References, steps: Records, positions: Ints, delay_step: Flags) -> None:
+        """A step's cost depends on what follows it, so it waits for the end of its episode, or for long enough."""
+        header, trace = self.view.header, self.view.trace
+        gamma, epsilon = header.rule.gamma, header.config["tce"]["epsilon"]
+        most_waiting = min(math.ceil(SETTLED_HORIZONS / (1 - gamma)), MAX_UNSCORED_STEPS // max(len(trace.plants), 1))
+        for plant in np.unique(steps["plant"]).tolist():
+            rows = steps["plant"] == plant
+            before = self._unscored.get(plant, (steps[:0], positions[:0], delay_step[:0]))
+            own = joined(before[0], steps[rows])
+            places, delayed = np.append(before[1], positions[rows]), np.append(before[2], delay_step[rows])
+            ends = episode_ends(own)
+            ends[-1] = own["terminated"][-1] or own["truncated"][-1]
+            settled = max(int(np.flatnonzero(ends).max(initial=-1)) + 1, len(own) - most_waiting)
+            self._unscored[plant] = own[settled:].copy(), places[settled:].copy(), delayed[settled:].copy()
+            if settled:
+                try:
+                    costs = score(own, delayed, references.of(plant), gamma, epsilon, header.seed).per_step
+                except Exception as error:
+                    references.give_up(error)
+                    self.view.tce_reference = None
+                    return
+                trace.add_costs(places[:settled], costs[:settled], delayed[:settled])
+                self.view.tce_reference = references.kind
+
+    def refine(self) -> None:
+        """The parts that can take seconds: the reference's return, and the policy of a bounded sample of the steps."""
+        view, returns = self.view, self.view.trace.returns
+        if self.references and view.trace.has_episodes and returns.curve.count > 2 * self._referenced_episodes:
+            self._referenced_episodes = returns.curve.count
+            view.reference_return = self.references.mean_return(returns.starts)
+        samples, header = self._excerpt.records, view.header
+        if len(samples):
+            pessimism = header.config["learner"]["pessimism"]
+            learned = learned_learner(view.rule, header.layout, samples, np.arange(len(samples)), pessimism)
+            view.policy_map = policy_map(header, view.rule, learned.units, samples, len(samples))
+
+    @property
+    def notes(self) -> list[str]:
+        return [self.references.problem] if self.references and self.references.problem else []

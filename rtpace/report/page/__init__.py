@@ -1,0 +1,1 @@
+"""What a page shows of a run, and how it is drawn."""

@@ -1,0 +1,244 @@
+"""The sentences that a page opens with: did it learn, did it hold its rate, what did delay cost, what to change."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from rtpace.core.arrays import Floats
+from rtpace.core.text import counted
+from rtpace.measure.diagnosis import MIN_STEPS
+from rtpace.report.page.numbers import duration, number, percent
+from rtpace.report.page.view import RunView
+
+Tone = Literal["good", "mixed", "bad", "plain"]
+
+CLOSED_SHARE = 0.8
+"""Of the way from the first returns to the reference, for a plain yes."""
+LEVEL_SHARE = 0.1
+"""Of the way from the reference to the worst episode, within which returns count as level with the reference."""
+NEAR_SHARE = 0.05
+"""Of the reference's size, within which they do too. A run that starts from a prior has no bad episode to go by."""
+HELD_MISSED_SHARE = 0.001
+NEARLY_MISSED_SHARE = 0.01
+STALE_SHARE = 0.5
+EXPLORING_SHARE = 0.1
+"""Of the last steps, that made a new unit."""
+MIN_RANKED_EPISODES = 8
+"""By chance, the first two episodes are both worse than all of so many only 1 time in 45."""
+MIN_REWARD_STEPS = 500
+STRETCHES = 25
+"""Without episodes, the first and last five of this many stretches of steps are compared."""
+
+REFERENCES = {
+    "exact": "the exact optimum",
+    "grid": "a grid solution",
+    "planner": "a planner",
+    "learned": "the best policy that this run found",
+}
+LEARN, RATE, DELAY, CHANGE = "Did it learn?", "Did it hold its rate?", "What did delay cost?", "What should change?"
+
+
+class Answer(NamedTuple):
+    question: str
+    tone: Tone
+    verdict: str
+    text: str
+
+
+def answers(view: RunView) -> list[Answer]:
+    if view.origin == "replay":
+        return _of_replay(view)
+    if not view.trace.steps:
+        return [Answer(LEARN, "plain", "Too early to tell.", "There is no step yet.")]
+    learning, rate = _learning(view), _rate(view)
+    return [learning, rate, *_safety(view), _delay(view), _change(view, learning, rate)]
+
+
+def _trend(first: Floats, last: Floats) -> int:
+    """1 or -1 if the means differ by more than chance would give 1 time in 20."""
+    error = np.sqrt((first.var(ddof=1) + last.var(ddof=1)) / len(first))
+    rise = last.mean() - first.mean()
+    rounding = 1e-9 * abs(first.mean())
+    return int(np.sign(rise)) * bool(abs(rise) > stdtrit(len(first) - 1, 0.975) * error + rounding)
+
+
+def _learning(view: RunView) -> Answer:
+    trace, reference = view.trace, view.reference_return
+    if view.only_watched:
+        text = f"Another controller chose {percent(trace.outside_steps / trace.steps)} of the actions, so the returns "
+        return Answer(LEARN, "plain", "Not known.", text + "below are that controller's, not the learned policy's.")
+    if trace.has_episodes:
+        first, last = trace.returns.first_and_last()
+        what, spans = "return", (f"{len(first)} episodes", len(last)) if len(first) > 1 else ("episode", "one")
+    elif trace.steps >= MIN_REWARD_STEPS and not trace.returns.curve.count:
+        means = trace.rewards.means(STRETCHES)[1]
+        first, last, reference = means[: STRETCHES // 5], means[-STRETCHES // 5 :], None
+        what, spans = "reward", ("fifth of the steps", "fifth")
+    else:
+        so_far = f"{counted(trace.steps, 'step')} and {counted(trace.returns.curve.count, 'finished episode')}"
+        return Answer(LEARN, "plain", "Too early to tell.", f"The run has {so_far}.")
+    before, after = float(first.mean()), float(last.mean())
+    digits = next((n for n in range(3, 7) if number(before, n) != number(after, n)), 3)
+    text = f"The mean {what} was {number(before, digits)} in the first {spans[0]} and {number(after, digits)} in the "
+    text += f"last {spans[1]}"
+    if reference is None:
+        text += "."
+    elif after >= 0 and reference > 0:
+        text += f", which is {percent(after / reference)} of the reference policy's {number(reference, digits)}."
+    else:
+        text += f". The reference policy earns {number(reference, digits)}."
+    if view.exploit_steps:
+        text += f" The policy was frozen for {percent(view.exploit_steps / trace.steps)} of the steps."
+    if len(first) < 2:
+        return Answer(LEARN, "plain", "Too early to tell.", text)
+    trend = _trend(first, last)
+    if trend == 0 and trace.has_episodes and len(last) >= MIN_RANKED_EPISODES and first[:2].max() < last.min():
+        trend, before = 1, float(first[:2].mean())
+        text += f" Each of those last ones beat the first two, which earned {number(before, digits)} on average."
+    if trend > 0:
+        if (
+            reference is None
+            or _is_near(view, reference, after)
+            or after - before >= CLOSED_SHARE * (reference - before)
+        ):
+            return Answer(LEARN, "good", "Yes.", text)
+        return Answer(LEARN, "mixed", "Partly.", text)
+    if reference is not None and (
+        reference - after <= LEVEL_SHARE * max(reference - trace.returns.curve.lowest, 0)
+        or _is_near(view, reference, after)
+    ):
+        return Answer(LEARN, "good", "It is level with the reference.", text)
+    if trend < 0:
+        return Answer(LEARN, "bad", "No, it got worse.", text)
+    return Answer(LEARN, "mixed", "Not measurably.", f"{text} The change is no more than chance would give.")
+
+
+def _is_near(view: RunView, reference: float, mean_return: float) -> bool:
+    """What every step earns, or costs, whatever is done must not make a poor policy look near the best."""
+    lowest, highest = view.header.spec.declared_rewards
+    unearned = float(np.clip(0, lowest, highest)) * view.trace.steps / view.trace.returns.curve.count
+    return reference - mean_return <= NEAR_SHARE * abs(reference - unearned)
+
+
+def _rate(view: RunView) -> Answer:
+    trace, rate_hz = view.trace, view.rate_hz
+    if rate_hz is None:
+        return Answer(RATE, "plain", "Not measured.", "The run was in virtual time, which has no clock.")
+    missed, lateness = view.missed_ticks, trace.latenesses_ns
+    share = missed / (trace.steps + missed)
+    lost = f"{counted(missed, 'tick')} ({percent(share)})" if missed else "no tick"
+    text = f"At {rate_hz:,g} Hz it missed {lost}. "
+    text += f"Ticks were late by {duration(lateness.quantile(0.5))} (median), {duration(lateness.quantile(0.99))} "
+    text += f"(99th percentile) and {duration(lateness.highest)} at most, in a period of {duration(1e9 / rate_hz)}."
+    if view.device:
+        late, sent = (sum(link[name] for link in view.device.values()) for name in ("late_commands", "commands"))
+        text += f" Of {counted(sent, 'command')}, {late:,} reached the device late."
+        share = max(share, late / max(sent, 1))
+    if share <= HELD_MISSED_SHARE:
+        return Answer(RATE, "good", "Yes.", text)
+    return Answer(RATE, "mixed", "Nearly.", text) if share <= NEARLY_MISSED_SHARE else Answer(RATE, "bad", "No.", text)
+
+
+def _safety(view: RunView) -> Iterator[Answer]:
+    question, trace = "Did it keep to its limits?", view.trace
+    text = (
+        f"The fallback chose {counted(trace.fallback_steps, 'step')} ({percent(trace.fallback_steps / trace.steps)})."
+    )
+    hit = sum(link["limits_hit"] for link in (view.device or {}).values())
+    if trace.violations:
+        past = f"{counted(trace.violations, 'step')} ended past a limit."
+        yield Answer(question, "bad", "No.", f"{past} {text}")
+    elif hit:
+        yield Answer(question, "bad", "No.", f"The device hit a limit {counted(hit, 'time')}.")
+    elif trace.violations == 0:
+        yield Answer(question, "good", "Yes.", text)
+    elif trace.fallback_steps:
+        yield Answer("Did the fallback act?", "plain", "Yes.", text)
+
+
+def _delay(view: RunView) -> Answer:
+    trace, delays = view.trace, view.trace.delays
+    if view.origin == "controller":
+        return Answer(DELAY, "plain", "Not known here.", "Delay is counted in the learner's journal: use its folder.")
+    at_least = "at least " * (view.origin == "broker")
+    share = at_least + percent(trace.delay_steps.total / trace.steps)
+    if not trace.stale_steps and not at_least:
+        verdict = "Nothing."
+        text = f"No step was taken on a stale policy, so the delay steps ({share}) are just those that made an update."
+    else:
+        verdict = f"{at_least}{percent(trace.stale_steps / trace.steps)} of the steps were taken on a stale policy."
+        text = f"With the steps that made an update, {share} were delay steps."
+        if len(delays.values):
+            text += f" An update took {at_least}{counted(delays.quantile(0.5), 'step')} (median), and the slowest "
+            text += f"{at_least}{delays.highest:,}."
+    if view.tce_reference is None:
+        text += " TCE is not scored."
+    else:
+        error = f" ± {number(view.tce_error, 2)}" if view.tce_error else ""
+        on_delay, on_other = trace.tce_on_delay_steps.total, trace.tce_on_other_steps.total
+        text += f" TCE is {number(trace.tce)}{error} against {REFERENCES[view.tce_reference]}."
+        if trace.tce:
+            part = percent(on_delay / trace.tce) if min(on_delay, on_other) >= 0 else number(on_delay)
+            text += f" Of that, {at_least}{part} fell on delay steps, which need not be what caused it."
+    return Answer(
+        DELAY, "mixed" if trace.stale_steps > STALE_SHARE * trace.steps else "plain", verdict.capitalize(), text
+    )
+
+
+def _faults(view: RunView) -> list[str]:
+    found = [f"{finding.finding} {finding.advice}" for finding in view.findings or []]
+    if view.refused_units:
+        found.append(f"{counted(view.refused_units, 'sample')} found no room for a unit. Raise learner.max_units.")
+    return found
+
+
+def _first_sentence_apart(text: str) -> tuple[str, str]:
+    first, stop, rest = text.partition(". ")
+    return first + stop.strip(), rest
+
+
+def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
+    trace, changes = view.trace, _faults(view)
+    if trace.violations:
+        changes.insert(0, "The plant went past a limit. Widen the fallback's margin, or set fallback.when.")
+    if rate.tone == "bad":
+        changes.append("The rate was not held. Lower run.rate_hz, or give the controller a core of its own.")
+    if changes:
+        return Answer(CHANGE, "bad", *_first_sentence_apart(" ".join(changes)))
+    if view.findings is None:
+        text = "`rtpace report` on the learner's folder looks for reasons why a run does not learn."
+        return Answer(CHANGE, "plain", "Not diagnosed here.", text)
+    is_short = trace.steps - view.exploit_steps < MIN_STEPS
+    text = f"The diagnosis needs {MIN_STEPS:,} steps of exploring." if is_short else "The diagnosis found no fault."
+    positions, units = trace.units.means(10)
+    growth = (units[-1] - units[-2]) / (positions[-1] - positions[-2]) if len(units) > 1 else 0.0
+    if growth > EXPLORING_SHARE:
+        text += f" It is still exploring: {percent(min(growth, 1))} of the last steps made a new unit."
+    if trace.stale_steps > STALE_SHARE * trace.steps:
+        text += " Most steps were on a stale policy, and `rtpace study` measures what less delay would gain."
+    if learning.tone != "good" or growth > EXPLORING_SHARE:
+        return Answer(CHANGE, "mixed", "Explore for longer." if view.exploit_steps else "Run for longer.", text)
+    return Answer(CHANGE, "plain" if is_short else "good", "Nothing stands out.", text)
+
+
+def _of_replay(view: RunView) -> list[Answer]:
+    unknown = "This policy was learned from a log and has not acted, so it has no return, rate or delay. "
+    unknown += "`rtpace evaluate` runs it on a model of the plant."
+    result = [Answer(LEARN, "plain", "Not known.", unknown)]
+    changes = _faults(view)
+    if view.replay:
+        what_if, logged = view.replay["what_if"], sum(log["used"] for log in view.replay["logs"])
+        agreement = f"In {percent(what_if['agreement'])} of the logged states."
+        text = f"It has {counted(view.units, 'unit')}, from {counted(logged, 'logged step')}. Agreeing says nothing of "
+        result.append(Answer("Does it agree with the log?", "plain", agreement, text + "which of the two is better."))
+        share = what_if["states_with_unknown_action"]
+        text = f"In {percent(share)} of the logged states, some action was never tried nearby."
+        for region in what_if["least_known"][:1]:
+            where = f"{region['observation']} is {number(region['from'])} to {number(region['to'])}"
+            changes.append(f"The log is thinnest where {where}. Log more there, with every action.")
+        result.append(Answer("Where is it ignorant?", "plain", text, ""))
+    if changes:
+        return [*result, Answer(CHANGE, "mixed", *_first_sentence_apart(" ".join(changes)))]
+    return [*result, Answer(CHANGE, "plain", "Try it.", "`rtpace run --prior` starts a live run from this folder.")]

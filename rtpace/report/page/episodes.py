@@ -1,0 +1,95 @@
+"""Episodes, from steps that arrive in batches."""
+
+import numpy as np
+
+from rtpace.core.arrays import Floats, Ints, Records
+from rtpace.core.samples import Layout
+from rtpace.report.page.series import Curve
+
+COMPARED_EPISODES = 50
+MIN_PERIODS = 50
+SHOWN_STEPS = 2000
+"""Of one episode."""
+
+
+class Returns:
+    """Of the episodes that were seen whole, in order of completion."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.curve = Curve()
+        self.starts = layout.records(b"")
+        """The first steps of the newest episodes."""
+        self._first, self._last = np.empty(0), np.empty(0)
+        self._open: dict[int, tuple[tuple[int, int, int], float]] = {}
+        """For each plant, the boot, episode and sequence number that would go on, and the return so far."""
+
+    def first_and_last(self) -> tuple[Floats, Floats]:
+        """As many of each as the summary of a run compares."""
+        count = max(1, min(COMPARED_EPISODES, self.curve.count // 5))
+        return self._first[:count], self._last[-count:]
+
+    def add(self, steps: Records) -> None:
+        self.starts = joined(self.starts, steps[np.flatnonzero(steps["step"] == 0)[-COMPARED_EPISODES:]])
+        self.starts = self.starts[-COMPARED_EPISODES:]
+        rows = np.argsort(steps["plant"], kind="stable")
+        plant, boot, episode, sequence = (steps[name][rows] for name in ("plant", "boot", "episode", "sequence"))
+        breaks = (np.diff(plant) != 0) | (np.diff(boot) != 0) | (np.diff(episode) != 0) | (np.diff(sequence) != 1)
+        begins = np.flatnonzero(np.append(True, breaks))
+        ends = np.append(begins[1:], len(rows)) - 1
+        returns = np.add.reduceat(steps["reward"][rows], begins)
+        returns[steps["step"][rows[begins]] != 0] = np.nan  # unless it goes on from the batch before
+        plants, firsts, counts = np.unique(plant[begins], return_index=True, return_counts=True)
+        for index, first, last in zip(plants.tolist(), firsts, firsts + counts - 1, strict=True):
+            begin, end = begins[first], ends[last]
+            expected, so_far = self._open.get(index, (None, 0.0))
+            if expected == (boot[begin], episode[begin], sequence[begin]):
+                returns[first] = so_far + steps["reward"][rows[begin : ends[first] + 1]].sum()
+            self._open[index] = (boot[end], episode[end], sequence[end] + 1), returns[last]
+        finished = (steps["terminated"] | steps["truncated"])[rows[ends]] & ~np.isnan(returns)
+        self._add_finished(returns[finished], rows[ends[finished]])
+
+    def _add_finished(self, returns: Floats, rows: Ints) -> None:
+        returns = returns[np.argsort(rows)]
+        self.curve.add(self.curve.count + np.arange(len(returns)), returns)
+        self._first = np.append(self._first, returns[: COMPARED_EPISODES - len(self._first)])
+        self._last = np.append(self._last, returns)[-COMPARED_EPISODES:]
+
+
+class Trajectories:
+    """The first and the last episode of the plant that acted first."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._head = self._tail = layout.records(b"")
+
+    def add(self, steps: Records) -> None:
+        rows = np.flatnonzero(steps["plant"] == (self._head if len(self._head) else steps)["plant"][0])
+        self._head = joined(self._head, steps[rows[: SHOWN_STEPS - len(self._head)]])
+        self._tail = joined(self._tail, steps[rows[-2 * SHOWN_STEPS :]])[-2 * SHOWN_STEPS :]
+
+    @property
+    def period_ns(self) -> float | None:
+        """Between the newest ticks, if there are enough to tell."""
+        steps = self._tail
+        periods = (np.diff(steps["time_ns"]) / (1 + steps["missed"][1:].clip(min=0)))[steps["step"][1:] > 0]
+        return float(np.median(periods)) if len(periods) >= MIN_PERIODS else None
+
+    @property
+    def first(self) -> Records:
+        return _episodes(self._head)[0]
+
+    @property
+    def last(self) -> Records:
+        """The last that finished, unless the one that is under way fills the chart."""
+        *earlier, newest = _episodes(self._tail)
+        if earlier and len(newest) < SHOWN_STEPS and not (newest["terminated"][-1] or newest["truncated"][-1]):
+            newest = earlier[-1]
+        return newest[-SHOWN_STEPS:]
+
+
+def _episodes(steps: Records) -> list[Records]:
+    return np.split(steps, np.flatnonzero((np.diff(steps["episode"]) != 0) | (np.diff(steps["boot"]) != 0)) + 1)
+
+
+def joined(*parts: Records) -> Records:
+    """`np.concatenate` would drop the records' padding."""
+    return np.concatenate(parts, dtype=parts[0].dtype)

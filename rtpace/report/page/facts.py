@@ -1,0 +1,91 @@
+"""A run's settings and totals in a few words, and the table that compares runs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rtpace.config.schema.learning import ALGORITHMS
+from rtpace.core.text import counted
+from rtpace.report.page.numbers import duration, number, percent
+from rtpace.report.page.view import RunView
+
+MAX_DIFFERENCES = 20
+MAX_SETTING_CHARACTERS = 80
+_NONE = "–"
+
+
+class Comparison(NamedTuple):
+    results: list[tuple[str, list[str]]]
+    settings: list[tuple[str, list[str]]]
+    """Those that differ."""
+    warning: str
+
+
+def facts(view: RunView) -> list[str]:
+    header, trace, run = view.header, view.trace, view.header.config["run"]
+    if view.origin == "replay":
+        totals = ["replayed from a log"]
+    else:
+        model = (
+            f"an update every {run['update_every']:,} steps" if run["update_every"] else f"delay {run['delay'] or 0:,}"
+        )
+        totals = [
+            *[counted(len(trace.plants), "plant")] * (len(trace.plants) > 1),
+            counted(trace.steps, "step"),
+            counted(trace.returns.curve.count, "episode"),
+            f"{view.rate_hz:,g} Hz" if view.rate_hz else f"virtual time, {model}",
+        ]
+    return [*totals, header.config["learner"]["algorithm"], f"γ = {header.rule.gamma:g}", f"seed {header.seed}"]
+
+
+def comparison(views: Sequence[RunView]) -> Comparison | None:
+    if len(views) < 2:
+        return None
+    results = _rows([dict(_results(view)) for view in views])
+    settings = _rows([dict(_settings(view.header.config)) for view in views])
+    differing = [(name, values) for name, values in settings if len(set(values)) > 1]
+    yardsticks = {_yardstick(view) for view in views if view.tce_reference}
+    warning = "These TCEs cannot be compared: the runs differ in their plant, discount, ε or reference."
+    return Comparison(results, differing[:MAX_DIFFERENCES], warning * (len(yardsticks) > 1))
+
+
+def _rows(columns: list[dict[str, str]]) -> list[tuple[str, list[str]]]:
+    names = dict.fromkeys(name for column in sorted(columns, key=len, reverse=True) for name in column)
+    return [(name, [column.get(name, _NONE) for column in columns]) for name in names]
+
+
+def _yardstick(view: RunView) -> str:
+    config, own = view.header.config, view.name if view.tce_reference == "learned" else None
+    plant = [config["plant"][key] for key in ("class", "parameters")], [one["parameters"] for one in config["plants"]]
+    return repr((view.tce_reference, own, view.header.rule.gamma, config["tce"]["epsilon"], plant))
+
+
+def _results(view: RunView) -> Iterator[tuple[str, str]]:
+    trace = view.trace
+    if trace.steps:
+        yield "Steps", f"{trace.steps:,}"
+    if trace.returns.curve.count and not view.only_watched:
+        first, last = trace.returns.first_and_last()
+        yield "Mean return, first episodes", number(first.mean(), 4)
+        yield "Mean return, last episodes", number(last.mean(), 4)
+    if view.tce_reference:
+        yield "TCE", number(trace.tce) + (f" ± {number(view.tce_error, 2)}" if view.tce_error else "")
+        yield "TCE on delay steps", number(trace.tce_on_delay_steps.total)
+    if trace.delay_steps.count:
+        yield "Delay steps", percent(trace.delay_steps.total / trace.steps)
+        yield "Delay per sample, median", f"{trace.delays.quantile(0.5):,}"
+    if view.rate_hz and trace.steps:
+        yield "Missed ticks", f"{view.missed_ticks:,}"
+        yield "Lateness, 99th percentile", duration(trace.latenesses_ns.quantile(0.99))
+    if view.origin != "controller":
+        yield "Units", f"{view.units:,}"
+
+
+def _settings(tree: dict[str, Any], path: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in tree.items():
+        if not path and key in ALGORITHMS:  # not in force
+            continue
+        if isinstance(value, dict):
+            yield from _settings(value, f"{path}{key}.")
+        elif value is not None:
+            text = str(value).lower() if isinstance(value, bool) else str(value)
+            yield path + key, text[:MAX_SETTING_CHARACTERS] + "…" * (len(text) > MAX_SETTING_CHARACTERS)

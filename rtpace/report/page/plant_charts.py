@@ -1,0 +1,175 @@
+"""Charts of one run's plant and policy: its first and last episode, and the maps of a small plant."""
+
+import numpy as np
+
+from rtpace.core.arrays import Floats, Records
+from rtpace.core.samples import by_fallback
+from rtpace.core.text import counted
+from rtpace.report.page.episodes import SHOWN_STEPS
+from rtpace.report.page.figures import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    PALETTE,
+    RED,
+    Chart,
+    Spec,
+    axis,
+    dots,
+    label,
+    layout,
+    line,
+    listed,
+    named_ticks,
+)
+from rtpace.report.page.numbers import percent
+from rtpace.report.page.policy_map import PolicyMap, log_floors
+from rtpace.report.page.view import RunView
+
+MAX_OBSERVATIONS = 12
+MAX_NAMED_ACTIONS = len(PALETTE)
+MAX_COMPARED_ACTIONS = 24
+ROW_HEIGHT = 96
+MAP_HEIGHT = 380
+
+
+def plant_charts(view: RunView) -> list[Chart]:
+    charts = [_against_log(view)] if view.replay else [_episodes(view)] if view.trace.steps else []
+    if view.policy_map:
+        charts += (_maps if len(view.policy_map.centres) == 2 else _strip)(view, view.policy_map)
+    return charts
+
+
+def _episodes(view: RunView) -> Chart:
+    spec, trajectories = view.header.spec, view.trace.trajectories
+    first, last = trajectories.first, trajectories.last
+    columns = [("First", first, GREY), ("Last", last, BLUE)]
+    if np.array_equal(first[["boot", "sequence"]], last[["boot", "sequence"]]):
+        del columns[1]
+    names = spec.observations[:MAX_OBSERVATIONS]
+    floors, rows = log_floors(view.header, view.rule), len(names) + 1
+    height = 80 + rows * (ROW_HEIGHT if rows > 3 else 110)
+    grid = {"rows": rows, "columns": len(columns), "pattern": "coupled", "xgap": 0.05, "ygap": 0.16}
+    axes: Spec = {"grid": grid, "height": height, "showlegend": False, "annotations": [], "hovermode": "x"}
+    for row, name in enumerate(names):
+        scale = _scale(np.append(first["obs"][:, row], last["obs"][:, row]), floors[row])
+        axes[f"yaxis{_suffix(row)}"] = axis(label(name, 15), **scale)
+    named = named_ticks([label(name, 14) for name in spec.actions]) if len(spec.actions) <= MAX_NAMED_ACTIONS else {}
+    axes[f"yaxis{rows}"] = axis("action", range=[-0.5, len(spec.actions) - 0.5], **named)
+
+    data = []
+    for column, (which, steps, colour) in enumerate(columns):
+        x, on = steps["step"], f"x{_suffix(column)}"
+        axes[f"xaxis{_suffix(column)}"] = axis("step of the episode")
+        axes["annotations"].append(_heading(_episode_title(which, steps), on))
+        shape = {"shape": "linear" if spec.states is None else "hv"}
+        for row, name in enumerate(names):
+            values = steps["obs"][:, row].clip(min=floors[row] or -np.inf)
+            data.append(line(x, values, label(name), colour, 1.5, line=shape, xaxis=on, yaxis=f"y{_suffix(row)}"))
+        place, taken = {"xaxis": on, "yaxis": f"y{rows}"}, by_fallback(steps)
+        data.append(line(x, steps["action"], "action", colour, 1.1, line={"shape": "hv"}, **place))
+        if taken.any():
+            data.append(dots(x[taken], steps["action"][taken], "by the fallback", RED, 5, **place))
+    caption = "What the plant did at the start of the run, and at its end."
+    caption += f" This is plant {first['plant'][0]}." * (len(view.trace.plants) > 1)
+    caption += " Red dots are the fallback's actions." * bool(view.trace.fallback_steps)
+    caption += " Another controller chose the actions." * view.only_watched
+    caption += f" Only the first {len(names)} observations are shown." * (len(spec.observations) > len(names))
+    return Chart("episodes", "First and last episode", caption, data, axes, wide=True)
+
+
+def _scale(values: Floats, log_floor: float) -> Spec:
+    """Logarithmic where the metric is, if the values span decades. A low row has room for few ticks."""
+    decades = np.ptp(np.log10(values.clip(min=log_floor))) if log_floor else 0
+    if decades < 2:
+        return {"nticks": 5}
+    return {"type": "log", "dtick": int(np.ceil(decades / 3)), "minexponent": 3}
+
+
+def _suffix(index: int) -> str:
+    return str(index + 1) if index else ""
+
+
+def _episode_title(which: str, steps: Records) -> str:
+    if len(steps) == SHOWN_STEPS:
+        return f"{which} {SHOWN_STEPS:,} steps"
+    return f"{which} episode"
+
+
+def _heading(text: str, x_axis: str) -> Spec:
+    place = {"xref": f"{x_axis} domain", "x": 0, "xanchor": "left", "yref": "paper", "y": 1, "yanchor": "bottom"}
+    return {"text": f"<b>{text}</b>", "showarrow": False, "font": {"color": INK}, **place}
+
+
+def _map_axis(view: RunView, drawn: PolicyMap, source: int) -> Spec:
+    scale = "log" if drawn.log_floors[source] else "linear"
+    return axis(label(view.header.spec.observations[source]), type=scale, showgrid=False)
+
+
+def _value_words(view: RunView) -> tuple[str, str]:
+    """An axis's title, and a caption."""
+    logarithmic = bool(view.rule.reward_log_floor)
+    earned = "log₁₀ of the reward" if logarithmic else "reward"
+    return "value", f"The discounted {earned} that the learned policy expects. It is an estimate, not a measurement."
+
+
+def _source_text(view: RunView, drawn: PolicyMap) -> str:
+    text = f"Learned from {counted(drawn.samples, 'sample')}, with exploring switched off."
+    if drawn.tied_share:
+        text += (
+            f" In {percent(drawn.tied_share)} of these states it has no preference, and takes the first of the best."
+        )
+    return text + " It is for the first plant's context." * bool(view.header.layout.contexts)
+
+
+def _maps(view: RunView, drawn: PolicyMap) -> list[Chart]:
+    names = [label(name, 16) for name in view.header.spec.actions]
+    cells = {"type": "heatmap", "x": listed(drawn.centres[0]), "y": listed(drawn.centres[1]), "hoverongaps": False}
+    bar = {"thickness": 12, "outlinewidth": 0}
+    policy: Spec = {"z": listed(drawn.actions.T), "zmin": -0.5, "zmax": len(names) - 0.5, "name": "action"}
+    if len(names) <= MAX_NAMED_ACTIONS:
+        colours = (BLUE, "#cfd5dd", ORANGE) if len(names) == 3 else PALETTE  # often back, nothing and forward
+        bands = [[(place + side) / len(names), colours[place]] for place in range(len(names)) for side in (0, 1)]
+        policy |= {"colorscale": bands, "colorbar": bar | named_ticks(names)}
+    else:
+        policy |= {"colorscale": "Cividis", "colorbar": bar | {"title": {"text": "action"}}}
+    title, caption = _value_words(view)
+    value = {"z": listed(drawn.values.T), "colorscale": "Viridis", "name": title, "colorbar": bar}
+    axes = layout(_map_axis(view, drawn, 0), _map_axis(view, drawn, 1), height=MAP_HEIGHT)
+    blank = f"The action in each state. White was never visited. {_source_text(view, drawn)}"
+    return [
+        Chart("policy", "Learned policy", blank, [cells | policy], axes),
+        Chart("value", "Learned value", caption, [cells | value], axes),
+    ]
+
+
+def _strip(view: RunView, drawn: PolicyMap) -> list[Chart]:
+    names, data = view.header.spec.actions, []
+    for action in np.unique(drawn.actions[~np.isnan(drawn.actions)]).astype(int).tolist():
+        cells, colour = drawn.actions == action, PALETTE[action % len(PALETTE)]
+        data.append(dots(drawn.centres[0][cells], drawn.values[cells], label(names[action]), colour, 9))
+    title, caption = _value_words(view)
+    caption += f" The colour is its action. {_source_text(view, drawn)}"
+    axes = layout(_map_axis(view, drawn, 0), axis(title), showlegend=True)
+    return [Chart("policy", "Learned policy and value", caption, data, axes, wide=True)]
+
+
+def _against_log(view: RunView) -> Chart:
+    assert view.replay is not None
+    actions = view.replay["what_if"]["actions"]
+    if len(actions) > MAX_COMPARED_ACTIONS:
+        actions = sorted(actions, key=lambda action: -action["logged"] - action["picked"])[:MAX_COMPARED_ACTIONS]
+    series = (
+        ("logged", "in the log", GREY),
+        ("picked", "picked by the policy", BLUE),
+        ("unknown", "never tried nearby", ORANGE),
+    )
+    data = [
+        {"type": "bar", "y": [100 * action[key] for action in actions], "name": name, "marker": {"color": colour}}
+        for key, name, colour in series
+    ]
+    x_axis = axis("action", **named_ticks([label(action["name"], 16) for action in actions]), showgrid=False)
+    axes = layout(x_axis, axis("share of the logged states", ticksuffix="%"))
+    caption = "What the learned policy would do in the log's own states, which is all that a log can say about it."
+    return Chart("agreement", "The policy against the log", caption, data, axes)

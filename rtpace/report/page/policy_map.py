@@ -1,0 +1,75 @@
+"""The learned policy's action and value over the states that were visited, for one or two observations."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtpace.config.header import Header
+from rtpace.core.arrays import Floats, Ints, Records
+from rtpace.cython_ext.kernels import Units
+from rtpace.learners.pac.rule import Rule
+
+MAX_OBSERVATIONS = 2
+CELLS_RANGE = (24, 72)
+"""Along each axis. Longer runs get more."""
+MAX_STATES = 1000
+"""Of a discrete plant, that get a cell each."""
+
+
+@dataclass(frozen=True)
+class PolicyMap:
+    centres: list[Floats]
+    """Of the cells, for each observation."""
+    log_floors: list[float]
+    actions: Floats
+    values: Floats
+    """These two have an axis for each observation, and NaN where the plant never was."""
+    samples: int
+    """That the policy was learned from."""
+    tied_share: float
+    """Of the visited cells, where several actions are best."""
+
+
+def is_mappable(header: Header) -> bool:
+    return header.layout.observations <= MAX_OBSERVATIONS
+
+
+def log_floors(header: Header, rule: Rule) -> list[float]:
+    """For each observation, the floor of its logarithm if the metric takes that, or else 0."""
+    floors = {} if header.layout.features else {axis.source: axis.log_floor for axis in rule.metric.axes}
+    return [floors.get(source, 0.0) for source in range(header.layout.observations)]
+
+
+def policy_map(header: Header, rule: Rule, units: Units, steps: Records, samples: int) -> PolicyMap:
+    """Each cell shows a state that was really met, which brings its features and mask, so no user's code is needed."""
+    layout = header.layout
+    rows = np.flatnonzero((steps["context"] == steps["context"][0]).all(axis=1))
+    count = int(np.clip(np.sqrt(len(rows)) / 5, *CELLS_RANGE))
+    most_whole = count if header.spec.states is None else MAX_STATES
+    floors = log_floors(header, rule)
+    axes = [_cells(steps["obs"][rows, source], floor, count, most_whole) for source, floor in enumerate(floors)]
+    shape = tuple(len(centres) for centres, _, _ in axes)
+    most_central_first = np.argsort(sum(offsets**2 for _, _, offsets in axes))
+    cells = np.ravel_multi_index([places for _, places, _ in axes], shape)
+    visited, firsts = np.unique(cells[most_central_first], return_index=True)
+    shown = steps[rows[most_central_first[firsts]]]
+
+    q = units.q_values(np.ascontiguousarray(layout.inputs(shown)))
+    if layout.mask_bytes:
+        q[np.unpackbits(shown["mask"], axis=1, count=q.shape[1], bitorder="little") == 0] = -np.inf
+    actions, values = np.full(shape, np.nan), np.full(shape, np.nan)
+    actions.flat[visited], values.flat[visited] = q.argmax(axis=1), q.max(axis=1)
+    tied = (q == q.max(axis=1, keepdims=True)).sum(axis=1) > 1
+    return PolicyMap([centres for centres, _, _ in axes], floors, actions, values, samples, float(tied.mean()))
+
+
+def _cells(values: Floats, log_floor: float, count: int, most_whole: int) -> tuple[Floats, Ints, Floats]:
+    """The cells' centres, each value's cell, and how far it is from that centre, in cells."""
+    scaled = np.log10(values.clip(min=log_floor)) if log_floor else values
+    low, span = scaled.min(), np.ptp(scaled)
+    if span == 0 or (span < most_whole and (scaled == scaled.round()).all()):
+        count, low, span = int(span) + 1, low - 0.5, span + 1
+    positions = (scaled - low) / span * count
+    places = np.minimum(positions.astype(np.int64), count - 1)
+    centres = low + (np.arange(count) + 0.5) * span / count
+    return 10**centres if log_floor else centres, places, positions - places - 0.5

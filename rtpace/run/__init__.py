@@ -1,1 +1,0 @@
-"""Drivers that load a plant and wire the parts together."""

@@ -1,1 +1,0 @@
-"""Drivers that speak the device protocol."""

@@ -1,1 +1,0 @@
-"""`rtpace study`: many runs over paired seeds. docs/study.md describes it."""

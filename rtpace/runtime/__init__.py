@@ -1,0 +1,1 @@
+"""The drivers: real time, virtual time and evaluation."""

@@ -1,0 +1,254 @@
+"""What `rtpace run` and `rtpace controller` share: a source of steps, wired to the journal and the learner."""
+
+import asyncio
+import dataclasses
+import gc
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from rtpace.config.setup import Setup, Station
+from rtpace.core.controller import Controller
+from rtpace.core.samples import Source
+from rtpace.device.code_thread import CodeThread
+from rtpace.host.faults import FaultLog
+from rtpace.host.stopping import Shutdown
+from rtpace.host.timer import new_event_loop
+from rtpace.journal.losses import MEMORY_FACT
+from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.step_writer import StepWriter
+from rtpace.runtime.counts import Counts
+from rtpace.runtime.operator.controller_presence import ControllerPresence
+from rtpace.runtime.operator.status import MAX_REPORTED_PLANTS, OwnStatus, phase_of
+from rtpace.runtime.plants.holds import MEMORY_KEY, SharedHolds
+from rtpace.runtime.plants.simulation import Scoreboard
+from rtpace.runtime.plants.sources import open_source
+from rtpace.runtime.plants.stalls import Stalls
+from rtpace.runtime.plants.step_source import StepSource, Wiring
+from rtpace.runtime.scheduling import real_time
+from rtpace.runtime.spool import Spool
+from rtpace.transport.address import prefix_of
+from rtpace.transport.mqtt import Broker
+from rtpace.transport.topics import Topics
+from rtpace.transport.uplink import Uplink
+
+SAFETY_MEMORY = (MEMORY_KEY, "exploiting")
+"""A power cut must not undo these."""
+WATCH_EVERY_S = 0.02
+
+
+class ControlLoop(ABC):
+    """A subclass says when a boot begins and ends, and what else is looked after between ticks."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        stations: list[Station],
+        journal: Journal,
+        broker: Broker,
+        topics: Topics,
+        stop: Shutdown,
+        *,
+        wait_for_broker: bool = False,
+    ) -> None:
+        self.setup = setup
+        self.faults = FaultLog()
+        self.stop = stop
+        self.scoreboard = Scoreboard(setup)
+        self.memory: dict[str, Any] = journal.fact(MEMORY_FACT) or {}
+        self.writer = StepWriter(journal, setup.config.journal.max_bytes)
+        self.presence: ControllerPresence | None = None
+        self.holds = SharedHolds(station.index for station in stations)
+        self.has_policy = True
+        self.source: StepSource | None = None
+        self.phase = "starting"
+        self.started_ns = time.monotonic_ns()
+        self.recording = True
+        self.counts = Counts(journal, self.memory)
+        self._stations = stations
+        self._stalls = Stalls(stop, self.faults)
+        self._code_thread = CodeThread()
+        self._controllers: dict[Source, Controller] = {}
+        self._kept_memory = dict(self.memory)
+        self._spool = Spool(journal, self.faults)
+        try:
+            self.uplink = Uplink(
+                setup.header,
+                broker,
+                topics,
+                self.faults,
+                self._spool.read,
+                journal.step_counts(),
+                wait_for_broker=wait_for_broker,
+            )
+        except BaseException:
+            self._spool.close()
+            raise
+
+    def run(self) -> None:
+        # A full collection would walk every imported module, which takes many ticks.
+        gc.collect()
+        gc.freeze()
+        try:
+            with self.writer, self._spool:
+                try:
+                    run_on_loop(self._serve_in_real_time())
+                finally:
+                    self._code_thread.close()
+                    self._keep_memory()
+        finally:
+            gc.unfreeze()
+
+    async def _serve_in_real_time(self) -> None:
+        period_s = max((1 / station.rate_hz for station in self._stations), default=0.0)
+        with self._stalls.watching(period_s), real_time(self.setup.config.realtime):
+            await self.serve()
+
+    @abstractmethod
+    async def serve(self) -> None: ...
+
+    @abstractmethod
+    def tend(self, now_ns: int) -> None:
+        """Called about 50 times a second. It raises to end the process."""
+
+    def announce(self) -> ControllerPresence:
+        """Claim the plants, and take the operator's orders."""
+        plants, broker = [station.index for station in self._stations], self.uplink.link.broker
+        self.holds.recall(self.memory)
+        self.presence = ControllerPresence(
+            self.setup, broker, plants, self.faults, self.holds, self._stalls, self.report, self.on_idle_start
+        )
+        return self.presence
+
+    async def watch(self, phase: str, done: Callable[[int], bool]) -> None:
+        self.phase = phase
+        while True:
+            now_ns = time.monotonic_ns()
+            self.writer.raise_if_failed()
+            if self.presence:
+                self.presence.raise_if_failed()
+                self.presence.refresh(now_ns)
+            if done(now_ns):
+                return
+            self.tend(now_ns)
+            self.uplink.tend(now_ns)
+            self._keep_memory()
+            await asyncio.sleep(WATCH_EVERY_S)
+
+    async def control(self, is_over: Callable[[StepSource, int], bool], boot_at_least: int = 0) -> None:
+        """One boot. However it ends, the plants are left safe."""
+        header, stations = self.setup.header, self._stations_left()
+        replicas = self.uplink.replicas
+        self.recording = not self.writer.full
+        self.started_ns = started_ns = time.monotonic_ns()
+        wiring = Wiring(
+            setup=self.setup,
+            stations=stations,
+            boot=self.uplink.begin_boot([station.index for station in stations], boot_at_least),
+            broker=self.uplink.link.broker,
+            prefix=prefix_of(self.setup.config, header.spec.name),
+            policy=lambda plant: replicas[header.learner_of(plant)].policy,
+            has_policy=lambda: self.has_policy,
+            holds=self.holds,
+            are_holds_current=lambda: self.presence is None or self.presence.is_current,
+            code_thread=self._code_thread,
+            record=self._record,
+            elapsed_ns=lambda: time.monotonic_ns() - started_ns,
+            scoreboard=self.scoreboard,
+            faults=self.faults,
+            memory=self.memory,
+        )
+        source = self.source = open_source(wiring)
+        self.counts.follow(source)
+        try:
+            await source.start()
+            await self.watch("running", lambda now_ns: is_over(source, now_ns) or self.stop.requested)
+        finally:
+            await source.close()
+
+    def on_idle_start(self) -> None:  # noqa: B027
+        """An operator has ordered a start, and nothing was stopped or latched. It is called on another thread."""
+
+    @property
+    def state(self) -> str:
+        """The phase, unless the plants are kept from running."""
+        holds, held_by = self.holds, {cause for one in self.holds.copies.values() for cause in one.causes.values()}
+        if self.phase != "running" or not held_by:
+            return self.phase
+        return "stopped by an operator" if holds.stopped else f"limit {min(held_by)} is latched until `rtpace start`"
+
+    def report(self) -> OwnStatus:
+        policy, returns = self.uplink.replicas[0].policy, self.scoreboard.returns
+        plants = self.source.status() if self.source else {}
+        return OwnStatus(
+            state=self.state,
+            phase=phase_of(policy.rule),
+            figures={
+                "steps": self.scoreboard.steps,
+                "episodes": self.scoreboard.episodes,
+                **({"mean_return": sum(returns) / len(returns)} if returns else {}),
+                "missed_ticks": self.counts.missed_ticks,
+                "units": policy.units.count,
+                "snapshot": policy.snapshot,
+                "learner_heard": self.uplink.is_heard(time.monotonic_ns()),
+                "learner_full": self.uplink.is_full(time.monotonic_ns()),
+                "spooled_steps": self.counts.spooled_steps(self.uplink.outbox),
+                "unrecorded_steps": self.counts.unrecorded_steps,
+                "journal_id": self.counts.journal_id,
+                "journal_bytes": self.writer.used_bytes,
+            },
+            plants={plant: plants[plant] for plant in sorted(plants)[:MAX_REPORTED_PLANTS]},
+        )
+
+    def _record(self, controller: Controller, sample: bytes) -> None:
+        source = controller.plant, controller.boot
+        self._controllers[source] = controller
+        if self.recording:
+            self.writer.add(sample)
+            self.uplink.submit(source, controller.sequence - 1, sample, time.monotonic_ns())
+        else:
+            self.counts.add_unrecorded(sample)
+
+    def _stations_left(self) -> list[Station]:
+        steps, episodes = Counter[int](), Counter[int]()
+        for (plant, _), controller in self._controllers.items():
+            steps[plant] += controller.sequence
+            episodes[plant] += controller.episode
+        return with_budgets_left(self._stations, steps, episodes)
+
+    def _keep_memory(self) -> None:
+        self.holds.remember(self.memory)
+        self.memory["counts"] = self.counts.to_memory(self.uplink.outbox)
+        if self.memory != self._kept_memory:
+            durable = any(self.memory.get(key) != self._kept_memory.get(key) for key in SAFETY_MEMORY)
+            self._kept_memory = dict(self.memory)
+            self.writer.set_fact(MEMORY_FACT, self._kept_memory, durable=durable)
+
+
+def with_budgets_left(stations: list[Station], steps: Counter[int], episodes: Counter[int]) -> list[Station]:
+    """The stations that have a budget left after so many steps and episodes."""
+    left = [
+        dataclasses.replace(
+            station,
+            steps=station.steps and station.steps - steps[station.index],
+            episodes=station.episodes and station.episodes - episodes[station.index],
+            start_s=0.0 if steps[station.index] else station.start_s,
+        )
+        for station in stations
+    ]
+    return [one for one in left if all(budget is None or budget > 0 for budget in (one.steps, one.episodes))]
+
+
+def run_on_loop(session: Coroutine[Any, Any, None]) -> None:
+    def run() -> None:
+        with asyncio.Runner(loop_factory=new_event_loop) as runner:
+            runner.run(session)
+
+    if asyncio._get_running_loop() is None:
+        run()
+    else:  # a notebook has a loop of its own on this thread
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(run).result()

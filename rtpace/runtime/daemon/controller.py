@@ -1,0 +1,201 @@
+"""`rtpace controller`: once it has claimed its plants, it goes on whether or not the learner is there."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from rtpace.config.safety import check_may_command
+from rtpace.config.setup import Setup, Station
+from rtpace.core.errors import InputError, PassingError
+from rtpace.host.faults import log
+from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.journal.resuming import resumed_journal
+from rtpace.journal.store.journal import Journal
+from rtpace.runtime.control_loop import ControlLoop
+from rtpace.runtime.daemon import saved_policy
+from rtpace.runtime.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
+from rtpace.runtime.operator.status import OwnStatus
+from rtpace.runtime.plants.step_source import StepSource
+from rtpace.transport.address import broker_of, prefix_of
+from rtpace.transport.mqtt import Broker
+from rtpace.transport.topics import Topics
+from rtpace.transport.uplink import Acquaintance
+
+LAST_SAMPLES_NS = 5 * 10**9
+"""How long a controller that is told to end goes on delivering its spool."""
+KEEP_EVERY_NS = 100_000_000
+SAVE_POLICY_EVERY_NS = 5 * 10**9
+SAVE_PAUSE_PER_UNIT_NS = 1_000_000
+"""A large policy is saved less often, which spares an SD card."""
+_YEAR_2026_S = 1_767_225_600
+
+
+class _Controller(ControlLoop):
+    def __init__(
+        self,
+        setup: Setup,
+        stations: list[Station],
+        journal: Journal,
+        broker: Broker,
+        metrics: str | None,
+        stop: Shutdown,
+    ) -> None:
+        topics = Topics(prefix_of(setup.config, setup.header.spec.name))
+        super().__init__(setup, stations, journal, broker, topics, stop, wait_for_broker=True)
+        self.uplink.known = Acquaintance(**self.memory.get("learner", {}))
+        self._metrics = metrics
+        self._growth = Growth()
+        self._finished = False
+        self._has_learners_policy = self._awaits_learned = self.has_policy = False
+        self._keep_at_ns = self._save_at_ns = 0
+        self._saving: asyncio.Task[None] | None = None
+        self._policy_path = journal.path.with_name(saved_policy.FILE_NAME)
+        self._saved_snapshot = self._load_policy()
+        self._saved_frozen = self.uplink.replicas[0].policy.rule.frozen
+
+    async def serve(self) -> None:
+        presence = self.announce()
+        async with self.uplink, as_service(presence, self._metrics):
+            await self.watch("starting", lambda _: self.stop.requested or presence.holding)
+            while not (self.stop.requested or self._finished):
+                if self.uplink.outdated:
+                    await self._start_over()
+                else:
+                    self._doubt_policy()
+                    # With the clock in it, a replacement's boot is new even if no learner is there to say so.
+                    seconds = int(time.time()) - _YEAR_2026_S
+                    await self.control(self._is_over, seconds if seconds < 2**30 else 0)
+            await self._finish()
+
+    def _is_over(self, source: StepSource, now_ns: int) -> bool:
+        """A boot has no gap, so when there is room to record again, a new one begins."""
+        self._judge_policy()
+        is_full = self.writer.full
+        self.recording &= not is_full
+        self.faults.track("the spool is full", is_full, "control goes on, but steps are not recorded or learned from")
+        spooling = "the policy is kept, and steps are spooled"
+        holding = "the fallback or the safe action holds until one is heard"
+        self.faults.track("no learner", not self.uplink.is_heard(now_ns), spooling if self.has_policy else holding)
+        self.faults.track("the learner's journal is full", self.uplink.is_full(now_ns), spooling)
+        try:
+            self._finished = source.poll(now_ns)
+        except InputError as error:  # such as one garbled reading, which must not stop a rig for good
+            raise PassingError(str(error)) from error
+        return self._finished or self.uplink.outdated or not (self.recording or is_full)
+
+    def _doubt_policy(self) -> None:
+        """A plant that was exploiting must not explore just because a file or a learner is lost."""
+        self._awaits_learned = bool(self.memory.get("exploiting"))
+        self._judge_policy()
+        if self._awaits_learned:
+            log.warning("the learned policy is lost: none acts until a learner exploits, or `rtpace start` explores")
+
+    def _judge_policy(self) -> None:
+        """A learner that knows nothing yet has the same empty policy as a controller that has never heard one."""
+        replica = self.uplink.replicas[0]
+        if is_frozen := replica.policy.rule.frozen:
+            self._awaits_learned = False
+        self._has_learners_policy |= replica.policy.snapshot > 0 or replica.settled
+        self.has_policy = self._has_learners_policy and not self._awaits_learned
+        self.memory["exploiting"] = is_frozen or self._awaits_learned
+
+    def on_idle_start(self) -> None:
+        self._awaits_learned = False
+
+    async def _start_over(self) -> None:
+        log.warning("the learner has lost what this policy came from: dropping it, and sending all steps again")
+        if self._saving:
+            await self._saving
+        self._policy_path.unlink(missing_ok=True)
+        self._saved_snapshot = self._keep_at_ns = 0
+        self.uplink.start_over()
+        self._has_learners_policy = False
+        self.counts.start_over()
+        until_ns = time.monotonic_ns() + LAST_SAMPLES_NS
+        await self.watch("starting", lambda now: self.stop.requested or self.uplink.is_heard(now) or now > until_ns)
+
+    async def _finish(self) -> None:
+        """At the end of a budget it delivers all that a learner will take."""
+        uplink, until_ns = self.uplink, time.monotonic_ns() + LAST_SAMPLES_NS
+
+        def is_done(now_ns: int) -> bool:
+            is_late = self.stop.requested and now_ns > until_ns
+            return is_late or not uplink.outbox.unacknowledged or not uplink.is_served(now_ns)
+
+        await self.watch("finishing", is_done)
+        self._keep()
+        if self._saving:
+            await self._saving
+        if uplink.replicas[0].policy.snapshot != self._saved_snapshot:
+            await self._save_policy()
+        spooled = self.counts.spooled_steps(uplink.outbox)
+        log.info("ended after %s steps, with %s in the spool", f"{self.scoreboard.steps:,}", f"{spooled:,}")
+
+    def tend(self, now_ns: int) -> None:
+        if now_ns < self._keep_at_ns:
+            return
+        self._keep_at_ns = now_ns + KEEP_EVERY_NS
+        self._keep()
+        if self._saving and self._saving.done():
+            self._saving.result()
+            self._saving = None
+        policy = self.uplink.replicas[0].policy
+        # A new phase is saved at once, or a restart could take a rig that exploits back to exploring.
+        is_due = now_ns >= self._save_at_ns or policy.rule.frozen != self._saved_frozen
+        if is_due and policy.snapshot != self._saved_snapshot and self._saving is None:
+            self._saving = asyncio.create_task(self._save_policy())
+
+    def report(self) -> OwnStatus:
+        report = super().report()
+        if self.phase == "running" and not self.has_policy:
+            awaited = "the learned policy" if self._awaits_learned else "a learner's policy"
+            report = report._replace(state=f"waiting for {awaited}")
+        if self.source:
+            report.figures.update(
+                self._growth.per_day(time.monotonic(), self.writer.used_bytes, report.figures["units"])
+            )
+        return report
+
+    def _keep(self) -> None:
+        self.memory["learner"] = dataclasses.asdict(self.uplink.known)
+        self.writer.expendable = dict(self.uplink.outbox.acknowledged)
+
+    async def _save_policy(self) -> None:
+        snapshot = await self.uplink.replicas[0].read_aside(saved_policy.copy_of)
+        pause_ns = max(SAVE_POLICY_EVERY_NS, len(snapshot.changes.actions) * SAVE_PAUSE_PER_UNIT_NS)
+        self._saved_snapshot, self._save_at_ns = snapshot.number, time.monotonic_ns() + pause_ns
+        self._saved_frozen = bool(snapshot.rule and snapshot.rule.frozen)
+        try:
+            await asyncio.to_thread(saved_policy.save, snapshot, self._policy_path)
+        except InputError as error:
+            self.faults.note("cannot save the policy", str(error))
+
+    def _load_policy(self) -> int:
+        policy = self.uplink.replicas[0].policy
+        try:
+            for half_written in self._policy_path.parent.glob(f".*-{saved_policy.FILE_NAME}"):
+                half_written.unlink()
+            if not self.uplink.known.lineage:  # the file is left over from another journal
+                self._policy_path.unlink()
+            policy.adopt(saved_policy.load(self._policy_path))
+            log.info("resumed with snapshot %s, of %s units", f"{policy.snapshot:,}", f"{policy.units.count:,}")
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError) as error:
+            self.faults.note("cannot read the last policy", f"{self._policy_path}: {error}")
+        return policy.snapshot
+
+
+def run_controller(setup: Setup, out: Path | None, only: Collection[int] = (), metrics: str | None = None) -> None:
+    """`only` picks some of the configuration's plants by index."""
+    if any(not 0 <= plant < len(setup.stations) for plant in only):
+        raise InputError(f"--only {max(only)} names no plant: there are {len(setup.stations)}, from 0 (see --plants)")
+    check_may_command(setup.config)
+    stations = [station for station in setup.stations if not only or station.index in only]
+    folder = daemon_folder(setup, out, f"controller-{min(only)}" if only else "controller")
+    broker = broker_of(setup.config, setup.folder)
+    with stop_on_signals() as stop, resumed_journal(setup, folder, "controller") as journal:
+        log_expected_growth(setup, stations, folder)
+        _Controller(setup, stations, journal, broker, metrics, stop).run()

@@ -1,0 +1,143 @@
+"""`rtpace learner`: learns from whichever controllers are there, and resumes from its journal."""
+
+import asyncio
+import copy
+import dataclasses
+import secrets
+import time
+from pathlib import Path
+
+from rtpace.config.setup import Setup
+from rtpace.core.errors import RtpaceError
+from rtpace.core.samples import PRIOR_PLANT
+from rtpace.host.faults import FaultLog, log
+from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.journal.learner import JournalledLearner
+from rtpace.journal.resuming import FoundDamageError, resumed_journal
+from rtpace.journal.scoring import Scorer
+from rtpace.journal.store.journal import Journal
+from rtpace.logs.prior import load_prior
+from rtpace.runtime.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
+from rtpace.runtime.daemon.told_counts import ToldCounts
+from rtpace.runtime.learner_service import LearnerService
+from rtpace.runtime.operator.presence import Presence
+from rtpace.runtime.operator.status import Order, OwnStatus, phase_of
+from rtpace.transport.address import broker_of, prefix_of
+from rtpace.transport.mqtt import Broker
+from rtpace.transport.topics import Topics
+
+MAX_SUMMARISED_STEPS = 1_000_000
+"""A longer journal would hold up the shutdown. `rtpace score` writes its summary."""
+CLAIM_POLL_S = 0.05
+
+
+class _InterruptedError(RtpaceError):
+    pass
+
+
+class _Learner:
+    def __init__(self, setup: Setup, journal: Journal, broker: Broker, stop: Shutdown) -> None:
+        self._setup = setup
+        self._journal = journal
+        self._broker = broker
+        self._stop = stop
+        self._faults = FaultLog()
+        self._growth = Growth()
+        self._learner = JournalledLearner(journal, 0, writes_steps=True)
+        self._topics = Topics(prefix_of(setup.config, setup.header.spec.name))
+        self._told = ToldCounts(journal, broker, self._topics)
+        self._service: LearnerService | None = None
+        self._state = "starting"
+        self._resumed_samples = 0
+        self._used_bytes = journal.used_bytes()
+        self._presence = Presence(setup, broker, "learner", [], self._faults, self._report, self._obey)
+
+    async def serve(self, metrics: str | None) -> None:
+        async with as_service(self._presence, metrics):
+            try:
+                await asyncio.to_thread(self._learner.resume, self._on_progress)
+            except _InterruptedError:
+                return
+            while not self._presence.holding:
+                if self._is_over():
+                    return
+                await asyncio.sleep(CLAIM_POLL_S)
+            service = self._service = LearnerService(
+                self._learner, self._broker, self._topics, self._faults, secrets.token_hex(8), wait_for_broker=True
+            )
+            self._look_after(service)
+            async with service.link, self._told.link:
+                await service.serve(lambda: self._look_after(service))
+            self._told.keep(self._journal)
+
+    def _is_over(self) -> bool:
+        self._presence.raise_if_failed()
+        return self._stop.requested
+
+    def _on_progress(self, samples: int) -> None:
+        self._state, self._resumed_samples = "reading the journal", samples
+        if self._is_over():
+            raise _InterruptedError
+
+    def _look_after(self, service: LearnerService) -> bool:
+        journal, core, config = self._journal, self._learner.core, self._setup.config
+        self._told.keep(journal)
+        self._used_bytes = journal.used_bytes()
+        service.accepting = self._used_bytes < config.journal.max_bytes
+        self._state = "running" if service.accepting else "the journal is full"
+        track = self._faults.track
+        track("the journal is full", not service.accepting, "nothing more is learned: raise journal.max_megabytes")
+        track("no room for a unit", core.samples.refused > 0, "only known states are learned: raise learner.max_units")
+        plants = 1 + max((plant for plant, _ in core.includes), default=PRIOR_PLANT)
+        if plants > (journal.header.config["run"]["plants"] or config.plant_count):  # scoring makes as many models
+            stored = copy.deepcopy(journal.header.config)
+            stored["run"]["plants"] = plants
+            journal.configure(dataclasses.replace(self._setup.header, config=stored))
+        return self._is_over()
+
+    def _obey(self, order: Order) -> bool:
+        if self._service is None or order not in ("explore", "exploit"):
+            return False
+        self._learner.order(order)
+        return True
+
+    def _report(self) -> OwnStatus:
+        if self._service is None:  # another thread has the learner
+            return OwnStatus(self._state, "exploring", {"samples": self._resumed_samples}, {})
+        core = self._learner.core
+        figures: dict[str, float] = {
+            "samples": core.processed,
+            "waiting_samples": self._service.inbox.waiting,
+            "unrecorded_steps": self._told.total("unrecorded_steps"),
+            "delay_steps": self._learner.delay.delay_steps,
+            "units": core.units.count,
+            "refused_units": core.samples.refused,
+            "snapshot": core.published,
+            "converged": not core.update,
+            "journal_bytes": self._used_bytes,
+        }
+        growth = self._growth.per_day(time.monotonic(), self._used_bytes, core.units.count)
+        return OwnStatus(self._state, phase_of(core.rule), figures | growth, {}, core.rule)
+
+
+def run_learner(setup: Setup, out: Path | None, metrics: str | None = None) -> None:
+    folder = daemon_folder(setup, out, "learner")
+    broker = broker_of(setup.config, setup.folder)
+    try:
+        _run_in(folder, setup, broker, metrics)
+    except FoundDamageError as error:  # a large journal is checked only as it is learned again
+        log.warning("%s", error)
+        _run_in(folder, setup, broker, metrics)
+
+
+def _run_in(folder: Path, setup: Setup, broker: Broker, metrics: str | None) -> None:
+    with resumed_journal(setup, folder, "learner") as journal:
+        if not journal.step_counts():
+            journal.add_steps(load_prior(setup))
+        log_expected_growth(setup, setup.stations, folder)
+        with stop_on_signals() as stop:
+            asyncio.run(_Learner(setup, journal, broker, stop).serve(metrics))
+        journal.set_fact("outcome", {"status": "stopped", "error": None})
+        if journal.has_steps() and journal.position(0)[0] <= MAX_SUMMARISED_STEPS:
+            Scorer(journal).write_without_tce()
+        log.info("ended. `rtpace score %s` gives the delay steps and TCE so far", folder)

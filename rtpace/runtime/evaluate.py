@@ -1,0 +1,87 @@
+"""`rtpace evaluate`: run the learned policy, with no exploring and no learning."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rtpace.config.setup import PlantSource, Setup, prepare_again
+from rtpace.core.errors import InputError
+from rtpace.core.safety import Arbiter
+from rtpace.journal.store.journal import read_run
+from rtpace.measure.phases import interventions
+from rtpace.measure.record import RunRecord
+from rtpace.policy.file import load_policy
+from rtpace.policy.freeze import frozen_policy, is_policy_file, setup_for
+from rtpace.policy.frozen import FrozenPolicy
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+
+EPISODES = 100
+ENDLESS_EPISODE_STEPS = 10_000
+"""Cuts the episodes of a plant that has no time limit."""
+_EVALUATION_BOOT = 2**31 - 1  # no run uses it, so the noise is never the noise that was learned from
+
+
+def evaluate(
+    run: str | Path,
+    *,
+    episodes: int = EPISODES,
+    seed: int = 0,
+    plant: PlantSource | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """`run` is a run folder or a policy file. Returns `mean_return` and more, over all plants and for each."""
+    if episodes < 1 or not 0 <= seed < 2**63:
+        raise InputError("episodes must be 1 or more, and the seed 0 or more")
+    if not is_policy_file(Path(run)):
+        record = read_run(Path(run))
+        return evaluate_record(record, prepare_again(record.header, plant, settings), episodes, seed)
+    frozen = load_policy(run)
+    if plant is None:
+        raise InputError("a policy file names no plant: give one with --plant")
+    return _evaluate_policy(frozen, setup_for(frozen, plant, settings), episodes, seed)
+
+
+def evaluate_record(record: RunRecord, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
+    return _evaluate_policy(frozen_policy(record, setup.config.learner.pessimism), setup, episodes, seed)
+
+
+def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
+    header, per_plant, samples = setup.header, [], bytearray()
+    policy, device = frozen.policy, frozen.description.safety
+    for station in setup.stations:
+        own = station.reader.safety  # a device's policy brings its limits to a simulated plant
+        safety = replace(
+            own, limits=device.trips + own.hand_overs, ranges=device.ranges, safe_action=device.safe_action
+        )
+        limit = station.episode_steps or ENDLESS_EPISODE_STEPS
+        station = replace(station, episodes=episodes, steps=None, episode_steps=limit)
+        simulation = Simulation(station, header.spec, policy, seed, Scoreboard(setup), boot=_EVALUATION_BOOT)
+        returns = []
+        while not simulation.finished:
+            if simulation.controller.step == 0:
+                simulation.controller.arbiter = Arbiter(safety)  # a latch lasts for its episode
+            sample = simulation.tick()
+            if station.reader.fallback is not None:
+                samples += sample
+            if simulation.controller.step == 0:
+                returns.append(simulation.last_return)
+        per_plant.append(returns)
+    return {
+        "format": 1,
+        **_statistics([value for returns in per_plant for value in returns]),
+        "units": policy.units.count,
+        "fallback": interventions(header, header.layout.records(memoryview(samples))),
+        "plants": [{"plant": index, **_statistics(returns)} for index, returns in enumerate(per_plant)],
+    }
+
+
+def _statistics(returns: list[float]) -> dict[str, Any]:
+    return {
+        "mean_return": float(np.mean(returns)),
+        "standard_error": float(np.std(returns, ddof=1) / np.sqrt(len(returns))) if len(returns) > 1 else None,
+        "episodes": len(returns),
+        "episode_returns": returns,
+    }

@@ -1,0 +1,195 @@
+"""A learner between the broker and the kernels. `rtpace run` starts this module as a child."""
+
+import asyncio
+import dataclasses
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+
+from rtpace.config.terms import digest, terms_of
+from rtpace.core.messages import Acknowledgement, Request, Snapshot
+from rtpace.host.children import Message, child_main, receive, report_ready
+from rtpace.host.faults import FaultLog
+from rtpace.journal.learner import JournalledLearner
+from rtpace.journal.store.relay import RelayedJournal
+from rtpace.learners.pac.learner import Learner
+from rtpace.transport import wire
+from rtpace.transport.delivery import Inbox, newest_boots
+from rtpace.transport.mqtt import Broker, Link
+from rtpace.transport.topics import ANY, Topics
+from rtpace.transport.transfer import WINDOW_CHUNKS, Shelf
+
+WORK_PER_SNAPSHOT = 4_000_000
+"""Tens of milliseconds. If that is not enough to converge, the learner publishes anyway and takes new samples."""
+SAMPLES_PER_ROUND = 4096
+HEARTBEAT_S = 0.05
+MAX_WAITING_REQUESTS = 1024
+BROADCAST_UNITS = 10_000
+"""A larger whole snapshot is not sent to all at once. Each controller fetches it at its own pace."""
+
+
+class LearnerService:
+    """Enter its `link`, then `serve`. Learners that get the same samples share a `process` name."""
+
+    def __init__(
+        self,
+        learner: JournalledLearner,
+        broker: Broker,
+        topics: Topics,
+        faults: FaultLog,
+        process: str,
+        *,
+        wait_for_broker: bool = False,
+    ) -> None:
+        self.learner = learner
+        self.inbox = Inbox(learner.core.includes)
+        self.accepting = True
+        """While False, it serves the policy and takes no samples."""
+        self._header = learner.journal.header
+        self._terms = digest(terms_of(self._header))
+        self._lineage: int = learner.journal.fact("lineage")
+        self._topics = topics
+        self._faults = faults
+        self._process = process
+        self._out_topic = topics.from_learner(learner.index, process)
+        self._shelf = Shelf(lambda: _for_sending(learner.core.whole_snapshot()))
+        self._requests: dict[str, Request] = {}
+        self._revision: Future[Learner] | None = None
+        self._news = asyncio.Event()
+        self._acknowledge_at_s = 0.0
+        subscriptions = [topics.samples(process), topics.request(learner.index, ANY)]
+        self.link = Link(broker, secrets.token_hex(8), subscriptions, self._on_message, wait_for_broker=wait_for_broker)
+
+    async def serve(self, is_over: Callable[[], bool] = lambda: False) -> None:
+        """`is_over` is asked after each acknowledgement, when all is journalled."""
+        while True:
+            self.link.raise_if_failed()
+            await self._learn()
+            await self._answer()
+            if time.monotonic() >= self._acknowledge_at_s:
+                self._acknowledge()
+                if is_over():
+                    return
+            await self._gather_samples()
+
+    def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
+        if retained:
+            return
+        try:
+            kind, body = wire.unseal(payload)
+            if kind == wire.Kind.SAMPLES and self.accepting:
+                self.inbox.offer(wire.decode_samples(body, self._header))
+            elif kind == wire.Kind.REQUEST and len(self._requests) < MAX_WAITING_REQUESTS:
+                self._requests[wire.checked_name(topic.rpartition("/")[2])] = wire.decode_request(body)
+            self._news.set()
+        except wire.BadMessageError as error:  # the sender repeats what is not acknowledged
+            self._faults.note("bad message from a controller", str(error))
+
+    async def _learn(self) -> None:
+        learner = self.learner
+        if self.inbox.waiting:
+            learner.ingest(self.inbox.take(SAMPLES_PER_ROUND))
+        if self._revision is None and learner.tuner.due:
+            self._revision = _in_background(learner.tuner.start())
+        elif self._revision is not None and self._revision.done():
+            learner.tuner.finish(self._revision.result(), learner.core)
+            self._revision = None
+        if learner.core.update:
+            snapshot = learner.publish(WORK_PER_SNAPSHOT)
+            learner.commit()  # first, so that every snapshot a controller has seen can be rebuilt
+            if snapshot.rule is None or learner.core.units.count <= BROADCAST_UNITS:
+                await self._send(self._out_topic, wire.encode_snapshot(_for_sending(snapshot)))
+
+    async def _answer(self) -> None:
+        """Downloads get a few windows in each round, so that running controllers wait little longer."""
+        sent = 0
+        while self._requests and sent < 2 * WINDOW_CHUNKS:
+            controller = next(iter(self._requests))
+            messages = self._shelf.answer(
+                self._requests.pop(controller), self.learner.core.published, time.monotonic_ns()
+            )
+            await self._send(self._topics.answer(self.learner.index, controller, self._process), messages)
+            sent += len(messages)
+
+    async def _send(self, topic: str, messages: list[bytes]) -> None:
+        for message in messages:
+            self.link.send(topic, message)
+            await self.link.drain()
+
+    def _acknowledge(self) -> None:
+        learner, core = self.learner, self.learner.core
+        learner.commit()
+        message = Acknowledgement(
+            includes=self.inbox.to_acknowledge(core.includes),
+            snapshot=core.published,
+            converged=not core.update,
+            delay_steps=learner.delay.delay_steps,
+            lineage=self._lineage,
+            resumed_at=learner.resumed_at,
+            terms=self._terms,
+            accepting=self.accepting,
+        )
+        self.link.send(self._out_topic, wire.encode_acknowledgement(message))
+        self._acknowledge_at_s = time.monotonic() + HEARTBEAT_S
+        self._shelf.tidy(time.monotonic_ns())
+
+    async def _gather_samples(self) -> None:
+        """Read all that has arrived, and sleep if there is nothing to do."""
+        if not (self.inbox.waiting or self.learner.core.update or self._requests):
+            self._news.clear()
+            alarm = asyncio.get_running_loop().call_later(self._acknowledge_at_s - time.monotonic(), self._news.set)
+            await self._news.wait()
+            alarm.cancel()
+        while True:
+            self._news.clear()
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)  # the first turn of the loop finds the socket readable, the second reads it
+            if not self._news.is_set() or self.inbox.waiting >= SAMPLES_PER_ROUND:
+                return
+
+
+def _for_sending(snapshot: Snapshot) -> Snapshot:
+    return dataclasses.replace(snapshot, includes=newest_boots(snapshot.includes))
+
+
+def _in_background(job: Callable[[], Learner]) -> Future[Learner]:
+    """Not an executor, which would make the process wait for the job before it exits."""
+    result: Future[Learner] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(job())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work, name="revision", daemon=True).start()
+    return result
+
+
+async def _serve(settings: Message) -> None:
+    with RelayedJournal(Path(settings["run"]), settings["pipe"]) as journal:
+        learner = JournalledLearner(journal, settings["index"])
+        learner.resume()
+        address = receive()  # sent once the broker listens, so that the two processes start side by side
+        if address is None:
+            return
+        topics = Topics(settings["topics"])
+        # It waits for the broker, since a stall of its own must not fail it. The run says if the broker is at fault.
+        service = LearnerService(
+            learner, Broker(**address), topics, FaultLog(), settings["process"], wait_for_broker=True
+        )
+
+        def show_life() -> bool:
+            journal.show_life()
+            return False
+
+        async with service.link:
+            report_ready()
+            await service.serve(show_life)
+
+
+if __name__ == "__main__":
+    child_main(lambda settings: asyncio.run(_serve(settings)))

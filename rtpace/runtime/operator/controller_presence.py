@@ -1,0 +1,168 @@
+"""A controller's presence, which also keeps its rigs' holds at the broker and on this computer.
+
+It has a thread of its own, so that orders are obeyed and the status is true while a plant's code holds up the ticks.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Self
+
+from rtpace.config.safety import suspended_by_stop
+from rtpace.config.setup import Setup
+from rtpace.core.errors import InputError
+from rtpace.core.holds import ALL_PLANTS, STOP, Holds
+from rtpace.core.text import printable
+from rtpace.host.faults import FaultLog, log
+from rtpace.runtime.operator import presence
+from rtpace.runtime.operator.presence import Presence
+from rtpace.runtime.operator.status import Order, OrderMessage, OwnStatus, Status
+from rtpace.runtime.plants.hold_store import HoldFiles, decode_holds, encode_holds
+from rtpace.runtime.plants.holds import SharedHolds
+from rtpace.runtime.plants.stalls import Stalls
+from rtpace.transport.mqtt import Broker
+from rtpace.transport.topics import ANY
+
+ROUNDS_TO_STORE = 20
+"""If the broker has not taken a hold after this many tries, it is not going to."""
+
+
+class ControllerPresence(Presence):
+    """`report` is called only by `refresh`, on the loop that ticks. `on_idle_start` is called on the other thread."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        broker: Broker,
+        plants: list[int],
+        faults: FaultLog,
+        holds: SharedHolds,
+        stalls: Stalls,
+        report: Callable[[], OwnStatus],
+        on_idle_start: Callable[[], None],
+    ) -> None:
+        self._holds = holds
+        self._stalls = stalls
+        self._make_report = report
+        self._on_idle_start = on_idle_start
+        self._suspended = suspended_by_stop(setup.config)
+        self._latest_report, self._refresh_at_ns = report(), 0
+        super().__init__(setup, broker, "controller", plants, faults, self._current_report, self._carry_out)
+        self._files = HoldFiles(broker, self._topics.prefix)
+        for scope in holds.copies:
+            holds.merge(scope, self._files.read(scope))
+        self._filed: dict[str, Holds] = {}
+        self._rounds_unstored = 0
+        self._told = ""
+        self._has_heard_status = False
+        self._echoes_awaited = 0
+        """If the broker has forgotten, a stand-in gets as long to bring its holds back as a rival gets to speak."""
+
+    async def __aenter__(self) -> Self:
+        self._leaving: Future[None] = Future()
+        self._apart = asyncio.create_task(asyncio.to_thread(asyncio.run, self._stay()))
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._leaving.set_result(None)
+        await asyncio.wait([self._apart])
+        if self._apart.exception() and error_type is None:
+            self._apart.result()
+
+    def raise_if_failed(self) -> None:
+        super().raise_if_failed()
+        if self._apart.done():
+            self._apart.result()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether any hold that there is would have been heard by now."""
+        return self._link.connected and not self._echoes_awaited
+
+    def refresh(self, now_ns: int) -> None:
+        if now_ns >= self._refresh_at_ns:
+            self._latest_report = self._make_report()
+            self._refresh_at_ns = now_ns + round(presence.STATUS_EVERY_S * 1e9)
+
+    async def _stay(self) -> None:
+        await super().__aenter__()
+        try:
+            await asyncio.wrap_future(self._leaving)
+            await self._tend()
+        finally:
+            await super().__aexit__(None)
+
+    def _subscriptions(self) -> list[str]:
+        return [self._topics.holds(ANY), *super()._subscriptions()]
+
+    def _current_report(self) -> OwnStatus:
+        report, hung = self._latest_report, self._stalls.hung
+        state = ", and ".join(filter(None, ["stopped by an operator" * self._holds.stopped, hung])) or report.state
+        return report._replace(state=state, suspended=self._suspended if self._holds.stopped else [])
+
+    def _on_order(self, message: OrderMessage) -> None:
+        if message.order == "stop":  # under the order's name, so that all who hear it keep the same hold
+            self._holds.merge(ALL_PLANTS, Holds({message.name: STOP}))
+        super()._on_order(message)
+
+    def _carry_out(self, order: Order) -> bool:
+        if order == "start" and self.holding:  # only then has it heard the holds that it is to end
+            if not any(holds.causes for holds in self._holds.copies.values()):
+                self._on_idle_start()
+            self._holds.start()
+            return True
+        return order == "stop"
+
+    def _on_connect(self) -> None:
+        self._holds.doubt_broker()
+        self._has_heard_status = False
+        self._echoes_awaited = presence.ECHOES_TO_HOLD * self.holding
+
+    def _on_status(self, other: Status) -> None:
+        if not self._has_heard_status and self._holds.is_known_at_broker:
+            self._echoes_awaited = 0
+        self._has_heard_status = True
+        if other.process == self._process:
+            self._echoes_awaited = max(0, self._echoes_awaited - 1)
+        super()._on_status(other)
+
+    def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
+        if (scope := topic.removeprefix(self._topics.holds(""))) == topic:
+            super()._on_message(topic, payload, retained)
+        else:
+            self._holds.hear(scope, decode_holds(payload))
+
+    async def _tend(self) -> None:
+        copies = self._holds.copies
+        self._tell_of(copies)
+        if self._has_heard_status:  # so the broker's own copies have come, and ours include them
+            self._store_at_broker()
+        if copies is not self._filed:
+            await asyncio.to_thread(self._store_here, copies)
+
+    def _store_at_broker(self) -> None:
+        behind = self._holds.unstored()
+        for scope, holds in behind.items():
+            self._link.send(self._topics.holds(scope), encode_holds(holds), retain=True)
+        self._rounds_unstored = self._rounds_unstored + 1 if behind else 0
+        question = f"another computer would not see a stop or latch. Does the ACL allow {self._topics.holds(ANY)}?"
+        self._faults.track("the broker keeps no holds", self._rounds_unstored > ROUNDS_TO_STORE, question)
+
+    def _store_here(self, copies: dict[str, Holds]) -> None:
+        try:
+            for scope, holds in copies.items():
+                if holds != self._filed.get(scope, Holds()):
+                    self._files.add(scope, holds)
+        except (OSError, InputError) as error:
+            self._faults.note("cannot keep a hold on this computer", f"{self._files.folder}: {error}")
+        self._filed = copies
+
+    def _tell_of(self, copies: dict[str, Holds]) -> None:
+        causes = {
+            "an operator has stopped these plants" if scope == ALL_PLANTS else f"limit {cause} of plant {scope} was hit"
+            for scope, holds in copies.items()
+            for cause in holds.causes.values()
+        }
+        if (text := printable("; ".join(sorted(causes)))) and text != self._told:
+            log.warning("%.400s: `rtpace start` ends that", text)
+        self._told = text

@@ -1,0 +1,107 @@
+"""`rtpace status`, and the operator's orders. None of it loads the plant's code."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rtpace.config.documents import read_document
+from rtpace.config.safety import suspended_by_stop
+from rtpace.config.schema.loading import make_config
+from rtpace.config.terms import Role
+from rtpace.core.errors import InputError, RtpaceError
+from rtpace.core.holds import ALL_PLANTS, STOP, Holds
+from rtpace.core.text import printable
+from rtpace.runtime.operator.status import Order, OrderMessage, Status, decode
+from rtpace.runtime.plants.hold_store import HoldFiles, decode_holds, encode_holds
+from rtpace.transport.address import broker_of, prefix_of
+from rtpace.transport.mqtt import Link
+from rtpace.transport.topics import ANY, Topics
+from rtpace.transport.wire import BadMessageError
+
+LISTEN_S = 1.0
+"""After the first status, so that every process has spoken."""
+ANSWER_TIMEOUT_S = 5.0
+SWITCH_TIMEOUT_S = 600.0
+"""A change of phase learns all samples again."""
+REPEAT_EVERY_S = 0.1
+MAX_PROCESSES = 2048
+
+_ROLES: dict[Order, Role] = {"stop": "controller", "start": "controller", "explore": "learner", "exploit": "learner"}
+_PHASES = {"explore": "exploring", "exploit": "exploiting"}
+
+
+class Operator:
+    def __init__(self, plant: str, settings: Mapping[str, Any]) -> None:
+        document = read_document(plant)
+        config = make_config(document.tree, settings)
+        self._broker = broker_of(config, document.folder)
+        self._topics = Topics(prefix_of(config, config.plant.name or document.name))
+        self._suspended = suspended_by_stop(config)
+        self._is_stop_stored = False
+
+    def statuses(self) -> list[Status]:
+        return asyncio.run(self._listen(None, None, lambda status: True, ANSWER_TIMEOUT_S))
+
+    def order(self, order: Order) -> list[Status]:
+        """Returns once every process that it is for has carried it out."""
+        message, phase = OrderMessage(order=order, name=secrets.token_hex(8)), _PHASES.get(order)
+
+        def has_obeyed(status: Status) -> bool:
+            return status.last_order == message.name and phase in (None, status.phase)
+
+        timeout_s = SWITCH_TIMEOUT_S if phase else ANSWER_TIMEOUT_S
+        try:
+            return asyncio.run(self._listen(_ROLES[order], message, has_obeyed, timeout_s))
+        except RtpaceError as error:
+            if not self._is_stop_stored:
+                raise
+            with contextlib.suppress(OSError, InputError):  # it outlasts the broker for a controller that starts here
+                HoldFiles(self._broker, self._topics.prefix).add(ALL_PLANTS, Holds({message.name: STOP}))
+            suspends = f". It suspends {'; '.join(self._suspended)}" * bool(self._suspended)
+            kept = "The stop is kept at the broker and on this computer, for a controller that starts or returns"
+            raise RtpaceError(printable(f"{error}. {kept}{suspends}")) from None
+
+    async def _listen(
+        self, role: Role | None, message: OrderMessage | None, is_done: Callable[[Status], bool], timeout_s: float
+    ) -> list[Status]:
+        heard: dict[str, Status] = {}
+        stop = Holds({message.name: STOP}) if message and message.order == "stop" else None
+        stops_topic, stored = self._topics.holds(ALL_PLANTS), Holds()
+
+        def on_message(topic: str, payload: bytes, retained: bool) -> None:
+            nonlocal stored
+            if stop and topic == stops_topic:
+                stored = stored.merged(holds := decode_holds(payload))
+                self._is_stop_stored = holds.merged(stop) == holds
+                return
+            with contextlib.suppress(BadMessageError):  # the daemons count these
+                if not retained and len(heard) < MAX_PROCESSES:
+                    status = decode(Status, payload)
+                    heard[status.process] = status
+
+        topics = [*[stops_topic] * bool(stop), self._topics.status(role or ANY)]
+        async with Link(self._broker, secrets.token_hex(8), topics, on_message) as link:
+            started_s = silent_until_s = time.monotonic()
+            while True:
+                if message:
+                    link.send(self._topics.orders, message.model_dump_json().encode())
+                await asyncio.sleep(REPEAT_EVERY_S)
+                if stop and not self._is_stop_stored:  # for a controller that is cut off, or has yet to start
+                    link.send(stops_topic, encode_holds(stored.merged(stop)), retain=True)
+                now_s, waited_for = time.monotonic(), [status for status in heard.values() if not is_done(status)]
+                if not heard:
+                    silent_until_s = now_s
+                    if now_s - started_s > ANSWER_TIMEOUT_S:
+                        where = f"{self._topics.prefix} at {self._broker.public_url}"
+                        raise RtpaceError(f"no {role or 'controller or learner'} is heard on {where}")
+                elif not waited_for and now_s - silent_until_s > LISTEN_S:
+                    return sorted(heard.values(), key=lambda status: (status.role, status.claims))
+                elif waited_for and now_s - started_s > timeout_s:
+                    late = waited_for[0]
+                    raise RtpaceError(
+                        printable(f"the {late.role} ({late.where}, {late.state}) has not confirmed the order")
+                        + f": may this user publish on {self._topics.orders}?"
+                    )

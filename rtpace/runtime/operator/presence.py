@@ -1,0 +1,153 @@
+"""A process's place in a deployment: it says how it is, takes orders, and gives way to a rival that was there first."""
+
+import asyncio
+import os
+import secrets
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Self
+
+from rtpace.config.agreement import reward_terms
+from rtpace.config.setup import Setup
+from rtpace.config.terms import Role, differences, fallback_terms, terms_of
+from rtpace.core.errors import InputError
+from rtpace.core.text import printable
+from rtpace.host.faults import FaultLog, log
+from rtpace.runtime.operator.status import Order, OrderMessage, OwnStatus, Status, decode
+from rtpace.transport.address import prefix_of
+from rtpace.transport.mqtt import Broker, Link
+from rtpace.transport.topics import ANY, Topics
+from rtpace.transport.wire import BadMessageError
+
+STATUS_EVERY_S = 0.25
+ECHOES_TO_HOLD = 7
+"""A newcomer listens until this many of its own statuses have come back.
+
+That takes longer on a slow link, and always longer than a rival takes to reconnect after a restart of the broker.
+"""
+
+
+class Presence:
+    """Use it with `async with`. Do nothing to a plant before `holding`, or after `raise_if_failed` has raised."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        broker: Broker,
+        role: Role,
+        claims: list[int],
+        faults: FaultLog,
+        report: Callable[[], OwnStatus],
+        obey: Callable[[Order], bool],
+    ) -> None:
+        self.holding = False
+        self._role: Role = role
+        self._claims = claims
+        self._faults = faults
+        self._report = report
+        self._obey = obey
+        self._topics = Topics(prefix_of(setup.config, setup.header.spec.name))
+        self._terms = terms_of(setup.header)
+        self._further_terms = fallback_terms(setup.header) | reward_terms(setup)
+        self._process = secrets.token_hex(8)
+        self._where = f"process {os.getpid()} on {socket.gethostname()}"
+        self._started = time.time()
+        self._echoes = 0
+        self._orders = deque([""], maxlen=64)
+        self.latest = self._status()
+        self._speaking: asyncio.Task[None] | None = None
+        topics = self._subscriptions()
+        self._link = Link(broker, self._process, topics, self._on_message, self._on_connect, wait_for_broker=True)
+
+    async def __aenter__(self) -> Self:
+        await self._link.__aenter__()
+        self._speaking = asyncio.create_task(self._speak())
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if self._speaking:
+            self._speaking.cancel()
+        await self._link.__aexit__(error_type)
+
+    @property
+    def problem(self) -> str:
+        """Why it is not holding yet."""
+        topic = self._topics.status(self._role)
+        return self._link.problem or f"nothing comes back on {topic}; does the broker's ACL allow it?"
+
+    def raise_if_failed(self) -> None:
+        self._link.raise_if_failed()
+        if self._speaking and self._speaking.done():
+            self._speaking.result()
+
+    def _subscriptions(self) -> list[str]:
+        return [self._topics.status(ANY), self._topics.orders]
+
+    def _on_connect(self) -> None:
+        """Called for each new connection."""
+
+    async def _tend(self) -> None:
+        """Called after each status."""
+
+    def _status(self) -> Status:
+        return Status(
+            role=self._role,
+            process=self._process,
+            where=self._where,
+            claims=self._claims,
+            holding=self.holding,
+            started=self._started,
+            terms=self._terms,
+            further_terms=self._further_terms,
+            last_order=self._orders[-1],
+            faults=dict(self._faults.counts),
+            **self._report()._asdict(),
+        )
+
+    async def _speak(self) -> None:
+        unheard = 0
+        while True:
+            self.latest = self._status()
+            if self._link.send(self._topics.status(self._role), self.latest.model_dump_json().encode()):
+                unheard = 0 if self.holding else unheard + 1
+            elif not self.holding:
+                self._echoes = 0  # a rival may have spoken meanwhile
+            self._faults.track("no broker", bool(self._link.problem) or unheard > 4 * ECHOES_TO_HOLD, self.problem)
+            await self._tend()
+            await asyncio.sleep(STATUS_EVERY_S)
+
+    def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
+        try:
+            if retained:
+                raise BadMessageError("retained, so it may be of any age")
+            if topic == self._topics.orders:
+                self._on_order(decode(OrderMessage, payload))
+            elif topic == self._topics.status((status := decode(Status, payload)).role):
+                self._on_status(status)
+        except BadMessageError as error:
+            self._faults.note("bad status or order", f"{topic}: {error}")
+
+    def _on_order(self, message: OrderMessage) -> None:
+        if message.name not in self._orders and self._obey(message.order):
+            self._orders.append(message.name)
+            log.info("an operator has ordered: %s", message.order)
+
+    def _on_status(self, other: Status) -> None:
+        who = printable(f"a {other.role} ({other.where:.200})")
+        if other.process == self._process:
+            self._echoes += 1
+            self.holding = self.holding or self._echoes >= ECHOES_TO_HOLD
+        elif other.role != self._role:
+            if difference := differences(self._terms | self._further_terms, other.terms | other.further_terms):
+                self._refuse(printable(f"{who} on {self._topics.prefix} differs in {difference}"), not self.holding)
+        elif (shared := set(self._claims) & set(other.claims)) or self._role == "learner":
+            what = f"plant {min(shared)} of {self._topics.prefix}" if shared else self._topics.prefix
+            gives_way = other.rank < (not self.holding, self._started, self._process)
+            self._refuse(f"{who} {'already serves' if gives_way else 'also asked for'} {what}", gives_way)
+
+    def _refuse(self, reason: str, gives_way: bool) -> None:
+        if gives_way:
+            raise InputError(f"this {self._role} is refused: {reason}")
+        self._faults.note("refused another process", reason)

@@ -1,0 +1,92 @@
+"""The JSON that processes and operators say to each other."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from rtpace.config.terms import Role, Terms
+from rtpace.learners.pac.rule import Rule
+from rtpace.transport.wire import MAX_MESSAGE_BYTES, BadMessageError
+
+MAX_REPORTED_PLANTS = 64
+
+Order = Literal["stop", "start", "explore", "exploit"]
+Phase = Literal["exploring", "exploiting"]
+PlantFigures = dict[int, dict[str, float | str]]
+
+
+def phase_of(rule: Rule) -> Phase:
+    return "exploiting" if rule.frozen else "exploring"
+
+
+class OwnStatus(NamedTuple):
+    """A process's own part of its status."""
+
+    state: str
+    phase: Phase
+    figures: dict[str, float]
+    plants: PlantFigures
+    rule: Rule | None = None
+    suspended: Sequence[str] = ()
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    format: Literal[1] = 1
+
+
+class Status(_Message):
+    """Each process repeats it. While it does, its claim stands."""
+
+    role: Role
+    process: str
+    where: str
+    claims: list[int]
+    """A controller's plants."""
+    holding: bool
+    """It has listened for a rival, and heard none."""
+    started: float
+    """On its own wall clock. It only breaks ties, so the clocks need not agree."""
+    terms: Terms
+    further_terms: Terms = {}
+    """Those that a controller and a learner must share, and a watcher need not."""
+    last_order: str
+    state: str
+    phase: Phase
+    figures: dict[str, float]
+    faults: dict[str, int]
+    plants: PlantFigures
+    rule: Rule | None = None
+    """A learner's, for a watcher that comes late."""
+    suspended: list[str] = []
+    """The protective actions that a stop keeps a controller from taking."""
+
+    @property
+    def rank(self) -> tuple[bool, float, str]:
+        """Of two rivals, the lower stays."""
+        return not self.holding, self.started, self.process
+
+
+class OrderMessage(_Message):
+    order: Order
+    name: str = Field(max_length=64)
+    """The operator repeats the message until a status confirms this."""
+
+
+_Kind = TypeVar("_Kind", Status, OrderMessage)
+
+
+def decode(kind: type[_Kind], payload: bytes) -> _Kind:
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise BadMessageError(f"{len(payload):,} bytes")
+    try:
+        return kind.model_validate_json(payload)
+    except ValidationError as error:
+        raise BadMessageError(_first_complaint(error)) from None
+
+
+def _first_complaint(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return " ".join([*map(str, first["loc"]), first["msg"]])

@@ -1,0 +1,56 @@
+"""A status in words."""
+
+from collections.abc import Mapping
+
+from rtpace.core.text import printable
+from rtpace.runtime.operator.status import Status
+
+_FLAGS = {
+    "learner_heard": ("NO LEARNER", "learner heard"),
+    "learner_full": ("", "LEARNER FULL"),
+    "converged": ("not converged", "converged"),
+    "journal_id": ("", ""),
+}
+
+
+def status_line(status: Status) -> str:
+    return printable(f"{status.state}, {status.phase}: {_figures(status.figures)}")
+
+
+def headline(status: Status) -> str:
+    return printable(f"{status.role}, {status.where}: {status.state}, {status.phase}")
+
+
+def suspensions(status: Status) -> list[str]:
+    return [printable(f"  SUSPENDED until `rtpace start`: {action}") for action in status.suspended]
+
+
+def status_text(statuses: list[Status]) -> str:
+    lines = []
+    for status in statuses:
+        lines += [headline(status), *suspensions(status)]
+        lines.append(f"  {_figures(status.figures)}")
+        for plant, figures in status.plants.items():
+            shown = {name: value for name, value in figures.items() if name != "state"}
+            lines.append(
+                f"  plant {plant}: {', '.join(filter(None, [str(figures.get('state', '')), _figures(shown)]))}"
+            )
+        if status.faults:
+            lines.append(f"  faults: {_figures(status.faults)}")
+    heard = {status.role for status in statuses}
+    lines += [f"no {role} daemon is heard" for role in ("controller", "learner") if role not in heard]
+    return "\n".join(map(printable, lines))
+
+
+def _figures(figures: Mapping[str, float | str]) -> str:
+    return ", ".join(filter(None, (_figure(name, value) for name, value in figures.items())))
+
+
+def _figure(name: str, value: float | str) -> str:
+    if isinstance(value, str):
+        return f"{name} {value}"
+    if name in _FLAGS:
+        return _FLAGS[name][bool(value)]
+    if name.startswith("journal_bytes"):
+        return f"journal {value / 1e6:,.1f} MB{name.removeprefix('journal_bytes').replace('_', ' ')}"
+    return f"{name.replace('_', ' ')} {value:{',.0f' if float(value).is_integer() else '.4g'}}"

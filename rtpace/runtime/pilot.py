@@ -1,0 +1,77 @@
+"""`rtpace init gym:ID`: a short run, and a starting configuration with what it found."""
+
+import json
+import tempfile
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+from rtpace.config.setup import Setup, prepare
+from rtpace.journal.pinning import pinned_toml
+from rtpace.journal.store.journal import read_run
+from rtpace.measure.record import RunRecord
+from rtpace.runtime.main_job import run_plant
+
+PILOT_STEPS = 2000
+_PILOT = {"run.virtual": True, "run.steps": PILOT_STEPS, "run.update_every": 100, "tce.enabled": False}
+
+
+def starting_configuration(name: str) -> str:
+    """What the pilot found stays in comments: its rewards and values are no bounds on those of a longer run."""
+    with tempfile.TemporaryDirectory() as folder:
+        run_plant(name, out=folder, settings=_PILOT)
+        record = read_run(Path(folder))
+    setup = prepare(name)
+    config = setup.config
+    lines = [
+        *(f"# {line}" for line in _findings(record)),
+        "format = 1",
+        "",
+        "[plant]",
+        f"class = {json.dumps(name, ensure_ascii=False)}",
+        "parameters = {}  # keyword arguments of gymnasium.make",
+        *_plant_settings(setup),
+        "",
+        "[run]",
+        f"steps = {config.run.steps}",
+        f"rate_hz = {config.run.rate_hz:g}",
+        "",
+        "[learner]",
+        f"gamma = {config.learner.gamma}",
+    ]
+    if record.header.rule.automatic:
+        chosen = pinned_toml(record).partition("[learner]\n")[2]
+        lines += [
+            "",
+            "## A run chooses the rest as it learns. To keep the pilot's choice instead, uncomment it.",
+            textwrap.indent(chosen.strip(), "# "),
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _findings(record: RunRecord) -> list[str]:
+    spec, steps = record.header.spec, record.steps
+    seen = np.concatenate([steps["obs"], steps["next_obs"]])
+    ranges = {"reward": steps["reward"], **dict(zip(spec.observations, seen.T, strict=True))}
+    lines = [
+        f"In a pilot of {len(steps):,} steps, {steps['terminated'].sum():,} episodes terminated "
+        f"and {steps['truncated'].sum():,} were truncated. It saw:",
+        *(f"  {name:8} from {values.min():.4g} to {values.max():.4g}" for name, values in ranges.items()),
+    ]
+    if spec.states is not None:
+        lines.append(f"It reached {len(np.unique(seen)):,} of {spec.states:,} states. A finite plant needs no metric.")
+    return lines
+
+
+def _plant_settings(setup: Setup) -> list[str]:
+    station, lines = setup.stations[0], []
+    if station.episode_steps is None:
+        lines.append("# episode_steps = 1000  # the environment has no time limit")
+    else:
+        lines.append(f"episode_steps = {station.episode_steps}")
+    if station.plant.action_range is not None:
+        lines.append(f"action_levels = {setup.config.plant.action_levels}  # values tried on each axis of the action")
+    if setup.header.spec.reward_range is None:
+        lines.append("# reward_range = [LOWEST, HIGHEST]  # only if you know it: a reward outside it stops the run")
+    return lines

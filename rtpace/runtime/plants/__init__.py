@@ -1,0 +1,1 @@
+"""Where a controller's steps come from: simulated plants, or devices."""

@@ -1,0 +1,180 @@
+"""Devices as a source of steps: each observation is answered as it arrives."""
+
+import functools
+import secrets
+import time
+from contextlib import AsyncExitStack
+from typing import Any
+
+from rtpace.config.device_plant import DevicePlant
+from rtpace.config.rig import BadReportError
+from rtpace.config.setup import Station
+from rtpace.core.holds import Holds
+from rtpace.device.protocol import wire as device_wire
+from rtpace.device.protocol.messages import Command, SafeCommand
+from rtpace.device.supervision.backlog import SLOW_CODE
+from rtpace.device.supervision.episodes import Duty, Recorded
+from rtpace.device.supervision.supervisor import Ports, Supervisor
+from rtpace.measure.link_statistics import LinkStatistics
+from rtpace.runtime.plants.hold_store import decode_holds, encode_holds
+from rtpace.runtime.plants.step_source import Wiring
+from rtpace.transport.mqtt import Link
+from rtpace.transport.topics import ANY, Topics
+
+SAVE_STATISTICS_EVERY_NS = 10 * 10**9
+LEAST_SILENCE_S = 1.0
+"""The device's own expiry makes it safe. Silence is for telling the operator, so a short stall does not count."""
+
+
+class Devices:
+    def __init__(self, wiring: Wiring) -> None:
+        device = wiring.setup.config.device
+        assert device is not None
+        self._wiring = wiring
+        self._shadow = device.shadow
+        self._topics = Topics(wiring.prefix)
+        self._supervisors = {station.index: self._supervisor(station) for station in wiring.stations}
+        self._plants = {device_wire.report_topic(wiring.prefix, plant): plant for plant in self._supervisors}
+        self._obeyed: tuple[dict[str, Holds], bool] = {}, False
+        self._heard_ns: dict[int, int] = {}
+        self._save_at_ns = 0
+        self._closed = False
+        self._failure: Exception | None = None
+        self._stack = AsyncExitStack()
+        # A connection of its own, so that an observation never queues behind a snapshot. The holds come this way too,
+        # so after any break they are heard before the next observation is answered.
+        subscriptions = [*[self._topics.holds(ANY)] * (not device.shadow), *self._plants]
+        client_id = f"rtpace-devices-{secrets.token_hex(4)}"
+        self._link = Link(wiring.broker, client_id, subscriptions, self._on_message, wait_for_broker=True)
+
+    @property
+    def missed_ticks(self) -> int:
+        return sum(supervisor.statistics.totals["missed"] for supervisor in self._supervisors.values())
+
+    async def start(self) -> None:
+        self._heard_ns = dict.fromkeys(self._supervisors, time.monotonic_ns())
+        await self._stack.enter_async_context(self._link)
+
+    async def close(self) -> None:
+        self._closed = True
+        for supervisor in self._supervisors.values():
+            supervisor.interrupt("shut down")
+        self._save_statistics()
+        await self._stack.aclose()
+
+    def poll(self, now_ns: int) -> bool:
+        self._link.raise_if_failed()
+        if self._failure:
+            raise self._failure
+        self._obey_holds()
+        for topic, plant in self._plants.items():
+            self._supervisors[plant].backlog.give_up_if_late(self._wiring.elapsed_ns())
+            self._notice_silence(topic, plant, now_ns)
+        if now_ns >= self._save_at_ns:
+            self._save_at_ns = now_ns + SAVE_STATISTICS_EVERY_NS
+            self._save_statistics()
+        return all(supervisor.episodes.finished for supervisor in self._supervisors.values())
+
+    def status(self) -> dict[int, dict[str, str | float]]:
+        return {plant: _status(supervisor) for plant, supervisor in self._supervisors.items()}
+
+    def _supervisor(self, station: Station) -> Supervisor:
+        wiring, plant = self._wiring, station.index
+        assert isinstance(station.plant, DevicePlant)
+        ports = Ports(
+            send=functools.partial(self._send, device_wire.command_topic(wiring.prefix, plant)),
+            record=functools.partial(self._record, plant),
+            latch=functools.partial(self._latch, plant),
+            start_call=lambda call: wiring.code_thread.start(call, functools.partial(self._finish_call, plant)),
+            has_policy=wiring.has_policy,
+            clock_ns=wiring.elapsed_ns,
+            note=functools.partial(self._note, plant),
+        )
+        return Supervisor(
+            station.plant.rig,
+            Duty(station.episode_steps, station.steps, station.episodes, self._shadow),
+            station.controller(wiring.policy(plant), wiring.setup.header.seed, wiring.boot),
+            ports,
+            LinkStatistics(wiring.memory.get("device_links", {}).get(str(plant))),
+        )
+
+    def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
+        if self._closed:
+            return
+        if (plant := self._plants.get(topic)) is None:
+            self._wiring.holds.merge(topic.rpartition("/")[2], decode_holds(payload))
+            return self._obey_holds()
+        self._obey_holds()
+        try:
+            report = device_wire.decode_report(payload, retained)
+        except BadReportError as error:
+            self._supervisors[plant].on_bad_message(error)
+        else:
+            self._supervisors[plant].on_report(report)
+            self._heard_ns[plant] = time.monotonic_ns()
+
+    def _obey_holds(self) -> None:
+        holds = self._wiring.holds
+        copies, is_current = holds.copies, self._wiring.are_holds_current()
+        if copies is not self._obeyed[0] or is_current != self._obeyed[1]:
+            self._obeyed = copies, is_current
+            for plant, supervisor in self._supervisors.items():
+                supervisor.on_holds(holds.stopped, holds.latched(plant), is_current)
+
+    def _notice_silence(self, topic: str, plant: int, now_ns: int) -> None:
+        """The device is blamed only once the broker has been heard since, and the device still has not."""
+        supervisor, link = self._supervisors[plant], self._link
+        silent_from_ns = self._heard_ns[plant] + 1e9 * max(supervisor.rig.expiry_s, LEAST_SILENCE_S)
+        if now_ns < silent_from_ns or supervisor.episodes.finished:
+            return
+        if link.problem:
+            self._wiring.faults.note("no broker", link.problem)
+            supervisor.interrupt("the link to the broker is down")
+        elif link.heard_ns > silent_from_ns:
+            self._wiring.faults.note("silent device", f"no observation on {topic}")
+            supervisor.interrupt("the device is silent")
+        else:
+            return
+        self._heard_ns[plant] = now_ns
+
+    def _finish_call(self, plant: int, outcome: Any) -> None:
+        try:
+            if not self._closed:
+                self._obey_holds()
+                self._supervisors[plant].backlog.finish(outcome)
+        except Exception as error:  # the loop would only log it
+            self._failure = error
+
+    def _send(self, topic: str, command: Command | SafeCommand) -> None:
+        self._link.send(topic, device_wire.encode_command(command))
+
+    def _record(self, plant: int, recorded: Recorded) -> None:
+        self._wiring.record(self._supervisors[plant].controller, recorded.sample)
+        scoreboard = self._wiring.scoreboard
+        scoreboard.steps += 1
+        if recorded.episode_return is not None:
+            scoreboard.episodes += 1
+            scoreboard.returns.append(recorded.episode_return)
+
+    def _latch(self, plant: int, name: str) -> None:
+        """It goes to the broker ahead of the limit's action, so a controller that is killed next leaves it behind."""
+        holds, scope = self._wiring.holds, str(plant)
+        if name not in holds.latched(plant):
+            holds.add(scope, name)
+            self._link.send(self._topics.holds(scope), encode_holds(holds.copies[scope]), retain=True)
+
+    def _note(self, plant: int, kind: str, detail: str) -> None:
+        position = self._wiring.code_thread.position if kind == SLOW_CODE else ""
+        self._wiring.faults.note(kind, f"device {plant}: {detail}{position and f', in {position}'}")
+
+    def _save_statistics(self) -> None:
+        memory = self._wiring.memory
+        ours = {str(plant): supervisor.statistics.to_json() for plant, supervisor in self._supervisors.items()}
+        memory["device_links"] = memory.get("device_links", {}) | ours
+
+
+def _status(supervisor: Supervisor) -> dict[str, str | float]:
+    summary = supervisor.statistics.summary()
+    round_trips = {f"round_trip_{name}_us": value for name, value in (summary.pop("round_trip_us") or {}).items()}
+    sums = {name: sum(value.values()) if isinstance(value, dict) else value for name, value in summary.items()}
+    return {"state": supervisor.activity, **sums, **round_trips}

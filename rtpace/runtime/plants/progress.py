@@ -1,0 +1,65 @@
+"""How far a run has come, as the live view and the log show it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rtpace.core.text import clock_text, printable
+
+RECENT_RETURNS = 60
+_RETURNS_IN_MEAN = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    plant: str
+    phase: str
+    steps: int = 0
+    total_steps: int | None = None
+    episodes: int = 0
+    total_episodes: int | None = None
+    elapsed_s: float = 0.0
+    recent_returns: tuple[float, ...] = ()
+    """Oldest first. The last RECENT_RETURNS are shown."""
+    observation_names: tuple[str, ...] = ()
+    final_observation: tuple[float, ...] = ()
+    """Where the last finished episode ended."""
+    units: int = 0
+    learner_lag_samples: int = 0
+    delay_steps: int = 0
+    missed_ticks: int | None = None
+    """None in virtual time."""
+
+    @property
+    def fraction_done(self) -> float | None:
+        """Of whichever budget is nearer its end. None without a budget."""
+        budgets = ((self.steps, self.total_steps), (self.episodes, self.total_episodes))
+        return max((min(done / total, 1.0) for done, total in budgets if total), default=None)
+
+    @property
+    def remaining_s(self) -> float | None:
+        done = self.fraction_done
+        return self.elapsed_s * (1 - done) / done if done else None
+
+    def position_text(self) -> str:
+        return f"episode {_of(self.episodes, self.total_episodes)}, step {_of(self.steps, self.total_steps)}"
+
+    def return_text(self) -> str:
+        returns = self.recent_returns[-_RETURNS_IN_MEAN:]
+        if not returns:
+            return "no finished episode"
+        return f"mean return {sum(returns) / len(returns):.4g} (last {len(returns)})"
+
+    def line(self) -> str:
+        """One line of plain text."""
+        missed = "" if self.missed_ticks is None else f", missed ticks {self.missed_ticks:,}"
+        return printable(
+            f"{clock_text(self.elapsed_s)} {self.plant} {self.phase}: {self.position_text()}, {self.return_text()}, "
+            f"units {self.units:,}, learner lag {self.learner_lag_samples:,}, delay steps {self.delay_steps:,}{missed}"
+        )
+
+
+def _of(done: int, total: int | None) -> str:
+    return f"{done:,}" if total is None else f"{done:,}/{total:,}"
+
+
+Display = Callable[[Progress], None]

@@ -1,0 +1,62 @@
+"""Where a controller process gets its steps: simulated plants on timers, or devices on MQTT."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from rtpace.config.setup import Setup, Station
+from rtpace.core.controller import Controller
+from rtpace.core.policy import Policy
+from rtpace.device.code_thread import CodeThread
+from rtpace.host.faults import FaultLog
+from rtpace.runtime.plants.holds import SharedHolds
+from rtpace.runtime.plants.simulation import Scoreboard
+from rtpace.transport.mqtt import Broker
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """What the process gives its source of steps."""
+
+    setup: Setup
+    stations: list[Station]
+    """The plants that this process controls, with what is left of their budgets."""
+    boot: int
+    broker: Broker
+    prefix: str
+    """Of the deployment's topics."""
+    policy: Callable[[int], Policy]
+    """A plant's policy. It is the same object for the life of the process."""
+    has_policy: Callable[[], bool]
+    """False until it is a learner's, and while it would explore a plant that was exploiting."""
+    holds: SharedHolds
+    """They can change at any moment."""
+    are_holds_current: Callable[[], bool]
+    """False after a break, until a hold that another controller made meanwhile would have been heard."""
+    code_thread: CodeThread
+    record: Callable[[Controller, bytes], None]
+    """Takes the sample that a controller has just recorded. It never waits, and never raises."""
+    elapsed_ns: Callable[[], int]
+    """The clock of a sample's `time_ns`."""
+    scoreboard: Scoreboard
+    faults: FaultLog
+    memory: dict[str, Any]
+    """JSON that outlives the process, such as a link's counts. Changes are journalled in 0.2 s."""
+
+
+class StepSource(Protocol):
+    """Acts only between `start` and `close`. All calls come from the process's event loop."""
+
+    @property
+    def missed_ticks(self) -> int: ...
+
+    async def start(self) -> None: ...
+
+    async def close(self) -> None:
+        """Leave every plant safe. Called at the end of the budget, at a signal and after any failure."""
+
+    def poll(self, now_ns: int) -> bool:
+        """Called about 50 times a second. True once every budget is spent. Raises whatever a plant failed with."""
+
+    def status(self) -> dict[int, dict[str, str | float]]:
+        """For each plant, a `state` in a few words, and any figures worth showing."""

@@ -1,0 +1,73 @@
+"""Simulated plants as a source of steps: each is stepped by a timer."""
+
+import time
+
+from rtpace.host.timer import Ticker, should_spin
+from rtpace.runtime.plants.simulation import Simulation
+from rtpace.runtime.plants.step_source import Wiring
+
+
+class TickingPlants:
+    def __init__(self, wiring: Wiring) -> None:
+        self.missed_ticks = 0
+        self._wiring = wiring
+        self._has_fallback = wiring.setup.config.fallback.given
+        self._tickers: list[Ticker] = []
+        header = wiring.setup.header
+        self._simulations = [
+            Simulation(
+                station,
+                header.spec,
+                wiring.policy(station.index),
+                header.seed,
+                wiring.scoreboard,
+                time.monotonic_ns,
+                wiring.boot,
+            )
+            for station in wiring.stations
+        ]
+
+    async def start(self) -> None:
+        """Plants with the same rate and start share a timer, and act in the order of their indices."""
+        paces: dict[tuple[float, float], list[Simulation]] = {}
+        for simulation in self._simulations:
+            paces.setdefault((simulation.station.rate_hz, simulation.station.start_s), []).append(simulation)
+        is_alone = len(paces) == 1  # a spin would hold up another timer's ticks
+        self._tickers = [self._start_ticker(*pace, simulations, is_alone) for pace, simulations in paces.items()]
+
+    async def close(self) -> None:
+        for ticker in self._tickers:
+            ticker.stop()
+
+    def poll(self, now_ns: int) -> bool:
+        ended = [ticker.finished.result() for ticker in self._tickers if ticker.finished.done()]
+        return len(ended) == len(self._tickers)
+
+    def status(self) -> dict[int, dict[str, str | float]]:
+        running = "running" if self._may_step() else "stopped" if self._wiring.holds.stopped else "not stepped"
+        return {one.station.index: {"state": "finished" if one.finished else running} for one in self._simulations}
+
+    def _may_step(self) -> bool:
+        """A plant class has no safe action. Where a device would get it, the plant is left alone."""
+        wiring = self._wiring
+        return not wiring.holds.stopped and (self._has_fallback or wiring.has_policy())
+
+    def _start_ticker(self, rate_hz: float, start_s: float, simulations: list[Simulation], is_alone: bool) -> Ticker:
+        record, elapsed_ns = self._wiring.record, self._wiring.elapsed_ns
+
+        def tick(now_ns: int, lateness_ns: int, missed: int) -> None:
+            due_ns, has_policy = now_ns - lateness_ns, self._wiring.has_policy()
+            for simulation in simulations:
+                if not self._may_step():
+                    break
+                sample = simulation.tick(elapsed_ns(), time.monotonic_ns() - due_ns, missed, has_policy)
+                record(simulation.controller, sample)
+                self.missed_ticks += missed
+            simulations[:] = [simulation for simulation in simulations if not simulation.finished]
+            if not simulations:
+                ticker.stop()
+
+        is_pinned = bool(self._wiring.setup.config.realtime.cpus)
+        ticker = Ticker(rate_hz, tick, spin=is_alone and should_spin(rate_hz, is_pinned))
+        ticker.start(start_s)
+        return ticker

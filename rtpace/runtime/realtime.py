@@ -1,0 +1,174 @@
+"""Real time: the controllers are in this process, and the learners and the broker are its children."""
+
+import contextlib
+import dataclasses
+import secrets
+import time
+
+from rtpace.config.setup import Setup
+from rtpace.core.errors import RtpaceError
+from rtpace.host.children import Child
+from rtpace.host.stopping import Shutdown
+from rtpace.journal.losses import full_journal
+from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.relay import Relay
+from rtpace.journal.store.step_writer import StepWriter
+from rtpace.runtime.control_loop import ControlLoop, with_budgets_left
+from rtpace.runtime.plants.progress import Display
+from rtpace.runtime.plants.step_source import StepSource
+from rtpace.transport.address import broker_of, prefix_of
+from rtpace.transport.broker import EmbeddedBroker
+from rtpace.transport.mqtt import Broker
+from rtpace.transport.topics import Topics
+
+LEARNER_NICENESS = 10
+STALL_TIMEOUT_S = 3600.0
+"""How long to wait for a learner that is paused or busy, such as with a large prior or journal."""
+BROKER_GRACE_S = 10.0
+"""A broker that is back within this time costs only delay steps."""
+SILENCE_TIMEOUT_S = 15.0
+"""How long to wait for a learner that speaks and is not heard, before the first tick and after the last."""
+CONVERGENCE_TIMEOUT_S = 60.0
+"""How long a run waits for values to converge, once the learner has every sample."""
+PROGRESS_EVERY_NS = 200_000_000
+
+_READY_POLL_S = 0.2
+
+
+class _Run(ControlLoop):
+    """One boot, from a converged learner to a converged learner. It fails if a child dies or the broker is gone."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        journal: Journal,
+        broker: Broker,
+        topics: Topics,
+        children: list[Child],
+        relays: list[Relay],
+        show: Display,
+        stop: Shutdown,
+    ) -> None:
+        steps, episodes = journal.plant_totals()
+        super().__init__(setup, with_budgets_left(setup.stations, steps, episodes), journal, broker, topics, stop)
+        self.scoreboard.steps = sum(steps[station.index] for station in setup.stations)
+        self.scoreboard.episodes = sum(episodes[station.index] for station in setup.stations)
+        self.writer.relays = relays
+        self._children = children
+        self._show = show
+        self._show_at_ns = 0
+        self._connected_ns = time.monotonic_ns()
+        self._plant_failure: RtpaceError | None = None
+
+    async def serve(self) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(self.uplink)
+            device = self.setup.config.device
+            if device and not device.shadow:  # a simulated plant is this run's alone, and a shadow commands nothing
+                await stack.enter_async_context(self.announce())
+            await self._settle("starting")
+            if not self.stop.requested:
+                await self.control(self._is_over)
+            await self._settle("finishing")  # even if a plant failed, the steps before that are learned from
+        if self._plant_failure:
+            raise self._plant_failure
+
+    def _is_over(self, source: StepSource, now_ns: int) -> bool:
+        if self.writer.full:
+            self._plant_failure = full_journal(self.setup)
+            return True
+        try:
+            return source.poll(now_ns)
+        except RtpaceError as error:
+            self._plant_failure = error
+            return True
+
+    async def _settle(self, phase: str) -> None:
+        """Wait until every sample is learned from and the converged snapshot is adopted."""
+        since_ns, uplink, presence = time.monotonic_ns(), self.uplink, self.presence
+        awake_ns = since_ns
+
+        def settled(now_ns: int) -> bool:
+            nonlocal awake_ns
+            url = uplink.link.broker.public_url
+            stalled_s = (now_ns - max(since_ns, min(relay.heard_ns for relay in self.writer.relays))) / 1e9
+            is_stalled = stalled_s > SILENCE_TIMEOUT_S / 3
+            self.faults.track("the learner is paused or busy", is_stalled, "waiting for it (Ctrl-C twice gives up)")
+            if is_stalled:
+                awake_ns = now_ns
+            if stalled_s > STALL_TIMEOUT_S:
+                raise RtpaceError(f"the learner has been paused or busy for {STALL_TIMEOUT_S:g} s")
+            if now_ns - max(awake_ns, min(uplink.heard_ns)) > SILENCE_TIMEOUT_S * 1e9:
+                raise RtpaceError(f"the learner has not answered through {url} for {SILENCE_TIMEOUT_S:g} s")
+            if presence and not presence.holding and now_ns - since_ns > SILENCE_TIMEOUT_S * 1e9:
+                raise RtpaceError(f"cannot claim the plant: {presence.problem}")
+            if phase == "starting" and self.stop.requested:
+                return True
+            waited_out = not uplink.outbox.unacknowledged and now_ns - since_ns > CONVERGENCE_TIMEOUT_S * 1e9
+            return (uplink.settled or waited_out) and (presence is None or presence.holding)
+
+        await self.watch(phase, settled)
+        self._show_progress(time.monotonic_ns())
+
+    def tend(self, now_ns: int) -> None:
+        link = self.uplink.link
+        for child in self._children:
+            child.raise_if_dead()
+        if link.connected:
+            self._connected_ns = now_ns
+        elif now_ns - self._connected_ns > BROKER_GRACE_S * 1e9:
+            raise RtpaceError(f"the broker has been gone for {BROKER_GRACE_S:g} s: {link.problem}")
+        if now_ns >= self._show_at_ns:
+            self._show_progress(now_ns)
+
+    def _show_progress(self, now_ns: int) -> None:
+        self._show_at_ns = now_ns + PROGRESS_EVERY_NS
+        replicas = self.uplink.replicas
+        self._show(
+            self.scoreboard.progress(
+                self.state,
+                (now_ns - self.started_ns) / 1e9,
+                units=replicas[0].policy.units.count,
+                learner_lag_samples=self.uplink.outbox.unacknowledged,
+                delay_steps=sum(last.delay_steps for replica in replicas if (last := replica.acknowledgement)),
+                missed_ticks=self.counts.missed_ticks,
+            )
+        )
+
+
+def run_realtime(setup: Setup, journal: Journal, show: Display, stop: Shutdown) -> None:
+    """The learners begin with what the journal holds: prior samples, or the run so far."""
+    config, process = setup.config, secrets.token_hex(8)
+    # Runs that share a broker never hear each other's learners.
+    topics = Topics(f"{prefix_of(config, setup.header.spec.name)}/run/{process}")
+    broker = broker_of(config, setup.folder) if config.run.broker or config.device else None
+    with contextlib.ExitStack() as stack:
+        embedded = None if broker else stack.enter_context(EmbeddedBroker())
+        settings = {"run": str(journal.path.resolve()), "topics": topics.prefix, "process": process}
+        relays = [stack.enter_context(Relay(index)) for index in range(setup.header.learners)]
+        learners = []
+        for index, relay in enumerate(relays):
+            own, pipes = settings | {"index": index, "pipe": relay.their_pipe}, [relay.their_pipe]
+            child = Child("rtpace.runtime.learner_service", own, "learner", LEARNER_NICENESS, pipes)
+            learners.append(stack.enter_context(child))
+        broker = embedded.broker if embedded else broker
+        assert broker is not None
+        stop.at_once = True  # nothing has happened yet
+        for learner in learners:
+            learner.send(dataclasses.asdict(broker))
+        with StepWriter(journal, config.journal.max_bytes) as writer:  # of what they make of the journal so far
+            writer.relays = relays
+            for learner in learners:
+                _wait_ready(learner, writer)
+        stop.at_once = False
+        children = [embedded.child, *learners] if embedded else learners
+        _Run(setup, journal, broker, topics, children, relays, show, stop).run()
+
+
+def _wait_ready(learner: Child, writer: StepWriter) -> None:
+    """A learner whose relay is no longer emptied would never be ready."""
+    until_s = time.monotonic() + STALL_TIMEOUT_S
+    while not learner.is_ready(_READY_POLL_S):
+        writer.raise_if_failed()
+        if time.monotonic() > until_s:
+            raise RtpaceError(f"the learner was not ready within {STALL_TIMEOUT_S:g} s")

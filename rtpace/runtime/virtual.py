@@ -1,0 +1,157 @@
+"""Virtual time: the same controllers and learners, with no clock or broker, and a delay that is set."""
+
+import heapq
+import time
+from bisect import bisect_left
+from collections import deque
+
+from rtpace.config.setup import Setup, Station
+from rtpace.core.messages import Snapshot
+from rtpace.core.policy import Policy
+from rtpace.host.stopping import Shutdown
+from rtpace.journal.learner import JournalledLearner
+from rtpace.journal.losses import full_journal
+from rtpace.journal.store.journal import Journal
+from rtpace.runtime.plants.progress import Display
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+
+COMMIT_STEPS = 8192
+CHECK_STEPS = 64
+PROGRESS_EVERY_S = 0.2
+
+Moment = tuple[int, int]
+"""Time in nanoseconds, then the plant's index: the order of all actions."""
+
+
+class _Seat:
+    """A plant, and the snapshots that are on their way to it."""
+
+    def __init__(self, station: Station, setup: Setup, scoreboard: Scoreboard) -> None:
+        header = setup.header
+        self.policy = Policy(header.rule)
+        self.simulation = Simulation(station, header.spec, self.policy, header.seed, scoreboard)
+        self.arriving: deque[tuple[Moment, Snapshot]] = deque()
+        self._station = station
+        self._delay = setup.config.run.delay or 0
+        self._update_every = setup.config.run.update_every or 1
+
+    def moment(self, action: int) -> Moment:
+        return round((self._station.start_s + action / self._station.rate_hz) * 1e9), self._station.index
+
+    def horizon(self) -> Moment:
+        """Before its next action, the plant adopts all that is learned from actions earlier than this."""
+        action = self.simulation.controller.sequence
+        return self.moment(action - action % self._update_every - self._delay)
+
+    def adopt_before(self, horizon: Moment) -> None:
+        while self.arriving and self.arriving[0][0] < horizon:
+            self.policy.adopt(self.arriving.popleft()[1])
+
+
+class _LazyLearner:
+    """Learns from a sample only once a plant is due to adopt the result, so a long delay queues no snapshots."""
+
+    def __init__(self, journal: Journal, index: int, seats: list[_Seat], in_batches: bool) -> None:
+        self.learner = JournalledLearner(journal, index)
+        self.moments: deque[Moment] = deque()
+        self.samples: deque[bytes] = deque()
+        self._seats = seats
+        self._in_batches = in_batches
+
+    def start_with(self, prior: bytes) -> None:
+        self._ingest(prior)
+        snapshot = self.learner.publish()
+        for seat in self._seats:
+            seat.policy.adopt(snapshot)
+
+    def learn_before(self, horizon: Moment) -> None:
+        while self.moments and self.moments[0] < horizon:
+            self.learn(bisect_left(self.moments, horizon) if self._in_batches else 1)
+
+    def learn(self, count: int) -> None:
+        newest = [self.moments.popleft() for _ in range(count)][-1]
+        self._ingest(b"".join([self.samples.popleft() for _ in range(count)]))
+        if self.learner.core.update:
+            snapshot = self.learner.publish()
+            for seat in self._seats:
+                if not seat.simulation.finished:
+                    seat.arriving.append((newest, snapshot))
+                    if seat.simulation.controller.sequence == 0:  # it may join much later
+                        seat.adopt_before(seat.horizon())
+
+    def _ingest(self, packed: bytes) -> None:
+        self.learner.ingest(packed)
+        self.learner.tuner.revise_if_due(self.learner.core)
+
+
+def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, stop: Shutdown) -> None:
+    header, scoreboard = setup.header, Scoreboard(setup)
+    seats = [_Seat(station, setup, scoreboard) for station in setup.stations]
+    learners = [
+        _LazyLearner(journal, index, seats[index :: header.learners], setup.config.run.update_every is not None)
+        for index in range(header.learners)
+    ]
+    unwritten: list[bytes] = []
+    started_s = shown_s = time.monotonic()
+    is_writable = True
+
+    def commit() -> None:
+        """As one transaction, so that a full disk keeps no step without its snapshot."""
+        nonlocal is_writable
+        is_writable = False
+        with journal.writing():
+            journal.add_steps(header.layout.records(b"".join(unwritten)))
+            for lazy in learners:
+                lazy.learner.commit()
+        unwritten.clear()
+        is_writable = True
+
+    def show_progress() -> None:
+        show(
+            scoreboard.progress(
+                "running",
+                time.monotonic() - started_s,
+                units=learners[0].learner.core.units.count,
+                learner_lag_samples=len(learners[0].samples),
+                delay_steps=sum(lazy.learner.delay.delay_steps for lazy in learners),
+            )
+        )
+
+    if prior:
+        for lazy in learners:
+            lazy.start_with(prior)
+    due = sorted(seat.moment(0) for seat in seats)
+    try:
+        while due and not stop.requested:
+            moment = heapq.heappop(due)
+            seat = seats[moment[1]]
+            horizon = seat.horizon()
+            learners[header.learner_of(moment[1])].learn_before(horizon)
+            seat.adopt_before(horizon)
+            sample = seat.simulation.tick(moment[0])
+            unwritten.append(sample)
+            for lazy in learners:
+                lazy.moments.append(moment)
+                lazy.samples.append(sample)
+            if not seat.simulation.finished:
+                heapq.heappush(due, seat.moment(seat.simulation.controller.sequence))
+            if len(unwritten) == COMMIT_STEPS:
+                commit()
+                if due and journal.used_bytes() >= setup.config.journal.max_bytes:
+                    raise full_journal(setup)
+            if scoreboard.steps % CHECK_STEPS == 0 and time.monotonic() - shown_s > PROGRESS_EVERY_S:
+                shown_s = time.monotonic()
+                show_progress()
+    except KeyboardInterrupt:  # the user insists, perhaps because a solve does not end
+        for lazy in learners:
+            lazy.samples.clear()
+        raise
+    finally:
+        try:
+            for lazy in learners:
+                if lazy.samples and is_writable:
+                    lazy.learn(len(lazy.samples))
+        finally:
+            if is_writable:
+                commit()
+        show_progress()

@@ -1,0 +1,154 @@
+"""Make the runs that a study's folder lacks, then write its tables and plots."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rtpace.config.setup import PlantSource
+from rtpace.core.errors import InputError, RtpaceError
+from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.journal.store.journal import read_run
+from rtpace.study.cluster import run_on_cluster
+from rtpace.study.folder import FORMAT, StudyFolder, default_path
+from rtpace.study.local import run_locally
+from rtpace.study.plan import StudyPlan, StudySource, Trial, digest, make_plan, plain, public_settings
+from rtpace.study.table import CONFIDENCE, Table, tabulate
+
+SEEDS = 5
+MAX_JOBS = 256
+REFERENCE_SEED = 2**62
+"""Apart from the study's seeds, so that no run is scored against values fitted to its own noise."""
+
+StudyProgress = Callable[[str, int, int], None]
+"""Takes what is being run, how many of those runs are done, and how many there are."""
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    table: Table
+    """The content of study.json."""
+
+
+def run_study(
+    plant: PlantSource,
+    *,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seeds: int = SEEDS,
+    out: str | Path | None = None,
+    share_budget: bool = False,
+    target_return: float | None = None,
+    keep_runs: bool = False,
+    on_device: bool = False,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: StudyProgress | None = None,
+) -> Study:
+    """Do what `rtpace study` does. `vary` maps settings to their values, such as {"run.delay": [0, 10, 100]}."""
+    if jobs is not None and (scheduler is not None or not 1 <= jobs <= MAX_JOBS):
+        raise InputError(f"--jobs counts local processes: give 1 to {MAX_JOBS}, and no --scheduler")
+    if target_return is not None and not math.isfinite(target_return):
+        raise InputError(f"--target-return must be a finite number, not {target_return}")
+    plan = make_plan(plant, vary or {}, settings or {}, seeds, share_budget)
+    if plan.on_device and not on_device:
+        raise InputError("this study would command a real device: give --on-device if you mean that")
+    if plan.on_device and (scheduler is not None or (jobs or 1) > 1):
+        raise InputError("runs side by side would all command the same device: leave out --jobs and --scheduler")
+    # Real-time runs that share the processors would lengthen each other's delays.
+    jobs = jobs or (_processors() if plan.virtual else 1)
+    folder = StudyFolder(
+        default_path(plan.name, digest(plan.identity | plan.dependencies)) if out is None else Path(out)
+    )
+    with folder.claim(plan.identity, plan.dependencies), stop_on_signals() as stop:
+        runner = _Runner(folder, jobs, scheduler, progress or (lambda *_: None), stop)
+        recipe, reference_run = plan.recipe, None
+        if plan.reference == "learned":
+            reference_run = folder.reference() or _freeze_reference(plan, runner)
+            recipe = replace(recipe, reference_run=read_run(folder.run_path(reference_run["name"])))
+        trials = plan.trials(keep_runs)
+        runner.complete("runs", recipe, trials)
+        table = _table(plan, trials, folder, reference_run, target_return)
+        folder.write_tables(table)
+        from rtpace.study.plots import draw_study  # matplotlib is slow to import, and workers need none
+
+        folder.write_plot(draw_study(table))
+    return Study(folder.path, table)
+
+
+def _processors() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class _Runner:
+    folder: StudyFolder
+    jobs: int
+    scheduler: str | None
+    progress: StudyProgress
+    stop: Shutdown
+
+    def complete(self, what: str, recipe: StudySource, trials: list[Trial]) -> None:
+        missing = [trial for trial in trials if not self.folder.keep_if_whole(trial.name, trial.keep_run)]
+        done = before = len(trials) - len(missing)
+        self.progress(what, done, len(trials))
+        if not missing:
+            return
+        if self.scheduler is None:
+            counts = run_locally(recipe, missing, self.folder, self.jobs)
+        else:
+            counts = run_on_cluster(recipe, missing, self.folder, self.scheduler)
+        try:
+            with contextlib.closing(counts):
+                for count in counts:
+                    if before + count > done:
+                        self.progress(what, done := before + count, len(trials))
+                    if self.stop.requested and done < len(trials):
+                        raise RtpaceError("interrupted")
+        except RtpaceError as error:
+            if not done and not self.stop.requested:
+                raise
+            raise type(error)(
+                f"{error}. {done:,} of {len(trials):,} {what} are kept in {self.folder.path}: "
+                "the same command continues from there"
+            ) from error
+
+
+def _freeze_reference(plan: StudyPlan, runner: _Runner) -> dict[str, Any]:
+    """Run each arm once more, and choose the run that ends best. Arms and seeds that are added later leave it be."""
+    pilots = [Trial(arm, REFERENCE_SEED, keep_run=True, scored=False) for arm in plan.reference_arms]
+    runner.complete("reference runs", plan.recipe, pilots)
+    best = max(pilots, key=lambda pilot: runner.folder.result(pilot.name)["measures"]["final_reward"])
+    reference = {"name": best.name, "settings": plain(best.arm), "seed": best.seed}
+    runner.folder.set_reference(reference)
+    for pilot in pilots:
+        runner.folder.forget(pilot.name, keep_run=pilot is best)
+    return reference
+
+
+def _table(
+    plan: StudyPlan,
+    trials: list[Trial],
+    folder: StudyFolder,
+    reference_run: dict[str, Any] | None,
+    target_return: float | None,
+) -> Table:
+    by_arm = [trials[index :: len(plan.arms)] for index in range(len(plan.arms))]
+    results = ([{"name": trial.name, **folder.result(trial.name)} for trial in own] for own in by_arm)
+    return {
+        "format": FORMAT,
+        "plant": plan.name,
+        "varied": plan.axes,
+        "settings": public_settings(plan.recipe),
+        "share_budget": plan.recipe.share_budget,
+        "seeds": list(plan.seeds),
+        "confidence": CONFIDENCE,
+        "reference": plan.reference,
+        "reference_run": reference_run,
+        "target_return": target_return,
+        **tabulate(plain(plan.arms), results, target_return),
+    }

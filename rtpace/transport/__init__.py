@@ -1,0 +1,1 @@
+"""MQTT between controllers and learners."""

@@ -1,0 +1,47 @@
+"""Where a configuration's deployment is: its broker and its topics."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+from rtpace.config.schema.whole import Config
+from rtpace.core.errors import InputError
+from rtpace.transport.mqtt import Broker
+from rtpace.transport.topics import default_prefix
+
+BROKER_VARIABLE = "RTPACE_BROKER"
+MAX_PASSWORD_BYTES = 65_535
+
+
+def prefix_of(config: Config, name: str) -> str:
+    return config.mqtt.topic or default_prefix(name)
+
+
+def broker_of(config: Config, folder: Path) -> Broker:
+    """The user's own broker. Files are named relative to `folder`, the configuration's."""
+    url = config.run.broker or os.environ.get(BROKER_VARIABLE)
+    if not url:
+        raise InputError(f"no broker is named: give --broker mqtt://HOST, run.broker or {BROKER_VARIABLE}")
+    broker, mqtt = Broker.parse(url), config.mqtt
+    given = {name: getattr(mqtt, name) for name in ("ca_file", "certificate_file", "key_file")}
+    files: dict[str, Any] = {name: str((folder / path).resolve()) for name, path in given.items() if path}
+    if files and not broker.tls:
+        raise InputError(f"mqtt.{next(iter(files))} is set, so the broker's URL must start with mqtts://")
+    if mqtt.key_file and not mqtt.certificate_file:
+        raise InputError("mqtt.key_file needs mqtt.certificate_file")
+    if mqtt.password_file and not broker.username:
+        raise InputError("mqtt.password_file needs a user in the broker's URL, as in mqtt://user@host")
+    password = _read_password(folder / mqtt.password_file) if mqtt.password_file else broker.password
+    return dataclasses.replace(broker, password=password, **files)
+
+
+def _read_password(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            password = file.readline(MAX_PASSWORD_BYTES).rstrip("\n")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot read mqtt.password_file {path}: {getattr(error, 'strerror', 'not UTF-8')}") from None
+    if not password:
+        raise InputError(f"the first line of mqtt.password_file {path} is empty")
+    return password

@@ -1,0 +1,80 @@
+"""Sends recorded samples to a running learner daemon, as prior knowledge."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Self
+
+from rtpace.config.setup import Setup
+from rtpace.core.arrays import Records
+from rtpace.core.errors import RtpaceError
+from rtpace.core.samples import PRIOR_PLANT, Source
+from rtpace.host.faults import FaultLog
+from rtpace.transport.address import broker_of, prefix_of
+from rtpace.transport.delivery import RECENT_SAMPLES
+from rtpace.transport.topics import Topics
+from rtpace.transport.uplink import Uplink
+
+PATIENCE_S = 15.0
+_SLICE_SAMPLES = RECENT_SAMPLES // 4
+_WAIT_S = 0.005
+_LOST = "the learner has lost samples that it had acknowledged, or another replay is feeding it: start again"
+
+
+class Feed:
+    """Use it with `async with`. Entering waits for the learner, and leaving until it has journalled every sample."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._topics = Topics(prefix_of(setup.config, setup.header.spec.name))
+        self._faults = FaultLog()
+        broker = broker_of(setup.config, setup.folder)
+        self._uplink = Uplink(setup.header, broker, self._topics, self._faults, _no_spool)
+        self._sequence = 0
+
+    async def __aenter__(self) -> Self:
+        await self._uplink.__aenter__()
+        try:
+            await self._wait(lambda: self._uplink.is_served(time.monotonic_ns()))
+        except BaseException as error:
+            await self._uplink.__aexit__(type(error))
+            raise
+        self._boot = self._uplink.begin_boot([PRIOR_PLANT])
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                await self._wait(lambda: self._uplink.outbox.unacknowledged == 0)
+        finally:
+            await self._uplink.__aexit__(error_type)
+
+    async def send(self, records: Records) -> None:
+        """Waits while the learner is behind."""
+        for start in range(0, len(records), _SLICE_SAMPLES):
+            await self._wait(lambda: self._uplink.outbox.unacknowledged <= RECENT_SAMPLES - _SLICE_SAMPLES)
+            part = records[start : start + _SLICE_SAMPLES].copy()
+            part["plant"], part["boot"] = PRIOR_PLANT, self._boot
+            part["sequence"] = range(self._sequence, self._sequence + len(part))
+            for record in part:
+                self._uplink.submit((PRIOR_PLANT, self._boot), self._sequence, record.tobytes(), time.monotonic_ns())
+                self._sequence += 1
+            await asyncio.sleep(0)
+
+    async def _wait(self, done: Callable[[], bool]) -> None:
+        uplink, served_s = self._uplink, time.monotonic()
+        while True:
+            uplink.tend(time.monotonic_ns())
+            if uplink.outdated:
+                raise RtpaceError(_LOST)
+            if done():
+                return
+            if uplink.is_served(time.monotonic_ns()):
+                served_s = time.monotonic()
+            elif time.monotonic() - served_s > PATIENCE_S:
+                seen = "".join(f"; {kind}" for kind in self._faults.counts)
+                raise RtpaceError(f"no learner has taken samples on {self._topics.prefix} for {PATIENCE_S:g} s{seen}")
+            await asyncio.sleep(_WAIT_S)
+
+
+def _no_spool(source: Source, start: int, count: int) -> Records:
+    raise RtpaceError(_LOST)

@@ -1,0 +1,463 @@
+"""The one adapter around aiomqtt: MQTT 3.1.1 at QoS 0, with reconnection and bounded memory."""
+
+import asyncio
+import contextlib
+import fcntl
+import itertools
+import os
+import socket
+import ssl
+import sys
+import termios
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import quote, unquote, urlsplit
+
+import aiomqtt
+from aiomqtt.exceptions import MqttConnectError
+from paho.mqtt.client import MQTTMessage
+from paho.mqtt.enums import MQTTErrorCode
+
+from rtpace.core.errors import InputError, RtpaceError
+from rtpace.host.faults import FaultLog
+from rtpace.transport.liveness import CHECK_EVERY_S, DEAD_AFTER_S, KEEPALIVE_S, Liveness, waited_s
+
+PASSWORD_VARIABLE = "RTPACE_BROKER_PASSWORD"
+MAX_UNSENT_BYTES = 8 << 20
+MAX_UNSENT_MESSAGES = 10_000
+CONNECT_TIMEOUT_S = 5.0
+
+_DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_RECONNECT_TIMEOUTS_S = (2.0, 2.0, 2.0, CONNECT_TIMEOUT_S)  # in turn, so that a slow network gets its chance too
+_FIRST_RETRY_S = 0.05
+_LAST_RETRY_S = 1.0
+_CLOSE_TIMEOUT_S = 1.0
+_READ_SLICE_NS = 50_000  # a burst of messages gives way to a tick after this long
+
+_faults = FaultLog()  # one for the process, whose links tend to die together
+
+OnMessage = Callable[[str, bytes, bool], None]
+
+
+@dataclass(frozen=True)
+class Broker:
+    """Where a broker is and how to log in. `Broker(**dataclasses.asdict(broker))` survives JSON."""
+
+    host: str
+    port: int
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    tls: bool = False
+    ca_file: str | None = None
+    """The authorities to trust, if not the system's."""
+    certificate_file: str | None = None
+    key_file: str | None = None
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        """Read mqtt[s]://[user[:password]@]host[:port]. A user without a password gets the environment's."""
+        # No message quotes the URL: a badly escaped password can land in any part of it.
+        form = "write mqtt://[user[:password]@]host[:port] or mqtts://..., with %XX for / ? # [ ] in a password"
+        try:
+            parts = urlsplit(url)
+            port = parts.port
+            (parts.hostname or "").encode("idna")
+        except ValueError:
+            raise InputError(f"the broker URL has a bad host or port: {form}") from None
+        if parts.scheme not in _DEFAULT_PORTS:
+            raise InputError(f"the broker URL must start with mqtt:// or mqtts://: {form}")
+        if not parts.hostname or port == 0:
+            raise InputError(f"the broker URL has a bad host or port: {form}")
+        if parts.path not in ("", "/") or parts.query or parts.fragment:
+            raise InputError(f"the broker URL must end after its host and port: {form}")
+        if parts.password and not parts.username:
+            raise InputError(f"the broker URL has a password but no user: {form}")
+        username = password = None
+        if parts.username:
+            username = unquote(parts.username)
+            password = unquote(parts.password) if parts.password else os.environ.get(PASSWORD_VARIABLE)
+        return cls(parts.hostname, port or _DEFAULT_PORTS[parts.scheme], username, password, parts.scheme == "mqtts")
+
+    @property
+    def public_url(self) -> str:
+        """The URL without the password, for messages and journals."""
+        user = f"{quote(self.username, safe='')}@" if self.username else ""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'mqtts' if self.tls else 'mqtt'}://{user}{host}:{self.port}"
+
+
+class Link:
+    """A connection that mends itself. Use it with `async with`, from one event loop.
+
+    `on_message(topic, payload, retained)` runs as each message is read, so nothing queues up in this process: a slow
+    reader holds the broker back through TCP. `on_connect()` runs whenever the subscriptions are in place again.
+    Both may call `send`. After either raises, neither is called again, and `raise_if_failed` raises that exception.
+    A first message can come just before `on_connect`, and so before entering has returned.
+    A broker that has gone silent counts as lost within 3 s.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        client_id: str,
+        subscriptions: Iterable[str],
+        on_message: OnMessage,
+        on_connect: Callable[[], None] | None = None,
+        *,
+        wait_for_broker: bool = False,
+    ) -> None:
+        self.broker = broker
+        self.problem: str | None = None
+        """Why the link is down, naming the broker. None while it is up, and before the first attempt has ended."""
+        self._client_id = client_id
+        self._subscriptions = list(subscriptions)
+        self._on_message = on_message
+        self._on_connect = on_connect
+        self._wait_for_broker = wait_for_broker
+        self._tls_context = _tls_context(broker) if broker.tls else None
+        self._connection: _Connection | None = None
+        self._failure: Exception | None = None
+        self._leaving = False
+
+    async def __aenter__(self) -> Self:
+        if not self._wait_for_broker:
+            await self._connect(CONNECT_TIMEOUT_S)
+        self._keeper = asyncio.create_task(self._stay_connected())
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._leaving = True  # on Python 3.11, aiomqtt's wait_for can swallow a cancellation
+        self._keeper.cancel()
+        try:
+            await asyncio.wait([self._keeper])
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_TIMEOUT_S):
+                    await self.drain()
+                    if self._connection:  # an answer to a closed socket resets it, and loses what was still unread
+                        await self._connection.answered.wait()
+        finally:
+            if self._connection:
+                self._connection.close()
+        if error_type is None:
+            self.raise_if_failed()
+
+    @property
+    def connected(self) -> bool:
+        return self._connection is not None and not self._connection.closed.is_set()
+
+    @property
+    def heard_ns(self) -> int:
+        """time.monotonic_ns() when the broker last sent anything, or 0. On a live link, about a second ago at most."""
+        return self._connection.liveness.heard_ns if self._connection else 0
+
+    @property
+    def unsent_bytes(self) -> int:
+        """Topic and payload bytes that `send` accepted and the operating system has not taken yet."""
+        return self._connection.unsent_bytes if self._connection else 0
+
+    def send(self, topic: str, payload: bytes, retain: bool = False) -> bool:
+        """Publish without waiting. False if the link is down, or at MAX_UNSENT_BYTES or MAX_UNSENT_MESSAGES.
+
+        True promises no delivery: brokers and broken connections drop messages.
+        """
+        return self._connection is not None and self._connection.send(topic, payload, retain)
+
+    async def drain(self) -> None:
+        """Wait until nothing is unsent, or the connection is lost and what was unsent with it."""
+        if self._connection:
+            await self._connection.drained.wait()
+
+    def raise_if_failed(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+
+    async def _connect(self, timeout_s: float) -> None:
+        connection = _Connection(self.broker, self._client_id, self._tls_context, self._deliver)
+        try:
+            await connection.open(self._subscriptions, timeout_s)
+        except BaseException:
+            connection.close()
+            raise
+        self._connection, self.problem = connection, None
+        if self._on_connect and self._failure is None:
+            try:
+                self._on_connect()
+            except Exception as error:
+                self._failure = error
+
+    async def _stay_connected(self) -> None:
+        retry_s, timeouts_s = _FIRST_RETRY_S, itertools.cycle(_RECONNECT_TIMEOUTS_S)
+        while not self._leaving:
+            since_s = time.monotonic()
+            if self._connection and self.connected:
+                timeouts_s = itertools.cycle(_RECONNECT_TIMEOUTS_S)
+                await self._connection.closed.wait()
+                self.problem = f"lost the connection to the broker at {self.broker.public_url}"
+                if self._connection.liveness.is_dead:
+                    self.problem += f", which was silent for {DEAD_AFTER_S:g} s"
+                    _faults.note("dead link", self.problem)  # it may be mended before anyone reads `problem`
+            else:
+                try:
+                    await self._connect(next(timeouts_s))
+                    if self.connected:
+                        continue
+                except RtpaceError as error:
+                    self.problem = str(error)
+                except Exception as error:
+                    self._failure = error
+                    return
+            if time.monotonic() - since_s > _LAST_RETRY_S:  # only what fails at once needs a pause
+                retry_s = _FIRST_RETRY_S
+            await asyncio.sleep(retry_s)
+            retry_s = min(2 * retry_s, _LAST_RETRY_S)
+
+    def _deliver(self, topic: str, payload: bytes, retained: bool) -> None:
+        if self._failure is None:
+            try:
+                self._on_message(topic, payload, retained)
+            except Exception as error:
+                self._failure = error
+
+
+class _Connection(aiomqtt.Client):
+    """One connection, used once.
+
+    aiomqtt logs in and subscribes. Its own way to publish and receive costs tasks, futures and several turns of the
+    loop per message, so the socket of the paho client inside it is served here.
+    """
+
+    def __init__(self, broker: Broker, client_id: str, tls_context: ssl.SSLContext | None, deliver: OnMessage) -> None:
+        super().__init__(
+            broker.host,
+            broker.port,
+            username=broker.username,
+            password=broker.password,
+            identifier=client_id,
+            protocol=aiomqtt.ProtocolVersion.V311,
+            keepalive=KEEPALIVE_S,
+            tls_context=tls_context,
+            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+        )
+        self.closed = asyncio.Event()
+        self.drained = asyncio.Event()
+        self.drained.set()
+        self.answered = asyncio.Event()
+        """Set while no ping awaits its answer."""
+        self.answered.set()
+        self.liveness = Liveness(time.monotonic_ns())
+        self.unsent_bytes = 0
+        self._check_timer: asyncio.TimerHandle | None = None
+        self._broker = broker
+        self._deliver = deliver
+        self._unsent_sizes: deque[int] = deque()
+        self._received: list[MQTTMessage] = []
+        self._descriptor: int | None = None
+        paho = self._client
+        paho.disable_logger()
+        paho._handle_pingresp = self._on_ping_answer  # type: ignore[method-assign]
+        paho.on_message = lambda _client, _userdata, message: self._received.append(message)
+        # Without these hooks, paho writes to the socket within publish().
+        paho.on_socket_register_write = paho.on_socket_unregister_write = None
+        paho.on_socket_open = paho.on_socket_close = paho.on_publish = paho.on_disconnect = None
+
+    async def open(self, subscriptions: list[str], timeout_s: float) -> None:
+        self._client.connect_timeout = timeout_s
+        try:
+            async with _timeout_while_awake(timeout_s):
+                await self.__aenter__()
+                granted = await self.subscribe([(topic, 0) for topic in subscriptions]) if subscriptions else []
+        except (aiomqtt.MqttError, OSError) as error:
+            reason = _explain(error, timeout_s)
+            raise RtpaceError(f"cannot use the broker at {self._broker.public_url}: {reason}") from None
+        for topic, code in zip(subscriptions, granted, strict=False):
+            if code != 0:
+                raise RtpaceError(f"the broker at {self._broker.public_url} refused a subscription to {topic!r}")
+        if not self.closed.is_set():
+            self._check_timer = self._loop.call_later(CHECK_EVERY_S, self._check)
+
+    def send(self, topic: str, payload: bytes, retain: bool) -> bool:
+        size = len(topic) + len(payload)
+        full = self.unsent_bytes + size > MAX_UNSENT_BYTES or len(self._unsent_sizes) >= MAX_UNSENT_MESSAGES
+        if full or self._descriptor is None:
+            return False
+        self._client.publish(topic, payload, retain=retain)
+        if self.closed.is_set():
+            return False
+        self._note_sent(size)
+        self.liveness.sent_bytes += size
+        if self.liveness.sent_bytes >= self.liveness.ping_at_bytes:
+            self._ping()
+        return True
+
+    def _note_sent(self, size: int) -> None:
+        if self._client.want_write():
+            self._unsent_sizes.append(size)
+            self.unsent_bytes += size
+            self._track_unsent()
+        elif self.unsent_bytes:
+            self._track_unsent()
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            self._client.disconnect()
+            self._client._sock_close()  # the socket may have been too full for the goodbye
+        self._mark_closed()
+
+    def _client_connect(self) -> None:
+        super()._client_connect()  # aiomqtt runs this in a thread
+        self._loop.call_soon_threadsafe(self._watch_socket)
+
+    def _watch_socket(self) -> None:
+        sock = self._client.socket()
+        if sock is None or self.closed.is_set():
+            self._client._sock_close()
+            self._mark_closed()
+            return
+        self._descriptor = sock.fileno()
+        self._client.on_socket_close = lambda *_: self._mark_closed()
+        self._loop.add_reader(self._descriptor, self._read, sock if isinstance(sock, ssl.SSLSocket) else None)
+
+    def _mark_closed(self) -> None:
+        if self._descriptor is not None:
+            self._loop.remove_reader(self._descriptor)
+            self._loop.remove_writer(self._descriptor)
+            self._descriptor = None
+        if self._check_timer:
+            self._check_timer.cancel()
+        self._unsent_sizes.clear()
+        self.unsent_bytes = 0
+        self.closed.set()
+        self.drained.set()
+        self.answered.set()
+        answers: list[asyncio.Future[Any]] = [self._connected, *self._pending_subscribes.values()]
+        wanted = "another client certificate (mqtt.certificate_file)" if self._broker.tls else "mqtts://"
+        for answer in answers:
+            if not answer.done():
+                answer.set_exception(aiomqtt.MqttError(f"it hung up; is it an MQTT broker, and does it want {wanted}?"))
+                answer.exception()  # nobody may be waiting, and asyncio would log that
+
+    def _read(self, tls_socket: ssl.SSLSocket | None) -> None:
+        now_ns = time.monotonic_ns()
+        give_way_ns = now_ns + _READ_SLICE_NS
+        while self._descriptor is not None:
+            try:
+                self._client.loop_read()  # one packet at most
+                message = self._received.pop() if self._received else None
+                topic = message.topic if message else ""
+            except Exception:  # paho has no one error for bytes that are not MQTT
+                self.close()
+                return
+            if self._descriptor is not None:  # a part of a packet counts, and the end of the stream does not
+                self.liveness.heard_ns = now_ns
+            if message:
+                self._deliver(topic, bytes(message.payload), bool(message.retain))
+            if message is None or time.monotonic_ns() > give_way_ns:
+                # Bytes that TLS has already decrypted do not make the socket readable.
+                if tls_socket and self._descriptor is not None and tls_socket.pending():
+                    self._loop.call_soon(self._read, tls_socket)
+                return
+
+    def _write(self) -> None:
+        self._client.loop_write()
+        self._track_unsent()
+
+    def _track_unsent(self) -> None:
+        if self._descriptor is None:
+            return
+        queued = len(self._client._out_packet)
+        while len(self._unsent_sizes) > queued:
+            self.unsent_bytes -= self._unsent_sizes.popleft()
+        if not queued:
+            self._loop.remove_writer(self._descriptor)
+            self.drained.set()
+        elif self.drained.is_set():
+            self._loop.add_writer(self._descriptor, self._write)
+            self.drained.clear()
+
+    def _check(self) -> None:
+        assert self._descriptor is not None
+        self._check_timer = self._loop.call_later(CHECK_EVERY_S, self._check)
+        now_ns = time.monotonic_ns()
+        self.liveness.check(now_ns, self.unsent_bytes + _unacknowledged_bytes(self._descriptor))
+        if self.liveness.is_dead:
+            self.close()
+        elif self.liveness.wants_ping(now_ns):
+            self._ping()
+
+    def _ping(self) -> None:
+        self.liveness.pinged(time.monotonic_ns())
+        self.answered.clear()
+        self._client._send_pingreq()
+        if not self.closed.is_set():
+            self._note_sent(0)
+
+    def _on_ping_answer(self) -> MQTTErrorCode:
+        self.liveness.answered()
+        if not self.liveness.awaits_answer:
+            self.answered.set()
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+
+def _unacknowledged_bytes(descriptor: int) -> int:
+    """What the operating system has taken and not yet delivered. Only Linux says."""
+    try:
+        return int.from_bytes(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    except OSError:
+        return 0
+
+
+@contextlib.asynccontextmanager
+async def _timeout_while_awake(seconds: float) -> AsyncIterator[None]:
+    """A stall of this process does not use it up."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.Handle
+
+    def count_down(left_s: float, since_s: float) -> None:
+        nonlocal timer
+        left_s -= waited_s(loop.time() - since_s)
+        if left_s > 0:
+            timer = loop.call_later(min(left_s, CHECK_EVERY_S), count_down, left_s, loop.time())
+        else:
+            limit.reschedule(loop.time())
+
+    async with asyncio.timeout(None) as limit:
+        timer = loop.call_soon(count_down, seconds, loop.time())
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+
+def _tls_context(broker: Broker) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=broker.ca_file)
+        if broker.certificate_file:
+            context.load_cert_chain(broker.certificate_file, broker.key_file, password="")  # never prompt
+    except OSError as error:
+        files = ", ".join(filter(None, (broker.ca_file, broker.certificate_file, broker.key_file)))
+        raise InputError(f"cannot load the broker's TLS files ({files}): {error.strerror}") from None
+    return context
+
+
+def _explain(error: BaseException, timeout_s: float) -> str:
+    # aiomqtt keeps only the text of a socket's error, and the error itself as the context.
+    match error.__context__ if isinstance(error.__context__, OSError) else error:
+        case MqttConnectError(rc=code) if code in (134, 135):
+            return f"it refused the user name or password (give them in the URL, or the latter in {PASSWORD_VARIABLE})"
+        case MqttConnectError(rc=code):
+            return f"it refused the connection ({code})"
+        case TimeoutError():
+            return f"no MQTT answer within {timeout_s:g} s"
+        case ConnectionRefusedError():
+            return "connection refused; is a broker running there?"
+        case socket.gaierror():
+            return "unknown host"
+        case ssl.SSLCertVerificationError(verify_message=reason):
+            return f"its certificate is not trusted ({reason})"
+        case ssl.SSLError() | ConnectionResetError():
+            return "the TLS handshake failed; does that port speak TLS, and does it want a client certificate?"
+        case _:
+            return str(error)

@@ -1,0 +1,253 @@
+"""The controllers' side of the broker: samples out, snapshots and acknowledgements in."""
+
+import asyncio
+import functools
+import secrets
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from rtpace.config.header import Header
+from rtpace.config.terms import digest, terms_of
+from rtpace.core.arrays import Records
+from rtpace.core.messages import Acknowledgement
+from rtpace.core.policy import Policy
+from rtpace.core.samples import Chooser, Source
+from rtpace.host.faults import FaultLog
+from rtpace.transport import wire
+from rtpace.transport.delivery import Outbox, newest_boots
+from rtpace.transport.mqtt import Broker, Link
+from rtpace.transport.replica import Replica
+from rtpace.transport.topics import ANY, Topics
+from rtpace.transport.transfer import Download
+
+SEND_GAP_NS = 1_500_000
+"""Samples wait this long for company at high rates, because a broker's cost is per message."""
+SILENT_AFTER_NS = 1_000_000_000
+"""A learner that is silent this long is sent nothing more, and another may take its place."""
+BELIEVE_LOSS_AFTER_NS = 3_000_000_000
+"""A learner that seems to have lost something must say so for this long, since a late message looks the same."""
+SPOOL_READ_STEPS = 1024
+
+ReadSpool = Callable[[Source, int, int], Records]
+"""Up to so many journalled steps of a source, from a sequence number on. It is called on another thread."""
+
+
+@dataclass
+class Acquaintance:
+    """What a controller knows of its learner, and keeps over a restart."""
+
+    lineage: int = 0
+    process: str = ""
+    snapshot: int = 0
+    """The newest that was adopted."""
+    since_boot: int = 0
+    """Steps of earlier boots name the snapshots of another learner."""
+
+
+class Uplink:
+    """One connection for all the controllers of a process. Use it with `async with`, and call `tend` often."""
+
+    def __init__(
+        self,
+        header: Header,
+        broker: Broker,
+        topics: Topics,
+        faults: FaultLog,
+        read_spool: ReadSpool,
+        journalled: Mapping[Source, int] | None = None,
+        *,
+        wait_for_broker: bool = False,
+    ) -> None:
+        self._header = header
+        self._topics = topics
+        self._faults = faults
+        self._read_spool = read_spool
+        self._terms = digest(terms_of(header))
+        self._process = secrets.token_hex(8)
+        self._send_at_ns = 0
+        self._reading: asyncio.Task[None] | None = None
+        self._newest_boot = max((boot for _, boot in journalled or {}), default=-1)
+        self._start_with(journalled, Acquaintance())
+        learners = range(header.learners)
+        self._outs = {topics.from_learner(learner, ""): learner for learner in learners}
+        self._answers = {topics.answer(learner, self._process, ""): learner for learner in learners}
+        subscriptions = [stem + ANY for stem in self._outs | self._answers]
+        self.link = Link(broker, self._process, subscriptions, self._on_message, wait_for_broker=wait_for_broker)
+
+    def _start_with(self, journalled: Mapping[Source, int] | None, known: Acquaintance) -> None:
+        header = self._header
+        self.known = known
+        self.outbox = Outbox(header.layout, header.learners, journalled)
+        self.replicas = [
+            Replica(Policy(header.rule), functools.partial(self._fetch, n)) for n in range(header.learners)
+        ]
+        self.heard_ns = [0] * header.learners
+        self.outdated = False
+        """The learner has lost what the policy and the boot build on. End the boot, then `start_over`."""
+        self._downloads: dict[int, Download] = {}
+        self._learner_process: str | None = None
+        self._doubted = "", 0
+        self._accepting = False
+        self._running: set[Source] = set()
+
+    async def __aenter__(self) -> Self:
+        await self.link.__aenter__()
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if self._reading:
+            await asyncio.gather(self._reading, return_exceptions=True)
+        await self.link.__aexit__(error_type)
+
+    @property
+    def settled(self) -> bool:
+        return self.outbox.unacknowledged == 0 and all(replica.settled for replica in self.replicas)
+
+    def is_heard(self, now_ns: int) -> bool:
+        return self._learner_process is not None and now_ns - max(self.heard_ns) < SILENT_AFTER_NS
+
+    def is_served(self, now_ns: int) -> bool:
+        """Whether a learner is there, and takes samples."""
+        return self._accepting and self.is_heard(now_ns)
+
+    def is_full(self, now_ns: int) -> bool:
+        """Whether a learner is there, and has no room for samples."""
+        return not self._accepting and self.is_heard(now_ns)
+
+    def begin_boot(self, plants: Collection[int], at_least: int = 0) -> int:
+        """A boot number that neither the journal nor the learner has seen."""
+        self._newest_boot = max(self._newest_boot + 1, self.known.since_boot, at_least)
+        self._running = {(plant, self._newest_boot) for plant in plants}
+        return self._newest_boot
+
+    def start_over(self) -> None:
+        """Drop the policy, and offer all journalled steps to the next learner that is heard."""
+        self._start_with(self.outbox.produced, Acquaintance(since_boot=self._newest_boot + 1))
+
+    def submit(self, source: Source, sequence: int, sample: bytes, now_ns: int) -> None:
+        self.outbox.add(source, sequence, sample)
+        if now_ns >= self._send_at_ns:
+            self._flush(now_ns)
+
+    def tend(self, now_ns: int) -> None:
+        self.link.raise_if_failed()
+        self.known.snapshot = max(self.known.snapshot, self.replicas[0].policy.snapshot)
+        if not self.is_served(now_ns):
+            self.outbox.shed()
+        if now_ns >= self._send_at_ns + SEND_GAP_NS:  # otherwise the next sample will do it
+            self._flush(now_ns)
+        for learner in self._downloads:
+            self._request(learner, now_ns)
+        if self._reading and self._reading.done():
+            self._reading.result()
+            self._reading = None
+        if self._reading is None and self.is_served(now_ns) and (wanted := self.outbox.wanted()):
+            self._reading = asyncio.create_task(self._refill(self.outbox, wanted))
+
+    def _flush(self, now_ns: int) -> bool:
+        """Send one batch, unless the last is still waiting for the socket."""
+        if not self.link.connected or self.link.unsent_bytes or not self.is_served(now_ns):
+            return False
+        if batch := self.outbox.next_batch(now_ns):
+            self.link.send(self._topics.samples(self.known.process), wire.seal(wire.Kind.SAMPLES, batch))
+            self._send_at_ns = now_ns + SEND_GAP_NS
+        return batch is not None
+
+    async def _refill(self, outbox: Outbox, wanted: dict[Source, int]) -> None:
+        count, since_boot = SPOOL_READ_STEPS // len(wanted) + 1, self.known.since_boot
+
+        def read() -> dict[Source, Records]:
+            parts = {source: self._read_spool(source, start, count) for source, start in wanted.items()}
+            for (_, boot), part in parts.items():
+                if boot < since_boot:
+                    part["snapshot"], part["settled"], part["chooser"] = 0, 0, Chooser.OTHER
+            return parts
+
+        outbox.refill(wanted, await asyncio.to_thread(read))
+        while self._flush(time.monotonic_ns()):
+            await asyncio.sleep(0)
+
+    def _fetch(self, learner: int) -> None:
+        if learner not in self._downloads:
+            self._downloads[learner] = Download()
+            self._request(learner, time.monotonic_ns())
+
+    def _request(self, learner: int, now_ns: int) -> None:
+        if now_ns - self.heard_ns[learner] < SILENT_AFTER_NS and (request := self._downloads[learner].request(now_ns)):
+            self.link.send(self._topics.request(learner, self._process), wire.encode_request(request))
+
+    def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
+        if retained or self.outdated:
+            return
+        now_ns, process = time.monotonic_ns(), topic.rpartition("/")[2]
+        stem = topic.removesuffix(process)
+        try:
+            kind, body = wire.unseal(payload)
+            if kind == wire.Kind.ACKNOWLEDGEMENT and stem in self._outs:
+                self._on_acknowledgement(self._outs[stem], process, body, now_ns)
+            elif kind == wire.Kind.CHUNK and process == self._learner_process:
+                if stem in self._outs:
+                    self._on_chunk(self._outs[stem], body, now_ns)
+                else:
+                    self._on_answer(self._answers[stem], body, now_ns)
+        except wire.BadMessageError as error:  # the next acknowledgement shows whether anything was missed
+            self._faults.note("bad message from a learner", str(error))
+
+    def _on_chunk(self, learner: int, body: bytes, now_ns: int) -> None:
+        self.heard_ns[learner] = now_ns
+        if learner in self._downloads:
+            self._downloads[learner].hold(body)
+        else:
+            self.replicas[learner].on_chunk(body)
+
+    def _on_answer(self, learner: int, body: bytes, now_ns: int) -> None:
+        download = self._downloads.get(learner)
+        if download is None or not download.accept(body, now_ns):
+            return
+        self.replicas[learner].on_chunk(body)
+        if download.done:
+            del self._downloads[learner]
+            for chunk in download.held:
+                self._on_chunk(learner, chunk, now_ns)
+        else:
+            self._request(learner, now_ns)
+
+    def _on_acknowledgement(self, learner: int, process: str, body: bytes, now_ns: int) -> None:
+        message = wire.decode_acknowledgement(body)
+        if process != self._learner_process and not self._meet(process, message, now_ns):
+            return
+        self.heard_ns[learner], self._accepting = now_ns, message.accepting
+        self.outbox.acknowledge(learner, message.includes, now_ns)
+        if learner not in self._downloads:
+            self.replicas[learner].on_acknowledgement(message)
+
+    def _meet(self, process: str, message: Acknowledgement, now_ns: int) -> bool:
+        """Turn to a learner's process that was not heard before, if that is sound."""
+        known, first = self.known, self._learner_process is None
+        if message.terms != self._terms:
+            self._faults.note("ignored a learner with another configuration")
+            return False
+        if self.is_heard(now_ns):
+            return False
+        self._newest_boot = max([self._newest_boot, *(boot for _, boot in message.includes)])
+        their_boots = dict(newest_boots(message.includes).keys())
+        adopted = max(known.snapshot, self.replicas[0].policy.snapshot)
+        has_lost = (
+            known.lineage not in (0, message.lineage)
+            or (process != known.process and adopted > message.resumed_at)
+            or self.outbox.is_forgotten_by(message.includes)
+            or any(their_boots.get(plant, -1) >= boot + (not first) for plant, boot in self._running)
+        )
+        if has_lost:
+            if self._doubted[0] != process:
+                self._doubted = process, now_ns
+            self.outdated = now_ns - self._doubted[1] > BELIEVE_LOSS_AFTER_NS
+            return False
+        self._doubted = "", 0
+        self._learner_process = known.process = wire.checked_name(process)
+        known.lineage = message.lineage
+        self._downloads.clear()
+        self.outbox.meet(message.includes)
+        return True

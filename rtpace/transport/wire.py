@@ -1,0 +1,224 @@
+"""The bytes that cross the broker between controllers and learners. docs/architecture.md has the layout."""
+
+import mmap
+import re
+import struct
+import zlib
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from rtpace.config.header import Header
+from rtpace.config.schema.whole import MAX_PLANTS
+from rtpace.core.arrays import Records
+from rtpace.core.messages import Acknowledgement, Changes, Request, Snapshot
+from rtpace.core.samples import PRIOR_PLANT, Source
+from rtpace.core.spec import value_range
+from rtpace.learners.pac.rule import Rule
+
+VERSION = 1
+MAX_MESSAGE_BYTES = 64 * 1024
+MAX_SNAPSHOT_BYTES = 2**31
+
+_ENVELOPE = struct.Struct("<2sBBI")  # b"rp", version, kind, CRC-32 of the rest
+_CHUNK = struct.Struct("<qIII?3x")  # snapshot, index, count, CRC-32 of the whole body, whole
+_SNAPSHOT = struct.Struct("<qqq6I?7x")  # number, epoch, processed, then the sizes of what follows, converged
+_ACKNOWLEDGEMENT = struct.Struct("<qqqqI??2x")  # snapshot, delay steps, lineage, resumed at, terms, two flags
+_REQUEST = struct.Struct("<qI")
+_INCLUDE = struct.Struct("<iiq")
+_CHUNK_BYTES = MAX_MESSAGE_BYTES - _ENVELOPE.size - _CHUNK.size
+_RULE = TypeAdapter(Rule)
+
+
+class Kind(IntEnum):
+    SAMPLES = 1
+    CHUNK = 2
+    ACKNOWLEDGEMENT = 3
+    REQUEST = 4
+
+
+class BadMessageError(ValueError):
+    """A message that must be dropped."""
+
+
+def seal(kind: Kind, body: bytes = b"") -> bytes:
+    return _ENVELOPE.pack(b"rp", VERSION, kind, zlib.crc32(body)) + body
+
+
+def unseal(message: bytes) -> tuple[int, bytes]:
+    if not _ENVELOPE.size <= len(message) <= MAX_MESSAGE_BYTES or not message.startswith(b"rp"):
+        raise BadMessageError("not an rtpace message")
+    _, version, kind, checksum = _ENVELOPE.unpack_from(message)
+    if version != VERSION:
+        raise BadMessageError(f"wire format {version}, where this rtpace speaks {VERSION}")
+    body = message[_ENVELOPE.size :]
+    if zlib.crc32(body) != checksum:
+        raise BadMessageError("wrong checksum")
+    return kind, body
+
+
+def checked_name(process: str) -> str:
+    """A process's name from the end of a topic, which is safe to put in another."""
+    if not re.fullmatch("[0-9a-f]{16}", process):
+        raise BadMessageError("a malformed name in the topic")
+    return process
+
+
+def decode_samples(body: bytes, header: Header) -> Records:
+    """Only samples that are safe to learn from get through."""
+    layout, (lowest, highest) = header.layout, header.spec.reward_limits
+    if not body or len(body) % layout.dtype.itemsize:
+        raise BadMessageError("not a whole number of samples")
+    records = layout.records(body)
+    plants = records["plant"].tolist()
+    if min(plants) < PRIOR_PLANT or max(plants) >= MAX_PLANTS or min(records["boot"].tolist()) < 0:
+        raise BadMessageError("an unknown plant")
+    actions, rewards = records["action"].tolist(), records["reward"].tolist()
+    if min(actions) < 0 or max(actions) >= len(header.spec.actions):
+        raise BadMessageError("an unknown action")
+    penalty = value_range((lowest, highest), header.rule.gamma, True)[0]  # for hitting a limit, which ends the episode
+    ends = records["terminated"].tolist()
+    if not all((penalty if end else lowest) <= reward <= highest for reward, end in zip(rewards, ends, strict=True)):
+        raise BadMessageError("a reward outside the declared range")
+    if not all(np.isfinite(records[name]).all() for name in layout.state_fields):
+        raise BadMessageError("NaN or infinity in a state")
+    if layout.mask_bytes:
+        allowed = np.unpackbits(records["next_mask"], axis=1, count=len(header.spec.actions), bitorder="little")
+        if not (allowed.any(axis=1) | records["terminated"]).all():
+            raise BadMessageError("a state with no allowed action")
+    return records
+
+
+def _pack_includes(includes: dict[Source, int]) -> bytes:
+    return b"".join(_INCLUDE.pack(*source, sequence) for source, sequence in includes.items())
+
+
+def _unpack_includes(packed: bytes | memoryview) -> dict[Source, int]:
+    return {(plant, boot): sequence for plant, boot, sequence in _INCLUDE.iter_unpack(packed)}
+
+
+def encode_acknowledgement(message: Acknowledgement) -> bytes:
+    counts = (message.snapshot, message.delay_steps, message.lineage, message.resumed_at, message.terms)
+    head = _ACKNOWLEDGEMENT.pack(*counts, message.converged, message.accepting)
+    return seal(Kind.ACKNOWLEDGEMENT, head + _pack_includes(message.includes))
+
+
+def decode_acknowledgement(body: bytes) -> Acknowledgement:
+    try:
+        snapshot, delay_steps, lineage, resumed_at, terms, converged, accepting = _ACKNOWLEDGEMENT.unpack_from(body)
+        includes = _unpack_includes(body[_ACKNOWLEDGEMENT.size :])
+    except struct.error:
+        raise BadMessageError("a malformed acknowledgement") from None
+    return Acknowledgement(includes, snapshot, converged, delay_steps, lineage, resumed_at, terms, accepting)
+
+
+def encode_request(request: Request) -> bytes:
+    return seal(Kind.REQUEST, _REQUEST.pack(*request))
+
+
+def decode_request(body: bytes) -> Request:
+    if len(body) != _REQUEST.size:
+        raise BadMessageError("a malformed request")
+    return Request(*_REQUEST.unpack(body))
+
+
+def encode_snapshot(snapshot: Snapshot) -> list[bytes]:
+    """One message for each chunk."""
+    changes = snapshot.changes
+    rule = b"" if snapshot.rule is None else _RULE.dump_json(snapshot.rule)
+    sizes = (len(snapshot.includes), *changes.points.shape, len(changes.values), len(changes.active), len(rule))
+    body = b"".join(
+        [
+            _SNAPSHOT.pack(snapshot.number, snapshot.epoch, snapshot.processed, *sizes, snapshot.converged),
+            _pack_includes(snapshot.includes),
+            *(array.astype("<f8", copy=False).tobytes() for array in (changes.points, changes.values)),
+            *(
+                array.astype("<i4", copy=False).tobytes()
+                for array in (changes.actions, changes.value_ids, changes.active_ids, changes.active)
+            ),
+            rule,
+        ]
+    )
+    starts, checksum = range(0, len(body), _CHUNK_BYTES), zlib.crc32(body)
+    return [
+        seal(
+            Kind.CHUNK,
+            _CHUNK.pack(snapshot.number, index, len(starts), checksum, bool(rule)) + body[start : start + _CHUNK_BYTES],
+        )
+        for index, start in enumerate(starts)
+    ]
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """All the chunks of one snapshot, not yet verified."""
+
+    number: int
+    whole: bool
+    checksum: int
+    body: bytes | memoryview
+
+    def open(self) -> Snapshot:
+        body = self.body
+        if zlib.crc32(body) != self.checksum:
+            raise BadMessageError("a snapshot with the wrong checksum")
+        try:
+            number, epoch, processed, sources, new, dims, changed, counted, rule_bytes, converged = (
+                _SNAPSHOT.unpack_from(body)
+            )
+            offset = _SNAPSHOT.size + sources * _INCLUDE.size
+            includes = _unpack_includes(body[_SNAPSHOT.size : offset])
+            arrays = []
+            for kind, count in zip("ddiiii", (new * dims, changed, new, changed, counted, counted), strict=True):
+                arrays.append(np.frombuffer(body, f"<{kind}", count, offset))
+                offset += arrays[-1].nbytes
+            if offset + rule_bytes != len(body) or (number, bool(rule_bytes)) != (self.number, self.whole):
+                raise ValueError
+            rule = _RULE.validate_json(bytes(body[offset:])) if rule_bytes else None
+            points, values, actions, value_ids, active_ids, active = arrays
+            changes = Changes(points.reshape(new, dims), actions, value_ids, values, active_ids, active)
+        except (struct.error, ValueError, OverflowError):
+            raise BadMessageError("a malformed snapshot") from None
+        return Snapshot(number, epoch, converged, processed, includes, changes, rule)
+
+
+def chunk_place(body: bytes) -> tuple[int, int, int]:
+    """A chunk's snapshot, its index, and how many chunks the snapshot has."""
+    if len(body) < _CHUNK.size:
+        raise BadMessageError("a malformed chunk")
+    number, index, count, *_ = _CHUNK.unpack_from(body)
+    if count * _CHUNK_BYTES > MAX_SNAPSHOT_BYTES or index >= count:
+        raise BadMessageError(f"chunk {index} of {count}")
+    return number, index, count
+
+
+class Assembler:
+    """Collects chunks that arrive in order. After a gap the snapshot is lost, and the whole state must be asked for."""
+
+    def __init__(self) -> None:
+        self._awaited: tuple[int, int, int, int, bool] | None = None
+        """The head of the next chunk."""
+        self._buffer: mmap.mmap | None = None
+
+    def add(self, body: bytes) -> Parcel | None:
+        number, index, count = chunk_place(body)
+        *_, checksum, whole = head = _CHUNK.unpack_from(body)
+        part = body[_CHUNK.size :]
+        if count == 1:
+            return Parcel(number, whole, checksum, part)
+        if len(part) > _CHUNK_BYTES:
+            raise BadMessageError("an oversized chunk")
+        if index == 0:
+            # Unlike bytes, a mapping is freed without the GIL. At a million units that takes ten ticks.
+            self._awaited, self._buffer = head, mmap.mmap(-1, count * _CHUNK_BYTES, mmap.MAP_PRIVATE)
+        buffer = self._buffer
+        if buffer is None or head != self._awaited:
+            return None
+        buffer.write(part)
+        self._awaited = (number, index + 1, count, checksum, whole)
+        if index + 1 < count:
+            return None
+        self._buffer = None
+        return Parcel(number, whole, checksum, memoryview(buffer)[: buffer.tell()])

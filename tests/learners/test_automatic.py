@@ -1,0 +1,250 @@
+"""The automatic metric: what it chooses, that it learns, and that a run stays exact while it changes."""
+
+import signal
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.commands import refusal, started, wait_until, write_toml
+
+import rtpace
+from rtpace.config.setup import prepare
+from rtpace.journal.store.journal import Journal, read_run
+from rtpace.learners.nearby.metric import APART, Coordinate
+from rtpace.learners.pac import tuner
+from rtpace.learners.pac.axes import measured_axis
+from rtpace.learners.pac.learner import Learner
+from rtpace.measure.delay import run_delays
+from rtpace.measure.learned_policy import learned_policy
+from rtpace.sim.hiv import Hiv
+from rtpace.sim.pendulum import Pendulum
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+class Wrapped(rtpace.Plant):
+    """The pendulum in other units, with columns of white noise. The first of them can be a bonus for pushing left."""
+
+    actions, episode_steps = Pendulum.actions, Pendulum.episode_steps
+
+    def __init__(self, scales=(1, 1), reward_scale=1, noise=0, bonus=0, **options):
+        self.pendulum, self.scales, self.reward_scale = Pendulum(**options), np.array(scales), reward_scale
+        self.noise, self.bonus = noise, bonus
+        self.observations = ("angle", 'speed "ω"', *(f"noise {index}" for index in range(noise)))
+
+    def show(self, state, rng):
+        return np.concatenate([state * self.scales, rng.normal(size=self.noise)])
+
+    def reset(self, rng):
+        return self.show(self.pendulum.reset(rng), rng)
+
+    def step(self, observation, action, rng):
+        state, reward, _ = self.pendulum.step(observation[:2] / self.scales, action, rng)
+        if self.bonus and action == 0:
+            reward += self.bonus * observation[2]
+        return self.show(state, rng), reward * self.reward_scale, False
+
+
+def explore(plant, steps, **settings):
+    timing = {} if "run.delay" in settings else {"run.update_every": 50}
+    settings = {"run.virtual": True, "run.steps": steps, "tce.enabled": False, **timing, **settings}
+    result = rtpace.run_plant(plant, settings=settings)
+    return result, read_run(result.folder)
+
+
+def revisions(record):
+    return [line for line in record.schedules[0].publications if line.rule]
+
+
+def axis_of(series):
+    return measured_axis(Coordinate(0, 1.0), series[:-1], series[1:])
+
+
+def test_an_input_is_scaled_by_its_step_on_the_scale_that_suits_it():
+    walk = np.cumsum(np.random.default_rng(0).choice([-0.1, 0.1], 3000))
+    assert axis_of(walk) == Coordinate(0, pytest.approx(10))
+    assert axis_of(300 + walk) == Coordinate(0, pytest.approx(10))
+    growth = axis_of(10**walk)
+    assert growth.weight == pytest.approx(10) and 0 < growth.log_floor < (10**walk).min()
+    turning = axis_of(np.arange(3000) * 7.01 % 360)
+    assert (turning.period, turning.weight) == pytest.approx((360, 1 / 7.01), rel=0.01)
+    assert axis_of(np.full(100, 3.0)).weight == 0
+    assert axis_of(np.arange(100.0) % 2).period == 0  # a switch is no angle
+
+
+def test_the_pendulum_is_learned_through_two_columns_of_noise():
+    plant = Wrapped(noise=2)
+    result, record = explore(plant, 6000)
+    assert [axis.source for axis in record.final_rule.metric.axes] == [0, 1]
+    assert record.final_rule.metric.axes[0].period == pytest.approx(2 * np.pi, rel=0.01)
+    assert rtpace.evaluate(result.folder, episodes=5, plant=plant)["mean_return"] > 0.9 * 279
+    radii = [line.rule.radius for line in revisions(record)]
+    assert radii[-1] < radii[0] / 2
+
+
+def test_white_noise_that_matters_is_kept():
+    _, record = explore(Wrapped(noise=2, bonus=1), 3000)
+    assert [axis.source for axis in record.final_rule.metric.axes] == [0, 1, 2]
+
+
+def test_a_plant_with_too_many_inputs_for_a_local_model_keeps_its_units():
+    plant = Wrapped(noise=15)
+    result, record = explore(plant, 400)
+    assert len(record.final_rule.metric.axes) == 17 and not learned_policy(record).rule.local_model
+    assert rtpace.evaluate(result.folder, episodes=1, plant=plant)["units"] <= 400
+    with pytest.raises(rtpace.InputError, match="up to 16 inputs"):
+        prepare(plant, {"learner.local_model": True})
+
+
+def test_other_units_give_the_same_actions():
+    """Powers of two scale without rounding. A reward must come before the first revision, to give the scale."""
+    short = {"plant.episode_steps": 20}
+    _, plain = explore(Wrapped(random_start=True), 2000, **short)
+    _, scaled = explore(Wrapped(scales=(1024, 1 / 1024), reward_scale=1 / 1024, random_start=True), 2000, **short)
+    assert plain.steps["reward"][:200].any()
+    assert np.array_equal(plain.steps["action"], scaled.steps["action"])
+    values = [learned_policy(record).units.contents()[3] for record in (plain, scaled)]
+    assert values[0] == pytest.approx(1024 * values[1])
+
+
+def test_a_stationary_state_does_not_stay_attractive():
+    """Averaging over far units keeps a state optimistic, unless coming back to it adds units of its own."""
+    _, record = explore(Pendulum, 1000)
+    learner = Learner(record.final_rule, record.header.layout)
+    resting = np.repeat(record.steps[:1], 20)
+    resting["next_obs"], resting["reward"] = resting["obs"], 0
+    learner.ingest(resting)
+    learner.publish()
+    rule = record.final_rule
+    value = learner.units.q_values(resting["obs"][:1])[0, resting["action"][0]]
+    assert value == pytest.approx(rule.gamma * rule.highest, abs=rule.tolerance) and value < rule.highest
+
+
+def test_rewards_that_span_decades_guide_by_their_logarithm_and_are_planned_in_their_own_units():
+    _, record = explore(Hiv, 3000)
+    assert record.final_rule.reward_log_floor > 0 and record.final_rule.highest < 1000
+    assert learned_policy(record).units.contents()[3].max() > record.steps["reward"].mean()
+    assert explore(Hiv, 3000, **{"learner.q_max": 1e10})[1].final_rule.reward_log_floor == 0
+
+
+def test_what_the_user_gives_is_kept():
+    given = {"metric.weights": [3, 0.5], "metric.norm": "max", "learner.samples_per_unit": 8, "learner.q_max": 25}
+    rule = explore(Pendulum, 500, **given)[1].final_rule
+    assert rule.metric.axes == (Coordinate(0, 3), Coordinate(1, 0.5)) and not rule.metric.euclidean
+    assert (rule.samples_per_unit, rule.neighbours, rule.highest) == (8, 1, 25) and rule.radius > 0
+    assert not prepare(Pendulum, {"learner.pessimism": 1}).header.rule.local_model
+
+
+FAMILY = {"plants": [{"parameters": {"mass": mass}, "group": group} for mass, group in ((1, "a"), (3, "a"), (2, "b"))]}
+
+
+@pytest.mark.parametrize(
+    ("plant", "settings"),
+    [(Hiv, {}), (Wrapped, {"plant.parameters.noise": 1}), (Pendulum, FAMILY)],
+    ids=["logarithms", "noise and odd names", "contexts and groups"],
+)
+def test_the_written_settings_pin_the_chosen_rule(plant, settings):
+    result, record = explore(plant, 1000, **settings)
+    pinned = tomllib.loads((result.folder / "metric.toml").read_text("utf-8"))
+    assert prepare(plant, settings | pinned).header.rule == replace(record.final_rule, automatic=(), tuned_on=0)
+    assert (record.final_rule.metric.axes[-1].weight == APART) == (settings is FAMILY)
+
+
+def test_a_file_of_the_users_that_appears_during_the_run_is_kept(caplog):
+    class Meddled(Pendulum):
+        def reset(self, rng):
+            if Path("mine/journal.sqlite").exists() and not Path("mine/metric.toml").exists():
+                Path("mine/metric.toml").write_text("# my notes\n")
+            return super().reset(rng)
+
+    settings = {"run.virtual": True, "run.steps": 300, "tce.enabled": False}
+    result = rtpace.run_plant(Meddled(), out="mine", settings=settings)
+    assert revisions(read_run(result.folder)) and Path("mine/metric.toml").read_text() == "# my notes\n"
+    assert "metric.toml exists and is not a metric that rtpace chose" in caplog.text
+
+
+def test_a_given_metric_is_never_revised():
+    result, record = explore("pendulum", 600)
+    assert not revisions(record) and not (result.folder / "metric.toml").exists()
+
+
+@pytest.mark.parametrize("delay", [0, 7])
+def test_delay_steps_and_replay_are_exact_through_revisions(delay):
+    result, record = explore(Pendulum, 1100, **{"run.delay": delay})
+    assert [line.processed for line in revisions(record)] == [200, 300, 450, 675, 1012]
+    updating = np.flatnonzero(record.schedules[0].updating)
+    expected = np.zeros(1100, bool)
+    for step in updating:
+        expected[step : step + delay + 1] = True
+    assert np.array_equal(run_delays(record)[0].delay_step, expected) and len(updating) < 1100
+    assert result.summary["delay"]["steps"] == expected.sum()
+    assert rtpace.verify(result.folder).actions == 1100
+
+
+def test_a_real_time_run_replays_through_revisions():
+    def steps_on_a_revision():
+        record = read_run(Path("live"))
+        return np.count_nonzero(
+            record.steps["snapshot"] >= min((line.number for line in revisions(record)), default=np.inf)
+        )
+
+    plant = write_toml(Pendulum, {"run.rate_hz": 500})
+    with started("run", plant, "--no-tce", "--out", "live") as process:
+        wait_until(Path("live/metric.toml").exists)
+        wait_until(steps_on_a_revision)
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    assert rtpace.verify("live").actions > steps_on_a_revision() > 0
+
+
+def test_daemons_replay_through_revisions_and_a_crash(deployment):
+    deployment.plant.write_text('plant = { class = "plant.py:Tallying", name = "rig" }\nrun.rate_hz = 300\n')
+
+    def radius():
+        with Journal(deployment.folder / "learner") as journal:
+            return journal.rules(0)[-1].radius
+
+    deployment.start("learner")
+    deployment.start("controller")
+    deployment.wait("learner", (deployment.folder / "learner/metric.toml").exists)
+    deployment.kill("learner")
+    before = radius()
+    deployment.start("learner")
+    deployment.wait("learner", lambda: radius() != before)
+    snapshot = deployment.newest_snapshot("controller")
+    deployment.wait("controller", lambda: deployment.newest_snapshot("controller") > snapshot)
+    deployment.wait_for_delivery()
+    deployment.stop("controller", "learner")
+    assert len({line.rule.radius for line in revisions(deployment.check_learned_once())}) >= 2
+
+
+def test_revisions_end_when_the_kept_samples_reach_their_limit(monkeypatch):
+    monkeypatch.setattr(tuner, "MAX_KEPT_BYTES", 400 * prepare(Pendulum).header.layout.dtype.itemsize)
+    assert [line.processed for line in revisions(explore(Pendulum, 1500)[1])] == [200, 300, 400]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (("--set", "learner.neighbours=4"), "needs samples_per_unit = 1"),
+        (("--set", "learner.local_model=true", "--set", "learner.pessimism=1"), "one or the other"),
+        (("--set", "metric.log_floor={ angel = 1 }"), "'angel'"),
+        (("--set", "metric=none", "--algorithm", "discretised"), "metric.toml"),
+    ],
+)
+def test_settings_that_do_not_fit_are_refused(options, cause):
+    assert cause in refusal("run", "pendulum", "--virtual", *options)
+
+
+def test_the_concurrent_theorem_is_not_claimed_for_averaged_units():
+    settings = ("--set", "learner.neighbours=4", "--set", "learner.samples_per_unit=1")
+    assert "learner.neighbours" in refusal("bounds", "pendulum", *settings)
+
+
+@pytest.mark.parametrize(("name", "per_step"), [("lagged_heater", -4), ("coupled_tanks", -2)])
+def test_the_examples_learn(name, per_step):
+    result, record = explore(EXAMPLES / f"{name}.toml", 8000)
+    steps = len(record.steps) // (record.steps["episode"].max() + 1)
+    assert rtpace.evaluate(result.folder, episodes=10)["mean_return"] > per_step * steps

@@ -1,0 +1,194 @@
+"""Delay steps against a literal count from Definition 7.5, and the timing of both delay models."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from support.commands import run, sql, steps_of
+
+import rtpace
+from rtpace.core.samples import Layout
+from rtpace.measure.delay import DelayCounter, plant_delay
+
+
+class Count(NamedTuple):
+    delay_steps: set
+    stale_steps: set
+    delays: list
+    censored: int
+
+
+def brute_force(actions, intervals):
+    """`actions` holds the times of one plant's actions, and `intervals` a (start, end) for each updating sample."""
+    count, censored = Count(set(), set(), [], 0), 0
+    for start, end in intervals:
+        inside = [time for time in actions if start <= time < end]
+        count.delay_steps.update(inside)
+        count.stale_steps.update(time for time in inside if time != start)
+        if inside or actions[0] <= start <= actions[-1]:
+            count.delays.append(len(inside))
+            censored += end > actions[-1]
+    return count._replace(censored=censored)
+
+
+def measured(actions, delay):
+    actions = np.array(actions)
+    delays = np.repeat(np.arange(len(delay.per_sample)), delay.per_sample).tolist()
+    return Count(set(actions[delay.delay_step]), set(actions[delay.stale_step]), delays, delay.censored)
+
+
+def test_a_schedule_worked_out_by_hand():
+    # Samples 0, 1 and 6 are updating. The snapshot with 0 arrives before step 2, the one with 1 before step 4, and
+    # the one with 6 never. The learner did not get to sample 7.
+    delay = plant_delay(np.arange(8), np.array([0, 0, 1, 1, 3, 3, 3, 3]), np.array([0, 1, 6]), 7)
+    assert measured(range(8), delay) == Count({0, 1, 2, 3, 6, 7}, {1, 2, 3, 7}, [2, 2, 3], 1)
+    assert (delay.total_delay, delay.unknown_steps) == (7, 1)
+
+
+def test_another_plants_sample_delays_only_the_actions_in_its_interval():
+    # This plant acts at 0, 3, 4 and 6. The others' sample 1 reaches it before 3, and their sample 2 before 6.
+    delay = plant_delay(np.array([0, 3, 4, 6]), np.array([0, 2, 2, 6]), np.array([1, 2]), 7)
+    assert measured([0, 3, 4, 6], delay) == Count({3, 4}, {3, 4}, [0, 2], 0)
+
+
+def test_steps_lost_in_a_restart_keep_their_place():
+    # Steps 2 and 3 never reached the learner, so they come last in its order. Steps 1 and 4 are updating.
+    delay = plant_delay(np.array([0, 1, 5, 6, 2, 3, 4]), np.array([0, 0, 0, 2, 2, 2, 3]), np.array([1, 2]), 5)
+    assert measured(range(7), delay) == Count({1, 2, 4, 5}, {2, 5}, [2, 2], 0)
+    assert delay.unknown_steps == 2
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_random_schedules(seed):
+    """Plants join and leave, the learner lags and may not converge, and snapshots reach each plant when they like."""
+    rng = np.random.default_rng(seed)
+    plants = int(rng.integers(1, 5))
+    present = np.sort(rng.integers(-100, 400, (plants, 2))) + np.array([0, 50])
+    steps, updating, batches, snapshots = [], [], [], [(0, True)]
+    adopted, settled, adoptions = [0] * plants, [0] * plants, [[] for _ in range(plants)]
+    for time in range(300):
+        event, plant = rng.random(), int(rng.integers(plants))
+        if event < 0.55 and present[plant, 0] <= time < present[plant, 1]:
+            steps.append((time, plant, settled[plant]))
+        elif event > 0.8 and adopted[plant] + 1 < len(snapshots):
+            adopted[plant] = int(rng.integers(adopted[plant] + 1, len(snapshots)))
+            includes, converged = snapshots[adopted[plant]]
+            if converged:
+                settled[plant] = adopted[plant]
+                adoptions[plant].append((time, includes))
+        elif 0.55 < event < 0.7:
+            start = len(updating)
+            updating += (rng.random(rng.integers(len(steps) - start + 1)) < 0.25).tolist()
+            batches.append((slice(start, len(updating)), len(snapshots)))
+            if any(updating[start:]) or not snapshots[-1][1]:
+                snapshots.append((len(updating), rng.random() < 0.6))
+
+    updates, live_expected = np.flatnonzero(updating), 0
+    for plant in {plant for _, plant, _ in steps}:
+        positions = np.array([position for position, step in enumerate(steps) if step[1] == plant])
+        actions = [steps[position][0] for position in positions]
+        intervals = [
+            (steps[update][0], next((time for time, includes in adoptions[plant] if includes > update), math.inf))
+            for update in updates
+        ]
+        expected = brute_force(actions, intervals)
+        included = np.array([snapshots[steps[position][2]][0] for position in positions])
+        delay = plant_delay(positions, included, updates, len(updating))
+        assert measured(actions, delay) == expected._replace(delays=sorted(expected.delays))
+        assert delay.unknown_steps == sum(step[1] == plant for step in steps[len(updating) :])
+        live_expected += sum(step[0] in expected.delay_steps for step in steps[: len(updating)])
+
+    records, counter = np.zeros(len(steps), Layout(1).dtype), DelayCounter(0, 1)
+    records["plant"], records["settled"] = [step[1] for step in steps], [step[2] for step in steps]
+    for rows, next_snapshot in batches:
+        counter.add(records[rows], np.array(updating[rows], bool), next_snapshot)
+    assert counter.delay_steps == live_expected
+
+
+def assert_agrees(result, end_of_interval):
+    """`end_of_interval(row, actions)` is the row at which a plant with these rows has the sample of `row`."""
+    steps = steps_of(result.folder)
+    for part in result.summary["plants"]:
+        actions = np.flatnonzero(steps["plant"] == part["plant"]).tolist()
+        expected = brute_force(
+            actions, [(row, end_of_interval(row, actions)) for row in np.flatnonzero(steps["updating"])]
+        )
+        assert {row for row in actions if steps["delay_step"][row]} == expected.delay_steps
+        quantiles = np.quantile(expected.delays, [0.5, 0.99, 1], method="inverted_cdf")
+        assert part["delay"] == {
+            "steps": len(expected.delay_steps),
+            "stale_steps": len(expected.stale_steps),
+            "per_sample": {
+                **dict(zip(("p50", "p99", "max"), quantiles, strict=True)),
+                "mean": pytest.approx(np.mean(expected.delays)),
+            },
+            "censored": expected.censored,
+            "unknown_steps": 0,
+        }
+        assert part["tce"]["delay_bound"] == pytest.approx(sum(expected.delays) / (1 - 0.95))
+    for key in ("steps", "stale_steps", "censored"):
+        assert result.summary["delay"][key] == sum(part["delay"][key] for part in result.summary["plants"])
+
+
+FLEETS = {
+    "one plant": [{}],
+    "three in step": [{}, {}, {}],
+    "three out of step": [{"rate_hz": 1000}, {"rate_hz": 370, "steps": 90}, {"rate_hz": 2300, "start_s": 0.1}],
+}
+
+
+@pytest.mark.parametrize("fleet", FLEETS)
+@pytest.mark.parametrize("delay", [0, 1, 7, 1000])
+def test_a_fixed_latency_counts_the_receiving_plants_actions(delay, fleet):
+    shown = []
+    settings = {"run.virtual": True, "run.steps": 300, "run.delay": delay, "plants": FLEETS[fleet]}
+    result = rtpace.run_plant("chain", settings=settings, progress=shown.append)
+    times = steps_of(result.folder)["time_s"]
+
+    def end_of_interval(row, actions):
+        later = [action for action in actions if action > row]
+        # A plant that has yet to join waits the same time as if it had been ticking.
+        early = 0 if row >= actions[0] else (times[actions[0]] - times[row]) / (times[actions[1]] - times[actions[0]])
+        waits = max(0, delay - int(early + 1e-4))
+        return later[waits] if waits < len(later) else math.inf
+
+    assert_agrees(result, end_of_interval)
+    assert shown[-1].delay_steps == result.summary["delay"]["steps"]
+
+
+@pytest.mark.parametrize("fleet", FLEETS)
+@pytest.mark.parametrize("batch", [1, 25])
+def test_a_batch_is_adopted_at_once(batch, fleet):
+    settings = {"run.virtual": True, "run.steps": 300, "run.update_every": batch, "plants": FLEETS[fleet]}
+    result = rtpace.run_plant("chain", settings=settings)
+    assert_agrees(result, lambda row, actions: next((action for action in actions[::batch] if action > row), math.inf))
+
+
+@pytest.mark.parametrize("delay", [0, 1, 13])
+def test_the_sample_of_step_t_is_first_used_at_t_plus_1_plus_the_delay(delay):
+    result = run("chain", "--virtual", "--steps", 400, "--delay", delay)
+    steps = steps_of(result.folder)
+    assert steps["snapshot"].tolist() == [steps["updating"][: max(0, t - delay)].sum() for t in range(400)]
+    assert result.summary["delay"]["per_sample"]["max"] == delay + 1
+    if delay == 0:
+        assert result.summary["delay"]["stale_steps"] == 0
+        assert result.summary["delay"]["steps"] == result.summary["samples"]["updating"] > 0
+
+
+def test_the_policy_changes_only_between_batches():
+    steps = steps_of(run("chain", "--virtual", "--steps", 1000, "--update-every", 20).folder)
+    updated = steps["updating"].reshape(-1, 20).any(axis=1)
+    assert not updated.all()
+    assert steps["snapshot"].tolist() == [updated[: t // 20].sum() for t in range(1000)]
+
+
+def test_a_real_time_run_against_what_its_journal_says_was_adopted():
+    shown = []
+    settings = {"run.steps": 300, "plants": [{"rate_hz": 1000}, {"rate_hz": 600}]}
+    result = rtpace.run_plant("chain", settings=settings, progress=shown.append)
+    includes = {0: 0} | dict(sql(result.folder, "SELECT number, processed FROM snapshots WHERE converged"))
+    used = steps_of(result.folder)["snapshot"]
+    settled = [max(count for number, count in includes.items() if number <= snapshot) for snapshot in used]
+    assert_agrees(result, lambda row, actions: next((action for action in actions if settled[action] > row), math.inf))
+    assert shown[-1].delay_steps == result.summary["delay"]["steps"]

@@ -1,0 +1,130 @@
+"""Who may join a deployment, and what its operator, systemd and Prometheus see of it."""
+
+import json
+import socket
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from support.commands import PATIENCE_S, refusal, succeed, wait_until
+
+from rtpace.runtime.daemon import saved_policy
+from rtpace.runtime.daemon.service import Growth
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+def operator(deployment, command, *options):
+    with mock.patch("rtpace.runtime.operator.orders.LISTEN_S", 0.5):
+        return succeed(command, deployment.plant, "--broker", deployment.broker.url, *options)
+
+
+def test_a_newcomer_that_is_a_rival_or_disagrees_is_refused(deployment):
+    deployment.start("learner")
+    deployment.start("controller", "--plants", 3, "--only", "0-1")
+    deployment.wait_for_steps("learner")
+    deployment.hurry(False)
+    deployment.start("controller-rival", "--plants", 3, "--only", "1,2")
+    deployment.start("learner-rival")
+    for name, served in (("controller", "plant 1 of rtpace/rig"), ("learner", "rtpace/rig")):
+        status, message = deployment.ended(f"{name}-rival")
+        assert status == 2 and f"process {deployment.processes[name].pid}" in message
+        assert message.endswith(f"already serves {served}")
+    odd = ("--set", "learner.gamma=0.9", "--set", "fallback.action=none")
+    deployment.start("controller-odd", "--plants", 3, "--only", 2, *odd)
+    status, message = deployment.ended("controller-odd")
+    assert status == 2 and "learner.gamma: 0.9 here, 0.95 there" in message
+    assert 'fallback.action: "none" here, null there' in message
+    assert deployment.steps("controller-rival") == deployment.steps("controller-odd") == 0
+
+    deployment.hurry(True)
+    deployment.start("controller-third", "--plants", 3, "--only", 2, "--steps", 20)
+    assert deployment.ended("controller-third")[0] == 0
+    deployment.stop("controller", "learner")
+    assert set(deployment.check_learned_once("controller-third").plant_rows) == {0, 1, 2}
+    succeed("score", deployment.folder / "learner")
+
+
+def test_a_stop_holds_over_a_restart_until_a_start_and_the_phase_can_be_switched(deployment):
+    deployment.start("learner")
+    deployment.start("controller")
+    deployment.wait_for_steps("learner")
+    assert "stopped by an operator" in operator(deployment, "stop")
+    taken = deployment.steps_taken()
+    assert "exploiting" in operator(deployment, "exploit")
+    deployment.wait(
+        "controller", lambda: saved_policy.load(deployment.folder / "controller/last-snapshot.bin").rule.frozen
+    )
+    for name in ("controller", "learner"):
+        deployment.kill(name)
+        deployment.start(name)
+    deployment.wait_for_log("controller", "`rtpace start` ends that")
+    deployment.wait_for_log("learner", "running", 2)
+    time.sleep(0.2)
+    assert deployment.steps_taken() == taken
+    assert "running" in operator(deployment, "start")
+    deployment.wait_for_steps("learner")
+    assert [one["phase"] for one in json.loads(operator(deployment, "status", "--json"))] == ["exploiting"] * 2
+    deployment.stop("controller", "learner")
+    deployment.check_learned_once()
+
+
+def test_bad_messages_are_counted_and_change_nothing(deployment, program, free_port):
+    def publish(topic, payload, *options):
+        command = [program("mosquitto_pub"), "-p", str(deployment.broker.port), "-h", "127.0.0.1", *options]
+        source = ["-s"] if payload else ["-n"]
+        subprocess.run([*command, "-t", f"rtpace/rig/{topic}", *source], input=payload, check=True)
+
+    def metrics():
+        with urllib.request.urlopen(f"http://127.0.0.1:{free_port}/metrics") as page:
+            families = text_string_to_metric_families(page.read().decode())
+            return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
+
+    publish("orders", b'{"format": 1, "order": "stop", "name": "last year"}', "-r")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        address = f"rtpace-test-{free_port}"
+        systemd.bind(f"\0{address}")
+        systemd.settimeout(PATIENCE_S)
+        deployment.start("learner", environment={"NOTIFY_SOCKET": f"@{address}"})
+        deployment.start("controller", "--metrics", free_port)
+        assert systemd.recv(4096) == b"READY=1"
+        assert systemd.recv(4096).startswith(b"WATCHDOG=1\n")
+    deployment.wait_for_steps("learner")
+    payloads = [b"", b"null", b'{"order": NaN}', b"rp\x01\x01" + bytes(9), b"\xff" * 100_000]
+    for topic in ("orders", "status/learner", "learner/0/out/x", "learner/0/request/x"):
+        for payload in payloads:
+            publish(topic, payload)
+
+    wait_until(lambda: metrics().get(("rtpace_faults_total", "bad message from a learner")) == len(payloads))
+    assert metrics()["rtpace_faults_total", "bad status or order"] == 1 + 2 * len(payloads)
+    deployment.wait_for_steps("learner")
+    assert metrics()["rtpace_steps_total",] > 100
+    assert f"bad message from a controller {len(payloads)}" in operator(deployment, "status")
+    assert deployment.log("controller").count("bad message from a learner") < len(payloads)
+    deployment.stop("controller", "learner")
+    deployment.check_learned_once()
+
+
+def test_an_order_that_nobody_hears_fails(mosquitto, monkeypatch):
+    monkeypatch.setattr("rtpace.runtime.operator.orders.ANSWER_TIMEOUT_S", 0.2)
+    assert "no controller is heard on rtpace/hiv" in refusal("stop", "hiv", "--broker", mosquitto.url, status=1)
+
+
+def test_growth_is_that_of_the_last_hour():
+    growth = Growth()
+    for minute in range(200):
+        latest = growth.per_day(60.0 * minute, 1000 * minute, min(minute, 100))
+    assert latest == {"journal_bytes_per_day": 1_440_000, "units_per_day": 0}
+
+
+@pytest.mark.parametrize("role", ["controller", "learner"])
+def test_the_systemd_units_are_valid(role, program, tmp_path):
+    unit = tmp_path / f"rtpace-{role}@heater.service"
+    text = (DEPLOY / f"systemd/rtpace-{role}@.service").read_text()
+    unit.write_text(text.replace("/opt/rtpace/bin/rtpace", program("true")))
+    checked = subprocess.run([program("systemd-analyze"), "verify", unit], capture_output=True, text=True)
+    assert checked.returncode == 0 and unit.name not in checked.stderr, checked.stderr

@@ -1,0 +1,62 @@
+"""The [realtime] settings, as the kernel reports them."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.commands import refusal
+
+import rtpace
+from rtpace.config.schema.realtime import RealtimeSection
+from rtpace.runtime.scheduling import real_time
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they need Linux")
+
+SHORT_RUN = ("run", "chain", "--steps", "5", "--no-tce", "--out", "run")
+
+
+def scheduling():
+    locked_kb = int(re.search(r"VmLck:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    return os.sched_getaffinity(0), os.sched_getscheduler(0) & ~os.SCHED_RESET_ON_FORK, locked_kb > 0
+
+
+def test_a_run_ticks_on_the_chosen_processor_and_gives_it_back():
+    before, seen = scheduling(), []
+    cpu = max(before[0])
+    rtpace.run_plant(
+        "chain",
+        settings={"run.steps": 5, "realtime.cpus": [cpu], "tce.enabled": False},
+        progress=lambda progress: progress.phase == "finishing" and seen.append(os.sched_getaffinity(0)),
+    )
+    assert seen[-1] == {cpu}
+    assert scheduling() == before
+
+
+async def test_only_the_loops_thread_is_pinned_and_prioritised():
+    before = scheduling()
+    if subprocess.run(["chrt", "--fifo", "1", "true"], capture_output=True).returncode or os.geteuid() != 0:
+        pytest.skip("it needs privileges")
+    with real_time(RealtimeSection(cpus=[max(before[0])], priority=1, lock_memory=True)):
+        assert scheduling() == ({max(before[0])}, os.SCHED_FIFO, True)
+        assert (await asyncio.to_thread(scheduling))[:2] == before[:2]
+    assert scheduling() == before
+
+
+def test_a_processor_that_is_not_there_is_refused():
+    assert "refuses realtime.cpus = [0, 4095]" in refusal(*SHORT_RUN, "--set", "realtime.cpus=[0,4095]", status=1)
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(("setting", "advice"), [("priority=50", "ulimit -r 50"), ("lock_memory=true", "ulimit -l")])
+def test_a_refusal_says_what_is_needed(program, setting, advice):
+    limited = [program("prlimit"), "--rtprio=0", "--memlock=65536"]
+    if os.geteuid() == 0:
+        limited += [program("setpriv"), "--bounding-set=-sys_nice,-ipc_lock"]
+    command = [*limited, sys.executable, "-m", "rtpace", *SHORT_RUN, "--set", f"realtime.{setting}"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert advice in result.stderr and "Traceback" not in result.stderr

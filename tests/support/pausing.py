@@ -1,0 +1,64 @@
+"""`rtpace run` with its learner paused. For the tests and for bench/journal/damage.py."""
+
+import contextlib
+import signal
+import threading
+import time
+from unittest import mock
+
+import psutil
+
+import rtpace
+from rtpace.journal.store import file as journal_file
+from rtpace.runtime import realtime
+
+RATE_HZ = 500
+
+
+def run_with_pause(folder, moment, pause_s, steps=500):
+    """`moment` is a step, or seconds after the learner's launch. The time-outs are to the pause as they are to 60 s.
+
+    Returns the summary, and the run's phase when the pause began.
+    """
+    scale, latest, due, phases = pause_s / 60, [None], threading.Event(), []
+    before = set(psutil.Process().children())
+
+    def note(progress):
+        latest[0] = progress.phase
+
+    def learner():
+        for child in set(psutil.Process().children()) - before:
+            with contextlib.suppress(psutil.Error):
+                if "rtpace.runtime.learner_service" in child.cmdline():
+                    return child
+        return None
+
+    def pause():
+        while not (victim := learner()):
+            time.sleep(0.005)
+        due.wait(moment if isinstance(moment, float) else None)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            victim.send_signal(signal.SIGSTOP)
+            phases.append(latest[0] or "launching")
+            time.sleep(pause_s)
+            victim.send_signal(signal.SIGCONT)
+
+    def record(self, controller, sample):
+        if controller.sequence == moment:
+            due.set()
+        real_record(self, controller, sample)
+
+    real_record, pauser = realtime._Run._record, threading.Thread(target=pause, daemon=True)
+    with (
+        mock.patch.object(realtime._Run, "_record", record),
+        mock.patch.object(realtime, "SILENCE_TIMEOUT_S", realtime.SILENCE_TIMEOUT_S * scale),
+        mock.patch.object(realtime, "CONVERGENCE_TIMEOUT_S", realtime.CONVERGENCE_TIMEOUT_S * scale),
+        mock.patch.object(realtime, "STALL_TIMEOUT_S", realtime.STALL_TIMEOUT_S * scale),
+        mock.patch.object(journal_file, "BUSY_TIMEOUT_S", journal_file.BUSY_TIMEOUT_S * scale),
+    ):
+        pauser.start()
+        settings = {"run.steps": steps, "run.rate_hz": RATE_HZ, "tce.enabled": False}
+        summary = rtpace.run_plant("pendulum", out=folder, settings=settings, progress=note).summary
+    due.set()
+    pauser.join()
+    return summary, phases[0] if phases else "over"

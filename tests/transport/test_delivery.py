@@ -1,0 +1,175 @@
+"""Samples and snapshots over a bad network, while either side is killed. RTPACE_SEEDS=1000 runs more seeds."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import random
+import zlib
+from collections import Counter, defaultdict
+
+import pytest
+from support.lossy_network import LoopTime, Network, SimulatedLoop
+
+import rtpace
+from rtpace.config.setup import prepare
+from rtpace.host.faults import FaultLog
+from rtpace.journal.learner import JournalledLearner
+from rtpace.journal.store.journal import Journal, read_run
+from rtpace.runtime import learner_service
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.transport import delivery, replica, transfer, uplink, wire
+from rtpace.transport.delivery import Outbox, newest_boots
+from rtpace.transport.topics import Topics
+
+SEEDS = int(os.environ.get("RTPACE_SEEDS", "20"))
+TOPICS = Topics("test")
+TICK_S = 0.05
+
+
+@pytest.fixture(scope="module")
+def setup():
+    return prepare("pendulum", {"run.plants": 2})
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    """So that a few hundred steps fill every window, and reach the spool and the download."""
+    for module, name, value in (
+        (delivery, "BATCH_BYTES", 1000),
+        (delivery, "WINDOW_SAMPLES", 24),
+        (delivery, "RECENT_SAMPLES", 16),
+        (uplink, "SPOOL_READ_STEPS", 20),
+        (wire, "_CHUNK_BYTES", 900),
+        (transfer, "WINDOW_CHUNKS", 2),
+        (learner_service, "BROADCAST_UNITS", 30),
+    ):
+        monkeypatch.setattr(module, name, value)
+    for module in (uplink, replica, learner_service):
+        monkeypatch.setattr(module, "time", LoopTime())
+
+
+def checksum(units):
+    return zlib.crc32(b"".join(bytes(array) for array in units.contents()))
+
+
+class Host:
+    """What a controller's folder holds."""
+
+    def __init__(self):
+        self.spool = defaultdict(list)
+        self.known = uplink.Acquaintance()
+
+
+class World:
+    def __init__(self, setup, folder, rng):
+        self.setup, self.folder, self.rng = setup, folder, rng
+        self.hosts = [Host() for _ in range(rng.choice([1, 1, 2]))]
+        self.produced = {}
+        self.published, self.adopted = {}, set()
+        Journal.create(folder, setup.header).close()
+
+    async def learn(self):
+        with Journal(self.folder, writable=True) as journal:
+            learner = JournalledLearner(journal, 0, writes_steps=True)
+            publish = learner.publish
+
+            def noting_publish(*budget):
+                snapshot = publish(*budget)
+                self.published[snapshot.number] = checksum(learner.core.units)
+                return snapshot
+
+            learner.publish = noting_publish
+            learner.resume()
+            process = f"{self.rng.getrandbits(64):016x}"
+            service = learner_service.LearnerService(learner, None, TOPICS, FaultLog(), process)
+            async with service.link:
+                await service.serve()
+
+    async def control(self, host, ticks, until_settled):
+        """One boot. As in a killed process, its last steps miss the journal unless it waits to settle."""
+        header, clock = self.setup.header, LoopTime()
+
+        def read_spool(source, start, count):
+            return header.layout.records(bytearray().join(host.spool[source][start : start + count]))
+
+        counts = {source: len(samples) for source, samples in host.spool.items() if samples}
+        link = uplink.Uplink(header, None, TOPICS, FaultLog(), read_spool, counts)
+        link.known = dataclasses.replace(host.known)
+        policy, boot = link.replicas[0].policy, link.begin_boot([0, 1], round(clock.monotonic() * 100))
+        board, unwritten = Scoreboard(self.setup), []
+        plants = [Simulation(one, header.spec, policy, header.seed, board, boot=boot) for one in self.setup.stations]
+        async with link:
+            while ticks or (until_settled and not link.settled):
+                for source, sample in unwritten:
+                    host.spool[source].append(sample)
+                unwritten.clear()
+                if policy.snapshot:
+                    self.adopted.add((policy.snapshot, checksum(policy.units)))
+                for plant in plants if ticks else ():
+                    controller, now_ns = plant.controller, clock.monotonic_ns()
+                    unwritten.append(((controller.plant, boot), plant.tick(now_ns)))
+                    self.produced[controller.plant, boot, controller.sequence - 1] = unwritten[-1][1]
+                    link.submit(unwritten[-1][0], controller.sequence - 1, unwritten[-1][1], now_ns)
+                ticks = max(ticks - 1, 0)
+                link.tend(clock.monotonic_ns())
+                assert not link.outdated
+                await asyncio.sleep(TICK_S)
+        host.known = link.known
+
+    async def live(self):
+        async def restart_learner():
+            for _ in range(self.rng.randrange(3)):
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self.learn(), self.rng.uniform(0, 2))
+                await asyncio.sleep(self.rng.uniform(0, 1))
+            await self.learn()
+
+        async with asyncio.timeout(600), asyncio.TaskGroup() as tasks:
+            learner = tasks.create_task(restart_learner())
+            for _ in range(self.rng.randrange(3)):
+                await self.control(self.rng.choice(self.hosts), self.rng.randrange(1, 40), until_settled=False)
+            for host in self.hosts:
+                await self.control(host, 50 // len(self.hosts), until_settled=True)
+            learner.cancel()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_each_sample_is_learned_once_and_no_torn_snapshot_is_adopted(seed, setup, small_limits, tmp_path, monkeypatch):
+    rng = random.Random(seed)
+    network, world = Network(rng), World(setup, tmp_path, rng)
+    for module in (uplink, learner_service):
+        monkeypatch.setattr(module, "Link", network.link)
+    with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
+        runner.run(world.live())
+
+    record = read_run(tmp_path)
+    learned = record.steps[record.schedules[0].order][["plant", "boot", "sequence"]].tolist()
+    assert set(Counter(learned).values()) == {1}
+    produced = setup.header.layout.records(b"".join(world.produced[step] for step in learned))
+    assert (record.steps[record.schedules[0].order] == produced).all()
+    for host in world.hosts:
+        journalled = {(*source, n) for source, samples in host.spool.items() for n in range(len(samples))}
+        assert set(learned) >= journalled
+        for plant in (0, 1):
+            # A step that missed the journal is not waited for, and its message may come after the next boot's.
+            own = [step for step in learned if step[0] == plant and step in journalled]
+            assert own == sorted(own)
+    assert world.adopted <= set(world.published.items())
+    assert rtpace.verify(tmp_path).actions == len(learned)
+
+
+def test_a_message_names_only_each_plants_newest_boot():
+    assert newest_boots({(0, 7): 1, (1, 2): 5, (0, 3): 99}) == {(0, 7): 1, (1, 2): 5}
+
+
+def test_a_boot_whose_start_was_deleted_does_not_block_the_next(setup):
+    layout = setup.header.layout
+    outbox = Outbox(layout, 1, {(0, 0): 100})
+    outbox.add((0, 1), 0, b"x" * layout.dtype.itemsize)
+    outbox.meet({})
+    assert outbox.next_batch(0) is None
+    kept = layout.records(bytearray(layout.dtype.itemsize))
+    kept["sequence"] = 99
+    outbox.refill(outbox.wanted(), {(0, 0): kept})
+    assert (outbox.next_batch(0), outbox.unacknowledged) == (b"x" * layout.dtype.itemsize, 1)

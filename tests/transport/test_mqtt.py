@@ -1,0 +1,249 @@
+import asyncio
+import dataclasses
+import gc
+import json
+import random
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from rtpace.core.errors import InputError, RtpaceError
+from rtpace.transport import mqtt
+from rtpace.transport.broker import EmbeddedBroker
+from rtpace.transport.mqtt import Broker, Link
+
+
+class Inbox(list):
+    def __call__(self, *message):
+        self.append(message)
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+async def refusal(broker):
+    with pytest.raises(RtpaceError) as caught:
+        async with Link(broker, "refused", ["t"], Inbox()):
+            pass
+    return str(caught.value)
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_logged(caplog):
+    yield
+    gc.collect()  # asyncio reports a forgotten exception when its future is collected
+    assert caplog.get_records("call") + caplog.records == []
+
+
+@pytest.fixture(scope="module")
+def embedded():
+    with EmbeddedBroker() as running:
+        yield running.broker
+
+
+@pytest.fixture(params=["mosquitto", "embedded"])
+def broker(request):
+    running = request.getfixturevalue(request.param)
+    return running if request.param == "embedded" else Broker.parse(running.url)
+
+
+@pytest.mark.parametrize(
+    ("url", "expected", "public_url"),
+    [
+        ("mqtt://rig.test", Broker("rig.test", 1883), "mqtt://rig.test:1883"),
+        ("mqtts://rig.test/", Broker("rig.test", 8883, tls=True), "mqtts://rig.test:8883"),
+        ("mqtt://a%40b:s%2Fecret@[::1]:7", Broker("::1", 7, "a@b", "s/ecret"), "mqtt://a%40b@[::1]:7"),
+        ("mqtt://me@rig.test", Broker("rig.test", 1883, "me", "secret too"), "mqtt://me@rig.test:1883"),
+    ],
+)
+def test_urls(url, expected, public_url, monkeypatch):
+    monkeypatch.setenv("RTPACE_BROKER_PASSWORD", "secret too")
+    broker = Broker.parse(url)
+    assert (broker, broker.public_url) == (expected, public_url)
+    assert "ecret" not in repr(broker)
+    assert Broker(**json.loads(json.dumps(dataclasses.asdict(broker)))) == broker
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "",
+        "rig.test:1883",
+        "me:secret@rig.test",
+        "http://me:secret@rig.test",
+        "mqtt://me:secret@",
+        "mqtt://me:secret",
+        "mqtt://:secret@rig.test",
+        "mqtt://me:secret/x@rig.test",
+        "mqtt://me:12#secret@rig.test",
+        "mqtt://me:[secret]@rig.test:0",
+        "mqtt://me:secret@rig..test",
+        "mqtt://me:secret@rig.test:70000",
+        "mqtt://me:secret@rig.test/topic",
+    ],
+)
+def test_a_bad_url_is_refused_without_its_password(url):
+    with pytest.raises(InputError, match="broker URL") as caught:
+        Broker.parse(url)
+    assert "secret" not in str(caught.value)
+
+
+async def test_a_burst_arrives_whole_and_in_order(broker):
+    generator = random.Random(0)
+    payloads = [generator.randbytes(generator.choice([0, 1, 200, 1 << 16])) for _ in range(200)]
+    inbox = Inbox()
+    async with Link(broker, "in", ["a/+", "b"], inbox), Link(broker, "out", [], Inbox()) as link:
+        assert link.send("unheard", b"")
+        assert all(link.send("a/1", payload) for payload in payloads)
+        await link.drain()
+        assert link.unsent_bytes == 0
+        await until(lambda: len(inbox) == len(payloads))
+    assert inbox == [("a/1", payload, False) for payload in payloads]
+    assert not link.connected
+    assert not link.send("a/1", b"")
+
+
+async def test_what_is_sent_just_before_leaving_arrives(broker):
+    inbox = Inbox()
+    async with Link(broker, "in", ["t"], inbox):
+        async with Link(broker, "out", [], Inbox()) as link:
+            for number in range(30):
+                link.send("t", bytes([number]))
+        await until(lambda: len(inbox) == 30)
+
+
+async def test_callbacks_may_send(broker):
+    seen = []
+
+    def count_on(_topic, payload, _retained):
+        seen.append(payload[0])
+        if payload[0] < 20:
+            link.send("count", bytes([payload[0] + 1]))
+
+    link = Link(broker, "counter", ["count"], count_on, lambda: link.send("count", b"\0"))
+    async with link:
+        await until(lambda: len(seen) == 21)
+    assert seen == list(range(21))
+
+
+async def test_a_retained_message_is_marked(mosquitto, program):
+    publish = [program("mosquitto_pub"), "-L", f"{mosquitto.url}/old", "-m", "stale", "-r", "-q", "1"]
+    subprocess.run(publish, check=True)
+    inbox = Inbox()
+    async with Link(Broker.parse(mosquitto.url), "in", ["old"], inbox):
+        await until(lambda: inbox)
+    assert inbox == [("old", b"stale", True)]
+
+
+async def test_a_callbacks_exception_surfaces(embedded):
+    calls = []
+
+    def fail(*message):
+        calls.append(message)
+        raise KeyError("mine")
+
+    with pytest.raises(KeyError, match="mine"):
+        async with Link(embedded, "failing", ["t"], fail) as link:
+            link.raise_if_failed()
+            link.send("t", b"1")
+            link.send("t", b"2")
+            await until(lambda: calls)
+    assert len(calls) == 1
+    with pytest.raises(KeyError, match="mine"):
+        link.raise_if_failed()
+
+
+async def test_it_waits_for_a_broker_and_resubscribes_after_a_crash(mosquitto):
+    mosquitto.stop()
+    inbox = Inbox()
+    link = Link(Broker.parse(mosquitto.url), "c", ["t"], inbox, lambda: link.send("t", b"up"), wait_for_broker=True)
+    async with link:
+        await until(lambda: link.problem)
+        assert "connection refused" in link.problem
+        for count in (1, 2):
+            assert not link.send("t", b"down")
+            mosquitto.start()
+            await until(lambda count=count: len(inbox) == count)
+            assert link.connected and link.problem is None
+            mosquitto.stop()
+            await until(lambda: not link.connected)
+    assert inbox == [("t", b"up", False)] * 2
+
+
+@pytest.mark.parametrize("ending", [signal.SIGCONT, signal.SIGKILL])
+async def test_a_stalled_broker_meets_the_limit(mosquitto, ending):
+    payload = bytes(1 << 16)
+    async with Link(Broker.parse(mosquitto.url), "out", [], Inbox()) as link:
+        mosquitto.process.send_signal(signal.SIGSTOP)
+        assert not all(link.send("t", payload) for _ in range(1000))
+        assert link.connected
+        assert mqtt.MAX_UNSENT_BYTES - 2 * len(payload) < link.unsent_bytes <= mqtt.MAX_UNSENT_BYTES
+        mosquitto.process.send_signal(ending)
+        await asyncio.wait_for(link.drain(), 30)
+        assert link.unsent_bytes == 0
+        assert link.send("t", payload) == (ending == signal.SIGCONT)
+
+
+async def test_refused_connection(free_port):
+    assert f"127.0.0.1:{free_port}: connection refused" in await refusal(Broker("127.0.0.1", free_port))
+
+
+async def test_unknown_host(monkeypatch):
+    def resolve_nothing(*_):
+        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve_nothing)
+    assert "unknown host" in await refusal(Broker("rig.test", 1883))
+
+
+async def test_wrong_password(embedded):
+    message = await refusal(dataclasses.replace(embedded, password="secret"))
+    assert "user name or password" in message
+    assert "secret" not in message
+
+
+@pytest.mark.parametrize("answer", [None, b"", b"HTTP/1.1 400 Bad Request\r\n\r\n", b"\x20\x02\x00\x63", bytes(9)])
+async def test_a_server_that_is_no_broker(answer, monkeypatch):
+    async def serve(reader, writer):
+        if answer is None:
+            await reader.read()
+        else:
+            writer.write(answer)
+        writer.close()
+
+    if answer is None:
+        monkeypatch.setattr(mqtt, "CONNECT_TIMEOUT_S", 0.2)
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        message = await refusal(Broker(*server.sockets[0].getsockname()))
+        await asyncio.sleep(0.02)
+    assert "cannot use the broker" in message
+    assert "MQTT" in message or "refused" in message
+
+
+async def test_tls_verifies_the_broker_and_shows_a_client_certificate(mosquitto, program, tmp_path):
+    certificate, key = str(tmp_path / "certificate.pem"), str(tmp_path / "key.pem")
+    request = "req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    command = [program("openssl"), *request.split(), "-out", certificate, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    untrusting = Broker("127.0.0.1", mosquitto.port, tls=True)
+    assert "speak TLS" in await refusal(untrusting)
+    mosquitto.stop()
+    mosquitto.settings |= {"cafile": certificate, "certfile": certificate, "keyfile": key}
+    mosquitto.settings["require_certificate"] = "true"
+    mosquitto.start()
+    assert "not trusted" in await refusal(untrusting)
+    assert "mqtts://" in await refusal(Broker.parse(mosquitto.url))
+    assert "missing.pem" in await refusal(dataclasses.replace(untrusting, ca_file=str(tmp_path / "missing.pem")))
+
+    trusting = dataclasses.replace(untrusting, ca_file=certificate, certificate_file=certificate, key_file=key)
+    payloads = [bytes([number]) * (1 << number % 17) for number in range(100)]
+    inbox = Inbox()
+    async with Link(trusting, "c", ["t"], inbox) as link:
+        assert all(link.send("t", payload) for payload in payloads)
+        await until(lambda: len(inbox) == len(payloads))
+    assert [payload for _, payload, _ in inbox] == payloads

@@ -1,0 +1,152 @@
+"""The decoders, given damaged and random messages: they refuse, or return something that is safe to use."""
+
+import contextlib
+import random
+
+import numpy as np
+import pytest
+
+from rtpace.config.setup import prepare
+from rtpace.core.messages import Acknowledgement, Request
+from rtpace.core.policy import Policy
+from rtpace.learners.pac.learner import Learner
+from rtpace.runtime.operator.status import OrderMessage, Status, decode
+from rtpace.runtime.operator.status_text import status_text
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.transport import wire
+from rtpace.transport.transfer import Download, Shelf
+
+ROUNDS = 3000
+EXTREMES = [np.array(value).tobytes() for value in (np.nan, np.inf, -1e308, 1e308, 5e-324, -1, 2**31 - 1, 2**63 - 1)]
+STATUS = Status(
+    **{"role": "controller", "process": "a", "where": "b", "claims": [0], "holding": True, "started": 1.5},
+    **{"terms": {"c": "d"}, "last_order": "", "state": "running", "phase": "exploring", "faults": {"e": 1}},
+    **{"figures": {"steps": 12.0, "mean_return": np.nan}, "plants": {0: {"state": "running", "late": 3.0}}},
+)
+
+
+@pytest.fixture(scope="module")
+def header_and_samples():
+    setup = prepare("pendulum")
+    header = setup.header
+    plant = Simulation(setup.stations[0], header.spec, Policy(header.rule), 0, Scoreboard(setup))
+    return header, b"".join(plant.tick() for _ in range(40))
+
+
+@pytest.fixture
+def learner(header_and_samples):
+    header, samples = header_and_samples
+    learner = Learner(header.rule, header.layout)
+    learner.ingest(header.layout.records(samples))
+    return learner
+
+
+def damaged(message, seed=0):
+    rng = random.Random(seed)
+    for _ in range(ROUNDS):
+        data, at = bytearray(message), rng.randrange(len(message))
+        match rng.randrange(5):
+            case 0:
+                data[at] ^= 1 << rng.randrange(8)
+            case 1:
+                del data[at:]
+            case 2:
+                data[at:at] = rng.randbytes(rng.randrange(1, 20))
+            case 3:
+                data[at - at % 4 : at - at % 4 + 8] = rng.choice(EXTREMES)
+            case 4:
+                data = rng.randbytes(rng.choice([0, 3, 40, len(message)]))
+        if data != message:
+            yield bytes(data)
+
+
+def assembled(messages):
+    assembler = wire.Assembler()
+    return [assembler.add(wire.unseal(message)[1]) for message in messages][-1].open()
+
+
+def test_damage_in_transit_is_noticed(header_and_samples):
+    body = header_and_samples[1][:500]
+    for message in damaged(wire.seal(wire.Kind.SAMPLES, body)):
+        with contextlib.suppress(wire.BadMessageError):
+            assert wire.unseal(message)[1] == body  # only the kind is outside the checksum
+    with pytest.raises(wire.BadMessageError):
+        wire.unseal(wire.seal(wire.Kind.SAMPLES, bytes(wire.MAX_MESSAGE_BYTES)))
+
+
+def test_samples_that_get_through_leave_the_values_in_range(header_and_samples, learner):
+    header, samples = header_and_samples
+    for body in damaged(samples[: header.layout.dtype.itemsize]):
+        with contextlib.suppress(wire.BadMessageError):
+            learner.ingest(wire.decode_samples(body, header))
+    assert 40 < learner.processed < ROUNDS
+    snapshot, _ = learner.publish()
+    values = snapshot.changes.values
+    assert snapshot.converged
+    assert ((header.rule.lowest <= values) & (values <= header.rule.highest)).all()
+
+
+def test_acknowledgements_and_requests():
+    sent = Acknowledgement({(0, 5): 7, (-1, 0): 2}, 9, True, 3, lineage=11, resumed_at=4, terms=2**32 - 1)
+    for original, encode, read in (
+        (sent, wire.encode_acknowledgement, wire.decode_acknowledgement),
+        (Request(3, 16), wire.encode_request, wire.decode_request),
+    ):
+        body = wire.unseal(encode(original))[1]
+        assert read(body) == original
+        for other in damaged(body):
+            with contextlib.suppress(wire.BadMessageError):
+                assert len(encode(read(other))) <= len(wire.seal(wire.Kind.REQUEST, other))
+
+
+def test_damaged_chunks_never_make_another_snapshot(learner):
+    learner.publish()
+    whole = learner.whole_snapshot()
+    (message,) = wire.encode_snapshot(whole)
+    for body in damaged(wire.unseal(message)[1]):
+        with contextlib.suppress(wire.BadMessageError):
+            if parcel := wire.Assembler().add(body):
+                assert parcel.open().changes.digest() == whole.changes.digest()
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_malformed_snapshot_with_a_good_checksum_is_refused_or_usable(header_and_samples, learner, is_whole):
+    first, _ = learner.publish()
+    (message,) = wire.encode_snapshot(learner.whole_snapshot() if is_whole else first)
+    body = wire.Assembler().add(wire.unseal(message)[1]).body
+    for other in damaged(bytes(body)):
+        policy = Policy(learner.rule)
+        try:
+            policy.adopt(wire.Parcel(1, is_whole, wire.zlib.crc32(other), other).open())
+        except ValueError:
+            assert (policy.snapshot, policy.units.count) == (0, 0)
+        assert 0 <= policy.units.decide(np.zeros(2), b"", np.inf, 0, 0) < len(header_and_samples[0].spec.actions)
+
+
+def test_statuses_and_orders():
+    for message in (STATUS, OrderMessage(order="stop", name="n")):
+        payload = message.model_dump_json().encode()
+        assert decode(type(message), payload).model_dump_json().encode() == payload
+        for other in [*damaged(payload), b"null", b"[" * 50_000, payload.replace(b'"format":1', b'"format":2')]:
+            with contextlib.suppress(wire.BadMessageError):
+                decoded = decode(type(message), other)
+                assert decoded.format == 1
+                assert message is not STATUS or status_text([decoded]).replace("\n", "").isprintable()
+
+
+def test_a_download_goes_on_after_a_loss_and_restarts_if_its_snapshot_is_gone(learner, monkeypatch):
+    monkeypatch.setattr(wire, "_CHUNK_BYTES", 20)
+    learner.publish()
+    shelf, download, now_ns, accepted = Shelf(learner.whole_snapshot), Download(), 0, []
+    for turn in range(100):
+        now_ns += 10**9
+        if turn == 2:
+            learner.publish()
+            shelf.tidy(now_ns + 10**10)
+            accepted.clear()
+        answer = shelf.answer(download.request(now_ns), learner.published, now_ns)
+        accepted += [one for one in answer[:5] + answer[6:] if download.accept(wire.unseal(one)[1], now_ns)]
+        if download.done:
+            break
+    assert assembled(accepted).number == 2
+    assert assembled(accepted).changes.digest() == learner.whole_snapshot().changes.digest()
