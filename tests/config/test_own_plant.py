@@ -105,7 +105,7 @@ def test_two_files_of_one_name_stay_apart():
     for name, reward in (("a", 0.25), ("b", 0.75)):
         Path(name).mkdir()
         Path(name, "mine.py").write_text(
-            "from toy_plants import Sorter\n"
+            "from support.toy_plants import Sorter\n"
             f"class Mine(Sorter):\n    def step(self, x, action, rng): return x, {reward}, False\n"
         )
         assert run(write_toml(f"{name}/mine.py:Mine", SETTINGS)).summary["episode_returns"][0] == 100 * reward

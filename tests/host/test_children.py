@@ -17,7 +17,7 @@ WORKER = """
 import ctypes, os, time
 import rtpace
 from rtpace.core.errors import InputError, RtpaceError
-from rtpace.io.children import child_main, receive, report_ready
+from rtpace.host.children import child_main, receive, report_ready
 
 def main(settings):
     job = settings["job"]
@@ -44,7 +44,7 @@ child_main(main, float(os.environ.get("GRACE_S", 0)))
 
 PARENT = """
 import sys, time
-from rtpace.io.children import Child
+from rtpace.host.children import Child
 child = Child("worker", {"job": sys.argv[1]}, "worker")
 try:
     print(child.wait_ready()["package"], child.pid, sep="\\n", flush=True)

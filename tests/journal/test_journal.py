@@ -116,7 +116,7 @@ def test_steps_wait_while_another_program_has_taken_the_write_lock(chain, impati
 
 READ_AS_NOBODY = """
 import os, sys, pathlib, encodings.utf_8
-from rtpace.io.journal import read_run
+from rtpace.journal.store.journal import read_run
 read_run(pathlib.Path(sys.argv[2]))  # imports all that reading needs
 if os.geteuid() == 0:
     os.setuid(65534)
@@ -202,7 +202,8 @@ def test_format_1_opens_whole_and_resumes_with_checksums(format_1):
 def test_a_kill_while_checksums_are_added_loses_nothing(format_1, dies_in):
     steps, path = values(read_run(format_1).steps), format_1 / "journal.sqlite"
     script = (
-        "import os, pathlib; from rtpace.run import recovery; from rtpace.io import salvage\n"
+        "import os, pathlib; from rtpace.journal import recovery\n"
+        "from rtpace.journal.store import rebuilding as salvage\n"
         f"salvage._Draft.{dies_in} = lambda *_: os._exit(9)\n"
         f"recovery.add_checksums(pathlib.Path({str(path)!r}))"
     )

@@ -106,7 +106,7 @@ def test_daemons_with_torn_journals_resume_by_themselves(deployment):
 
 def check_only_ends(deployment):
     with (deployment.folder / "plant.py").open("a") as plant:
-        plant.write("    from rtpace.run import recovery\n    recovery.MAX_CHECKED_BYTES = 0\n")
+        plant.write("    from rtpace.journal import recovery\n    recovery.MAX_CHECKED_BYTES = 0\n")
 
 
 def damage_step(folder, row):

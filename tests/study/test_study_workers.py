@@ -102,7 +102,7 @@ def test_a_gym_factory_reaches_the_workers(own_plant, tmp_path):
 def test_a_script_needs_no_main_guard_and_each_run_gets_a_fresh_plant(tmp_path):
     script = """
 import rtpace
-from rtpace.run.study.driver import run_study
+from rtpace.study.driver import run_study
 
 class Tiring(rtpace.Plant):
     observations, actions, reward_range, states, episode_steps, used = ("s",), ("a", "b"), (0, 1), 1, 5, 0
@@ -211,7 +211,7 @@ def test_results_are_not_reused_after_an_imported_module_changes(own_plant, tmp_
 def test_objects_from_python_are_known_again_in_another_process():
     script = """
 import numpy as np
-from rtpace.run.study.plan import make_plan
+from rtpace.study.plan import make_plan
 from rtpace.sim.chain import Chain
 
 def identity(gain=1, offset=0, size=3, factor=1, blank_lines=0):

@@ -30,8 +30,9 @@ class Tallying(Pendulum):
         return super().step(observation, action, rng)
 """
 HASTE = f"""
-from rtpace.run import uplink
-from rtpace.run.daemon import controller, presence
+from rtpace.transport import uplink
+from rtpace.runtime.daemon import controller
+from rtpace.runtime.operator import presence
 
 if os.getpid() != {os.getpid()}:  # this process loads the plant too, and its later tests need the real timing
     presence.STATUS_EVERY_S, presence.ECHOES_TO_HOLD, uplink.BELIEVE_LOSS_AFTER_NS = 0.05, 2, 10**8

@@ -88,5 +88,5 @@ def test_it_is_quiet_and_ends_with_its_context(embedded, capfd):
 
 
 def test_the_parent_never_imports_amqtt():
-    check = "import sys, rtpace.io.broker; sys.exit('amqtt' in sys.modules)"
+    check = "import sys, rtpace.transport.broker; sys.exit('amqtt' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
