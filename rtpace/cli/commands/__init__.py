@@ -1,1 +1,1 @@
-"""The subcommands. Each parses its options, calls one driver and prints."""
+"""The subcommands, by job. Each imports its driver when it is called, so that start-up stays quick."""

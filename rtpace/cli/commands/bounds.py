@@ -1,4 +1,4 @@
-"""`rtpace bounds`."""
+"""What the papers' theorems say of a plant."""
 
 import json
 from typing import Any
@@ -20,7 +20,7 @@ from rtpace.cli.output import print_result
 @json_option
 @settings_options("plants", "algorithm", "virtual", "delay")
 def bounds(plant: str, as_json: bool, **choices: Any) -> None:
-    """Say what the papers' theorems require and promise for PLANT, and whether its settings meet them."""
+    """Say what the papers' theorems require and promise for PLANT. Say too whether its settings meet them."""
     from rtpace.cli.bounds_text import describe_bounds
     from rtpace.measure.theorems import bounds
 

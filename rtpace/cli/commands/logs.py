@@ -1,4 +1,4 @@
-"""`rtpace replay`."""
+"""Learning from logs, and working on the journal of a run."""
 
 import json
 from pathlib import Path
@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
-from rtpace.cli.options import json_option, out_option, settings_options
+from rtpace.cli.options import json_option, out_option, plant_option, run_argument, settings_options
 from rtpace.cli.output import print_result
 from rtpace.core.errors import InputError
+from rtpace.core.text import printable
 
 
 @click.command()
@@ -34,7 +35,7 @@ def replay(
     settings: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Learn from logs or earlier runs, and compare the new policy with them.
+    """Learn from logs or earlier runs. The new policy is compared with them.
 
     SOURCE is a run folder, a CSV, TSV, JSON Lines, Parquet or .npz file, a Minari data set, a capture from
     `mosquitto_sub -v`, or - for stdin. With --broker the samples go to a live learner instead.
@@ -83,3 +84,41 @@ def replay(
         run = learning.replay_setup(setup, sources, out, lambda text: click.echo(text, err=True))
         result, replayed, rows = run.summary, run.summary["replay"], replay_text.learner_rows(run.summary, run.folder)
     print_result(json.dumps(result) if as_json else table(replay_text.replay_rows(replayed) + rows))
+
+
+@click.command()
+@run_argument
+@click.argument("file", type=Path)
+def export(run: Path, file: Path) -> None:
+    """Write RUN's steps to FILE, one row each. FILE ends in .csv, .parquet, .npz or .mcap."""
+    from rtpace.logs.export import export
+
+    click.echo(f"Wrote {export(run, file):,} steps to {file}", err=True)
+
+
+@click.command()
+@run_argument
+@plant_option
+@click.option("--learned", is_flag=True, help="Score against the learned policy, and leave the plant's model aside.")
+@json_option
+def score(run: Path, plant: str | None, learned: bool, as_json: bool) -> None:
+    """Write RUN's summary and TCE from its journal. Use it after a kill or --no-tce."""
+    from rtpace.cli.run_text import summary_text
+    from rtpace.journal.scoring import score_run
+
+    summary = score_run(run, plant, {"tce.reference": "learned"} if learned else None)
+    print_result(json.dumps(summary) if as_json else summary_text(summary, run))
+
+
+@click.command()
+@run_argument
+@click.option("--out", required=True, type=Path, metavar="DIR", help="The new run folder.")
+@click.option("--plant", metavar="PLANT", help="The run's plant. Needed only if no copy of its header is left.")
+@json_option
+def salvage(run: Path, out: Path, plant: str | None, as_json: bool) -> None:
+    """Copy all that can be read of a damaged RUN into a sound one. Say what was lost. RUN is not changed."""
+    from rtpace.journal.salvage import salvage
+
+    salvaged = salvage(run, out, plant)
+    lines = [*salvaged.account, f"The run is in {out}."]
+    print_result(json.dumps(salvaged.summary) if as_json else "\n".join(map(printable, lines)))

@@ -1,4 +1,4 @@
-"""`rtpace run`."""
+"""Starting a run, and looking at it."""
 
 import contextlib
 import json
@@ -7,10 +7,19 @@ from typing import Any
 
 import click
 
-from rtpace.cli.commands.watch import listen_option
-from rtpace.cli.options import RUN_OPTIONS, json_option, out_option, settings_options
+from rtpace.cli.options import (
+    RUN_OPTIONS,
+    json_option,
+    out_option,
+    settings_options,
+)
 from rtpace.cli.output import print_result
+from rtpace.config.documents import GYM_PREFIX, preset_text, write_starter
 from rtpace.core.errors import InputError
+
+listen_option = click.option(
+    "--listen", metavar="[HOST:]PORT", help="Where to serve the live page. By default, a free port on loopback."
+)
 
 
 @click.command()
@@ -53,3 +62,50 @@ def run(
         with background_log(), progress_display() as show:
             result = run_setup(setup, out, show, resume)
         print_result(json.dumps(result.summary) if as_json else summary_text(result.summary, result.folder))
+
+
+@click.command()
+@click.argument("name", required=False)
+def init(name: str | None) -> None:
+    """Write an example plant, or print a configuration to edit.
+
+    With no NAME, write a plant of your own, and its configuration, into this folder. Otherwise print the preset NAME.
+    For gym:ID, run a short pilot and print a starting configuration.
+    """
+    if name is None:
+        code, configuration = write_starter(Path())
+        print_result(f"Wrote {code} and {configuration}. Next: rtpace run {configuration}")
+    elif name.startswith(GYM_PREFIX):
+        from rtpace.runtime.pilot import starting_configuration
+
+        print_result(starting_configuration(name), nl=False)
+    else:
+        print_result(preset_text(name), nl=False)
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=Path)
+@click.option("--out", type=Path, metavar="FILE", help="The .html file to write.")
+def report(runs: tuple[Path, ...], out: Path | None) -> None:
+    """Write a run's report, as one HTML file that works offline.
+
+    The file is RUN/report.html, and its path is printed. Several runs are compared, in the first one's
+    comparison.html.
+    """
+    from rtpace.report.folders import write_report
+
+    print_result(write_report(runs, out))
+
+
+@click.command()
+@click.argument("source", metavar="RUN|PLANT")
+@listen_option
+@settings_options("broker", "seed", "rate", "plants", "no-tce")
+def watch(source: str, listen: str | None, settings: dict[str, Any]) -> None:
+    """Serve a live page of a run folder, or of PLANT on its broker.
+
+    The page is read-only. Its URL is printed, and it ends at Ctrl-C.
+    """
+    from rtpace.report.live.serving import watch
+
+    watch(source, settings, listen, print_result)
