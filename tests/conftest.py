@@ -10,6 +10,7 @@ import pytest
 from support.c_policies import STRICT
 from support.deployment import Deployment
 from support.mosquitto import Mosquitto, find_free_port
+from support.timeouts import with_timeouts
 
 
 @pytest.fixture(scope="session")
@@ -33,6 +34,12 @@ def mosquitto(program, tmp_path_factory):
     broker.stop()
     # A later broker may get the same port, and would then be the same rig.
     shutil.rmtree(Path(os.environ["RTPACE_CACHE_DIR"], "holds"), ignore_errors=True)
+
+
+@pytest.fixture
+def timeouts(monkeypatch):
+    """Changes fields of Timeouts for the commands that the test runs from then on."""
+    return lambda **changes: monkeypatch.setenv(*with_timeouts(**changes).popitem())
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ import time
 from collections import Counter
 
 LOG_EVERY_S = 10.0
+LOG_INTERVAL_S = 5.0
+"""Between two lines of progress."""
 MAX_DETAIL_CHARACTERS = 400
 
 log = logging.getLogger("rtpace")
@@ -32,6 +34,3 @@ class FaultLog:
             self._log_at_s[kind] = now_s + LOG_EVERY_S
             shown = "".join(c if c.isprintable() else "?" for c in detail[:MAX_DETAIL_CHARACTERS])
             log.warning("%s (%d so far)%s", kind, self.counts[kind], shown and f": {shown}")
-
-
-LOG_INTERVAL_S = 5.0

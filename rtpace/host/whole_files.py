@@ -1,6 +1,7 @@
 """Writing a file so that it is whole or absent, and takes the place of nothing but an earlier one of its kind."""
 
 import contextlib
+import errno
 import os
 import re
 import secrets
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from rtpace.core.errors import InputError
 
 _OPENING_BYTES = 1 << 16
+_DISK_FAULTS = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
 
 
 class FileKind(NamedTuple):
@@ -68,13 +70,7 @@ def replacing(path: Path, kind: FileKind | None = None) -> Iterator[Path]:
     scratch = path.with_name(f".{secrets.token_hex(4)}-{path.name}")
     try:
         yield scratch
-        _sync(scratch)
-        check_replaceable(path, kind)  # it may have appeared meanwhile
-        with contextlib.suppress(OSError):  # a private file stays private
-            scratch.chmod(stat.S_IMODE(path.stat().st_mode))
-        os.replace(scratch, path)
-        with contextlib.suppress(OSError):  # not every file system can
-            _sync(path.parent)
+        put_in_place(scratch, path, lambda: check_replaceable(path, kind))  # it may have appeared meanwhile
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
@@ -85,6 +81,22 @@ def replacing(path: Path, kind: FileKind | None = None) -> Iterator[Path]:
 def write_bytes(path: Path, content: bytes, kind: FileKind | None = None) -> None:
     with replacing(path, kind) as scratch:
         scratch.write_bytes(content)
+
+
+def put_in_place(draft: Path, path: Path, last_check: Callable[[], None] = lambda: None) -> None:
+    """Rename it, so that it survives a power cut."""
+    _sync(draft)
+    last_check()
+    with contextlib.suppress(OSError):  # a private file stays private, and its owner's
+        before = path.stat()
+        draft.chmod(stat.S_IMODE(before.st_mode))
+        os.chown(draft, before.st_uid, before.st_gid)
+    draft.replace(path)
+    try:
+        _sync(path.parent)
+    except OSError as error:
+        if error.errno in _DISK_FAULTS:  # any other says that this folder cannot be synced
+            raise
 
 
 def _sync(path: Path) -> None:

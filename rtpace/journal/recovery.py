@@ -12,6 +12,7 @@ from pathlib import Path
 from rtpace.config.header import Header
 from rtpace.core.errors import RtpaceError
 from rtpace.host.faults import log
+from rtpace.host.whole_files import put_in_place
 from rtpace.journal.salvage import account_of
 from rtpace.journal.store import costs as journal_costs
 from rtpace.journal.store.file import (
@@ -23,7 +24,6 @@ from rtpace.journal.store.file import (
     draft_of,
     is_recovering,
     kind_of,
-    put_in_place,
     remove_drafts,
 )
 from rtpace.journal.store.format import APPLICATION_ID, FORMAT

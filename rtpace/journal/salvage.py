@@ -7,12 +7,12 @@ from pathlib import Path
 from rtpace.config.setup import PlantSource, prepare
 from rtpace.core.errors import InputError
 from rtpace.core.text import counted
-from rtpace.host.whole_files import write_bytes
+from rtpace.host.whole_files import put_in_place, write_bytes
 from rtpace.journal.pinning import write_pinned
 from rtpace.journal.run_folder import SAVED_POLICY_NAME, make_run_folder
 from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.connection import journal_path
-from rtpace.journal.store.file import draft_of, is_running, kind_of, put_in_place
+from rtpace.journal.store.file import draft_of, is_running, kind_of
 from rtpace.journal.store.journal import FILE_NAME, Journal
 from rtpace.journal.store.rebuilding import Rebuilt, rebuild
 from rtpace.measure.summary import Summary

@@ -1,6 +1,7 @@
 """A run's files, and the commands that read them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from support import toy_plants as toys
 from support.commands import cli, refusal, run, sql, steps_of, succeed, write_toml
 
 import rtpace
+from rtpace.journal.run_folder import make_run_folder
 
 SHORT = ("--virtual", "--steps", 350)
 
@@ -148,7 +150,7 @@ def test_out_never_overwrites_a_run(kept):
     assert [path.read_bytes() for path in Path("taken").iterdir()] == [original]
 
 
-def test_runs_started_in_the_same_second_get_their_own_folders(monkeypatch):
-    monkeypatch.setattr("time.strftime", lambda *_: "now")
-    folders = [rtpace.run_plant("chain", settings={"run.virtual": True, "run.steps": 1}).folder for _ in range(3)]
-    assert [folder.as_posix() for folder in folders] == ["runs/chain-now", "runs/chain-now-2", "runs/chain-now-3"]
+def test_runs_started_in_the_same_second_get_their_own_folders():
+    folders = [make_run_folder(None, "chain").as_posix() for _ in range(10)]
+    assert len(set(folders)) == 10 and all(re.fullmatch(r"runs/chain-\d{8}-\d{6}(-\d+)?", name) for name in folders)
+    assert any(f"{name}-3" in folders for name in folders)

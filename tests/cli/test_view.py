@@ -36,7 +36,7 @@ HALFWAY = Progress(
 RUN = """
 from rtpace.runtime.plants.progress import Progress
 from rtpace.cli.display import progress_display
-with progress_display() as show:
+with progress_display(line_every_s=0.001) as show:
     for steps in range({calls}):
         show(Progress(plant="hiv", phase="learning", steps=steps + 1, total_steps={calls}))
     print("shown", flush=True)
@@ -99,7 +99,7 @@ def test_a_full_pipe_blocks_neither_the_run_nor_its_exit():
         while True:
             os.write(writing, b"x" * 512)
     os.set_blocking(writing, True)
-    script = "import rtpace.cli.display as view; view.LOG_INTERVAL_S = 0.001" + RUN.format(calls=10_000)
+    script = RUN.format(calls=10_000)
     result = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=writing, timeout=30)
     os.close(reading)
     os.close(writing)

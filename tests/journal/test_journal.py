@@ -22,7 +22,6 @@ import rtpace
 from rtpace.config.setup import prepare
 from rtpace.journal import recovery
 from rtpace.journal.resuming import resumed_journal
-from rtpace.journal.store import file as journal_file
 from rtpace.journal.store import step_writer
 from rtpace.journal.store.format import Intake
 from rtpace.journal.store.journal import Journal, read_run
@@ -35,9 +34,8 @@ def chain():
 
 
 @pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(journal_file, "READER_PATIENCE_S", 0.05)
-    monkeypatch.setattr(journal_file, "BUSY_TIMEOUT_S", 0.05)
+def impatient(timeouts):
+    timeouts(journal_readers_s=0.05, journal_busy_s=0.05)
 
 
 @contextlib.contextmanager

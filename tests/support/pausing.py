@@ -1,6 +1,7 @@
 """`rtpace run` with its learner paused. For the tests and for bench/journal/damage.py."""
 
 import contextlib
+import os
 import signal
 import threading
 import time
@@ -9,8 +10,8 @@ from unittest import mock
 import psutil
 
 import rtpace
-from rtpace.journal.store import file as journal_file
 from rtpace.runtime import realtime
+from support.timeouts import with_timeouts
 
 RATE_HZ = 500
 
@@ -54,7 +55,7 @@ def run_with_pause(folder, moment, pause_s, steps=500):
         mock.patch.object(realtime, "SILENCE_TIMEOUT_S", realtime.SILENCE_TIMEOUT_S * scale),
         mock.patch.object(realtime, "CONVERGENCE_TIMEOUT_S", realtime.CONVERGENCE_TIMEOUT_S * scale),
         mock.patch.object(realtime, "STALL_TIMEOUT_S", realtime.STALL_TIMEOUT_S * scale),
-        mock.patch.object(journal_file, "BUSY_TIMEOUT_S", journal_file.BUSY_TIMEOUT_S * scale),
+        mock.patch.dict(os.environ, with_timeouts(journal_busy_s=30 * scale)),
     ):
         pauser.start()
         settings = {"run.steps": steps, "run.rate_hz": RATE_HZ, "tce.enabled": False}

@@ -40,7 +40,6 @@ def run(
     from rtpace.cli.display import progress_display
     from rtpace.cli.run_text import plan_text, summary_text
     from rtpace.config.setup import prepare, prepare_again
-    from rtpace.host.background_log import background_log
     from rtpace.journal.store.journal import read_run
     from rtpace.journal.store.remains import header_of
     from rtpace.report.live.beside_run import watched_folder
@@ -59,7 +58,7 @@ def run(
         if watch:
             out, url = stack.enter_context(watched_folder(out, setup.header.spec.name, resume, listen))
             click.echo(f"Live page: {url}", err=True)
-        with background_log(), progress_display() as show:
+        with progress_display() as show:
             result = run_setup(setup, out, show, resume)
         print_result(json.dumps(result.summary) if as_json else summary_text(result.summary, result.folder))
 

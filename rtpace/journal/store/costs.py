@@ -9,7 +9,8 @@ import numpy as np
 
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
-from rtpace.journal.store.file import beside, draft_of, kind_of, put_in_place
+from rtpace.host.whole_files import put_in_place
+from rtpace.journal.store.file import beside, draft_of, kind_of
 from rtpace.journal.store.format import Row
 
 SUFFIX = "-costs"

@@ -17,12 +17,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rtpace.core.errors import InputError, PassingError, RtpaceError
+from rtpace.host.timeouts import Timeouts
+from rtpace.host.whole_files import put_in_place
 from rtpace.journal.store.format import PAGE_BYTES
 from rtpace.journal.store.sqlite_pages import read_log
 
-BUSY_TIMEOUT_S = 30.0
-READER_PATIENCE_S = 1.0
-"""How long a writer that starts or ends waits for readers, before it moves to a copy."""
 MAX_COPIED_AT_CLOSE_BYTES = 2**30
 """A larger journal keeps its log beside it until the next writer ends, rather than hold up a shutdown."""
 SIDE_FILES = ("-wal", "-shm", "-journal")
@@ -99,13 +98,13 @@ def alone_in(folder: Path, briefly: bool = False) -> Iterator[None]:
     One who writes only briefly holds it as a shared lock, which tells a run that starts to wait, not to give up.
     """
     with _folder_descriptor(folder) as descriptor:
-        started_s, refusals = time.monotonic(), 0
+        started_s, refusals, timeouts = time.monotonic(), 0, Timeouts.from_environment()
         while not _lock(descriptor, fcntl.LOCK_EX):
             refusals += is_running(folder)
-            if refusals > 5 or (briefly and time.monotonic() - started_s > READER_PATIENCE_S):
+            if refusals > 5 or (briefly and time.monotonic() - started_s > timeouts.journal_readers_s):
                 raise TakenError(f"refused to start: another rtpace process is already running in {folder}")
-            if time.monotonic() - started_s > BUSY_TIMEOUT_S:
-                raise PassingError(f"another rtpace command has been writing to {folder} for {BUSY_TIMEOUT_S:g} s")
+            if time.monotonic() - started_s > (busy_s := timeouts.journal_busy_s):
+                raise PassingError(f"another rtpace command has been writing to {folder} for {busy_s:g} s")
             time.sleep(_POLL_S)
         if briefly and not _lock(descriptor, fcntl.LOCK_SH):
             raise TakenError(f"another rtpace process has just started in {folder}")
@@ -122,8 +121,8 @@ def has_damaged_log(path: Path) -> bool:
 
 
 def _connect(path: Path, options: str, script: str = "") -> sqlite3.Connection:
-    uri = f"{path.resolve().as_uri()}?{options}"
-    db = sqlite3.connect(uri, timeout=BUSY_TIMEOUT_S, uri=True, check_same_thread=False, isolation_level=None)
+    uri, busy_s = f"{path.resolve().as_uri()}?{options}", Timeouts.from_environment().journal_busy_s
+    db = sqlite3.connect(uri, timeout=busy_s, uri=True, check_same_thread=False, isolation_level=None)
     try:
         db.executescript(f"{script} PRAGMA schema_version")
     except BaseException:
@@ -167,7 +166,8 @@ def end_writing(db: sqlite3.Connection, path: Path) -> None:
 
 def _run_alone(db: sqlite3.Connection, script: str) -> bool:
     """False if others keep the file locked."""
-    until_s = time.monotonic() + READER_PATIENCE_S
+    timeouts = Timeouts.from_environment()
+    until_s = time.monotonic() + timeouts.journal_readers_s
     db.execute("PRAGMA busy_timeout = 0")
     try:
         while True:
@@ -181,7 +181,7 @@ def _run_alone(db: sqlite3.Connection, script: str) -> bool:
                 return False
             time.sleep(_POLL_S)
     finally:
-        db.execute(f"PRAGMA busy_timeout = {round(BUSY_TIMEOUT_S * 1000)}")
+        db.execute(f"PRAGMA busy_timeout = {round(timeouts.journal_busy_s * 1000)}")
 
 
 def _move_to_copy(db: sqlite3.Connection, path: Path) -> None:
@@ -210,18 +210,6 @@ def remove_drafts(folder: Path) -> None:
     """Those that a killed writer left."""
     for draft in folder.glob(".draft-" + "[0-9a-f]" * 8):
         shutil.rmtree(draft, ignore_errors=True)
-
-
-def put_in_place(draft: Path, path: Path) -> None:
-    """It survives a power cut."""
-    with contextlib.suppress(OSError):
-        shutil.copymode(path, draft)
-        os.chown(draft, path.stat().st_uid, path.stat().st_gid)
-    with draft.open("rb") as file:
-        os.fsync(file.fileno())
-    draft.replace(path)
-    with _folder_descriptor(path.parent) as descriptor:
-        os.fsync(descriptor)
 
 
 def remove_side_files(path: Path) -> None:
