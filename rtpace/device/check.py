@@ -3,25 +3,27 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Iterable
 
 from rtpace.config.device_plant import DevicePlant
 from rtpace.config.rig import BadReportError
 from rtpace.config.safety import check_may_command
 from rtpace.config.setup import Setup
 from rtpace.core.errors import InputError
+from rtpace.device.adapter import Adapter, Message, plants_by_topic
 from rtpace.device.inspection import Inspection, Verdict
-from rtpace.device.protocol import wire as device_wire
+from rtpace.device.protocol.wire import OwnProtocol
 from rtpace.host.stopping import Shutdown, stop_on_signals
 from rtpace.transport.address import broker_of, prefix_of
 from rtpace.transport.mqtt import Link
 
 LEAST_LISTEN_S = 5.0
 LISTEN_PERIODS = 12
-WATCH_EVERY_S = 0.05
+WATCH_EVERY_S = 0.02
 
 
 class Check:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, adapter: type[Adapter] = OwnProtocol) -> None:
         device, prefix = setup.config.device, prefix_of(setup.config, setup.header.spec.name)
         if device is None:
             raise InputError("`rtpace check` needs a file with a [device] section: `rtpace init device` prints one")
@@ -30,10 +32,9 @@ class Check:
         self.enough_s = max(
             LEAST_LISTEN_S, *(rig.period_s * (LISTEN_PERIODS + rig.history_ticks) for rig in rigs.values())
         )
-        self._inspections = {
-            device_wire.report_topic(prefix, plant): Inspection(rig, device.shadow) for plant, rig in rigs.items()
-        }
-        self._silent = set(self._inspections)
+        self._adapters = {plant: adapter(rig, prefix, plant) for plant, rig in rigs.items()}
+        self._inspections = {plant: Inspection(rig, device.shadow) for plant, rig in rigs.items()}
+        self._plants = plants_by_topic(self._adapters)
         self._of_the_file: dict[str, list[Verdict]] = {}
         try:
             check_may_command(setup.config)
@@ -44,21 +45,23 @@ class Check:
         """The findings for the file, if any, and for each device's topic. Ctrl-C ends the listening early."""
         with stop_on_signals() as stop:
             asyncio.run(self._listen(seconds, stop))
-        silence = [Verdict(True, "nothing was published here: compare the device's broker and topic with these")]
-        heard = {
-            topic: silence if topic in self._silent else one.findings() for topic, one in self._inspections.items()
-        }
+        heard = {", ".join(self._adapters[plant].topics): one.findings() for plant, one in self._inspections.items()}
         return self._of_the_file | heard
 
     async def _listen(self, seconds: float, stop: Shutdown) -> None:
-        async with Link(self.broker, f"rtpace-check-{secrets.token_hex(4)}", self._inspections, self._on_message):
+        async with Link(self.broker, f"rtpace-check-{secrets.token_hex(4)}", self._plants, self._on_message):
             until_s = time.monotonic() + seconds
             while not stop.requested and time.monotonic() < until_s:
                 await asyncio.sleep(WATCH_EVERY_S)
+                self._read(self._adapters, None)
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
-        self._silent.discard(topic)
-        try:
-            self._inspections[topic].on_report(device_wire.decode_report(payload, retained), time.monotonic_ns() / 1e3)
-        except BadReportError as error:
-            self._inspections[topic].on_bad_message(error)
+        self._read(self._plants[topic], Message(topic, payload, retained))
+
+    def _read(self, plants: Iterable[int], message: Message | None) -> None:
+        for plant in plants:
+            try:
+                if report := self._adapters[plant].read(message, now_ns := time.monotonic_ns()):
+                    self._inspections[plant].on_report(report, now_ns / 1e3)
+            except BadReportError as error:
+                self._inspections[plant].on_bad_message(error)

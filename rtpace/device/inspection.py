@@ -9,7 +9,7 @@ import numpy as np
 
 from rtpace.config.rig import BadReportError, Rig
 from rtpace.core.arrays import Floats
-from rtpace.device.protocol.messages import Report
+from rtpace.device.adapter import Report
 from rtpace.device.supervision.pairing import Drop, Pairing
 
 MAX_REPORTS = 100_000
@@ -66,6 +66,8 @@ class Inspection:
         self._first_details.setdefault(error.kind, str(error))
 
     def findings(self) -> list[Verdict]:
+        if not (self._bad or self._outcomes):
+            return [Verdict(True, "nothing was published here: compare the device's broker and topic with these")]
         found = [Verdict(True, f"{kind} × {count:,}: {self._first_details[kind]}") for kind, count in self._bad.items()]
         total, usable = self._outcomes.total(), self._outcomes[None]
         found.append(Verdict(usable == 0, f"{total:,} valid observations gave {usable:,} transitions"))

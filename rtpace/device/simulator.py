@@ -11,9 +11,9 @@ from rtpace.config.rig import BadReportError
 from rtpace.config.setup import Setup, Station
 from rtpace.core.errors import InputError
 from rtpace.core.states import checked_vector
+from rtpace.device.adapter import End, Report
 from rtpace.device.protocol import wire as device_wire
 from rtpace.device.protocol.firmware import Firmware
-from rtpace.device.protocol.messages import End, Report
 from rtpace.host.faults import FaultLog
 from rtpace.host.stopping import Shutdown, stop_on_signals
 from rtpace.host.timer import Ticker, new_event_loop

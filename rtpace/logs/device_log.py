@@ -11,7 +11,7 @@ import numpy as np
 from rtpace.config.rig import BadReportError, Rig
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
-from rtpace.device.protocol.messages import End, Report
+from rtpace.device.adapter import End, Report
 from rtpace.device.supervision.pairing import Drop, Pairing, Transition
 from rtpace.logs.tables.block import BLOCK_ROWS, Ledger
 from rtpace.logs.tables.rows import has, make_rows

@@ -7,7 +7,7 @@ import numpy as np
 from rtpace.config.rig import BadReportError, Rig
 from rtpace.core.arrays import Records
 from rtpace.core.spec import MAX_REWARD, accepted_rewards
-from rtpace.device.protocol.messages import Report
+from rtpace.device.adapter import Report
 from rtpace.device.supervision.pairing import Drop, Situation, Transition, reward_of
 from rtpace.logs.tables.block import Ledger
 

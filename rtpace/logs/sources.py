@@ -15,7 +15,7 @@ from rtpace.journal.store.journal import FILE_NAME
 from rtpace.logs.device_log import from_reports, from_signals
 from rtpace.logs.formats import minari_data
 from rtpace.logs.formats.arrays import array_blocks, npz_blocks
-from rtpace.logs.formats.capture import CAPTURE, REPORT_LINE, captured_reports
+from rtpace.logs.formats.capture import CAPTURE, captured_reports, is_capture
 from rtpace.logs.formats.delimited import HEADER_WITHIN_LINES, delimited_blocks
 from rtpace.logs.formats.json_lines import json_blocks
 from rtpace.logs.formats.parquet import parquet_blocks
@@ -75,11 +75,11 @@ def _from_text(source: str | Path, target: Target, plant: Plant, ledger: Ledger)
         raise InputError("it is empty")
     text = itertools.chain([first], text)
     # A capture may open with a great deal of the learner's binary traffic.
-    if any("/obs " in line and REPORT_LINE.match(line) for line in first.lines):
+    if is_capture(first.lines):
         if not isinstance(plant, DevicePlant):
             raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
         ledger.kind = CAPTURE
-        return from_reports(captured_reports(text, ledger), plant.rig, ledger)
+        return from_reports(captured_reports(text, plant.rig, ledger), plant.rig, ledger)
     if opening[0].startswith("[{") or opening[0] in ("[", "{"):
         raise InputError("it is one JSON document, not one object to a line: for a list, use jq -c '.[]'")
     if 2 * sum(line.startswith("{") for line in opening) >= len(opening):

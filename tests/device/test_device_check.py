@@ -3,9 +3,9 @@
 import pytest
 from support.device_rigs import oven
 
+from rtpace.device.adapter import Report
 from rtpace.device.check import Check
 from rtpace.device.inspection import Inspection
-from rtpace.device.protocol.messages import Report
 
 HOT = {"of": "temperature", "above": 25, "action": "off", "rearm": True}
 

@@ -8,8 +8,8 @@ from collections import Counter
 from support.device_rigs import oven, supervisor_of
 
 from rtpace.core.samples import Chooser
+from rtpace.device.adapter import Command, Report
 from rtpace.device.protocol.firmware import Firmware
-from rtpace.device.protocol.messages import Command, Report
 
 PERIOD_US, EXPIRY_US, TICKS, SAFE = 100_000, 300_000, 60, 0
 

@@ -10,7 +10,7 @@ from support.device_rigs import oven
 
 from rtpace.config.rig import BadReportError
 from rtpace.core.errors import InputError
-from rtpace.device.protocol.messages import Command, Report, SafeCommand
+from rtpace.device.adapter import Command, Report, SafeCommand
 from rtpace.device.protocol.wire import decode_command, decode_report, encode_command, encode_report
 from rtpace.device.supervision.pairing import COUNTER_RESTART_REPORTS, Drop, Pairing
 

@@ -9,8 +9,8 @@ from support.device_rigs import oven, supervisor_of
 from rtpace.config.rig import BadReportError
 from rtpace.core.policy import Policy
 from rtpace.core.samples import Chooser
+from rtpace.device.adapter import Command, SafeCommand
 from rtpace.device.protocol.firmware import Firmware
-from rtpace.device.protocol.messages import Command, SafeCommand
 from rtpace.device.supervision.backlog import MAX_WAITING_TICKS
 from rtpace.learners.pac.learner import Learner
 

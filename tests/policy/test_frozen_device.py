@@ -17,7 +17,7 @@ from support.device_rigs import oven, supervisor_of
 
 import rtpace
 from rtpace.core.safety import Limit
-from rtpace.device.protocol.messages import Command, Report
+from rtpace.device.adapter import Command, Report
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.journal import Journal
 from rtpace.policy.c_export import write_c

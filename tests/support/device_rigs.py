@@ -8,6 +8,7 @@ import subprocess
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import paho.mqtt.client as paho
 
@@ -18,6 +19,9 @@ from rtpace.device.code_thread import outcome_of
 from rtpace.device.supervision.episodes import Duty
 from rtpace.device.supervision.supervisor import Ports, Supervisor
 from rtpace.measure.link_statistics import LinkStatistics
+from rtpace.runtime.plants.holds import SharedHolds
+from rtpace.runtime.plants.simulation import Scoreboard
+from rtpace.runtime.plants.step_source import Wiring
 
 FIRMWARE = Path(__file__).parents[2] / "deploy" / "firmware"
 PATIENCE_S = 120
@@ -51,6 +55,25 @@ def supervisor_of(setup, send, record, policy=None, **duty):
     ports = Ports(send, lambda step: record(step.sample), ignore, calls.append, lambda: True, int, ignore)
     controller = station.controller(policy or Policy(setup.header.rule), 0, 0)
     return Prompt(station.plant.rig, Duty(**duty), controller, ports, LinkStatistics())
+
+
+def wiring_of(setup, **parts):
+    """For `Devices` with no process around it. `parts` has the policy, the clock and what takes the samples."""
+    usual = {
+        "setup": setup,
+        "stations": setup.stations,
+        "boot": 0,
+        "broker": None,
+        "prefix": "rig",
+        "has_policy": lambda: True,
+        "holds": SharedHolds([0]),
+        "are_holds_current": lambda: True,
+        "code_thread": None,
+        "scoreboard": Scoreboard(setup),
+        "faults": SimpleNamespace(note=lambda *_: None),
+        "memory": {},
+    }
+    return Wiring(**usual | parts)
 
 
 def build_pendulum(folder, *options):

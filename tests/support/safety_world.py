@@ -12,7 +12,6 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 
@@ -22,11 +21,10 @@ from rtpace.core.holds import ALL_PLANTS, STOP, Holds
 from rtpace.core.samples import Chooser
 from rtpace.device.code_thread import outcome_of
 from rtpace.policy.frozen import Description, FrozenPolicy
-from rtpace.runtime.plants import devices as source
+from rtpace.runtime.plants.devices import Devices
 from rtpace.runtime.plants.hold_store import decode_holds, encode_holds
 from rtpace.runtime.plants.holds import SharedHolds
-from rtpace.runtime.plants.simulation import Scoreboard
-from rtpace.runtime.plants.step_source import Wiring
+from support.device_rigs import wiring_of
 
 ACTIONS = OFF, HEAT, COOL, VENT, BRAKE, GO = "off", "heat", "cool", "vent", "brake", "go"
 """One for each who may act: the safe action, three limits, the fallback and the policy."""
@@ -183,12 +181,8 @@ class Process:
         self.holds.recall(folder)
         for scope, holds in computer.items():
             self.holds.merge(scope, holds)
-        wiring = Wiring(
-            setup=world.setup,
-            stations=world.setup.stations,
-            boot=0,
-            broker=None,
-            prefix="rig",
+        wiring = wiring_of(
+            world.setup,
             policy=lambda plant: world.policy,
             has_policy=lambda: self.has_policy,
             holds=self.holds,
@@ -196,12 +190,9 @@ class Process:
             code_thread=SimpleNamespace(start=lambda *call: self.calls.append(call), position=""),
             record=lambda controller, sample: world.samples.append(sample),
             elapsed_ns=lambda: round(world.tick * PERIOD_S * 1e9),
-            scoreboard=Scoreboard(world.setup),
-            faults=SimpleNamespace(note=lambda *_: None),
             memory=folder,
         )
-        with mock.patch.object(source, "Link", self._link):
-            self.devices = source.Devices(wiring)
+        self.devices = Devices(wiring, open_link=self._link)
 
     def _link(self, broker, client_id, subscriptions, on_message, wait_for_broker):
         self.deliver = on_message

@@ -1,6 +1,6 @@
 """The device's side of the protocol: which command is in force, and what the next report must say."""
 
-from rtpace.device.protocol.messages import Command, End, Report, SafeCommand
+from rtpace.device.adapter import Command, End, Report, SafeCommand
 
 
 class Firmware:

@@ -5,16 +5,33 @@ import json
 import math
 import re
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
-from rtpace.config.rig import BadReportError, Glimpse
-from rtpace.device.protocol.messages import Command, Report, SafeCommand
+from rtpace.config.rig import BadReportError, Glimpse, Rig
+from rtpace.device.adapter import Command, Message, Report, SafeCommand
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 4096
 MAX_COUNT = 2**53
 
 _BARE_NON_FINITE = re.compile(rb"(-?nan)\b|\binf\b")
+
+
+class OwnProtocol:
+    """The controller's side, as an adapter. The device keeps the time, so each message is one report."""
+
+    TOPIC_PATTERN: ClassVar[str] = r"/device/(\d{1,4})/obs"
+
+    def __init__(self, rig: Rig, prefix: str, plant: int) -> None:
+        self.topics: Sequence[str] = [report_topic(prefix, plant)]
+        self._command_topic = command_topic(prefix, plant)
+
+    def read(self, message: Message | None, now_ns: int) -> Report | None:
+        return decode_report(message.payload, message.retained) if message else None
+
+    def write(self, command: Command | SafeCommand) -> list[tuple[str, bytes]]:
+        return [(self._command_topic, encode_command(command))]
 
 
 def report_topic(prefix: str, plant: int) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rtpace.config.rig import Rig
 from rtpace.core.controller import Controller, Decision, Timing
 from rtpace.core.states import State
-from rtpace.device.protocol.messages import Report
+from rtpace.device.adapter import Report
 from rtpace.device.supervision.pairing import Drop, Paired, Transition
 
 

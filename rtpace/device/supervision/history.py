@@ -6,7 +6,7 @@ from collections import deque
 
 from rtpace.config.rig import Rig
 from rtpace.core.derived import Derived
-from rtpace.device.protocol.messages import Report
+from rtpace.device.adapter import Report
 
 
 class History:

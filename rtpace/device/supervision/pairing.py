@@ -9,7 +9,7 @@ import numpy as np
 from rtpace.config.rig import MAX_MAGNITUDE, BadReportError, Glimpse, Rig
 from rtpace.core.arrays import Floats
 from rtpace.core.spec import accepted_rewards
-from rtpace.device.protocol.messages import Report
+from rtpace.device.adapter import Report
 from rtpace.device.supervision.history import Dwell, History
 
 REMEMBERED_BOOTS = 16

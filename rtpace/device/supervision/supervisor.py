@@ -15,7 +15,7 @@ from rtpace.core.controller import Controller, Decision
 from rtpace.core.safety import CONTROLLING, PROTECTIVE, Ground, Judgement, Limit
 from rtpace.core.samples import Chooser
 from rtpace.core.states import State
-from rtpace.device.protocol.messages import Command, Report, SafeCommand
+from rtpace.device.adapter import Command, Report, SafeCommand
 from rtpace.device.supervision.backlog import SLOW_CODE, Backlog, Call, Work
 from rtpace.device.supervision.episodes import Duty, Episodes, Recorded
 from rtpace.device.supervision.pairing import Drop, Paired, Pairing, Situation, Transition, reward_of

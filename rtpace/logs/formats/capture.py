@@ -1,32 +1,47 @@
 """What `mosquitto_sub -v` prints: a topic, a space and a payload on each line."""
 
+import functools
 import re
 from collections.abc import Iterator
 
-from rtpace.config.rig import BadReportError
-from rtpace.device.protocol.messages import Report
-from rtpace.device.protocol.wire import decode_report
+from rtpace.config.rig import BadReportError, Rig
+from rtpace.device.adapter import Adapter, Message, Report
+from rtpace.device.protocol.wire import OwnProtocol
 from rtpace.logs.formats.text import Passage
 from rtpace.logs.tables.block import Ledger
 
 CAPTURE = "capture"
-REPORT_LINE = re.compile(r"(.*?)/device/(\d{1,4})/obs (.*)")
+MAX_DEVICES = 10_000
 
 
-def captured_reports(passages: Iterator[Passage], ledger: Ledger) -> Iterator[tuple[int, str, int, Report]]:
-    """The line, topic prefix, plant and report of each observation."""
+def is_capture(lines: list[str], adapter: type[Adapter] = OwnProtocol) -> bool:
+    return any(map(re.compile(f"{adapter.TOPIC_PATTERN} ").search, lines))
+
+
+def captured_reports(
+    passages: Iterator[Passage], rig: Rig, ledger: Ledger, adapter: type[Adapter] = OwnProtocol
+) -> Iterator[tuple[int, str, int, Report]]:
+    """The line, topic prefix, plant and report of each observation. A capture has no times, so the clock stands."""
+    topic_end = re.compile(f"{adapter.TOPIC_PATTERN} ")
+    adapter_of = functools.lru_cache(MAX_DEVICES)(functools.partial(adapter, rig))
     for passage in passages:
         for line, text in enumerate(passage.lines, passage.first_line):
-            if not text.strip():
+            if not (stripped := text.strip()):
                 continue
             ledger.rows += 1
-            if not (found := REPORT_LINE.fullmatch(text.strip())):
+            if not (found := topic_end.search(stripped)):
                 if passage.is_open and line == passage.first_line + len(passage.lines) - 1 and "{" not in text:
                     ledger.bad_row(line, f", column {len(text) + 1}: it is cut off")
                 else:
                     ledger.drop("not on a device's obs topic")
                 continue
+            prefix, plant, start = stripped[: found.start()], int(found[1]), found.end()
             try:
-                yield line, found[1], int(found[2]), decode_report(found[3].encode())
+                if report := adapter_of(prefix, plant).read(
+                    Message(stripped[: start - 1], stripped[start:].encode()), 0
+                ):
+                    yield line, prefix, plant, report
+                else:
+                    ledger.drop("part of a later observation")
             except BadReportError as error:
-                ledger.bad_row(line, f", column {found.start(3) + 1}: {error.kind}: {error}")
+                ledger.bad_row(line, f", column {start + 1}: {error.kind}: {error}")

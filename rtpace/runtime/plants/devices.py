@@ -3,6 +3,7 @@
 import functools
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -10,8 +11,8 @@ from rtpace.config.device_plant import DevicePlant
 from rtpace.config.rig import BadReportError
 from rtpace.config.setup import Station
 from rtpace.core.holds import Holds
-from rtpace.device.protocol import wire as device_wire
-from rtpace.device.protocol.messages import Command, SafeCommand
+from rtpace.device.adapter import Adapter, Command, Message, SafeCommand, plants_by_topic
+from rtpace.device.protocol.wire import OwnProtocol
 from rtpace.device.supervision.backlog import SLOW_CODE
 from rtpace.device.supervision.episodes import Duty, Recorded
 from rtpace.device.supervision.supervisor import Ports, Supervisor
@@ -27,14 +28,22 @@ LEAST_SILENCE_S = 1.0
 
 
 class Devices:
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(
+        self,
+        wiring: Wiring,
+        adapter: type[Adapter] = OwnProtocol,
+        open_link: Callable[..., Link] = Link,
+        clock_ns: Callable[[], int] = time.monotonic_ns,
+    ) -> None:
         device = wiring.setup.config.device
         assert device is not None
         self._wiring = wiring
+        self._clock_ns = clock_ns
         self._shadow = device.shadow
         self._topics = Topics(wiring.prefix)
         self._supervisors = {station.index: self._supervisor(station) for station in wiring.stations}
-        self._plants = {device_wire.report_topic(wiring.prefix, plant): plant for plant in self._supervisors}
+        self._adapters = {plant: adapter(one.rig, wiring.prefix, plant) for plant, one in self._supervisors.items()}
+        self._plants = plants_by_topic(self._adapters)
         self._obeyed: tuple[dict[str, Holds], bool] = {}, False
         self._heard_ns: dict[int, int] = {}
         self._save_at_ns = 0
@@ -45,14 +54,14 @@ class Devices:
         # so after any break they are heard before the next observation is answered.
         subscriptions = [*[self._topics.holds(ANY)] * (not device.shadow), *self._plants]
         client_id = f"rtpace-devices-{secrets.token_hex(4)}"
-        self._link = Link(wiring.broker, client_id, subscriptions, self._on_message, wait_for_broker=True)
+        self._link = open_link(wiring.broker, client_id, subscriptions, self._on_message, wait_for_broker=True)
 
     @property
     def missed_ticks(self) -> int:
         return sum(supervisor.statistics.totals["missed"] for supervisor in self._supervisors.values())
 
     async def start(self) -> None:
-        self._heard_ns = dict.fromkeys(self._supervisors, time.monotonic_ns())
+        self._heard_ns = dict.fromkeys(self._supervisors, self._clock_ns())
         await self._stack.enter_async_context(self._link)
 
     async def close(self) -> None:
@@ -67,9 +76,10 @@ class Devices:
         if self._failure:
             raise self._failure
         self._obey_holds()
-        for topic, plant in self._plants.items():
-            self._supervisors[plant].backlog.give_up_if_late(self._wiring.elapsed_ns())
-            self._notice_silence(topic, plant, now_ns)
+        for plant, supervisor in self._supervisors.items():
+            supervisor.backlog.give_up_if_late(self._wiring.elapsed_ns())
+            self._read(plant, None)
+            self._notice_silence(plant, now_ns)
         if now_ns >= self._save_at_ns:
             self._save_at_ns = now_ns + SAVE_STATISTICS_EVERY_NS
             self._save_statistics()
@@ -82,7 +92,7 @@ class Devices:
         wiring, plant = self._wiring, station.index
         assert isinstance(station.plant, DevicePlant)
         ports = Ports(
-            send=functools.partial(self._send, device_wire.command_topic(wiring.prefix, plant)),
+            send=functools.partial(self._send, plant),
             record=functools.partial(self._record, plant),
             latch=functools.partial(self._latch, plant),
             start_call=lambda call: wiring.code_thread.start(call, functools.partial(self._finish_call, plant)),
@@ -101,17 +111,20 @@ class Devices:
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if self._closed:
             return
-        if (plant := self._plants.get(topic)) is None:
+        if topic not in self._plants:
             self._wiring.holds.merge(topic.rpartition("/")[2], decode_holds(payload))
-            return self._obey_holds()
         self._obey_holds()
+        for plant in self._plants.get(topic, ()):
+            self._read(plant, Message(topic, payload, retained))
+
+    def _read(self, plant: int, message: Message | None) -> None:
         try:
-            report = device_wire.decode_report(payload, retained)
+            report = self._adapters[plant].read(message, self._clock_ns())
         except BadReportError as error:
-            self._supervisors[plant].on_bad_message(error)
-        else:
+            return self._supervisors[plant].on_bad_message(error)
+        if report:
             self._supervisors[plant].on_report(report)
-            self._heard_ns[plant] = time.monotonic_ns()
+            self._heard_ns[plant] = self._clock_ns()
 
     def _obey_holds(self) -> None:
         holds = self._wiring.holds
@@ -121,7 +134,7 @@ class Devices:
             for plant, supervisor in self._supervisors.items():
                 supervisor.on_holds(holds.stopped, holds.latched(plant), is_current)
 
-    def _notice_silence(self, topic: str, plant: int, now_ns: int) -> None:
+    def _notice_silence(self, plant: int, now_ns: int) -> None:
         """The device is blamed only once the broker has been heard since, and the device still has not."""
         supervisor, link = self._supervisors[plant], self._link
         silent_from_ns = self._heard_ns[plant] + 1e9 * max(supervisor.rig.expiry_s, LEAST_SILENCE_S)
@@ -131,7 +144,7 @@ class Devices:
             self._wiring.faults.note("no broker", link.problem)
             supervisor.interrupt("the link to the broker is down")
         elif link.heard_ns > silent_from_ns:
-            self._wiring.faults.note("silent device", f"no observation on {topic}")
+            self._wiring.faults.note("silent device", f"no observation on {', '.join(self._adapters[plant].topics)}")
             supervisor.interrupt("the device is silent")
         else:
             return
@@ -145,8 +158,9 @@ class Devices:
         except Exception as error:  # the loop would only log it
             self._failure = error
 
-    def _send(self, topic: str, command: Command | SafeCommand) -> None:
-        self._link.send(topic, device_wire.encode_command(command))
+    def _send(self, plant: int, command: Command | SafeCommand) -> None:
+        for topic, payload in self._adapters[plant].write(command):
+            self._link.send(topic, payload)
 
     def _record(self, plant: int, recorded: Recorded) -> None:
         self._wiring.record(self._supervisors[plant].controller, recorded.sample)
