@@ -23,7 +23,7 @@ fi
 if [ ! -d site ]; then
     "$python" -m pip install -q --target site --only-binary :all: --python-version 3.11 \
         --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-        aiomqtt click cloudpickle numpy platformdirs pydantic pytest pytest-asyncio rich scipy
+        paho-mqtt click cloudpickle numpy platformdirs pydantic pytest pytest-asyncio rich scipy
 fi
 
 # One tree in the installed shape, with the kernels of both processors side by side.

@@ -1,16 +1,22 @@
-"""The embedded broker's process: amqtt, with a password check in front of it and a limit on each of its queues."""
+"""The embedded broker's process: amqtt, with a password check in front of it and a limit on each of its queues.
+
+amqtt keeps the sessions and subscriptions. Its own way to pass a message on goes through two unbounded queues and
+several tasks, and formats the payload for a log that is off. So the adapters that it reads and writes through do that.
+"""
 
 import asyncio
 import contextlib
+import functools
 import hmac
+import io
 import logging
 
 from amqtt.adapters import BufferReader, StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
 from amqtt.mqtt.connack import NOT_AUTHORIZED, ConnackPacket
 from amqtt.mqtt.connect import ConnectPacket
-from amqtt.mqtt.packet import DISCONNECT, PUBLISH, MQTTFixedHeader
-from amqtt.session import Session
+from amqtt.mqtt.packet import PUBLISH, MQTTFixedHeader
+from paho.mqtt.client import topic_matches_sub
 
 from rtpace.host.children import Message, child_main, report_ready
 
@@ -19,69 +25,53 @@ MAX_UNSENT_BYTES = 16 << 20
 
 _MAX_LOGIN_BYTES = 4096
 _LOGIN_TIMEOUT_S = 5.0
-_READS_BETWEEN_CHECKS = 256  # some tens of messages
-_GOODBYE = bytes([DISCONNECT << 4])
 _LISTENER = "default"
 
-
-class _DirectBroker(Broker):
-    """Passes each message on at once, at QoS 0.
-
-    amqtt's own way goes through an unbounded queue and three tasks, and formats the payload for a log that is off.
-    """
-
-    async def _broadcast_message(
-        self, session: Session | None, topic: str | None, data: bytes | bytearray | None, force_qos: int | None = None
-    ) -> None:
-        if topic is None:
-            return
-        receivers = {
-            receiver.client_id: self._get_handler(receiver)
-            for topic_filter, subscribers in self.subscriptions.items()
-            if self._matches(topic, topic_filter)
-            for receiver, _ in subscribers
-            if receiver.transitions.state == "connected"
-        }
-        for handler in filter(None, receivers.values()):
-            await handler.mqtt_publish(topic, data or b"", 0, retain=False)
-
-    def has_backlog(self) -> bool:
-        return any(
-            session.transitions.state == "connected" and not session.delivered_message_queue.empty()
-            for session, _ in self.sessions.values()
-        )
+_matches = functools.lru_cache(4096)(topic_matches_sub)
 
 
 class _Reader(StreamReaderAdapter):
-    """Replays the checked login, then reads no faster than the broker passes messages on."""
+    """Gives amqtt the checked login, and then each packet but the messages of a run: those at QoS 0, not retained."""
 
-    def __init__(self, stream: asyncio.StreamReader, login: bytes, broker: _DirectBroker) -> None:
+    def __init__(self, stream: asyncio.StreamReader, login: bytes, broker: Broker) -> None:
         super().__init__(stream)
-        self._login = login
+        self._stream = StreamReaderAdapter(stream)
+        self._packet = io.BytesIO(login)
         self._broker = broker
-        self._reads = 0
 
     async def read(self, n: int = -1) -> bytes:
-        if self._login:
-            data, self._login = self._login[:n], self._login[n:]
-            return data
-        data = await super().read(n)
-        self._reads += 1
-        # At a goodbye, amqtt throws away what the client sent just before it.
-        if self._reads % _READS_BETWEEN_CHECKS == 0 or data == _GOODBYE:
-            await asyncio.sleep(0)
-            while self._broker.has_backlog():
-                await asyncio.sleep(0)
+        while not (data := self._packet.read(n)) and n:
+            if (header := await MQTTFixedHeader.from_stream(self._stream)) is None:
+                raise ConnectionResetError
+            body = await self._stream.read(header.remaining_length)
+            if header.packet_type == PUBLISH and not header.flags:
+                self._pass_on(body[2 : 2 + int.from_bytes(body[:2])].decode(), header.to_bytes() + body)
+            else:
+                self._packet = io.BytesIO(header.to_bytes() + body)
         return data
+
+    def _pass_on(self, topic: str, packet: bytes) -> None:
+        receivers = {
+            session.client_id
+            for topic_filter, subscribers in self._broker.subscriptions.items()
+            if _matches(topic_filter, topic)
+            for session, _ in subscribers
+        }
+        for client_id, (_, handler) in self._broker.sessions.items():
+            if client_id in receivers and handler.writer:
+                handler.writer.write(packet)
 
 
 class _Writer(StreamWriterAdapter):
     """Never waits, so one stalled client cannot hold up the others."""
 
+    def __init__(self, stream: asyncio.StreamWriter) -> None:
+        super().__init__(stream)
+        self._transport = stream.transport
+
     def write(self, data: bytes) -> None:
-        transport = self._writer.transport
-        overflows = data[0] >> 4 == PUBLISH and transport.get_write_buffer_size() > MAX_UNSENT_BYTES
-        if not overflows and not transport.is_closing():
+        overflows = data[0] >> 4 == PUBLISH and self._transport.get_write_buffer_size() > MAX_UNSENT_BYTES
+        if not overflows and not self._transport.is_closing():
             super().write(data)  # always one whole packet
 
     async def drain(self) -> None:
@@ -101,7 +91,7 @@ async def _serve(settings: Message) -> None:
     # This plugin admits everyone. We check passwords first, since amqtt ends the session that holds a client id
     # before it checks the newcomer's password.
     plugins: Message = {"amqtt.plugins.base.BaseAuthPlugin": {}}
-    broker = _DirectBroker({"listeners": {_LISTENER: {"type": "external"}}, "plugins": plugins})
+    broker = Broker({"listeners": {_LISTENER: {"type": "external"}}, "plugins": plugins})
     await broker.start()
 
     def is_ours(login: ConnectPacket) -> bool:

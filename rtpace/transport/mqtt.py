@@ -1,4 +1,4 @@
-"""The one adapter around aiomqtt: MQTT 3.1.1 at QoS 0, with reconnection and bounded memory."""
+"""The one adapter around paho: MQTT 3.1.1 at QoS 0, with reconnection and bounded memory."""
 
 import asyncio
 import contextlib
@@ -16,10 +16,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
-import aiomqtt
-from aiomqtt.exceptions import MqttConnectError
-from paho.mqtt.client import MQTTMessage
-from paho.mqtt.enums import MQTTErrorCode
+from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.reasoncodes import ReasonCode
 
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.faults import FaultLog
@@ -28,14 +27,15 @@ from rtpace.transport.liveness import CHECK_EVERY_S, DEAD_AFTER_S, KEEPALIVE_S, 
 PASSWORD_VARIABLE = "RTPACE_BROKER_PASSWORD"
 MAX_UNSENT_BYTES = 8 << 20
 MAX_UNSENT_MESSAGES = 10_000
-CONNECT_TIMEOUT_S = 5.0
 
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
-_RECONNECT_TIMEOUTS_S = (2.0, 2.0, 2.0, CONNECT_TIMEOUT_S)  # in turn, so that a slow network gets its chance too
+_RECONNECT_TIMEOUTS_S = (2.0, 2.0, 2.0, 5.0)  # in turn, so that a slow network gets its chance too
 _FIRST_RETRY_S = 0.05
 _LAST_RETRY_S = 1.0
 _CLOSE_TIMEOUT_S = 1.0
 _READ_SLICE_NS = 50_000  # a burst of messages gives way to a tick after this long
+_PING_TOPIC = "rtpace/ping"  # which nobody subscribes to
+_BAD_LOGIN = f"it refused the user name or password (give them in the URL, or the latter in {PASSWORD_VARIABLE})"
 
 _faults = FaultLog()  # one for the process, whose links tend to die together
 
@@ -108,6 +108,7 @@ class Link:
         on_connect: Callable[[], None] | None = None,
         *,
         wait_for_broker: bool = False,
+        connect_timeout_s: float = 5.0,
     ) -> None:
         self.broker = broker
         self.problem: str | None = None
@@ -117,19 +118,18 @@ class Link:
         self._on_message = on_message
         self._on_connect = on_connect
         self._wait_for_broker = wait_for_broker
+        self._connect_timeout_s = connect_timeout_s
         self._tls_context = _tls_context(broker) if broker.tls else None
         self._connection: _Connection | None = None
         self._failure: Exception | None = None
-        self._leaving = False
 
     async def __aenter__(self) -> Self:
         if not self._wait_for_broker:
-            await self._connect(CONNECT_TIMEOUT_S)
+            await self._connect(self._connect_timeout_s)
         self._keeper = asyncio.create_task(self._stay_connected())
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self._leaving = True  # on Python 3.11, aiomqtt's wait_for can swallow a cancellation
         self._keeper.cancel()
         try:
             await asyncio.wait([self._keeper])
@@ -190,7 +190,7 @@ class Link:
 
     async def _stay_connected(self) -> None:
         retry_s, timeouts_s = _FIRST_RETRY_S, itertools.cycle(_RECONNECT_TIMEOUTS_S)
-        while not self._leaving:
+        while True:
             since_s = time.monotonic()
             if self._connection and self.connected:
                 timeouts_s = itertools.cycle(_RECONNECT_TIMEOUTS_S)
@@ -222,25 +222,10 @@ class Link:
                 self._failure = error
 
 
-class _Connection(aiomqtt.Client):
-    """One connection, used once.
-
-    aiomqtt logs in and subscribes. Its own way to publish and receive costs tasks, futures and several turns of the
-    loop per message, so the socket of the paho client inside it is served here.
-    """
+class _Connection:
+    """One connection, used once. The event loop watches paho's socket, and calls its `loop_read` and `loop_write`."""
 
     def __init__(self, broker: Broker, client_id: str, tls_context: ssl.SSLContext | None, deliver: OnMessage) -> None:
-        super().__init__(
-            broker.host,
-            broker.port,
-            username=broker.username,
-            password=broker.password,
-            identifier=client_id,
-            protocol=aiomqtt.ProtocolVersion.V311,
-            keepalive=KEEPALIVE_S,
-            tls_context=tls_context,
-            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
-        )
         self.closed = asyncio.Event()
         self.drained = asyncio.Event()
         self.drained.set()
@@ -249,76 +234,93 @@ class _Connection(aiomqtt.Client):
         self.answered.set()
         self.liveness = Liveness(time.monotonic_ns())
         self.unsent_bytes = 0
+        self._loop = asyncio.get_running_loop()
         self._check_timer: asyncio.TimerHandle | None = None
         self._broker = broker
         self._deliver = deliver
-        self._unsent_sizes: deque[int] = deque()
+        self._unsent: deque[tuple[MQTTMessageInfo, int]] = deque()
         self._received: list[MQTTMessage] = []
+        self._verdicts: asyncio.Queue[list[ReasonCode]] = asyncio.Queue()
+        """On the login, and then on the subscriptions. An empty one says that the connection has closed."""
         self._descriptor: int | None = None
-        paho = self._client
-        paho.disable_logger()
-        paho._handle_pingresp = self._on_ping_answer  # type: ignore[method-assign]
-        paho.on_message = lambda _client, _userdata, message: self._received.append(message)
-        # Without these hooks, paho writes to the socket within publish().
-        paho.on_socket_register_write = paho.on_socket_unregister_write = None
-        paho.on_socket_open = paho.on_socket_close = paho.on_publish = paho.on_disconnect = None
+        # With no on_socket_register_write, paho writes within publish(), which saves a turn of the loop.
+        paho = self._client = Client(CallbackAPIVersion.VERSION2, client_id, reconnect_on_failure=False)
+        paho.username_pw_set(broker.username, broker.password)
+        if tls_context:
+            paho.tls_set_context(tls_context)
+        paho.on_socket_open = _send_without_delay
+        paho.on_connect = lambda _client, _data, _flags, code, _properties: self._verdicts.put_nowait([code])
+        paho.on_subscribe = lambda _client, _data, _id, codes, _properties: self._verdicts.put_nowait(codes)
+        paho.on_message = lambda _client, _data, message: self._received.append(message)
+        paho.on_unsubscribe = lambda *_: self._on_ping_answer()
 
     async def open(self, subscriptions: list[str], timeout_s: float) -> None:
-        self._client.connect_timeout = timeout_s
+        paho, broker = self._client, self._broker
+        paho.connect_timeout = timeout_s
         try:
             async with _timeout_while_awake(timeout_s):
-                await self.__aenter__()
-                granted = await self.subscribe([(topic, 0) for topic in subscriptions]) if subscriptions else []
-        except (aiomqtt.MqttError, OSError) as error:
-            reason = _explain(error, timeout_s)
-            raise RtpaceError(f"cannot use the broker at {self._broker.public_url}: {reason}") from None
+                dialling = self._loop.run_in_executor(None, paho.connect, broker.host, broker.port, KEEPALIVE_S)
+                dialling.add_done_callback(self._watch_socket)
+                await asyncio.wait([dialling])  # which leaves it to finish if we give up, so that its socket is closed
+                dialling.result()
+                if (code := (await self._verdict())[0]).is_failure:
+                    raise ConnectionError(_BAD_LOGIN if code in (134, 135) else f"it refused the connection ({code})")
+                if subscriptions:
+                    paho.subscribe([(topic, 0) for topic in subscriptions])
+                granted = await self._verdict() if subscriptions else []
+        except OSError as error:
+            raise RtpaceError(f"cannot use the broker at {broker.public_url}: {_explain(error, timeout_s)}") from None
+        paho.on_connect = paho.on_subscribe = None
         for topic, code in zip(subscriptions, granted, strict=False):
             if code != 0:
-                raise RtpaceError(f"the broker at {self._broker.public_url} refused a subscription to {topic!r}")
+                raise RtpaceError(f"the broker at {broker.public_url} refused a subscription to {topic!r}")
         if not self.closed.is_set():
             self._check_timer = self._loop.call_later(CHECK_EVERY_S, self._check)
 
+    async def _verdict(self) -> list[ReasonCode]:
+        self._track_unsent()
+        if codes := await self._verdicts.get():
+            return codes
+        wanted = "another client certificate (mqtt.certificate_file)" if self._broker.tls else "mqtts://"
+        raise ConnectionError(f"it hung up; is it an MQTT broker, and does it want {wanted}?")
+
     def send(self, topic: str, payload: bytes, retain: bool) -> bool:
         size = len(topic) + len(payload)
-        full = self.unsent_bytes + size > MAX_UNSENT_BYTES or len(self._unsent_sizes) >= MAX_UNSENT_MESSAGES
+        full = self.unsent_bytes + size > MAX_UNSENT_BYTES or len(self._unsent) >= MAX_UNSENT_MESSAGES
         if full or self._descriptor is None:
             return False
-        self._client.publish(topic, payload, retain=retain)
+        receipt = self._client.publish(topic, payload, retain=retain)
         if self.closed.is_set():
             return False
-        self._note_sent(size)
+        if self._client.want_write():
+            self._unsent.append((receipt, size))
+            self.unsent_bytes += size
+        self._track_unsent()
         self.liveness.sent_bytes += size
         if self.liveness.sent_bytes >= self.liveness.ping_at_bytes:
             self._ping()
         return True
 
-    def _note_sent(self, size: int) -> None:
-        if self._client.want_write():
-            self._unsent_sizes.append(size)
-            self.unsent_bytes += size
-            self._track_unsent()
-        elif self.unsent_bytes:
-            self._track_unsent()
-
     def close(self) -> None:
-        if self._descriptor is not None:
-            self._client.disconnect()
-            self._client._sock_close()  # the socket may have been too full for the goodbye
-        self._mark_closed()
-
-    def _client_connect(self) -> None:
-        super()._client_connect()  # aiomqtt runs this in a thread
-        self._loop.call_soon_threadsafe(self._watch_socket)
-
-    def _watch_socket(self) -> None:
-        sock = self._client.socket()
-        if sock is None or self.closed.is_set():
-            self._client._sock_close()
+        if self._descriptor is None:
             self._mark_closed()
-            return
+        else:
+            self._client.disconnect()
+            self._drop_socket()  # it may have been too full for the goodbye
+
+    def _watch_socket(self, dialling: asyncio.Future[MQTTErrorCode]) -> None:
+        sock = self._client.socket()
+        if dialling.exception() or sock is None or self.closed.is_set():
+            return self._drop_socket()
         self._descriptor = sock.fileno()
         self._client.on_socket_close = lambda *_: self._mark_closed()
         self._loop.add_reader(self._descriptor, self._read, sock if isinstance(sock, ssl.SSLSocket) else None)
+
+    def _drop_socket(self) -> None:
+        self._mark_closed()
+        self._client.on_socket_close = None
+        if sock := self._client.socket():
+            sock.close()
 
     def _mark_closed(self) -> None:
         if self._descriptor is not None:
@@ -327,17 +329,11 @@ class _Connection(aiomqtt.Client):
             self._descriptor = None
         if self._check_timer:
             self._check_timer.cancel()
-        self._unsent_sizes.clear()
+        self._unsent.clear()
         self.unsent_bytes = 0
-        self.closed.set()
-        self.drained.set()
-        self.answered.set()
-        answers: list[asyncio.Future[Any]] = [self._connected, *self._pending_subscribes.values()]
-        wanted = "another client certificate (mqtt.certificate_file)" if self._broker.tls else "mqtts://"
-        for answer in answers:
-            if not answer.done():
-                answer.set_exception(aiomqtt.MqttError(f"it hung up; is it an MQTT broker, and does it want {wanted}?"))
-                answer.exception()  # nobody may be waiting, and asyncio would log that
+        for event in (self.closed, self.drained, self.answered):
+            event.set()
+        self._verdicts.put_nowait([])
 
     def _read(self, tls_socket: ssl.SSLSocket | None) -> None:
         now_ns = time.monotonic_ns()
@@ -365,17 +361,17 @@ class _Connection(aiomqtt.Client):
         self._track_unsent()
 
     def _track_unsent(self) -> None:
+        while self._unsent and self._unsent[0][0].is_published():
+            self.unsent_bytes -= self._unsent.popleft()[1]
         if self._descriptor is None:
             return
-        queued = len(self._client._out_packet)
-        while len(self._unsent_sizes) > queued:
-            self.unsent_bytes -= self._unsent_sizes.popleft()
-        if not queued:
-            self._loop.remove_writer(self._descriptor)
-            self.drained.set()
-        elif self.drained.is_set():
+        is_behind = self._client.want_write()
+        if is_behind and self.drained.is_set():
             self._loop.add_writer(self._descriptor, self._write)
             self.drained.clear()
+        elif not is_behind and not self.drained.is_set():
+            self._loop.remove_writer(self._descriptor)
+            self.drained.set()
 
     def _check(self) -> None:
         assert self._descriptor is not None
@@ -388,17 +384,20 @@ class _Connection(aiomqtt.Client):
             self._ping()
 
     def _ping(self) -> None:
+        """paho sends a PINGREQ only by its keepalive. A broker must answer any UNSUBSCRIBE too [MQTT-3.10.4-5]."""
         self.liveness.pinged(time.monotonic_ns())
         self.answered.clear()
-        self._client._send_pingreq()
-        if not self.closed.is_set():
-            self._note_sent(0)
+        self._client.unsubscribe(_PING_TOPIC)
+        self._track_unsent()
 
-    def _on_ping_answer(self) -> MQTTErrorCode:
+    def _on_ping_answer(self) -> None:
         self.liveness.answered()
         if not self.liveness.awaits_answer:
             self.answered.set()
-        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+
+def _send_without_delay(_client: Client, _data: None, sock: Any) -> None:
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def _unacknowledged_bytes(descriptor: int) -> int:
@@ -442,13 +441,8 @@ def _tls_context(broker: Broker) -> ssl.SSLContext:
     return context
 
 
-def _explain(error: BaseException, timeout_s: float) -> str:
-    # aiomqtt keeps only the text of a socket's error, and the error itself as the context.
-    match error.__context__ if isinstance(error.__context__, OSError) else error:
-        case MqttConnectError(rc=code) if code in (134, 135):
-            return f"it refused the user name or password (give them in the URL, or the latter in {PASSWORD_VARIABLE})"
-        case MqttConnectError(rc=code):
-            return f"it refused the connection ({code})"
+def _explain(error: OSError, timeout_s: float) -> str:
+    match error:
         case TimeoutError():
             return f"no MQTT answer within {timeout_s:g} s"
         case ConnectionRefusedError():

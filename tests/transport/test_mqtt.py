@@ -26,9 +26,9 @@ async def until(condition):
             await asyncio.sleep(0.005)
 
 
-async def refusal(broker):
+async def refusal(broker, **options):
     with pytest.raises(RtpaceError) as caught:
-        async with Link(broker, "refused", ["t"], Inbox()):
+        async with Link(broker, "refused", ["t"], Inbox(), **options):
             pass
     return str(caught.value)
 
@@ -208,7 +208,7 @@ async def test_wrong_password(embedded):
 
 
 @pytest.mark.parametrize("answer", [None, b"", b"HTTP/1.1 400 Bad Request\r\n\r\n", b"\x20\x02\x00\x63", bytes(9)])
-async def test_a_server_that_is_no_broker(answer, monkeypatch):
+async def test_a_server_that_is_no_broker(answer):
     async def serve(reader, writer):
         if answer is None:
             await reader.read()
@@ -216,10 +216,10 @@ async def test_a_server_that_is_no_broker(answer, monkeypatch):
             writer.write(answer)
         writer.close()
 
-    if answer is None:
-        monkeypatch.setattr(mqtt, "CONNECT_TIMEOUT_S", 0.2)
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        message = await refusal(Broker(*server.sockets[0].getsockname()))
+        message = await refusal(
+            Broker(*server.sockets[0].getsockname()), connect_timeout_s=0.2 if answer is None else 30
+        )
         await asyncio.sleep(0.02)
     assert "cannot use the broker" in message
     assert "MQTT" in message or "refused" in message
