@@ -6,18 +6,43 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
+from click.testing import CliRunner
 
+from rtpace.cli.main import group
 from rtpace.config.schema.fields import Section
 from rtpace.config.schema.whole import Config
+from rtpace.config.setup import prepare
 
+CODE = re.compile(r"```.*?```|`[^`]+`", re.DOTALL)
 ROOT = Path(__file__).parents[2]
 PAGES = {path: path.read_text("utf-8") for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 
 
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[ROOT / "docs" / page], re.DOTALL)
+
+
 def test_the_python_examples_run_as_one_script():
-    examples = re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs/python.md"], re.DOTALL)
-    Path("examples.py").write_text("\n".join(examples), "utf-8")
+    Path("examples.py").write_text("\n".join(examples("python.md", "python")), "utf-8")
     assert runpy.run_path("examples.py")["machine"].summary["status"] == "done"
+
+
+def test_the_rig_and_its_limits_are_a_valid_configuration():
+    rig, limits = examples("hardware.md", "toml")[0], examples("safety.md", "toml")[0]
+    Path("oven.py").write_text(examples("hardware.md", "python")[0], "utf-8")
+    for text in (rig, rig.partition("limits.too_hot")[0] + limits):
+        Path("oven.toml").write_text(text, "utf-8")
+        assert "too_hot" in prepare("oven.toml", {}).config.device.limits
+
+
+def test_every_command_is_shown_and_every_option_that_is_shown_exists():
+    CliRunner().invoke(group, ["--help"])  # which loads the commands
+    manual = "".join(text for page, text in PAGES.items() if page.name != "CHANGELOG.md")
+    shown = re.findall(r"(?:^|[`|] ?)rtpace (\w+)([^`#\n]*)", "\n".join(re.findall(CODE, manual)), re.MULTILINE)
+    assert {name for name, _ in shown} == set(group.commands)
+    for name, arguments in shown:
+        options = {"--help"}.union(*(parameter.opts for parameter in group.commands[name].params))
+        assert set(re.findall(r"--[\w-]+", arguments)) <= options, name
 
 
 def settings(kind, path=()):
@@ -33,7 +58,7 @@ def settings(kind, path=()):
 
 def test_every_setting_is_documented():
     def documented(path, page):
-        code = " ".join(re.findall(r"```.*?```|`[^`]+`", page, re.DOTALL))
+        code = " ".join(re.findall(CODE, page))
         return set(path) <= set(re.findall(r"\w+", code))
 
     paths = list(settings(Config))
@@ -50,3 +75,32 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_index_has_every_page_and_the_pages_every_image():
+    assert [
+        page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in PAGES[ROOT / "README.md"]
+    ] == []
+    manual = "".join(PAGES.values())
+    assert [image.name for image in ROOT.glob("docs/images/*") if f"images/{image.name})" not in manual] == []
+
+
+def test_no_other_file_names_a_page_that_is_gone():
+    folders = ("rtpace", "sim", "cython_ext", "deploy", "examples", "bench", "tests", ".ci")
+    files = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix not in (".pyc", ".so")]
+    named = {
+        (str(path.relative_to(ROOT)), page.decode())
+        for path in filter(Path.is_file, files)
+        for page in re.findall(rb"(?<![\w/])docs/[\w/-]+\.(?:md|png)", path.read_bytes())
+    }
+    assert ("rtpace/presets/device.toml", "docs/hardware.md") in named
+    assert [(file, page) for file, page in sorted(named) if not (ROOT / page).exists()] == []
+
+
+def test_the_benchmarks_and_files_that_the_manual_names_exist():
+    manual = "".join(text for page, text in PAGES.items() if page.name != "CHANGELOG.md")
+    paths = re.findall(r"(?<![\w/.])(?:bench|deploy|sim|tests|examples|rtpace)/[\w/]+\.(?:py|toml|conf|sh)\b", manual)
+    modules = [name.replace(".", "/") for name in re.findall(r"\bbench(?:\.[a-z_\d]+)+", manual)]
+    assert paths and modules
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+    assert [name for name in modules if not ((ROOT / name).is_dir() or (ROOT / f"{name}.py").exists())] == []
