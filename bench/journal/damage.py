@@ -1,4 +1,4 @@
-"""The journal under damage and pauses, and what its checksums cost. docs/run-folder.md has the figures."""
+"""The journal under damage and pauses, and what its checksums cost. docs/results.md has the figures."""
 
 import argparse
 import json

@@ -1,1 +1,1 @@
-"""The speed benchmarks. docs/speed.md has the method and the figures."""
+"""The speed benchmarks. docs/results.md has the method and the figures."""

@@ -1,4 +1,4 @@
-"""Results as Markdown, ready for docs/speed.md."""
+"""Results as Markdown, ready for docs/results.md."""
 
 
 def begin_table(title: str, *columns: str) -> None:

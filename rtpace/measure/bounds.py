@@ -1,4 +1,4 @@
-"""What the papers' theorems require and promise. docs/bounds.md gives each formula.
+"""What the papers' theorems require and promise. docs/algorithms.md gives each formula.
 
 Both papers shift rewards to start at 0. Ours are not shifted, so each Rmax or Qmax of theirs is a width here.
 """

@@ -1,4 +1,4 @@
-"""Likely reasons why a run does not learn, each with the setting to change. docs/diagnosis.md has the tests."""
+"""Likely reasons why a run does not learn, each with the setting to change. docs/tuning.md lists them."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The total cost of exploration (Definition 3.1) of one plant's steps, against a reference. See docs/tce.md."""
+"""The total cost of exploration (Definition 3.1) of a plant's steps, against a reference. See docs/measuring.md."""
 
 import math
 from collections.abc import Callable, Sequence

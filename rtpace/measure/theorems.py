@@ -28,7 +28,7 @@ def bounds(
     threshold: float | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """What each theorem requires and promises, and whether the settings meet it. docs/bounds.md lists the fields."""
+    """What each theorem requires and promises, and whether the settings meet it. See docs/algorithms.md."""
     setup = prepare(plant, settings)
     rule = setup.header.rule
     if rule.automatic:

@@ -1,4 +1,4 @@
-"""A frozen policy as a file: a NumPy archive of plain arrays, one of them JSON. docs/phases.md has the layout."""
+"""A frozen policy as a file: a NumPy archive of plain arrays, one of them JSON. docs/policies.md has the layout."""
 
 import dataclasses
 import json

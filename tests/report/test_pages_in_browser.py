@@ -50,7 +50,7 @@ def test_a_run_is_watched_to_its_end_and_then_reported(browser):
     browser.open(file.resolve().as_uri())
     assert (browser.drawn(), browser.errors(), browser.requests()) == (ALL_CHARTS, [], {file.resolve().as_uri()})
     assert browser.evaluate("document.querySelector('#overview').innerText") == last_words
-    # The policy that solves the pendulum's grid earns 279 on the plant itself: see docs/plants.md.
+    # The policy that solves the pendulum's grid earns 279 on the plant itself: see docs/results.md.
     assert Page.of_file(file).series("learning", "reference policy")[1][0] == pytest.approx(279, abs=1.5)
 
 

@@ -1,7 +1,7 @@
 """A rig, its broker and its controllers under every kind of trouble, beside a plain model of who must act.
 
 The controllers are the product's own `Devices`, from a message's bytes to a command's. Only the socket and the thread
-that runs the user's code are stood in for. The model shares no code with them: it is docs/hardware.md's table.
+that runs the user's code are stood in for. The model shares no code with them: it is docs/safety.md's table.
 """
 
 import functools

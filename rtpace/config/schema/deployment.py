@@ -1,4 +1,4 @@
-"""The settings of a deployment. docs/deployment.md describes them."""
+"""The settings of a deployment. docs/configuration.md describes them."""
 
 from pydantic import Field
 

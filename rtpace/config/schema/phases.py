@@ -1,4 +1,4 @@
-"""The `phases` and `fallback` sections. docs/phases.md describes them."""
+"""The `phases` and `fallback` sections. docs/policies.md and docs/safety.md describe them."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What to ask of the operating system for the thread that ticks. docs/speed.md describes it."""
+"""What to ask of the operating system for the thread that ticks. docs/configuration.md describes it."""
 
 from typing import Annotated
 

@@ -1,6 +1,6 @@
 """The one screen for bad readings. Whatever is chosen, fitted or solved from samples leaves out those that it marks.
 
-It is a function of the samples alone, and gives the same answer on every processor. docs/bad-readings.md has its rules.
+It is a function of the samples alone, and gives the same answer on every processor. docs/tuning.md has the main rules.
 """
 
 from typing import NamedTuple
