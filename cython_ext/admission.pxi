@@ -33,11 +33,11 @@ cdef class SampleSet:
     cdef IdList held, near, candidates
     cdef int64_t sample_capacity, point_capacity, holding_capacity
 
-    def __cinit__(self, Space space, rule):
-        self.solver = Solver(space, rule)
+    def __cinit__(self, Space space, recipe):
+        self.solver = Solver(space, recipe)
         self.units, self.space = self.solver.units, space
-        self.samples_per_unit = rule.samples_per_unit
-        self.radius, self.max_units = rule.radius, rule.max_units
+        self.samples_per_unit = recipe.reading.samples_per_unit
+        self.radius, self.max_units = recipe.radius, recipe.max_units
 
     def __dealloc__(self):
         free(self.samples)
@@ -138,7 +138,7 @@ cdef class SampleSet:
         """Returns whether the sample is updating."""
         self.units.collect(arrival.probe, arrival.action, self.radius, &self.near)
         # C-PACE stores a sample unless its k-th neighbour is within the radius (2013, Definition 3.3).
-        # Any rule that averages units needs that test, or a far unit would keep a state attractive for ever.
+        # Any reading that averages units needs that test, or a far unit would keep a state attractive for ever.
         if self.near.count < self.units.neighbours:
             return self.add_unit(arrival)
         return self.share(arrival) if self.samples_per_unit > 1 else 0

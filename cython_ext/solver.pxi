@@ -53,12 +53,12 @@ cdef class Solver:
     cdef int64_t next_jump_pass, counted_pass, moves_in_pass
     cdef bint under_way
 
-    def __cinit__(self, Space space, rule):
-        self.units = Units(space, rule)
+    def __cinit__(self, Space space, recipe):
+        self.units = Units(space, recipe.reading)
         self.stale, self.moved = Worklist(), Worklist()
         self.unsent_values, self.unsent_counts = Worklist(), Worklist()
         self.successors = Successors(self.units, self.stale)
-        self.gamma, self.tolerance = rule.gamma, rule.tolerance
+        self.gamma, self.tolerance = recipe.gamma, recipe.tolerance
 
     def __dealloc__(self):
         free(self.backups)

@@ -34,10 +34,10 @@ cdef inline bint is_allowed(const uint8_t* mask, int action) noexcept nogil:
 
 @cython.final
 cdef class Units:
-    """Units with their values, and the rule that reads Q from them. The learner and each policy hold one."""
+    """Units with their values, and how Q is read from them. The learner and each policy hold one."""
 
     cdef readonly Space space
-    cdef object rule
+    cdef object reading
     cdef Forest forest  # one tree for each action
     cdef Gardener gardener
     cdef double* values
@@ -49,17 +49,17 @@ cdef class Units:
     cdef bint optimistic
     cdef double slope, free_radius, reach, bonus, smallest_bonus, lowest, highest, pruning, random_share
 
-    def __cinit__(self, Space space, rule):
-        if not 1 <= rule.neighbours <= MAX_NEIGHBOURS:
-            raise ValueError(f"a rule reads 1 to {MAX_NEIGHBOURS} neighbours")
-        self.space, self.rule = space, rule
+    def __cinit__(self, Space space, reading):
+        if not 1 <= reading.neighbours <= MAX_NEIGHBOURS:
+            raise ValueError(f"Q is read from 1 to {MAX_NEIGHBOURS} neighbours")
+        self.space, self.reading = space, reading
         self.forest = Forest(space, space.actions, 0, True)
         self.gardener = Gardener(self.forest)
-        self.neighbours, self.optimistic = rule.neighbours, rule.optimistic
-        self.slope, self.free_radius, self.reach = rule.slope, rule.free_radius, rule.reach
-        self.bonus, self.smallest_bonus = rule.bonus, rule.bonus / sqrt(rule.samples_per_unit)
-        self.lowest, self.highest = rule.lowest, rule.highest
-        self.pruning, self.random_share = 1 / (1 + rule.approximation), rule.random_share
+        self.neighbours, self.optimistic = reading.neighbours, reading.optimistic
+        self.slope, self.free_radius, self.reach = reading.slope, reading.free_radius, reading.reach
+        self.bonus, self.smallest_bonus = reading.bonus, reading.bonus / sqrt(reading.samples_per_unit)
+        self.lowest, self.highest = reading.lowest, reading.highest
+        self.pruning, self.random_share = 1 / (1 + reading.approximation), reading.random_share
 
     def __dealloc__(self):
         with nogil:
@@ -69,7 +69,7 @@ cdef class Units:
 
     def copy(self):
         """Without the GIL, so another thread can go on deciding. Nothing may change this set meanwhile."""
-        cdef Units twin = Units(self.space, self.rule)
+        cdef Units twin = Units(self.space, self.reading)
         with nogil:
             twin.forest.copy_from(self.forest)
             copy_array(&twin.values, &twin.value_capacity, self.values, self.count, sizeof(double))
@@ -267,9 +267,25 @@ cdef class Units:
                     unit_view[row, place], distance_view[row, place] = best[place].unit, best[place].distance
         return units, distances
 
-    def nearest(self, inputs, actions):
-        units, distances = self.neighbours_of(inputs, actions)
-        return units[:, 0], distances[:, 0]
+    def add_spaced(self, const double[:, :] inputs, double radius):
+        """Add a unit of action 0 at each state that has none within `radius`, and return which those were."""
+        self.space.check_inputs(inputs.shape[1])
+        result = np.empty(inputs.shape[0], np.bool_)
+        cdef uint8_t[::1] added = result
+        cdef IdList near = IdList(NULL, 0, 0)
+        cdef Probe probe
+        cdef Py_ssize_t row
+        try:
+            with nogil:
+                for row in range(inputs.shape[0]):
+                    self.space.place(&inputs[row, 0], inputs.strides[1], &probe)
+                    self.collect(&probe, 0, radius, &near)
+                    added[row] = near.count == 0
+                    if added[row]:
+                        self.add(&probe, 0)
+        finally:
+            free(near.ids)
+        return result
 
     def apply(self, const double[:, ::1] points, const int32_t[::1] actions, const int32_t[::1] value_ids,
               const double[::1] values, const int32_t[::1] active_ids, const int32_t[::1] active):

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from rtpace.core.plant import Plant
     from rtpace.journal.salvage import salvage
     from rtpace.journal.scoring import Result
-    from rtpace.journal.verify_remains import verify
+    from rtpace.journal.verify import verify
     from rtpace.logs.export import Run, export, load_run
     from rtpace.logs.replay import replay
     from rtpace.measure.theorems import bounds
@@ -68,7 +68,7 @@ _HOMES = {
     "run_plant": "runtime.main_job",
     "run_study": "study.driver",
     "salvage": "journal.salvage",
-    "verify": "journal.verify_remains",
+    "verify": "journal.verify",
     "write_report": "report.folders",
 }
 

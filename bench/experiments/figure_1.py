@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from rtpace.cli.study_text import study_display
 from rtpace.journal.store.journal import read_run
-from rtpace.measure.summary import episode_returns
+from rtpace.measure.episodes import episode_returns
 from rtpace.sim.hiv import DOSES
 from rtpace.study.driver import Study, run_study
 from rtpace.study.plots import DPI, draw_band

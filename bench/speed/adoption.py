@@ -10,8 +10,7 @@ import numpy as np
 
 from bench.speed.streams import SIZES, stream
 from bench.speed.tables import add_row, begin_table
-from rtpace.core.messages import Changes, Snapshot
-from rtpace.core.policy import Policy
+from rtpace.core.snapshot import Changes, HeldPolicy, Snapshot
 from rtpace.host.timer import Ticker, new_event_loop
 from rtpace.transport import wire
 from rtpace.transport.replica import Replica
@@ -20,7 +19,7 @@ REPEATS = 5
 SMALL_SNAPSHOTS = 2000
 
 
-def snapshots() -> tuple[Policy, np.ndarray, dict[str, list[Snapshot]]]:
+def snapshots() -> tuple[HeldPolicy, np.ndarray, dict[str, list[Snapshot]]]:
     source, rng = stream("hiv", SIZES[-1] + SMALL_SNAPSHOTS, seed=0), np.random.default_rng(0)
     rule, count = source.rule, SIZES[-1]
     points, actions = rule.metric.space().points(source.records["obs"]), source.records["action"].copy()
@@ -37,7 +36,7 @@ def snapshots() -> tuple[Policy, np.ndarray, dict[str, list[Snapshot]]]:
             snapshot(slice(unit, unit + 1), rng.choice(every, 100)) for unit in range(count, count + SMALL_SNAPSHOTS)
         ],
     }
-    return Policy(rule), np.ascontiguousarray(source.records["obs"]), kinds
+    return HeldPolicy(rule), np.ascontiguousarray(source.records["obs"]), kinds
 
 
 async def measure() -> None:

@@ -9,7 +9,7 @@ from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 
 from rtpace.core.arrays import Floats, Ints, Records
-from rtpace.learners.pac.rule import Rule
+from rtpace.learners.pac.units import Rule
 
 ACTION_GAP = 1e6
 REBUILD_SHARE = 0.05

@@ -14,8 +14,8 @@ from sklearn.neighbors import KDTree
 from bench.speed.streams import ACTIONS, SIZES, UNIFORM, VISITED, stream
 from bench.speed.tables import add_row, begin_table, times
 from rtpace.core.arrays import Floats
+from rtpace.core.metric import HORIZON
 from rtpace.cython_ext.kernels import Units
-from rtpace.learners.nearby.metric import HORIZON
 
 QUERIES = 20_000
 PEER_BUDGET_S = 0.5

@@ -6,9 +6,9 @@ import numpy as np
 
 from rtpace.config.setup import Setup, prepare
 from rtpace.core.arrays import Records
+from rtpace.core.metric import Coordinate, Metric
 from rtpace.core.samples import Layout
-from rtpace.learners.nearby.metric import Coordinate, Metric
-from rtpace.learners.pac.rule import Rule
+from rtpace.learners.pac.units import Rule
 
 ACTIONS = 4
 VISITED = ("hiv", "pendulum")

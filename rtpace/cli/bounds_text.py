@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rtpace.config.schema.learning import MAX_NEIGHBOURS
+from rtpace.learners.pac.settings import MAX_NEIGHBOURS
 
 _ASSUMPTIONS = {
     "covering_number": "N is unknown, so learner.max_units stands in for it. Give --covering-number.",

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from rtpace.config.documents import parse_assignment
-from rtpace.config.schema.learning import ALGORITHMS
+from rtpace.learners.registry import ALGORITHMS
 
 Command = Callable[..., None]
 
@@ -25,7 +25,10 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "rate": ("run.rate_hz", {"type": float, "metavar": "HZ", "help": "Steps per second."}),
     "plants": ("run.plants", {"type": int, "help": "How many plants explore together."}),
     "broker": ("run.broker", {"metavar": "URL", "help": "Your MQTT broker: mqtt[s]://[user@]host[:port]."}),
-    "algorithm": ("learner.algorithm", {"type": click.Choice(ALGORITHMS, False), "help": "The learner."}),
+    "algorithm": (
+        "learner.algorithm",
+        {"type": str.lower, "metavar": "NAME", "help": f"One of {', '.join(ALGORITHMS)}."},
+    ),
     "virtual": ("run.virtual", {"is_flag": True, "help": "No clock and no broker: deterministic, at full speed."}),
     "delay": ("run.delay", {"type": int, "help": "Virtual time: each update arrives this many steps late."}),
     "update-every": ("run.update_every", {"type": int, "help": "Virtual time: learn in batches of this many steps."}),

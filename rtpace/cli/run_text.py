@@ -19,7 +19,7 @@ _REFERENCES = {
 
 def plan_text(setup: Setup) -> str:
     run, header, stations = setup.config.run, setup.header, setup.stations
-    horizon = 1 / (1 - header.rule.gamma)
+    horizon = 1 / (1 - header.gamma)
     plants = printable(header.spec.name) + (f" × {len(stations)}" if len(stations) > 1 else "")
     limits = [station.most_steps for station in stations]
     steps = sum(filter(None, limits))

@@ -30,11 +30,11 @@ def device_reward_terms(setup: Setup) -> Terms:
 
 def _parameter_terms(setup: Setup) -> Terms:
     """Any parameter may set the reward. They are free to differ where a context or a group says how plants relate."""
-    header, entries = setup.header, setup.header.config["plants"] or [{"group": None}]
+    header, entries = setup.header, setup.config.entries
     if header.layout.contexts > bool(header.groups):
         return {}
     parameters = zip(changed_parameters(header.config, setup.stations[0].plant), entries, strict=True)
-    texts = (json.dumps(own, sort_keys=True) for own, entry in parameters if entry["group"] is None)
+    texts = (json.dumps(own, sort_keys=True) for own, entry in parameters if entry.group is None)
     text = ", ".join(dict.fromkeys(texts))
     if text in ("", "{}"):  # no term, so that it agrees with a process of 0.1.0
         return {}

@@ -7,7 +7,7 @@ import numpy as np
 
 from rtpace.config.schema.whole import Config
 from rtpace.core.errors import InputError
-from rtpace.core.fallback import Fallback, action_for
+from rtpace.core.fallback import Fallback
 from rtpace.core.spec import PlantSpec
 from rtpace.host.user_code import load_callable
 
@@ -26,14 +26,16 @@ def make_fallback(config: Config, spec: PlantSpec, folder: Path) -> Fallback | N
     else:
         return None
     when = None if settings.when is None else load_callable(settings.when, folder, "fallback.when")
-    return Fallback(controller, spec, when, settings.nearby, exploits_at_once, is_constant=settings.controller is None)
+    return Fallback(
+        controller, spec.choices, when, settings.nearby, exploits_at_once, is_constant=settings.controller is None
+    )
 
 
 def _constant(given: str | float | list[float], spec: PlantSpec) -> Callable[..., str]:
     if spec.action_values is None and isinstance(given, float) and given.is_integer():
         given = int(given)  # the schema keeps every number as a float
     try:
-        action = action_for(given, spec)
+        action = spec.choices.nearest(given)
     except InputError as error:
         raise InputError(f"fallback.action: {error}") from None
     if spec.action_values and not isinstance(given, str) and not np.allclose(spec.action_values[action], given):

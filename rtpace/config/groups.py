@@ -12,7 +12,6 @@ import numpy as np
 from rtpace.config.header import Groups, Header
 from rtpace.config.plant_kinds import attributes_of
 from rtpace.config.plants import default_parameters
-from rtpace.config.schema.loading import make_config
 from rtpace.config.schema.whole import Config
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
@@ -34,7 +33,7 @@ def stated_groups(config: Config) -> Groups:
 
 
 def recorded_groups(header: Header) -> Groups:
-    return stated_groups(make_config(header.config)) if header.groups is None else header.groups
+    return stated_groups(header.config) if header.groups is None else header.groups
 
 
 def plant_groups(config: Config, traits: Sequence[Traits], contexts: Sequence[Floats]) -> Groups:

@@ -1,11 +1,18 @@
 """A run's set-up, as its journal keeps it."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any
 
-from rtpace.core.samples import Layout
+from pydantic import Field
+
+from rtpace.config.schema.loading import make_config
+from rtpace.config.schema.whole import Config
+from rtpace.core.arrays import Flags, Records
+from rtpace.core.learner import Task
+from rtpace.core.samples import PRIOR_PLANT, Layout
 from rtpace.core.spec import PlantSpec
-from rtpace.learners.pac.rule import Rule
+from rtpace.learners.stored import StoredEpoch
 
 Groups = tuple[int, ...]
 """The number of each plant's group, or empty if all are in one. A group is recorded as one more context value."""
@@ -17,13 +24,46 @@ class Header:
 
     spec: PlantSpec
     layout: Layout
-    rule: Rule
+    epoch: Annotated[StoredEpoch, Field(alias="rule")]
+    """The one that the run began with."""
     seed: int
     learners: int
-    config: dict[str, Any]
+    document: Annotated[dict[str, Any], Field(alias="config")]
+    """The configuration as it is stored: every setting, and a name for each Python object. Read it through `config`."""
     config_folder: str
     groups: Groups | None = None
     """None in a journal from 0.1.0, which has only the groups that its configuration states."""
 
+    @cached_property
+    def config(self) -> Config:
+        return make_config(self.document)
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.config, self.spec, self.layout, self.groups)
+
+    @property
+    def gamma(self) -> float:
+        return self.config.learner.gamma
+
+    def changed(self, section: str, settings: dict[str, Any]) -> "Header":
+        return replace(self, document={**self.document, section: self.document[section] | settings})
+
     def learner_of(self, plant: int) -> int:
         return plant % self.learners
+
+    def serves(self, learner: int, steps: Records) -> Flags:
+        """The steps of this learner's plants."""
+        flags: Flags = (steps["plant"] != PRIOR_PLANT) & (steps["plant"] % self.learners == learner)
+        return flags
+
+
+def task_of(config: Config, spec: PlantSpec, layout: Layout, groups: Groups | None) -> Task:
+    echoes: tuple[int, ...] = ()
+    if device := config.device:
+        echoes = tuple(
+            max((one.ticks - (one.kind == "mean") for one in device.derived.values() if one.of == signal), default=0)
+            for signal in device.observations
+        )
+        echoes = (max(echoes, default=0),) * layout.features or echoes  # a feature may read any signal
+    return Task(spec, layout, config.learner, config.metric, bool(groups), echoes)

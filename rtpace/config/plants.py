@@ -2,9 +2,7 @@
 
 import copy
 import inspect
-import itertools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,14 +13,12 @@ from rtpace.config.device_plant import DevicePlant
 from rtpace.config.plant_kinds import lift_time_limits, plant_maker
 from rtpace.config.rigs import make_rig
 from rtpace.config.schema.whole import Config, PlantSection
+from rtpace.core.actions import MAX_ACTIONS, Box
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
-from rtpace.core.spec import MAX_OBSERVATIONS as MAX_OBSERVATIONS
-from rtpace.core.spec import MAX_REWARD, PlantSpec
+from rtpace.core.spec import MAX_OBSERVATIONS, MAX_REWARD, PlantSpec
 from rtpace.core.states import checked_vector
 from rtpace.host.user_code import failure
-
-MAX_ACTIONS = 256
 
 
 def make_plants(config: Config, folder: Path, given: Sequence[Plant] = ()) -> list[Plant]:
@@ -54,13 +50,14 @@ def default_parameters(plant: Plant) -> dict[str, Any]:
         return {}
 
 
-def changed_parameters(stored: Mapping[str, Any], plant: Plant) -> list[dict[str, Any]]:
-    """For each entry of a stored configuration, the parameters that do not just repeat the plant's defaults."""
+def changed_parameters(config: Config, plant: Plant) -> list[dict[str, Any]]:
+    """For each entry, the parameters that do not just repeat the plant's defaults."""
     defaults = {
         name: value for name, value in default_parameters(plant).items() if isinstance(value, int | float | str)
     }
-    given = (stored["plant"]["parameters"] | entry["parameters"] for entry in stored["plants"] or [{"parameters": {}}])
-    return [{name: value for name, value in own.items() if value != defaults.get(name)} for own in given]
+    return [
+        {name: value for name, value in own.items() if value != defaults.get(name)} for own in config.plant_parameters
+    ]
 
 
 def common_spec(name: str, config: Config, plants: Sequence[Plant]) -> PlantSpec:
@@ -84,8 +81,8 @@ def _spec(name: str, config: Config, plant: Plant) -> PlantSpec:
     actions = _names(plant, "actions", MAX_ACTIONS)
     values: Any = plant.action_values
     if plant.action_range is not None:
-        values = _covering_set(plant.action_range, len(actions), config.plant.action_levels)
-        actions = tuple(" ".join(f"{n}={x:.6g}" for n, x in zip(actions, row, strict=True)) for row in values)
+        grid = _box(actions, plant.action_range).grid(config.plant.action_levels)
+        actions, values = grid.names, grid.values
     elif values is not None:
         if not isinstance(values, list | tuple | np.ndarray) or len(values) != len(actions):
             raise InputError(f"action_values needs a row for each of {len(actions)} actions, not {values!r:.80}")
@@ -131,20 +128,10 @@ def _names(plant: Plant, attribute: str, limit: int) -> tuple[str, ...]:
     return tuple(declared)
 
 
-def _covering_set(action_range: Any, dimensions: int, levels: int | list[int]) -> tuple[tuple[float, ...], ...]:
-    """An even grid over a continuous action, ends included. One level is the middle of the range."""
+def _box(names: tuple[str, ...], action_range: Any) -> Box:
     if not isinstance(action_range, list | tuple | np.ndarray) or len(action_range) != 2:
         raise InputError("action_range must be (lowest values, highest values)")
-    low, high = (checked_vector(corner, dimensions, "a side of action_range") for corner in action_range)
+    low, high = (checked_vector(corner, len(names), "a side of action_range") for corner in action_range)
     if not (low < high).all():
         raise InputError("action_range must be (lowest values, highest values)")
-    counts = [levels] * dimensions if isinstance(levels, int) else levels
-    if len(counts) != dimensions:
-        raise InputError(f"plant.action_levels has {len(counts)} numbers, but the action has {dimensions} dimensions")
-    if math.prod(counts) > MAX_ACTIONS:
-        raise InputError(f"plant.action_levels gives {math.prod(counts):,} actions, and the limit is {MAX_ACTIONS}")
-    grids = [
-        np.linspace(start, stop, count).tolist() if count > 1 else [float(start + stop) / 2]
-        for start, stop, count in zip(low, high, counts, strict=True)
-    ]
-    return tuple(itertools.product(*grids))
+    return Box(names, tuple(low.tolist()), tuple(high.tolist()))

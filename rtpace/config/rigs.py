@@ -21,8 +21,6 @@ def make_rig(config: Config, folder: Path, plant: int) -> Rig:
     assert device is not None
     if reward_range is None:
         raise InputError("plant.reward_range is missing: a device needs its lowest and highest reward of one step")
-    if device.limits and (config.learner.log_reward_floor or 1) < 1:
-        raise InputError("with device.limits, learner.log_reward_floor must be 1 or more, or a limit would pay off")
     period_s = 1 / (config.entry(plant).rate_hz or config.run.rate_hz)
     names = [*device.observations, *device.derived]
     safety = safety_of(config, [*names, *[PENDING_ACTION] * (device.apply == "next")])

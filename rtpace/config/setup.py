@@ -1,4 +1,4 @@
-"""From what the user named to checked plants, state readers and a rule, before anything is started or written."""
+"""From what the user named to checked plants, state readers and a recipe, before anything is started or written."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,11 +12,10 @@ from rtpace.config.device_plant import DevicePlant
 from rtpace.config.documents import Document, read_document
 from rtpace.config.fallback import make_fallback
 from rtpace.config.groups import plant_groups, recorded_groups, stated_groups, traits_of_given, traits_of_made
-from rtpace.config.header import Groups, Header
+from rtpace.config.header import Groups, Header, task_of
 from rtpace.config.plant_kinds import as_plant, check_separate
-from rtpace.config.plants import MAX_OBSERVATIONS, common_spec, make_plants
+from rtpace.config.plants import common_spec, make_plants
 from rtpace.config.safety import safety_of
-from rtpace.config.schema.fields import python_object_name
 from rtpace.config.schema.loading import make_config, other_algorithms
 from rtpace.config.schema.whole import Config
 from rtpace.config.trust import is_trusted
@@ -24,12 +23,13 @@ from rtpace.core.arrays import Floats
 from rtpace.core.controller import Controller
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
-from rtpace.core.policy import Policy
 from rtpace.core.samples import Layout
-from rtpace.core.spec import PlantSpec
+from rtpace.core.settings import python_object_name
+from rtpace.core.snapshot import Epoch, HeldPolicy
+from rtpace.core.spec import MAX_OBSERVATIONS, PlantSpec
 from rtpace.core.states import StateFunction, StateReader, checked_vector
 from rtpace.host.user_code import failure, load_callable
-from rtpace.learners.pac.rules import make_rule
+from rtpace.learners.registry import recipe_type
 
 if TYPE_CHECKING:
     from gymnasium import Env
@@ -57,7 +57,7 @@ class Station:
         by_episodes = self.episodes and self.episode_steps and self.episodes * self.episode_steps
         return min(filter(None, (self.steps, by_episodes)), default=None)
 
-    def controller(self, policy: Policy, seed: int, boot: int) -> Controller:
+    def controller(self, policy: HeldPolicy, seed: int, boot: int) -> Controller:
         return Controller(policy, seed, self.index, boot, self.reader)
 
 
@@ -141,8 +141,11 @@ def prepare_document(
             group = groups[index] if groups else None
             reader = StateReader(layout, len(spec.actions), contexts[index], safety, group, features, bound, fallback)
             stations.append(_station(config, index, plant, reader))
-        rule = make_rule(config, spec, layout, bool(groups))
-        header = Header(spec, layout, rule, config.run.seed, config.run.learners, stored, str(folder), groups)
+        recipe = recipe_type(config.learner.algorithm).configure(task_of(config, spec, layout, groups))
+        if config.device and config.device.limits and 0 < recipe.reward_log_floor < 1:
+            raise InputError("with device.limits, learner.log_reward_floor must be 1 or more, or a limit would pay off")
+        epoch = Epoch(recipe, arithmetic=recipe.arithmetic)
+        header = Header(spec, layout, epoch, config.run.seed, config.run.learners, stored, str(folder), groups)
         return Setup(config, folder, header, stations, with_groups)
 
     return with_groups(groups)
@@ -155,7 +158,7 @@ def _station(config: Config, index: int, plant: Plant, reader: StateReader) -> S
         index=index,
         plant=plant,
         reader=reader,
-        rate_hz=entry.rate_hz or config.run.rate_hz,
+        rate_hz=config.rate_hz(index),
         start_s=entry.start_s,
         episodes=budget.episodes,
         steps=budget.steps,
@@ -220,14 +223,14 @@ def prepare_again(
     header: Header, source: PlantSource | None = None, overrides: Mapping[str, Any] | None = None
 ) -> Setup:
     """The plants of an earlier run: those that its journal names, or `source` if the user gives them."""
-    config, folder = header.config, Path(header.config_folder)
+    document, folder = header.document, Path(header.config_folder)
     if isinstance(source, str | Path):
-        count = config["run"]["plants"]
+        count = header.config.run.plants
         setup = prepare(source, {**({"run.plants": count} if count else {}), **(overrides or {})})
     elif source is None and is_trusted(header):
-        setup = prepare_document(Document(header.spec.name, config, folder), overrides)
-    elif source is not None and (is_trusted(header) or is_trusted(_without_class(header))):
-        setup = _prepare_objects(source, config, folder, overrides)
+        setup = prepare_document(Document(header.spec.name, document, folder), overrides)
+    elif source is not None and (is_trusted(header) or is_trusted(header.changed("plant", {"class": "<given>"}))):
+        setup = _prepare_objects(source, document, folder, overrides)
     else:
         raise InputError(
             "this run names code that you have not run from here before, so it is not loaded: "
@@ -236,7 +239,7 @@ def prepare_again(
     setup = grouped_as(setup, header)
     check_same_plant(setup, header.spec, header.layout)
     if isinstance(source, str | Path):
-        _check_parameters(setup.header.config, config, overrides or {})
+        _check_parameters(setup.header.config, header.config, overrides or {})
     return setup
 
 
@@ -247,7 +250,7 @@ def as_frozen_with(setup: Setup, layout: Layout) -> Setup:
 
 def grouped_as(setup: Setup, header: Header) -> Setup:
     """With an earlier run's groups, unless the user has stated others since, or brought plants of new kinds."""
-    now, then = setup.config, make_config(header.config)
+    now, then = setup.config, header.config
     labels_now, labels_then = ([entry.group for entry in config.plants] for config in (now, then))
     if now.metric.unrelated or then.metric.unrelated or (labels_now != labels_then and any(labels_now + labels_then)):
         return setup
@@ -269,16 +272,9 @@ def check_same_plant(setup: Setup, spec: PlantSpec, layout: Layout) -> None:
             raise InputError(f"the plant's {part} are not the run's: {now} against {then}")
 
 
-def _without_class(header: Header) -> Header:
-    return replace(header, config={**header.config, "plant": {**header.config["plant"], "class": None}})
-
-
-def _check_parameters(now: dict[str, Any], then: dict[str, Any], overrides: Mapping[str, Any]) -> None:
+def _check_parameters(now: Config, then: Config, overrides: Mapping[str, Any]) -> None:
     """A file does not hold what was changed with --set, and would quietly stand for another plant."""
-    ours, theirs = (
-        [config["plant"]["parameters"] | entry["parameters"] for entry in config["plants"] or [{"parameters": {}}]]
-        for config in (now, then)
-    )
+    ours, theirs = now.plant_parameters, then.plant_parameters
     if ours != theirs and not any("parameters" in path or path in ("plant", "plants") for path in overrides):
         raise InputError(
             f"the plant's parameters are not the run's: {ours!r:.200} against {theirs!r:.200}. "

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from rtpace.config.header import Header
+from rtpace.core.settings import Code
 
 _MAX_SHOWN_CHARACTERS = 160
 
@@ -20,25 +21,26 @@ def terms_of(header: Header) -> Terms:
         "the observations": spec.observations,
         "the actions": spec.actions,
         "the actions' values": spec.action_values,
-        "learner.gamma": header.rule.gamma,
+        "learner.gamma": header.gamma,
         "the reward's range": spec.reward_range,
-        "learner.log_reward_floor": config["learner"]["log_reward_floor"],
+        "learner.log_reward_floor": header.epoch.recipe.reward_log_floor or None,
         "can_terminate": spec.can_terminate,
-        "plant.class": _object_name(config["plant"]["class"]),
+        "plant.class": object_name(config.plant.factory),
         "features, contexts or masks": dataclasses.asdict(header.layout),
         "run.seed": header.seed,  # it breaks the ties that `replay --verify` checks
     }
-    if device := config["device"]:
-        values |= {f"device.{key}": device[key] for key in ("derived", "apply", "limits")}
-        values |= {"device.reward": _object_name(device["reward"]), "run.rate_hz": config["run"]["rate_hz"]}
+    if device := config.device:
+        shared = device.model_dump(include={"derived", "apply", "limits"})
+        values |= {f"device.{key}": value for key, value in shared.items()}
+        values |= {"device.reward": object_name(device.reward), "run.rate_hz": config.run.rate_hz}
     return _as_terms(values)
 
 
 def fallback_terms(header: Header) -> Terms:
     """Running processes must agree on these too. A journal need not, so a limit can be tightened at a restart."""
-    fallback = header.config["fallback"]
-    names = {key: _object_name(fallback[key]) for key in ("controller", "when")}
-    return _as_terms({f"fallback.{key}": value for key, value in (fallback | names).items()})
+    fallback = header.config.fallback
+    names = {"controller": object_name(fallback.controller), "when": object_name(fallback.when)}
+    return _as_terms({f"fallback.{key}": value for key, value in (fallback.model_dump() | names).items()})
 
 
 def digest(terms: Terms) -> int:
@@ -58,9 +60,9 @@ def _as_terms(values: Mapping[str, object]) -> Terms:
     return {name: _short(json.dumps(value, sort_keys=True)) for name, value in values.items()}
 
 
-def _object_name(code: str | None) -> str | None:
+def object_name(code: Code | None) -> str | None:
     """Without its file, which may lie elsewhere on each host."""
-    return code and code.rpartition(":")[2]
+    return None if code is None else str(code).rpartition(":")[2]
 
 
 def _short(text: str) -> str:

@@ -29,11 +29,10 @@ def _code_names(node: object, path: str = "") -> Iterator[tuple[str, str]]:
 
 def _code_settings(header: Header) -> list[object] | None:
     """None if the configuration names only built-in code."""
-    config = header.config
-    if not (names := sorted(_code_names(config))):
+    if not (names := sorted(_code_names(header.document))):
         return None
-    parameters = [config["plant"]["parameters"], *(entry["parameters"] for entry in config["plants"])]
-    return [header.config_folder, names, parameters]
+    config = header.config
+    return [header.config_folder, names, [config.plant.parameters, *(entry.parameters for entry in config.plants)]]
 
 
 def state_folder() -> Path:

@@ -1,5 +1,6 @@
 """Short names for array types."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,3 +12,5 @@ Flags = NDArray[np.bool_]
 Ids = NDArray[np.int32]
 Records = NDArray[Any]
 """A structured array, whose fields are read by name."""
+Arrays = Mapping[str, NDArray[Any]]
+"""Plain numbers, by name."""

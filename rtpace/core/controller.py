@@ -2,12 +2,9 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from rtpace.core.arrays import Floats
-from rtpace.core.policy import Policy
 from rtpace.core.safety import POLICY, Arbiter, Ground, Judgement
 from rtpace.core.samples import HEAD, Chooser
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.core.states import State, StateReader
 from rtpace.cython_ext.kernels import stream_key
 
@@ -24,16 +21,11 @@ Timing = tuple[int, int, int, int]
 """time_ns, lateness_ns, decide_ns and missed ticks, as the driver measured them."""
 
 
-def has_data_nearby(policy: Policy, inputs: Floats, action: int, radii: float) -> bool:
-    _, distances = policy.units.nearest(inputs[None], np.array([action], np.int32))
-    return bool(distances[0] <= radii * policy.rule.radius)
-
-
 class Controller:
     """One for each plant. Controllers in one process can share a policy."""
 
-    def __init__(self, policy: Policy, seed: int, plant: int, boot: int, reader: StateReader) -> None:
-        self.policy = policy
+    def __init__(self, held: HeldPolicy, seed: int, plant: int, boot: int, reader: StateReader) -> None:
+        self.held = held
         self.plant = plant
         self.boot = boot
         self.reader = reader
@@ -56,22 +48,22 @@ class Controller:
 
         Ties are broken by a hash of the step's identity, so any step can be replayed by itself.
         """
-        policy, fallback, has_data = self.policy, self._fallback, True
-        action = policy.units.decide(state.inputs, state.mask, state.bound, self._key, self.sequence)
-        if fallback is not None and policy.rule.frozen:
-            self._awaits_frozen, has_data = False, has_data_nearby(policy, state.inputs, action, fallback.nearby)
+        held, fallback, has_data = self.held, self._fallback, True
+        action = held.policy.decide(state.inputs, state.mask, state.bound, self._key, self.sequence)
+        if fallback is not None and held.epoch.exploits:
+            self._awaits_frozen, has_data = False, held.has_data(state.inputs, action, fallback.nearby)
         has_policy = has_policy and not self._awaits_frozen
         ground = self.arbiter.rule(judged, has_policy=has_policy, when=state.when, has_data=has_data)
         if ground is POLICY:
             if fallback is not None:
                 fallback.release()
-            return Decision(state, action, policy.snapshot, policy.settled)
+            return Decision(state, action, held.snapshot, held.settled)
         if ground is Ground.NEAR_LIMIT:
             assert state.forced is not None
-            return Decision(state, state.forced, policy.snapshot, policy.settled, Chooser.LIMIT)
+            return Decision(state, state.forced, held.snapshot, held.settled, Chooser.LIMIT)
         if ground is Ground.NO_DATA:
-            return Decision(state, action, policy.snapshot, policy.settled, Chooser.NO_DATA)
-        return Decision(state, self.arbiter.action(judged, ground), policy.snapshot, policy.settled, Chooser.OTHER)
+            return Decision(state, action, held.snapshot, held.settled, Chooser.NO_DATA)
+        return Decision(state, self.arbiter.action(judged, ground), held.snapshot, held.settled, Chooser.OTHER)
 
     def ask_fallback(self, decision: Decision) -> Decision:
         assert self._fallback is not None

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from rtpace.core.actions import Choices
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
-from rtpace.core.spec import PlantSpec
 
 
 @dataclass
@@ -17,7 +17,7 @@ class Fallback:
 
     controller: Callable[..., Any]
     """A function of the observation and the context, or a class of such callables, made anew at each hand-over."""
-    spec: PlantSpec
+    choices: Choices
     when: Callable[[Floats, Floats], Any] | None
     """Says where else to take over, such as where momentum would carry the plant past a limit."""
     nearby: float
@@ -40,39 +40,8 @@ class Fallback:
     def action(self, observation: Floats, mask: bytes) -> int:
         if (acting := self._acting) is None:
             acting = self._acting = self.controller() if isinstance(self.controller, type) else self.controller
-        return action_for(acting(observation.copy(), self.context.copy()), self.spec, mask)
+        return self.choices.nearest(acting(observation.copy(), self.context.copy()), mask)
 
     def release(self) -> None:
         """The hand-over has ended."""
         self._acting = None
-
-
-def action_for(answer: Any, spec: PlantSpec, mask: bytes = b"") -> int:
-    """The allowed action nearest to a name, to physical values if the plant's actions have them, or to an index."""
-    count = len(spec.actions)
-    points = np.arange(count)[:, None] if spec.action_values is None else np.array(spec.action_values)
-    wanted = points[spec.actions.index(answer)] if isinstance(answer, str) and answer in spec.actions else None
-    if wanted is None:
-        wanted = _numbers(answer, spec, points.shape[1])
-    gaps = ((points - np.clip(wanted, points.min(axis=0), points.max(axis=0))) ** 2).sum(axis=1, dtype=float)
-    if isinstance(answer, str):
-        gaps[spec.actions.index(answer)] = -1  # another action may have the same values
-    if mask:
-        gaps[np.unpackbits(np.frombuffer(mask, np.uint8), count=count, bitorder="little") == 0] = np.inf
-    return int(gaps.argmin())
-
-
-def _numbers(answer: Any, spec: PlantSpec, size: int) -> Floats:
-    by_index = spec.action_values is None
-    try:
-        numbers = np.array(answer, np.float64).reshape(size)
-        # A float is a quantity, such as a PID's output in per cent, even when it happens to be whole.
-        is_index = np.asarray(answer).dtype.kind in "iub" and numbers[0] in range(len(spec.actions))
-        is_usable = is_index if by_index else not np.isnan(numbers).any()
-        if is_usable and not isinstance(answer, str):
-            return numbers
-    except (TypeError, ValueError, OverflowError):
-        pass
-    other = "its index as an int" if by_index else "its value" if size == 1 else f"its {size} values"
-    names = f"{', '.join(spec.actions):.200}"
-    raise InputError(f"the fallback gave {answer!r:.80}, where an action's name ({names}) or {other} is expected")

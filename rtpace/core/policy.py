@@ -1,46 +1,58 @@
-"""A controller's copy of the learner's value function."""
+"""The interface of a policy. Nothing outside learners/ knows more of one."""
 
 import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Self
 
-from rtpace.core.messages import Snapshot
-from rtpace.cython_ext.kernels import Units
-from rtpace.learners.pac.rule import Rule
+import numpy as np
+
+from rtpace.core.arrays import Arrays, Flags, Floats, Ids, Records
+from rtpace.core.samples import Layout
+from rtpace.cython_ext.kernels import stream_key
 
 
-class Policy:
-    """Starts as snapshot 0, the empty set, and only ever holds a state that the learner published."""
+class Policy(ABC):
+    """It starts empty, and changes only in `apply`. `inputs` are those of `Layout.inputs`."""
 
-    def __init__(self, rule: Rule) -> None:
-        self.units = Units(rule.metric.space(), rule)
-        self.rule = rule
-        self.epoch = 0
-        self.snapshot = 0
-        self.settled = 0
-        """The newest converged snapshot adopted so far. Adopting one closes delay intervals."""
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many units it holds."""
 
-    def adopt(self, snapshot: Snapshot) -> bool:
-        """Returns False, and changes nothing, if an earlier snapshot was missed. Old ones are ignored."""
-        if snapshot.number <= self.snapshot:
-            return True
-        if snapshot.rule is not None:
-            units = Units(snapshot.rule.metric.space(), snapshot.rule)
-            units.apply(*snapshot.changes)
-            self.units, self.rule = units, snapshot.rule
-        elif (snapshot.epoch, snapshot.number) == (self.epoch, self.snapshot + 1):
-            self.units.apply(*snapshot.changes)
-        else:
-            return False
-        self.epoch, self.snapshot = snapshot.epoch, snapshot.number
-        if snapshot.converged:
-            self.settled = snapshot.number
-        return True
+    @abstractmethod
+    def decide(self, inputs: Floats, mask: bytes, bound: float, key: int, sequence: int) -> int:
+        """The greedy action in one state, among those whose bit is set in `mask`. An empty mask allows all.
 
-    def twin(self) -> "Policy":
-        """A copy that can adopt snapshots on another thread while this one goes on deciding."""
-        twin = copy.copy(self)
-        twin.units = self.units.copy()
-        return twin
+        `bound` caps the state's values. Take any randomness from `key` and `sequence`, so that the step replays.
+        """
 
-    def swap(self, twin: "Policy") -> None:
-        """Trade states, at once. Controllers keep their reference to this object."""
-        self.__dict__, twin.__dict__ = twin.__dict__, self.__dict__
+    @abstractmethod
+    def values(self, inputs: Floats) -> Floats:
+        """Q, with a row for each state and a column for each action."""
+
+    @abstractmethod
+    def has_data(self, inputs: Floats, actions: Ids, radii: float) -> Flags:
+        """For each state and its action, whether something was learned within so many times the policy's resolution."""
+
+    @abstractmethod
+    def apply(self, arrays: Arrays) -> None:
+        """Take a snapshot's arrays. They come from a file or the network: if they do not fit, raise a ValueError."""
+
+    @abstractmethod
+    def arrays(self) -> Arrays:
+        """What would turn an empty policy into this one."""
+
+    def copy(self) -> Self:
+        """It is called on another thread, while this one goes on deciding."""
+        return copy.deepcopy(self)
+
+
+def questions(layout: Layout, seed: int, steps: Records) -> Iterator[tuple[Floats, bytes, float, int, int]]:
+    """The arguments with which each step's controller called `decide`."""
+    fields = (steps[name].tolist() for name in ("plant", "boot", "sequence", "mask", "bound"))
+    for inputs, plant, boot, sequence, mask, bound in zip(
+        np.ascontiguousarray(layout.inputs(steps)), *fields, strict=True
+    ):
+        yield inputs, bytes(mask), bound[0] if bound else math.inf, stream_key(seed, plant, boot), sequence

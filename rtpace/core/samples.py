@@ -91,6 +91,10 @@ class Layout:
             name for name, (kind, *_) in fields.items() if kind.shape and kind.itemsize and kind.base.kind == "f"
         )
 
+    @property
+    def input_count(self) -> int:
+        return (self.features or self.observations) + self.contexts
+
     def records(self, packed: bytes | memoryview) -> Records:
         return np.frombuffer(packed, self.dtype)
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from rtpace.core.actions import Choices
+
 MAX_OBSERVATIONS = 64
 MAX_REWARD = 1e100
 """Sums of rewards stay finite below this."""
@@ -26,6 +28,10 @@ class PlantSpec:
     can_terminate: bool
     states: int | None = None
     action_values: tuple[tuple[float, ...], ...] | None = None
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(self.actions, self.action_values)
 
     @property
     def reward_limits(self) -> tuple[float, float]:

@@ -2,18 +2,21 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from rtpace.core.arrays import Flags, Records
-from rtpace.core.messages import Publication, Snapshot
+from rtpace.core.learner import UNTIL_CONVERGED
+from rtpace.core.snapshot import Phase, Publication, Snapshot
 from rtpace.journal.pinning import write_pinned
 from rtpace.journal.store.format import Intake, StepRows
 from rtpace.journal.store.journal import Journal
-from rtpace.learners.pac.learner import UNTIL_CONVERGED, Learner, fed_in_slices
-from rtpace.learners.pac.phases import Phase, Phases
-from rtpace.measure.delay import DelayCounter
+from rtpace.learners.publisher import Publisher, Slices, built
+from rtpace.learners.revisions import Revisions
+from rtpace.measure.delay import DelayTotal
+from rtpace.measure.record import last_explored
+
+ORDERED_PHASES = {"explore": Phase.EXPLORING, "exploit": Phase.EXPLOITING}
 
 _RELAY_POLL_S = 0.02
 
@@ -21,14 +24,16 @@ _RELAY_POLL_S = 0.02
 class JournalledLearner:
     def __init__(self, journal: Journal, index: int, writes_steps: bool = False) -> None:
         header = journal.header
-        self.core = Learner(header.rule, header.layout)
-        configured = replace(header, rule=journal.configured_rule())
-        self.tuner = Phases(configured, self.core, self.history_slices, header.config["phases"]["explore_steps"])
+        self.publisher = Publisher(header.task, header.epoch)
+        self.revisions = Revisions(
+            header.task, journal.configured_epoch(), self.publisher, self._history, header.config.phases.explore_steps
+        )
         self.index = index
-        self.delay = DelayCounter(index, header.learners)
         self.journal = journal
         self.resumed_at = 0
+        self._layout = header.layout
         self._rows = StepRows(header.layout)
+        self._delays = DelayTotal(header, index)
         self._writes_steps = writes_steps
         self._samples: list[bytes] = []
         self._updating: list[Flags] = []
@@ -36,42 +41,37 @@ class JournalledLearner:
 
     def resume(self, on_progress: Callable[[int], None] = lambda samples: None) -> None:
         """Learn the journal's samples again, as a new epoch, and then those of its steps that were never processed."""
-        journal, core, tuner = self.journal, self.core, self.tuner
+        journal, publisher, revisions = self.journal, self.publisher, self.revisions
         count, self.resumed_at = journal.position(self.index)
-        rules = journal.rules(self.index)
-        tuner.resume(count)
-        tuner.ordered = journal.fact("phase")
-        tuner.exploring_rule = next(rule for rule in reversed(rules) if not rule.frozen)
+        epochs = journal.epochs(self.index)
+        revisions.resume(last_explored(epochs), count)
+        revisions.ordered = ORDERED_PHASES.get(journal.fact("phase"))
 
         def read(start: int, stop: int) -> Records:
             on_progress(start)
             records = journal.processed_steps(self.index, start, stop)
-            tuner.add(records)
+            revisions.add(records)
             return records
 
-        if count or rules != [core.rule]:
-            core.rule = rules[-1]
-            rebuilt = fed_in_slices(core.rule, core.layout, count, read)
-            core.processed, core.includes, core.published = count, rebuilt.includes, self.resumed_at
-            core.revise(rebuilt)
+        if count or epochs != [publisher.epoch]:
+            publisher.published = self.resumed_at
+            publisher.revise(built(journal.header.task, epochs[-1], count, read))
             self.publish()
-        for records in journal.steps_after(core.includes):
-            on_progress(core.processed)
+        for records in journal.steps_after(publisher.includes):
+            on_progress(publisher.processed)
             self.ingest(records.tobytes())
             self.commit()
-        tuner.revise_if_due(core)
-        if core.update:
-            self.publish()
+        self.update()
         self.commit()
 
-    def order(self, phase: Phase) -> None:
-        self.journal.set_durable_fact("phase", phase)
-        self.tuner.ordered = phase
+    def order(self, order: str) -> None:
+        """One of `ORDERED_PHASES`."""
+        self.journal.set_durable_fact("phase", order)
+        self.revisions.ordered = ORDERED_PHASES[order]
 
-    def history_slices(self) -> Callable[[int, int], Records]:
-        """For any thread: reads the samples ingested so far, from `start` to `stop` in their order."""
-        layout, unwritten = self.core.layout, self.core.layout.records(b"".join(self._samples))
-        written = self.core.processed - len(unwritten)
+    def _history(self) -> Slices:
+        layout, unwritten = self._layout, self._layout.records(b"".join(self._samples))
+        written = self.publisher.processed - len(unwritten)
 
         def read(start: int, stop: int) -> Records:
             packed = unwritten[max(start - written, 0) : max(stop - written, 0)].tobytes()
@@ -84,29 +84,39 @@ class JournalledLearner:
 
         return read
 
+    @property
+    def delay_steps(self) -> int:
+        """Since this process began."""
+        return self._delays.total()
+
     def ingest(self, packed: bytes) -> None:
         packed = self._rows.without_negative_zeros(packed)
-        records: Records = self.core.layout.records(packed)
-        updating = self.core.ingest(records)
-        self.tuner.add(records)
-        self.delay.add(records, updating, self.core.published + 1)
+        records: Records = self._layout.records(packed)
+        updating = self.publisher.ingest(records)
+        self.revisions.add(records)
+        self._delays.add(packed, updating, self.publisher.published + 1)
         self._samples.append(packed)
         self._updating.append(updating)
 
     def publish(self, work_budget: int = UNTIL_CONVERGED) -> Snapshot:
-        snapshot, publication = self.core.publish(work_budget)
+        snapshot, publication = self.publisher.publish(work_budget)
         self._publications.append(publication)
         return snapshot
+
+    def update(self) -> Snapshot | None:
+        """For a driver with no clock: revise and converge at once. None if there is nothing new."""
+        self.revisions.revise_if_due()
+        return self.publish() if self.publisher.update else None
 
     def commit(self) -> None:
         """Write all that happened since the last commit, in one transaction."""
         if self._samples or self._publications:
-            records = self.core.layout.records(b"".join(self._samples))
+            records = self._layout.records(b"".join(self._samples))
             updating = np.concatenate([np.empty(0, bool), *self._updating])
-            position = self.core.processed - len(records)
+            position = self.publisher.processed - len(records)
             intake = Intake.of(self.index, position, records, updating, self._publications)
             self.journal.add_intake(intake, records if self._writes_steps else None)
-            rules = [line.rule for line in self._publications if line.rule and self.index == 0]
+            epochs = [line.epoch for line in self._publications if line.epoch and self.index == 0]
             self._samples, self._updating, self._publications = [], [], []
-            for rule in rules:
-                write_pinned(self.journal.path.parent, self.journal.header, rule)
+            for epoch in epochs:
+                write_pinned(self.journal.path.parent, self.journal.header, epoch)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from rtpace.config.agreement import device_reward_terms
 from rtpace.config.plants import changed_parameters
-from rtpace.config.schema.loading import make_config
 from rtpace.config.setup import Setup, grouped_as
 from rtpace.config.terms import Role, Terms, differences, terms_of
 from rtpace.config.trust import remember
@@ -72,7 +71,7 @@ def _check_parameters(setup: Setup, journal: Journal) -> None:
     header, stations = journal.header, setup.stations
     now, then = (changed_parameters(one.config, stations[0].plant) for one in (setup.header, header))
     lasts = {source[0]: (source, count - 1) for source, count in journal.step_counts().items()}
-    for index in range(min(len(stations), make_config(header.config).plant_count)):
+    for index in range(min(len(stations), header.config.plant_count)):
         ours, theirs = now[index % len(now)], then[index % len(then)]
         if ours == theirs or setup.config.entry(index).group is not None:
             continue
@@ -93,7 +92,7 @@ def as_begun_in(setup: Setup, folder: str | Path | None) -> Setup:
     """For going on in a folder, if it has a journal. Its samples carry their groups, so those must stay."""
     if folder is None or (header := header_of(Path(folder))) is None:
         return setup
-    ours, theirs = ([(e["parameters"], e["context"]) for e in one.config["plants"]] for one in (setup.header, header))
+    ours, theirs = ([(e.parameters, e.context) for e in one.config.plants] for one in (setup.header, header))
     resumed = grouped_as(setup, header) if ours == theirs else setup
     if len(set(resumed.header.groups or ())) < len(set(setup.header.groups or ())):
         log.warning("plants that differ go on sharing samples, as they have in %s. A new run keeps them apart", folder)

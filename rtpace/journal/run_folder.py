@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from rtpace.core.errors import InputError
-from rtpace.host.whole_files import FileKind, check_replaceable, opens_with, write_bytes
+from rtpace.host.whole_files import FileKind, check_replaceable, has_array, opens_with, write_bytes
 from rtpace.journal.store.file import SALVAGED
 from rtpace.journal.store.journal import FILE_NAME
 
 SUMMARY_NAME = "summary.json"
-SAVED_POLICY_NAME = "last-snapshot.bin"
+SAVED_POLICY_NAME = "last-snapshot.npz"
+SAVED_POLICY_1_NAME = "last-snapshot.bin"
 
 # One that a power cut left short, or as zeros, counts too.
 JSON = FileKind("a file that rtpace wrote", opens_with(rb'\{\n "format": \d+,\n|\{[\n "format:\d]*\Z|\0+\Z'))
@@ -24,7 +25,7 @@ RUN_FILES = {
     "metric.toml": FileKind(  # with any other table, it has become a configuration
         "a metric that rtpace chose", opens_with(rb"(?s)# Chosen from [\d,]+ samples(?!.*\n\[(?!learner]|metric]))")
     ),
-    SAVED_POLICY_NAME: FileKind("a controller's saved policy", opens_with(rb"(?s).{4}rp")),
+    SAVED_POLICY_NAME: FileKind("a controller's saved policy", has_array("rtpace_policy")),
 }
 """What a run may write beside its journal, unasked."""
 

@@ -9,7 +9,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.text import counted
 from rtpace.host.whole_files import put_in_place, write_bytes
 from rtpace.journal.pinning import write_pinned
-from rtpace.journal.run_folder import SAVED_POLICY_NAME, make_run_folder
+from rtpace.journal.run_folder import SAVED_POLICY_1_NAME, SAVED_POLICY_NAME, make_run_folder
 from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.connection import journal_path
 from rtpace.journal.store.file import draft_of, is_running, kind_of
@@ -48,12 +48,13 @@ def salvage(run: str | Path, out: str | Path, plant: PlantSource | None = None) 
         if not existed:
             with contextlib.suppress(OSError):
                 folder.rmdir()  # if nothing came of it
-    if not (folder / SAVED_POLICY_NAME).exists():
-        with contextlib.suppress(OSError, InputError):  # it has its own checksums, and the learner has a copy
-            write_bytes(folder / SAVED_POLICY_NAME, path.with_name(SAVED_POLICY_NAME).read_bytes())
+    for name in (SAVED_POLICY_NAME, SAVED_POLICY_1_NAME):
+        if not (folder / name).exists():
+            with contextlib.suppress(OSError, InputError):  # it has its own checksums, and the learner has a copy
+                write_bytes(folder / name, path.with_name(name).read_bytes())
     with Journal(folder) as journal:
         scorer = Scorer(journal)
-    write_pinned(folder, scorer.record.header, scorer.record.final_rule)
+    write_pinned(folder, scorer.record.header, scorer.record.explored)
     return Salvaged(folder, scorer.write_without_tce(), account_of(rebuilt))
 
 

@@ -57,7 +57,7 @@ def plant_models(setup: Setup) -> tuple[str, list[Model | None]]:
         )
     try:
         for model in filter(None, models):
-            check_solvable(model, setup.header.rule.gamma, len(setup.header.spec.observations))
+            check_solvable(model, setup.header.gamma, len(setup.header.spec.observations))
     except Exception as error:
         raise failure("the plant's model", error) from error
     return kind, models
@@ -71,7 +71,7 @@ def plant_costs(
     frozen: Yardstick | None = None,
 ) -> dict[int, Cost]:
     header, costs = record.header, {}
-    gamma, learned = (frozen.gamma, frozen.learned) if frozen else (header.rule.gamma, None)
+    gamma, learned = (frozen.gamma, frozen.learned) if frozen else (header.gamma, None)
     for done, (plant, rows) in enumerate(record.plant_rows.items()):
         try:
             if (model := models[plant]) is None:
@@ -83,7 +83,7 @@ def plant_costs(
                 delays[plant].delay_step,
                 reference,
                 gamma,
-                header.config["tce"]["epsilon"],
+                header.config.tce.epsilon,
                 header.seed,
                 lambda fraction, done=done: progress((done + fraction) / len(delays)),  # type: ignore[misc]
             )

@@ -1,6 +1,5 @@
 """`rtpace replay --verify`: rebuild every snapshot from the journal, and take every decision again."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,47 +7,60 @@ import numpy as np
 
 from rtpace.core.arrays import Ints
 from rtpace.core.errors import RtpaceError
-from rtpace.core.policy import Policy
+from rtpace.core.policy import questions
 from rtpace.core.samples import Chooser
-from rtpace.cython_ext.kernels import stream_key
-from rtpace.journal.store.journal import read_run
-from rtpace.learners.pac.learner import Learner, fed_learner
-from rtpace.learners.pac.rule import ARITHMETIC
-from rtpace.measure.record import RunRecord
+from rtpace.core.snapshot import HeldPolicy
+from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.rebuilding import Salvage
+from rtpace.learners.publisher import Publisher, built_on
+from rtpace.measure.record import RunRecord, Schedule
 
 
 @dataclass(frozen=True)
 class Verified:
     actions: int
     snapshots: int
+    unchecked_actions: int = 0
+    unchecked_snapshots: int = 0
+    """Of a salvaged run, only what came before its first loss can be rebuilt."""
 
 
 def verify(run: str | Path) -> Verified:
     """Raises an RtpaceError that names the first difference. It runs none of the user's code."""
-    record = read_run(Path(run))
-    checked = [_verify_learner(record, learner) for learner in range(record.header.learners)]
-    return Verified(sum(checked), sum(len(schedule.publications) for schedule in record.schedules))
+    with Journal(Path(run)) as journal:
+        record, limits = journal.read(), (Salvage.of(journal) or Salvage()).verifiable
+    steps, counts = record.steps, []
+    for index, schedule in enumerate(record.schedules):
+        served = np.flatnonzero(record.header.serves(index, steps) & (steps["chooser"] == Chooser.POLICY))
+        rows, intact = served, schedule
+        if limits:
+            samples, snapshots = limits[index]
+            rows, lines = served[steps["snapshot"][served] <= snapshots], schedule.publications[: max(snapshots, 0)]
+            intact = Schedule(schedule.order[:samples], schedule.updating[:samples], lines)
+        _verify_learner(record, index, intact, rows)
+        checked = len(intact.publications)
+        counts.append((len(rows), checked, len(served) - len(rows), len(schedule.publications) - checked))
+    return Verified(*map(sum, zip(*counts, strict=True)))
 
 
-def _verify_learner(record: RunRecord, index: int) -> int:
-    header, steps, schedule = record.header, record.steps, record.schedules[index]
-    plants = steps["plant"]
-    served = np.flatnonzero((plants >= 0) & (plants % header.learners == index) & (steps["chooser"] == Chooser.POLICY))
+def _verify_learner(record: RunRecord, index: int, schedule: Schedule, served: Ints) -> None:
+    header, steps = record.header, record.steps
     served = served[np.argsort(steps["snapshot"][served], kind="stable")]
     starts = np.searchsorted(steps["snapshot"][served], np.arange(len(schedule.publications) + 2))
     if starts[0] > 0 or starts[-1] < len(served):
         row = served[0 if starts[0] else -1]
         raise RtpaceError(f"{_name(record, row)} used snapshot {steps['snapshot'][row]}, which was never published")
-    learner, policy = Learner(header.rule, header.layout), Policy(header.rule)
-    epoch_rule = header.rule
+    epoch = header.epoch
+    learner, held = Publisher(header.task, epoch), HeldPolicy(epoch)
 
     def difference(what: str) -> RtpaceError:
         """Taking samples as they come is the same in every version so far. Screening them is not."""
-        if epoch_rule.arithmetic == ARITHMETIC or (epoch_rule.arithmetic < ARITHMETIC and not epoch_rule.tuned_on):
+        ours = epoch.recipe.arithmetic
+        if epoch.arithmetic == ours or (epoch.arithmetic < ours and not epoch.samples):
             return RtpaceError(what)
         return RtpaceError(
-            f"another version of rtpace made this run, with arithmetic {epoch_rule.arithmetic} where this one has "
-            f"{ARITHMETIC}, so verify it with that version. Here, {what}"
+            f"another version of rtpace made this run, with arithmetic {epoch.arithmetic} where this one has "
+            f"{ours}, so verify it with that version. Here, {what}"
         )
 
     def ingest_up_to(position: int) -> None:
@@ -60,31 +72,28 @@ def _verify_learner(record: RunRecord, index: int) -> int:
         if differs.any():
             raise difference(f"{_name(record, rows[differs.argmax()])} differs in whether it was updating")
 
-    _check_actions(record, policy, served[: starts[1]])
+    _check_actions(record, held, served[: starts[1]])
     for number, logged in enumerate(schedule.publications, 1):
         ingest_up_to(logged.processed)
-        if logged.rule is not None:
-            epoch_rule = logged.rule
-            learner.revise(fed_learner(logged.rule, header.layout, steps, schedule.order[: logged.processed]))
+        if logged.epoch is not None:
+            epoch = logged.epoch
+            learner.revise(built_on(header.task, epoch, steps, schedule.order[: logged.processed]))
         snapshot, rebuilt = learner.publish(logged.work)
         if rebuilt != logged:
             raise difference(f"snapshot {number} of learner {index} does not follow from the logged samples")
-        policy.adopt(snapshot)
-        _check_actions(record, policy, served[starts[number] : starts[number + 1]])
+        held.adopt(snapshot)
+        _check_actions(record, held, served[starts[number] : starts[number + 1]])
     ingest_up_to(len(schedule.order))
-    return len(served)
 
 
-def _check_actions(record: RunRecord, policy: Policy, rows: Ints) -> None:
+def _check_actions(record: RunRecord, held: HeldPolicy, rows: Ints) -> None:
     header, steps = record.header, record.steps[rows]
-    inputs = np.ascontiguousarray(header.layout.inputs(steps))
-    fields = (steps[name].tolist() for name in ("plant", "boot", "sequence", "action", "mask", "bound"))
-    for place, (plant, boot, sequence, logged, mask, bound) in enumerate(zip(*fields, strict=True)):
-        key = stream_key(header.seed, plant, boot)
-        action = policy.units.decide(inputs[place], bytes(mask), bound[0] if bound else math.inf, key, sequence)
-        if action != logged:
+    for row, logged, question in zip(
+        rows, steps["action"].tolist(), questions(header.layout, header.seed, steps), strict=True
+    ):
+        if (action := held.policy.decide(*question)) != logged:
             raise RtpaceError(
-                f"{_name(record, rows[place])} logged action {logged}, but snapshot {policy.snapshot} gives {action}"
+                f"{_name(record, row)} logged action {logged}, but snapshot {held.snapshot} gives {action}"
             )
 
 

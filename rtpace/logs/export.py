@@ -9,6 +9,7 @@ import numpy as np
 
 from rtpace.config.groups import recorded_groups
 from rtpace.config.header import Header
+from rtpace.core.actions import allowed
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT
@@ -42,7 +43,7 @@ def load_run(run: str | Path) -> Run:
         summary = json.loads(path.read_bytes()) if path.exists() else None
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
-    return Run(path.parent, header.config, summary, header.spec.observations, header.spec.actions, steps)
+    return Run(path.parent, header.document, summary, header.spec.observations, header.spec.actions, steps)
 
 
 def export(run: str | Path, file: str | Path) -> int:
@@ -73,7 +74,7 @@ def sample_arrays(header: Header, steps: Records) -> dict[str, Records]:
         arrays["context"] = steps["context"][:, :contexts]
     if layout.mask_bytes:
         for name in ("mask", "next_mask"):
-            arrays[name] = np.unpackbits(steps[name], axis=1, count=len(spec.actions), bitorder="little")
+            arrays[name] = allowed(steps[name], len(spec.actions)).view(np.uint8)
     return arrays
 
 

@@ -14,15 +14,13 @@ from rtpace.config.setup import PlantSource, Setup, prepare, prepare_document
 from rtpace.config.trust import is_trusted, remember
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
-from rtpace.core.messages import Snapshot
+from rtpace.core.snapshot import Epoch
 from rtpace.host.faults import LOG_INTERVAL_S
 from rtpace.host.stopping import Shutdown, stop_on_signals
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.run_folder import make_run_folder
 from rtpace.journal.scoring import Result, Scorer
 from rtpace.journal.store.journal import Journal
-from rtpace.learners.pac.learned import learned_learner
-from rtpace.learners.pac.rule import Rule
 from rtpace.logs.likeness import other_plant
 from rtpace.logs.samples import Logs
 from rtpace.logs.sieve import Sieve
@@ -85,7 +83,7 @@ def _lent_setup(sources: Sequence[LogSource], settings: Mapping[str, Any]) -> Se
         header = journal.header
     if not is_trusted(header):
         raise InputError("this run names code that you have not run from here before: give its TOML file with --plant")
-    return prepare_document(Document(header.spec.name, header.config, Path(header.config_folder)), settings)
+    return prepare_document(Document(header.spec.name, header.document, Path(header.config_folder)), settings)
 
 
 def dry_run(setup: Setup, sources: Sequence[LogSource]) -> dict[str, Any]:
@@ -115,19 +113,17 @@ def replay_setup(
 
         run = setup.config.run
         if run.delay is None and run.update_every is None:
-            rule, samples, agreement = *_learn_at_once(journal, batches()), None
+            epoch, samples, agreement = *_learn_at_once(journal, batches()), None
         else:
-            rule, samples, agreement = _learn_as_if_live(journal, batches(), run.delay or 0, run.update_every or 1)
-        gc.collect()  # the exploring learner is in a cycle with its phases, and the next one needs its room
-        pessimism = setup.config.learner.pessimism
-        learned = learned_learner(rule, setup.header.layout, samples, np.arange(len(samples)), pessimism)
-        what_if = compare(setup.header, rule, learned, samples, excerpt.records)
+            epoch, samples, agreement = _learn_as_if_live(journal, batches(), run.update_every or 1)
+        gc.collect()  # the exploring learner is in a cycle with its revisions, and the next one needs its room
+        what_if = compare(setup.header, epoch, samples, excerpt.records)
         replayed = {
             "logs": logs.accounts(),
             "journalled": len(samples),
             "what_if": {**what_if, "agreement_while_learning": agreement},
         }
-        del samples, learned  # the summary needs their room
+        del samples  # the summary needs their room
         status = "interrupted" if stop.requested else "done"
         journal.set_fact("outcome", {"status": status, "error": None, "replay": replayed})
         return Result(journal.path.parent, Scorer(journal).write_without_tce())
@@ -164,7 +160,7 @@ def _until_stopped(batches: Iterator[Records], stop: Shutdown) -> Iterator[Recor
         yield records
 
 
-def _learn_at_once(journal: Journal, batches: Iterator[Records]) -> tuple[Rule, Records]:
+def _learn_at_once(journal: Journal, batches: Iterator[Records]) -> tuple[Epoch, Records]:
     sieve = Sieve(journal.header)
     for records in batches:
         sieve.add(records)
@@ -172,30 +168,23 @@ def _learn_at_once(journal: Journal, batches: Iterator[Records]) -> tuple[Rule, 
     for start in range(0, len(samples), BLOCK_ROWS):
         learner.ingest(samples[start : start + BLOCK_ROWS].tobytes())
         learner.commit()
-    _update(learner)
+    learner.update()
     learner.commit()
-    return learner.core.rule, samples
+    return learner.publisher.epoch, samples
 
 
-def _learn_as_if_live(
-    journal: Journal, batches: Iterator[Records], delay: int, update_every: int
-) -> tuple[Rule, Records, float]:
+def _learn_as_if_live(journal: Journal, batches: Iterator[Records], update_every: int) -> tuple[Epoch, Records, float]:
     """Also returns how often the exploring policy, as it stood at each step, agreed with the log."""
-    sieve, shadow = Sieve(journal.header), Shadow(journal.header, delay)
+    sieve, shadow = Sieve(journal.header), Shadow(journal.header)
     learner = JournalledLearner(journal, 0, writes_steps=True)
     for records in batches:
         for part in np.split(records, range(-shadow.steps % update_every, len(records), update_every)):
             shadow.watch(part)
             if len(passed := sieve.add(part)):
                 learner.ingest(passed.tobytes())
-            if shadow.steps % update_every == 0 and (snapshot := _update(learner)):
+            if shadow.steps % update_every == 0 and (snapshot := learner.update()):
                 shadow.send(snapshot)
         learner.commit()
-    _update(learner)
+    learner.update()
     learner.commit()
-    return learner.core.rule, sieve.finish(), shadow.agreed / shadow.steps
-
-
-def _update(learner: JournalledLearner) -> Snapshot | None:
-    learner.tuner.revise_if_due(learner.core)
-    return learner.publish() if learner.core.update else None
+    return learner.publisher.epoch, sieve.finish(), shadow.agreed / shadow.steps

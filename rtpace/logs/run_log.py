@@ -7,6 +7,7 @@ import numpy as np
 
 from rtpace.config.device_plant import DevicePlant
 from rtpace.config.header import Header
+from rtpace.config.safety import safety_of
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.errors import InputError
@@ -34,11 +35,11 @@ def run_blocks(run: Path, setup: Setup, ledger: Ledger) -> Iterator[Block]:
     for start in range(0, len(order), BLOCK_ROWS):
         arrays = sample_arrays(header, record.steps[order[start : start + BLOCK_ROWS]])
         arrays["action"] = actions[arrays["action"]]
-        if header.config["device"] and isinstance(plant, DevicePlant):  # so that they are known for a limit's doing
+        if header.config.device and isinstance(plant, DevicePlant):  # so that they are known for a limit's doing
             arrays["reward"] = np.where(_hit_limits(header, arrays), _BELOW_ANY_RANGE, arrays["reward"])
         for prefix in ("", "next_"):
             arrays[f"{prefix}obs"] = arrays[f"{prefix}obs"][:, observations]
-            if header.config["device"] and isinstance(plant, DevicePlant):
+            if header.config.device and isinstance(plant, DevicePlant):
                 _renumber_actions(arrays[f"{prefix}obs"], plant, actions)
             if (masks := arrays.get(f"{prefix}mask")) is not None:
                 arrays[f"{prefix}mask"] = np.zeros((len(masks), len(ours.actions)), np.uint8)
@@ -49,10 +50,10 @@ def run_blocks(run: Path, setup: Setup, ledger: Ledger) -> Iterator[Block]:
 
 
 def _compare_rewards(header: Header, setup: Setup, ledger: Ledger) -> None:
-    then, now = header.config["device"], setup.header.config["device"]
+    then, now = header.config.device, setup.header.config.device
     if then and now:
         check_same_device(then, now)
-    if now and now["reward"]:
+    if now and now.reward:
         return
     theirs, ours = header.spec.reward_range, setup.header.spec.reward_range
     difference = other_plant(header, setup)
@@ -64,11 +65,9 @@ def _compare_rewards(header: Header, setup: Setup, ledger: Ledger) -> None:
 
 def _hit_limits(header: Header, arrays: dict[str, Records]) -> Flags:
     hit = np.zeros(len(arrays["reward"]), bool)
-    for limit in header.config["device"]["limits"].values():
-        values = arrays["next_obs"][:, header.spec.observations.index(limit["of"])]
-        for side, is_beyond in (("below", np.less), ("above", np.greater)):
-            if limit[side] is not None:
-                hit |= is_beyond(values, limit[side])
+    for limit in safety_of(header.config, header.spec.observations).trips:
+        values = arrays["next_obs"][:, limit.source]
+        hit |= (values < limit.low) | (values > limit.high)
     hit &= arrays["terminated"] != 0
     return hit
 

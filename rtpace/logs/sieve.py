@@ -4,8 +4,9 @@ import numpy as np
 
 from rtpace.config.header import Header
 from rtpace.core.arrays import Records
-from rtpace.learners.pac.learner import SLICE_ROWS, Learner
-from rtpace.learners.pac.tuning import tuned_rule
+from rtpace.core.learner import Learner
+from rtpace.learners.publisher import tuned_epoch
+from rtpace.learners.screen.suspects import SLICE_ROWS
 
 UNTESTED_BYTES = 64 * 2**20
 
@@ -13,7 +14,7 @@ UNTESTED_BYTES = 64 * 2**20
 class Sieve:
     """Collects all of the first samples, and of the rest those that change a learner.
 
-    A sample that no unit takes has no effect at all, so under one rule, leaving it out gives the same learner.
+    A sample that is not kept has no effect at all, so under one recipe, leaving it out gives the same learner.
     """
 
     def __init__(self, header: Header) -> None:
@@ -30,7 +31,8 @@ class Sieve:
             return passed
         learner = self._learner = self._learner or self._start_learner()
         learner.ingest(records[untested:])
-        return np.concatenate([passed, self._collect(records[untested:][learner.samples.kept])], dtype=passed.dtype)
+        kept = records[untested:].copy() if learner.kept is None else records[untested:][learner.kept]
+        return np.concatenate([passed, self._collect(kept)], dtype=passed.dtype)
 
     def finish(self) -> Records:
         """All that passed."""
@@ -46,9 +48,9 @@ class Sieve:
         return passed
 
     def _start_learner(self) -> Learner:
-        layout = self._header.layout
-        first = layout.records(memoryview(self._passed))
-        learner = Learner(tuned_rule(self._header.rule, layout, first), layout)
+        task, epoch = self._header.task, self._header.epoch
+        first = task.layout.records(memoryview(self._passed))
+        learner = (tuned_epoch(task, epoch, first) if epoch.recipe.automatic else epoch).recipe.learner(task)
         for start in range(0, len(first), SLICE_ROWS):
             learner.ingest(first[start : start + SLICE_ROWS])
         return learner

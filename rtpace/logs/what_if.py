@@ -1,20 +1,17 @@
 """How a policy compares with a log, on the log's own states. That is all that a log can say about it."""
 
-import math
-from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rtpace.config.header import Header
+from rtpace.core.actions import allowed
 from rtpace.core.arrays import Flags, Ints, Records
-from rtpace.core.messages import Snapshot
-from rtpace.core.policy import Policy
-from rtpace.cython_ext.kernels import Units, stream_key
-from rtpace.learners.pac.learner import SLICE_ROWS, Learner
-from rtpace.learners.pac.rule import Rule
+from rtpace.core.policy import questions
+from rtpace.core.snapshot import Epoch, HeldPolicy, SimulatedDelay, Snapshot
+from rtpace.learners.publisher import built_on, learned_epoch
+from rtpace.learners.screen.suspects import SLICE_ROWS
 
 MAX_COMPARED = 50_000
 _SLICES = 10
@@ -42,58 +39,47 @@ class Excerpt:
 
 
 def _questions(header: Header, records: Records) -> Iterator[tuple[Any, ...]]:
-    """The arguments of each step's decision. Ties fall as they would for the plant's first controller."""
-    inputs = np.ascontiguousarray(header.layout.inputs(records))
-    fields = (records[name].tolist() for name in ("boot", "sequence", "mask", "bound"))
-    for state, plant, sequence, mask, bound in zip(inputs, *fields, strict=True):
-        yield state, bytes(mask), bound[0] if len(bound) else math.inf, stream_key(header.seed, plant, 0), sequence
+    """Ties fall as they would for the first controller of the plant, whose number a logged step has as its boot."""
+    steps = records.copy()
+    steps["plant"], steps["boot"] = records["boot"], 0
+    return questions(header.layout, header.seed, steps)
 
 
 class Shadow:
-    """The exploring policy beside the log. It adopts each snapshot `delay` steps late, and its choices do nothing."""
+    """The exploring policy beside the log. It adopts each snapshot as late as a controller would, and does not act."""
 
-    def __init__(self, header: Header, delay: int) -> None:
+    def __init__(self, header: Header) -> None:
         self.steps = 0
         self.agreed = 0
-        self._header, self._delay = header, delay
-        self._policy = Policy(header.rule)
-        self._arriving: deque[tuple[int, Snapshot]] = deque()
+        self._header = header
+        run = header.config.run
+        self._delay: SimulatedDelay[int] = SimulatedDelay(HeldPolicy(header.epoch), run.delay, run.update_every)
 
     def send(self, snapshot: Snapshot) -> None:
-        self._arriving.append((self.steps + self._delay, snapshot))
+        self._delay.send(snapshot, self.steps - 1)
 
     def watch(self, records: Records) -> None:
+        delay = self._delay
         for question, logged in zip(_questions(self._header, records), records["action"].tolist(), strict=True):
-            while self._arriving and self._arriving[0][0] <= self.steps:
-                self._policy.adopt(self._arriving.popleft()[1])
-            self.agreed += self._policy.units.decide(*question) == logged
+            delay.adopt_before(delay.horizon(self.steps))
+            self.agreed += delay.held.policy.decide(*question) == logged
             self.steps += 1
 
 
-def _tried(rule: Rule, learned: Learner, samples: Records) -> Units:
-    """Units of what really happened. A local model has its own for every action, tried there or not."""
-    if not learned.rule.local_model:
-        return learned.units
-    plain = Learner(replace(rule, local_model=False, frozen=False), learned.layout)
-    for start in range(0, len(samples), SLICE_ROWS):
-        plain.ingest(samples[start : start + SLICE_ROWS])
-    return plain.units
-
-
-def compare(header: Header, rule: Rule, learned: Learner, samples: Records, steps: Records) -> dict[str, Any]:
-    """On `steps`. An action is unknown in a state if it is allowed there, and `samples` give it no unit nearby.
-
-    Nearby is by `rule`, the one that explored.
-    """
-    names, tried = header.spec.actions, _tried(rule, learned, samples)
-    picked = np.array([learned.units.decide(*question) for question in _questions(header, steps)])
+def compare(header: Header, explored: Epoch, samples: Records, steps: Records) -> dict[str, Any]:
+    """What is learned from `samples`, on `steps`. An action is unknown where it is allowed, and has no data nearby."""
+    task, names = header.task, header.spec.actions
+    learned = tried = built_on(task, learned_epoch(task, explored, len(samples)), samples).learner
+    if type(learned.recipe) is not type(explored.recipe):  # a plan has values for every action, tried there or not
+        tried = explored.recipe.learner(task)
+        for start in range(0, len(samples), SLICE_ROWS):
+            tried.ingest(samples[start : start + SLICE_ROWS])
+    picked = np.array([learned.policy.decide(*question) for question in _questions(header, steps)])
     inputs = np.ascontiguousarray(header.layout.inputs(steps))
-    unknown = np.empty((len(steps), len(names)), bool)
-    for action in range(len(names)):
-        units, distances = tried.nearest(inputs, np.full(len(steps), action, np.int32))
-        unknown[:, action] = (units < 0) | (distances > rule.radius)
+    actions = (np.full(len(steps), action, np.int32) for action in range(len(names)))
+    unknown = ~np.column_stack([tried.policy.has_data(inputs, own, 1.0) for own in actions])
     if header.layout.mask_bytes:
-        unknown &= np.unpackbits(steps["mask"], axis=1, count=len(names), bitorder="little").view(bool)
+        unknown &= allowed(steps["mask"], len(names))
     ignorant = np.asarray(unknown.any(axis=1))
     return {
         "states_compared": len(steps),

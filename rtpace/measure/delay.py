@@ -1,11 +1,19 @@
 """Delay steps (Definition 7.5), counted from the order of samples and the snapshots that each step had adopted."""
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Floats, Ints, Records
 from rtpace.measure.record import RunRecord
+
+MAX_OPEN_INTERVALS = 2**19
+"""For counting in bounded memory. Only a learner that never converges, or a plant that has left, keeps so many open."""
+
+_COUNTED_AT_ONCE = 8192
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 @dataclass(frozen=True)
@@ -16,6 +24,8 @@ class Delay:
     """For each step, whether it lies in the interval of any updating sample."""
     stale_step: Flags
     """The same, leaving out the interval of the step's own sample."""
+    lag: Ints
+    """For each step, the earlier updating samples that its snapshot did not include."""
     per_sample: Ints
     """A histogram: how many updating samples had D = 0, 1, 2 and so on."""
     censored: int
@@ -29,36 +39,61 @@ class Delay:
         return int(self.per_sample @ np.arange(len(self.per_sample)))
 
 
-def plant_delay(positions: Ints, settled: Ints, updating_positions: Ints, processed: int) -> Delay:
-    """Positions are places in the learner's order.
+class Updates(NamedTuple):
+    """Some updating samples."""
 
-    `positions` holds the place of each of the plant's steps, and `settled` how many samples were included in the
-    newest converged snapshot that the plant had adopted before that step.
-    """
-    places = _in_acting_order(positions)
-    earlier_updates = np.concatenate([[-1], updating_positions])
-    newest_update = earlier_updates[np.searchsorted(updating_positions, places, side="right")]
-    newest_earlier_update = earlier_updates[np.searchsorted(updating_positions, places, side="left")]
+    places: Ints
+    """In the learner's order."""
+    snapshots: Ints
+    """For each, the first snapshot that includes it."""
 
-    opens = np.searchsorted(places, updating_positions)
-    closes = np.searchsorted(np.maximum.accumulate(settled), updating_positions, side="right")
-    delays = np.maximum(closes - opens, 0)
-    # A sample from after the plant left, or one that it had on joining, is no part of its statistics.
-    present = (opens < len(positions)) & ((opens > 0) | (delays > 0))
-    return Delay(
-        delay_step=newest_update >= settled,
-        stale_step=newest_earlier_update >= settled,
-        per_sample=np.bincount(delays[present]),
-        censored=int((present & (closes == len(positions))).sum()),
-        unknown_steps=int((positions >= processed).sum()),
-    )
+    @classmethod
+    def among(cls, needs: Ints) -> "Updates":
+        """`needs` has that snapshot for each sample in turn, or 0 if it was not updating."""
+        return cls(places := np.flatnonzero(needs), needs[places])
 
 
-def _in_acting_order(positions: Ints) -> Floats:
-    """A step that a later one overtook, such as one lost in a restart, is placed just after the step before it."""
-    overtaken = positions > np.minimum.accumulate(positions[::-1])[::-1]
-    places: Floats = np.maximum.accumulate(np.where(overtaken, -1, positions)) + 0.5 * overtaken
-    return places
+class DelayCounter:
+    """Marks the steps of one learner's plants, all at once or batch by batch. It remembers so many updates."""
+
+    def __init__(self, memory: int = MAX_OPEN_INTERVALS) -> None:
+        self._memory = memory
+        self._earlier = np.zeros(1, np.int64)
+
+    def mark(self, steps: Records, places: Ints | Floats, updates: Updates) -> tuple[Flags, Flags, Ints]:
+        """`Delay.delay_step`, `stale_step` and `lag`, for steps at these places among the batch's updates."""
+        known, count = np.append(self._earlier, updates.snapshots), len(self._earlier)
+        before, through = (count + np.searchsorted(updates.places, places, side) for side in _SIDES)
+        lag = (before - np.searchsorted(known, steps["snapshot"], "right")).clip(min=0)
+        self._earlier = known[-self._memory :]
+        return known[through - 1] > steps["settled"], known[before - 1] > steps["settled"], lag
+
+
+class Intervals:
+    """One plant's: each lasts from an updating sample until the plant has a converged snapshot that includes it."""
+
+    def __init__(self) -> None:
+        self._steps = 0
+        self._open = np.empty((2, 0), np.int64)
+        """A row of the snapshots that close them, and a row of the steps at which they opened."""
+
+    def close(self, settled: Ints, places: Ints | Floats, updates: Updates, most_open: int | None = None) -> Ints:
+        """Takes the plant's next steps, and returns D of the intervals that have closed."""
+        opened = [updates.snapshots, self._steps + np.searchsorted(places, updates.places)]
+        closers, opens = intervals = np.hstack([self._open, opened])
+        closes = self._steps + np.searchsorted(np.maximum.accumulate(settled), closers)
+        self._steps += len(settled)
+        is_closed = closes < self._steps
+        self._open = intervals[:, ~is_closed][:, most_open and -most_open :]
+        # One that the plant had on joining is no part of its statistics.
+        delays: Ints = (closes - opens).clip(min=0)[is_closed & ((opens > 0) | (closes > 0))]
+        return delays
+
+    def censored(self) -> Ints:
+        """D so far, of those that are open. One from after the plant's last step does not count."""
+        opens = self._open[1]
+        delays: Ints = self._steps - opens[opens < self._steps]
+        return delays
 
 
 def run_delays(record: RunRecord) -> dict[int, Delay]:
@@ -67,27 +102,47 @@ def run_delays(record: RunRecord) -> dict[int, Delay]:
     for learner, schedule in enumerate(record.schedules):
         positions = np.empty(len(record.steps), np.int64)
         positions[record.full_order(learner)] = np.arange(len(record.steps))
-        settled = schedule.processed_by(record.steps["settled"])
-        updating_positions = np.flatnonzero(schedule.updating)
+        updating, processed = np.flatnonzero(schedule.updating), [line.processed for line in schedule.publications]
+        updates = Updates(updating, 1 + np.searchsorted(processed, updating, "right"))
         for plant, rows in record.plant_rows.items():
             if record.header.learner_of(plant) == learner:
-                delays[plant] = plant_delay(positions[rows], settled[rows], updating_positions, len(schedule.order))
+                delays[plant] = plant_delay(record.steps[rows], positions[rows], updates, len(schedule.order))
     return dict(sorted(delays.items()))
 
 
-class DelayCounter:
-    """The same count as the samples arrive, for the live view."""
+def plant_delay(steps: Records, positions: Ints, updates: Updates, processed: int) -> Delay:
+    """`positions` are the steps' places in the learner's order, of which it has processed so many."""
+    # A step that a later one overtook, such as one lost in a restart, is placed just after the step before it.
+    overtaken = positions > np.minimum.accumulate(positions[::-1])[::-1]
+    places = np.maximum.accumulate(np.where(overtaken, -1, positions)) + 0.5 * overtaken
+    intervals = Intervals()
+    closed, censored = intervals.close(steps["settled"], places, updates), intervals.censored()
+    per_sample, unknown = np.bincount(np.append(closed, censored)), int((positions >= processed).sum())
+    return Delay(*DelayCounter().mark(steps, places, updates), per_sample, len(censored), unknown)
 
-    def __init__(self, learner: int, learners: int) -> None:
-        self._learner, self._learners = learner, learners
-        self._needed_snapshot = 0
-        self.delay_steps = 0
 
-    def add(self, records: Records, updating: Flags, next_snapshot: int) -> None:
-        for plant, settled, is_updating in zip(
-            records["plant"].tolist(), records["settled"].tolist(), updating.tolist(), strict=True
-        ):
-            if is_updating:
-                self._needed_snapshot = next_snapshot
-            if settled < self._needed_snapshot and plant >= 0 and plant % self._learners == self._learner:
-                self.delay_steps += 1
+class DelayTotal:
+    """A learner's running count of delay steps. It counts many samples at a time, since they come one by one."""
+
+    def __init__(self, header: Header, learner: int) -> None:
+        self._header, self._learner = header, learner
+        self._counter = DelayCounter(memory=1)
+        self._samples = bytearray()
+        self._needs: list[int] = []
+        self._total = 0
+
+    def add(self, packed: bytes, updating: Flags, next_snapshot: int) -> None:
+        self._samples += packed
+        self._needs += [next_snapshot if is_updating else 0 for is_updating in updating.tolist()]
+        if len(self._needs) >= _COUNTED_AT_ONCE:
+            self.total()
+
+    def total(self) -> int:
+        steps, updates = (
+            self._header.layout.records(bytes(self._samples)),
+            Updates.among(np.array(self._needs, np.int64)),
+        )
+        delay_step, _, _ = self._counter.mark(steps, np.arange(len(steps)), updates)
+        self._total += int(np.count_nonzero(delay_step & self._header.serves(self._learner, steps)))
+        self._samples, self._needs = bytearray(), []
+        return self._total

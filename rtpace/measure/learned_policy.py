@@ -1,62 +1,52 @@
-"""The learned policy: the run's units, solved again without optimism."""
+"""The learned policy: the best that a run's samples support, with no exploring."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rtpace.core.actions import allowed
 from rtpace.core.arrays import Floats, Records
-from rtpace.core.samples import Layout
-from rtpace.learners.pac.learned import learned_learner
-from rtpace.learners.pac.learner import Learner, fed_learner
-from rtpace.learners.pac.rule import Rule
+from rtpace.core.learner import Recipe, Task
+from rtpace.core.settings import LearnerSettings
+from rtpace.learners.publisher import Publisher, built_on, learned_epoch
 from rtpace.learners.screen.suspects import suspects
 from rtpace.measure.record import RunRecord
 from rtpace.measure.references import LearnedReference
 from rtpace.measure.summary import own_value_range
 
 
-def solve(record: RunRecord, rule: Rule) -> Learner:
-    """Which units a sample makes or joins does not depend on values, so any such rule gets the run's units."""
-    learner = fed_learner(rule, record.header.layout, record.steps, record.schedules[0].order)
-    learner.publish()
-    return learner
-
-
-def learned_policy(record: RunRecord, pessimism: float | None = None) -> Learner:
-    if pessimism is None:
-        pessimism = record.header.config["learner"]["pessimism"]
-    return learned_learner(record.final_rule, record.header.layout, record.steps, record.schedules[0].order, pessimism)
+def learned_policy(record: RunRecord, settings: LearnerSettings | None = None) -> Publisher:
+    """If the run ended while exploiting, this is the policy that it ran then, unless `settings` ask for another."""
+    task, order, last = record.header.task, record.schedules[0].order, record.epochs[-1]
+    order = order[: last.samples] if last.exploits else order
+    epoch = own = learned_epoch(task, record.explored, len(order))
+    if settings is not None and type(settings) is type(task.settings):
+        epoch = learned_epoch(replace(task, settings=settings), record.explored, len(order))
+    return built_on(task, last if last.exploits and epoch == own else epoch, record.steps, order)
 
 
 def learned_reference(record: RunRecord) -> LearnedReference:
-    """The values of the learned policy with no pessimism, in the plant's own reward."""
-    header, rule = record.header, replace(record.final_rule.without_optimism(), tuned_on=len(record.schedules[0].order))
-    if rule.reward_log_floor and not rule.local_model:  # a plan is in the plant's own reward already
-        lowest, highest = own_value_range(header, record.steps["reward"])
-        tolerance = rule.tolerance * (highest - lowest) / (rule.highest - rule.lowest)
-        rule = replace(rule, reward_log_floor=0.0, lowest=lowest, highest=highest, tolerance=tolerance)
-    learner = learned_policy(record, 0.0) if rule.local_model else solve(record, rule)
-    return _ScreenedReference(
-        lambda steps: (_values(learner, header.layout, steps, ""), _values(learner, header.layout, steps, "next_")),
-        record.final_rule,
-        header.layout,
-    )
+    """The values of the learned policy, in the plant's own reward."""
+    header, explored, order = record.header, record.explored, record.schedules[0].order
+    recipe = explored.recipe.reference(header.task, len(order), own_value_range(header, record.steps["reward"]))
+    epoch = replace(explored, recipe=recipe, samples=len(order))
+    policy = built_on(header.task, epoch, record.steps, order).learner.policy
+
+    def values(steps: Records, prefix: str) -> Floats:
+        q = policy.values(header.layout.inputs(steps, prefix))
+        if header.layout.mask_bytes:  # a terminal state may allow nothing, and its value is not used
+            q = np.where(allowed(steps[prefix + "mask"], q.shape[1]), q, q.min(axis=1, keepdims=True))
+        best: Floats = q.max(axis=1)
+        return np.minimum(best, steps[prefix + "bound"][:, 0]) if header.layout.bounds else best
+
+    return _ScreenedReference(lambda steps: (values(steps, ""), values(steps, "next_")), header.task, explored.recipe)
 
 
 @dataclass(frozen=True)
 class _ScreenedReference(LearnedReference):
-    rule: Rule
-    layout: Layout
+    task: Task
+    recipe: Recipe
 
     def gaps(self, steps: Records, gamma: float) -> Floats:
         """A suspect sample does not say what happened, so it costs nothing."""
-        return np.where(suspects(self.rule, self.layout, steps).flags, 0.0, super().gaps(steps, gamma))
-
-
-def _values(learner: Learner, layout: Layout, steps: Records, prefix: str) -> Floats:
-    q = learner.units.q_values(layout.inputs(steps, prefix))
-    if layout.mask_bytes:
-        allowed = np.unpackbits(steps[prefix + "mask"], axis=1, count=q.shape[1], bitorder="little")
-        q[allowed == 0] = learner.rule.lowest
-    values: Floats = q.max(axis=1)
-    return np.minimum(values, steps[prefix + "bound"][:, 0]) if layout.bounds else values
+        return np.where(suspects(self.task, self.recipe, steps).flags, 0.0, super().gaps(steps, gamma))

@@ -1,43 +1,29 @@
 """Who chose a run's steps: the exploring policy, the frozen one or the fallback."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.config.schema.phases import FallbackSection
 from rtpace.core.arrays import Flags, Records
-from rtpace.core.samples import PRIOR_PLANT, Chooser, by_fallback
-from rtpace.learners.pac.rule import Rule
-from rtpace.measure.record import RunRecord, Schedule
-
-
-class Freeze(NamedTuple):
-    rule: Rule
-    samples: int
-    """How many the frozen policy was learned from."""
-
-
-def final_freeze(schedule: Schedule) -> Freeze | None:
-    """None unless the learner ended up exploiting."""
-    last = next((line for line in reversed(schedule.publications) if line.rule), None)
-    return Freeze(last.rule, last.rule.tuned_on) if last and last.rule and last.rule.frozen else None
+from rtpace.core.samples import Chooser, by_fallback
+from rtpace.measure.record import RunRecord
 
 
 def exploiting(record: RunRecord) -> Flags:
     """The steps whose controller held a frozen policy."""
     steps, flags = record.steps, np.zeros(len(record.steps), bool)
     for learner, schedule in enumerate(record.schedules):
-        epochs = [(0, False), *((line.number, line.rule.frozen) for line in schedule.publications if line.rule)]
+        epochs = [(0, False), *((line.number, line.epoch.exploits) for line in schedule.publications if line.epoch)]
         starts, frozen = map(np.array, zip(*epochs, strict=True))
-        served = (steps["plant"] != PRIOR_PLANT) & (steps["plant"] % len(record.schedules) == learner)
+        served = record.header.serves(learner, steps)
         flags[served] = frozen[np.searchsorted(starts, steps["snapshot"][served], "right") - 1]
     return flags
 
 
 def interventions(header: Header, steps: Records) -> dict[str, Any] | None:
     """What the fallback did in these steps, which are sorted as in a run's record. None if there is no fallback."""
-    settings, taken = FallbackSection.of(header), by_fallback(steps)
+    settings, taken = header.config.fallback, by_fallback(steps)
     if not (settings.given or taken.any()):
         return None
     goes_on = np.roll(taken, 1) & (steps["step"] > 0)

@@ -1,5 +1,6 @@
 """What a run leaves behind, as the measurements read it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,9 +8,8 @@ import numpy as np
 
 from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Ints, Records
-from rtpace.core.messages import Publication
 from rtpace.core.samples import PRIOR_PLANT
-from rtpace.learners.pac.rule import Rule
+from rtpace.core.snapshot import Epoch, Publication
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,11 @@ class Schedule:
     updating: Flags
     publications: list[Publication]
 
-    def processed_by(self, snapshots: Ints) -> Ints:
-        """How many samples each of these snapshots includes."""
-        processed = np.array([0, *(line.processed for line in self.publications)], np.int64)
-        return processed[np.minimum(snapshots, len(processed) - 1)]
+    def units_at(self, positions: Ints) -> Ints:
+        """How many there were once the samples at these places had been published."""
+        lines = np.array([(0, 0), *((line.processed, line.units) for line in self.publications)], np.int64)
+        units: Ints = lines[np.searchsorted(lines[:, 0], positions + 1, "right") - 1, 1]
+        return units
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,13 @@ class RunRecord:
         }
 
     @property
-    def final_rule(self) -> Rule:
-        """The rule of the first learner's last epoch of exploring."""
-        rules = (line.rule for line in reversed(self.schedules[0].publications) if line.rule and not line.rule.frozen)
-        return next(rules, self.header.rule)
+    def epochs(self) -> list[Epoch]:
+        """The first learner's."""
+        return [self.header.epoch, *(line.epoch for line in self.schedules[0].publications if line.epoch)]
+
+    @property
+    def explored(self) -> Epoch:
+        return last_explored(self.epochs)
 
     def full_order(self, learner: int = 0) -> Ints:
         """All rows in a learner's order, with those that it never processed last."""
@@ -58,3 +62,7 @@ class RunRecord:
         unprocessed[order] = False
         rest = np.flatnonzero(unprocessed)
         return np.concatenate([order, rest[np.argsort(self.steps["time_ns"][rest], kind="stable")]])
+
+
+def last_explored(epochs: Sequence[Epoch]) -> Epoch:
+    return next(epoch for epoch in reversed(epochs) if not epoch.exploits)

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.core.arrays import Flags, Floats, Ints, Records
+from rtpace.core.arrays import Flags, Floats, Records
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.spec import value_range
+from rtpace.learners.pac.settings import PacSettings
 from rtpace.measure.delay import Delay
 from rtpace.measure.diagnosis import diagnose
+from rtpace.measure.episodes import episode_returns
 from rtpace.measure.link_statistics import LinkStatistics
 from rtpace.measure.phases import exploiting, interventions
 from rtpace.measure.record import RunRecord
@@ -41,7 +43,7 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
             "steps": len(steps["plant"][rows]),
             "episodes": len(own_returns),
             "episode_returns": own_returns.tolist(),
-            "ticks": None if header.config["run"]["virtual"] else _ticks(steps, rows, _rate_hz(record, plants)),
+            "ticks": None if header.config.run.virtual else _ticks(steps, rows, _rate_hz(record, plants)),
             "delay": _delay(own_delays),
             "phases": {
                 "explore_steps": int((~exploited[rows]).sum()),
@@ -54,9 +56,9 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
     summary = {
         "format": FORMAT,
         "plant": header.spec.name,
-        "algorithm": header.config["learner"]["algorithm"],
+        "algorithm": header.config.learner.algorithm,
         "seed": header.seed,
-        "gamma": header.rule.gamma,
+        "gamma": header.gamma,
         **part(delays, produced),
         "samples": {
             "produced": int(produced.sum()),
@@ -88,37 +90,19 @@ def device_summary(memory: dict[str, Any] | None) -> Summary | None:
     return {plant: LinkStatistics(link).summary() for plant, link in links.items()} or None
 
 
-def episode_returns(steps: Records, gamma: float = 1.0) -> tuple[Ints, Floats]:
-    """The last row and the return of each finished episode. `steps` is sorted as in a run's record."""
-    if len(steps) == 0:
-        return np.empty(0, np.int64), np.empty(0)
-    begins = np.zeros(len(steps), bool)
-    begins[0] = True
-    for name in ("plant", "boot", "episode"):
-        begins[1:] |= steps[name][1:] != steps[name][:-1]
-    starts = np.flatnonzero(begins)
-    follows = steps["sequence"] == np.append(0, steps["sequence"][:-1] + 1)
-    ends = np.append(starts[1:], len(steps)) - 1
-    finished = (steps["terminated"][ends] | steps["truncated"][ends]) & (steps["plant"][ends] != PRIOR_PLANT)
-    is_whole = steps["sequence"][ends] - steps["sequence"][starts] == ends - starts
-    finished &= is_whole & ((steps["step"][starts] == 0) | follows[starts])  # part of one has no return
-    return ends[finished], np.add.reduceat(steps["reward"] * gamma ** steps["step"], starts)[finished]
-
-
 def _rate_hz(record: RunRecord, plants: list[int]) -> float:
     """The fastest of these plants' rates."""
-    default = record.header.config["run"]["rate_hz"]
+    default = record.header.config.run.rate_hz
     return float(max((_plant_rate_hz(record, plant) for plant in plants), default=default))
 
 
 def _plant_rate_hz(record: RunRecord, plant: int) -> float:
     """A controller need not tick at its learner's rate, so the steps' slots decide. A device's rate must agree."""
     config, steps = record.header.config, record.steps[record.plant_rows[plant]]
-    entries = config["plants"] or [{"rate_hz": None}]
-    configured_hz = float(entries[plant % len(entries)]["rate_hz"] or config["run"]["rate_hz"])
+    configured_hz = config.rate_hz(plant)
     periods_ns = np.diff(steps["time_ns"] - steps["lateness_ns"]) / (1 + steps["missed"][1:].clip(min=0))
     periods_ns = periods_ns[(np.diff(steps["boot"]) == 0) & (periods_ns > 0)]
-    if config["device"] or len(periods_ns) < MIN_PERIODS:
+    if config.device or len(periods_ns) < MIN_PERIODS:
         return configured_hz
     measured_hz = 1e9 / np.median(periods_ns)
     return configured_hz if abs(measured_hz / configured_hz - 1) < RATE_TOLERANCE else float(f"{measured_hz:.3g}")
@@ -157,20 +141,20 @@ def _delay(delays: list[Delay]) -> Summary:
 def own_value_range(header: Header, rewards: Floats) -> tuple[float, float]:
     """Qmin and Qmax in the plant's own reward, whatever the learner is fed. `rewards` stand in for a declared range."""
     reward_range = header.spec.reward_range or (float(rewards.min(initial=0)), float(rewards.max(initial=0)))
-    lowest, highest = value_range(reward_range, header.rule.gamma, header.spec.can_terminate)
-    if header.rule.reward_log_floor:
+    lowest, highest = value_range(reward_range, header.gamma, header.spec.can_terminate)
+    given = header.config.learner
+    if not isinstance(given, PacSettings) or given.log_reward_floor:
         return lowest, highest
-    q_min, q_max = (header.config["learner"][name] for name in ("q_min", "q_max"))
-    return lowest if q_min is None else q_min, highest if q_max is None else q_max
+    return lowest if given.q_min is None else given.q_min, highest if given.q_max is None else given.q_max
 
 
 def _tce(record: RunRecord, cost: Cost, delays: list[Delay], reference: str) -> Summary:
     header = record.header
     lowest, highest = own_value_range(header, record.steps["reward"])
-    covered = header.config["learner"]["algorithm"] in ("concurrent", "discretised")
+    covered = header.config.learner.algorithm in ("concurrent", "discretised")
     bounded = covered and header.spec.reward_range is not None  # the rewards seen so far bound nothing
     return {
-        "epsilon": header.config["tce"]["epsilon"],
+        "epsilon": header.config.tce.epsilon,
         "total": cost.total,
         "on_delay_steps": cost.on_delay_steps,
         "on_other_steps": cost.on_other_steps,

@@ -8,6 +8,9 @@ from typing import Any
 from rtpace.config.setup import PlantSource, Setup, prepare
 from rtpace.core.errors import InputError
 from rtpace.core.spec import value_range
+from rtpace.learners.pac.settings import settings_of
+from rtpace.learners.pac.units import UnitRecipe
+from rtpace.learners.pac.variants import Cpace
 from rtpace.measure import bounds as theory
 
 DELTA = 0.05
@@ -30,17 +33,20 @@ def bounds(
 ) -> dict[str, Any]:
     """What each theorem requires and promises, and whether the settings meet it. See docs/algorithms.md."""
     setup = prepare(plant, settings)
-    rule = setup.header.rule
-    if rule.automatic:
+    recipe = setup.header.epoch.recipe
+    if not isinstance(recipe, UnitRecipe):
+        raise InputError(f"the theorems are about the papers' learners, not {recipe.name}")
+    reading, is_cpace = recipe.reading, isinstance(recipe, Cpace)
+    if recipe.automatic:
         raise InputError(
-            f"the theorems need fixed settings, and this run would choose its own ({', '.join(rule.automatic)}): "
+            f"the theorems need fixed settings, and this run would choose its own ({', '.join(recipe.automatic)}): "
             "give plant.reward_range, metric.lipschitz and metric.radius"
         )
-    _require(rule.cpace or rule.neighbours == 1, "the concurrent learner's theorem needs learner.neighbours = 1")
-    reward_width, value_width, target_width = _widths(setup)
+    _require(is_cpace or reading.neighbours == 1, "the concurrent learner's theorem needs learner.neighbours = 1")
+    reward_width, value_width, target_width = _widths(setup, recipe)
     epsilon = EPSILON_SHARE * value_width if epsilon is None else epsilon
     # A measured TCE is in the plant's own reward, and the theorems' figures in the reward that the learner sees.
-    two_units = tce is not None and bool(rule.reward_log_floor)
+    two_units = tce is not None and bool(recipe.reward_log_floor)
     _require(
         threshold is not None or not two_units,
         "a measured TCE is in the plant's own reward, and ε in its logarithm: give a threshold in the plant's reward",
@@ -58,32 +64,34 @@ def bounds(
 
     state_actions = _state_actions(setup)
     problem = theory.Problem(
-        gamma=rule.gamma,
+        gamma=recipe.gamma,
         reward_width=reward_width,
         value_width=value_width,
         target_width=target_width,
-        covering_number=covering_number or state_actions or rule.max_units,
+        covering_number=covering_number or state_actions or recipe.max_units,
         plants=len(setup.stations),
         epsilon=epsilon,
         delta=delta,
         epsilon_c=epsilon_c or 0.0,
-        tolerance=rule.tolerance,
+        tolerance=recipe.tolerance,
     )
     exact = state_actions is not None and _same_plants(setup, isinstance(plant, list | tuple))
     assumed = {"covering_number": not (covering_number or state_actions), "epsilon_c": epsilon_c is None and not exact}
-    k = rule.neighbours if rule.cpace else rule.samples_per_unit
+    k = reading.neighbours if is_cpace else reading.samples_per_unit
     concurrent = theory.concurrent_bounds(problem, k)
-    cpace = theory.cpace_bounds(problem, rule.lipschitz * rule.radius, k)
+    cpace = theory.cpace_bounds(problem, recipe.lipschitz * recipe.radius, k)
     run = setup.config.run
     delayed = not run.virtual or bool(run.delay) or (run.update_every or 1) > 1
     return {
         "format": 1,
         "plant": setup.header.spec.name,
-        "log_reward": bool(rule.reward_log_floor),
+        "log_reward": bool(recipe.reward_log_floor),
         **asdict(problem),
         "assumed": [name for name, is_assumed in assumed.items() if is_assumed],
         "concurrent": asdict(concurrent)
-        | _verdict(setup, "concurrent", problem.covering_number, theory.concurrent_conditions(problem, k, rule.bonus)),
+        | _verdict(
+            setup, "concurrent", problem.covering_number, theory.concurrent_conditions(problem, k, reading.bonus)
+        ),
         "cpace": asdict(cpace)
         | _verdict(setup, "cpace", k * problem.covering_number, theory.cpace_conditions(problem, k, delayed)),
         "conversion": {
@@ -102,19 +110,19 @@ def _require(holds: bool, message: str) -> None:
         raise InputError(message)
 
 
-def _widths(setup: Setup) -> tuple[float, float, float]:
+def _widths(setup: Setup, recipe: UnitRecipe) -> tuple[float, float, float]:
     """Of rewards, of values and of r + γ·V(s'), in the reward that the learner sees."""
-    spec, rule = setup.header.spec, setup.header.rule
+    spec = setup.header.spec
     if spec.reward_range is None:
         raise InputError("the theorems need bounded rewards, and the plant declares none: give plant.reward_range")
-    floor = rule.reward_log_floor
+    floor = recipe.reward_log_floor
     lowest_reward, highest_reward = (math.log10(max(r, floor)) if floor else r for r in spec.reward_range)
-    lowest, highest = rule.lowest, setup.config.learner.q_max  # C-PACE's rule.highest is Q̃max
+    lowest, highest = recipe.reading.lowest, settings_of(setup.header.task).q_max  # C-PACE's highest is Q̃max
     if highest is None:
-        highest = value_range((lowest_reward, highest_reward), rule.gamma, spec.can_terminate)[1]
+        highest = value_range((lowest_reward, highest_reward), recipe.gamma, spec.can_terminate)[1]
     next_values = (lowest, highest, 0.0) if spec.can_terminate else (lowest, highest)
     reward_width = highest_reward - lowest_reward
-    return reward_width, highest - lowest, reward_width + rule.gamma * (max(next_values) - min(next_values))
+    return reward_width, highest - lowest, reward_width + recipe.gamma * (max(next_values) - min(next_values))
 
 
 def _state_actions(setup: Setup) -> int | None:
@@ -127,8 +135,9 @@ def _state_actions(setup: Setup) -> int | None:
 
 def _sharing_keys(setup: Setup) -> list[bytes]:
     """Finite plants share their units if these are equal: they hold the context that the distance looks at."""
-    first = setup.header.layout.observations
-    used = [axis.source - first for axis in setup.header.rule.metric.axes if axis.source >= first]
+    first, metric = setup.header.layout.observations, setup.header.epoch.recipe.metric
+    assert metric is not None
+    used = [axis.source - first for axis in metric.axes if axis.source >= first]
     return [station.reader.recorded_context[used].tobytes() for station in setup.stations]
 
 
@@ -144,7 +153,7 @@ def _same_plants(setup: Setup, ready_made: bool) -> bool:
 
 def _verdict(setup: Setup, algorithm: str, units: int, conditions: list[theory.Condition]) -> dict[str, Any]:
     """Adds what the theorems take for granted: their own algorithm, left to itself, with room for its `units`."""
-    config, learner = setup.config, setup.config.learner
+    config, learner = setup.config, settings_of(setup.header.task)
     interrupted = config.phases.explore_steps is not None or config.fallback.limits or config.fallback.when
     exploration = "cut short by a phase or a fallback" if interrupted else "unrestricted"
     conditions = [

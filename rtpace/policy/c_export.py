@@ -15,6 +15,8 @@ from rtpace.core.arrays import Floats, Ints
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Limit
 from rtpace.host.whole_files import FileKind, opens_with, write_bytes
+from rtpace.learners.nearby.units import UnitPolicy
+from rtpace.policy.file import SUFFIX
 from rtpace.policy.frozen import Description, FrozenPolicy
 
 MAX_UNITS = 2_000_000
@@ -47,7 +49,11 @@ int ${name}_decide_with(unsigned char *memory, $arguments);
 
 def write_c(policy: FrozenPolicy, path: Path) -> None:
     """Its public names start with the file's."""
-    about, metric, count = policy.description, policy.description.rule.metric, len(policy.actions)
+    about, units = policy.description, policy.held.policy
+    if not isinstance(units, UnitPolicy) or units.reading != units.reading.without_optimism(units.reading.slope):
+        raise InputError(f"C is written only for a learned policy of units: save this one as {SUFFIX}")
+    metric, count = units.reading.metric, units.size
+    points, actions, values = (policy.snapshot.arrays[name] for name in ("points", "actions", "values"))
     if count > MAX_UNITS:
         raise InputError(f"the policy has {count:,} units, and C is written for at most {MAX_UNITS:,}")
     name = re.sub(r"^(?![a-z])", "policy_", re.sub(r"[^a-z0-9]+", "_", path.stem.lower()))
@@ -56,9 +62,9 @@ def write_c(policy: FrozenPolicy, path: Path) -> None:
         [f"const {real} *observation, const unsigned char *allowed"]
         + [_ARGUMENTS[need][0].format(real=real) for need in about.needs]
     )
-    order = np.argsort(policy.actions, kind="stable")
-    first_units = np.searchsorted(policy.actions[order], np.arange(metric.actions + 1)).tolist()
-    split_axes = _arrange_trees(policy.points, order, first_units)
+    order = np.argsort(actions, kind="stable")
+    first_units = np.searchsorted(actions[order], np.arange(metric.actions + 1)).tolist()
+    split_axes = _arrange_trees(points, order, first_units)
     text = Template(resources.files(__package__).joinpath("policy.c.in").read_text("ascii")).substitute(
         name=name,
         NAME=name.upper(),
@@ -68,7 +74,7 @@ def write_c(policy: FrozenPolicy, path: Path) -> None:
         argument_notes="".join(
             f"\n *   {need:<13}{_ARGUMENTS[need][1].format(layout=about.layout)}" for need in about.needs
         ),
-        defines=_defines(about, count),
+        defines=_defines(about, units),
         unit_count=count,
         observation_count=len(about.spec.observations),
         action_count=metric.actions,
@@ -80,7 +86,7 @@ def write_c(policy: FrozenPolicy, path: Path) -> None:
         hand_overs=_rows(map(_limit_row, about.safety.hand_overs)),
         action_points=_rows(metric.action_points or ()),
         first_units=", ".join(map(str, first_units)),
-        units=_rows(np.column_stack([policy.points, policy.values])[order].tolist()),
+        units=_rows(np.column_stack([points, values])[order].tolist()),
         split_axes=_wrapped(split_axes),
         serial_type="uint16_t" if count <= 2**16 else "uint32_t",
         serials=_wrapped(order),
@@ -119,10 +125,10 @@ def _arrange_trees(points: Floats, order: Ints, first_units: list[int]) -> Ints:
     return split_axes
 
 
-def _defines(about: Description, units: int) -> str:
-    layout, rule, metric = about.layout, about.rule, about.rule.metric
+def _defines(about: Description, units: UnitPolicy) -> str:
+    layout, reading, metric = about.layout, units.reading, units.reading.metric
     sizes = {
-        "UNITS": units,
+        "UNITS": units.size,
         "LEAF_UNITS": LEAF_UNITS,
         "OBSERVATIONS": layout.observations,
         "FEATURES": layout.features,
@@ -138,15 +144,15 @@ def _defines(about: Description, units: int) -> str:
         "EUCLIDEAN": metric.euclidean,
         "ACTIONS": metric.actions,
         "ACTION_AXES": len(metric.action_points[0]) if metric.action_points else 0,
-        "NEIGHBOURS": rule.neighbours,
+        "NEIGHBOURS": reading.neighbours,
     }
     reals = {
-        "SLOPE": rule.slope,
-        "FREE_RADIUS": rule.free_radius,
-        "REACH": rule.reach,
-        "LOWEST": rule.lowest,
-        "HIGHEST": rule.highest,
-        "NEARBY": math.inf if about.nearby is None else about.nearby * rule.radius,
+        "SLOPE": reading.slope,
+        "FREE_RADIUS": reading.free_radius,
+        "REACH": reading.reach,
+        "LOWEST": reading.lowest,
+        "HIGHEST": reading.highest,
+        "NEARBY": math.inf if about.nearby is None else about.nearby * units.radius,
     }
     lines = [f"#define {key} {int(size)}" for key, size in sizes.items()]
     return "\n".join(lines + [f"#define {key} {_number(float(value))}" for key, value in reals.items()])

@@ -1,52 +1,70 @@
-"""A frozen policy as a file: a NumPy archive of plain arrays, one of them JSON. docs/policies.md has the layout."""
+"""A policy as a file: a NumPy archive of plain arrays, one of them JSON. docs/policies.md has the layout."""
 
 import dataclasses
 import json
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import PositiveInt, TypeAdapter
 
 from rtpace.core.errors import InputError
+from rtpace.core.snapshot import Snapshot
 from rtpace.host.faults import log
 from rtpace.host.whole_files import FileKind, has_array, replacing
+from rtpace.learners.stored import EPOCH
 from rtpace.policy.frozen import Description, FrozenPolicy
 
 FORMAT = 2
-"""Version 1 is the same without a device's limits, which a reader of it would drop silently."""
+"""Version 1 has no device's limits, and is always of the papers' learners."""
 SUFFIX = ".npz"
 KIND = FileKind("a frozen policy", has_array("rtpace_policy"))
 MAX_BYTES = 2**31
 """Unpacked."""
 
+_NUMBERS = TypeAdapter(tuple[PositiveInt, int, bool])
 
-def write_policy(policy: FrozenPolicy, path: Path) -> None:
-    description = np.frombuffer(json.dumps(dataclasses.asdict(policy.description)).encode(), np.uint8)
+
+def write_policy(policy: FrozenPolicy, path: Path, compress: bool = True) -> None:
+    snapshot = policy.snapshot
+    assert snapshot.epoch is not None
+    stored = dataclasses.asdict(policy.description) | {
+        "rule": EPOCH.dump_python(snapshot.epoch),
+        "snapshot": [snapshot.number, snapshot.first, snapshot.converged],
+    }
+    members: dict[str, Any] = {
+        **snapshot.arrays,
+        "rtpace_policy": FORMAT,
+        "description": np.frombuffer(json.dumps(stored).encode(), np.uint8),
+    }
     with replacing(path, KIND) as scratch, scratch.open("wb") as file:
-        np.savez_compressed(
-            file,
-            rtpace_policy=FORMAT,
-            description=description,
-            points=policy.points,
-            actions=policy.actions,
-            values=policy.values,
-        )
+        (np.savez_compressed if compress else np.savez)(file, **members)
 
 
 def load_policy(path: str | Path) -> FrozenPolicy:
     """Read what `rtpace freeze` wrote. It runs no code, so the file may come from anyone."""
+    policy = read_policy(path)
+    if not policy.held.epoch.exploits:
+        raise InputError(f"{path} holds a policy that is still exploring: freeze its learner's run")
+    return policy
+
+
+def read_policy(path: str | Path) -> FrozenPolicy:
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder: `rtpace freeze RUN policy{SUFFIX}` makes a policy file from a run")
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise InputError(f"{path} unpacks to more than {MAX_BYTES >> 30} GiB, the limit for a policy")
-        with np.load(path, allow_pickle=False) as arrays:
-            if not 1 <= (version := int(arrays["rtpace_policy"])) <= FORMAT:
+        with np.load(path, allow_pickle=False) as file:
+            if not 1 <= (version := int(file["rtpace_policy"])) <= FORMAT:
                 raise InputError(f"{path} has format {version}, and this rtpace reads {FORMAT}: upgrade rtpace")
-            description = TypeAdapter(Description).validate_python(json.loads(arrays["description"].tobytes()))
-            policy = FrozenPolicy(description, arrays["points"], arrays["actions"], arrays["values"])
+            stored = json.loads(file["description"].tobytes())
+            arrays = {name: file[name] for name in file if name not in ("rtpace_policy", "description")}
+        description, epoch = TypeAdapter(Description).validate_python(stored), EPOCH.validate_python(stored["rule"])
+        number, first, converged = _NUMBERS.validate_python(stored.get("snapshot", (1, 1, True)))
+        policy = FrozenPolicy(description, Snapshot(number, first, converged, {}, 0, arrays, epoch))
         _check(policy)
     except InputError:
         raise
@@ -73,12 +91,9 @@ def _is_sound(about: Description) -> bool:
 
 
 def _check(frozen: FrozenPolicy) -> None:
-    about, units = frozen.description, frozen.policy.units
-    layout, rule = about.layout, about.rule
+    about, layout = frozen.description, frozen.description.layout
     if (
-        (rule.optimistic or rule.random_share or rule.bonus or rule.approximation or not rule.frozen)
-        or (units.space.inputs != (layout.features or layout.observations) + layout.contexts)
-        or (units.space.actions != len(about.spec.actions) or units.count == 0)
+        frozen.held.policy.values(np.zeros((1, layout.input_count))).shape != (1, len(about.spec.actions))
         or len(about.spec.action_values or about.spec.actions) != len(about.spec.actions)
         or len(about.spec.observations) != layout.observations
         or not _is_sound(about)

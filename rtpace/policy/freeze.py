@@ -9,17 +9,16 @@ from typing import Any
 from rtpace.config.header import Header
 from rtpace.config.rigs import derived_of
 from rtpace.config.safety import safety_of, sides_text
-from rtpace.config.schema.loading import make_config
 from rtpace.config.schema.phases import MAX_NEARBY
 from rtpace.config.setup import PlantSource, Setup, as_frozen_with, check_same_plant, prepare
 from rtpace.core.derived import Derivation
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Limit
+from rtpace.core.settings import LearnerSettings
+from rtpace.core.snapshot import Snapshot
 from rtpace.host.whole_files import check_replaceable
 from rtpace.journal.store.journal import read_run
-from rtpace.learners.pac.rule import Rule
-from rtpace.measure.learned_policy import learned_policy, solve
-from rtpace.measure.phases import final_freeze
+from rtpace.measure.learned_policy import learned_policy
 from rtpace.measure.record import RunRecord
 from rtpace.policy import c_export as policy_c
 from rtpace.policy import file as policy_file
@@ -38,7 +37,7 @@ def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None)
     if nearby is not None and not 1 <= nearby <= MAX_NEARBY:
         raise InputError(f"nearby is a number of radii, from 1 to {MAX_NEARBY:g}, not {nearby:g}")
     policy = policy_file.load_policy(source) if is_policy_file(source) else frozen_policy(read_run(source))
-    if len(policy.actions) == 0:
+    if policy.held.policy.size == 0:
         raise InputError(f"{source} has learned nothing yet, so there is no policy to freeze")
     if nearby is not None:
         policy = replace(policy, description=replace(policy.description, nearby=nearby))
@@ -50,29 +49,22 @@ def is_policy_file(path: Path) -> bool:
     return path.suffix == policy_file.SUFFIX and not path.is_dir()
 
 
-def frozen_policy(record: RunRecord, pessimism: float | None = None) -> FrozenPolicy:
-    """If the run ended while exploiting, this is the policy that it ran then."""
-    header, schedule = record.header, record.schedules[0]
-    if frozen := final_freeze(schedule):
-        record = replace(record, schedules=[replace(schedule, order=schedule.order[: frozen.samples])])
-    if frozen and pessimism in (None, header.config["learner"]["pessimism"]):
-        learner = solve(record, frozen.rule)
-    else:
-        learner = learned_policy(record, pessimism)
-    points, actions, _, values, _, _ = learner.units.contents()
-    return FrozenPolicy(_description(header, learner.rule), points, actions, values)
+def frozen_policy(record: RunRecord, settings: LearnerSettings | None = None) -> FrozenPolicy:
+    learned = learned_policy(record, settings)
+    arrays = learned.learner.policy.arrays()
+    return FrozenPolicy(description_of(record.header), Snapshot(1, 1, True, {}, learned.units, arrays, learned.epoch))
 
 
-def _description(header: Header, rule: Rule) -> Description:
-    config = make_config(header.config)
+def description_of(header: Header) -> Description:
+    config = header.config
     safety, derivation = safety_of(config, header.spec.observations), None
     if device := config.device:
-        rates_hz = {config.entry(plant).rate_hz or config.run.rate_hz for plant in range(config.plant_count)}
+        rates_hz = {config.rate_hz(plant) for plant in range(config.plant_count)}
         has_minimum_times = any([*device.min_on_s.values(), *device.min_off_s.values()])
         period_s = 1 / min(rates_hz) if len(rates_hz) == 1 else None
         derivation = Derivation(period_s, derived_of(device), device.apply == "next", has_minimum_times)
     nearby = config.fallback.nearby if safety.has_fallback else None
-    own = header.spec, header.layout, rule
+    own = header.spec, header.layout
     return Description(*own, safety.limits, nearby, safety.has_when, safety.ranges, safety.safe_action, derivation)
 
 

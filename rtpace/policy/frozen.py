@@ -7,26 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from rtpace.core.arrays import Floats, Ids
-from rtpace.core.controller import has_data_nearby
 from rtpace.core.derived import Derivation
 from rtpace.core.errors import InputError
-from rtpace.core.messages import Changes, Snapshot
-from rtpace.core.policy import Policy
 from rtpace.core.safety import CONTROLLING, POLICY, Arbiter, Limit, Safety
 from rtpace.core.samples import Layout
+from rtpace.core.snapshot import HeldPolicy, Snapshot
 from rtpace.core.spec import PlantSpec
 from rtpace.core.states import checked_bound, checked_vector, packed_mask, shaped_vector
-from rtpace.learners.pac.rule import Rule
 
 
 @dataclass(frozen=True)
 class Description:
-    """All of a frozen policy but its units."""
+    """All of a frozen policy but its snapshot."""
 
     spec: PlantSpec
     layout: Layout
-    rule: Rule
     limits: tuple[Limit, ...]
     nearby: float | None
     """In radii. None if it acts however far it is from its data."""
@@ -54,22 +49,20 @@ class FrozenPolicy:
     """A device's policy remembers which limits have tripped or latched, so each rig needs one of its own."""
 
     description: Description
-    points: Floats
-    actions: Ids
-    values: Floats
+    snapshot: Snapshot
+    """A whole one."""
 
     @property
     def action_names(self) -> tuple[str, ...]:
         return self.description.spec.actions
 
     @cached_property
-    def policy(self) -> Policy:
+    def held(self) -> HeldPolicy:
         """Raises ValueError if the parts do not fit together."""
-        none, ids = np.empty(0, np.int32), np.arange(len(self.actions), dtype=np.int32)
-        changes = Changes(self.points, self.actions, ids, self.values, none, none)
-        policy = Policy(self.description.rule)
-        policy.adopt(Snapshot(1, 1, True, 0, {}, changes, self.description.rule))
-        return policy
+        assert self.snapshot.epoch is not None
+        held = HeldPolicy(self.snapshot.epoch)
+        held.adopt(self.snapshot)
+        return held
 
     @cached_property
     def arbiter(self) -> Arbiter:
@@ -107,6 +100,6 @@ class FrozenPolicy:
         mask = packed_mask(allowed, len(self.action_names), final=True)
         if not any(mask):
             return None
-        action = self.policy.units.decide(inputs, mask, cap, 0, 0)
-        has_data = about.nearby is None or has_data_nearby(self.policy, inputs, action, about.nearby)
+        action = self.held.policy.decide(inputs, mask, cap, 0, 0)
+        has_data = about.nearby is None or self.held.has_data(inputs, action, about.nearby)
         return action if arbiter.rule(judged, when=bool(when), has_data=has_data) is POLICY else None

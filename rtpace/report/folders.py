@@ -15,12 +15,11 @@ from rtpace.host.whole_files import FileKind, opens_with, replacing
 from rtpace.journal.losses import losses_of
 from rtpace.journal.run_folder import SUMMARY_NAME
 from rtpace.journal.store.journal import Journal
-from rtpace.learners.pac.learner import Learner
+from rtpace.learners.publisher import Publisher
 from rtpace.measure.delay import run_delays
-from rtpace.measure.phases import final_freeze
+from rtpace.measure.learned_policy import learned_policy
 from rtpace.measure.record import RunRecord
 from rtpace.measure.summary import device_summary
-from rtpace.policy.freeze import frozen_policy
 from rtpace.report.page.html import MAX_RUNS, content, page
 from rtpace.report.page.policy_map import is_mappable, policy_map
 from rtpace.report.page.view import Learning, RunView, Trace
@@ -87,7 +86,7 @@ def read_view(run: Path, name: str, references: References | None = None) -> Run
         role, memory = journal.fact("role"), journal.fact("memory")
         missed_ticks = losses_of(journal).missed_ticks
     header, schedule = record.header, record.schedules[0]
-    view = RunView(name, header, record.final_rule, "run", outcome.get("status", "unfinished"), Trace(header))
+    view = RunView(name, header, record.explored, "run", outcome.get("status", "unfinished"), Trace(header))
     view.counted_missed_ticks = missed_ticks
     if outcome.get("error"):
         view.notes.append(f"The run failed: {outcome['error']}")
@@ -113,9 +112,8 @@ def read_view(run: Path, name: str, references: References | None = None) -> Run
         view.diagnose(record)
     view.device = device_summary(memory)
     if view.units and is_mappable(header):
-        policy, samples = frozen_policy(record).policy, (final_freeze(schedule) or (0, len(schedule.order)))[1]
-        view.policy_map = policy_map(header, view.rule, policy.units, record.steps, samples)
-    may_have_model = view.tce_reference != "learned" if view.tce_reference else header.config["tce"]["enabled"]
+        view.policy_map = policy_map(header, view.explored.recipe, learned_policy(record), record.steps)
+    may_have_model = view.tce_reference != "learned" if view.tce_reference else header.config.tce.enabled
     if view.trace.has_episodes and may_have_model:
         references = references or References(header)
         view.reference_return = references.mean_return(view.trace.returns.starts)
@@ -144,22 +142,13 @@ def _in_order(record: RunRecord) -> Ints:
 def _add_steps(view: RunView, record: RunRecord, order: Ints) -> Flags:
     """Returns which were delay steps."""
     steps = record.steps
-    delay_step, stale_step = np.zeros(len(steps), bool), np.zeros(len(steps), bool)
+    delay_step, stale_step, lag = (np.zeros(len(steps), kind) for kind in (bool, bool, np.int64))
     for plant, delay in run_delays(record).items():
         rows = record.plant_rows[plant]
-        delay_step[rows], stale_step[rows] = delay.delay_step, delay.stale_step
+        delay_step[rows], stale_step[rows], lag[rows] = delay.delay_step, delay.stale_step, delay.lag
         view.trace.delays.add(np.arange(len(delay.per_sample)), delay.per_sample)
-    lag = np.zeros(len(steps), np.int64)
-    for learner, schedule in enumerate(record.schedules):
-        updates_before = np.append(0, schedule.updating.cumsum())
-        earlier = np.full(len(steps), updates_before[-1])
-        earlier[schedule.order] = updates_before[:-1]
-        served = steps["plant"] % len(record.schedules) == learner
-        lag[served] = (earlier - updates_before[schedule.processed_by(steps["snapshot"])])[served].clip(min=0)
-    schedule = record.schedules[0]
-    lines = np.array([(0, 0), *((line.processed, line.units) for line in schedule.publications)])
-    units = np.full(len(steps), view.units)
-    units[schedule.order] = lines[np.searchsorted(lines[:, 0], np.arange(len(schedule.order)) + 1, "right") - 1, 1]
+    schedule, units = record.schedules[0], np.full(len(steps), view.units)
+    units[schedule.order] = schedule.units_at(np.arange(len(schedule.order)))
     view.trace.add(steps[order], Learning(delay_step[order], stale_step[order], lag[order], units[order]))
     return delay_step[order]
 
@@ -175,9 +164,9 @@ def _add_costs(view: RunView, score: _Score, costs: Floats, delay_step: Flags) -
 
 def _add_replayed_units(view: RunView, record: RunRecord) -> None:
     """A replay publishes once, at its end, so the units are counted again as they are made."""
-    order, learner = record.schedules[0].order, Learner(record.final_rule, record.header.layout)
+    order, learner = record.schedules[0].order, Publisher(record.header.task, record.explored)
     counts = [(0, 0)]
     for rows in np.array_split(order, REPLAYED_POINTS):
         learner.ingest(record.steps[rows])
-        counts.append((learner.processed, learner.units.count))
+        counts.append((learner.processed, learner.units))
     view.trace.units.add(*np.array(counts).T)

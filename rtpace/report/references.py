@@ -27,12 +27,12 @@ class References:
         self.problem: str | None = None
         self._solved: list[tuple[Model, Reference]] = []
         self._episode_steps: int | None = None
-        if header.config["device"] or header.config["tce"]["reference"] == "learned":
+        if header.config.device or header.config.tce.reference == "learned":
             return
         try:
             if setup is None and not is_trusted(header):
                 raise RtpaceError("the run names code that you have not run from here before, so it is not loaded")
-            self._solve(setup or prepare_again(header), header.rule.gamma)
+            self._solve(setup or prepare_again(header), header.gamma)
         except Exception as error:
             self.give_up(error)
 

@@ -22,7 +22,7 @@ from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.step_writer import StepWriter
 from rtpace.runtime.counts import Counts
 from rtpace.runtime.operator.controller_presence import ControllerPresence
-from rtpace.runtime.operator.status import MAX_REPORTED_PLANTS, OwnStatus, phase_of
+from rtpace.runtime.operator.status import MAX_REPORTED_PLANTS, OwnStatus
 from rtpace.runtime.plants.holds import MEMORY_KEY, SharedHolds
 from rtpace.runtime.plants.simulation import Scoreboard
 from rtpace.runtime.plants.sources import open_source
@@ -150,7 +150,7 @@ class ControlLoop(ABC):
             boot=self.uplink.begin_boot([station.index for station in stations], boot_at_least),
             broker=self.uplink.link.broker,
             prefix=prefix_of(self.setup.config, header.spec.name),
-            policy=lambda plant: replicas[header.learner_of(plant)].policy,
+            policy=lambda plant: replicas[header.learner_of(plant)].held,
             has_policy=lambda: self.has_policy,
             holds=self.holds,
             are_holds_current=lambda: self.presence is None or self.presence.is_current,
@@ -181,18 +181,18 @@ class ControlLoop(ABC):
         return "stopped by an operator" if holds.stopped else f"limit {min(held_by)} is latched until `rtpace start`"
 
     def report(self) -> OwnStatus:
-        policy, returns = self.uplink.replicas[0].policy, self.scoreboard.returns
+        held, returns = self.uplink.replicas[0].held, self.scoreboard.returns
         plants = self.source.status() if self.source else {}
         return OwnStatus(
             state=self.state,
-            phase=phase_of(policy.rule),
+            phase=held.epoch.phase,
             figures={
                 "steps": self.scoreboard.steps,
                 "episodes": self.scoreboard.episodes,
                 **({"mean_return": sum(returns) / len(returns)} if returns else {}),
                 "missed_ticks": self.counts.missed_ticks,
-                "units": policy.units.count,
-                "snapshot": policy.snapshot,
+                "units": held.policy.size,
+                "snapshot": held.snapshot,
                 "learner_heard": self.uplink.is_heard(time.monotonic_ns()),
                 "learner_full": self.uplink.is_full(time.monotonic_ns()),
                 "spooled_steps": self.counts.spooled_steps(self.uplink.outbox),

@@ -45,12 +45,12 @@ def evaluate(
 
 
 def evaluate_record(record: RunRecord, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
-    return _evaluate_policy(frozen_policy(record, setup.config.learner.pessimism), setup, episodes, seed)
+    return _evaluate_policy(frozen_policy(record, setup.config.learner), setup, episodes, seed)
 
 
 def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
     header, per_plant, samples = setup.header, [], bytearray()
-    policy, device = frozen.policy, frozen.description.safety
+    held, device = frozen.held, frozen.description.safety
     for station in setup.stations:
         own = station.reader.safety  # a device's policy brings its limits to a simulated plant
         safety = replace(
@@ -58,7 +58,7 @@ def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: in
         )
         limit = station.episode_steps or ENDLESS_EPISODE_STEPS
         station = replace(station, episodes=episodes, steps=None, episode_steps=limit)
-        simulation = Simulation(station, header.spec, policy, seed, Scoreboard(setup), boot=_EVALUATION_BOOT)
+        simulation = Simulation(station, header.spec, held, seed, Scoreboard(setup), boot=_EVALUATION_BOOT)
         returns = []
         while not simulation.finished:
             if simulation.controller.step == 0:
@@ -72,7 +72,7 @@ def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: in
     return {
         "format": 1,
         **_statistics([value for returns in per_plant for value in returns]),
-        "units": policy.units.count,
+        "units": held.policy.size,
         "fallback": interventions(header, header.layout.records(memoryview(samples))),
         "plants": [{"plant": index, **_statistics(returns)} for index, returns in enumerate(per_plant)],
     }

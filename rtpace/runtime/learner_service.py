@@ -10,14 +10,15 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from rtpace.config.terms import digest, terms_of
-from rtpace.core.messages import Acknowledgement, Request, Snapshot
+from rtpace.core.snapshot import Snapshot
 from rtpace.host.children import Message, child_main, receive, report_ready
 from rtpace.host.faults import FaultLog
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.relay import RelayedJournal
-from rtpace.learners.pac.learner import Learner
+from rtpace.learners.publisher import Publisher
 from rtpace.transport import wire
 from rtpace.transport.delivery import Inbox, newest_boots
+from rtpace.transport.messages import Acknowledgement, Request
 from rtpace.transport.mqtt import Broker, Link
 from rtpace.transport.topics import ANY, Topics
 from rtpace.transport.transfer import WINDOW_CHUNKS, Shelf
@@ -45,7 +46,7 @@ class LearnerService:
         wait_for_broker: bool = False,
     ) -> None:
         self.learner = learner
-        self.inbox = Inbox(learner.core.includes)
+        self.inbox = Inbox(learner.publisher.includes)
         self.accepting = True
         """While False, it serves the policy and takes no samples."""
         self._header = learner.journal.header
@@ -55,9 +56,9 @@ class LearnerService:
         self._faults = faults
         self._process = process
         self._out_topic = topics.from_learner(learner.index, process)
-        self._shelf = Shelf(lambda: _for_sending(learner.core.whole_snapshot()))
+        self._shelf = Shelf(lambda: _for_sending(learner.publisher.whole_snapshot()))
         self._requests: dict[str, Request] = {}
-        self._revision: Future[Learner] | None = None
+        self._revision: Future[Publisher] | None = None
         self._news = asyncio.Event()
         self._acknowledge_at_s = 0.0
         subscriptions = [topics.samples(process), topics.request(learner.index, ANY)]
@@ -92,15 +93,15 @@ class LearnerService:
         learner = self.learner
         if self.inbox.waiting:
             learner.ingest(self.inbox.take(SAMPLES_PER_ROUND))
-        if self._revision is None and learner.tuner.due:
-            self._revision = _in_background(learner.tuner.start())
+        if self._revision is None and (job := learner.revisions.start()):
+            self._revision = _in_background(job)
         elif self._revision is not None and self._revision.done():
-            learner.tuner.finish(self._revision.result(), learner.core)
+            learner.revisions.finish(self._revision.result())
             self._revision = None
-        if learner.core.update:
+        if learner.publisher.update:
             snapshot = learner.publish(WORK_PER_SNAPSHOT)
             learner.commit()  # first, so that every snapshot a controller has seen can be rebuilt
-            if snapshot.rule is None or learner.core.units.count <= BROADCAST_UNITS:
+            if snapshot.epoch is None or snapshot.size <= BROADCAST_UNITS:
                 await self._send(self._out_topic, wire.encode_snapshot(_for_sending(snapshot)))
 
     async def _answer(self) -> None:
@@ -109,7 +110,7 @@ class LearnerService:
         while self._requests and sent < 2 * WINDOW_CHUNKS:
             controller = next(iter(self._requests))
             messages = self._shelf.answer(
-                self._requests.pop(controller), self.learner.core.published, time.monotonic_ns()
+                self._requests.pop(controller), self.learner.publisher.published, time.monotonic_ns()
             )
             await self._send(self._topics.answer(self.learner.index, controller, self._process), messages)
             sent += len(messages)
@@ -120,13 +121,13 @@ class LearnerService:
             await self.link.drain()
 
     def _acknowledge(self) -> None:
-        learner, core = self.learner, self.learner.core
+        learner, publisher = self.learner, self.learner.publisher
         learner.commit()
         message = Acknowledgement(
-            includes=self.inbox.to_acknowledge(core.includes),
-            snapshot=core.published,
-            converged=not core.update,
-            delay_steps=learner.delay.delay_steps,
+            includes=self.inbox.to_acknowledge(publisher.includes),
+            snapshot=publisher.published,
+            converged=not publisher.update,
+            delay_steps=learner.delay_steps,
             lineage=self._lineage,
             resumed_at=learner.resumed_at,
             terms=self._terms,
@@ -138,7 +139,7 @@ class LearnerService:
 
     async def _gather_samples(self) -> None:
         """Read all that has arrived, and sleep if there is nothing to do."""
-        if not (self.inbox.waiting or self.learner.core.update or self._requests):
+        if not (self.inbox.waiting or self.learner.publisher.update or self._requests):
             self._news.clear()
             alarm = asyncio.get_running_loop().call_later(self._acknowledge_at_s - time.monotonic(), self._news.set)
             await self._news.wait()
@@ -155,9 +156,9 @@ def _for_sending(snapshot: Snapshot) -> Snapshot:
     return dataclasses.replace(snapshot, includes=newest_boots(snapshot.includes))
 
 
-def _in_background(job: Callable[[], Learner]) -> Future[Learner]:
+def _in_background(job: Callable[[], Publisher]) -> Future[Publisher]:
     """Not an executor, which would make the process wait for the job before it exits."""
-    result: Future[Learner] = Future()
+    result: Future[Publisher] = Future()
 
     def work() -> None:
         try:

@@ -40,8 +40,8 @@ def starting_configuration(name: str) -> str:
         "[learner]",
         f"gamma = {config.learner.gamma}",
     ]
-    if record.header.rule.automatic:
-        chosen = pinned_toml(record).partition("[learner]\n")[2]
+    if record.header.epoch.recipe.automatic:
+        chosen = pinned_toml(record.header, record.explored).partition("[learner]\n")[2]
         lines += [
             "",
             "## A run chooses the rest as it learns. To keep the pilot's choice instead, uncomment it.",

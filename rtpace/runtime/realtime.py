@@ -128,7 +128,7 @@ class _Run(ControlLoop):
             self.scoreboard.progress(
                 self.state,
                 (now_ns - self.started_ns) / 1e9,
-                units=replicas[0].policy.units.count,
+                units=replicas[0].held.policy.size,
                 learner_lag_samples=self.uplink.outbox.unacknowledged,
                 delay_steps=sum(last.delay_steps for replica in replicas if (last := replica.acknowledgement)),
                 missed_ticks=self.counts.missed_ticks,

@@ -6,8 +6,7 @@ from bisect import bisect_left
 from collections import deque
 
 from rtpace.config.setup import Setup, Station
-from rtpace.core.messages import Snapshot
-from rtpace.core.policy import Policy
+from rtpace.core.snapshot import HeldPolicy, SimulatedDelay
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.losses import full_journal
@@ -27,25 +26,17 @@ class _Seat:
     """A plant, and the snapshots that are on their way to it."""
 
     def __init__(self, station: Station, setup: Setup, scoreboard: Scoreboard) -> None:
-        header = setup.header
-        self.policy = Policy(header.rule)
-        self.simulation = Simulation(station, header.spec, self.policy, header.seed, scoreboard)
-        self.arriving: deque[tuple[Moment, Snapshot]] = deque()
+        header, run = setup.header, setup.config.run
+        self.delay: SimulatedDelay[Moment] = SimulatedDelay(HeldPolicy(header.epoch), run.delay, run.update_every)
+        self.simulation = Simulation(station, header.spec, self.delay.held, header.seed, scoreboard)
         self._station = station
-        self._delay = setup.config.run.delay or 0
-        self._update_every = setup.config.run.update_every or 1
 
     def moment(self, action: int) -> Moment:
         return round((self._station.start_s + action / self._station.rate_hz) * 1e9), self._station.index
 
     def horizon(self) -> Moment:
         """Before its next action, the plant adopts all that is learned from actions earlier than this."""
-        action = self.simulation.controller.sequence
-        return self.moment(action - action % self._update_every - self._delay)
-
-    def adopt_before(self, horizon: Moment) -> None:
-        while self.arriving and self.arriving[0][0] < horizon:
-            self.policy.adopt(self.arriving.popleft()[1])
+        return self.moment(self.delay.horizon(self.simulation.controller.sequence))
 
 
 class _LazyLearner:
@@ -59,10 +50,11 @@ class _LazyLearner:
         self._in_batches = in_batches
 
     def start_with(self, prior: bytes) -> None:
-        self._ingest(prior)
+        self.learner.ingest(prior)
+        self.learner.revisions.revise_if_due()
         snapshot = self.learner.publish()
         for seat in self._seats:
-            seat.policy.adopt(snapshot)
+            seat.delay.held.adopt(snapshot)
 
     def learn_before(self, horizon: Moment) -> None:
         while self.moments and self.moments[0] < horizon:
@@ -70,18 +62,13 @@ class _LazyLearner:
 
     def learn(self, count: int) -> None:
         newest = [self.moments.popleft() for _ in range(count)][-1]
-        self._ingest(b"".join([self.samples.popleft() for _ in range(count)]))
-        if self.learner.core.update:
-            snapshot = self.learner.publish()
+        self.learner.ingest(b"".join([self.samples.popleft() for _ in range(count)]))
+        if snapshot := self.learner.update():
             for seat in self._seats:
                 if not seat.simulation.finished:
-                    seat.arriving.append((newest, snapshot))
+                    seat.delay.send(snapshot, newest)
                     if seat.simulation.controller.sequence == 0:  # it may join much later
-                        seat.adopt_before(seat.horizon())
-
-    def _ingest(self, packed: bytes) -> None:
-        self.learner.ingest(packed)
-        self.learner.tuner.revise_if_due(self.learner.core)
+                        seat.delay.adopt_before(seat.horizon())
 
 
 def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, stop: Shutdown) -> None:
@@ -111,9 +98,9 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, sto
             scoreboard.progress(
                 "running",
                 time.monotonic() - started_s,
-                units=learners[0].learner.core.units.count,
+                units=learners[0].learner.publisher.units,
                 learner_lag_samples=len(learners[0].samples),
-                delay_steps=sum(lazy.learner.delay.delay_steps for lazy in learners),
+                delay_steps=sum(lazy.learner.delay_steps for lazy in learners),
             )
         )
 
@@ -127,7 +114,7 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, sto
             seat = seats[moment[1]]
             horizon = seat.horizon()
             learners[header.learner_of(moment[1])].learn_before(horizon)
-            seat.adopt_before(horizon)
+            seat.delay.adopt_before(horizon)
             sample = seat.simulation.tick(moment[0])
             unwritten.append(sample)
             for lazy in learners:

@@ -14,10 +14,10 @@ from typing import Any
 
 from rtpace.config.documents import Document, read_document
 from rtpace.config.safety import check_may_command
-from rtpace.config.schema.fields import python_object_name
 from rtpace.config.schema.loading import dotted
 from rtpace.config.setup import PlantSource, Setup, prepare, prepare_document
 from rtpace.core.errors import InputError, RtpaceError
+from rtpace.core.settings import python_object_name
 from rtpace.journal.scoring import plant_models
 from rtpace.measure.record import RunRecord
 from rtpace.study.fingerprint import describe_objects, file_digests, imported_files, named_files
@@ -161,7 +161,7 @@ def make_plan(
         check_may_command(setup.config)
     recipe.setup(arms[0], {"run.seed": first.run.seed + seeds - 1})  # the last seed must be one too
     reference = _common_reference(setups) if first.tce.enabled else None
-    recipe = replace(recipe, gamma=setups[0].header.rule.gamma if reference else None)
+    recipe = replace(recipe, gamma=setups[0].header.gamma if reference else None)
     most_plants = max(setup.config.plant_count for setup in setups)
     named = {path for setup in setups for path in named_files(setup.header.config, setup.folder)}
     return StudyPlan(
@@ -176,7 +176,7 @@ def make_plan(
         reference_arms=[arm for arm, setup in zip(arms, setups, strict=True) if len(setup.stations) == most_plants],
         identity={
             VERSION_PART: digest(version("rtpace")),
-            "plant": digest(source.tree if isinstance(source, Document) else setups[0].header.config["plant"]["class"]),
+            "plant": digest(source.tree if isinstance(source, Document) else setups[0].header.config.plant.factory),
             "code": digest(file_digests(named)),
             "set of fixed settings": digest([public_settings(recipe), share_budget, recipe.gamma]),
             "set of varied settings": digest(sorted(axes)),
@@ -235,14 +235,14 @@ def _common_reference(setups: list[Setup]) -> str:
 
     def problem(setup: Setup) -> object:
         config = setup.header.config
-        return config["plant"], config["plants"], config["metric"]["features"], setup.header.layout
+        return config.plant, config.plants, config.metric.features, setup.header.layout
 
     if kind == "learned" and any(problem(setup) != problem(setups[0]) for setup in setups):
         raise InputError(
             "one learned reference cannot score arms that differ in their plants, features or contexts: "
             "give the plant a model, or compare returns alone with --no-tce"
         )
-    if kind == "learned" and len({setup.header.rule.gamma for setup in setups}) > 1:
+    if kind == "learned" and len({setup.header.gamma for setup in setups}) > 1:
         raise InputError("one learned reference has one discount: vary learner.gamma with a model, or with --no-tce")
     return kind
 

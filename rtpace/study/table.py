@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from rtpace.config.schema.whole import RunSection
 from rtpace.core.arrays import Floats, Records
-from rtpace.measure.summary import Summary, episode_returns
+from rtpace.measure.episodes import episode_returns
+from rtpace.measure.summary import Summary
 
 CONFIDENCE = 0.95
 FINAL_SHARE = 0.2
@@ -32,8 +34,8 @@ def arm_label(arm: Mapping[str, Any]) -> str:
     return ", ".join(f"{path}={value_label(value)}" for path, value in arm.items())
 
 
-def run_result(summary: Summary, steps: Records, gamma: float, run: Mapping[str, Any]) -> Row:
-    """What a study keeps of a run. `run` is that section of its configuration."""
+def run_result(summary: Summary, steps: Records, gamma: float, run: RunSection) -> Row:
+    """What a study keeps of a run."""
     plants, all_returns, final_rewards = [], [], []
     for part in summary["plants"]:
         own = _with_an_episode(steps[steps["plant"] == part["plant"]])
@@ -55,7 +57,7 @@ def run_result(summary: Summary, steps: Records, gamma: float, run: Mapping[str,
     tce, delay = summary["tce"] or {}, summary["delay"]
     return {
         "seed": summary["seed"],
-        "delay_model": "measured" if not run["virtual"] else "batch" if run["update_every"] else "latency",
+        "delay_model": "measured" if not run.virtual else "batch" if run.update_every else "latency",
         "measures": {
             "tce": tce.get("total"),
             "tce_on_delay_steps": tce.get("on_delay_steps"),

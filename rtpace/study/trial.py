@@ -46,6 +46,4 @@ class Worker:
             scorer = Scorer(journal)
             if trial.scored and self._frozen:
                 summary = scorer.write_with_tce(setup, frozen=self._frozen)
-        return run_result(
-            summary, scorer.record.steps, self._recipe.gamma or summary["gamma"], setup.header.config["run"]
-        )
+        return run_result(summary, scorer.record.steps, self._recipe.gamma or summary["gamma"], setup.header.config.run)

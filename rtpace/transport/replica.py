@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from rtpace.core.messages import Acknowledgement
-from rtpace.core.policy import Policy
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.transport import wire
+from rtpace.transport.messages import Acknowledgement
 
 RESYNC_AFTER_NS = 500_000_000
 MAX_WAITING_BYTES = 256 * 2**20
@@ -22,8 +22,8 @@ _Result = TypeVar("_Result")
 class Replica:
     """Keeps one policy in step with one learner. It changes only between ticks, since it runs on their loop."""
 
-    def __init__(self, policy: Policy, ask_for_whole: Callable[[], object]) -> None:
-        self.policy = policy
+    def __init__(self, held: HeldPolicy, ask_for_whole: Callable[[], object]) -> None:
+        self.held = held
         self.acknowledgement: Acknowledgement | None = None
         self._ask_for_whole = ask_for_whole
         self._assembler = wire.Assembler()
@@ -37,16 +37,16 @@ class Replica:
     def settled(self) -> bool:
         """Whether the learner has converged, and the policy has its last snapshot."""
         last = self.acknowledgement
-        return last is not None and last.converged and last.snapshot == self.policy.snapshot
+        return last is not None and last.converged and last.snapshot == self.held.snapshot
 
     def on_acknowledgement(self, message: Acknowledgement) -> None:
         self.acknowledgement = message
-        if message.snapshot > self.policy.snapshot and self._adopting is None:
+        if message.snapshot > self.held.snapshot and self._adopting is None:
             self._resync()
 
     def on_chunk(self, body: bytes) -> None:
         parcel = self._assembler.add(body)
-        if parcel is None or parcel.number <= self.policy.snapshot:
+        if parcel is None or parcel.number <= self.held.snapshot:
             return
         if parcel.whole:
             self._waiting, self._waiting_bytes = [parcel], 0
@@ -55,10 +55,10 @@ class Replica:
             self._waiting_bytes += len(parcel.body)
         self._adopting = self._adopting or asyncio.create_task(self._adopt_waiting())
 
-    async def read_aside(self, read: Callable[[Policy], _Result]) -> _Result:
+    async def read_aside(self, read: Callable[[HeldPolicy], _Result]) -> _Result:
         """Run `read` on a thread. Snapshots wait meanwhile, and ticks go on."""
         async with self._unchanging:
-            return await asyncio.to_thread(read, self.policy)
+            return await asyncio.to_thread(read, self.held)
 
     async def _adopt_waiting(self) -> None:
         try:
@@ -76,18 +76,19 @@ class Replica:
         try:
             if sum(len(parcel.body) for parcel in parcels) <= BETWEEN_TICKS_BYTES:
                 snapshots = [parcel.open() for parcel in parcels]
-                if sum(len(snapshot.changes.points) for snapshot in snapshots) <= BETWEEN_TICKS_UNITS:
-                    return all(map(self.policy.adopt, snapshots))
-            twins: list[Policy] = []
+                kept = 0 if any(snapshot.epoch for snapshot in snapshots) else self.held.policy.size
+                if max(snapshot.size for snapshot in snapshots) - kept <= BETWEEN_TICKS_UNITS:
+                    return all(map(self.held.adopt, snapshots))
+            twins: list[HeldPolicy] = []
             followed = await asyncio.to_thread(self._adopt_on_twin, parcels, twins)
         except ValueError:
             return False
-        self.policy.swap(twins[0])
+        self.held.swap(twins[0])
         await asyncio.to_thread(twins.clear)  # even freeing a large set takes milliseconds
         return followed
 
-    def _adopt_on_twin(self, parcels: list[wire.Parcel], twins: list[Policy]) -> bool:
-        twins.append(self.policy.twin())
+    def _adopt_on_twin(self, parcels: list[wire.Parcel], twins: list[HeldPolicy]) -> bool:
+        twins.append(self.held.twin())
         while parcels:
             if not twins[0].adopt(parcels.pop(0).open()):
                 return False

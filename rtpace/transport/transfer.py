@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from rtpace.core.messages import Request, Snapshot
+from rtpace.core.snapshot import Snapshot
 from rtpace.transport import wire
+from rtpace.transport.messages import Request
 
 WINDOW_CHUNKS = 16
 ASK_AGAIN_NS = 500_000_000

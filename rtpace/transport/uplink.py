@@ -11,12 +11,12 @@ from typing import Self
 from rtpace.config.header import Header
 from rtpace.config.terms import digest, terms_of
 from rtpace.core.arrays import Records
-from rtpace.core.messages import Acknowledgement
-from rtpace.core.policy import Policy
 from rtpace.core.samples import Chooser, Source
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.host.faults import FaultLog
 from rtpace.transport import wire
 from rtpace.transport.delivery import Outbox, newest_boots
+from rtpace.transport.messages import Acknowledgement
 from rtpace.transport.mqtt import Broker, Link
 from rtpace.transport.replica import Replica
 from rtpace.transport.topics import ANY, Topics
@@ -81,7 +81,7 @@ class Uplink:
         self.known = known
         self.outbox = Outbox(header.layout, header.learners, journalled)
         self.replicas = [
-            Replica(Policy(header.rule), functools.partial(self._fetch, n)) for n in range(header.learners)
+            Replica(HeldPolicy(header.epoch), functools.partial(self._fetch, n)) for n in range(header.learners)
         ]
         self.heard_ns = [0] * header.learners
         self.outdated = False
@@ -133,7 +133,7 @@ class Uplink:
 
     def tend(self, now_ns: int) -> None:
         self.link.raise_if_failed()
-        self.known.snapshot = max(self.known.snapshot, self.replicas[0].policy.snapshot)
+        self.known.snapshot = max(self.known.snapshot, self.replicas[0].held.snapshot)
         if not self.is_served(now_ns):
             self.outbox.shed()
         if now_ns >= self._send_at_ns + SEND_GAP_NS:  # otherwise the next sample will do it
@@ -233,7 +233,7 @@ class Uplink:
             return False
         self._newest_boot = max([self._newest_boot, *(boot for _, boot in message.includes)])
         their_boots = dict(newest_boots(message.includes).keys())
-        adopted = max(known.snapshot, self.replicas[0].policy.snapshot)
+        adopted = max(known.snapshot, self.replicas[0].held.snapshot)
         has_lost = (
             known.lineage not in (0, message.lineage)
             or (process != known.process and adopted > message.resumed_at)

@@ -6,30 +6,33 @@ import struct
 import zlib
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from rtpace.config.header import Header
 from rtpace.config.schema.whole import MAX_PLANTS
+from rtpace.core.actions import allowed
 from rtpace.core.arrays import Records
-from rtpace.core.messages import Acknowledgement, Changes, Request, Snapshot
 from rtpace.core.samples import PRIOR_PLANT, Source
+from rtpace.core.snapshot import Snapshot
 from rtpace.core.spec import value_range
-from rtpace.learners.pac.rule import Rule
+from rtpace.learners.stored import EPOCH
+from rtpace.transport.messages import Acknowledgement, Request
 
-VERSION = 1
+VERSION = 2
 MAX_MESSAGE_BYTES = 64 * 1024
 MAX_SNAPSHOT_BYTES = 2**31
 
 _ENVELOPE = struct.Struct("<2sBBI")  # b"rp", version, kind, CRC-32 of the rest
 _CHUNK = struct.Struct("<qIII?3x")  # snapshot, index, count, CRC-32 of the whole body, whole
-_SNAPSHOT = struct.Struct("<qqq6I?7x")  # number, epoch, processed, then the sizes of what follows, converged
+_SNAPSHOT = struct.Struct("<qqqIII?3x")  # number, its epoch's first, size, how many of each part follow, converged
+_ARRAY = struct.Struct("<24s4sB3x3Q")  # name, NumPy's type, dimensions, shape. Its data follows, padded to 8 bytes
 _ACKNOWLEDGEMENT = struct.Struct("<qqqqI??2x")  # snapshot, delay steps, lineage, resumed at, terms, two flags
 _REQUEST = struct.Struct("<qI")
 _INCLUDE = struct.Struct("<iiq")
+_ARRAY_TYPES = {np.dtype(f"<{code}").str.encode().ljust(4, b"\0"): np.dtype(f"<{code}") for code in "?bBhHiIqQfd"}
 _CHUNK_BYTES = MAX_MESSAGE_BYTES - _ENVELOPE.size - _CHUNK.size
-_RULE = TypeAdapter(Rule)
 
 
 class Kind(IntEnum):
@@ -78,15 +81,15 @@ def decode_samples(body: bytes, header: Header) -> Records:
     actions, rewards = records["action"].tolist(), records["reward"].tolist()
     if min(actions) < 0 or max(actions) >= len(header.spec.actions):
         raise BadMessageError("an unknown action")
-    penalty = value_range((lowest, highest), header.rule.gamma, True)[0]  # for hitting a limit, which ends the episode
+    penalty = value_range((lowest, highest), header.gamma, True)[0]  # for hitting a limit, which ends the episode
     ends = records["terminated"].tolist()
     if not all((penalty if end else lowest) <= reward <= highest for reward, end in zip(rewards, ends, strict=True)):
         raise BadMessageError("a reward outside the declared range")
     if not all(np.isfinite(records[name]).all() for name in layout.state_fields):
         raise BadMessageError("NaN or infinity in a state")
     if layout.mask_bytes:
-        allowed = np.unpackbits(records["next_mask"], axis=1, count=len(header.spec.actions), bitorder="little")
-        if not (allowed.any(axis=1) | records["terminated"]).all():
+        flags = allowed(records["next_mask"], len(header.spec.actions))
+        if not (flags.any(axis=1) | records["terminated"]).all():
             raise BadMessageError("a state with no allowed action")
     return records
 
@@ -126,29 +129,29 @@ def decode_request(body: bytes) -> Request:
 
 def encode_snapshot(snapshot: Snapshot) -> list[bytes]:
     """One message for each chunk."""
-    changes = snapshot.changes
-    rule = b"" if snapshot.rule is None else _RULE.dump_json(snapshot.rule)
-    sizes = (len(snapshot.includes), *changes.points.shape, len(changes.values), len(changes.active), len(rule))
-    body = b"".join(
-        [
-            _SNAPSHOT.pack(snapshot.number, snapshot.epoch, snapshot.processed, *sizes, snapshot.converged),
-            _pack_includes(snapshot.includes),
-            *(array.astype("<f8", copy=False).tobytes() for array in (changes.points, changes.values)),
-            *(
-                array.astype("<i4", copy=False).tobytes()
-                for array in (changes.actions, changes.value_ids, changes.active_ids, changes.active)
-            ),
-            rule,
-        ]
-    )
+    epoch = b"" if snapshot.epoch is None else EPOCH.dump_json(snapshot.epoch)
+    counts = (len(snapshot.includes), len(snapshot.arrays), len(epoch))
+    head = _SNAPSHOT.pack(snapshot.number, snapshot.first, snapshot.size, *counts, snapshot.converged)
+    parts = [head, _pack_includes(snapshot.includes)]
+    for name, array in snapshot.arrays.items():
+        parts += (_array_head(name, array.dtype, array.shape), array.tobytes(), bytes(-array.nbytes % 8))
+    body = b"".join([*parts, epoch])
     starts, checksum = range(0, len(body), _CHUNK_BYTES), zlib.crc32(body)
     return [
         seal(
             Kind.CHUNK,
-            _CHUNK.pack(snapshot.number, index, len(starts), checksum, bool(rule)) + body[start : start + _CHUNK_BYTES],
+            _CHUNK.pack(snapshot.number, index, len(starts), checksum, bool(epoch))
+            + body[start : start + _CHUNK_BYTES],
         )
         for index, start in enumerate(starts)
     ]
+
+
+def _array_head(name: str, kind: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    code = kind.str.encode().ljust(4, b"\0")
+    if code not in _ARRAY_TYPES or len(shape) > 3 or len(name.encode()) > 24:
+        raise ValueError(f"a snapshot holds numbers in up to 3 dimensions, by names of up to 24 bytes: not {name}")
+    return _ARRAY.pack(name.encode(), code, len(shape), *(*shape, 0, 0, 0)[:3])
 
 
 @dataclass(frozen=True)
@@ -165,23 +168,20 @@ class Parcel:
         if zlib.crc32(body) != self.checksum:
             raise BadMessageError("a snapshot with the wrong checksum")
         try:
-            number, epoch, processed, sources, new, dims, changed, counted, rule_bytes, converged = (
-                _SNAPSHOT.unpack_from(body)
-            )
+            number, first, size, sources, count, epoch_bytes, converged = _SNAPSHOT.unpack_from(body)
             offset = _SNAPSHOT.size + sources * _INCLUDE.size
-            includes = _unpack_includes(body[_SNAPSHOT.size : offset])
-            arrays = []
-            for kind, count in zip("ddiiii", (new * dims, changed, new, changed, counted, counted), strict=True):
-                arrays.append(np.frombuffer(body, f"<{kind}", count, offset))
-                offset += arrays[-1].nbytes
-            if offset + rule_bytes != len(body) or (number, bool(rule_bytes)) != (self.number, self.whole):
+            includes, arrays = _unpack_includes(body[_SNAPSHOT.size : offset]), {}
+            for _ in range(count):
+                name, kind, dimensions, *shape = _ARRAY.unpack_from(body, offset)
+                array = np.ndarray(shape[:dimensions], _ARRAY_TYPES[kind], body, offset + _ARRAY.size)
+                arrays[name.rstrip(b"\0").decode()] = array
+                offset += _ARRAY.size + array.nbytes + -array.nbytes % 8
+            if offset + epoch_bytes != len(body) or (number, bool(epoch_bytes)) != (self.number, self.whole):
                 raise ValueError
-            rule = _RULE.validate_json(bytes(body[offset:])) if rule_bytes else None
-            points, values, actions, value_ids, active_ids, active = arrays
-            changes = Changes(points.reshape(new, dims), actions, value_ids, values, active_ids, active)
-        except (struct.error, ValueError, OverflowError):
+            epoch = EPOCH.validate_json(bytes(body[offset:])) if epoch_bytes else None
+        except (struct.error, KeyError, TypeError, ValueError, OverflowError):
             raise BadMessageError("a malformed snapshot") from None
-        return Snapshot(number, epoch, converged, processed, includes, changes, rule)
+        return Snapshot(number, first, converged, includes, size, arrays, epoch)
 
 
 def chunk_place(body: bytes) -> tuple[int, int, int]:

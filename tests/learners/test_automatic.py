@@ -11,8 +11,8 @@ from support.commands import refusal, started, wait_until, write_toml
 
 import rtpace
 from rtpace.config.setup import prepare
+from rtpace.core.metric import APART, Coordinate
 from rtpace.journal.store.journal import Journal, read_run
-from rtpace.learners.nearby.metric import APART, Coordinate
 from rtpace.learners.pac import tuner
 from rtpace.learners.pac.axes import measured_axis
 from rtpace.learners.pac.learner import Learner

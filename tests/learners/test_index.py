@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.spatial import cKDTree
 
-from rtpace.core.policy import Policy
+from rtpace.core.metric import HORIZON, Coordinate, Metric
 from rtpace.core.samples import Layout
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.cython_ext.kernels import floored_log10
-from rtpace.learners.nearby.metric import HORIZON, Coordinate, Metric
 from rtpace.learners.pac.learner import Learner
-from rtpace.learners.pac.rule import Rule
+from rtpace.learners.pac.units import Rule
 
 COUNT = 20_000
 SHAPES = {
@@ -26,7 +26,7 @@ def indexed(points, euclidean=False, period=0.0):
     metric = Metric(
         points.shape[1], tuple(Coordinate(n, 1.0, period=period) for n in range(points.shape[1])), euclidean, 1
     )
-    units = Policy(Rule(metric, 0.9, 1e-3, 0, 1, 1, 0, HORIZON, 0, 1, 10**6)).units
+    units = HeldPolicy(Rule(metric, 0.9, 1e-3, 0, 1, 1, 0, HORIZON, 0, 1, 10**6)).units
     none = np.empty(0, np.int32)
     units.apply(units.space.points(points), np.zeros(len(points), np.int32), none, np.empty(0), none, none)
     return units
@@ -109,7 +109,7 @@ def test_decisions_among_many_units_follow_their_nearest():
     rng, count = np.random.default_rng(5), 70_000
     metric = Metric(3, tuple(Coordinate(n, 1.0) for n in range(3)), False, 4)
     rule = Rule(metric, 0.9, 1e-3, 0, 1, 0, 0, HORIZON, 0, 1, 10**6, optimistic=False)
-    units, none = Policy(rule).units, np.empty(0, np.int32)
+    units, none = HeldPolicy(rule).units, np.empty(0, np.int32)
     points, values = rng.random((count, 3)), rng.uniform(rule.lowest, rule.highest, count)
     actions = rng.choice(3, count, p=[0.6, 0.399, 0.001]).astype(np.int32)
     units.apply(points, actions, np.arange(count, dtype=np.int32), values, none, none)

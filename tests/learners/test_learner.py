@@ -5,11 +5,11 @@ import pytest
 from support.oracles import ConcurrentOracle, CpaceOracle, Distance, Transition, fixed_point
 
 from rtpace.config.schema.loading import make_config
-from rtpace.core.policy import Policy
 from rtpace.core.samples import Layout
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.core.spec import PlantSpec
 from rtpace.learners.pac.learner import Learner
-from rtpace.learners.pac.rules import make_rule
+from rtpace.learners.pac.variants import make_rule
 
 TOLERANCE = 1e-7
 
@@ -85,7 +85,7 @@ class Case:
 @pytest.mark.parametrize("seed", range(40))
 def test_learner_agrees_with_the_literal_algorithm(seed, algorithm):
     case = Case(seed, algorithm)
-    learner, policy, oracle = Learner(case.rule, case.layout), Policy(case.rule), case.oracle
+    learner, policy, oracle = Learner(case.rule, case.layout), HeldPolicy(case.rule), case.oracle
     updating = []
     for batch in np.split(case.records, np.sort(case.rng.integers(0, len(case.records), 30))):
         updating += learner.ingest(batch).tolist()
@@ -140,7 +140,7 @@ def test_a_snapshot_holds_only_what_changed():
 
 def test_a_policy_refuses_a_gap_and_recovers_from_a_whole_snapshot():
     case = Case(2, "concurrent")
-    learner, policy = Learner(case.rule, case.layout), Policy(case.rule)
+    learner, policy = Learner(case.rule, case.layout), HeldPolicy(case.rule)
     snapshots = []
     for batch in np.array_split(case.records, 3):
         learner.ingest(batch)
@@ -155,7 +155,7 @@ def test_a_policy_refuses_a_gap_and_recovers_from_a_whole_snapshot():
 
 def test_ties_are_broken_evenly_among_allowed_actions():
     case = next(case for seed in range(50) if (case := Case(seed, "concurrent", 1)).actions == 4)
-    units = Policy(case.rule).units
+    units = HeldPolicy(case.rule).units
     chosen = [units.decide(np.zeros(case.dims), bytes([0b1011]), np.inf, 7, sequence) for sequence in range(3000)]
     np.testing.assert_allclose(np.bincount(chosen), [1000, 1000, 0, 1000], atol=100)
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from rtpace.core.errors import InputError
+from rtpace.core.metric import APART, HORIZON, Coordinate, Metric
 from rtpace.core.samples import Layout
 from rtpace.learners.nearby import local_fit
-from rtpace.learners.nearby.metric import APART, HORIZON, Coordinate, Metric
 from rtpace.learners.pac import planning
 from rtpace.learners.pac.learned import learned_learner
-from rtpace.learners.pac.rule import Rule
+from rtpace.learners.pac.units import Rule
 
 GAMMA = 0.9
 MOVES = np.array([-0.05, 0.0, 0.05])

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from rtpace.core.metric import APART, HORIZON, Coordinate, Metric
 from rtpace.core.samples import Layout
-from rtpace.learners.nearby.metric import APART, HORIZON, Coordinate, Metric
 from rtpace.learners.pac.learned import learned_learner
-from rtpace.learners.pac.rule import Rule
+from rtpace.learners.pac.units import Rule
 from rtpace.learners.screen import suspects as screen
 from rtpace.learners.screen.suspects import Glitch, suspects
 

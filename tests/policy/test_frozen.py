@@ -14,12 +14,12 @@ from support.c_policies import c_decision
 from support.commands import refusal, run, succeed
 
 import rtpace
+from rtpace.core.metric import APART, HORIZON, Coordinate, Metric
 from rtpace.core.safety import Limit
 from rtpace.core.samples import Chooser, Layout
 from rtpace.core.spec import PlantSpec
 from rtpace.journal.store.journal import read_run
-from rtpace.learners.nearby.metric import APART, HORIZON, Coordinate, Metric
-from rtpace.learners.pac.rule import Rule
+from rtpace.learners.pac.units import Rule
 from rtpace.measure.phases import exploiting
 from rtpace.policy.c_export import write_c
 from rtpace.policy.file import write_policy

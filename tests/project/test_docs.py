@@ -9,9 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 from rtpace.cli.main import group
-from rtpace.config.schema.fields import Section
 from rtpace.config.schema.whole import Config
 from rtpace.config.setup import prepare
+from rtpace.core.settings import Section
 
 CODE = re.compile(r"```.*?```|`[^`]+`", re.DOTALL)
 ROOT = Path(__file__).parents[2]

@@ -15,7 +15,6 @@ from support.toy_plants import Sorter
 
 from rtpace.config.setup import prepare
 from rtpace.config.terms import digest, terms_of
-from rtpace.core.messages import Acknowledgement
 from rtpace.journal.store.journal import Journal, read_run
 from rtpace.learners.pac.learner import Learner
 from rtpace.report.folders import read_view
@@ -24,6 +23,7 @@ from rtpace.report.live.broker_source import BrokerSource
 from rtpace.report.live.journal_source import JournalSource
 from rtpace.report.page.html import content
 from rtpace.transport import wire
+from rtpace.transport.messages import Acknowledgement
 
 
 def as_if_running(folder):

@@ -10,8 +10,8 @@ from support.commands import refusal, run, succeed
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.core.fallback import action_for
-from rtpace.core.policy import Policy
 from rtpace.core.samples import Chooser, by_fallback
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.core.spec import PlantSpec
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.journal import Journal, read_run
@@ -166,7 +166,7 @@ def test_a_prior_is_exploited_with_a_metric_chosen_from_it():
 
 def test_an_operator_switches_back_and_forth_while_samples_keep_coming():
     setup = prepare("pendulum", {"run.virtual": True, "metric.radius": None, "metric.lipschitz": None})
-    header, policy = setup.header, Policy(setup.header.rule)
+    header, policy = setup.header, HeldPolicy(setup.header.rule)
     simulation = Simulation(setup.stations[0], header.spec, policy, header.seed, Scoreboard(setup))
     with Journal.create(Path(), header) as journal:
         learner = JournalledLearner(journal, 0, writes_steps=True)

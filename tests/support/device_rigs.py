@@ -14,7 +14,7 @@ import paho.mqtt.client as paho
 
 from rtpace.config.documents import Document
 from rtpace.config.setup import prepare_document
-from rtpace.core.policy import Policy
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.device.code_thread import outcome_of
 from rtpace.device.supervision.episodes import Duty
 from rtpace.device.supervision.supervisor import Ports, Supervisor
@@ -53,7 +53,7 @@ def supervisor_of(setup, send, record, policy=None, **duty):
         pass
 
     ports = Ports(send, lambda step: record(step.sample), ignore, calls.append, lambda: True, int, ignore)
-    controller = station.controller(policy or Policy(setup.header.rule), 0, 0)
+    controller = station.controller(policy or HeldPolicy(setup.header.rule), 0, 0)
     return Prompt(station.plant.rig, Duty(**duty), controller, ports, LinkStatistics())
 
 

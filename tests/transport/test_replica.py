@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from rtpace.config.setup import prepare
-from rtpace.core.messages import Acknowledgement, Changes, Snapshot
-from rtpace.core.policy import Policy
+from rtpace.core.snapshot import Changes, HeldPolicy, Snapshot
 from rtpace.runtime.daemon import saved_policy
 from rtpace.transport import wire
+from rtpace.transport.messages import Acknowledgement
 from rtpace.transport.replica import Replica
 
 PROBES = np.random.default_rng(0).uniform(-3, 3, (50, 2))
@@ -38,7 +38,7 @@ def state(policy):
 
 
 def states_after(rule, published):
-    oracle = Policy(rule)
+    oracle = HeldPolicy(rule)
     return [state(oracle)] + [oracle.adopt(snapshot) and state(oracle) for snapshot in published]
 
 
@@ -59,7 +59,7 @@ def never_asked():
 
 async def test_a_tick_only_ever_sees_a_published_state(rule):
     published = list(snapshots(rule, [50_000, 3, 20_000, 200, 1, 5000, 1, 1, 30_000, 2]))
-    expected, policy, seen = states_after(rule, published), Policy(rule), set()
+    expected, policy, seen = states_after(rule, published), HeldPolicy(rule), set()
     replica = Replica(policy, never_asked)
     for batch in (published[:1], published[1:2], published[2:6], published[6:8], published[8:]):
         for snapshot in batch:
@@ -71,10 +71,12 @@ async def test_a_tick_only_ever_sees_a_published_state(rule):
 
 async def test_the_loop_goes_on_with_the_old_policy_while_a_large_snapshot_is_applied(rule, monkeypatch):
     first, second = snapshots(rule, [100, 10_000])
-    expected, policy = states_after(rule, [first, second]), Policy(rule)
+    expected, policy = states_after(rule, [first, second]), HeldPolicy(rule)
     policy.adopt(first)
-    applied, proceed, adopt = threading.Event(), threading.Event(), Policy.adopt
-    monkeypatch.setattr(Policy, "adopt", lambda *arguments: (adopt(*arguments), applied.set(), proceed.wait(120))[0])
+    applied, proceed, adopt = threading.Event(), threading.Event(), HeldPolicy.adopt
+    monkeypatch.setattr(
+        HeldPolicy, "adopt", lambda *arguments: (adopt(*arguments), applied.set(), proceed.wait(120))[0]
+    )
     deliver(Replica(policy, never_asked), second)
     await until(applied.is_set)
     during = state(policy)
@@ -85,7 +87,7 @@ async def test_the_loop_goes_on_with_the_old_policy_while_a_large_snapshot_is_ap
 
 async def test_snapshots_wait_while_the_policy_is_read_aside(rule, tmp_path):
     first, second = snapshots(rule, [5000, 1])
-    expected, policy, proceed = states_after(rule, [first, second]), Policy(rule), threading.Event()
+    expected, policy, proceed = states_after(rule, [first, second]), HeldPolicy(rule), threading.Event()
     policy.adopt(first)
     replica = Replica(policy, never_asked)
     reading = asyncio.create_task(replica.read_aside(lambda one: proceed.wait(120) and saved_policy.copy_of(one)))
@@ -102,7 +104,7 @@ async def test_snapshots_wait_while_the_policy_is_read_aside(rule, tmp_path):
 @pytest.mark.parametrize("fault", ["gap", "invalid"])
 async def test_a_snapshot_that_cannot_be_adopted_changes_nothing_and_the_whole_is_asked_for(rule, size, fault):
     first, second, third = snapshots(rule, [100, size, size])
-    policy, asked = Policy(rule), []
+    policy, asked = HeldPolicy(rule), []
     policy.adopt(first)
     before, replica = state(policy), Replica(policy, lambda: asked.append(True))
     poisoned = dataclasses.replace(second, changes=second.changes._replace(values=second.changes.values * np.nan))

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from rtpace.config.setup import prepare
-from rtpace.core.messages import Acknowledgement, Request
-from rtpace.core.policy import Policy
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.learners.pac.learner import Learner
 from rtpace.runtime.operator.status import OrderMessage, Status, decode
 from rtpace.runtime.operator.status_text import status_text
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation
 from rtpace.transport import wire
+from rtpace.transport.messages import Acknowledgement, Request
 from rtpace.transport.transfer import Download, Shelf
 
 ROUNDS = 3000
@@ -29,7 +29,7 @@ STATUS = Status(
 def header_and_samples():
     setup = prepare("pendulum")
     header = setup.header
-    plant = Simulation(setup.stations[0], header.spec, Policy(header.rule), 0, Scoreboard(setup))
+    plant = Simulation(setup.stations[0], header.spec, HeldPolicy(header.rule), 0, Scoreboard(setup))
     return header, b"".join(plant.tick() for _ in range(40))
 
 
@@ -115,7 +115,7 @@ def test_a_malformed_snapshot_with_a_good_checksum_is_refused_or_usable(header_a
     (message,) = wire.encode_snapshot(learner.whole_snapshot() if is_whole else first)
     body = wire.Assembler().add(wire.unseal(message)[1]).body
     for other in damaged(bytes(body)):
-        policy = Policy(learner.rule)
+        policy = HeldPolicy(learner.rule)
         try:
             policy.adopt(wire.Parcel(1, is_whole, wire.zlib.crc32(other), other).open())
         except ValueError:

@@ -43,7 +43,7 @@ def replay(
     if verify:
         if len(sources) > 1 or any((plant, columns, skip_bad_rows, dry_run, speed, out, settings, as_json)):
             raise InputError("--verify checks one run as it was, and takes no other option")
-        from rtpace.journal import verify_remains as driver
+        from rtpace.journal import verify as driver
 
         verified = driver.verify(sources[0])
         checked = f"{verified.actions:,} actions and {verified.snapshots:,} snapshots"

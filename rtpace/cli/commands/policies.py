@@ -41,7 +41,7 @@ def freeze(run: Path, file: Path, nearby: float | None) -> None:
     from rtpace.policy.freeze import freeze, usage_notes
 
     policy = freeze(run, file, nearby=nearby)
-    click.echo(f"Wrote a policy of {len(policy.actions):,} units to {file}", err=True)
+    click.echo(f"Wrote a policy of {policy.held.policy.size:,} units to {file}", err=True)
     for note in usage_notes(policy.description):
         click.echo(printable(note), err=True)
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from rtpace.config.schema.fields import Section
+from rtpace.core.settings import Section
 
 
 class MqttSection(Section):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from rtpace.config.schema.fields import Code, Section
+from rtpace.core.settings import Code, Section
 
 MAX_HISTORY_TICKS = 1000
 MAX_LIMITS = 64

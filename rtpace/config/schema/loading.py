@@ -9,10 +9,10 @@ from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 
-from rtpace.config.schema.fields import Section
-from rtpace.config.schema.learning import ALGORITHMS
-from rtpace.config.schema.whole import Config
+from rtpace.config.schema.whole import Config, config_type
 from rtpace.core.errors import InputError
+from rtpace.core.settings import DEFAULT_ALGORITHM, Section
+from rtpace.learners.registry import ALGORITHMS
 
 # Overriding one of a pair drops the file's other, so that `--steps` is not cut short by a preset's episodes.
 _RIVALS = {
@@ -26,21 +26,23 @@ _RIVALS = {
 def make_config(document: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Config:
     """Check a parsed file. A table named after the algorithm in use is laid over it, then the dotted overrides."""
     tree, overrides = _copy_tables(document), dotted(overrides or {})
-    for path in [path for path in overrides if path.partition(".")[0] in ALGORITHMS]:
-        _assign(tree, path, overrides.pop(path))
     learner = tree.get("learner")
-    algorithm = overrides.get("learner.algorithm") or (isinstance(learner, dict) and learner.get("algorithm"))
-    per_algorithm = {name: _replacements(name, tree.pop(name)) for name in ALGORITHMS if name in tree}
-    for path, value in per_algorithm.get(str(algorithm or "concurrent"), {}).items():
-        _assign(tree, path, value)
+    named = overrides.get("learner.algorithm") or (isinstance(learner, dict) and learner.get("algorithm"))
+    algorithm = str(named or DEFAULT_ALGORITHM)
+    root, algorithms = config_type(algorithm), (*ALGORITHMS, algorithm)
+    for path in [path for path in overrides if path.partition(".")[0] in algorithms]:
+        _assign(root, tree, path, overrides.pop(path))
+    per_algorithm = {name: _replacements(name, tree.pop(name)) for name in algorithms if name in tree}
+    for path, value in per_algorithm.get(algorithm, {}).items():
+        _assign(root, tree, path, value)
     for path, value in overrides.items():
         if path in _RIVALS and f"run.{_RIVALS[path]}" not in overrides:
-            _assign(tree, f"run.{_RIVALS[path]}", None)
-        _assign(tree, path, value)
+            _assign(root, tree, f"run.{_RIVALS[path]}", None)
+        _assign(root, tree, path, value)
     try:
-        return Config.model_validate(tree)
+        return root.model_validate(tree)
     except ValidationError as error:
-        raise InputError(_explain(error)) from None
+        raise InputError(_explain(root, error)) from None
 
 
 def other_algorithms(
@@ -79,10 +81,11 @@ def _replacements(algorithm: str, sections: Any) -> dict[str, Any]:
     """Names are checked even when another algorithm is in use, so that a misspelling does not lie in wait."""
     if not isinstance(sections, dict) or not all(isinstance(section, dict) for section in sections.values()):
         raise InputError(f"[{algorithm}] holds tables that replace settings, such as [{algorithm}.metric]")
+    root = config_type(algorithm)
     for section, values in sections.items():
         for place in ([section], *([section, key] for key in values)):
-            if place[-1] not in _known_keys(place[:-1]):
-                raise InputError(f"in [{algorithm}], {'.'.join(place)} is not a setting{_suggestion(place)}")
+            if place[-1] not in _known_keys(root, place[:-1]):
+                raise InputError(f"in [{algorithm}], {'.'.join(place)} is not a setting{_suggestion(root, place)}")
     return dotted(sections)
 
 
@@ -93,7 +96,7 @@ def _copy_tables(node: Any) -> Any:
     return [_copy_tables(item) for item in node] if isinstance(node, list) else node
 
 
-def _assign(tree: dict[str, Any], path: str, value: Any) -> None:
+def _assign(root: type[Config], tree: dict[str, Any], path: str, value: Any) -> None:
     """None restores the default."""
     *parents, key = path.split(".")
     node: Any = tree
@@ -102,7 +105,7 @@ def _assign(tree: dict[str, Any], path: str, value: Any) -> None:
             node = node[int(parent)] if isinstance(node, list) else node.setdefault(parent, {})
         if isinstance(node, list):
             node[int(key)] = value
-        elif value is None and (key in node or key in _known_keys(parents)):
+        elif value is None and (key in node or key in _known_keys(root, parents)):
             node.pop(key, None)
         else:
             node[key] = copy.copy(value) if isinstance(value, dict | list) else value
@@ -110,9 +113,9 @@ def _assign(tree: dict[str, Any], path: str, value: Any) -> None:
         raise InputError(f"{path} is not a setting: {'.'.join(parents)} has no such part") from None
 
 
-def _section_at(place: Sequence[Any]) -> type[Section] | None:
+def _section_at(root: type[Config], place: Sequence[Any]) -> type[Section] | None:
     """The section that a path leads to. A list or table of sections takes one more part, the index or name."""
-    kind: Any = Config
+    kind: Any = root
     for part in place:
         if get_origin(kind) in (list, dict):
             kind = get_args(kind)[-1]
@@ -123,20 +126,20 @@ def _section_at(place: Sequence[Any]) -> type[Section] | None:
     return kind if isinstance(kind, type) and issubclass(kind, Section) else None
 
 
-def _known_keys(parents: Sequence[Any]) -> list[str]:
-    section = _section_at(parents)
+def _known_keys(root: type[Config], parents: Sequence[Any]) -> list[str]:
+    section = _section_at(root, parents)
     return [field.alias or name for name, field in section.model_fields.items()] if section else []
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(root: type[Config], error: ValidationError) -> str:
     problems: dict[str, str] = {}
     # A value that fits no member of a union fails once for each. The deepest complaint is the useful one.
     for problem in sorted(error.errors(), key=lambda problem: (problem["type"] == "missing", -len(problem["loc"]))):
         parts = [str(part) for part in problem["loc"]]
-        place = parts[: 1 + max(depth for depth in range(len(parts) + 1) if _section_at(parts[:depth]))]
+        place = parts[: 1 + max(depth for depth in range(len(parts) + 1) if _section_at(root, parts[:depth]))]
         path = ".".join(place)
         if problem["type"] == "extra_forbidden":
-            text = f"{path} is not a setting{_suggestion(place)}"
+            text = f"{path} is not a setting{_suggestion(root, place)}"
         elif problem["type"] == "missing" and len(problem["loc"]) == len(place):
             text = f"{path} is missing"
         elif problem["type"] == "missing":
@@ -152,9 +155,9 @@ def _explain(error: ValidationError) -> str:
     return "; ".join(list(problems.values())[:5])
 
 
-def _suggestion(place: list[str]) -> str:
-    everywhere = [f"{section}.{key}" for section in Config.model_fields for key in _known_keys([section])]
-    nearby = difflib.get_close_matches(place[-1].lower(), _known_keys(place[:-1]), 1)
+def _suggestion(root: type[Config], place: list[str]) -> str:
+    everywhere = [f"{section}.{key}" for section in Config.model_fields for key in _known_keys(root, [section])]
+    nearby = difflib.get_close_matches(place[-1].lower(), _known_keys(root, place[:-1]), 1)
     elsewhere = [path for path in everywhere if path.endswith(f".{place[-1]}")]
     guesses = elsewhere or [".".join([*place[:-1], key]) for key in nearby]
-    return f" (did you mean {guesses[0]}?)" if guesses else f" (there are: {', '.join(_known_keys(place[:-1]))})"
+    return f" (did you mean {guesses[0]}?)" if guesses else f" (there are: {', '.join(_known_keys(root, place[:-1]))})"

@@ -1,27 +1,10 @@
 """The `log` section: how to read outside logs, for a replay or a prior."""
 
-import os
-from typing import Annotated, Any, Literal
+from typing import Literal
 
-from pydantic import BeforeValidator, Field, PlainSerializer, PositiveFloat
+from pydantic import Field, PositiveFloat
 
-from rtpace.config.schema.fields import Section
-
-
-def _sources(given: Any) -> list[Any]:
-    sources = list(given) if isinstance(given, list | tuple) else [given]
-    for source in sources:
-        if not isinstance(source, str | os.PathLike) and not hasattr(source, "items"):
-            raise ValueError(f"learner.prior takes paths, or arrays by name, not {source!r:.80}")
-    return [os.fspath(source) if isinstance(source, os.PathLike) else source for source in sources]
-
-
-LogSources = Annotated[
-    list[Any],
-    BeforeValidator(_sources),
-    PlainSerializer(lambda sources: [source if isinstance(source, str) else "<arrays>" for source in sources]),
-]
-"""One or a list of paths or, from Python, arrays by name: a dict, an opened .npz or a data frame."""
+from rtpace.core.settings import Section
 
 
 class LogSection(Section):

@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Self
 
-from pydantic import Field, NonNegativeFloat, ValidationError, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
-from rtpace.config.header import Header
-from rtpace.config.schema.fields import Code, Section
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Limit
+from rtpace.core.settings import Code, Section
 
 MAX_NEARBY = 1e9
 
@@ -32,13 +31,6 @@ class FallbackSection(Section):
     when: Code | None = None
     nearby: float = Field(default=3.0, ge=1, le=MAX_NEARBY)
     """In units of metric.radius."""
-
-    @classmethod
-    def of(cls, header: Header) -> Self:
-        try:
-            return cls.model_validate(header.config["fallback"])
-        except (KeyError, ValidationError):
-            raise InputError("the run's fallback settings are damaged") from None
 
     @property
     def given(self) -> bool:

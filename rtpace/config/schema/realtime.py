@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rtpace.config.schema.fields import Section
+from rtpace.core.settings import Section
 
 
 class RealtimeSection(Section):

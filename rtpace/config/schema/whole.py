@@ -1,10 +1,13 @@
 """The whole configuration, and its sections on plants and time."""
 
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
+    NonNegativeFloat,
     ValidationInfo,
+    create_model,
     field_validator,
     model_validator,
 )
@@ -12,13 +15,16 @@ from pydantic import (
 from rtpace.config.rig import PENDING_ACTION
 from rtpace.config.schema.deployment import JournalSection, MqttSection
 from rtpace.config.schema.device import DeviceSection
-from rtpace.config.schema.fields import Code, Count, Rate, Section
-from rtpace.config.schema.learning import LearnerSection, MetricSection, TceSection
 from rtpace.config.schema.log import LogSection
 from rtpace.config.schema.phases import FallbackSection, PhasesSection
 from rtpace.config.schema.realtime import RealtimeSection
+from rtpace.core.settings import Code, LearnerSettings, MetricSection, Section
+from rtpace.learners.registry import recipe_type
 
 MAX_PLANTS = 1024
+
+Count = Annotated[int, Field(ge=1, le=10**15)]
+Rate = Annotated[float, Field(ge=1e-6, le=1e6)]
 
 
 class PlantSection(Section):
@@ -65,12 +71,20 @@ class RunSection(Section):
         return self
 
 
+class TceSection(Section):
+    enabled: bool = True
+    epsilon: NonNegativeFloat = 0.0
+    reference: Literal["exact", "grid", "planner", "learned"] | None = None
+
+
 class Config(Section):
+    """`config_type` gives the subclass whose `learner` has an algorithm's own settings."""
+
     format: Literal[1] = 1
     plant: PlantSection
     plants: list[PlantEntry] = Field(default=[], max_length=MAX_PLANTS)
     run: RunSection = RunSection()
-    learner: LearnerSection = LearnerSection()
+    learner: LearnerSettings = LearnerSettings()
     device: DeviceSection | None = None
     metric: MetricSection = Field(default=MetricSection(), validate_default=True)
     tce: TceSection = TceSection()
@@ -88,6 +102,18 @@ class Config(Section):
     def entry(self, plant: int) -> PlantEntry:
         """With more plants than entries, the entries repeat."""
         return self.plants[plant % len(self.plants)] if self.plants else PlantEntry()
+
+    @property
+    def entries(self) -> list[PlantEntry]:
+        return self.plants or [PlantEntry()]
+
+    @property
+    def plant_parameters(self) -> list[dict[str, Any]]:
+        """For each entry."""
+        return [self.plant.parameters | entry.parameters for entry in self.entries]
+
+    def rate_hz(self, plant: int) -> float:
+        return self.entry(plant).rate_hz or self.run.rate_hz
 
     @field_validator("metric")
     @classmethod
@@ -110,3 +136,9 @@ class Config(Section):
         if self.run.learners > self.plant_count:
             raise ValueError(f"run.learners is {self.run.learners}, but there are only {self.plant_count} plants")
         return self
+
+
+@cache
+def config_type(algorithm: str) -> type[Config]:
+    settings = recipe_type(algorithm).settings
+    return create_model("Config", __base__=Config, learner=(settings, settings()))

@@ -269,7 +269,7 @@ class Connection:
         try:
             yield
         except ValidationError:
-            raise damaged(self.path, "its header or a rule is not valid") from None
+            raise damaged(self.path, "its header or an epoch is not valid") from None
         except OSError as error:
             raise kind_of(error)(f"cannot read {self.path}: {error.strerror}") from None
         except (sqlite3.Error, ValueError, TypeError, LookupError, OverflowError) as error:
@@ -284,4 +284,4 @@ class Connection:
 
 
 def header_json(header: Header) -> str:
-    return HEADER.dump_json(header).decode()
+    return HEADER.dump_json(header, by_alias=True).decode()

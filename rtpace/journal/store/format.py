@@ -17,9 +17,9 @@ from pydantic import TypeAdapter
 
 from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Ints, Records
-from rtpace.core.messages import Publication
 from rtpace.core.samples import Layout
-from rtpace.learners.pac.rule import Rule
+from rtpace.core.snapshot import Publication
+from rtpace.learners.stored import EPOCH
 
 FILE_NAME = "journal.sqlite"
 FORMAT = 2
@@ -27,7 +27,6 @@ APPLICATION_ID = int.from_bytes(b"rtpc")
 PAGE_BYTES = 4096
 INTAKE = np.dtype([("plant", "<i4"), ("boot", "<i4"), ("sequence", "<i8"), ("updating", "?")])
 HEADER = TypeAdapter(Header)
-RULE = TypeAdapter(Rule)
 
 SPARED_FACTS = ("header", "lineage", "role", "reward")
 """Copies of these lie all over the file, since no step can be read without the header."""
@@ -78,7 +77,7 @@ class Tally:
     intake: list[int]
     snapshots: list[int]
     epochs: list[int]
-    """For each learner: its samples, its snapshots, and those of them that have a rule."""
+    """For each learner: its samples, its snapshots, and those of them that start an epoch."""
     revision: int = 0
     steps: int = 0
     absent: int = 0
@@ -117,14 +116,14 @@ class Intake(NamedTuple):
             samples[name] = keys[name]
         samples["updating"] = updating
         rows = [
-            sealed("snapshots", learner, *map(int, line[:-1]), line.rule and RULE.dump_json(line.rule).decode())
+            sealed("snapshots", learner, *map(int, line[:-1]), line.epoch and EPOCH.dump_json(line.epoch).decode())
             for line in lines
         ]
         return cls(learner, position, samples.tobytes(), rows)
 
 
 def publication_of(row: Row) -> Publication:
-    return Publication._make((*row[1:8], row[8] and RULE.validate_json(row[8])))
+    return Publication._make((*row[1:8], row[8] and EPOCH.validate_json(row[8])))
 
 
 class StepRows:

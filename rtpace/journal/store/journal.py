@@ -13,15 +13,14 @@ import numpy as np
 from rtpace.config.header import Header
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.errors import RtpaceError
-from rtpace.core.messages import Publication
 from rtpace.core.samples import Source
+from rtpace.core.snapshot import Epoch, Publication
 from rtpace.journal.store import costs as journal_costs
 from rtpace.journal.store.connection import Connection, header_json
 from rtpace.journal.store.format import FILE_NAME as FILE_NAME
 from rtpace.journal.store.format import (
     GAPS_FACT,
     INTAKE,
-    RULE,
     Intake,
     Row,
     StepRows,
@@ -30,7 +29,7 @@ from rtpace.journal.store.format import (
     sealed,
     source_keys,
 )
-from rtpace.learners.pac.rule import Rule
+from rtpace.learners.stored import EPOCH
 from rtpace.measure.record import RunRecord, Schedule
 
 _READ_ROWS = 8192
@@ -221,27 +220,27 @@ class Journal(Connection):
             return lines
 
     def configure(self, header: Header) -> None:
-        """Take over the settings of a process that resumes. The header keeps the rule that the run began with."""
+        """Take over the settings of a process that resumes. The header keeps the epoch that the run began with."""
         with self.writing():
-            if header.rule != self.configured_rule():
+            if header.epoch != self.configured_epoch():
                 after = [self.position(learner)[1] for learner in range(header.learners)]
-                self.set_fact("rule", {"rule": RULE.dump_json(header.rule).decode(), "after": after})
-            self.header = dataclasses.replace(header, rule=self.header.rule)
+                self.set_fact("rule", {"rule": EPOCH.dump_json(header.epoch).decode(), "after": after})
+            self.header = dataclasses.replace(header, epoch=self.header.epoch)
             self.set_fact("header", json.loads(header_json(self.header)))
 
-    def configured_rule(self) -> Rule:
+    def configured_epoch(self) -> Epoch:
         with self.reading():
             change = self.fact("rule")
-            return RULE.validate_json(change["rule"]) if change else self.header.rule
+            return EPOCH.validate_json(change["rule"]) if change else self.header.epoch
 
-    def rules(self, learner: int) -> list[Rule]:
-        """The configured rule, then those of a learner's epochs since it was configured."""
+    def epochs(self, learner: int) -> list[Epoch]:
+        """The configured one, then those that a learner has started since."""
         with self.reading() as tally:
             after = change["after"][learner] if (change := self.fact("rule")) else 0
             rows = list(self._select("snapshots", "WHERE learner = ? AND rule NOT NULL ORDER BY number", [learner]))
             if tally and len({row[1] for row in rows if row[0] == learner}) != tally.epochs[learner]:
                 raise ValueError("a snapshot that starts an epoch is missing")
-            return [self.configured_rule(), *(RULE.validate_json(row[8]) for row in sorted(rows) if row[1] > after)]
+            return [self.configured_epoch(), *(EPOCH.validate_json(row[8]) for row in sorted(rows) if row[1] > after)]
 
     def set_costs(self, per_plant: dict[int, Floats]) -> None:
         """Each step's TCE, in the order of the plant's steps. NaN where it was not computed."""

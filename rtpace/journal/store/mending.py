@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rtpace.core.arrays import Flags, Ints, Records
-from rtpace.core.messages import Publication
 from rtpace.core.samples import PRIOR_PLANT
+from rtpace.core.snapshot import Publication
 from rtpace.journal.store.format import INTAKE, find_rows, source_keys
 from rtpace.measure.record import Schedule
 
@@ -71,11 +71,11 @@ def _renumbered(survivors: dict[int, Publication], newest: int, places: Ints) ->
     publications, last = [], Publication(0, 0, 0, True, 0, 0, 0)
     for number in range(1, newest + 1):
         if line := survivors.get(number):
-            rule = line.rule
-            if rule and rule.tuned_on:
-                rule = replace(rule, tuned_on=max(int(places.searchsorted(rule.tuned_on)), 1))
-            last = line._replace(processed=max(int(places.searchsorted(line.processed)), last.processed), rule=rule)
+            epoch = line.epoch
+            if epoch and epoch.samples:
+                epoch = replace(epoch, samples=max(int(places.searchsorted(epoch.samples)), 1))
+            last = line._replace(processed=max(int(places.searchsorted(line.processed)), last.processed), epoch=epoch)
         else:
-            last = last._replace(number=number, work=0, digest=0, rule=None)
+            last = last._replace(number=number, work=0, digest=0, epoch=None)
         publications.append(last)
     return publications

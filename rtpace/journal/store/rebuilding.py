@@ -168,7 +168,7 @@ def _fill(draft: _Draft, remains: Remains, role: str | None) -> Rebuilt:
     if is_stopped:
         doubtful.append("memory")
         draft.set_fact("memory", {**(facts.get("memory") or {}), "stopped": True})
-    if ("phase" in doubtful or (tally is None and "phase" not in facts)) and draft.rules(0)[-1].frozen:
+    if ("phase" in doubtful or (tally is None and "phase" not in facts)) and draft.epochs(0)[-1].exploits:
         draft.set_fact("phase", "exploit")  # a lost order must not set a plant exploring again
     salvage.lost_facts = sorted({*salvage.lost_facts, *doubtful} - {GAPS_FACT})
     draft.set_fact(SALVAGE_FACT, asdict(salvage))
@@ -177,10 +177,10 @@ def _fill(draft: _Draft, remains: Remains, role: str | None) -> Rebuilt:
 
 def _controls_a_rig(header: Header, facts: dict[str, Any]) -> bool:
     """Whether it may have been stopped or latched. A run of simulated plants or a shadow takes no orders."""
-    device, role = header.config["device"], facts.get("role")
-    if header.config["run"]["virtual"]:
+    device, role = header.config.device, facts.get("role")
+    if header.config.run.virtual:
         return False
-    return role != "learner" or bool(device and not device["shadow"])
+    return role != "learner" or bool(device and not device.shadow)
 
 
 def _add_schedules(draft: _Draft, remains: Remains, salvage: Salvage) -> int:
@@ -206,7 +206,7 @@ def _add_schedules(draft: _Draft, remains: Remains, salvage: Salvage) -> int:
         for block in blocks.values() if remains.has_checksums else ():
             for plant, boot, sequence, _ in np.frombuffer(block, INTAKE).tolist():
                 ends[plant, boot] = max(ends.get((plant, boot), 0), sequence + 1)
-    if remains.header() is None:  # the rule that it began with is lost
+    if remains.header() is None:  # the epoch that it began with is lost
         salvage.verifiable = [[0, -1]] * learners
     elif salvage.verifiable or not is_exact:
         salvage.verifiable = list(map(min, verifiable, salvage.verifiable or verifiable))

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rtpace.core.arrays import Floats, Ids, Ints, Records
+from rtpace.core.metric import APART, Coordinate, Metric
 from rtpace.core.samples import Layout
 from rtpace.learners.nearby.local_fit import fit_at_origin
-from rtpace.learners.nearby.metric import APART, Coordinate, Metric
 from rtpace.learners.nearby.neighbours import SampleIndex, wrapped
 from rtpace.learners.nearby.scaling import unit_of
 

@@ -3,18 +3,17 @@
 import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Ids
-from rtpace.cython_ext.kernels import SampleSet, Units
-from rtpace.learners.nearby.metric import HORIZON, Metric
-from rtpace.learners.pac.rule import Rule
+from rtpace.core.metric import Metric
+from rtpace.learners.nearby.units import Reading
 
 
 class SampleIndex:
     """Finds the `count` samples that took an action nearest to a state."""
 
     def __init__(self, metric: Metric, inputs: Floats, actions: Ids, count: int) -> None:
-        space, no_ids = metric.space(), np.empty(0, np.int32)
-        self._units = Units(space, _geometry(metric, 0.0, count))
-        self._units.apply(space.points(inputs), np.ascontiguousarray(actions), no_ids, np.empty(0), no_ids, no_ids)
+        self._units, no_ids = Reading(metric, neighbours=count).units(), np.empty(0, np.int32)
+        points = self._units.space.points(inputs)
+        self._units.apply(points, np.ascontiguousarray(actions), no_ids, np.empty(0), no_ids, no_ids)
 
     def nearest(self, inputs: Floats, actions: Ids) -> tuple[Ids, Floats]:
         """Rows and distances, nearest first. A missing one is −1, at infinity."""
@@ -23,11 +22,7 @@ class SampleIndex:
 
 def spaced(metric: Metric, inputs: Floats, radius: float) -> Flags:
     """Marks each state that is farther than `radius` from all those marked before it."""
-    count = len(inputs)
-    states = SampleSet(metric.space(), _geometry(metric, radius, 1))
-    return states.ingest(
-        inputs, np.zeros(count, np.int32), np.zeros(count), inputs, np.ones(count, np.uint8), None, None
-    )
+    return Reading(metric).units().add_spaced(inputs, radius)
 
 
 def gaps_to_older(metric: Metric, inputs: Floats, actions: Ids, count: int) -> Floats:
@@ -41,21 +36,3 @@ def wrapped(offsets: Floats, periods: Floats | float) -> Floats:
     """The short way round. A period of 0 does not wrap."""
     turns = np.round(offsets / np.where(periods, periods, np.inf))
     return np.asarray(offsets - periods * turns)
-
-
-def _geometry(metric: Metric, radius: float, neighbours: int) -> Rule:
-    """A rule whose values are never read."""
-    return Rule(
-        metric=metric,
-        gamma=0.0,
-        tolerance=1.0,
-        radius=radius,
-        lipschitz=1.0,
-        slope=0.0,
-        free_radius=0.0,
-        reach=HORIZON,
-        lowest=0.0,
-        highest=0.0,
-        max_units=2**31 - 1,
-        neighbours=neighbours,
-    )

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from rtpace.core.arrays import Floats, Ints, Records
+from rtpace.core.metric import Metric
 from rtpace.core.samples import Layout
-from rtpace.cython_ext.kernels import Units
-from rtpace.learners.nearby.metric import HORIZON
-from rtpace.learners.pac.rule import Rule
+from rtpace.learners.nearby.neighbours import SampleIndex, wrapped
 
 MAX_EXAMPLES = 20_000
 QUESTIONS = 300
@@ -21,12 +20,12 @@ BLOCK_STEPS = 50
 """Examples and questions come from alternate blocks, so that no step is predicted from those right beside it."""
 
 
-def prediction_errors(rule: Rule, layout: Layout, steps: Records) -> Floats | None:
+def prediction_errors(metric: Metric, layout: Layout, steps: Records) -> Floats | None:
     """For each axis, the mean error in predicting a step's change, or None if there is too little to tell.
 
     The three rows predict from the action alone, from the state too, and also from the step before.
     """
-    metric = replace(rule.metric, action_points=None)
+    metric = replace(metric, action_points=None)
     rows = np.flatnonzero((steps["step"][1:] > 0) & (steps["next_obs"][:-1] == steps["obs"][1:]).all(axis=1)) + 1
     asked = rows // BLOCK_STEPS % 2 == 1
     examples, questions = _spread(rows[~asked], MAX_EXAMPLES), _spread(rows[asked], QUESTIONS)
@@ -37,19 +36,18 @@ def prediction_errors(rule: Rule, layout: Layout, steps: Records) -> Floats | No
     now, before = steps[rows], steps[rows - 1]
     inputs, actions = layout.inputs(now), np.ascontiguousarray(now["action"])
     points = space.points(inputs)
-    changes = _wrapped(space.points(layout.inputs(now, "next_")) - points, periods)
-    history = _wrapped(points - space.points(layout.inputs(before)), periods)
+    changes = wrapped(space.points(layout.inputs(now, "next_")) - points, periods)
+    history = wrapped(points - space.points(layout.inputs(before)), periods)
     if metric.actions <= MAX_ACTION_TERMS:
         history = np.hstack([history, np.eye(metric.actions)[before["action"]]])
 
     neighbours = min(MAX_NEIGHBOURS, NEIGHBOURS_PER_TERM * (points.shape[1] + history.shape[1]))
-    index = Units(space, replace(rule, neighbours=neighbours, reach=HORIZON, bonus=0.0, approximation=0.0))
-    none, known = np.empty(0, np.int32), len(examples)
-    index.apply(points[:known], actions[:known], none, np.empty(0), none, none)
+    known = len(examples)
+    index = SampleIndex(metric, inputs[:known], actions[:known], neighbours)
     errors = []
-    for question, near in enumerate(index.neighbours_of(inputs[known:], actions[known:])[0], known):
+    for question, near in enumerate(index.nearest(inputs[known:], actions[known:])[0], known):
         if near[-1] >= 0:
-            offsets = _wrapped(points[near] - points[question], periods)
+            offsets = wrapped(points[near] - points[question], periods)
             guesses = (
                 np.median(changes[:known][actions[:known] == actions[question]][:: known // 256 + 1], axis=0),
                 _fit_at_origin(offsets, changes[near]),
@@ -63,10 +61,6 @@ def prediction_errors(rule: Rule, layout: Layout, steps: Records) -> Floats | No
 
 def _spread(rows: Ints, count: int) -> Ints:
     return rows if len(rows) <= count else np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
-
-
-def _wrapped(offsets: Floats, periods: Floats) -> Floats:
-    return offsets - periods * np.round(offsets / np.where(periods > 0, periods, np.inf))
 
 
 def _fit_at_origin(terms: Floats, targets: Floats) -> Floats:

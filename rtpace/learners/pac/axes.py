@@ -7,7 +7,7 @@ import numpy as np
 
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
-from rtpace.learners.nearby.metric import APART, Coordinate
+from rtpace.core.metric import APART, Coordinate
 from rtpace.learners.nearby.neighbours import wrapped
 from rtpace.learners.nearby.scaling import deviation, rms
 

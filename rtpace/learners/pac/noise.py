@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from rtpace.core.arrays import Floats, Records
+from rtpace.core.metric import APART, Metric
 from rtpace.core.samples import Layout
 from rtpace.learners.nearby.local_fit import fit_at_origin
-from rtpace.learners.nearby.metric import APART, Metric
 from rtpace.learners.nearby.neighbours import SampleIndex, wrapped
 from rtpace.learners.nearby.scaling import rms, unit_of
 

@@ -8,15 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rtpace.core.actions import allowed
 from rtpace.core.arrays import Flags, Floats, Ids, Ints, Records
 from rtpace.core.samples import Layout
 from rtpace.learners.nearby.local_fit import mixture_at_origin
 from rtpace.learners.nearby.local_model import LocalModel, fitting_metric
 from rtpace.learners.nearby.neighbours import SampleIndex, gaps_to_older, spaced
-from rtpace.learners.pac.rule import Rule
+from rtpace.learners.nearby.units import Reading, UnitPolicy
 
-MAX_SAMPLES = 400_000
-"""Of more, an evenly spread share is used."""
 MAX_STATES = 10_000
 MAX_UNITS = 100_000
 MAX_SWEEPS = 5_000
@@ -24,16 +23,6 @@ ACCURACY = 2e-3
 """Of the values, as a share of the largest."""
 CAUTION = 0.02
 """For each spacing by which a step leaves the data, the odds that it ends as badly as can be."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Units, and the rule that reads them. Planning again from that rule and the same samples gives the same plan."""
-
-    rule: Rule
-    inputs: Floats
-    actions: Ids
-    values: Floats
 
 
 @dataclass(frozen=True)
@@ -51,39 +40,33 @@ class _Backup:
         return np.where(self.known, sum(terms, self.constants), -np.inf)
 
 
-def plan(rule: Rule, layout: Layout, records: Records) -> Plan:
+def plan(explored: Reading, gamma: float, max_units: int, layout: Layout, records: Records) -> UnitPolicy:
     """Values are in the plant's own reward, whatever guided the exploring."""
-    metric = fitting_metric(rule.metric, layout, records)
+    metric = fitting_metric(explored.metric, layout, records)
     model = LocalModel(metric, layout, records)
-    limit = max(1, min(MAX_STATES, min(MAX_UNITS, rule.max_units) // rule.metric.actions))
+    limit = max(1, min(MAX_STATES, min(MAX_UNITS, max_units) // explored.metric.actions))
     rows = _spaced_rows(model, records["action"], limit)
     states, offset = records[rows], _reward_offset(records)
-    rewards, offset_value = records["reward"] - offset, offset / (1 - rule.gamma)
-    worst = float(min(rewards.min(), rewards[~records["terminated"]].min(initial=np.inf) / (1 - rule.gamma)))
-    backups = _backups(model, rows, rule.gamma, worst, offset)
+    rewards, offset_value = records["reward"] - offset, offset / (1 - gamma)
+    worst = float(min(rewards.min(), rewards[~records["terminated"]].min(initial=np.inf) / (1 - gamma)))
+    backups = _backups(model, rows, gamma, worst, offset)
     if layout.mask_bytes:
-        allowed = np.unpackbits(states["mask"], axis=1, bitorder="little").T.astype(bool)
-        backups = [replace(backup, known=backup.known & allowed[action]) for action, backup in enumerate(backups)]
+        flags = allowed(states["mask"], len(backups)).T
+        backups = [replace(backup, known=backup.known & own) for backup, own in zip(backups, flags, strict=True)]
     caps = states["bound"][:, 0] if layout.bounds else np.full(len(rows), np.inf)
-    q = _solve(backups, rule.gamma, worst, caps - offset_value) + offset_value
+    q = _solve(backups, gamma, worst, caps - offset_value) + offset_value
     worst += offset_value
     actions, places = np.nonzero(q > -np.inf)
     values, inputs = q[actions, places], layout.inputs(states)
     lowest, highest = float(values.min(initial=worst)), float(values.max(initial=worst))
     margin = highest - lowest or abs(lowest) or 1.0
-    reading = replace(
-        rule,
-        metric=metric,
-        radius=_spacing(SampleIndex(metric, inputs, np.zeros(len(rows), np.int32), 2), inputs, 0.9),
-        lowest=lowest - margin,  # so that an action with no unit loses to all others
-        highest=highest + margin,
-        tolerance=1e-12 * margin,
-        neighbours=1,
-        samples_per_unit=1,
-        cpace=False,
-        reward_log_floor=0.0,
+    # With the margin, an action with no unit loses to all others.
+    reading = replace(explored, metric=metric, lowest=lowest - margin, highest=highest + margin, neighbours=1)
+    policy = UnitPolicy(reading, _spacing(SampleIndex(metric, inputs, np.zeros(len(rows), np.int32), 2), inputs, 0.9))
+    policy.apply(
+        {"points": metric.space().points(inputs[places]), "actions": actions.astype(np.int32), "values": values}
     )
-    return Plan(reading, inputs[places], actions.astype(np.int32), values)
+    return policy
 
 
 def _reward_offset(records: Records) -> float:

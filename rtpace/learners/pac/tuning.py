@@ -1,4 +1,4 @@
-"""From samples to a rule. Every choice scales with the data, so the units of measurement do not matter."""
+"""From samples to a recipe. Every choice scales with the data, so the units of measurement do not matter."""
 
 import math
 from dataclasses import replace
@@ -7,17 +7,15 @@ import numpy as np
 
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.errors import InputError
+from rtpace.core.metric import APART, Metric
 from rtpace.core.samples import Layout
 from rtpace.core.spec import value_range
-from rtpace.cython_ext.kernels import floored_log10
 from rtpace.learners.nearby.local_model import MAX_AXES
-from rtpace.learners.nearby.metric import APART, Metric
 from rtpace.learners.nearby.neighbours import gaps_to_older, wrapped
 from rtpace.learners.nearby.scaling import rms
 from rtpace.learners.pac.axes import measured_axis
 from rtpace.learners.pac.noise import without_noise
-from rtpace.learners.pac.rule import FINITE_BONUS_SHARE, Rule, reach_of
-from rtpace.learners.screen.suspects import suspects, without
+from rtpace.learners.pac.units import FINITE_BONUS_SHARE, UnitRecipe, reach_of
 
 KNOWN_SHARE = 0.7
 """The radius is such that this share of the newest samples was known already, so it shrinks as the data fills in."""
@@ -34,25 +32,23 @@ BOUNDS_TOLERANCE_SHARE = 0.01
 """For a run with its own metric or none, whose learned policy is solved to the same tolerance."""
 
 
-def tuned_rule(start: Rule, layout: Layout, records: Records) -> Rule:
-    """Fill in what `start` leaves open, from the samples that are not suspect."""
-    if not start.automatic:
-        return start
-    rule = replace(start, tuned_on=len(records))
-    records = without(records, suspects(start, layout, records).flags)
+def tuned(start: UnitRecipe, layout: Layout, records: Records) -> UnitRecipe:
+    """Fill in what `start` leaves open."""
+    recipe = start
     if "log_reward_floor" in start.automatic and start.local_model:  # which goes back to the plant's own reward
-        rule = replace(rule, reward_log_floor=_reward_log_floor(records))
-    rewards = floored_log10(records["reward"], rule.reward_log_floor) if rule.reward_log_floor else records["reward"]
+        recipe = replace(recipe, reward_log_floor=_reward_log_floor(records))
+    rewards = recipe.as_learned(records["reward"])
     # A prize or penalty at the end comes once, so it says nothing of how values differ from one step to the next.
     once = records["terminated"] & ("radius" in start.automatic)
     running = rewards if once.all() else rewards[~once]
     span = float(np.ptp(running) or abs(running[0]) or np.abs(rewards).max() or 1)
-    rule = _with_bounds(rule, running, rewards, span, can_terminate=rule.reward_log_floor == start.reward_log_floor)
+    recipe = _with_bounds(recipe, running, rewards, span, recipe.reward_log_floor == start.reward_log_floor)
     if "radius" in start.automatic:
-        rule = _with_metric(rule, layout, records, span)
-    if not start.optimistic:
-        return rule
-    return replace(rule, reach=reach_of(rule.radius, rule.lipschitz, rule.highest - rule.lowest + rule.bonus))
+        recipe = _with_metric(recipe, layout, records, span)
+    if not (reading := recipe.reading).optimistic:
+        return recipe
+    reach = reach_of(recipe.radius, recipe.lipschitz, reading.highest - reading.lowest + reading.bonus)
+    return replace(recipe, reading=replace(reading, reach=reach))
 
 
 def _reward_log_floor(records: Records) -> float:
@@ -61,26 +57,24 @@ def _reward_log_floor(records: Records) -> float:
     return float(low) / 10 if 0 < 10 * low < high and not records["terminated"].any() else 0.0
 
 
-def _with_bounds(rule: Rule, running: Floats, rewards: Floats, span: float, can_terminate: bool) -> Rule:
+def _with_bounds(recipe: UnitRecipe, running: Floats, rewards: Floats, span: float, can_terminate: bool) -> UnitRecipe:
     room = HEADROOM * span
-    lowest, highest = value_range((float(running.min()), float(running.max()) + room), rule.gamma, can_terminate)
+    lowest, highest = value_range((float(running.min()), float(running.max()) + room), recipe.gamma, can_terminate)
     if can_terminate:
         lowest, highest = min(lowest, float(rewards.min())), max(highest, float(rewards.max()) + room)
-    lowest = lowest if "q_min" in rule.automatic else rule.lowest
-    highest = max(highest, lowest + span) if "q_max" in rule.automatic else rule.highest
-    lowest = min(lowest, highest - span) if "q_min" in rule.automatic else lowest
-    share = TOLERANCE_SHARE if rule.local_model else BOUNDS_TOLERANCE_SHARE
+    lowest = lowest if "q_min" in recipe.automatic else recipe.reading.lowest
+    highest = max(highest, lowest + span) if "q_max" in recipe.automatic else recipe.reading.highest
+    lowest = min(lowest, highest - span) if "q_min" in recipe.automatic else lowest
+    share = TOLERANCE_SHARE if recipe.local_model else BOUNDS_TOLERANCE_SHARE
     tolerance = max(share * span, 1e-12 * max(abs(lowest), abs(highest)))
+    bonus = FINITE_BONUS_SHARE * span if "exploration_bonus" in recipe.automatic else recipe.reading.bonus
+    reading = replace(recipe.reading, lowest=lowest, highest=highest, bonus=bonus)
     return replace(
-        rule,
-        lowest=lowest,
-        highest=highest,
-        tolerance=tolerance if "tolerance" in rule.automatic else rule.tolerance,
-        bonus=FINITE_BONUS_SHARE * span if "exploration_bonus" in rule.automatic else rule.bonus,
+        recipe, reading=reading, tolerance=tolerance if "tolerance" in recipe.automatic else recipe.tolerance
     )
 
 
-def _with_metric(start: Rule, layout: Layout, records: Records, span: float) -> Rule:
+def _with_metric(start: UnitRecipe, layout: Layout, records: Records, span: float) -> UnitRecipe:
     before, after = layout.inputs(records), layout.inputs(records, "next_")
     metric = start.metric
     if "weights" in start.automatic:
@@ -98,11 +92,12 @@ def _with_metric(start: Rule, layout: Layout, records: Records, span: float) -> 
         if axis.weight != APART
     ]
     step = (math.hypot(*changes) if metric.euclidean else max(changes, default=0)) or 1.0
-    gaps = gaps_to_older(metric, before, records["action"], start.neighbours)
+    gaps = gaps_to_older(metric, before, records["action"], start.reading.neighbours)
     radius = min(MAX_RADIUS_STEPS * step, float(np.quantile(gaps, KNOWN_SHARE)) if len(gaps) else math.inf)
     lipschitz = OPTIMISM * span / step
-    slope = lipschitz if start.optimistic else 0.0
-    return replace(start, metric=metric, radius=radius, free_radius=radius, lipschitz=lipschitz, slope=slope)
+    slope = lipschitz if start.reading.optimistic else 0.0
+    reading = replace(start.reading, metric=metric, free_radius=radius, slope=slope)
+    return replace(start, reading=reading, radius=radius, lipschitz=lipschitz)
 
 
 def _check_weights(metric: Metric, inputs: Floats) -> None:

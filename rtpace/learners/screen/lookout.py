@@ -1,8 +1,7 @@
 """When a learner that takes samples as they come should be built again without the bad ones."""
 
 from rtpace.core.arrays import Records
-from rtpace.core.samples import Layout
-from rtpace.learners.pac.rule import Rule
+from rtpace.core.learner import Recipe, Task
 from rtpace.learners.screen.suspects import suspects
 
 LOOK_EVERY = 2048
@@ -14,8 +13,8 @@ GROWTH = 1.25
 class Lookout:
     """Show it all that a learner ingests. It screens the newest samples now and then, and keeps only those."""
 
-    def __init__(self, rule: Rule, layout: Layout) -> None:
-        self._rule, self._layout = rule, layout
+    def __init__(self, task: Task, recipe: Recipe) -> None:
+        self._task, self._recipe = task, recipe
         self._window = bytearray()
         self._count = 0
         self._unseen = 0
@@ -31,8 +30,8 @@ class Lookout:
                 self._look()
 
     def _look(self) -> None:
-        window = self._layout.records(bytes(self._window))
-        found = suspects(self._rule, self._layout, window).flags.nonzero()[0]
+        window = self._task.layout.records(bytes(self._window))
+        found = suspects(self._task, self._recipe, window).flags.nonzero()[0]
         if len(found):
             self._newest_suspect = max(self._newest_suspect, self._count - len(window) + int(found[-1]))
         del self._window[: -(WINDOW_SAMPLES - LOOK_EVERY) * window.itemsize]

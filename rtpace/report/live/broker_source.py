@@ -11,8 +11,8 @@ from rtpace.config.setup import Setup
 from rtpace.config.terms import differences, digest, terms_of
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
-from rtpace.core.messages import Acknowledgement, Snapshot
 from rtpace.core.samples import PRIOR_PLANT, Source
+from rtpace.core.snapshot import Snapshot
 from rtpace.report.live.live_run import LiveRun
 from rtpace.report.live.pace import slow_pace
 from rtpace.report.page.episodes import joined
@@ -21,6 +21,7 @@ from rtpace.runtime.operator.status import Status, decode
 from rtpace.runtime.operator.status_text import status_text
 from rtpace.transport import wire
 from rtpace.transport.address import broker_of, prefix_of
+from rtpace.transport.messages import Acknowledgement
 from rtpace.transport.mqtt import Link
 from rtpace.transport.topics import ANY, Topics
 
@@ -107,9 +108,9 @@ class BrokerSource:
         if status.process in self._statuses or len(self._statuses) < MAX_PROCESSES:
             self._statuses[status.process] = heard_s, status
         self._statuses = {name: one for name, one in self._statuses.items() if heard_s - one[0] < SILENT_AFTER_S}
-        if status.rule and status.holding and status.terms == self._terms:
+        if status.epoch and status.holding and status.terms == self._terms:
             view = self._live.view
-            view.rule = status.rule
+            view.explored = status.epoch
             view.units, view.refused_units = (int(status.figures.get(name, 0)) for name in ("units", "refused_units"))
             self._units_so_far = self._units_so_far or view.units
 
@@ -135,12 +136,13 @@ class BrokerSource:
             self._batches.append(records[fresh])
 
     def _on_snapshot(self, snapshot: Snapshot) -> None:
-        view, changes = self._live.view, snapshot.changes
-        if snapshot.rule is None:  # a watcher that came late can count units only by their numbers
-            view.units = max(view.units, int(changes.value_ids.max(initial=-1)) + 1)
-            self._snapshots.append(_Heard(snapshot.number, snapshot.includes, len(changes.actions), view.units))
-        else:
-            view.units, view.rule = len(changes.actions), snapshot.rule
+        view = self._live.view
+        if snapshot.epoch is None:
+            new_units = snapshot.size - view.units if view.units else 0  # it may have come late
+            self._snapshots.append(_Heard(snapshot.number, snapshot.includes, new_units, snapshot.size))
+        elif not snapshot.epoch.exploits:
+            view.explored = snapshot.epoch
+        view.units = snapshot.size
 
     def _add_acknowledged(self) -> None:
         """The wire does not say which samples were updating.
@@ -173,7 +175,7 @@ class BrokerSource:
         if self._slow.due and view.trace.steps:
             with self._slow.working():
                 self._live.refine()
-            if view.rule.automatic and not view.rule.tuned_on:  # the learner's metric is not known yet
+            if view.explored.recipe.automatic and not view.explored.samples:  # the learner's metric is not known yet
                 view.policy_map = None
         statuses = [status for heard_s, status in self._statuses.values() if now_s - heard_s < SILENT_AFTER_S]
         view.notes = ["The charts begin when this watcher joined the broker.", *self._live.notes]

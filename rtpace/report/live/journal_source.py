@@ -12,6 +12,7 @@ from rtpace.journal.losses import losses_of
 from rtpace.journal.run_folder import SUMMARY_NAME
 from rtpace.journal.store.file import beside
 from rtpace.journal.store.journal import Journal
+from rtpace.measure.record import last_explored
 from rtpace.measure.summary import device_summary
 from rtpace.report.folders import read_view
 from rtpace.report.live.live_run import LiveRun
@@ -129,7 +130,7 @@ class JournalSource:
         if learner == 0 and lines:
             view = self._live.view
             view.units, view.refused_units = lines[-1].units, lines[-1].refused
-            view.rule = next((line.rule for line in reversed(lines) if line.rule and not line.rule.frozen), view.rule)
+            view.explored = last_explored([view.explored, *(line.epoch for line in lines if line.epoch)])
         return stop < end
 
     def _read_own_steps(self, journal: Journal) -> bool:

@@ -7,11 +7,10 @@ import numpy as np
 from rtpace.config.header import Header
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Flags, Ints, Records
-from rtpace.core.samples import PRIOR_PLANT
-from rtpace.learners.pac.learned import learned_learner
+from rtpace.learners.publisher import built_on, learned_epoch
 from rtpace.logs.what_if import Excerpt
+from rtpace.measure.delay import MAX_OPEN_INTERVALS, DelayCounter, Intervals, Updates
 from rtpace.measure.tce import episode_ends, score
-from rtpace.report.live.delays import DelayStream
 from rtpace.report.page.episodes import joined
 from rtpace.report.page.policy_map import is_mappable, policy_map
 from rtpace.report.page.view import Learning, Origin, RunView, Trace
@@ -24,18 +23,26 @@ MAX_UNSCORED_STEPS = 2**19
 
 class LiveRun:
     def __init__(self, name: str, header: Header, origin: Origin, setup: Setup | None = None) -> None:
-        self.view = RunView(name, header, header.rule, origin, "live", Trace(header))
-        self.references = References(header, setup) if header.config["tce"]["enabled"] else None
-        self._delays = [DelayStream(self.view.trace.delays) for _ in range(header.learners)]
+        self.view = RunView(name, header, header.epoch, origin, "live", Trace(header))
+        self.references = References(header, setup) if header.config.tce.enabled else None
+        self._delays = [DelayCounter() for _ in range(header.learners)]
+        self._intervals: list[dict[int, Intervals]] = [{} for _ in range(header.learners)]
         self._excerpt = Excerpt(header)
         self._unscored: dict[int, tuple[Records, Ints, Flags]] = {}
         self._referenced_episodes = 0
 
     def add(self, learner: int, steps: Records, needs: Ints, units: Ints) -> None:
-        """The next samples in a learner's order. `needs` is as for `DelayStream.add`."""
+        """The next samples in a learner's order. `needs` is as for `Updates.among`."""
         view = self.view
-        served = (steps["plant"] != PRIOR_PLANT) & (steps["plant"] % view.header.learners == learner)
-        measured = (*self._delays[learner].add(steps, needs, served), units)
+        served, updates = view.header.serves(learner, steps), Updates.among(needs)
+        plants = self._intervals[learner]
+        for plant in np.unique(steps["plant"][served]).tolist():
+            plants.setdefault(plant, Intervals())
+        for plant, intervals in plants.items():
+            rows = np.flatnonzero(steps["plant"] == plant)
+            closed = intervals.close(steps["settled"][rows], rows, updates, MAX_OPEN_INTERVALS // len(plants))
+            view.trace.delays.add(closed)
+        measured = (*self._delays[learner].mark(steps, np.arange(len(steps)), updates), units)
         learning = Learning._make(column[served] for column in measured)
         positions = view.trace.add(steps[served], learning)
         if self.references and self.references.kind in ("exact", "grid"):  # a planner takes seconds
@@ -46,7 +53,7 @@ class LiveRun:
     def _score(self, references: References, steps: Records, positions: Ints, delay_step: Flags) -> None:
         """A step's cost depends on what follows it, so it waits for the end of its episode, or for long enough."""
         header, trace = self.view.header, self.view.trace
-        gamma, epsilon = header.rule.gamma, header.config["tce"]["epsilon"]
+        gamma, epsilon = header.gamma, header.config.tce.epsilon
         most_waiting = min(math.ceil(SETTLED_HORIZONS / (1 - gamma)), MAX_UNSCORED_STEPS // max(len(trace.plants), 1))
         for plant in np.unique(steps["plant"]).tolist():
             rows = steps["plant"] == plant
@@ -75,9 +82,8 @@ class LiveRun:
             view.reference_return = self.references.mean_return(returns.starts)
         samples, header = self._excerpt.records, view.header
         if len(samples):
-            pessimism = header.config["learner"]["pessimism"]
-            learned = learned_learner(view.rule, header.layout, samples, np.arange(len(samples)), pessimism)
-            view.policy_map = policy_map(header, view.rule, learned.units, samples, len(samples))
+            learned = built_on(header.task, learned_epoch(header.task, view.explored, len(samples)), samples)
+            view.policy_map = policy_map(header, view.explored.recipe, learned, samples)
 
     @property
     def notes(self) -> list[str]:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from rtpace.core.arrays import Floats, Ints, Records
+from rtpace.core.arrays import Floats, Records
 from rtpace.core.samples import Layout
+from rtpace.measure.episodes import Episodes
 from rtpace.report.page.series import Curve
 
 COMPARED_EPISODES = 50
@@ -20,8 +21,7 @@ class Returns:
         self.starts = layout.records(b"")
         """The first steps of the newest episodes."""
         self._first, self._last = np.empty(0), np.empty(0)
-        self._open: dict[int, tuple[tuple[int, int, int], float]] = {}
-        """For each plant, the boot, episode and sequence number that would go on, and the return so far."""
+        self._episodes = Episodes()
 
     def first_and_last(self) -> tuple[Floats, Floats]:
         """As many of each as the summary of a run compares."""
@@ -31,25 +31,7 @@ class Returns:
     def add(self, steps: Records) -> None:
         self.starts = joined(self.starts, steps[np.flatnonzero(steps["step"] == 0)[-COMPARED_EPISODES:]])
         self.starts = self.starts[-COMPARED_EPISODES:]
-        rows = np.argsort(steps["plant"], kind="stable")
-        plant, boot, episode, sequence = (steps[name][rows] for name in ("plant", "boot", "episode", "sequence"))
-        breaks = (np.diff(plant) != 0) | (np.diff(boot) != 0) | (np.diff(episode) != 0) | (np.diff(sequence) != 1)
-        begins = np.flatnonzero(np.append(True, breaks))
-        ends = np.append(begins[1:], len(rows)) - 1
-        returns = np.add.reduceat(steps["reward"][rows], begins)
-        returns[steps["step"][rows[begins]] != 0] = np.nan  # unless it goes on from the batch before
-        plants, firsts, counts = np.unique(plant[begins], return_index=True, return_counts=True)
-        for index, first, last in zip(plants.tolist(), firsts, firsts + counts - 1, strict=True):
-            begin, end = begins[first], ends[last]
-            expected, so_far = self._open.get(index, (None, 0.0))
-            if expected == (boot[begin], episode[begin], sequence[begin]):
-                returns[first] = so_far + steps["reward"][rows[begin : ends[first] + 1]].sum()
-            self._open[index] = (boot[end], episode[end], sequence[end] + 1), returns[last]
-        finished = (steps["terminated"] | steps["truncated"])[rows[ends]] & ~np.isnan(returns)
-        self._add_finished(returns[finished], rows[ends[finished]])
-
-    def _add_finished(self, returns: Floats, rows: Ints) -> None:
-        returns = returns[np.argsort(rows)]
+        _, returns = self._episodes.add(steps)
         self.curve.add(self.curve.count + np.arange(len(returns)), returns)
         self._first = np.append(self._first, returns[: COMPARED_EPISODES - len(self._first)])
         self._last = np.append(self._last, returns)[-COMPARED_EPISODES:]

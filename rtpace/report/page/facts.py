@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rtpace.config.schema.learning import ALGORITHMS
 from rtpace.core.text import counted
 from rtpace.report.page.numbers import duration, number, percent
 from rtpace.report.page.view import RunView
@@ -21,27 +20,25 @@ class Comparison(NamedTuple):
 
 
 def facts(view: RunView) -> list[str]:
-    header, trace, run = view.header, view.trace, view.header.config["run"]
+    header, trace, run = view.header, view.trace, view.header.config.run
     if view.origin == "replay":
         totals = ["replayed from a log"]
     else:
-        model = (
-            f"an update every {run['update_every']:,} steps" if run["update_every"] else f"delay {run['delay'] or 0:,}"
-        )
+        model = f"an update every {run.update_every:,} steps" if run.update_every else f"delay {run.delay or 0:,}"
         totals = [
             *[counted(len(trace.plants), "plant")] * (len(trace.plants) > 1),
             counted(trace.steps, "step"),
             counted(trace.returns.curve.count, "episode"),
             f"{view.rate_hz:,g} Hz" if view.rate_hz else f"virtual time, {model}",
         ]
-    return [*totals, header.config["learner"]["algorithm"], f"γ = {header.rule.gamma:g}", f"seed {header.seed}"]
+    return [*totals, header.config.learner.algorithm, f"γ = {header.gamma:g}", f"seed {header.seed}"]
 
 
 def comparison(views: Sequence[RunView]) -> Comparison | None:
     if len(views) < 2:
         return None
     results = _rows([dict(_results(view)) for view in views])
-    settings = _rows([dict(_settings(view.header.config)) for view in views])
+    settings = _rows([dict(_settings(view.header.config.model_dump(mode="json"))) for view in views])
     differing = [(name, values) for name, values in settings if len(set(values)) > 1]
     yardsticks = {_yardstick(view) for view in views if view.tce_reference}
     warning = "These TCEs cannot be compared: the runs differ in their plant, discount, ε or reference."
@@ -55,8 +52,8 @@ def _rows(columns: list[dict[str, str]]) -> list[tuple[str, list[str]]]:
 
 def _yardstick(view: RunView) -> str:
     config, own = view.header.config, view.name if view.tce_reference == "learned" else None
-    plant = [config["plant"][key] for key in ("class", "parameters")], [one["parameters"] for one in config["plants"]]
-    return repr((view.tce_reference, own, view.header.rule.gamma, config["tce"]["epsilon"], plant))
+    plant = config.plant.factory, config.plant_parameters
+    return repr((view.tce_reference, own, view.header.gamma, config.tce.epsilon, plant))
 
 
 def _results(view: RunView) -> Iterator[tuple[str, str]]:
@@ -82,8 +79,6 @@ def _results(view: RunView) -> Iterator[tuple[str, str]]:
 
 def _settings(tree: dict[str, Any], path: str = "") -> Iterator[tuple[str, str]]:
     for key, value in tree.items():
-        if not path and key in ALGORITHMS:  # not in force
-            continue
         if isinstance(value, dict):
             yield from _settings(value, f"{path}{key}.")
         elif value is not None:

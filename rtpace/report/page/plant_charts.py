@@ -48,7 +48,7 @@ def _episodes(view: RunView) -> Chart:
     if np.array_equal(first[["boot", "sequence"]], last[["boot", "sequence"]]):
         del columns[1]
     names = spec.observations[:MAX_OBSERVATIONS]
-    floors, rows = log_floors(view.header, view.rule), len(names) + 1
+    floors, rows = log_floors(view.header, view.explored.recipe), len(names) + 1
     height = 80 + rows * (ROW_HEIGHT if rows > 3 else 110)
     grid = {"rows": rows, "columns": len(columns), "pattern": "coupled", "xgap": 0.05, "ygap": 0.16}
     axes: Spec = {"grid": grid, "height": height, "showlegend": False, "annotations": [], "hovermode": "x"}
@@ -109,7 +109,7 @@ def _map_axis(view: RunView, drawn: PolicyMap, source: int) -> Spec:
 
 def _value_words(view: RunView) -> tuple[str, str]:
     """An axis's title, and a caption."""
-    logarithmic = bool(view.rule.reward_log_floor)
+    logarithmic = bool(view.explored.recipe.reward_log_floor)
     earned = "log₁₀ of the reward" if logarithmic else "reward"
     return "value", f"The discounted {earned} that the learned policy expects. It is an estimate, not a measurement."
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtpace.config.header import Header
+from rtpace.core.actions import allowed
 from rtpace.core.arrays import Floats, Ints, Records
-from rtpace.cython_ext.kernels import Units
-from rtpace.learners.pac.rule import Rule
+from rtpace.core.learner import Recipe
+from rtpace.learners.publisher import Publisher
 
 MAX_OBSERVATIONS = 2
 CELLS_RANGE = (24, 72)
@@ -34,19 +35,20 @@ def is_mappable(header: Header) -> bool:
     return header.layout.observations <= MAX_OBSERVATIONS
 
 
-def log_floors(header: Header, rule: Rule) -> list[float]:
+def log_floors(header: Header, recipe: Recipe) -> list[float]:
     """For each observation, the floor of its logarithm if the metric takes that, or else 0."""
-    floors = {} if header.layout.features else {axis.source: axis.log_floor for axis in rule.metric.axes}
+    axes = recipe.metric.axes if recipe.metric and not header.layout.features else ()
+    floors = {axis.source: axis.log_floor for axis in axes}
     return [floors.get(source, 0.0) for source in range(header.layout.observations)]
 
 
-def policy_map(header: Header, rule: Rule, units: Units, steps: Records, samples: int) -> PolicyMap:
+def policy_map(header: Header, explored: Recipe, learned: Publisher, steps: Records) -> PolicyMap:
     """Each cell shows a state that was really met, which brings its features and mask, so no user's code is needed."""
     layout = header.layout
     rows = np.flatnonzero((steps["context"] == steps["context"][0]).all(axis=1))
     count = int(np.clip(np.sqrt(len(rows)) / 5, *CELLS_RANGE))
     most_whole = count if header.spec.states is None else MAX_STATES
-    floors = log_floors(header, rule)
+    floors = log_floors(header, explored)
     axes = [_cells(steps["obs"][rows, source], floor, count, most_whole) for source, floor in enumerate(floors)]
     shape = tuple(len(centres) for centres, _, _ in axes)
     most_central_first = np.argsort(sum(offsets**2 for _, _, offsets in axes))
@@ -54,13 +56,15 @@ def policy_map(header: Header, rule: Rule, units: Units, steps: Records, samples
     visited, firsts = np.unique(cells[most_central_first], return_index=True)
     shown = steps[rows[most_central_first[firsts]]]
 
-    q = units.q_values(np.ascontiguousarray(layout.inputs(shown)))
+    q = learned.learner.policy.values(np.ascontiguousarray(layout.inputs(shown)))
     if layout.mask_bytes:
-        q[np.unpackbits(shown["mask"], axis=1, count=q.shape[1], bitorder="little") == 0] = -np.inf
+        q[~allowed(shown["mask"], q.shape[1])] = -np.inf
     actions, values = np.full(shape, np.nan), np.full(shape, np.nan)
     actions.flat[visited], values.flat[visited] = q.argmax(axis=1), q.max(axis=1)
     tied = (q == q.max(axis=1, keepdims=True)).sum(axis=1) > 1
-    return PolicyMap([centres for centres, _, _ in axes], floors, actions, values, samples, float(tied.mean()))
+    return PolicyMap(
+        [centres for centres, _, _ in axes], floors, actions, values, learned.processed, float(tied.mean())
+    )
 
 
 def _cells(values: Floats, log_floor: float, count: int, most_whole: int) -> tuple[Floats, Ints, Floats]:

@@ -8,8 +8,9 @@ import numpy as np
 from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Floats, Ints, Records
 from rtpace.core.samples import Chooser, by_fallback
-from rtpace.learners.pac.rule import Rule
-from rtpace.measure.diagnosis import Finding, diagnose
+from rtpace.core.snapshot import Epoch
+from rtpace.measure.diagnosis import diagnose
+from rtpace.measure.finding import Finding
 from rtpace.measure.phases import exploiting, interventions
 from rtpace.measure.record import RunRecord
 from rtpace.report.page.episodes import Returns, Trajectories
@@ -90,8 +91,8 @@ class Trace:
 class RunView:
     name: str
     header: Header
-    rule: Rule
-    """The newest."""
+    explored: Epoch
+    """The newest that explores."""
     origin: Origin
     state: str
     trace: Trace
@@ -122,10 +123,10 @@ class RunView:
     @property
     def rate_hz(self) -> float | None:
         """The fastest plant's, or None with no clock. A controller need not tick at its learner's run.rate_hz."""
-        run, entries = self.header.config["run"], self.header.config["plants"] or [{"rate_hz": None}]
-        if run["virtual"]:
+        config = self.header.config
+        if config.run.virtual:
             return None
-        rates_hz = [float(entry["rate_hz"] or run["rate_hz"]) for entry in entries]
+        rates_hz = [config.rate_hz(plant) for plant in range(len(config.entries))]
         period_ns = self.trace.trajectories.period_ns
         if period_ns and all(abs(rate_hz * period_ns / 1e9 - 1) > RATE_TOLERANCE for rate_hz in rates_hz):
             return float(f"{1e9 / period_ns:.2g}")

@@ -9,12 +9,13 @@ from pathlib import Path
 from rtpace.config.safety import check_may_command
 from rtpace.config.setup import Setup, Station
 from rtpace.core.errors import InputError, PassingError
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.host.faults import log
 from rtpace.host.stopping import Shutdown, stop_on_signals
 from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.store.journal import Journal
+from rtpace.policy.saved import remove_policy, restore_policy, save_policy
 from rtpace.runtime.control_loop import ControlLoop
-from rtpace.runtime.daemon import saved_policy
 from rtpace.runtime.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
 from rtpace.runtime.operator.status import OwnStatus
 from rtpace.runtime.plants.step_source import StepSource
@@ -51,9 +52,9 @@ class _Controller(ControlLoop):
         self._has_learners_policy = self._awaits_learned = self.has_policy = False
         self._keep_at_ns = self._save_at_ns = 0
         self._saving: asyncio.Task[None] | None = None
-        self._policy_path = journal.path.with_name(saved_policy.FILE_NAME)
+        self._folder = journal.path.parent
         self._saved_snapshot = self._load_policy()
-        self._saved_frozen = self.uplink.replicas[0].policy.rule.frozen
+        self._saved_frozen = self.uplink.replicas[0].held.epoch.exploits
 
     async def serve(self) -> None:
         presence = self.announce()
@@ -95,9 +96,9 @@ class _Controller(ControlLoop):
     def _judge_policy(self) -> None:
         """A learner that knows nothing yet has the same empty policy as a controller that has never heard one."""
         replica = self.uplink.replicas[0]
-        if is_frozen := replica.policy.rule.frozen:
+        if is_frozen := replica.held.epoch.exploits:
             self._awaits_learned = False
-        self._has_learners_policy |= replica.policy.snapshot > 0 or replica.settled
+        self._has_learners_policy |= replica.held.snapshot > 0 or replica.settled
         self.has_policy = self._has_learners_policy and not self._awaits_learned
         self.memory["exploiting"] = is_frozen or self._awaits_learned
 
@@ -108,7 +109,7 @@ class _Controller(ControlLoop):
         log.warning("the learner has lost what this policy came from: dropping it, and sending all steps again")
         if self._saving:
             await self._saving
-        self._policy_path.unlink(missing_ok=True)
+        remove_policy(self._folder)
         self._saved_snapshot = self._keep_at_ns = 0
         self.uplink.start_over()
         self._has_learners_policy = False
@@ -128,7 +129,7 @@ class _Controller(ControlLoop):
         self._keep()
         if self._saving:
             await self._saving
-        if uplink.replicas[0].policy.snapshot != self._saved_snapshot:
+        if uplink.replicas[0].held.snapshot != self._saved_snapshot:
             await self._save_policy()
         spooled = self.counts.spooled_steps(uplink.outbox)
         log.info("ended after %s steps, with %s in the spool", f"{self.scoreboard.steps:,}", f"{spooled:,}")
@@ -141,10 +142,10 @@ class _Controller(ControlLoop):
         if self._saving and self._saving.done():
             self._saving.result()
             self._saving = None
-        policy = self.uplink.replicas[0].policy
+        held = self.uplink.replicas[0].held
         # A new phase is saved at once, or a restart could take a rig that exploits back to exploring.
-        is_due = now_ns >= self._save_at_ns or policy.rule.frozen != self._saved_frozen
-        if is_due and policy.snapshot != self._saved_snapshot and self._saving is None:
+        is_due = now_ns >= self._save_at_ns or held.epoch.exploits != self._saved_frozen
+        if is_due and held.snapshot != self._saved_snapshot and self._saving is None:
             self._saving = asyncio.create_task(self._save_policy())
 
     def report(self) -> OwnStatus:
@@ -163,29 +164,26 @@ class _Controller(ControlLoop):
         self.writer.expendable = dict(self.uplink.outbox.acknowledged)
 
     async def _save_policy(self) -> None:
-        snapshot = await self.uplink.replicas[0].read_aside(saved_policy.copy_of)
-        pause_ns = max(SAVE_POLICY_EVERY_NS, len(snapshot.changes.actions) * SAVE_PAUSE_PER_UNIT_NS)
+        snapshot = await self.uplink.replicas[0].read_aside(HeldPolicy.whole)
+        pause_ns = max(SAVE_POLICY_EVERY_NS, snapshot.size * SAVE_PAUSE_PER_UNIT_NS)
         self._saved_snapshot, self._save_at_ns = snapshot.number, time.monotonic_ns() + pause_ns
-        self._saved_frozen = bool(snapshot.rule and snapshot.rule.frozen)
+        self._saved_frozen = bool(snapshot.epoch and snapshot.epoch.exploits)
         try:
-            await asyncio.to_thread(saved_policy.save, snapshot, self._policy_path)
+            await asyncio.to_thread(save_policy, self._folder, self.setup.header, snapshot)
         except InputError as error:
             self.faults.note("cannot save the policy", str(error))
 
     def _load_policy(self) -> int:
-        policy = self.uplink.replicas[0].policy
+        held = self.uplink.replicas[0].held
         try:
-            for half_written in self._policy_path.parent.glob(f".*-{saved_policy.FILE_NAME}"):
-                half_written.unlink()
-            if not self.uplink.known.lineage:  # the file is left over from another journal
-                self._policy_path.unlink()
-            policy.adopt(saved_policy.load(self._policy_path))
-            log.info("resumed with snapshot %s, of %s units", f"{policy.snapshot:,}", f"{policy.units.count:,}")
-        except FileNotFoundError:
-            pass
-        except (OSError, ValueError) as error:
-            self.faults.note("cannot read the last policy", f"{self._policy_path}: {error}")
-        return policy.snapshot
+            if not self.uplink.known.lineage:  # a file is left over from another journal
+                remove_policy(self._folder)
+            restore_policy(self._folder, held)
+        except (OSError, InputError) as error:
+            self.faults.note("cannot read the last policy", str(error))
+        if held.snapshot:
+            log.info("resumed with snapshot %s, of %s units", f"{held.snapshot:,}", f"{held.policy.size:,}")
+        return held.snapshot
 
 
 def run_controller(setup: Setup, out: Path | None, only: Collection[int] = (), metrics: str | None = None) -> None:

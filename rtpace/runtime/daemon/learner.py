@@ -1,8 +1,6 @@
 """`rtpace learner`: learns from whichever controllers are there, and resumes from its journal."""
 
 import asyncio
-import copy
-import dataclasses
 import secrets
 import time
 from pathlib import Path
@@ -10,9 +8,10 @@ from pathlib import Path
 from rtpace.config.setup import Setup
 from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import PRIOR_PLANT
+from rtpace.core.snapshot import Phase
 from rtpace.host.faults import FaultLog, log
 from rtpace.host.stopping import Shutdown, stop_on_signals
-from rtpace.journal.learner import JournalledLearner
+from rtpace.journal.learner import ORDERED_PHASES, JournalledLearner
 from rtpace.journal.resuming import FoundDamageError, resumed_journal
 from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.journal import Journal
@@ -21,7 +20,7 @@ from rtpace.runtime.daemon.service import Growth, as_service, daemon_folder, log
 from rtpace.runtime.daemon.told_counts import ToldCounts
 from rtpace.runtime.learner_service import LearnerService
 from rtpace.runtime.operator.presence import Presence
-from rtpace.runtime.operator.status import Order, OwnStatus, phase_of
+from rtpace.runtime.operator.status import Order, OwnStatus
 from rtpace.transport.address import broker_of, prefix_of
 from rtpace.transport.mqtt import Broker
 from rtpace.transport.topics import Topics
@@ -80,44 +79,46 @@ class _Learner:
             raise _InterruptedError
 
     def _look_after(self, service: LearnerService) -> bool:
-        journal, core, config = self._journal, self._learner.core, self._setup.config
+        journal, publisher, config = self._journal, self._learner.publisher, self._setup.config
         self._told.keep(journal)
         self._used_bytes = journal.used_bytes()
         service.accepting = self._used_bytes < config.journal.max_bytes
         self._state = "running" if service.accepting else "the journal is full"
         track = self._faults.track
         track("the journal is full", not service.accepting, "nothing more is learned: raise journal.max_megabytes")
-        track("no room for a unit", core.samples.refused > 0, "only known states are learned: raise learner.max_units")
-        plants = 1 + max((plant for plant, _ in core.includes), default=PRIOR_PLANT)
-        if plants > (journal.header.config["run"]["plants"] or config.plant_count):  # scoring makes as many models
-            stored = copy.deepcopy(journal.header.config)
-            stored["run"]["plants"] = plants
-            journal.configure(dataclasses.replace(self._setup.header, config=stored))
+        track(
+            "no room for a unit",
+            publisher.learner.refused > 0,
+            "only known states are learned: raise learner.max_units",
+        )
+        plants = 1 + max((plant for plant, _ in publisher.includes), default=PRIOR_PLANT)
+        if plants > (journal.header.config.run.plants or config.plant_count):  # scoring makes as many models
+            journal.configure(self._setup.header.changed("run", {"plants": plants}))
         return self._is_over()
 
     def _obey(self, order: Order) -> bool:
-        if self._service is None or order not in ("explore", "exploit"):
+        if self._service is None or order not in ORDERED_PHASES:
             return False
         self._learner.order(order)
         return True
 
     def _report(self) -> OwnStatus:
         if self._service is None:  # another thread has the learner
-            return OwnStatus(self._state, "exploring", {"samples": self._resumed_samples}, {})
-        core = self._learner.core
+            return OwnStatus(self._state, Phase.EXPLORING, {"samples": self._resumed_samples}, {})
+        publisher = self._learner.publisher
         figures: dict[str, float] = {
-            "samples": core.processed,
+            "samples": publisher.processed,
             "waiting_samples": self._service.inbox.waiting,
             "unrecorded_steps": self._told.total("unrecorded_steps"),
-            "delay_steps": self._learner.delay.delay_steps,
-            "units": core.units.count,
-            "refused_units": core.samples.refused,
-            "snapshot": core.published,
-            "converged": not core.update,
+            "delay_steps": self._learner.delay_steps,
+            "units": publisher.units,
+            "refused_units": publisher.learner.refused,
+            "snapshot": publisher.published,
+            "converged": not publisher.update,
             "journal_bytes": self._used_bytes,
         }
-        growth = self._growth.per_day(time.monotonic(), self._used_bytes, core.units.count)
-        return OwnStatus(self._state, phase_of(core.rule), figures | growth, {}, core.rule)
+        growth = self._growth.per_day(time.monotonic(), self._used_bytes, publisher.units)
+        return OwnStatus(self._state, publisher.epoch.phase, figures | growth, {}, self._learner.revisions.explored)
 
 
 def run_learner(setup: Setup, out: Path | None, metrics: str | None = None) -> None:

@@ -6,18 +6,14 @@ from typing import Literal, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rtpace.config.terms import Role, Terms
-from rtpace.learners.pac.rule import Rule
+from rtpace.core.snapshot import Phase
+from rtpace.learners.stored import StoredEpoch
 from rtpace.transport.wire import MAX_MESSAGE_BYTES, BadMessageError
 
 MAX_REPORTED_PLANTS = 64
 
 Order = Literal["stop", "start", "explore", "exploit"]
-Phase = Literal["exploring", "exploiting"]
 PlantFigures = dict[int, dict[str, float | str]]
-
-
-def phase_of(rule: Rule) -> Phase:
-    return "exploiting" if rule.frozen else "exploring"
 
 
 class OwnStatus(NamedTuple):
@@ -27,7 +23,7 @@ class OwnStatus(NamedTuple):
     phase: Phase
     figures: dict[str, float]
     plants: PlantFigures
-    rule: Rule | None = None
+    epoch: StoredEpoch | None = None
     suspended: Sequence[str] = ()
 
 
@@ -58,8 +54,8 @@ class Status(_Message):
     figures: dict[str, float]
     faults: dict[str, int]
     plants: PlantFigures
-    rule: Rule | None = None
-    """A learner's, for a watcher that comes late."""
+    epoch: StoredEpoch | None = None
+    """The last in which a learner explored, for a watcher that comes late."""
     suspended: list[str] = []
     """The protective actions that a stop keeps a controller from taking."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from rtpace.config.setup import Setup, Station
 from rtpace.core.errors import InputError
-from rtpace.core.policy import Policy
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.core.spec import PlantSpec
 from rtpace.core.states import State
 from rtpace.host.stopping import Hung
@@ -55,7 +55,7 @@ class Simulation:
         self,
         station: Station,
         spec: PlantSpec,
-        policy: Policy,
+        policy: HeldPolicy,
         seed: int,
         scoreboard: Scoreboard,
         clock_ns: Callable[[], int] = int,

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from rtpace.config.setup import Setup, Station
 from rtpace.core.controller import Controller
-from rtpace.core.policy import Policy
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.device.code_thread import CodeThread
 from rtpace.host.faults import FaultLog
 from rtpace.runtime.plants.holds import SharedHolds
@@ -25,7 +25,7 @@ class Wiring:
     broker: Broker
     prefix: str
     """Of the deployment's topics."""
-    policy: Callable[[int], Policy]
+    policy: Callable[[int], HeldPolicy]
     """A plant's policy. It is the same object for the life of the process."""
     has_policy: Callable[[], bool]
     """False until it is a learner's, and while it would explore a plant that was exploiting."""

@@ -1,0 +1,116 @@
+"""The interface of a learner, and the recipe by which one is made. docs/contributing.md says how to add one."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from rtpace.core.arrays import Arrays, Flags, Floats, Records
+from rtpace.core.metric import Metric
+from rtpace.core.policy import Policy
+from rtpace.core.samples import Layout
+from rtpace.core.settings import LearnerSettings, MetricSection
+from rtpace.core.spec import PlantSpec
+
+UNTIL_CONVERGED = 2**62
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a learner is told, beside the samples."""
+
+    spec: PlantSpec
+    layout: Layout
+    settings: LearnerSettings
+    metric: MetricSection
+    is_grouped: bool = False
+    """The last context value is a group of plants."""
+    echoes: tuple[int, ...] = ()
+    """For each input, how many later states hold a value derived from its reading."""
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """Without the context."""
+        return tuple(f"feature_{index}" for index in range(self.layout.features)) or self.spec.observations
+
+
+class Learner(ABC):
+    """A bit-exact function of its recipe, the order of its samples, and the work allowed between them.
+
+    That is its whole state, so a restart and `--verify` build it again from the journal.
+    """
+
+    refused = 0
+    """Samples that found no room."""
+    kept: Flags | None = None
+    """Which of the last samples had any effect. None if all may have."""
+
+    def __init__(self, recipe: "Recipe", policy: Policy) -> None:
+        self.recipe = recipe
+        self.policy = policy
+
+    @abstractmethod
+    def ingest(self, records: Records) -> Flags:
+        """Returns which samples are updating: those that call for a new snapshot."""
+
+    @abstractmethod
+    def work(self, budget: int) -> tuple[int, bool]:
+        """Improve `policy`. Returns the work done, and whether it has converged. 100 million take about a second.
+
+        Repeating a call with the work that it returned must do the same.
+        """
+
+    def changes(self) -> Arrays:
+        """What turns the policy of the last call into the present one."""
+        return self.policy.arrays()
+
+
+class Recipe(ABC):
+    """An algorithm with its parameters fixed: a frozen dataclass of plain data, which is stored and sent as JSON."""
+
+    name: ClassVar[str]
+    """As it is registered."""
+    settings: ClassVar[type[LearnerSettings]] = LearnerSettings
+    arithmetic: ClassVar[int] = 1
+    """Counts up whenever the same samples may give other snapshots."""
+
+    automatic: tuple[str, ...] = ()
+    """The settings that `tuned` chooses from the samples."""
+    reward_log_floor: float = 0.0
+    """Above 0, values are of log10 of the reward, which is first raised to this floor."""
+
+    @classmethod
+    @abstractmethod
+    def configure(cls, task: Task) -> Self:
+        """Raise an InputError for settings that do not fit together."""
+
+    @abstractmethod
+    def policy(self) -> Policy: ...
+
+    @abstractmethod
+    def learner(self, task: Task) -> Learner: ...
+
+    def learned(self, task: Task, samples: int) -> "Recipe":
+        """The recipe of the best policy that so many samples support, with no exploring."""
+        return self
+
+    def reference(self, task: Task, samples: int, value_range: tuple[float, float]) -> "Recipe":
+        """The same with unbiased values in the plant's own reward, for measuring TCE where there is no model."""
+        return self.learned(task, samples)
+
+    def tuned(self, task: Task, records: Records) -> "Recipe":
+        return self
+
+    def pinned(self, task: Task) -> dict[str, dict[str, Any]]:
+        """What was tuned, as the sections of a configuration that would fix the same choice."""
+        return {}
+
+    @property
+    def metric(self) -> Metric | None:
+        """If it has one. The screen for bad readings, the diagnosis and the report then look at states as it does."""
+        return None
+
+    def vouches_for(self, rewards: Floats, terminated: Flags) -> Flags:
+        """The rewards that the user's settings allow for, and that are therefore never suspect."""
+        return np.zeros(len(rewards), bool)

@@ -1,0 +1,141 @@
+"""What a learner publishes, and a controller's copy of its policy."""
+
+import copy
+import zlib
+from collections import deque
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from rtpace.core.arrays import Arrays, Floats
+from rtpace.core.learner import Recipe
+from rtpace.core.samples import Source
+
+
+class Phase(StrEnum):
+    EXPLORING = "exploring"
+    EXPLOITING = "exploiting"
+    """The learner takes no more samples, so its policy stays as it is."""
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """A stretch of snapshots that build on each other. Its learner is built anew from all the samples so far."""
+
+    recipe: Recipe
+    samples: int = 0
+    """So many are screened for bad readings, and converged on, before the learner takes more."""
+    phase: Phase = Phase.EXPLORING
+    arithmetic: int = field(default=0, compare=False)
+    """The recipe's, when the epoch was made. It is a record and no setting."""
+
+    @property
+    def exploits(self) -> bool:
+        return self.phase is Phase.EXPLOITING
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """Snapshots count up from 0, the empty policy. A whole one carries its epoch. Others change the one before."""
+
+    number: int
+    first: int
+    """The number of its epoch's first snapshot."""
+    converged: bool
+    includes: dict[Source, int]
+    """The sequence number of each source's last included sample."""
+    size: int
+    """Of the policy that has adopted it."""
+    arrays: Arrays
+    epoch: Epoch | None = None
+
+    def digest(self) -> int:
+        checksum = 0
+        for array in self.arrays.values():
+            checksum = zlib.crc32(array, checksum)  # type: ignore[arg-type]
+        return checksum
+
+
+class Publication(NamedTuple):
+    """One line of a learner's schedule. With the order of samples, these lines rebuild every snapshot."""
+
+    number: int
+    processed: int
+    work: int
+    converged: bool
+    units: int
+    refused: int
+    digest: int
+    epoch: Epoch | None = None
+    """Set if the snapshot starts one."""
+
+
+class HeldPolicy:
+    """Only ever holds a state that the learner published. Every policy that acts is built here."""
+
+    def __init__(self, epoch: Epoch) -> None:
+        self.policy = epoch.recipe.policy()
+        self.epoch = epoch
+        self.first = 0
+        self.snapshot = 0
+        self.settled = 0
+        """The newest converged snapshot adopted so far. Adopting one closes delay intervals."""
+
+    def adopt(self, snapshot: Snapshot) -> bool:
+        """Returns False, and changes nothing, if an earlier snapshot was missed. Old ones are ignored."""
+        if snapshot.number <= self.snapshot:
+            return True
+        if snapshot.epoch is None and (snapshot.first, snapshot.number) != (self.first, self.snapshot + 1):
+            return False
+        policy = self.policy if snapshot.epoch is None else snapshot.epoch.recipe.policy()
+        try:
+            policy.apply(snapshot.arrays)
+        except KeyError as error:
+            raise ValueError(f"a snapshot without the array {error}") from None
+        self.policy, self.epoch = policy, snapshot.epoch or self.epoch
+        self.first, self.snapshot = snapshot.first, snapshot.number
+        if snapshot.converged:
+            self.settled = snapshot.number
+        return True
+
+    def has_data(self, inputs: Floats, action: int, radii: float) -> bool:
+        return bool(self.policy.has_data(inputs[None], np.array([action], np.int32), radii)[0])
+
+    def whole(self) -> Snapshot:
+        converged, policy = self.settled == self.snapshot, self.policy
+        return Snapshot(self.snapshot, self.first, converged, {}, policy.size, policy.arrays(), self.epoch)
+
+    def twin(self) -> "HeldPolicy":
+        """A copy that can adopt snapshots on another thread while this one goes on deciding."""
+        twin = copy.copy(self)
+        twin.policy = self.policy.copy()
+        return twin
+
+    def swap(self, twin: "HeldPolicy") -> None:
+        """Trade states, at once. Controllers keep their reference to this object."""
+        self.__dict__, twin.__dict__ = twin.__dict__, self.__dict__
+
+
+_Moment = TypeVar("_Moment", int, tuple[int, int])
+
+
+class SimulatedDelay(Generic[_Moment]):
+    """Where there is no clock: holds snapshots back, by `delay` steps or until `update_every` are over."""
+
+    def __init__(self, held: HeldPolicy, delay: int | None, update_every: int | None) -> None:
+        self.held = held
+        self._delay, self._update_every = delay or 0, update_every or 1
+        self._arriving: deque[tuple[_Moment, Snapshot]] = deque()
+
+    def horizon(self, step: int) -> int:
+        """Before this step, the policy adopts all that was learned from steps earlier than the result."""
+        return step - step % self._update_every - self._delay
+
+    def send(self, snapshot: Snapshot, newest_sample: _Moment) -> None:
+        self._arriving.append((newest_sample, snapshot))
+
+    def adopt_before(self, horizon: _Moment) -> None:
+        while self._arriving and self._arriving[0][0] < horizon:
+            self.held.adopt(self._arriving.popleft()[1])

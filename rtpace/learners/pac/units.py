@@ -1,0 +1,119 @@
+"""Value iteration on units, as both papers and the baselines do it."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from rtpace.core.arrays import Arrays, Flags, Floats, Records
+from rtpace.core.errors import InputError
+from rtpace.core.learner import Learner, Recipe, Task
+from rtpace.core.metric import HORIZON, Metric
+from rtpace.core.samples import Layout
+from rtpace.cython_ext.kernels import SampleSet, floored_log10
+from rtpace.learners.nearby.units import CHANGES, Reading, UnitPolicy
+from rtpace.learners.pac.planned import Plan
+from rtpace.learners.pac.settings import PacSettings, settings_of
+
+FINITE_BONUS_SHARE = 0.3
+"""Of the reward range. With much less, a few unlucky samples can hide the best action of a noisy MDP for ever."""
+
+
+def reach_of(radius: float, lipschitz: float, width: float) -> float:
+    """The distance from which on Q is Qmax anyway, if values and bonus span `width`."""
+    return min(HORIZON, radius + width / lipschitz)
+
+
+@dataclass(frozen=True)
+class UnitRecipe(Recipe):
+    settings: ClassVar = PacSettings
+    arithmetic: ClassVar = 2  # 1 learned from suspect samples too
+
+    reading: Reading
+    gamma: float
+    tolerance: float
+    radius: float
+    """A state-action is known within this distance."""
+    lipschitz: float
+    max_units: int
+    local_model: bool = False
+    """Its learned policy is a plan on a local model of the samples."""
+    reward_log_floor: float = 0.0
+    automatic: tuple[str, ...] = ()
+
+    @property
+    def metric(self) -> Metric:
+        return self.reading.metric
+
+    def policy(self) -> UnitPolicy:
+        return UnitPolicy(self.reading, self.radius)
+
+    def learner(self, task: Task) -> "UnitLearner":
+        return UnitLearner(self, task.layout)
+
+    def learned(self, task: Task, samples: int) -> Recipe:
+        return self._without_optimism(samples, settings_of(task).pessimism)
+
+    def reference(self, task: Task, samples: int, value_range: tuple[float, float]) -> Recipe:
+        own = self
+        if self.reward_log_floor and not self.local_model:  # a plan is in the plant's own reward already
+            (lowest, highest), reading = value_range, self.reading
+            tolerance = self.tolerance * (highest - lowest) / (reading.highest - reading.lowest)
+            reading = replace(reading, lowest=lowest, highest=highest)
+            own = replace(self, reading=reading, tolerance=tolerance, reward_log_floor=0.0)
+        return own._without_optimism(samples, 0.0)
+
+    def _without_optimism(self, samples: int, pessimism: float) -> Recipe:
+        if pessimism and self.local_model:
+            raise InputError(
+                "learner.pessimism has no effect on a run with learner.local_model: give it from the start"
+            )
+        reading = self.reading.without_optimism(-pessimism * self.lipschitz)
+        if self.local_model:
+            return Plan(reading, self.gamma, self.radius, self.max_units, samples, self.automatic)
+        return replace(self, reading=reading)
+
+    def as_learned(self, rewards: Floats) -> Floats:
+        return floored_log10(rewards, self.reward_log_floor) if self.reward_log_floor else rewards
+
+    def vouches_for(self, rewards: Floats, terminated: Flags) -> Flags:
+        """By the user's own bounds on the values. A plan has no use for those."""
+        if self.local_model or {"q_min", "q_max"} & set(self.automatic):
+            return super().vouches_for(rewards, terminated)
+        rewards, lowest, highest = self.as_learned(rewards), self.reading.lowest, self.reading.highest
+        values, slack = np.where(terminated, rewards, rewards / (1 - self.gamma)), 1e-9 * (highest - lowest)
+        return (lowest - slack <= values) & (values <= highest + slack)
+
+
+class UnitLearner(Learner):
+    """Algorithm 2 of the 2016 paper."""
+
+    recipe: UnitRecipe
+
+    def __init__(self, recipe: UnitRecipe, layout: Layout) -> None:
+        self.samples = SampleSet(recipe.metric.space(), recipe)
+        super().__init__(recipe, UnitPolicy(recipe.reading, recipe.radius, self.samples.solver.units))
+        self._layout = layout
+
+    def ingest(self, records: Records) -> Flags:
+        """Lines 4 to 12."""
+        layout, samples = self._layout, self.samples
+        updating = samples.ingest(
+            layout.inputs(records),
+            records["action"],
+            self.recipe.as_learned(records["reward"]),
+            layout.inputs(records, "next_"),
+            records["terminated"].view(np.uint8),
+            records["next_mask"] if layout.mask_bytes else None,
+            records["next_bound"][:, 0] if layout.bounds else None,
+        )
+        self.refused, self.kept = samples.refused, samples.kept
+        return updating
+
+    def work(self, budget: int) -> tuple[int, bool]:
+        """Lines 13 to 19."""
+        solver = self.samples.solver
+        return solver.iterate(budget), solver.converged
+
+    def changes(self) -> Arrays:
+        return dict(zip(CHANGES, self.samples.solver.take_changes(), strict=True))

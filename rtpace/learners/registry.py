@@ -1,0 +1,37 @@
+"""The algorithms by name."""
+
+import pkgutil
+from functools import cache
+from typing import TYPE_CHECKING, cast
+
+from rtpace.core.errors import InputError
+
+if TYPE_CHECKING:  # `--help` lists the names, and need not load NumPy for that
+    from rtpace.core.learner import Recipe
+
+ENTRY_POINTS = "rtpace.learners"
+"""The group in which another package registers its recipes."""
+
+_CONFIGURABLE = {
+    "concurrent": "pac.variants:Concurrent",
+    "cpace": "pac.variants:Cpace",
+    "random": "baselines:Random",
+    "epsilon-greedy": "baselines:EpsilonGreedy",
+    "discretised": "baselines:Discretised",
+}
+_RECIPES = _CONFIGURABLE | {"plan": "pac.planned:Plan"}
+
+ALGORITHMS = tuple(_CONFIGURABLE)
+
+
+@cache
+def recipe_type(name: str) -> "type[Recipe]":
+    """Only what is installed can be named, so a name from a file or the network loads no code of its own choice."""
+    if name in _RECIPES:
+        return cast("type[Recipe]", pkgutil.resolve_name(f"{__package__}.{_RECIPES[name]}"))
+    from importlib.metadata import entry_points  # slow, and seldom needed
+
+    others = entry_points(group=ENTRY_POINTS)
+    if name not in others.names:
+        raise InputError(f"learner.algorithm is {name!r:.80}, not one of {', '.join([*ALGORITHMS, *others.names])}")
+    return cast("type[Recipe]", others[name].load())

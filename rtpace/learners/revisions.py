@@ -1,0 +1,105 @@
+"""When a learner starts a new epoch: to tune itself, to be rid of bad samples, or to switch its phase."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from rtpace.core.arrays import Records
+from rtpace.core.learner import Task
+from rtpace.core.samples import PRIOR_PLANT
+from rtpace.core.snapshot import Epoch, Phase
+from rtpace.learners.publisher import Publisher, Slices, built, built_on, learned_epoch, tuned_epoch
+from rtpace.learners.screen.lookout import Lookout
+
+FIRST_TUNING_SAMPLES = 200
+TUNING_GROWTH = 1.5
+"""Tunings come this factor apart, so together they cost three times the last one."""
+MAX_TUNING_BYTES = 64 * 2**20
+"""Of samples. Past it the recipe stays as it is, and the samples are let go."""
+
+
+class Revisions:
+    """Show it all that a learner ingests. Run each job that `start` gives, and give `finish` the result.
+
+    `history` gives a reader, for any thread, of the samples that the learner has ingested so far.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        configured: Epoch,
+        publisher: Publisher,
+        history: Callable[[], Slices],
+        explore_steps: int | None,
+    ) -> None:
+        self.ordered: Phase | None = None
+        """The operator's word, which overrides the budget."""
+        self.explored = configured
+        """The last epoch of exploring, which is what to go back to."""
+        self._task = task
+        self._configured = configured
+        self._publisher = publisher
+        self._history = history
+        self._steps_left = explore_steps
+        self._lookout = Lookout(task, configured.recipe)
+        self._for_tuning = bytearray() if configured.recipe.automatic else None
+        self._tune_at = FIRST_TUNING_SAMPLES
+        self._meanwhile: bytearray | None = None
+        """The samples that have come since the revision that is under way began."""
+
+    def resume(self, explored: Epoch, processed: int) -> None:
+        """Call this first for a learner that restarts with so many samples."""
+        self.explored = explored
+        if processed * self._task.layout.dtype.itemsize >= MAX_TUNING_BYTES:
+            self._for_tuning = None
+
+    def add(self, records: Records) -> None:
+        if self._steps_left:
+            self._steps_left = max(0, self._steps_left - int(np.count_nonzero(records["plant"] != PRIOR_PLANT)))
+        self._lookout.add(records)
+        if self._meanwhile is not None:
+            self._meanwhile += records.tobytes()
+        if self._for_tuning is not None:
+            self._for_tuning += records.tobytes()
+            if len(self._for_tuning) >= MAX_TUNING_BYTES and self._publisher.epoch.exploits:
+                self._for_tuning = None
+
+    def start(self) -> Callable[[], Publisher] | None:
+        """None unless a revision is due. The job shares nothing with the learner, so it can run on a thread."""
+        if self._meanwhile is not None:
+            return None
+        task, epoch, count, kept = self._task, self._publisher.epoch, self._publisher.processed, self._for_tuning
+        wanted = self.ordered or (Phase.EXPLOITING if self._steps_left == 0 else Phase.EXPLORING)
+        explores, stays = epoch.phase is Phase.EXPLORING, wanted is epoch.phase
+        is_tuning_due = kept is not None and (count >= self._tune_at or len(kept) >= MAX_TUNING_BYTES)
+        # Samples that came all at once, such as a prior, left no time to tune before a switch.
+        if explores and is_tuning_due and (stays or not epoch.samples):
+            return self._start_tuning()
+        if stays and not (explores and self._lookout.calls_for_rebuild(epoch.samples)):
+            return None
+        following = replace(self.explored, samples=count)
+        if wanted is Phase.EXPLOITING:
+            following = learned_epoch(task, self.explored, count)
+        self._meanwhile, history = bytearray(), self._history()
+        return lambda: built(task, following, count, history)
+
+    def _start_tuning(self) -> Callable[[], Publisher]:
+        task, records = self._task, self._task.layout.records(bytes(self._for_tuning or b""))
+        self._meanwhile, self._tune_at = bytearray(), int(TUNING_GROWTH * len(records))
+        if records.nbytes >= MAX_TUNING_BYTES:
+            self._for_tuning = None
+        return lambda: built_on(task, tuned_epoch(task, self._configured, records), records)
+
+    def finish(self, rebuilt: Publisher) -> None:
+        """Start the new epoch. Publish next, before the learner ingests anything else."""
+        rebuilt.ingest(self._task.layout.records(bytes(self._meanwhile or b"")))
+        self._publisher.revise(rebuilt)
+        self._meanwhile = None
+        if not rebuilt.epoch.exploits:
+            self.explored = rebuilt.epoch
+
+    def revise_if_due(self) -> None:
+        """All of a revision at once, for a driver with no clock."""
+        if job := self.start():
+            self.finish(job())
