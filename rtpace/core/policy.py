@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from rtpace.core.actions import allowed
 from rtpace.core.arrays import Arrays, Flags, Floats, Ids, Records
 from rtpace.core.samples import Layout
 from rtpace.cython_ext.kernels import stream_key
@@ -21,12 +22,13 @@ class Policy(ABC):
     def size(self) -> int:
         """How many units it holds."""
 
-    @abstractmethod
     def decide(self, inputs: Floats, mask: bytes, bound: float, key: int, sequence: int) -> int:
         """The greedy action in one state, among those whose bit is set in `mask`. An empty mask allows all.
 
         `bound` caps the state's values. Take any randomness from `key` and `sequence`, so that the step replays.
         """
+        q = np.minimum(self.values(inputs[None])[0], bound)
+        return int((np.where(allowed(mask, len(q)), q, -np.inf) if mask else q).argmax())
 
     @abstractmethod
     def values(self, inputs: Floats) -> Floats:

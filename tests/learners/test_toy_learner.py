@@ -1,0 +1,78 @@
+"""A learner from another package gets real time, verifying, freezing and reports with no change to rtpace."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import toy_learner
+from support.commands import refusal, run, steps_of, succeed
+from support.pages import Page
+
+import rtpace
+from rtpace.sim.chain import Chain
+
+SOURCE = Path(toy_learner.__file__)
+
+
+@pytest.fixture(autouse=True)
+def installed(tmp_path, monkeypatch):
+    """As pip would leave a package that registers it."""
+    about = tmp_path / "site" / "toy-1.dist-info"
+    about.mkdir(parents=True)
+    (about / "METADATA").write_text("Name: toy\nVersion: 1\n")
+    (about / "entry_points.txt").write_text("[rtpace.learners]\ntoy = toy_learner:Toy\n")
+    (about.parent / SOURCE.name).write_text(SOURCE.read_text())
+    monkeypatch.syspath_prepend(about.parent)
+    monkeypatch.setenv("PYTHONPATH", str(about.parent))
+    Path("toy.toml").write_text('plant.class = "rtpace.sim.chain:Chain"\nlearner.algorithm = "toy"\n')
+
+
+def best_actions(folder):
+    """By value iteration on the exported steps."""
+    steps = steps_of(folder)
+    states, actions, reached = (steps[name].astype(int) for name in ("obs_0", "action", "next_obs_0"))
+    q, counts = np.zeros((2, Chain().states, 2))
+    np.add.at(counts, (states, actions), 1)
+    for _ in range(200):
+        ahead, q = steps["reward"] + 0.95 * q.max(axis=1)[reached], np.zeros_like(counts)
+        np.add.at(q, (states, actions), ahead / counts[states, actions])
+    return q.argmax(axis=1).tolist()
+
+
+def test_it_is_short():
+    assert len(SOURCE.read_text().splitlines()) < 80
+
+
+def test_it_runs_in_real_time_verifies_freezes_and_reports():
+    result = run("toy.toml", "--steps", 2000, "--rate", 1000, "--set", "learner.known_after=30")
+    summary, folder = result.summary, result.folder
+    assert (summary["algorithm"], summary["samples"]["lost"], summary["tce"]["reference"]) == ("toy", 0, "exact")
+    assert 0 < summary["delay"]["steps"] <= 2000
+    assert rtpace.verify(folder).actions == 2000
+
+    succeed("freeze", folder, "toy.npz")
+    policy = rtpace.load_policy("toy.npz")
+    assert [policy.decide([state]) for state in range(Chain().states)] == best_actions(folder)
+    assert "only for a learned policy of units" in refusal("freeze", folder, "toy.c")
+    of_file = rtpace.evaluate("toy.npz", plant="toy.toml", episodes=5)
+    assert of_file == rtpace.evaluate(folder, episodes=5)
+
+    page = Page.of_file(rtpace.write_report(folder))
+    assert {"learning", "tce", "delay", "units", "policy"} <= page.charts.keys() and "toy" in page.text
+
+
+def test_it_exploits_resumes_and_replays():
+    first = run("toy.toml", "--steps", 600, "--rate", 1000, "--explore-steps", 300, "--set", "tce.reference=learned")
+    assert first.summary["tce"]["reference"] == "learned"
+    summary = json.loads(succeed("run", first.folder, "--resume", "--steps", 800, "--json"))
+    assert summary["steps"] == 800 and summary["phases"]["exploit_steps"] >= 200
+    assert rtpace.verify(first.folder).actions == 800
+    assert rtpace.replay(first.folder, out="again").summary["replay"]["what_if"]["states_compared"] == 800
+
+
+def test_its_settings_are_its_own():
+    assert "did you mean learner.known_after?" in refusal("run", "toy.toml", "--set", "learner.known_afer=3")
+    assert "learner.max_units is not a setting" in refusal("run", "toy.toml", "--set", "learner.max_units=3")
+    assert "learner.known_after is not a setting" in refusal("run", "chain", "--set", "learner.known_after=3")
+    assert "discretised, toy" in refusal("run", "chain", "--algorithm", "toys")
