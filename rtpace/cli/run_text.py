@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from rtpace.config.setup import Setup
-from rtpace.core.text import clock_text, counted, printable
+from rtpace.host.text import clock_text, counted, printable
 from rtpace.measure.summary import Summary
 
 _TEXT_COLUMNS = 87

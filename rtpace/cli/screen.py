@@ -10,8 +10,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rtpace.core.text import clock_text, printable
 from rtpace.host.children import Message, child_main, receive
+from rtpace.host.text import clock_text, printable
 from rtpace.runtime.plants.progress import RECENT_RETURNS, Progress
 
 _WIDTH = 80

@@ -7,8 +7,8 @@ import numpy as np
 
 from rtpace.config.schema.whole import Config
 from rtpace.core.errors import InputError
-from rtpace.core.fallback import Fallback
 from rtpace.core.spec import PlantSpec
+from rtpace.core.states import Fallback
 from rtpace.host.user_code import load_callable
 
 

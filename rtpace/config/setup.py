@@ -229,7 +229,7 @@ def prepare_again(
         setup = prepare(source, {**({"run.plants": count} if count else {}), **(overrides or {})})
     elif source is None and is_trusted(header):
         setup = prepare_document(Document(header.spec.name, document, folder), overrides)
-    elif source is not None and (is_trusted(header) or is_trusted(header.changed("plant", {"class": "<given>"}))):
+    elif source is not None and (is_trusted(header) or is_trusted(header, given="/plant/class")):
         setup = _prepare_objects(source, document, folder, overrides)
     else:
         raise InputError(

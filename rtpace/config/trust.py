@@ -27,9 +27,9 @@ def _code_names(node: object, path: str = "") -> Iterator[tuple[str, str]]:
         yield path, node
 
 
-def _code_settings(header: Header) -> list[object] | None:
+def _code_settings(header: Header, given: str = "") -> list[object] | None:
     """None if the configuration names only built-in code."""
-    if not (names := sorted(_code_names(header.document))):
+    if not (names := sorted(one for one in _code_names(header.document) if one[0] != given)):
         return None
     config = header.config
     return [header.config_folder, names, [config.plant.parameters, *(entry.parameters for entry in config.plants)]]
@@ -50,6 +50,7 @@ def remember(header: Header) -> None:
             _mark(settings).touch()
 
 
-def is_trusted(header: Header) -> bool:
-    settings = _code_settings(header)
+def is_trusted(header: Header, given: str = "") -> bool:
+    """`given` is the path of a setting whose code the caller brings."""
+    settings = _code_settings(header, given)
     return settings is None or os.path.exists(_mark(settings))

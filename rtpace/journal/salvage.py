@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rtpace.config.setup import PlantSource, prepare
 from rtpace.core.errors import InputError
-from rtpace.core.text import counted
+from rtpace.host.text import counted
 from rtpace.host.whole_files import put_in_place, write_bytes
 from rtpace.journal.pinning import write_pinned
 from rtpace.journal.run_folder import SAVED_POLICY_1_NAME, SAVED_POLICY_NAME, make_run_folder

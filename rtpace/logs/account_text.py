@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rtpace.core.text import printable
+from rtpace.host.text import printable
 from rtpace.logs.tables.block import NAMES_LISTED
 
 Rows = list[tuple[str, str]]

@@ -18,10 +18,10 @@ from rtpace.journal.store.relay import RelayedJournal
 from rtpace.learners.publisher import Publisher
 from rtpace.transport import wire
 from rtpace.transport.delivery import Inbox, newest_boots
-from rtpace.transport.messages import Acknowledgement, Request
 from rtpace.transport.mqtt import Broker, Link
 from rtpace.transport.topics import ANY, Topics
 from rtpace.transport.transfer import WINDOW_CHUNKS, Shelf
+from rtpace.transport.wire import Acknowledgement, Request
 
 WORK_PER_SNAPSHOT = 4_000_000
 """Tens of milliseconds. If that is not enough to converge, the learner publishes anyway and takes new samples."""

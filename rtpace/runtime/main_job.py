@@ -11,9 +11,9 @@ from rtpace.config.safety import check_may_command
 from rtpace.config.setup import PlantSource, Setup, prepare
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError, RtpaceError
-from rtpace.core.text import counted
 from rtpace.host.faults import FaultLog
 from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.host.text import counted
 from rtpace.journal.resuming import as_begun_in, resumed_journal
 from rtpace.journal.run_folder import make_run_folder
 from rtpace.journal.scoring import Result, Scorer, plant_models

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.transport import wire
-from rtpace.transport.messages import Acknowledgement
+from rtpace.transport.wire import Acknowledgement
 
 RESYNC_AFTER_NS = 500_000_000
 MAX_WAITING_BYTES = 256 * 2**20

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rtpace.core.snapshot import Snapshot
 from rtpace.transport import wire
-from rtpace.transport.messages import Request
+from rtpace.transport.wire import Request
 
 WINDOW_CHUNKS = 16
 ASK_AGAIN_NS = 500_000_000

@@ -16,11 +16,11 @@ from rtpace.core.snapshot import HeldPolicy
 from rtpace.host.faults import FaultLog
 from rtpace.transport import wire
 from rtpace.transport.delivery import Outbox, newest_boots
-from rtpace.transport.messages import Acknowledgement
 from rtpace.transport.mqtt import Broker, Link
 from rtpace.transport.replica import Replica
 from rtpace.transport.topics import ANY, Topics
 from rtpace.transport.transfer import Download
+from rtpace.transport.wire import Acknowledgement
 
 SEND_GAP_NS = 1_500_000
 """Samples wait this long for company at high rates, because a broker's cost is per message."""

@@ -6,7 +6,7 @@ import struct
 import zlib
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import Snapshot
 from rtpace.core.spec import value_range
 from rtpace.learners.stored import EPOCH
-from rtpace.transport.messages import Acknowledgement, Request
 
 VERSION = 2
 MAX_MESSAGE_BYTES = 64 * 1024
@@ -40,6 +39,30 @@ class Kind(IntEnum):
     CHUNK = 2
     ACKNOWLEDGEMENT = 3
     REQUEST = 4
+
+
+@dataclass(frozen=True)
+class Acknowledgement:
+    """Sent when samples have been processed and journalled, and as a heartbeat."""
+
+    includes: dict[Source, int]
+    snapshot: int
+    converged: bool
+    delay_steps: int
+    lineage: int = 0
+    """Names the learner's journal. Snapshot numbers mean nothing outside it."""
+    resumed_at: int = 0
+    """The last snapshot that the journal held when the learner's process started."""
+    terms: int = 0
+    """A digest of what a controller must agree on."""
+    accepting: bool = True
+
+
+class Request(NamedTuple):
+    """For a whole snapshot, from this chunk on. Snapshot 0 asks for the newest."""
+
+    snapshot: int
+    chunk: int
 
 
 class BadMessageError(ValueError):

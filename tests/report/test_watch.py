@@ -23,7 +23,7 @@ from rtpace.report.live.broker_source import BrokerSource
 from rtpace.report.live.journal_source import JournalSource
 from rtpace.report.page.html import content
 from rtpace.transport import wire
-from rtpace.transport.messages import Acknowledgement
+from rtpace.transport.wire import Acknowledgement
 
 
 def as_if_running(folder):

@@ -11,8 +11,8 @@ from rtpace.config.setup import prepare
 from rtpace.core.snapshot import Changes, HeldPolicy, Snapshot
 from rtpace.runtime.daemon import saved_policy
 from rtpace.transport import wire
-from rtpace.transport.messages import Acknowledgement
 from rtpace.transport.replica import Replica
+from rtpace.transport.wire import Acknowledgement
 
 PROBES = np.random.default_rng(0).uniform(-3, 3, (50, 2))
 

@@ -13,8 +13,8 @@ from rtpace.runtime.operator.status import OrderMessage, Status, decode
 from rtpace.runtime.operator.status_text import status_text
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation
 from rtpace.transport import wire
-from rtpace.transport.messages import Acknowledgement, Request
 from rtpace.transport.transfer import Download, Shelf
+from rtpace.transport.wire import Acknowledgement, Request
 
 ROUNDS = 3000
 EXTREMES = [np.array(value).tobytes() for value in (np.nan, np.inf, -1e308, 1e308, 5e-324, -1, 2**31 - 1, 2**63 - 1)]

@@ -9,7 +9,7 @@ import click
 from rtpace.cli.options import json_option, out_option, plant_option, run_argument, settings_options
 from rtpace.cli.output import print_result
 from rtpace.core.errors import InputError
-from rtpace.core.text import printable
+from rtpace.host.text import printable
 
 
 @click.command()

@@ -9,7 +9,7 @@ import click
 
 from rtpace.cli.options import json_option, plant_option, run_argument, settings_options
 from rtpace.cli.output import print_result
-from rtpace.core.text import counted, printable
+from rtpace.host.text import counted, printable
 
 
 @click.command()

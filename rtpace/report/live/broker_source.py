@@ -21,9 +21,9 @@ from rtpace.runtime.operator.status import Status, decode
 from rtpace.runtime.operator.status_text import status_text
 from rtpace.transport import wire
 from rtpace.transport.address import broker_of, prefix_of
-from rtpace.transport.messages import Acknowledgement
 from rtpace.transport.mqtt import Link
 from rtpace.transport.topics import ANY, Topics
+from rtpace.transport.wire import Acknowledgement
 
 MAX_WAITING_BYTES = 64 * 2**20
 MAX_UNACKNOWLEDGED_STEPS = 2**18

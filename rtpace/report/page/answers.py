@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from rtpace.core.arrays import Floats
-from rtpace.core.text import counted
+from rtpace.host.text import counted
 from rtpace.measure.diagnosis import MIN_STEPS
 from rtpace.report.page.numbers import duration, number, percent
 from rtpace.report.page.view import RunView

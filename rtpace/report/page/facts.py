@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rtpace.core.text import counted
+from rtpace.host.text import counted
 from rtpace.report.page.numbers import duration, number, percent
 from rtpace.report.page.view import RunView
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.samples import by_fallback
-from rtpace.core.text import counted
+from rtpace.host.text import counted
 from rtpace.report.page.episodes import SHOWN_STEPS
 from rtpace.report.page.figures import (
     BLUE,

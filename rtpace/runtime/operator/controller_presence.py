@@ -12,8 +12,8 @@ from rtpace.config.safety import suspended_by_stop
 from rtpace.config.setup import Setup
 from rtpace.core.errors import InputError
 from rtpace.core.holds import ALL_PLANTS, STOP, Holds
-from rtpace.core.text import printable
 from rtpace.host.faults import FaultLog, log
+from rtpace.host.text import printable
 from rtpace.runtime.operator import presence
 from rtpace.runtime.operator.presence import Presence
 from rtpace.runtime.operator.status import Order, OrderMessage, OwnStatus, Status

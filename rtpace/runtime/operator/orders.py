@@ -13,7 +13,7 @@ from rtpace.config.schema.loading import make_config
 from rtpace.config.terms import Role
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.holds import ALL_PLANTS, STOP, Holds
-from rtpace.core.text import printable
+from rtpace.host.text import printable
 from rtpace.runtime.operator.status import Order, OrderMessage, Status, decode
 from rtpace.runtime.plants.hold_store import HoldFiles, decode_holds, encode_holds
 from rtpace.transport.address import broker_of, prefix_of

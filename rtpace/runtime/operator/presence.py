@@ -13,8 +13,8 @@ from rtpace.config.agreement import reward_terms
 from rtpace.config.setup import Setup
 from rtpace.config.terms import Role, differences, fallback_terms, terms_of
 from rtpace.core.errors import InputError
-from rtpace.core.text import printable
 from rtpace.host.faults import FaultLog, log
+from rtpace.host.text import printable
 from rtpace.runtime.operator.status import Order, OrderMessage, OwnStatus, Status, decode
 from rtpace.transport.address import prefix_of
 from rtpace.transport.mqtt import Broker, Link

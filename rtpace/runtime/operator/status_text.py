@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from rtpace.core.text import printable
+from rtpace.host.text import printable
 from rtpace.runtime.operator.status import Status
 
 _FLAGS = {

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rtpace.core.text import clock_text, printable
+from rtpace.host.text import clock_text, printable
 
 RECENT_RETURNS = 60
 _RETURNS_IN_MEAN = 10
