@@ -4,10 +4,11 @@ import json
 import random
 import warnings
 import zlib
+from collections.abc import Callable
+from typing import Any
 
-from rtpace.config.device_plant import DevicePlant
 from rtpace.config.plants import changed_parameters
-from rtpace.config.rig import BadReportError, RewardFunction, Rig
+from rtpace.config.rig import Rig
 from rtpace.config.setup import Setup
 from rtpace.config.terms import Terms
 
@@ -21,10 +22,10 @@ def reward_terms(setup: Setup) -> Terms:
 def device_reward_terms(setup: Setup) -> Terms:
     """An edit that changes what a reward function computes is a difference, and any other edit is not."""
     plant = setup.stations[0].plant
-    if not isinstance(plant, DevicePlant) or (reward := plant.rig.reward) is None:
+    if not isinstance(plant, Rig) or (reward := plant.reward) is None:
         return {}
     with warnings.catch_warnings(action="ignore"):  # the trial steps need not be plausible
-        first, second = (_checksum(reward, plant.rig) for _ in range(2))
+        first, second = (_checksum(reward, plant) for _ in range(2))
     return {"what device.reward returns": f"checksum {first:08x}" if first == second else "not repeatable"}
 
 
@@ -41,7 +42,7 @@ def _parameter_terms(setup: Setup) -> Terms:
     return {"plant.parameters": f"{text:.120} (checksum {zlib.crc32(text.encode()):08x})"}
 
 
-def _checksum(reward: RewardFunction, rig: Rig) -> int:
+def _checksum(reward: Callable[..., Any], rig: Rig) -> int:
     """Rounded, since two hosts' maths libraries may differ in the last bits."""
     draw, checksum = random.Random(0).random, 0  # the one method whose sequence is the same in every Python
 
@@ -50,8 +51,8 @@ def _checksum(reward: RewardFunction, rig: Rig) -> int:
 
     for step in range(TRIAL_STEPS):
         try:
-            result = f"{round(reward(state(), rig.actions[step % len(rig.actions)], state()), 9) + 0.0:.5g}"
-        except BadReportError:
+            result = f"{round(float(reward(state(), rig.actions[step % len(rig.actions)], state())), 9) + 0.0:.5g}"
+        except (Exception, SystemExit):
             result = "error"
         checksum = zlib.crc32(result.encode(), checksum)
     return checksum

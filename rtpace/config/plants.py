@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rtpace.config.device_plant import DevicePlant
 from rtpace.config.plant_kinds import lift_time_limits, plant_maker
-from rtpace.config.rigs import make_rig
+from rtpace.config.rig import Rig
 from rtpace.config.schema.whole import Config, PlantSection
 from rtpace.core.actions import MAX_ACTIONS, Box
 from rtpace.core.errors import InputError
@@ -36,7 +35,7 @@ def _make(config: Config, folder: Path, given: Sequence[Plant]) -> list[Plant]:
         if given:
             return [*given[:count], *(copy.deepcopy(given[index % len(given)]) for index in range(len(given), count))]
         if config.plant.factory is None:
-            return [DevicePlant(make_rig(config, folder, index)) for index in range(count)]
+            return [Rig(config, folder, index) for index in range(count)]
         factory = plant_maker(config.plant.factory, folder)
         return [factory(**config.plant.parameters | config.entry(index).parameters) for index in range(count)]
     except (Exception, SystemExit) as error:

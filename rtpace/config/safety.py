@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from rtpace.config.rig import MAX_MAGNITUDE, Windows
 from rtpace.config.schema.device import DeviceSection, Window
 from rtpace.config.schema.whole import Config
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Limit, Safety
+
+MAX_MAGNITUDE = 1e30
+"""Far from overflow in any distance or derived rate, and below the largest float that sensors use for "no reading"."""
 
 
 def safety_of(config: Config, observations: Sequence[str]) -> Safety:
@@ -76,7 +78,7 @@ def index_of(names: Sequence[str], name: str, setting: str) -> int:
     return names.index(name)
 
 
-def windows_of(names: Sequence[str], given: Mapping[str, Window], setting: str) -> Windows:
+def windows_of(names: Sequence[str], given: Mapping[str, Window], setting: str) -> dict[int, Window]:
     for name, (lowest, highest) in given.items():
         if lowest > highest:
             raise InputError(f"device.{setting}.{name} must be [lowest, highest], not [{lowest:g}, {highest:g}]")

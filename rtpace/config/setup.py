@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 
-from rtpace.config.device_plant import DevicePlant
 from rtpace.config.documents import Document, read_document
 from rtpace.config.fallback import make_fallback
 from rtpace.config.groups import plant_groups, recorded_groups, stated_groups, traits_of_given, traits_of_made
 from rtpace.config.header import Groups, Header, task_of
 from rtpace.config.plant_kinds import as_plant, check_separate
 from rtpace.config.plants import common_spec, make_plants
+from rtpace.config.rig import Rig
 from rtpace.config.safety import safety_of
 from rtpace.config.schema.loading import make_config, other_algorithms
 from rtpace.config.schema.whole import Config
 from rtpace.config.trust import is_trusted
 from rtpace.core.arrays import Floats
-from rtpace.core.controller import Controller
+from rtpace.core.controller import Budget, Controller, Totals
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 from rtpace.core.samples import Layout
@@ -40,7 +40,7 @@ PlantSource = Union[str, Path, Callable[..., Any], Plant, "Env[Any, Any]", Seque
 
 
 @dataclass(frozen=True)
-class Station:
+class Station(Budget):
     """One plant, with its own pace and budget."""
 
     index: int
@@ -48,17 +48,14 @@ class Station:
     reader: StateReader
     rate_hz: float
     start_s: float
-    episodes: int | None
-    steps: int | None
-    episode_steps: int | None
 
     @property
     def most_steps(self) -> int | None:
         by_episodes = self.episodes and self.episode_steps and self.episodes * self.episode_steps
         return min(filter(None, (self.steps, by_episodes)), default=None)
 
-    def controller(self, policy: HeldPolicy, seed: int, boot: int) -> Controller:
-        return Controller(policy, seed, self.index, boot, self.reader)
+    def controller(self, policy: HeldPolicy, seed: int, boot: int, totals: Totals) -> Controller:
+        return Controller(policy, seed, self.index, boot, self.reader, self, totals)
 
 
 @dataclass(frozen=True)
@@ -110,7 +107,7 @@ def prepare_document(
         for code, setting in ((config.metric.features, "metric.features"), (config.learner.q_bound, "learner.q_bound"))
     )
     fallback = make_fallback(config, spec, folder)
-    safety = safety_of(config, spec.observations)
+    safety = plants[0].safety if isinstance(plants[0], Rig) else safety_of(config, spec.observations)
     masked = safety.is_guarded or any(plant.masks_actions for plant in plants)
     contexts = _contexts(config, plants)
     traits = traits_of_given(config, given) if given else traits_of_made(config, plants)
@@ -191,7 +188,7 @@ def _as_stored(config: Config) -> dict[str, Any]:
 
 
 def _feature_count(features: StateFunction, plant: Plant, spec: PlantSpec, context: Floats) -> int:
-    if isinstance(plant, DevicePlant):
+    if isinstance(plant, Rig):
         count = _feature_count_of_device(features, plant, context)
     else:
         try:
@@ -205,7 +202,7 @@ def _feature_count(features: StateFunction, plant: Plant, spec: PlantSpec, conte
     return count
 
 
-def _feature_count_of_device(features: StateFunction, plant: DevicePlant, context: Floats) -> int:
+def _feature_count_of_device(features: StateFunction, plant: Rig, context: Floats) -> int:
     """The device has said nothing yet, and the function need not be defined for what it would never say."""
     first_error = None
     with warnings.catch_warnings(action="ignore"):

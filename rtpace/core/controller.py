@@ -1,5 +1,7 @@
 """Algorithm 1: act greedily on the latest snapshot, and turn each step into a sample."""
 
+from collections import deque
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rtpace.core.safety import POLICY, Arbiter, Ground, Judgement
@@ -21,29 +23,51 @@ Timing = tuple[int, int, int, int]
 """time_ns, lateness_ns, decide_ns and missed ticks, as the driver measured them."""
 
 
+@dataclass(frozen=True)
+class Budget:
+    """None is no limit."""
+
+    episode_steps: int | None
+    steps: int | None
+    episodes: int | None
+
+
+@dataclass
+class Totals:
+    """What the controllers that share it have done so far."""
+
+    returns: deque[float]
+    steps: int = 0
+    episodes: int = 0
+    final_observation: tuple[float, ...] = ()
+
+
 class Controller:
     """One for each plant. Controllers in one process can share a policy."""
 
-    def __init__(self, held: HeldPolicy, seed: int, plant: int, boot: int, reader: StateReader) -> None:
+    def __init__(
+        self, held: HeldPolicy, seed: int, plant: int, boot: int, reader: StateReader, budget: Budget, totals: Totals
+    ) -> None:
         self.held = held
         self.plant = plant
         self.boot = boot
         self.reader = reader
+        self.totals = totals
         self.arbiter = Arbiter(reader.safety)
         self.sequence = 0
         self.episode = 0
         self.step = 0
+        self.finished = False
+        """The budget is spent."""
+        self._budget = budget
+        self._whole_episodes = 0
+        self._return = 0.0
         self._key = stream_key(seed, plant, boot)
         self._packed_context = reader.recorded_context.tobytes()
         self._fallback = fallback = reader.fallback
         self._awaits_frozen = fallback is not None and fallback.awaits_frozen
 
-    def decide(self, state: State, has_policy: bool = True) -> Decision:
-        """All of a decision at once, for a plant that waits for it."""
-        decision = self.choose(state, self.arbiter.judge(state.observation.tolist()), has_policy)
-        return self.ask_fallback(decision) if self._fallback and decision.chooser is Chooser.NO_DATA else decision
-
-    def choose(self, state: State, judged: Judgement, has_policy: bool) -> Decision:
+    def decide(self, state: State, judged: Judgement, has_policy: bool) -> Decision:
         """It runs none of the user's code, so a decision with the chooser NO_DATA still needs `ask_fallback`.
 
         Ties are broken by a hash of the step's identity, so any step can be replayed by itself.
@@ -78,6 +102,7 @@ class Controller:
         self, decision: Decision, reward: float, reached: State, terminated: bool, truncated: bool, timing: Timing
     ) -> bytes:
         """Finish the step, and return its sample record."""
+        truncated = not terminated and (truncated or self.step + 1 == self._budget.episode_steps)
         head = HEAD.pack(
             self.plant,
             self.boot,
@@ -95,12 +120,19 @@ class Controller:
         )
         self.sequence += 1
         self.step += 1
+        self._return += reward
+        self.totals.steps += 1
         if terminated or truncated:
+            self._whole_episodes += 1
+            self.totals.episodes += 1
+            self.totals.returns.append(self._return)
+            self.totals.final_observation = tuple(reached.observation.tolist())
             self.end_episode()
+        self.finished = self.sequence == self._budget.steps or self._whole_episodes == self._budget.episodes
         return head + self._packed_context + decision.state.packed + reached.packed
 
     def end_episode(self) -> None:
-        """For a driver to call only if an episode is cut short with no last step."""
+        """For a driver to call only if an episode is cut short with no last step. It then has no return."""
         self.episode += 1
-        self.step = 0
+        self.step, self._return = 0, 0.0
         self.release_fallback()

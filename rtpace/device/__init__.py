@@ -1,1 +1,1 @@
-"""Hardware: `check`, the simulator, and the user's code for a device."""
+"""Hardware: the adapter's seam, our own protocol, supervision, `check` and the simulator."""

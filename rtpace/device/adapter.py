@@ -81,3 +81,20 @@ def plants_by_topic(adapters: dict[int, Adapter]) -> dict[str, list[int]]:
         for topic in adapter.topics:
             plants.setdefault(topic, []).append(plant)
     return plants
+
+
+class Glimpse(NamedTuple):
+    """What can still be read of a bad message, so that limits are judged on it too."""
+
+    signals: tuple[float, ...]
+    boot_and_tick: tuple[int, int] | None
+    """Without these it cannot be answered."""
+
+
+class BadReportError(Exception):
+    """A message that nothing can be learned from. `kind` is one of a fixed set of names."""
+
+    def __init__(self, kind: str, detail: str, glimpse: Glimpse | None = None) -> None:
+        super().__init__(detail)
+        self.kind = kind
+        self.glimpse = glimpse

@@ -5,12 +5,11 @@ import secrets
 import time
 from collections.abc import Iterable
 
-from rtpace.config.device_plant import DevicePlant
-from rtpace.config.rig import BadReportError
+from rtpace.config.rig import Rig
 from rtpace.config.safety import check_may_command
 from rtpace.config.setup import Setup
 from rtpace.core.errors import InputError
-from rtpace.device.adapter import Adapter, Message, plants_by_topic
+from rtpace.device.adapter import Adapter, BadReportError, Message, plants_by_topic
 from rtpace.device.inspection import Inspection, Verdict
 from rtpace.device.protocol.wire import OwnProtocol
 from rtpace.host.stopping import Shutdown, stop_on_signals
@@ -24,16 +23,16 @@ WATCH_EVERY_S = 0.02
 
 class Check:
     def __init__(self, setup: Setup, adapter: type[Adapter] = OwnProtocol) -> None:
-        device, prefix = setup.config.device, prefix_of(setup.config, setup.header.spec.name)
-        if device is None:
+        rigs = {one.index: one.plant for one in setup.stations if isinstance(one.plant, Rig)}
+        if not rigs:
             raise InputError("`rtpace check` needs a file with a [device] section: `rtpace init device` prints one")
-        rigs = {one.index: one.plant.rig for one in setup.stations if isinstance(one.plant, DevicePlant)}
+        prefix = prefix_of(setup.config, setup.header.spec.name)
         self.broker = broker_of(setup.config, setup.folder)
         self.enough_s = max(
             LEAST_LISTEN_S, *(rig.period_s * (LISTEN_PERIODS + rig.history_ticks) for rig in rigs.values())
         )
         self._adapters = {plant: adapter(rig, prefix, plant) for plant, rig in rigs.items()}
-        self._inspections = {plant: Inspection(rig, device.shadow) for plant, rig in rigs.items()}
+        self._inspections = {plant: Inspection(rig) for plant, rig in rigs.items()}
         self._plants = plants_by_topic(self._adapters)
         self._of_the_file: dict[str, list[Verdict]] = {}
         try:

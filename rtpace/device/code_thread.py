@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from rtpace.config.rig import BadReportError
+from rtpace.device.adapter import BadReportError
 from rtpace.device.supervision.backlog import Call
 from rtpace.host.user_code import failure, running_under
 

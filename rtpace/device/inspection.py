@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtpace.config.rig import BadReportError, Rig
+from rtpace.config.rig import Rig
 from rtpace.core.arrays import Floats
-from rtpace.device.adapter import Report
-from rtpace.device.supervision.pairing import Drop, Pairing
+from rtpace.device.adapter import BadReportError, Report
+from rtpace.device.supervision.pairing import Drop, Paired, Pairing
 
 MAX_REPORTS = 100_000
 TOLERATED_SHARE = 0.05
@@ -32,20 +32,12 @@ class Verdict(NamedTuple):
     text: str
 
 
-class _Arrival(NamedTuple):
-    report: Report
-    values: list[float]
-    arrived_us: float
-
-
 class Inspection:
-    """`shadow` says that the device has a controller of its own, so it need not be on its safe action."""
-
-    def __init__(self, rig: Rig, shadow: bool) -> None:
+    def __init__(self, rig: Rig) -> None:
         self._rig = rig
-        self._shadow = shadow
         self._pairing = Pairing(rig)
-        self._heard: list[_Arrival] = []
+        self._heard: list[Paired] = []
+        self._arrivals_us: list[float] = []
         self._outcomes = Counter[Drop | None]()
         self._bad = Counter[str]()
         self._first_details: dict[str, str] = {}
@@ -59,7 +51,8 @@ class Inspection:
             return self.on_bad_message(error)
         self._outcomes[paired.dropped] += 1
         if paired.dropped is not Drop.OLD:
-            self._heard.append(_Arrival(report, paired.values, arrived_us))
+            self._heard.append(paired)
+            self._arrivals_us.append(arrived_us)
 
     def on_bad_message(self, error: BadReportError) -> None:
         self._bad[error.kind] += 1
@@ -78,8 +71,8 @@ class Inspection:
     def _timing(self) -> Iterator[Verdict]:
         rig, period_us = self._rig, self._rig.period_s * 1e6
         pairs = [
-            (after.report.interval_us, after.arrived_us - before.arrived_us)
-            for before, after in itertools.pairwise(self._heard)
+            (after.report.interval_us, gap_us)
+            for (before, after), gap_us in zip(itertools.pairwise(self._heard), np.diff(self._arrivals_us), strict=True)
             if (after.report.boot, after.report.tick) == (before.report.boot, before.report.tick + 1)
         ]
         if not pairs:
@@ -151,6 +144,6 @@ class Inspection:
         if any(report.command is not None for report in reports):
             yield Verdict(False, "a controller is commanding this device")
         unsafe = [one.action for one in reports if one.command is None and one.ready and one.action != rig.safe_action]
-        if unsafe and not self._shadow:
+        if unsafe and not rig.shadow:
             text = f"with no command the device applies {rig.actions[unsafe[0]]}, not {rig.actions[rig.safe_action]}"
             yield Verdict(True, f"{text}: it must fall back to device.safe_action (or check with --shadow)")

@@ -7,14 +7,14 @@ import time
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.config.rig import BadReportError
 from rtpace.config.setup import Setup, Station
 from rtpace.core.errors import InputError
 from rtpace.core.states import checked_vector
-from rtpace.device.adapter import End, Report
+from rtpace.device.adapter import BadReportError, End, Report
 from rtpace.device.protocol import wire as device_wire
 from rtpace.device.protocol.firmware import Firmware
 from rtpace.host.faults import FaultLog
+from rtpace.host.stepping import Stepper
 from rtpace.host.stopping import Shutdown, stop_on_signals
 from rtpace.host.timer import Ticker, new_event_loop
 from rtpace.host.user_code import failure
@@ -33,9 +33,8 @@ class SimulatedDevice:
 
     def __init__(self, station: Station, header: Header, safe_action: int) -> None:
         self.firmware = Firmware(secrets.randbits(31), len(header.spec.actions), safe_action, _now_us())
-        self._plant = station.plant
-        self._spec = header.spec
-        self._rng = np.random.default_rng([header.seed, station.index])
+        self._plant = Stepper(station.plant, header.spec, [header.seed, station.index])
+        self._size = len(header.spec.observations)
         self._episode: int | None = None
         self._observation = np.empty(0)
         self._end: End | None = None
@@ -49,18 +48,16 @@ class SimulatedDevice:
         return self.firmware.report(now_us, tuple(self._observation.tolist()), reward, self._end)
 
     def _advance(self) -> float | None:
-        firmware, spec, reward = self.firmware, self._spec, None
+        firmware, reward = self.firmware, None
         if self._episode != firmware.episode:
             self._episode, self._end = firmware.episode, None
-            observation = self._plant.reset(self._rng)
+            observation = self._plant.reset()
         elif self._end:
             return None
         else:
-            vectors = self._plant.action_range and spec.action_values
-            action = np.array(vectors[firmware.action]) if vectors else firmware.action
-            observation, given, terminated, *truncated = self._plant.step(self._observation, action, self._rng)
-            reward, self._end = float(given), "terminated" if terminated else "truncated" if any(truncated) else None
-        self._observation = checked_vector(observation, len(spec.observations), "the observation")
+            observation, reward, terminated, truncated = self._plant.step(self._observation, firmware.action)
+            self._end = "terminated" if terminated else "truncated" if truncated else None
+        self._observation = checked_vector(observation, self._size, "the observation")
         return reward
 
 

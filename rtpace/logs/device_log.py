@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtpace.config.rig import BadReportError, Rig
+from rtpace.config.rig import Rig
 from rtpace.core.arrays import Records
-from rtpace.core.errors import InputError
-from rtpace.device.adapter import End, Report
-from rtpace.device.supervision.pairing import Drop, Pairing, Transition
+from rtpace.core.spec import MAX_REWARD, accepted_rewards
+from rtpace.device.adapter import BadReportError, End, Report
+from rtpace.device.supervision.pairing import Drop, Pairing, Situation, Transition, reward_of
 from rtpace.logs.tables.block import BLOCK_ROWS, Ledger
 from rtpace.logs.tables.rows import has, make_rows
 from rtpace.logs.tables.series import EPISODE_END
 
+UNKNOWN_OUTCOME = "terminal under other limits, which hides how it would have gone"
 
-class _Logged(NamedTuple):
+
+class Logged(NamedTuple):
     line: int
     plant: int
     report: Report
@@ -34,31 +36,34 @@ class _Device:
     time_s: float = 0.0
 
 
-def from_reports(reports: Iterable[tuple[int, str, int, Report]], rig: Rig, ledger: Ledger) -> Iterator[Records]:
-    def of_one_rig() -> Iterator[_Logged]:
-        first = None
-        for line, prefix, plant, report in reports:
-            if prefix != (first := prefix if first is None else first):
-                raise InputError(f"line {line} is of {prefix!r}, after lines of {first!r}: capture one rig's topics")
-            yield _Logged(line, plant, report)
-
-    return _batches(_pair(of_one_rig(), rig, ledger), rig)
+def from_reports(reports: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterator[Records]:
+    paired = _pair(reports, rig, ledger)
+    while batch := list(itertools.islice(paired, BLOCK_ROWS)):
+        lines, plants, episodes, times_s, transitions = zip(*batch, strict=True)
+        before, actions, rewards, after, terminated, truncated = zip(*transitions, strict=True)
+        fields = {"line": lines, "plant": plants, "episode": episodes, "time_s": times_s, "action": actions}
+        fields |= {"reward": rewards, "terminated": terminated, "truncated": truncated}
+        for prefix, situations in (("", before), ("next_", after)):
+            fields[f"{prefix}obs"] = tuple(situation.observation for situation in situations)
+            if rig.masks_actions:
+                fields[f"{prefix}mask"] = tuple(situation.allowed for situation in situations)
+        yield make_rows({**fields, "reward": np.array(rewards, np.float64)})
 
 
 def from_signals(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterator[Records]:
     """`batches` are transitions between rows that hold only what the device measures."""
-    return _batches(_pair(_as_reports(batches, rig, ledger), rig, ledger), rig)
+    return from_reports(_as_reports(batches, rig, ledger), rig, ledger)
 
 
 @dataclass
 class _Chain:
     episode: int | None = None
     ticks: Iterator[int] = field(default_factory=itertools.count)
-    waiting: _Logged | None = None
+    waiting: Logged | None = None
     """With `at_next_tick`, a report names the action of the period that it starts, so it waits for the next row."""
 
 
-def _as_reports(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterator[_Logged]:
+def _as_reports(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterator[Logged]:
     chains: dict[int, _Chain] = defaultdict(_Chain)
     remembers_actions = any(one.signal is None for one in rig.derived)
     names = ("line", "plant", "episode", "obs", "action", "reward", "next_obs", "terminated", "truncated")
@@ -73,20 +78,20 @@ def _as_reports(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterato
                 chain.episode, chain.waiting = episode, None
                 if rig.at_next_tick or not remembers_actions:  # else the unknown action before would enter the state
                     opening = Report(0, next(chain.ticks), interval_us, tuple(before), action, episode=episode)
-                    yield _Logged(line, plant, opening, is_counted=False)
+                    yield Logged(line, plant, opening, is_counted=False)
             elif chain.waiting:
                 yield chain.waiting._replace(report=chain.waiting.report._replace(action=action))
             end: End | None = "terminated" if terminated else "truncated" if truncated else None
             report = Report(0, next(chain.ticks), interval_us, tuple(after), action, reward, episode, end)
             report = report._replace(lag_us=0 if rig.at_next_tick else 1)  # a row's action starts with its period
-            logged = _Logged(line, plant, report, time_s)
+            logged = Logged(line, plant, report, time_s)
             chain.waiting = logged if rig.at_next_tick and not end else None
             if not chain.waiting:
                 yield logged
     ledger.drop(EPISODE_END, sum(chain.waiting is not None for chain in chains.values()))
 
 
-def _pair(logs: Iterable[_Logged], rig: Rig, ledger: Ledger) -> Iterator[tuple[int, int, int, float, Transition]]:
+def _pair(logs: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterator[tuple[int, int, int, float, Transition]]:
     devices: dict[int, _Device] = defaultdict(lambda: _Device(Pairing(rig)))
     for line, plant, report, time_s, is_counted in logs:
         device = devices[plant]
@@ -105,14 +110,42 @@ def _pair(logs: Iterable[_Logged], rig: Rig, ledger: Ledger) -> Iterator[tuple[i
             ledger.drop(str(paired.dropped))
 
 
-def _batches(paired: Iterator[tuple[int, int, int, float, Transition]], rig: Rig) -> Iterator[Records]:
-    while batch := list(itertools.islice(paired, BLOCK_ROWS)):
-        lines, plants, episodes, times_s, transitions = zip(*batch, strict=True)
-        before, actions, rewards, after, terminated, truncated = zip(*transitions, strict=True)
-        fields = {"line": lines, "plant": plants, "episode": episodes, "time_s": times_s, "action": actions}
-        fields |= {"reward": rewards, "terminated": terminated, "truncated": truncated}
-        for prefix, situations in (("", before), ("next_", after)):
-            fields[f"{prefix}obs"] = tuple(situation.observation for situation in situations)
-            if rig.masks_actions:
-                fields[f"{prefix}mask"] = tuple(situation.allowed for situation in situations)
-        yield make_rows({**fields, "reward": np.array(rewards, np.float64)})
+def rejudged(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterator[Records]:
+    """Logged transitions under the device's present reward and limits, as they would be recorded live."""
+    return (_rejudge(rows, rig, ledger) for rows in batches)
+
+
+def _rejudge(rows: Records, rig: Rig, ledger: Ledger) -> Records:
+    if rig.reward is None and not rig.limits and not rows["terminated"].any():
+        return rows
+    logged, kept = rows["reward"].copy(), np.ones(len(rows), bool)
+    began_beyond, hits = (
+        np.array(list(map(rig.is_beyond_limit, rows[name].tolist())), bool) for name in ("obs", "next_obs")
+    )
+    # Only a limit ends a device that never terminates, and only a limit pays less than the range allows.
+    was_hit = rows["terminated"] & ((logged < accepted_rewards(rig.reward_range)[0]) | (not rig.terminates))
+    freed = was_hit & ~hits & ~began_beyond
+    unknown = freed & (rig.reward is None or rig.terminates)
+    for reason, dropped in ((str(Drop.BEYOND_LIMIT), began_beyond), (UNKNOWN_OUTCOME, unknown)):
+        ledger.drop(reason, dropped.sum())
+        kept &= ~dropped
+    rows["terminated"] = hits | (rows["terminated"] & ~freed)
+    rows["truncated"] = ~rows["terminated"] & (rows["truncated"] | freed)
+    rows["reward"][hits] = rig.limit_reward
+    for row in np.flatnonzero(kept & ~hits).tolist() if rig.reward else ():
+        try:
+            rows["reward"][row] = _reward(rows[row], rig)
+        except BadReportError as error:
+            ledger.bad_row(rows["line"][row], f": {error}")
+            kept[row] = False
+    is_told = kept & ~np.isnan(logged) & (logged > -MAX_REWARD)
+    if (freed | (is_told & ~np.isclose(logged, rows["reward"], atol=0))).any():
+        ledger.note("Its rewards are not those of this configuration's device.reward and limits, which replace them.")
+    return rows[kept]
+
+
+def _reward(row: Records, rig: Rig) -> float:
+    if rig.at_next_tick and (pending := row["obs"][-1]) not in range(len(rig.actions)):
+        raise BadReportError("unknown action", f"its pending action is {pending:g}, with {len(rig.actions)} actions")
+    before, after, action = Situation(row["obs"], None), Situation(row["next_obs"], None), int(row["action"])
+    return reward_of(rig, Transition(before, action, np.nan, after, False, False))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rtpace.config.device_plant import DevicePlant
 from rtpace.config.header import Header
+from rtpace.config.rig import Rig
 from rtpace.config.safety import safety_of
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Flags, Ints, Records
@@ -35,11 +35,11 @@ def run_blocks(run: Path, setup: Setup, ledger: Ledger) -> Iterator[Block]:
     for start in range(0, len(order), BLOCK_ROWS):
         arrays = sample_arrays(header, record.steps[order[start : start + BLOCK_ROWS]])
         arrays["action"] = actions[arrays["action"]]
-        if header.config.device and isinstance(plant, DevicePlant):  # so that they are known for a limit's doing
+        if header.config.device and isinstance(plant, Rig):  # so that they are known for a limit's doing
             arrays["reward"] = np.where(_hit_limits(header, arrays), _BELOW_ANY_RANGE, arrays["reward"])
         for prefix in ("", "next_"):
             arrays[f"{prefix}obs"] = arrays[f"{prefix}obs"][:, observations]
-            if header.config.device and isinstance(plant, DevicePlant):
+            if header.config.device and isinstance(plant, Rig):
                 _renumber_actions(arrays[f"{prefix}obs"], plant, actions)
             if (masks := arrays.get(f"{prefix}mask")) is not None:
                 arrays[f"{prefix}mask"] = np.zeros((len(masks), len(ours.actions)), np.uint8)
@@ -72,9 +72,8 @@ def _hit_limits(header: Header, arrays: dict[str, Records]) -> Flags:
     return hit
 
 
-def _renumber_actions(observations: Records, plant: DevicePlant, actions: Ints) -> None:
+def _renumber_actions(observations: Records, rig: Rig, actions: Ints) -> None:
     """A past or pending action is observed as its index, which another order of the actions changes."""
-    rig = plant.rig
     columns = [len(rig.signals) + place for place, one in enumerate(rig.derived) if one.signal is None]
     for column in columns + [-1] * rig.at_next_tick:
         observations[:, column] = actions.take(observations[:, column].astype(np.int64), mode="clip")

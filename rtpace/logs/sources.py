@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rtpace.config.device_plant import DevicePlant
+from rtpace.config.rig import Rig
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 from rtpace.journal.store.journal import FILE_NAME
-from rtpace.logs.device_log import from_reports, from_signals
+from rtpace.logs.device_log import from_reports, from_signals, rejudged
 from rtpace.logs.formats import minari_data
 from rtpace.logs.formats.arrays import array_blocks, npz_blocks
 from rtpace.logs.formats.capture import CAPTURE, captured_reports, is_capture
@@ -20,7 +20,6 @@ from rtpace.logs.formats.delimited import HEADER_WITHIN_LINES, delimited_blocks
 from rtpace.logs.formats.json_lines import json_blocks
 from rtpace.logs.formats.parquet import parquet_blocks
 from rtpace.logs.formats.text import STDIN, passages
-from rtpace.logs.rejudging import rejudged
 from rtpace.logs.run_log import run_blocks
 from rtpace.logs.tables.block import Block, Ledger
 from rtpace.logs.tables.columns import Vocabulary
@@ -76,10 +75,10 @@ def _from_text(source: str | Path, target: Target, plant: Plant, ledger: Ledger)
     text = itertools.chain([first], text)
     # A capture may open with a great deal of the learner's binary traffic.
     if is_capture(first.lines):
-        if not isinstance(plant, DevicePlant):
+        if not isinstance(plant, Rig):
             raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
         ledger.kind = CAPTURE
-        return from_reports(captured_reports(text, plant.rig, ledger), plant.rig, ledger)
+        return from_reports(captured_reports(text, plant, ledger), plant, ledger)
     if opening[0].startswith("[{") or opening[0] in ("[", "{"):
         raise InputError("it is one JSON document, not one object to a line: for a list, use jq -c '.[]'")
     if 2 * sum(line.startswith("{") for line in opening) >= len(opening):
@@ -90,14 +89,14 @@ def _from_text(source: str | Path, target: Target, plant: Plant, ledger: Ledger)
 
 def _from_blocks(blocks: Iterator[Block], target: Target, plant: Plant, ledger: Ledger) -> Iterator[Records]:
     batches = transitions(blocks, target, ledger)
-    if not isinstance(plant, DevicePlant):
+    if not isinstance(plant, Rig):
         return batches
-    return (rejudged if ledger.kind == TRANSITIONS else from_signals)(batches, plant.rig, ledger)
+    return (rejudged if ledger.kind == TRANSITIONS else from_signals)(batches, plant, ledger)
 
 
 def _target(setup: Setup, needs_times: bool) -> Target:
     spec, station, settings = setup.header.spec, setup.stations[0], setup.config.log
-    rig = station.plant.rig if isinstance(station.plant, DevicePlant) else None
+    rig = station.plant if isinstance(station.plant, Rig) else None
     action_parts = station.plant.actions if station.plant.action_range is not None else ()
     if not action_parts and spec.action_values and len(spec.action_values[0]) > 1:
         action_parts = [f"action_{index}" for index in range(len(spec.action_values[0]))]

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rtpace.config.derived import Derivation
 from rtpace.config.header import Header
-from rtpace.config.rigs import derived_of
+from rtpace.config.rig import derived_of
 from rtpace.config.safety import safety_of, sides_text
 from rtpace.config.schema.phases import MAX_NEARBY
 from rtpace.config.setup import PlantSource, Setup, as_frozen_with, check_same_plant, prepare
-from rtpace.core.derived import Derivation
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Limit
 from rtpace.core.settings import LearnerSettings

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rtpace.core.derived import Derivation
+from rtpace.config.derived import Derivation
 from rtpace.core.errors import InputError
 from rtpace.core.safety import CONTROLLING, POLICY, Arbiter, Limit, Safety
 from rtpace.core.samples import Layout

@@ -60,14 +60,14 @@ def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: in
         station = replace(station, episodes=episodes, steps=None, episode_steps=limit)
         simulation = Simulation(station, header.spec, held, seed, Scoreboard(setup), boot=_EVALUATION_BOOT)
         returns = []
-        while not simulation.finished:
+        while not simulation.controller.finished:
             if simulation.controller.step == 0:
                 simulation.controller.arbiter = Arbiter(safety)  # a latch lasts for its episode
             sample = simulation.tick()
             if station.reader.fallback is not None:
                 samples += sample
             if simulation.controller.step == 0:
-                returns.append(simulation.last_return)
+                returns.append(simulation.controller.totals.returns[-1])
         per_plant.append(returns)
     return {
         "format": 1,

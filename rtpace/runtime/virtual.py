@@ -65,7 +65,7 @@ class _LazyLearner:
         self.learner.ingest(b"".join([self.samples.popleft() for _ in range(count)]))
         if snapshot := self.learner.update():
             for seat in self._seats:
-                if not seat.simulation.finished:
+                if not seat.simulation.controller.finished:
                     seat.delay.send(snapshot, newest)
                     if seat.simulation.controller.sequence == 0:  # it may join much later
                         seat.delay.adopt_before(seat.horizon())
@@ -120,7 +120,7 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, sto
             for lazy in learners:
                 lazy.moments.append(moment)
                 lazy.samples.append(sample)
-            if not seat.simulation.finished:
+            if not seat.simulation.controller.finished:
                 heapq.heappush(due, seat.moment(seat.simulation.controller.sequence))
             if len(unwritten) == COMMIT_STEPS:
                 commit()

@@ -5,10 +5,9 @@ from types import SimpleNamespace
 import pytest
 from support.device_rigs import Client, oven, wiring_of
 
-from rtpace.config.rig import BadReportError
 from rtpace.core.holds import ALL_PLANTS, STOP
-from rtpace.core.policy import Policy
-from rtpace.device.adapter import Command, Report
+from rtpace.core.snapshot import HeldPolicy
+from rtpace.device.adapter import BadReportError, Command, Report
 from rtpace.device.check import Check
 from rtpace.logs.device_log import from_reports
 from rtpace.logs.formats.capture import captured_reports, is_capture
@@ -68,7 +67,7 @@ class Sampled(Plain):
 class Room:
     def __init__(self, adapter):
         self.setup, self.now_ns, self.mode, self.samples = oven(LIMITS), 0, "off", []
-        policy = Policy(self.setup.header.rule)
+        policy = HeldPolicy(self.setup.header.epoch)
         self.wiring = wiring_of(
             self.setup,
             policy=lambda plant: policy,
@@ -126,7 +125,7 @@ def test_it_is_checked(mosquitto):
 def test_its_capture_is_paired():
     said = ["degrees 70", "set heat", "mode heat", "degrees 75", "degrees 85", "degrees 90"]
     lines = [f"rig/device/0/{line}" for line in said]
-    rig, ledger = oven(LIMITS).stations[0].plant.rig, Ledger("capture", False)
+    rig, ledger = oven(LIMITS).stations[0].plant, Ledger("capture", False)
     assert is_capture(lines, Plain) and not is_capture(lines)
     (rows,) = from_reports(captured_reports([Passage(1, lines, False, False)], rig, ledger, Plain), rig, ledger)
     assert rows["obs"].ravel().tolist() == [70, 75] and rows["action"].tolist() == [1, 1]

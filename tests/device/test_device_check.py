@@ -11,7 +11,7 @@ HOT = {"of": "temperature", "above": 25, "action": "off", "rearm": True}
 
 
 def problems(settings=None, changes=lambda tick: {}, arrival_us=lambda tick: tick * 1e5, shadow=False, count=50):
-    inspection = Inspection(oven(settings).stations[0].plant.rig, shadow)
+    inspection = Inspection(oven({"device.shadow": shadow, **(settings or {})}).stations[0].plant)
     for tick in range(count):
         inspection.on_report(Report(1, tick, 1e5, (20 + tick / 5,), 0, 0)._replace(**changes(tick)), arrival_us(tick))
     return [finding.text for finding in inspection.findings() if finding.is_problem]

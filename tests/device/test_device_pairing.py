@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 from support.device_rigs import oven
 
-from rtpace.config.rig import BadReportError
 from rtpace.core.errors import InputError
-from rtpace.device.adapter import Command, Report, SafeCommand
+from rtpace.device.adapter import BadReportError, Command, Report, SafeCommand
 from rtpace.device.protocol.wire import decode_command, decode_report, encode_command, encode_report
 from rtpace.device.supervision.pairing import COUNTER_RESTART_REPORTS, Drop, Pairing
 
@@ -18,7 +17,7 @@ HOT = {"of": "temperature", "above": 80, "action": "off", "rearm": True}
 
 
 def pairing(settings=None):
-    return Pairing(oven(settings).stations[0].plant.rig)
+    return Pairing(oven(settings).stations[0].plant)
 
 
 def report(tick, temperature=20.0, action=0, lag_us=0, **changes):
@@ -60,7 +59,7 @@ def test_the_action_is_the_one_that_the_later_report_says_was_applied():
 def test_reports_that_make_no_transition(first, second, reason):
     pairs = pairing()
     pairs.push(report(5)._replace(**first))
-    assert pairs.push(report(6)._replace(**second))[:2] == (None, reason)
+    assert pairs.push(report(6)._replace(**second))[1:3] == (None, reason)
 
 
 def test_a_device_that_restarts_with_the_same_boot_is_heard_again():

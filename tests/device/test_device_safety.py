@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from support.device_rigs import oven, supervisor_of
 
-from rtpace.config.rig import BadReportError
-from rtpace.core.policy import Policy
 from rtpace.core.samples import Chooser
-from rtpace.device.adapter import Command, SafeCommand
+from rtpace.core.snapshot import HeldPolicy
+from rtpace.device.adapter import BadReportError, Command, SafeCommand
 from rtpace.device.protocol.firmware import Firmware
 from rtpace.device.supervision.backlog import MAX_WAITING_TICKS
-from rtpace.learners.pac.learner import Learner
+from rtpace.learners.publisher import Publisher
 
 OFF, HEAT, COOL = range(3)
 TOO_COLD = {"of": "temperature", "below": 5, "action": "heat", "rearm": True, "margin": 2}
@@ -48,7 +47,7 @@ def test_a_limit_applies_its_own_action_until_it_clears_and_teaches_the_worst_re
     steps = loop.steps
     assert steps["obs"].ravel().tolist() == [6, 7] and steps["episode"].tolist() == [0, 1]
     assert steps["terminated"].tolist() == [True, False]
-    assert steps["reward"][0] == pytest.approx(-10) == loop.setup.header.rule.lowest
+    assert steps["reward"][0] == pytest.approx(-10) == loop.setup.header.epoch.recipe.reading.lowest
 
 
 def test_a_limit_that_does_not_rearm_holds_the_safe_action_until_a_start():
@@ -106,7 +105,7 @@ def test_a_learner_neither_keeps_retrying_a_limit_nor_seeks_it_out(reward):
     """With a reward below 0, ending the episode would be attractive if it cost only one bad step."""
     settings = {"device.limits.too_cold": TOO_COLD | {"margin": 0}, "metric.lipschitz": 100}
     header = oven(settings).header
-    learner, policy = Learner(header.rule, header.layout), Policy(header.rule)
+    learner, policy = Publisher(header.task, header.epoch), HeldPolicy(header.epoch)
     loop, temperature, hits = Loop(settings, policy), 5, []
     for _ in range(400):
         known = len(loop.samples)
@@ -153,7 +152,7 @@ def test_between_episodes_the_safe_action_holds_until_the_rig_is_ready():
     loop.tick(40)
     assert loop.steps["obs"].ravel().tolist() == [21, 22, 23] * 2 and loop.firmware.episode == 2
     assert loop.steps["truncated"].tolist() == [False, False, True] * 2
-    assert loop.supervisor.episodes.finished and loop.commands[-1] == SafeCommand()
+    assert loop.supervisor.controller.finished and loop.commands[-1] == SafeCommand()
 
 
 def test_a_rig_that_never_resets_loses_no_step_between_episodes():

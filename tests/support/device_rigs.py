@@ -1,12 +1,14 @@
 """Devices for tests and benchmarks: configurations, the example firmwares, a bad network and a plain MQTT client."""
 
 import contextlib
+import copy
 import json
 import queue
 import socket
 import subprocess
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,7 +18,6 @@ from rtpace.config.documents import Document
 from rtpace.config.setup import prepare_document
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.device.code_thread import outcome_of
-from rtpace.device.supervision.episodes import Duty
 from rtpace.device.supervision.supervisor import Ports, Supervisor
 from rtpace.measure.link_statistics import LinkStatistics
 from rtpace.runtime.plants.holds import SharedHolds
@@ -39,9 +40,11 @@ def oven(settings=None):
     return prepare_document(Document("oven", tree, Path.cwd()), settings)
 
 
-def supervisor_of(setup, send, record, policy=None, **duty):
+def supervisor_of(setup, send, record, policy=None, shadow=False, **budget):
     """The user's code is run as soon as a report has been taken."""
-    station, calls = setup.stations[0], []
+    station, calls = replace(setup.stations[0], **{"episodes": None, "steps": None} | budget), []
+    rig = copy.copy(station.plant)
+    rig.shadow = shadow
 
     class Prompt(Supervisor):
         def on_report(self, report):
@@ -52,9 +55,9 @@ def supervisor_of(setup, send, record, policy=None, **duty):
     def ignore(*_):
         pass
 
-    ports = Ports(send, lambda step: record(step.sample), ignore, calls.append, lambda: True, int, ignore)
-    controller = station.controller(policy or HeldPolicy(setup.header.rule), 0, 0)
-    return Prompt(station.plant.rig, Duty(**duty), controller, ports, LinkStatistics())
+    ports = Ports(send, record, ignore, calls.append, lambda: True, int, ignore)
+    controller = station.controller(policy or HeldPolicy(setup.header.epoch), 0, 0, Scoreboard(setup))
+    return Prompt(rig, controller, ports, LinkStatistics())
 
 
 def wiring_of(setup, **parts):

@@ -13,14 +13,12 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
-
 from rtpace.config.documents import Document
 from rtpace.config.setup import prepare_document
 from rtpace.core.holds import ALL_PLANTS, STOP, Holds
 from rtpace.core.samples import Chooser
+from rtpace.core.snapshot import HeldPolicy, Phase
 from rtpace.device.code_thread import outcome_of
-from rtpace.policy.frozen import Description, FrozenPolicy
 from rtpace.runtime.plants.devices import Devices
 from rtpace.runtime.plants.hold_store import decode_holds, encode_holds
 from rtpace.runtime.plants.holds import SharedHolds
@@ -95,9 +93,9 @@ def rig_of(fallback, left_out):
     }
     Code.failing = None
     setup = prepare_document(Document("rig", tree, Path.cwd()))
-    header = setup.header
-    about = Description(header.spec, header.layout, replace(header.rule.without_optimism(), frozen=True), (), 3, False)
-    return setup, FrozenPolicy(about, np.zeros((1, 1)), np.array([ACTIONS.index(GO)], np.int32), np.ones(1)).policy
+    held = HeldPolicy(replace(setup.header.epoch, phase=Phase.EXPLOITING))
+    held.policy = SimpleNamespace(decide=lambda *_: ACTIONS.index(GO), has_data=lambda inputs, *_: inputs[0] <= 3)
+    return setup, held
 
 
 class Model:

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from rtpace.config.rig import PENDING_ACTION
+from rtpace.config.derived import PENDING_ACTION
 from rtpace.config.schema.deployment import JournalSection, MqttSection
 from rtpace.config.schema.device import DeviceSection
 from rtpace.config.schema.log import LogSection

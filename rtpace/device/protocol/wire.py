@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from rtpace.config.rig import BadReportError, Glimpse, Rig
-from rtpace.device.adapter import Command, Message, Report, SafeCommand
+from rtpace.config.rig import Rig
+from rtpace.device.adapter import BadReportError, Command, Glimpse, Message, Report, SafeCommand
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 4096

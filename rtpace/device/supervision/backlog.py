@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
-from rtpace.config.rig import BadReportError
+from rtpace.device.adapter import BadReportError
 
 MAX_WAITING_TICKS = 256
 SLOW_CODE = "slow code"
@@ -17,8 +17,8 @@ class Call(NamedTuple):
     """It raises nothing but a BadReportError."""
 
 
-Work = Generator[Call, Any, None]
-"""One tick's work. It yields each call, and gets back the result or the error."""
+Work = Generator[Call | None, Any, None]
+"""One tick. It yields None to await its turn, and then each call, for which it gets back the result or the error."""
 
 
 class Backlog:
@@ -39,6 +39,7 @@ class Backlog:
         return not self._waiting
 
     def add(self, work: Work, now_ns: int) -> None:
+        next(work)
         self._waiting.append((now_ns, work))
         if len(self._waiting) == 1:
             self._go_on(None)
@@ -63,6 +64,7 @@ class Backlog:
                 self._waiting.popleft()
                 outcome = None
                 continue
+            assert call is not None
             if not self.stuck:
                 self._call = call
                 return self._start(call)

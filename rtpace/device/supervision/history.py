@@ -4,8 +4,8 @@ import itertools
 import math
 from collections import deque
 
+from rtpace.config.derived import Derived
 from rtpace.config.rig import Rig
-from rtpace.core.derived import Derived
 from rtpace.device.adapter import Report
 
 

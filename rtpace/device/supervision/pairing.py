@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtpace.config.rig import MAX_MAGNITUDE, BadReportError, Glimpse, Rig
+from rtpace.config.rig import Rig
+from rtpace.config.safety import MAX_MAGNITUDE
 from rtpace.core.arrays import Floats
 from rtpace.core.spec import accepted_rewards
-from rtpace.device.adapter import Report
+from rtpace.device.adapter import BadReportError, Glimpse, Report
 from rtpace.device.supervision.history import Dwell, History
+from rtpace.host.user_code import failure
 
 REMEMBERED_BOOTS = 16
 COUNTER_RESTART_REPORTS = 32
@@ -50,6 +52,7 @@ class Transition(NamedTuple):
 class Paired(NamedTuple):
     """What one report adds. It has either a transition or a reason why not."""
 
+    report: Report
     transition: Transition | None
     dropped: Drop | None
     values: list[float]
@@ -61,13 +64,6 @@ class Paired(NamedTuple):
     """Set if nothing can be learned from the report. Its other values still count for the limits."""
 
 
-class _Seen(NamedTuple):
-    report: Report
-    values: list[float]
-    situation: Situation | None
-    is_bad: bool
-
-
 class Pairing:
     """One for each device. Live control and replay share it, so both see the same states and transitions."""
 
@@ -75,7 +71,7 @@ class Pairing:
         self.rig = rig
         self._history = History(rig)
         self._dwell = Dwell(rig) if rig.masks_actions else None
-        self._previous: _Seen | None = None
+        self._previous: Paired | None = None
         self._newest_ticks: dict[int, int] = {}
         self._old_run = (0, 0, 0)
 
@@ -85,11 +81,11 @@ class Pairing:
         if paired.fault:
             raise paired.fault
         if step := paired.transition:
-            return paired._replace(transition=step._replace(reward=reward_of(self.rig, step, report)))
+            return paired._replace(transition=step._replace(reward=reward_of(self.rig, step)))
         return paired
 
     def take(self, report: Report, commanded: int | None = None) -> Paired:
-        """It runs none of the user's code, so a transition's reward is left to `reward_of`.
+        """It runs none of the user's code, so a transition has the device's reward or NaN, and awaits `reward_of`.
 
         `commanded` is the action last asked for. It may have come and gone between two reports.
         """
@@ -99,24 +95,25 @@ class Pairing:
         if not self._is_fresh(report):
             if previous and previous.report[:2] == report[:2] and previous.report != report:
                 self._previous = None  # a restart with the same boot number has caught up: the next tick is its own
-            return Paired(None, Drop.OLD, [], fault=fault)
+            return Paired(report, None, Drop.OLD, [], fault=fault)
         dropped = Drop.FIRST if previous is None else self._break_between(previous.report, report)
         if dropped:
             self._history.clear()
         values = self._remember(report, unusable)
         allowed = self._allowed(report, dropped, commanded)
         situation = None if fault or math.isnan(sum(values)) else Situation(np.array(values), allowed)
-        self._previous = _Seen(report, values, situation, fault is not None)
+        self._previous = seen = Paired(report, None, dropped, values, situation, fault=fault)
         if previous is None:
-            return Paired(None, dropped, values, situation, fault=fault)
-        if dropped := dropped or self._unusable(previous, self._previous):
+            return seen
+        if dropped := dropped or self._unusable(previous, seen):
             new_episode = dropped is Drop.REBOOT or report.episode != previous.report.episode
-            return Paired(None, dropped, values, situation, new_episode, fault)
+            return Paired(report, None, dropped, values, situation, new_episode, fault)
         assert previous.situation is not None and situation is not None
-        terminated = report.end == "terminated" or any(limit.is_hit(values) for limit in self.rig.limits)
+        terminated = report.end == "terminated" or self.rig.is_beyond_limit(values)
         truncated = not terminated and report.end == "truncated"
-        step = Transition(previous.situation, report.action, math.nan, situation, terminated, truncated)
-        return Paired(step, None, values, situation)
+        reward = math.nan if report.reward is None else report.reward
+        step = Transition(previous.situation, report.action, reward, situation, terminated, truncated)
+        return Paired(report, step, None, values, situation)
 
     def _check_shape(self, report: Report) -> None:
         rig = self.rig
@@ -183,13 +180,13 @@ class Pairing:
             return Drop.MISTIMED
         return None
 
-    def _unusable(self, before: _Seen, seen: _Seen) -> Drop | None:
+    def _unusable(self, before: Paired, seen: Paired) -> Drop | None:
         rig, after = self.rig, seen.report
         if before.report.end or not after.ready:
             return Drop.BETWEEN_EPISODES
-        if before.is_bad or seen.is_bad:
+        if before.fault or seen.fault:
             return Drop.BAD_READING
-        if any(limit.is_hit(before.values) for limit in rig.limits):
+        if rig.is_beyond_limit(before.values):
             return Drop.BEYOND_LIMIT
         if after.lag_us > (0 if rig.at_next_tick else rig.max_lag * rig.period_s * 1e6):
             return Drop.MIXED
@@ -198,15 +195,19 @@ class Pairing:
         return Drop.NO_HISTORY if before.situation is None or seen.situation is None else None
 
 
-def reward_of(rig: Rig, step: Transition, report: Report) -> float:
-    """`report` is the one that ended the step. This runs `device.reward`, if there is one."""
-    before, after, reward = step.before.observation.tolist(), step.after.observation.tolist(), report.reward
-    if any(limit.is_hit(after) for limit in rig.limits):
+def reward_of(rig: Rig, step: Transition) -> float:
+    """This runs `device.reward`, if there is one."""
+    before, after, reward = step.before.observation.tolist(), step.after.observation.tolist(), step.reward
+    if rig.is_beyond_limit(after):
         return rig.limit_reward
     if rig.reward is not None:
         acting, names = rig.actions[int(before[-1]) if rig.at_next_tick else step.action], rig.observations
-        reward = rig.reward(dict(zip(names, before, strict=True)), acting, dict(zip(names, after, strict=True)))
-    if reward is None:
+        arguments = dict(zip(names, before, strict=True)), acting, dict(zip(names, after, strict=True))
+        try:
+            reward = float(rig.reward(*arguments))
+        except (Exception, SystemExit) as error:  # one odd reading must not end a month's run, so it spoils one step
+            raise BadReportError("bad reward", str(failure("device.reward", error))) from error
+    elif math.isnan(reward):
         raise BadReportError("no reward", 'there is no "r" in the message, and no device.reward')
     lowest, highest = accepted_rewards(rig.reward_range)
     if not lowest <= reward <= highest:

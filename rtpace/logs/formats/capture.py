@@ -4,9 +4,11 @@ import functools
 import re
 from collections.abc import Iterator
 
-from rtpace.config.rig import BadReportError, Rig
-from rtpace.device.adapter import Adapter, Message, Report
+from rtpace.config.rig import Rig
+from rtpace.core.errors import InputError
+from rtpace.device.adapter import Adapter, BadReportError, Message
 from rtpace.device.protocol.wire import OwnProtocol
+from rtpace.logs.device_log import Logged
 from rtpace.logs.formats.text import Passage
 from rtpace.logs.tables.block import Ledger
 
@@ -20,10 +22,11 @@ def is_capture(lines: list[str], adapter: type[Adapter] = OwnProtocol) -> bool:
 
 def captured_reports(
     passages: Iterator[Passage], rig: Rig, ledger: Ledger, adapter: type[Adapter] = OwnProtocol
-) -> Iterator[tuple[int, str, int, Report]]:
-    """The line, topic prefix, plant and report of each observation. A capture has no times, so the clock stands."""
+) -> Iterator[Logged]:
+    """A capture has no times, so the adapters' clock stands still."""
     topic_end = re.compile(f"{adapter.TOPIC_PATTERN} ")
     adapter_of = functools.lru_cache(MAX_DEVICES)(functools.partial(adapter, rig))
+    first = None
     for passage in passages:
         for line, text in enumerate(passage.lines, passage.first_line):
             if not (stripped := text.strip()):
@@ -37,11 +40,13 @@ def captured_reports(
                 continue
             prefix, plant, start = stripped[: found.start()], int(found[1]), found.end()
             try:
-                if report := adapter_of(prefix, plant).read(
-                    Message(stripped[: start - 1], stripped[start:].encode()), 0
-                ):
-                    yield line, prefix, plant, report
-                else:
-                    ledger.drop("part of a later observation")
+                report = adapter_of(prefix, plant).read(Message(stripped[: start - 1], stripped[start:].encode()), 0)
             except BadReportError as error:
                 ledger.bad_row(line, f", column {start + 1}: {error.kind}: {error}")
+                continue
+            if prefix != (first := prefix if first is None else first):
+                raise InputError(f"line {line} is of {prefix!r}, after lines of {first!r}: capture one rig's topics")
+            if report:
+                yield Logged(line, plant, report)
+            else:
+                ledger.drop("part of a later observation")

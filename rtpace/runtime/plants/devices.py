@@ -7,15 +7,14 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
-from rtpace.config.device_plant import DevicePlant
-from rtpace.config.rig import BadReportError
+from rtpace.config.rig import Rig
 from rtpace.config.setup import Station
 from rtpace.core.holds import Holds
-from rtpace.device.adapter import Adapter, Command, Message, SafeCommand, plants_by_topic
+from rtpace.device.adapter import Adapter, BadReportError, Command, Message, SafeCommand, plants_by_topic
 from rtpace.device.protocol.wire import OwnProtocol
 from rtpace.device.supervision.backlog import SLOW_CODE
-from rtpace.device.supervision.episodes import Duty, Recorded
 from rtpace.device.supervision.supervisor import Ports, Supervisor
+from rtpace.host.timeouts import Clock
 from rtpace.measure.link_statistics import LinkStatistics
 from rtpace.runtime.plants.hold_store import decode_holds, encode_holds
 from rtpace.runtime.plants.step_source import Wiring
@@ -33,13 +32,12 @@ class Devices:
         wiring: Wiring,
         adapter: type[Adapter] = OwnProtocol,
         open_link: Callable[..., Link] = Link,
-        clock_ns: Callable[[], int] = time.monotonic_ns,
+        clock_ns: Clock = time.monotonic_ns,
     ) -> None:
         device = wiring.setup.config.device
         assert device is not None
         self._wiring = wiring
         self._clock_ns = clock_ns
-        self._shadow = device.shadow
         self._topics = Topics(wiring.prefix)
         self._supervisors = {station.index: self._supervisor(station) for station in wiring.stations}
         self._adapters = {plant: adapter(one.rig, wiring.prefix, plant) for plant, one in self._supervisors.items()}
@@ -83,30 +81,26 @@ class Devices:
         if now_ns >= self._save_at_ns:
             self._save_at_ns = now_ns + SAVE_STATISTICS_EVERY_NS
             self._save_statistics()
-        return all(supervisor.episodes.finished for supervisor in self._supervisors.values())
+        return all(supervisor.controller.finished for supervisor in self._supervisors.values())
 
     def status(self) -> dict[int, dict[str, str | float]]:
         return {plant: _status(supervisor) for plant, supervisor in self._supervisors.items()}
 
     def _supervisor(self, station: Station) -> Supervisor:
         wiring, plant = self._wiring, station.index
-        assert isinstance(station.plant, DevicePlant)
+        assert isinstance(station.plant, Rig)
+        controller = station.controller(wiring.policy(plant), wiring.setup.header.seed, wiring.boot, wiring.scoreboard)
         ports = Ports(
             send=functools.partial(self._send, plant),
-            record=functools.partial(self._record, plant),
+            record=functools.partial(wiring.record, controller),
             latch=functools.partial(self._latch, plant),
             start_call=lambda call: wiring.code_thread.start(call, functools.partial(self._finish_call, plant)),
             has_policy=wiring.has_policy,
             clock_ns=wiring.elapsed_ns,
             note=functools.partial(self._note, plant),
         )
-        return Supervisor(
-            station.plant.rig,
-            Duty(station.episode_steps, station.steps, station.episodes, self._shadow),
-            station.controller(wiring.policy(plant), wiring.setup.header.seed, wiring.boot),
-            ports,
-            LinkStatistics(wiring.memory.get("device_links", {}).get(str(plant))),
-        )
+        statistics = LinkStatistics(wiring.memory.get("device_links", {}).get(str(plant)))
+        return Supervisor(station.plant, controller, ports, statistics)
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if self._closed:
@@ -138,7 +132,7 @@ class Devices:
         """The device is blamed only once the broker has been heard since, and the device still has not."""
         supervisor, link = self._supervisors[plant], self._link
         silent_from_ns = self._heard_ns[plant] + 1e9 * max(supervisor.rig.expiry_s, LEAST_SILENCE_S)
-        if now_ns < silent_from_ns or supervisor.episodes.finished:
+        if now_ns < silent_from_ns or supervisor.controller.finished:
             return
         if link.problem:
             self._wiring.faults.note("no broker", link.problem)
@@ -161,14 +155,6 @@ class Devices:
     def _send(self, plant: int, command: Command | SafeCommand) -> None:
         for topic, payload in self._adapters[plant].write(command):
             self._link.send(topic, payload)
-
-    def _record(self, plant: int, recorded: Recorded) -> None:
-        self._wiring.record(self._supervisors[plant].controller, recorded.sample)
-        scoreboard = self._wiring.scoreboard
-        scoreboard.steps += 1
-        if recorded.episode_return is not None:
-            scoreboard.episodes += 1
-            scoreboard.returns.append(recorded.episode_return)
 
     def _latch(self, plant: int, name: str) -> None:
         """It goes to the broker ahead of the limit's action, so a controller that is killed next leaves it behind."""

@@ -45,7 +45,8 @@ class TickingPlants:
 
     def status(self) -> dict[int, dict[str, str | float]]:
         running = "running" if self._may_step() else "stopped" if self._wiring.holds.stopped else "not stepped"
-        return {one.station.index: {"state": "finished" if one.finished else running} for one in self._simulations}
+        controllers = (simulation.controller for simulation in self._simulations)
+        return {one.plant: {"state": "finished" if one.finished else running} for one in controllers}
 
     def _may_step(self) -> bool:
         """A plant class has no safe action. Where a device would get it, the plant is left alone."""
@@ -63,7 +64,7 @@ class TickingPlants:
                 sample = simulation.tick(elapsed_ns(), time.monotonic_ns() - due_ns, missed, has_policy)
                 record(simulation.controller, sample)
                 self.missed_ticks += missed
-            simulations[:] = [simulation for simulation in simulations if not simulation.finished]
+            simulations[:] = [simulation for simulation in simulations if not simulation.controller.finished]
             if not simulations:
                 ticker.stop()
 

@@ -1,0 +1,120 @@
+"""A device's steps and episodes: when each may begin, and what ends it. Here the user's code is called."""
+
+import functools
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple, TypeVar
+
+from rtpace.config.rig import Rig
+from rtpace.core.controller import Controller, Decision
+from rtpace.core.safety import Judgement
+from rtpace.core.samples import Chooser
+from rtpace.core.states import State
+from rtpace.device.adapter import BadReportError, Report
+from rtpace.device.supervision.backlog import Call
+from rtpace.device.supervision.monitor import Monitor
+from rtpace.device.supervision.pairing import Drop, Paired, Transition, reward_of
+
+_Result = TypeVar("_Result")
+
+
+class OpenStep(NamedTuple):
+    decision: Decision
+    time_ns: int
+    decide_ns: int
+
+
+class Steps:
+    def __init__(self, rig: Rig, controller: Controller, monitor: Monitor, clock_ns: Callable[[], int]) -> None:
+        self.open: OpenStep | None = None
+        self.needs_reset = self._resets = rig.resets and not rig.shadow
+        self._rig = rig
+        self._controller = controller
+        self._monitor = monitor
+        self._clock_ns = clock_ns
+        self._state_code = " or ".join(controller.reader.code_names)
+        self._reward_code = "" if rig.reward is None else "device.reward"
+        self._fallback_code = "" if (one := controller.reader.fallback) and one.is_constant else "fallback.controller"
+        self._missed = 0
+        self._is_running = False
+
+    def begin(self, state: State, judged: Judgement, has_policy: bool) -> Generator[Call, Any, BadReportError | None]:
+        """Opens a step with the controller's decision, or returns how the fallback failed."""
+        controller, started_ns = self._controller, self._clock_ns()
+        decision = controller.decide(state, judged, has_policy)
+        if decision.chooser is Chooser.NO_DATA:
+            try:
+                decision = yield from _run(self._fallback_code, controller.ask_fallback, decision)
+            except BadReportError as error:
+                self._monitor.note_fault(error)
+                return error
+        self.open = OpenStep(decision, started_ns, self._clock_ns() - started_ns)
+        return None
+
+    def end(
+        self, paired: Paired, needs_state: bool
+    ) -> Generator[Call, Any, tuple[State | None, bytes | None, BadReportError | None]]:
+        """The state that was reached, the open step's sample, and how the user's code failed."""
+        step, self.open, state, fault = self.open, None, None, None
+        if step or needs_state:
+            try:
+                if paired.transition:
+                    reward = yield from _run(self._reward_code, reward_of, self._rig, paired.transition)
+                if now := paired.situation:
+                    read = self._controller.reader.read
+                    state = yield from _run(self._state_code, read, now.observation, lambda _: now.allowed, False)
+            except BadReportError as error:
+                self._monitor.note_fault(fault := error)
+        if step and state and paired.transition:
+            return state, self._record(step, paired.transition, reward, state, paired.report), None
+        self.miss(step)
+        return state, None, fault
+
+    def miss(self, step: OpenStep | None) -> None:
+        if step:
+            self.open = None
+            self._missed += 1
+            self._monitor.statistics.totals["missed"] += 1
+
+    def follow_episodes(self, paired: Paired) -> None:
+        """Take note of what the device itself has begun or ended."""
+        if paired.new_episode or (self._is_running and (paired.report.end or not paired.report.ready)):
+            self.leave_episode()
+        if paired.new_episode and paired.dropped is not Drop.REBOOT:  # a reboot does not move the rig to its start
+            self.needs_reset = False
+
+    def awaited(self, paired: Paired) -> str | None:
+        """What keeps the next episode from starting, if none is running."""
+        if self._is_running:
+            return None
+        if self.needs_reset:
+            return "a reset"
+        if paired.report.end or not paired.report.ready:
+            return "the device to be ready"
+        for index, (lowest, highest) in self._rig.ready.items():
+            if not lowest <= paired.values[index] <= highest:
+                return f"{self._rig.observations[index]} to be in [{lowest:g}, {highest:g}]"
+        return None
+
+    def enter_episode_if_ready(self, paired: Paired) -> None:
+        self._is_running = self.awaited(paired) is None
+
+    def leave_episode(self) -> None:
+        if self._controller.step:  # cut short
+            self._controller.end_episode()
+        self._is_running, self.needs_reset = False, self._resets
+
+    def _record(self, step: OpenStep, seen: Transition, reward: float, reached: State, report: Report) -> bytes:
+        decision = step.decision
+        if self._rig.shadow or seen.action != decision.action:
+            decision = decision._replace(action=seen.action, chooser=Chooser.OTHER)
+        lateness_ns = round(1e3 * max(0, report.interval_us - self._rig.period_s * 1e6))
+        timing, self._missed = (step.time_ns, lateness_ns, step.decide_ns, self._missed), 0
+        sample = self._controller.record(decision, reward, reached, seen.terminated, seen.truncated, timing)
+        if not self._controller.step:
+            self.leave_episode()
+        return sample
+
+
+def _run(settings: str, function: Callable[..., _Result], *arguments: Any) -> Generator[Call, _Result, _Result]:
+    """On the thread for the user's code, if `settings` names any that the function calls."""
+    return (yield Call(settings, functools.partial(function, *arguments))) if settings else function(*arguments)

@@ -1,0 +1,31 @@
+"""`rtpace device` steps a plant as a run does."""
+
+import pytest
+from support.commands import run, steps_of
+
+from rtpace.config.setup import prepare
+from rtpace.core.errors import InputError
+from rtpace.device.adapter import Command
+from rtpace.device.simulator import SimulatedDevice
+
+
+def device_of(settings):
+    setup = prepare("pendulum", settings)
+    return SimulatedDevice(setup.stations[0], setup.header, 1)
+
+
+def test_the_same_actions_give_a_runs_observations_and_rewards():
+    steps = steps_of(run("pendulum", "--virtual", "--no-tce", "--steps", 50, "--seed", 3).folder)
+    device = device_of({"run.seed": 3})
+    report = device.tick(0)
+    for action, angle, reward in zip(map(int, steps["action"]), steps["next_obs_0"], steps["reward"], strict=True):
+        device.firmware.receive(Command(report.boot, report.tick, action, 1000), 0)
+        report = device.tick(0)
+        assert (report.signals[0], report.reward) == (angle, reward)
+
+
+def test_a_mistake_in_the_plant_is_named():
+    device = device_of({"plant.reward_range": [0.5, 1]})
+    device.tick(0)
+    with pytest.raises(InputError, match="outside the reward_range"):
+        device.tick(0)
