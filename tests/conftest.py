@@ -1,9 +1,11 @@
 """The fixtures that more than one module of tests uses."""
 
 import ctypes
+import json
 import os
 import shutil
 import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -82,3 +84,18 @@ def compiled(program):
         return ctypes.CDLL(str(Path(name).resolve()))
 
     return build
+
+
+@pytest.fixture(scope="session")
+def released_files():
+    with tarfile.open(Path(__file__).parent / "data/released.tar.xz") as archive:
+        return {Path(member.name): archive.extractfile(member).read() for member in archive}
+
+
+@pytest.fixture
+def released(released_files, scratch_folder):
+    """Fills the test's folder with what rtpace 0.1.0 stored, and returns what that version said of it."""
+    for path, content in released_files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    return json.loads(Path("recorded.json").read_text())

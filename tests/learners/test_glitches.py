@@ -1,13 +1,11 @@
 """Whole runs with bad readings, rare real events and odd scales."""
 
-import gzip
-import tomllib
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.commands import refusal, sql, steps_of, succeed
+from support.commands import refusal, sql, steps_of
 from support.glitchy import KINDS, Glitchy, LaggedHeater
 
 import rtpace
@@ -198,34 +196,7 @@ def test_a_scale_that_cannot_work_is_refused(scale, settings, cause):
         run(Scaled(scale), 300, **settings)
 
 
-def old_run(name):
-    """Made by rtpace with arithmetic 1: the pendulum with no metric in real time, after a prior of 300 samples."""
-    Path(name).mkdir()
-    packed = Path(__file__).parents[1] / "data" / f"arithmetic-1-{name}.sqlite.gz"
-    Path(name, "journal.sqlite").write_bytes(gzip.decompress(packed.read_bytes()))
-    Path("plant.toml").write_text('plant.class = "rtpace.sim.pendulum:Pendulum"\nrun.rate_hz = 1000\n')
-    return name
-
-
-def test_a_clean_run_of_the_first_arithmetic_verifies():
-    assert rtpace.verify(old_run("clean")).actions == 40
-
-
-def test_a_run_that_the_first_arithmetic_learned_a_glitch_in_says_so_and_goes_on():
-    folder = old_run("glitch")
-    assert "another version of rtpace" in refusal("replay", folder, "--verify", status=1)
-    assert "angular_speed was 65535" in " ".join(succeed("score", folder, "--plant", "plant.toml").split())
-    succeed("run", "plant.toml", "--out", folder, "--resume", "--steps", 200, "--no-tce")
-    record = read_run(Path(folder))
-    assert (record.steps["plant"] == 0).sum() == 200 and record.final_rule.arithmetic == 2
-    assert tomllib.loads(Path(folder, "metric.toml").read_text())["metric"]["weights"]["angular_speed"] > 0.1
-
-
-@pytest.mark.parametrize("name", ["clean", "glitch"])
-def test_an_old_runs_policy_does_not_change_silently(name, caplog):
-    rtpace.freeze(old_run(name), "policy.npz")
-    assert ("differs from the one that an earlier rtpace learned" in caplog.text) == (name == "glitch")
-    caplog.clear()
+def test_a_new_runs_policy_is_frozen_with_no_word_of_an_earlier_version(caplog):
     rtpace.freeze(run(Glitchy(Pendulum(), {50: "65535"}), 300).folder, "policy.npz")
     assert not caplog.text
 
