@@ -23,11 +23,12 @@ from rtpace.journal.store.step_writer import StepWriter
 from rtpace.runtime.counts import Counts
 from rtpace.runtime.operator.controller_presence import ControllerPresence
 from rtpace.runtime.operator.status import MAX_REPORTED_PLANTS, OwnStatus
+from rtpace.runtime.plants.devices import Devices
 from rtpace.runtime.plants.holds import MEMORY_KEY, SharedHolds
 from rtpace.runtime.plants.simulation import Scoreboard
-from rtpace.runtime.plants.sources import open_source
 from rtpace.runtime.plants.stalls import Stalls
 from rtpace.runtime.plants.step_source import StepSource, Wiring
+from rtpace.runtime.plants.ticking import TickingPlants
 from rtpace.runtime.scheduling import real_time
 from rtpace.runtime.spool import Spool
 from rtpace.transport.address import prefix_of
@@ -161,7 +162,7 @@ class ControlLoop(ABC):
             faults=self.faults,
             memory=self.memory,
         )
-        source = self.source = open_source(wiring)
+        source = self.source = Devices(wiring) if self.setup.config.device else TickingPlants(wiring)
         self.counts.follow(source)
         try:
             await source.start()

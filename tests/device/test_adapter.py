@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import pytest
 from support.device_rigs import Client, oven, wiring_of
 
-from rtpace.core.holds import ALL_PLANTS, STOP
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.device.adapter import BadReportError, Command, Report
 from rtpace.device.check import Check
@@ -14,6 +13,7 @@ from rtpace.logs.formats.capture import captured_reports, is_capture
 from rtpace.logs.formats.text import Passage
 from rtpace.logs.tables.block import Ledger
 from rtpace.runtime.plants.devices import Devices
+from rtpace.runtime.plants.holds import ALL_PLANTS, STOP
 
 PERIOD_NS = 10**8
 LIMITS = {

@@ -11,7 +11,8 @@ from support.commands import PATIENCE_S, cli, refusal, started, wait_until
 from support.device_rigs import Client, Relay
 
 from rtpace.journal.store.journal import Journal
-from rtpace.runtime.plants.hold_store import UNREADABLE, HoldFiles
+from rtpace.runtime.plants.hold_store import HoldFiles
+from rtpace.runtime.plants.holds import UNREADABLE
 from rtpace.transport.mqtt import Broker
 
 OVEN = """

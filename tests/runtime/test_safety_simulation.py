@@ -10,8 +10,8 @@ from collections import Counter
 import pytest
 from support.safety_world import World
 
-from rtpace.core.holds import Holds
 from rtpace.core.safety import Arbiter
+from rtpace.runtime.plants.holds import Holds
 
 SEEDS = int(os.environ.get("RTPACE_SEEDS", "1000"))
 

@@ -15,13 +15,11 @@ from types import SimpleNamespace
 
 from rtpace.config.documents import Document
 from rtpace.config.setup import prepare_document
-from rtpace.core.holds import ALL_PLANTS, STOP, Holds
 from rtpace.core.samples import Chooser
 from rtpace.core.snapshot import HeldPolicy, Phase
 from rtpace.device.code_thread import outcome_of
 from rtpace.runtime.plants.devices import Devices
-from rtpace.runtime.plants.hold_store import decode_holds, encode_holds
-from rtpace.runtime.plants.holds import SharedHolds
+from rtpace.runtime.plants.holds import ALL_PLANTS, STOP, Holds, SharedHolds, decode_holds, encode_holds
 from support.device_rigs import wiring_of
 
 ACTIONS = OFF, HEAT, COOL, VENT, BRAKE, GO = "off", "heat", "cool", "vent", "brake", "go"

@@ -11,14 +11,13 @@ from typing import Self
 from rtpace.config.safety import suspended_by_stop
 from rtpace.config.setup import Setup
 from rtpace.core.errors import InputError
-from rtpace.core.holds import ALL_PLANTS, STOP, Holds
 from rtpace.host.faults import FaultLog, log
 from rtpace.host.text import printable
 from rtpace.runtime.operator import presence
 from rtpace.runtime.operator.presence import Presence
 from rtpace.runtime.operator.status import Order, OrderMessage, OwnStatus, Status
-from rtpace.runtime.plants.hold_store import HoldFiles, decode_holds, encode_holds
-from rtpace.runtime.plants.holds import SharedHolds
+from rtpace.runtime.plants.hold_store import HoldFiles
+from rtpace.runtime.plants.holds import ALL_PLANTS, STOP, Holds, SharedHolds, decode_holds, encode_holds
 from rtpace.runtime.plants.stalls import Stalls
 from rtpace.transport.mqtt import Broker
 from rtpace.transport.topics import ANY

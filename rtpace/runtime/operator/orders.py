@@ -12,10 +12,10 @@ from rtpace.config.safety import suspended_by_stop
 from rtpace.config.schema.loading import make_config
 from rtpace.config.terms import Role
 from rtpace.core.errors import InputError, RtpaceError
-from rtpace.core.holds import ALL_PLANTS, STOP, Holds
 from rtpace.host.text import printable
 from rtpace.runtime.operator.status import Order, OrderMessage, Status, decode
-from rtpace.runtime.plants.hold_store import HoldFiles, decode_holds, encode_holds
+from rtpace.runtime.plants.hold_store import HoldFiles
+from rtpace.runtime.plants.holds import ALL_PLANTS, STOP, Holds, decode_holds, encode_holds
 from rtpace.transport.address import broker_of, prefix_of
 from rtpace.transport.mqtt import Link
 from rtpace.transport.topics import ANY, Topics

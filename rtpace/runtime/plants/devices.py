@@ -9,14 +9,13 @@ from typing import Any
 
 from rtpace.config.rig import Rig
 from rtpace.config.setup import Station
-from rtpace.core.holds import Holds
 from rtpace.device.adapter import Adapter, BadReportError, Command, Message, SafeCommand, plants_by_topic
 from rtpace.device.protocol.wire import OwnProtocol
 from rtpace.device.supervision.backlog import SLOW_CODE
 from rtpace.device.supervision.supervisor import Ports, Supervisor
 from rtpace.host.timeouts import Clock
 from rtpace.measure.link_statistics import LinkStatistics
-from rtpace.runtime.plants.hold_store import decode_holds, encode_holds
+from rtpace.runtime.plants.holds import Holds, decode_holds, encode_holds
 from rtpace.runtime.plants.step_source import Wiring
 from rtpace.transport.mqtt import Link
 from rtpace.transport.topics import ANY, Topics

@@ -1,35 +1,15 @@
-"""A rig's holds as JSON, and this computer's copy of them, which outlasts both a folder and a broker's memory."""
+"""This computer's copy of a rig's holds, which outlasts both a folder and a broker's memory."""
 
 import contextlib
 import hashlib
-import zlib
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
 from rtpace.config.trust import state_folder
-from rtpace.core.holds import Holds
 from rtpace.host.whole_files import write_bytes
+from rtpace.runtime.plants.holds import Holds, decode_holds, encode_holds
 from rtpace.transport.mqtt import Broker
-from rtpace.transport.wire import MAX_MESSAGE_BYTES
 
-UNREADABLE = "(unreadable record)"
-"""The cause of a hold that stands for a record that is damaged, or of a newer format."""
-
-_HOLDS = TypeAdapter(Holds)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
-
-def encode_holds(holds: Holds) -> bytes:
-    return _HOLDS.dump_json(holds)
-
-
-def decode_holds(record: bytes) -> Holds:
-    """What cannot be read may have been a hold, so it is one. An empty record is how a broker's copy is deleted."""
-    try:
-        return _HOLDS.validate_json(record[:MAX_MESSAGE_BYTES]) if record else Holds()
-    except ValidationError:
-        return Holds({f"{zlib.crc32(record):08x}": UNREADABLE})
 
 
 class HoldFiles:
