@@ -25,7 +25,7 @@ async def echo(broker: Broker, payload: bytes) -> None:
 
 def main() -> None:
     with EmbeddedBroker() as embedded:
-        broker, server = embedded.broker, psutil.Process(embedded.child.pid)
+        broker, server = embedded.broker, psutil.Process(embedded.pid)
         print(" bytes  client µs  broker µs")
         for size in (200, 1 << 16):
             client_s, server_s = time.process_time(), sum(server.cpu_times()[:2])

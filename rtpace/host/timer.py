@@ -52,7 +52,7 @@ class Ticker:
         self._on_tick = on_tick
         self._portable = portable
         self._spin = spin
-        self._alarm: _TimerfdAlarm | _LoopAlarm | _SpinAlarm | None = None
+        self._alarm: _TimerfdAlarm | _LoopAlarm | None = None
         self._stopped = False
         self.finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Done after `stop`, or with the exception that `on_tick` raised. Cancelling it stops the ticker."""
@@ -129,31 +129,27 @@ class _LoopAlarm:
         self._loop = asyncio.get_running_loop()
 
     def set(self, due_ns: int) -> None:
-        self._handle = self._loop.call_at(due_ns / 1e9, self._ring)
+        self._handle: asyncio.Handle = self._loop.call_at(due_ns / 1e9, self._ring)
 
     def close(self) -> None:
         self._handle.cancel()
 
 
-class _SpinAlarm:
+class _SpinAlarm(_LoopAlarm):
     """Keeps its processor, which the system would otherwise lend to the broker for longer than a period.
 
     The loop's other work then also runs just after a tick, when there is most time for it.
     """
 
     def __init__(self, ring: Callable[[], None]) -> None:
-        self._ring = ring
-        self._loop = asyncio.get_running_loop()
+        super().__init__(ring)
         self._no_descriptors = select.poll()
 
     def set(self, due_ns: int) -> None:
         if (wait_ns := due_ns - time.monotonic_ns()) > 2 * _LONGEST_SPIN_NS:  # a plant that starts late
-            self._handle: asyncio.Handle = self._loop.call_later((wait_ns - _LONGEST_SPIN_NS) / 1e9, self._spin, due_ns)
+            self._handle = self._loop.call_later((wait_ns - _LONGEST_SPIN_NS) / 1e9, self._spin, due_ns)
         else:
             self._handle = self._loop.call_soon(self._spin, due_ns)
-
-    def close(self) -> None:
-        self._handle.cancel()
 
     def _spin(self, due_ns: int) -> None:
         while time.monotonic_ns() < due_ns:

@@ -161,7 +161,7 @@ def run_realtime(setup: Setup, journal: Journal, show: Display, stop: Shutdown) 
             for learner in learners:
                 _wait_ready(learner, writer)
         stop.at_once = False
-        children = [embedded.child, *learners] if embedded else learners
+        children = [embedded, *learners] if embedded else learners
         _Run(setup, journal, broker, topics, children, relays, show, stop).run()
 
 

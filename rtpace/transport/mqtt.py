@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import functools
 import itertools
 import os
 import socket
@@ -11,7 +12,7 @@ import sys
 import termios
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
@@ -115,7 +116,7 @@ class Link:
         """Why the link is down, naming the broker. None while it is up, and before the first attempt has ended."""
         self._client_id = client_id
         self._subscriptions = list(subscriptions)
-        self._on_message = on_message
+        self._deliver = functools.partial(self._call, on_message)
         self._on_connect = on_connect
         self._wait_for_broker = wait_for_broker
         self._connect_timeout_s = connect_timeout_s
@@ -182,11 +183,7 @@ class Link:
             connection.close()
             raise
         self._connection, self.problem = connection, None
-        if self._on_connect and self._failure is None:
-            try:
-                self._on_connect()
-            except Exception as error:
-                self._failure = error
+        self._call(self._on_connect)
 
     async def _stay_connected(self) -> None:
         retry_s, timeouts_s = _FIRST_RETRY_S, itertools.cycle(_RECONNECT_TIMEOUTS_S)
@@ -214,10 +211,10 @@ class Link:
             await asyncio.sleep(retry_s)
             retry_s = min(2 * retry_s, _LAST_RETRY_S)
 
-    def _deliver(self, topic: str, payload: bytes, retained: bool) -> None:
-        if self._failure is None:
+    def _call(self, callback: Callable[..., None] | None, *arguments: object) -> None:
+        if callback is not None and self._failure is None:
             try:
-                self._on_message(topic, payload, retained)
+                callback(*arguments)
             except Exception as error:
                 self._failure = error
 
@@ -255,27 +252,30 @@ class _Connection:
         paho.on_unsubscribe = lambda *_: self._on_ping_answer()
 
     async def open(self, subscriptions: list[str], timeout_s: float) -> None:
-        paho, broker = self._client, self._broker
-        paho.connect_timeout = timeout_s
+        self._client.connect_timeout, url = timeout_s, self._broker.public_url
         try:
-            async with _timeout_while_awake(timeout_s):
-                dialling = self._loop.run_in_executor(None, paho.connect, broker.host, broker.port, KEEPALIVE_S)
-                dialling.add_done_callback(self._watch_socket)
-                await asyncio.wait([dialling])  # which leaves it to finish if we give up, so that its socket is closed
-                dialling.result()
-                if (code := (await self._verdict())[0]).is_failure:
-                    raise ConnectionError(_BAD_LOGIN if code in (134, 135) else f"it refused the connection ({code})")
-                if subscriptions:
-                    paho.subscribe([(topic, 0) for topic in subscriptions])
-                granted = await self._verdict() if subscriptions else []
+            granted = await _wait_while_awake(asyncio.create_task(self._log_in(subscriptions)), timeout_s)
         except OSError as error:
-            raise RtpaceError(f"cannot use the broker at {broker.public_url}: {_explain(error, timeout_s)}") from None
-        paho.on_connect = paho.on_subscribe = None
+            raise RtpaceError(f"cannot use the broker at {url}: {_explain(error, timeout_s)}") from None
+        self._client.on_connect = self._client.on_subscribe = None
         for topic, code in zip(subscriptions, granted, strict=False):
             if code != 0:
-                raise RtpaceError(f"the broker at {broker.public_url} refused a subscription to {topic!r}")
+                raise RtpaceError(f"the broker at {url} refused a subscription to {topic!r}")
         if not self.closed.is_set():
             self._check_timer = self._loop.call_later(CHECK_EVERY_S, self._check)
+
+    async def _log_in(self, subscriptions: list[str]) -> list[ReasonCode]:
+        paho, broker = self._client, self._broker
+        dialling = self._loop.run_in_executor(None, paho.connect, broker.host, broker.port, KEEPALIVE_S)
+        dialling.add_done_callback(self._watch_socket)
+        await asyncio.wait([dialling])  # which leaves it to finish if we give up, so that its socket is closed
+        dialling.result()
+        if (code := (await self._verdict())[0]).is_failure:
+            raise ConnectionError(_BAD_LOGIN if code in (134, 135) else f"it refused the connection ({code})")
+        if not subscriptions:
+            return []
+        paho.subscribe([(topic, 0) for topic in subscriptions])
+        return await self._verdict()
 
     async def _verdict(self) -> list[ReasonCode]:
         self._track_unsent()
@@ -302,11 +302,10 @@ class _Connection:
         return True
 
     def close(self) -> None:
-        if self._descriptor is None:
-            self._mark_closed()
-        else:
-            self._client.disconnect()
-            self._drop_socket()  # it may have been too full for the goodbye
+        if self._descriptor is None:  # a thread may still be dialling
+            return self._mark_closed()
+        self._client.disconnect()
+        self._drop_socket()  # it may have been too full for the goodbye
 
     def _watch_socket(self, dialling: asyncio.Future[MQTTErrorCode]) -> None:
         sock = self._client.socket()
@@ -408,26 +407,17 @@ def _unacknowledged_bytes(descriptor: int) -> int:
         return 0
 
 
-@contextlib.asynccontextmanager
-async def _timeout_while_awake(seconds: float) -> AsyncIterator[None]:
-    """A stall of this process does not use it up."""
-    loop = asyncio.get_running_loop()
-    timer: asyncio.Handle
-
-    def count_down(left_s: float, since_s: float) -> None:
-        nonlocal timer
-        left_s -= waited_s(loop.time() - since_s)
-        if left_s > 0:
-            timer = loop.call_later(min(left_s, CHECK_EVERY_S), count_down, left_s, loop.time())
-        else:
-            limit.reschedule(loop.time())
-
-    async with asyncio.timeout(None) as limit:
-        timer = loop.call_soon(count_down, seconds, loop.time())
-        try:
-            yield
-        finally:
-            timer.cancel()
+async def _wait_while_awake(task: asyncio.Task[list[ReasonCode]], left_s: float) -> list[ReasonCode]:
+    """A stall of this process does not use up the time."""
+    try:
+        while left_s > 0:
+            since_s = time.monotonic()
+            if (await asyncio.wait([task], timeout=min(left_s, CHECK_EVERY_S)))[0]:
+                return task.result()
+            left_s -= waited_s(time.monotonic() - since_s)
+        raise TimeoutError
+    finally:
+        task.cancel()
 
 
 def _tls_context(broker: Broker) -> ssl.SSLContext:

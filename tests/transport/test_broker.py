@@ -18,7 +18,7 @@ def embedded():
 
 
 def test_it_listens_on_loopback_alone_and_keeps_its_password(embedded):
-    broker, process = embedded.broker, psutil.Process(embedded.child.pid)
+    broker, process = embedded.broker, psutil.Process(embedded.pid)
     listening = [tuple(c.laddr) for c in process.net_connections() if c.status == psutil.CONN_LISTEN]
     assert listening == [("127.0.0.1", broker.port)]
     assert broker.password not in str((process.cmdline(), process.environ()))
@@ -52,7 +52,7 @@ async def test_a_refused_login_leaves_the_holder_of_its_id_alone(embedded, progr
 
 
 async def test_a_stalled_subscriber_costs_bounded_memory_and_holds_nobody_up(embedded, program):
-    broker, process = embedded.broker, psutil.Process(embedded.child.pid)
+    broker, process = embedded.broker, psutil.Process(embedded.pid)
     answered = asyncio.Event()
     login = f"-h {broker.host} -p {broker.port} -u {broker.username} -P {broker.password}".split()
     # It stalls once its output pipe is full.
@@ -81,7 +81,7 @@ def test_it_is_quiet_and_ends_with_its_context(embedded, capfd):
         with socket.create_connection(address) as browser:
             browser.sendall(b"GET / HTTP/1.1\r\n\r\n")
     with pytest.raises(RtpaceError, match="the broker exited"):
-        second.child.raise_if_dead()
+        second.raise_if_dead()
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(address)
     assert capfd.readouterr() == ("", "")

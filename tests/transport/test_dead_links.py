@@ -128,11 +128,11 @@ async def test_the_embedded_broker_takes_its_clients_back_after_a_pause():
     heard = []
     with EmbeddedBroker() as embedded:
         async with Link(embedded.broker, "patient", ["t"], lambda *message: heard.append(message)) as link:
-            os.kill(embedded.child.pid, signal.SIGSTOP)
+            os.kill(embedded.pid, signal.SIGSTOP)
             try:
                 await until(lambda: "no MQTT answer" in (link.problem or ""), lambda: link.send("u", b""))
             finally:
-                os.kill(embedded.child.pid, signal.SIGCONT)
+                os.kill(embedded.pid, signal.SIGCONT)
             await until(lambda: len(heard) >= 100, lambda: link.send("t", b""))
             assert link.connected
 
