@@ -1,41 +1,52 @@
 """What a journal remembers of the ticks and steps that it does not hold."""
 
-from typing import Any
+from pydantic import TypeAdapter, ValidationError
 
 from rtpace.config.setup import Setup
 from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import PRIOR_PLANT
+from rtpace.journal.store.file import damaged
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.rebuilding import Salvage
 from rtpace.measure.losses import Losses, Spooling
+from rtpace.measure.memory import KeptCounts, Memory
 
 MEMORY_FACT = "memory"
 TOLD_FACT = "controllers"
 """A learner's: the counts that each controller's status gave last, by its `journal_id`."""
 
+MEMORY_JSON = TypeAdapter(Memory)
 
-def _device_missed(memory: dict[str, Any]) -> dict[int, int]:
+
+def memory_of(journal: Journal) -> Memory:
+    try:
+        return MEMORY_JSON.validate_python(journal.fact(MEMORY_FACT) or {})
+    except ValidationError:
+        raise damaged(journal.path, "its record of stops and counts cannot be read") from None
+
+
+def _device_missed(memory: Memory) -> dict[int, int]:
     """A device's steps do not show the ticks that were missed after the last of them."""
-    return {int(plant): link["totals"].get("missed", 0) for plant, link in memory.get("device_links", {}).items()}
+    return {int(plant): link["totals"].get("missed", 0) for plant, link in memory.device_links.items()}
 
 
-def missed_ticks_of(journal: Journal, memory: dict[str, Any]) -> int:
+def missed_ticks_of(journal: Journal, memory: Memory) -> int:
     if devices := _device_missed(memory):
         return sum(devices.values())
-    return journal.missed_ticks() + int(memory.get("counts", {}).get("unrecorded_missed", 0))
+    return journal.missed_ticks() + (memory.counts or KeptCounts()).unrecorded_missed
 
 
 def losses_of(journal: Journal) -> Losses:
-    memory, told = journal.fact(MEMORY_FACT) or {}, (journal.fact(TOLD_FACT) or {}).values()
-    kept, salvage, spool = memory.get("counts", {}), Salvage.of(journal) or Salvage(), None
+    memory, told = memory_of(journal), (journal.fact(TOLD_FACT) or {}).values()
+    kept, salvage, spool = memory.counts or KeptCounts(), Salvage.of(journal) or Salvage(), None
     if journal.fact("role") == "controller":
         taken = sum(count for (plant, _), count in journal.step_counts().items() if plant != PRIOR_PLANT)
-        settled = min(kept.get("settled", 0), taken)
-        spool = Spooling(taken, settled - sum(kept.get("abandoned", {}).values()), taken - settled, bool(kept))
+        settled = min(kept.settled, taken)
+        spool = Spooling(taken, settled - sum(kept.abandoned.values()), taken - settled, bool(memory.counts))
     return Losses(
         missed_ticks=max(missed_ticks_of(journal, memory), sum(one["missed_ticks"] for one in told)),
         device_missed_ticks=_device_missed(memory),
-        unrecorded=kept.get("unrecorded", 0) + sum(one["unrecorded_steps"] for one in told),
+        unrecorded=kept.unrecorded + sum(one["unrecorded_steps"] for one in told),
         # A learner's controllers send it the end again.
         damaged=salvage.lost_between if told else salvage.lost_steps,
         unordered=salvage.unordered_steps,

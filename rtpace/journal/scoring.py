@@ -10,7 +10,7 @@ from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.core.models import FiniteModel, GridModel, Model, PlannerModel
 from rtpace.host.user_code import failure
-from rtpace.journal.losses import MEMORY_FACT, losses_of
+from rtpace.journal.losses import losses_of, memory_of
 from rtpace.journal.run_folder import SUMMARY_NAME, write_json
 from rtpace.journal.store import costs as journal_costs
 from rtpace.journal.store.file import TakenError
@@ -101,7 +101,7 @@ class Scorer:
             self.record = journal.read()
             self._losses, self._salvage = losses_of(journal), journal.fact(SALVAGE_FACT)
             self._outcome = journal.fact("outcome") or {"status": "unfinished", "error": None}
-            self._device = device_summary(journal.fact(MEMORY_FACT))
+            self._device = device_summary(memory_of(journal))
         self._delays = run_delays(self.record)
 
     def write_without_tce(self) -> Summary:

@@ -14,6 +14,7 @@ from rtpace.measure.delay import Delay
 from rtpace.measure.diagnosis import diagnose
 from rtpace.measure.episodes import episode_returns
 from rtpace.measure.link_statistics import LinkStatistics
+from rtpace.measure.memory import Memory
 from rtpace.measure.phases import exploiting, interventions
 from rtpace.measure.record import RunRecord
 from rtpace.measure.tce import Cost, add_costs
@@ -84,10 +85,9 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
     return summary
 
 
-def device_summary(memory: dict[str, Any] | None) -> Summary | None:
+def device_summary(memory: Memory) -> Summary | None:
     """How each device's link worked, from what its controller remembers. None if the plants were simulated."""
-    links = (memory or {}).get("device_links", {})
-    return {plant: LinkStatistics(link).summary() for plant, link in links.items()} or None
+    return {plant: LinkStatistics(link).summary() for plant, link in memory.device_links.items()} or None
 
 
 def _rate_hz(record: RunRecord, plants: list[int]) -> float:

@@ -12,7 +12,7 @@ from rtpace.core.arrays import Flags, Floats, Ints
 from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.host.whole_files import FileKind, opens_with, replacing
-from rtpace.journal.losses import losses_of
+from rtpace.journal.losses import losses_of, memory_of
 from rtpace.journal.run_folder import SUMMARY_NAME
 from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher
@@ -83,7 +83,7 @@ def read_view(run: Path, name: str, references: References | None = None) -> Run
         summary = _read_summary(journal.path.with_name(SUMMARY_NAME))  # first, so that it is of no later steps
         record, outcome = journal.read(), journal.fact("outcome") or {}
         costs = journal.costs(record) if summary and summary.tce else None
-        role, memory = journal.fact("role"), journal.fact("memory")
+        role, memory = journal.fact("role"), memory_of(journal)
         missed_ticks = losses_of(journal).missed_ticks
     header, schedule = record.header, record.schedules[0]
     view = RunView(name, header, record.explored, "run", outcome.get("status", "unfinished"), Trace(header))

@@ -17,14 +17,14 @@ from rtpace.device.code_thread import CodeThread
 from rtpace.host.faults import FaultLog
 from rtpace.host.stopping import Shutdown
 from rtpace.host.timer import new_event_loop
-from rtpace.journal.losses import MEMORY_FACT
+from rtpace.journal.losses import MEMORY_FACT, MEMORY_JSON, memory_of
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.step_writer import StepWriter
 from rtpace.runtime.counts import Counts
 from rtpace.runtime.operator.controller_presence import ControllerPresence
 from rtpace.runtime.operator.status import MAX_REPORTED_PLANTS, OwnStatus
 from rtpace.runtime.plants.devices import Devices
-from rtpace.runtime.plants.holds import MEMORY_KEY, SharedHolds
+from rtpace.runtime.plants.holds import SharedHolds
 from rtpace.runtime.plants.simulation import Scoreboard
 from rtpace.runtime.plants.stalls import Stalls
 from rtpace.runtime.plants.step_source import StepSource, Wiring
@@ -36,8 +36,6 @@ from rtpace.transport.mqtt import Broker
 from rtpace.transport.topics import Topics
 from rtpace.transport.uplink import Uplink
 
-SAFETY_MEMORY = (MEMORY_KEY, "exploiting")
-"""A power cut must not undo these."""
 WATCH_EVERY_S = 0.02
 
 
@@ -59,7 +57,7 @@ class ControlLoop(ABC):
         self.faults = FaultLog()
         self.stop = stop
         self.scoreboard = Scoreboard(setup)
-        self.memory: dict[str, Any] = journal.fact(MEMORY_FACT) or {}
+        self.memory = memory_of(journal)
         self.writer = StepWriter(journal, setup.config.journal.max_bytes)
         self.presence: ControllerPresence | None = None
         self.holds = SharedHolds(station.index for station in stations)
@@ -73,7 +71,7 @@ class ControlLoop(ABC):
         self._stalls = Stalls(stop, self.faults)
         self._code_thread = CodeThread()
         self._controllers: dict[Source, Controller] = {}
-        self._kept_memory = dict(self.memory)
+        self._kept_memory = dataclasses.replace(self.memory)
         self._spool = Spool(journal, self.faults)
         try:
             self.uplink = Uplink(
@@ -197,7 +195,7 @@ class ControlLoop(ABC):
                 "learner_heard": self.uplink.is_heard(time.monotonic_ns()),
                 "learner_full": self.uplink.is_full(time.monotonic_ns()),
                 "spooled_steps": self.counts.spooled_steps(self.uplink.outbox),
-                "unrecorded_steps": self.counts.unrecorded_steps,
+                "unrecorded_steps": self.counts.kept.unrecorded,
                 "journal_id": self.counts.journal_id,
                 "journal_bytes": self.writer.used_bytes,
             },
@@ -221,12 +219,13 @@ class ControlLoop(ABC):
         return with_budgets_left(self._stations, steps, episodes)
 
     def _keep_memory(self) -> None:
-        self.holds.remember(self.memory)
-        self.memory["counts"] = self.counts.to_memory(self.uplink.outbox)
-        if self.memory != self._kept_memory:
-            durable = any(self.memory.get(key) != self._kept_memory.get(key) for key in SAFETY_MEMORY)
-            self._kept_memory = dict(self.memory)
-            self.writer.set_fact(MEMORY_FACT, self._kept_memory, durable=durable)
+        memory, kept = self.memory, self._kept_memory
+        self.holds.remember(memory)
+        memory.counts = self.counts.to_memory(self.uplink.outbox)
+        if memory != kept:
+            is_for_safety = (memory.holds, memory.exploiting) != (kept.holds, kept.exploiting)  # outlasts a power cut
+            self._kept_memory = dataclasses.replace(memory)
+            self.writer.set_fact(MEMORY_FACT, MEMORY_JSON.dump_python(memory), durable=is_for_safety)
 
 
 def with_budgets_left(stations: list[Station], steps: Counter[int], episodes: Counter[int]) -> list[Station]:

@@ -5,7 +5,6 @@ import functools
 import secrets
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from typing import Self
 
 from rtpace.config.header import Header
@@ -14,6 +13,7 @@ from rtpace.core.arrays import Records
 from rtpace.core.samples import Chooser, Source
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.host.faults import FaultLog
+from rtpace.measure.memory import Acquaintance
 from rtpace.transport import wire
 from rtpace.transport.delivery import Outbox, newest_boots
 from rtpace.transport.mqtt import Broker, Link
@@ -32,18 +32,6 @@ SPOOL_READ_STEPS = 1024
 
 ReadSpool = Callable[[Source, int, int], Records]
 """Up to so many journalled steps of a source, from a sequence number on. It is called on another thread."""
-
-
-@dataclass
-class Acquaintance:
-    """What a controller knows of its learner, and keeps over a restart."""
-
-    lineage: int = 0
-    process: str = ""
-    snapshot: int = 0
-    """The newest that was adopted."""
-    since_boot: int = 0
-    """Steps of earlier boots name the snapshots of another learner."""
 
 
 class Uplink:

@@ -4,11 +4,12 @@ import json
 import time
 from pathlib import Path
 
-from support.commands import succeed
+from support.commands import refusal, succeed
 from support.damage import PAGE, step_spans
 from support.device_rigs import oven
 
 import rtpace
+from rtpace.journal.losses import memory_of
 from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.journal import read_run
@@ -45,7 +46,14 @@ def test_a_devices_missed_ticks_count_even_if_no_step_followed_them():
     memory = {"device_links": {"0": {"totals": {"missed": 9}}}}
     with resumed_journal(oven(), Path("run"), "learner") as journal:
         journal.set_fact("memory", memory)
-        assert Scorer(journal).write_without_tce()["ticks"]["missed"] == Counts(journal, memory).missed_ticks == 9
+        counts = Counts(journal, memory_of(journal))
+        assert Scorer(journal).write_without_tce()["ticks"]["missed"] == counts.missed_ticks == 9
+
+
+def test_a_memory_of_the_wrong_shape_is_named_as_damage():
+    with resumed_journal(oven(), Path("run"), "learner") as journal:
+        journal.set_fact("memory", {"latched_limits": ["hot"]})
+    assert "its record of stops and counts cannot be read" in refusal("score", "run")
 
 
 def test_a_full_spool_and_a_full_learner_are_told_alike_everywhere(deployment):

@@ -18,6 +18,7 @@ from rtpace.config.setup import prepare_document
 from rtpace.core.samples import Chooser
 from rtpace.core.snapshot import HeldPolicy, Phase
 from rtpace.device.code_thread import outcome_of
+from rtpace.measure.memory import Memory
 from rtpace.runtime.plants.devices import Devices
 from rtpace.runtime.plants.holds import ALL_PLANTS, STOP, Holds, SharedHolds, decode_holds, encode_holds
 from support.device_rigs import wiring_of
@@ -237,7 +238,7 @@ class World:
         self.rows, self.events = Counter(), Counter()
         self.tick, self.hung_ticks, self._tokens = 0, 0, itertools.count()
         self.computers, self.cut_off = [{}, {}], None
-        self.process = Process(self, {}, self.computers[0])
+        self.process = Process(self, Memory(), self.computers[0])
         self.process.connect()
 
     def run(self):
@@ -273,7 +274,7 @@ class World:
         old, old.is_connected = self.process, False
         if self.rng.random() < 0.3:
             self.stop()
-        folder, computer = self.rng.choice([old.folder, {}]), self.rng.choice(self.computers)
+        folder, computer = self.rng.choice([old.folder, Memory()]), self.rng.choice(self.computers)
         self.process, self.hung_ticks = Process(self, folder, computer), 0
         self.process.connect()
 
@@ -288,7 +289,7 @@ class World:
             self.cut_off.model.hear(self.tick, readings, True, False)
             self.latched, self.cut_off.has_untold_latch = False, True
         self.cut_off_hung_ticks, self.hung_ticks = self.hung_ticks, 0
-        self.process = Process(self, {}, self.computers[1])
+        self.process = Process(self, Memory(), self.computers[1])
         self.process.connect()
 
     def come_back(self):
@@ -304,7 +305,7 @@ class World:
         old.tend()
         self.retained.clear()
         if self.rng.random() < 0.5:
-            folder, computer = self.rng.choice([(old.folder, {}), ({}, old.computer)])
+            folder, computer = self.rng.choice([(old.folder, {}), (Memory(), old.computer)])
             self.process, self.hung_ticks = Process(self, folder, computer), 0
         self.process.connect()
 

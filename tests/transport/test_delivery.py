@@ -16,6 +16,7 @@ from rtpace.config.setup import prepare
 from rtpace.host.faults import FaultLog
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.journal import Journal, read_run
+from rtpace.measure.memory import Acquaintance
 from rtpace.runtime import learner_service
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation
 from rtpace.transport import delivery, replica, transfer, uplink, wire
@@ -58,7 +59,7 @@ class Host:
 
     def __init__(self):
         self.spool = defaultdict(list)
-        self.known = uplink.Acquaintance()
+        self.known = Acquaintance()
 
 
 class World:

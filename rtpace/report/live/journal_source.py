@@ -8,7 +8,7 @@ import numpy as np
 
 from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
-from rtpace.journal.losses import losses_of
+from rtpace.journal.losses import losses_of, memory_of
 from rtpace.journal.run_folder import SUMMARY_NAME
 from rtpace.journal.store.file import beside
 from rtpace.journal.store.journal import Journal
@@ -86,7 +86,7 @@ class JournalSource:
 
     def _follow(self, journal: Journal) -> RunView:
         view = self._live.view
-        view.header, view.device, self._ended = journal.header, device_summary(journal.fact("memory")), None
+        view.header, view.device, self._ended = journal.header, device_summary(memory_of(journal)), None
         view.counted_missed_ticks, counts = losses_of(journal).missed_ticks, journal.step_counts()
         read_slice = self._read_own_steps if view.origin == "controller" else self._read_learned_steps
         is_behind = all(read_slice(journal) for _ in range(SLICES_PER_REFRESH))

@@ -22,7 +22,6 @@ from rtpace.runtime.plants.step_source import StepSource
 from rtpace.transport.address import broker_of, prefix_of
 from rtpace.transport.mqtt import Broker
 from rtpace.transport.topics import Topics
-from rtpace.transport.uplink import Acquaintance
 
 LAST_SAMPLES_NS = 5 * 10**9
 """How long a controller that is told to end goes on delivering its spool."""
@@ -45,7 +44,7 @@ class _Controller(ControlLoop):
     ) -> None:
         topics = Topics(prefix_of(setup.config, setup.header.spec.name))
         super().__init__(setup, stations, journal, broker, topics, stop, wait_for_broker=True)
-        self.uplink.known = Acquaintance(**self.memory.get("learner", {}))
+        self.uplink.known = dataclasses.replace(self.memory.learner)
         self._metrics = metrics
         self._growth = Growth()
         self._finished = False
@@ -88,7 +87,7 @@ class _Controller(ControlLoop):
 
     def _doubt_policy(self) -> None:
         """A plant that was exploiting must not explore just because a file or a learner is lost."""
-        self._awaits_learned = bool(self.memory.get("exploiting"))
+        self._awaits_learned = self.memory.exploiting
         self._judge_policy()
         if self._awaits_learned:
             log.warning("the learned policy is lost: none acts until a learner exploits, or `rtpace start` explores")
@@ -100,7 +99,7 @@ class _Controller(ControlLoop):
             self._awaits_learned = False
         self._has_learners_policy |= replica.held.snapshot > 0 or replica.settled
         self.has_policy = self._has_learners_policy and not self._awaits_learned
-        self.memory["exploiting"] = is_frozen or self._awaits_learned
+        self.memory.exploiting = is_frozen or self._awaits_learned
 
     def on_idle_start(self) -> None:
         self._awaits_learned = False
@@ -160,7 +159,7 @@ class _Controller(ControlLoop):
         return report
 
     def _keep(self) -> None:
-        self.memory["learner"] = dataclasses.asdict(self.uplink.known)
+        self.memory.learner = dataclasses.replace(self.uplink.known)
         self.writer.expendable = dict(self.uplink.outbox.acknowledged)
 
     async def _save_policy(self) -> None:

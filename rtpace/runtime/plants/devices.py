@@ -98,7 +98,7 @@ class Devices:
             clock_ns=wiring.elapsed_ns,
             note=functools.partial(self._note, plant),
         )
-        statistics = LinkStatistics(wiring.memory.get("device_links", {}).get(str(plant)))
+        statistics = LinkStatistics(wiring.memory.device_links.get(str(plant)))
         return Supervisor(station.plant, controller, ports, statistics)
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
@@ -169,7 +169,7 @@ class Devices:
     def _save_statistics(self) -> None:
         memory = self._wiring.memory
         ours = {str(plant): supervisor.statistics.to_json() for plant, supervisor in self._supervisors.items()}
-        memory["device_links"] = memory.get("device_links", {}) | ours
+        memory.device_links = memory.device_links | ours
 
 
 def _status(supervisor: Supervisor) -> dict[str, str | float]:

@@ -9,10 +9,11 @@ import threading
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from rtpace.measure.memory import Memory
 from rtpace.transport.wire import MAX_MESSAGE_BYTES
 
 MAX_HOLDS = 128
@@ -20,7 +21,6 @@ MAX_ENDED = 512
 """A copy so old that the end of its holds is forgotten holds the rig again, which errs on the safe side."""
 STOP = "stop"
 ALL_PLANTS = "all"
-MEMORY_KEY = "holds"
 UNREADABLE = "(unreadable record)"
 """The cause of a hold that stands for a record that is damaged, or of a newer format."""
 
@@ -85,21 +85,22 @@ class SharedHolds:
     def add(self, scope: str, cause: str) -> None:
         self.merge(scope, Holds({secrets.token_hex(8): cause}))
 
-    def recall(self, memory: dict[str, Any]) -> None:
-        """Take over what a folder knew. Version 1 kept a flag and the limits' names."""
-        for scope, record in memory.get(MEMORY_KEY, {}).items():
+    def recall(self, memory: Memory) -> None:
+        """Take over what a folder knew."""
+        for scope, record in memory.holds.items():
             self.merge(scope, decode_holds(record.encode()))
-        if memory.pop("stopped", False):
+        if memory.stopped:
             self.add(ALL_PLANTS, STOP)
-        for scope, names in memory.pop("latched_limits", {}).items():
+        for scope, names in memory.latched_limits.items():
             for name in names:
                 self.add(scope, name)
+        memory.stopped, memory.latched_limits = False, {}
         self.remember(memory)
 
-    def remember(self, memory: dict[str, Any]) -> None:
+    def remember(self, memory: Memory) -> None:
         if (copies := self.copies) is not self._remembered:
             records = {scope: encode_holds(holds).decode() for scope, holds in copies.items() if holds != Holds()}
-            memory[MEMORY_KEY], self._remembered = memory.get(MEMORY_KEY, {}) | records, copies
+            memory.holds, self._remembered = memory.holds | records, copies
 
     def latched(self, plant: int) -> set[str]:
         return set(self.copies[str(plant)].causes.values())

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from rtpace.config.setup import Setup, Station
 from rtpace.core.controller import Controller
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.device.code_thread import CodeThread
 from rtpace.host.faults import FaultLog
+from rtpace.measure.memory import Memory
 from rtpace.runtime.plants.holds import SharedHolds
 from rtpace.runtime.plants.simulation import Scoreboard
 from rtpace.transport.mqtt import Broker
@@ -40,8 +41,8 @@ class Wiring:
     """The clock of a sample's `time_ns`."""
     scoreboard: Scoreboard
     faults: FaultLog
-    memory: dict[str, Any]
-    """JSON that outlives the process, such as a link's counts. Changes are journalled in 0.2 s."""
+    memory: Memory
+    """Changes are journalled in 0.2 s."""
 
 
 class StepSource(Protocol):
