@@ -1,8 +1,7 @@
 """Algorithm 1: act greedily on the latest snapshot, and turn each step into a sample."""
 
 from collections import deque
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from rtpace.core.safety import POLICY, Arbiter, Ground, Judgement
 from rtpace.core.samples import HEAD, Chooser
@@ -11,7 +10,8 @@ from rtpace.core.states import State, StateReader
 from rtpace.cython_ext.kernels import stream_key
 
 
-class Decision(NamedTuple):
+@dataclass(slots=True)  # quicker to make than a named tuple
+class Decision:
     state: State
     action: int
     snapshot: int
@@ -91,7 +91,7 @@ class Controller:
 
     def ask_fallback(self, decision: Decision) -> Decision:
         assert self._fallback is not None
-        return decision._replace(action=self._fallback.action(decision.state.observation, decision.state.mask))
+        return replace(decision, action=self._fallback.action(decision.state.observation, decision.state.mask))
 
     def release_fallback(self) -> None:
         """Its answer was not used, so a PID must not wind up."""

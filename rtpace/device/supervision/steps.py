@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from rtpace.config.rig import Rig
@@ -106,7 +107,7 @@ class Steps:
     def _record(self, step: OpenStep, seen: Transition, reward: float, reached: State, report: Report) -> bytes:
         decision = step.decision
         if self._rig.shadow or seen.action != decision.action:
-            decision = decision._replace(action=seen.action, chooser=Chooser.OTHER)
+            decision = replace(decision, action=seen.action, chooser=Chooser.OTHER)
         lateness_ns = round(1e3 * max(0, report.interval_us - self._rig.period_s * 1e6))
         timing, self._missed = (step.time_ns, lateness_ns, step.decide_ns, self._missed), 0
         sample = self._controller.record(decision, reward, reached, seen.terminated, seen.truncated, timing)

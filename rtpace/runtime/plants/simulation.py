@@ -64,6 +64,7 @@ class Simulation:
         self.station = station
         self.controller = station.controller(policy, seed, boot, scoreboard)
         self._plant = Stepper(station.plant, spec, [seed, station.index, boot])
+        self._allowed_actions = station.plant.allowed_actions
         self._spec = spec
         self._clock_ns = clock_ns
         self._state: State | None = None
@@ -92,8 +93,7 @@ class Simulation:
         return sample
 
     def _read(self, observation: Any, final: bool) -> State:
-        station = self.station
-        state = station.reader.read(observation, station.plant.allowed_actions, final)
+        state = self.controller.reader.read(observation, self._allowed_actions, final)
         if self._spec.states is not None:
             index = float(state.observation[0])
             if not (0 <= index < self._spec.states and index.is_integer()):
