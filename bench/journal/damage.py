@@ -37,10 +37,10 @@ def pauses(folder: Path, options: argparse.Namespace) -> dict[str, object]:
     for seed in range(options.trials or 50):
         rng = random.Random(seed)
         moment = [rng.uniform(0, 1.5), steps - rng.randrange(5), *(rng.randint(1, steps) for _ in range(3))][seed % 5]
-        summary, phase = run_with_pause(folder / str(seed), moment, options.pause, steps)
+        summary, state = run_with_pause(folder / str(seed), moment, options.pause, steps)
         assert rtpace.verify(folder / str(seed)).actions == summary["steps"]
         lost = steps - summary["samples"]["processed"]
-        counts.update({"runs": 1, summary["status"]: 1, "lost_steps": lost, f"paused while {phase}": 1})
+        counts.update({"runs": 1, summary["status"]: 1, "lost_steps": lost, f"paused while {state}": 1})
     return dict(counts)
 
 

@@ -34,7 +34,7 @@ def render(progress: Progress, ascii_only: bool = False) -> RenderableType:
     rows.add_row("learner", Text(f"{progress.units:,} units, {progress.learner_lag_samples:,} samples behind"))
     missed = "" if progress.missed_ticks is None else f", {progress.missed_ticks:,} missed ticks"
     rows.add_row("timing", Text(f"{progress.delay_steps:,} delay steps{missed}"))
-    title = (printable(progress.plant), "bold"), f" {printable(progress.phase)}: {progress.position_text()}"
+    title = (printable(progress.plant), "bold"), f" {printable(progress.state)}: {progress.position_text()}"
     return Group(Text.assemble(*title, overflow="fold"), rows)
 
 
@@ -52,7 +52,7 @@ def _bar(progress: Progress) -> RenderableType:
     done, remaining_s = progress.fraction_done, progress.remaining_s
     if done is None:
         return Text(f"{elapsed}, until Ctrl-C")
-    left = f", {clock_text(remaining_s)} left" if remaining_s and progress.phase == "running" else ""
+    left = f", {clock_text(remaining_s)} left" if remaining_s and progress.state == "running" else ""
     row = Table.grid(padding=(0, 1), expand=True)
     row.add_column(ratio=1)
     row.add_column(width=27, no_wrap=True)

@@ -14,7 +14,8 @@ End = Literal["terminated", "truncated"]
 class Report(NamedTuple):
     """One observation, and what the device did since the one before."""
 
-    boot: int
+    power_up: int
+    """Differs at each start of the device. Our protocol calls it "boot"."""
     tick: int
     interval_us: float
     signals: tuple[float, ...]
@@ -36,7 +37,7 @@ class Report(NamedTuple):
 class Command(NamedTuple):
     """The answer to one report. The device ignores it once it has sent another."""
 
-    boot: int
+    power_up: int
     tick: int
     action: int
     expiry_ms: int
@@ -87,7 +88,7 @@ class Glimpse(NamedTuple):
     """What can still be read of a bad message, so that limits are judged on it too."""
 
     signals: tuple[float, ...]
-    boot_and_tick: tuple[int, int] | None
+    power_up_and_tick: tuple[int, int] | None
     """Without these it cannot be answered."""
 
 

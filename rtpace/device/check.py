@@ -12,7 +12,7 @@ from rtpace.core.errors import InputError
 from rtpace.device.adapter import Adapter, BadReportError, Message, plants_by_topic
 from rtpace.device.inspection import Inspection, Verdict
 from rtpace.device.protocol.wire import OwnProtocol
-from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.host.stopping import Shutdown
 from rtpace.transport.address import broker_of, prefix_of
 from rtpace.transport.mqtt import Link
 
@@ -42,15 +42,15 @@ class Check:
 
     def listen(self, seconds: float) -> dict[str, list[Verdict]]:
         """The findings for the file, if any, and for each device's topic. Ctrl-C ends the listening early."""
-        with stop_on_signals() as stop:
-            asyncio.run(self._listen(seconds, stop))
+        with Shutdown() as shutdown:
+            asyncio.run(self._listen(seconds, shutdown))
         heard = {", ".join(self._adapters[plant].topics): one.findings() for plant, one in self._inspections.items()}
         return self._of_the_file | heard
 
-    async def _listen(self, seconds: float, stop: Shutdown) -> None:
+    async def _listen(self, seconds: float, shutdown: Shutdown) -> None:
         async with Link(self.broker, f"rtpace-check-{secrets.token_hex(4)}", self._plants, self._on_message):
             until_s = time.monotonic() + seconds
-            while not stop.requested and time.monotonic() < until_s:
+            while not shutdown.requested and time.monotonic() < until_s:
                 await asyncio.sleep(WATCH_EVERY_S)
                 self._read(self._adapters, None)
 

@@ -73,7 +73,7 @@ class Inspection:
         pairs = [
             (after.report.interval_us, gap_us)
             for (before, after), gap_us in zip(itertools.pairwise(self._heard), np.diff(self._arrivals_us), strict=True)
-            if (after.report.boot, after.report.tick) == (before.report.boot, before.report.tick + 1)
+            if (after.report.power_up, after.report.tick) == (before.report.power_up, before.report.tick + 1)
         ]
         if not pairs:
             text = "no two consecutive observations to judge the timing by"

@@ -15,7 +15,7 @@ from rtpace.device.protocol import wire as device_wire
 from rtpace.device.protocol.firmware import Firmware
 from rtpace.host.faults import FaultLog
 from rtpace.host.stepping import Stepper
-from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.host.stopping import Shutdown
 from rtpace.host.timer import Ticker, new_event_loop
 from rtpace.host.user_code import failure
 from rtpace.transport.address import broker_of, prefix_of
@@ -72,11 +72,11 @@ def safe_action_index(setup: Setup, safe_action: str | None) -> int:
 
 def simulate_devices(setup: Setup, safe_action: int) -> None:
     """Until Ctrl-C or SIGTERM."""
-    with stop_on_signals() as stop, asyncio.Runner(loop_factory=new_event_loop) as runner:
-        runner.run(_serve(setup, safe_action, stop))
+    with Shutdown() as shutdown, asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(_serve(setup, safe_action, shutdown))
 
 
-async def _serve(setup: Setup, safe_action: int, stop: Shutdown) -> None:
+async def _serve(setup: Setup, safe_action: int, shutdown: Shutdown) -> None:
     prefix, faults = prefix_of(setup.config, setup.header.spec.name), FaultLog()
     devices = {
         device_wire.command_topic(prefix, station.index): SimulatedDevice(station, setup.header, safe_action)
@@ -98,7 +98,7 @@ async def _serve(setup: Setup, safe_action: int, stop: Shutdown) -> None:
         tickers = list(map(ticker, setup.stations, devices.values()))
         for one in tickers:
             one.start()
-        while not stop.requested:
+        while not shutdown.requested:
             done, _ = await asyncio.wait([one.finished for one in tickers], timeout=WATCH_EVERY_S)
             for failed in done:
                 failed.result()

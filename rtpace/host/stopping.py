@@ -1,13 +1,12 @@
 """Turns Ctrl-C and SIGTERM into a request that the drivers notice between steps."""
 
-import contextlib
 import math
 import signal
 import threading
 import time
 import traceback
-from collections.abc import Iterator
 from types import FrameType
+from typing import Any, Self
 
 INSIST_AFTER_S = 2.0
 """A second signal this long after the first raises KeyboardInterrupt, the way out of any long wait."""
@@ -21,14 +20,14 @@ class Shutdown:
     def __init__(self) -> None:
         self._insist_from_s = math.inf
         self._hung: FrameType | None = None
-        self._handles_signals = False
+        self._earlier_handlers: dict[int, Any] = {}
         self.requested = False
         self.at_once = False
         """While set, a signal raises KeyboardInterrupt. For work that loses nothing when it is cut short."""
 
     def break_into(self, hung: FrameType) -> None:
         """From another thread: raise Hung in the main one, if it is still within this frame."""
-        if self._handles_signals and (main := threading.main_thread().ident):
+        if signal.SIGTERM in self._earlier_handlers and (main := threading.main_thread().ident):
             self._hung = hung
             signal.pthread_kill(main, signal.SIGTERM)
 
@@ -45,15 +44,14 @@ class Shutdown:
             self.at_once, self._insist_from_s = False, now_s + INSIST_AFTER_S
             raise KeyboardInterrupt
 
-
-@contextlib.contextmanager
-def stop_on_signals() -> Iterator[Shutdown]:
-    stop = Shutdown()
-    with contextlib.ExitStack() as restore:
+    def __enter__(self) -> Self:
+        """Signals are handled from here on, if this is the main thread."""
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
-                    restore.callback(signal.signal, number, signal.signal(number, stop._on_signal))
-            stop._handles_signals = True
-            restore.callback(setattr, stop, "_handles_signals", False)
-        yield stop
+                    self._earlier_handlers[number] = signal.signal(number, self._on_signal)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._earlier_handlers:
+            signal.signal(*self._earlier_handlers.popitem())

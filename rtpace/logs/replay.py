@@ -16,7 +16,7 @@ from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.core.snapshot import Epoch
 from rtpace.host.faults import LOG_INTERVAL_S
-from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.host.stopping import Shutdown
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.run_folder import make_run_folder
 from rtpace.journal.scoring import Result, Scorer
@@ -97,12 +97,12 @@ def dry_run(setup: Setup, sources: Sequence[LogSource]) -> dict[str, Any]:
 def replay_setup(
     setup: Setup, sources: Sequence[LogSource], out: str | Path | None, say: Callable[[str], None]
 ) -> Result:
-    with stop_on_signals() as stop, _new_run(setup, out) as journal:
+    with Shutdown() as shutdown, _new_run(setup, out) as journal:
         logs, excerpt = Logs(setup, sources), Excerpt(setup.header)
 
         def batches() -> Iterator[Records]:
             said_s = time.monotonic()
-            for records in _until_stopped(iter(logs), stop):
+            for records in _until_shutdown(iter(logs), shutdown):
                 excerpt.add(records)
                 yield records
                 if time.monotonic() - said_s > LOG_INTERVAL_S:
@@ -124,7 +124,7 @@ def replay_setup(
             "what_if": {**what_if, "agreement_while_learning": agreement},
         }
         del samples  # the summary needs their room
-        status = "interrupted" if stop.requested else "done"
+        status = "interrupted" if shutdown.requested else "done"
         journal.set_fact("outcome", {"status": status, "error": None, "replay": replayed})
         return Result(journal.path.parent, Scorer(journal).write_without_tce())
 
@@ -145,16 +145,16 @@ def _new_run(setup: Setup, out: str | Path | None) -> Iterator[Journal]:
         raise
 
 
-def _until_stopped(batches: Iterator[Records], stop: Shutdown) -> Iterator[Records]:
+def _until_shutdown(batches: Iterator[Records], shutdown: Shutdown) -> Iterator[Records]:
     """A signal also ends a wait for stdin."""
-    while not stop.requested:
+    while not shutdown.requested:
         try:
-            stop.at_once = True
+            shutdown.at_once = True
             records = next(batches, None)
         except KeyboardInterrupt:
             return
         finally:
-            stop.at_once = False
+            shutdown.at_once = False
         if records is None:
             return
         yield records

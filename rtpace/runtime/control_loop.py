@@ -49,13 +49,13 @@ class ControlLoop(ABC):
         journal: Journal,
         broker: Broker,
         topics: Topics,
-        stop: Shutdown,
+        shutdown: Shutdown,
         *,
         wait_for_broker: bool = False,
     ) -> None:
         self.setup = setup
         self.faults = FaultLog()
-        self.stop = stop
+        self.shutdown = shutdown
         self.scoreboard = Scoreboard(setup)
         self.memory = memory_of(journal)
         self.writer = StepWriter(journal, setup.config.journal.max_bytes)
@@ -68,7 +68,7 @@ class ControlLoop(ABC):
         self.recording = True
         self.counts = Counts(journal, self.memory)
         self._stations = stations
-        self._stalls = Stalls(stop, self.faults)
+        self._stalls = Stalls(shutdown, self.faults)
         self._code_thread = CodeThread()
         self._controllers: dict[Source, Controller] = {}
         self._kept_memory = dataclasses.replace(self.memory)
@@ -164,7 +164,7 @@ class ControlLoop(ABC):
         self.counts.follow(source)
         try:
             await source.start()
-            await self.watch("running", lambda now_ns: is_over(source, now_ns) or self.stop.requested)
+            await self.watch("running", lambda now_ns: is_over(source, now_ns) or self.shutdown.requested)
         finally:
             await source.close()
 

@@ -12,7 +12,7 @@ from rtpace.config.setup import PlantSource, Setup, prepare
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.faults import FaultLog
-from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.host.stopping import Shutdown
 from rtpace.host.text import counted
 from rtpace.journal.resuming import as_begun_in, resumed_journal
 from rtpace.journal.run_folder import make_run_folder
@@ -53,20 +53,20 @@ def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool 
     if setup.config.tce.enabled:
         plant_models(setup)
     prior = setup.header.layout.records(b"") if resume else load_prior(setup)
-    latest = Progress(plant=setup.header.spec.name, phase="starting")
+    latest = Progress(plant=setup.header.spec.name, state="starting")
 
     def note(progress: Progress) -> None:
         nonlocal latest
         show(latest := progress)
 
-    with stop_on_signals() as stop:
+    with Shutdown() as shutdown:
         folder = Path(out) if resume and out else make_run_folder(out, setup.header.spec.name)
         with resumed_journal(setup, folder, "learner", check_all=True) as journal:
-            error = _control(setup, journal, prior, note, stop)
+            error = _control(setup, journal, prior, note, shutdown)
             started = resume or error is None or journal.has_steps()
             if started:
                 summary = _measure(
-                    setup, journal, error, stop, lambda phase: note(dataclasses.replace(latest, phase=phase))
+                    setup, journal, error, shutdown, lambda state: note(dataclasses.replace(latest, state=state))
                 )
     if error is None:
         return Result(folder, summary)
@@ -90,14 +90,14 @@ def _check_resumable(setup: Setup, out: str | Path | None) -> None:
         journal_path(Path(out))
 
 
-def _control(setup: Setup, journal: Journal, prior: Records, show: Display, stop: Shutdown) -> RtpaceError | None:
+def _control(setup: Setup, journal: Journal, prior: Records, show: Display, shutdown: Shutdown) -> RtpaceError | None:
     try:
         journal.add_steps(prior)
         if setup.config.run.virtual:
-            with Stalls(stop, FaultLog()).watching():
-                run_virtual(setup, journal, prior.tobytes(), show, stop)
+            with Stalls(shutdown, FaultLog()).watching():
+                run_virtual(setup, journal, prior.tobytes(), show, shutdown)
         else:
-            run_realtime(setup, journal, show, stop)
+            run_realtime(setup, journal, show, shutdown)
     except RtpaceError as error:
         return error
     except KeyboardInterrupt:
@@ -106,9 +106,9 @@ def _control(setup: Setup, journal: Journal, prior: Records, show: Display, stop
 
 
 def _measure(
-    setup: Setup, journal: Journal, error: RtpaceError | None, stop: Shutdown, show_phase: Callable[[str], None]
+    setup: Setup, journal: Journal, error: RtpaceError | None, shutdown: Shutdown, show_state: Callable[[str], None]
 ) -> Summary:
-    status = "failed" if error else "interrupted" if stop.requested else "done"
+    status = "failed" if error else "interrupted" if shutdown.requested else "done"
     try:
         journal.set_fact("outcome", {"status": status, "error": error and str(error)})
         scorer = Scorer(journal)
@@ -119,19 +119,19 @@ def _measure(
         started_s = time.monotonic()
 
         def show_scoring(done: float) -> None:
-            show_phase(f"scoring TCE, {done:.0%} (Ctrl-C skips it)")
+            show_state(f"scoring TCE, {done:.0%} (Ctrl-C skips it)")
 
         try:
-            stop.at_once = True
+            shutdown.at_once = True
             show_scoring(0.0)  # solving the reference comes first, and can take a while
             summary = scorer.write_with_tce(setup, show_scoring)
-            stop.at_once = False
+            shutdown.at_once = False
             status = f"{status}, scored in {time.monotonic() - started_s:.1f} s"
         except KeyboardInterrupt:
             status = f"{status}, not scored"
         except RtpaceError as unscored:
-            show_phase(f"{status}, not scored")
+            show_state(f"{status}, not scored")
             kept = f"{journal.path.parent} keeps the run, and `rtpace score` can try again"
             raise type(unscored)(f"{unscored}. {kept}") from unscored
-    show_phase(status)
+    show_state(status)
     return summary

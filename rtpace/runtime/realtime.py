@@ -47,10 +47,10 @@ class _Run(ControlLoop):
         children: list[Child],
         relays: list[Relay],
         show: Display,
-        stop: Shutdown,
+        shutdown: Shutdown,
     ) -> None:
         steps, episodes = journal.plant_totals()
-        super().__init__(setup, with_budgets_left(setup.stations, steps, episodes), journal, broker, topics, stop)
+        super().__init__(setup, with_budgets_left(setup.stations, steps, episodes), journal, broker, topics, shutdown)
         self.scoreboard.steps = sum(steps[station.index] for station in setup.stations)
         self.scoreboard.episodes = sum(episodes[station.index] for station in setup.stations)
         self.writer.relays = relays
@@ -67,7 +67,7 @@ class _Run(ControlLoop):
             if device and not device.shadow:  # a simulated plant is this run's alone, and a shadow commands nothing
                 await stack.enter_async_context(self.announce())
             await self._settle("starting")
-            if not self.stop.requested:
+            if not self.shutdown.requested:
                 await self.control(self._is_over)
             await self._settle("finishing")  # even if a plant failed, the steps before that are learned from
         if self._plant_failure:
@@ -102,7 +102,7 @@ class _Run(ControlLoop):
                 raise RtpaceError(f"the learner has not answered through {url} for {SILENCE_TIMEOUT_S:g} s")
             if presence and not presence.holding and now_ns - since_ns > SILENCE_TIMEOUT_S * 1e9:
                 raise RtpaceError(f"cannot claim the plant: {presence.problem}")
-            if phase == "starting" and self.stop.requested:
+            if phase == "starting" and self.shutdown.requested:
                 return True
             waited_out = not uplink.outbox.unacknowledged and now_ns - since_ns > CONVERGENCE_TIMEOUT_S * 1e9
             return (uplink.settled or waited_out) and (presence is None or presence.holding)
@@ -136,7 +136,7 @@ class _Run(ControlLoop):
         )
 
 
-def run_realtime(setup: Setup, journal: Journal, show: Display, stop: Shutdown) -> None:
+def run_realtime(setup: Setup, journal: Journal, show: Display, shutdown: Shutdown) -> None:
     """The learners begin with what the journal holds: prior samples, or the run so far."""
     config, process = setup.config, secrets.token_hex(8)
     # Runs that share a broker never hear each other's learners.
@@ -153,16 +153,16 @@ def run_realtime(setup: Setup, journal: Journal, show: Display, stop: Shutdown) 
             learners.append(stack.enter_context(child))
         broker = embedded.broker if embedded else broker
         assert broker is not None
-        stop.at_once = True  # nothing has happened yet
+        shutdown.at_once = True  # nothing has happened yet
         for learner in learners:
             learner.send(dataclasses.asdict(broker))
         with StepWriter(journal, config.journal.max_bytes) as writer:  # of what they make of the journal so far
             writer.relays = relays
             for learner in learners:
                 _wait_ready(learner, writer)
-        stop.at_once = False
+        shutdown.at_once = False
         children = [embedded, *learners] if embedded else learners
-        _Run(setup, journal, broker, topics, children, relays, show, stop).run()
+        _Run(setup, journal, broker, topics, children, relays, show, shutdown).run()
 
 
 def _wait_ready(learner: Child, writer: StepWriter) -> None:

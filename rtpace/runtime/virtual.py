@@ -71,7 +71,7 @@ class _LazyLearner:
                         seat.delay.adopt_before(seat.horizon())
 
 
-def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, stop: Shutdown) -> None:
+def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, shutdown: Shutdown) -> None:
     header, scoreboard = setup.header, Scoreboard(setup)
     seats = [_Seat(station, setup, scoreboard) for station in setup.stations]
     learners = [
@@ -109,7 +109,7 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, sto
             lazy.start_with(prior)
     due = sorted(seat.moment(0) for seat in seats)
     try:
-        while due and not stop.requested:
+        while due and not shutdown.requested:
             moment = heapq.heappop(due)
             seat = seats[moment[1]]
             horizon = seat.horizon()

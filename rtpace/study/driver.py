@@ -10,7 +10,7 @@ from typing import Any
 
 from rtpace.config.setup import PlantSource
 from rtpace.core.errors import InputError, RtpaceError
-from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.host.stopping import Shutdown
 from rtpace.journal.store.journal import read_run
 from rtpace.study.cluster import run_on_cluster
 from rtpace.study.folder import FORMAT, StudyFolder, default_path
@@ -64,8 +64,8 @@ def run_study(
     folder = StudyFolder(
         default_path(plan.name, digest(plan.identity | plan.dependencies)) if out is None else Path(out)
     )
-    with folder.claim(plan.identity, plan.dependencies), stop_on_signals() as stop:
-        runner = _Runner(folder, jobs, scheduler, progress or (lambda *_: None), stop)
+    with folder.claim(plan.identity, plan.dependencies), Shutdown() as shutdown:
+        runner = _Runner(folder, jobs, scheduler, progress or (lambda *_: None), shutdown)
         recipe, reference_run = plan.recipe, None
         if plan.reference == "learned":
             reference_run = folder.reference() or _freeze_reference(plan, runner)
@@ -90,7 +90,7 @@ class _Runner:
     jobs: int
     scheduler: str | None
     progress: StudyProgress
-    stop: Shutdown
+    shutdown: Shutdown
 
     def complete(self, what: str, recipe: StudySource, trials: list[Trial]) -> None:
         missing = [trial for trial in trials if not self.folder.keep_if_whole(trial.name, trial.keep_run)]
@@ -107,10 +107,10 @@ class _Runner:
                 for count in counts:
                     if before + count > done:
                         self.progress(what, done := before + count, len(trials))
-                    if self.stop.requested and done < len(trials):
+                    if self.shutdown.requested and done < len(trials):
                         raise RtpaceError("interrupted")
         except RtpaceError as error:
-            if not done and not self.stop.requested:
+            if not done and not self.shutdown.requested:
                 raise
             raise type(error)(
                 f"{error}. {done:,} of {len(trials):,} {what} are kept in {self.folder.path}: "

@@ -19,7 +19,7 @@ from rtpace.runtime.plants.progress import Progress
 
 HALFWAY = Progress(
     plant="hiv",
-    phase="running",
+    state="running",
     steps=40_000,
     episodes=200,
     total_episodes=400,
@@ -38,7 +38,7 @@ from rtpace.runtime.plants.progress import Progress
 from rtpace.cli.display import progress_display
 with progress_display(line_every_s=0.001) as show:
     for steps in range({calls}):
-        show(Progress(plant="hiv", phase="learning", steps=steps + 1, total_steps={calls}))
+        show(Progress(plant="hiv", state="learning", steps=steps + 1, total_steps={calls}))
     print("shown", flush=True)
 """
 
@@ -54,7 +54,7 @@ def test_the_plain_line():
         "0:00:40 hiv running: episode 200/400, step 40,000, mean return 2e+10 (last 2), "
         "units 1,234, learner lag 3, delay steps 56, missed ticks 7"
     )
-    assert "missed" not in Progress(plant="chain", phase="starting").line()
+    assert "missed" not in Progress(plant="chain", state="starting").line()
 
 
 def test_the_nearer_budget_sets_the_time_left():
@@ -66,8 +66,8 @@ def test_the_frame_shows_everything():
     frame = draw(HALFWAY)
     for part in ("50%", "0:00:40 left", "▁█", "V=415", "1,234 units", "3 samples behind", "56 delay", "7 missed"):
         assert part in frame
-    assert "left" not in draw(dataclasses.replace(HALFWAY, phase="interrupted"))
-    assert "until Ctrl-C" in draw(Progress(plant="chain", phase="starting"))
+    assert "left" not in draw(dataclasses.replace(HALFWAY, state="interrupted"))
+    assert "until Ctrl-C" in draw(Progress(plant="chain", state="starting"))
 
 
 def test_sparklines():
@@ -87,7 +87,7 @@ def test_a_users_text_stays_text():
 
 def test_a_short_run_logs_its_last_line_alone(capfd):
     with view.progress_display() as show:
-        show(Progress(plant="hiv", phase="starting"))
+        show(Progress(plant="hiv", state="starting"))
         show(HALFWAY)
     assert capfd.readouterr() == ("", HALFWAY.line() + "\n")
 

@@ -24,8 +24,8 @@ class World:
         episode_steps = rng.choice([7, None])
         self.supervisor = supervisor_of(setup, self._answers.append, self.samples.append, episode_steps=episode_steps)
         self._loss, self._repeat, self._delay = (rng.choice([0, 0.05, 0.3]) for _ in range(3))
-        self._events, self._order, self._boots = [], itertools.count(), itertools.count()
-        self._firmware = Firmware(next(self._boots), 3, SAFE, 0)
+        self._events, self._order, self._power_ups = [], itertools.count(), itertools.count()
+        self._firmware = Firmware(next(self._power_ups), 3, SAFE, 0)
         self._at(PERIOD_US, "tick")
 
     def run(self):
@@ -50,10 +50,10 @@ class World:
     def _tick(self, now_us):
         rng = self.rng
         if rng.random() < 0.02:
-            self._firmware = Firmware(next(self._boots), 3, SAFE, now_us - PERIOD_US)
+            self._firmware = Firmware(next(self._power_ups), 3, SAFE, now_us - PERIOD_US)
         self._firmware.episode += rng.random() < 0.02  # the rig resets by itself
         report = self._firmware.report(now_us, (float(len(self.ticks)),), 0.0)
-        self.ticks.append((now_us, report.boot, self._firmware.episode))
+        self.ticks.append((now_us, report.power_up, self._firmware.episode))
         self._send(now_us, report)
         self._at(now_us + EXPIRY_US, "timer")
         stretch = rng.uniform(0.5, 4) if rng.random() < 0.1 else rng.uniform(0.95, 1.05)

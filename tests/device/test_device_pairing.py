@@ -45,7 +45,7 @@ def test_the_action_is_the_one_that_the_later_report_says_was_applied():
         ({}, {"tick": 5}, Drop.OLD),
         ({}, {"tick": 4}, Drop.OLD),
         ({}, {"tick": 7}, Drop.LOST),
-        ({}, {"boot": 8}, Drop.REBOOT),
+        ({}, {"power_up": 8}, Drop.REBOOT),
         ({}, {"interval_us": 111_000}, Drop.MISTIMED),
         ({}, {"interval_us": 89_000}, Drop.MISTIMED),
         ({}, {"lag_us": 25_001}, Drop.MIXED),

@@ -19,7 +19,7 @@ def test_the_same_actions_give_a_runs_observations_and_rewards():
     device = device_of({"run.seed": 3})
     report = device.tick(0)
     for action, angle, reward in zip(map(int, steps["action"]), steps["next_obs_0"], steps["reward"], strict=True):
-        device.firmware.receive(Command(report.boot, report.tick, action, 1000), 0)
+        device.firmware.receive(Command(report.power_up, report.tick, action, 1000), 0)
         report = device.tick(0)
         assert (report.signals[0], report.reward) == (angle, reward)
 

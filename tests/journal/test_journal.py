@@ -48,8 +48,8 @@ def held(folder, begin="BEGIN"):
 
 @pytest.mark.parametrize("moment", [0.0, 1, 100, 200], ids=["launch", "first step", "middle", "last step"])
 def test_a_paused_learner_costs_no_step(moment):
-    summary, phase = run_with_pause("run", moment, 1.5, steps=200)
-    assert phase != "over"
+    summary, state = run_with_pause("run", moment, 1.5, steps=200)
+    assert state != "over"
     assert (summary["status"], summary["steps"], summary["samples"]["processed"]) == ("done", 200, 200)
     assert rtpace.verify("run").actions == 200
     assert sorted(os.listdir("run")) == ["journal.sqlite", "summary.json"]

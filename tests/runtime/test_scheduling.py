@@ -30,7 +30,7 @@ def test_a_run_ticks_on_the_chosen_processor_and_gives_it_back():
     rtpace.run_plant(
         "chain",
         settings={"run.steps": 5, "realtime.cpus": [cpu], "tce.enabled": False},
-        progress=lambda progress: progress.phase == "finishing" and seen.append(os.sched_getaffinity(0)),
+        progress=lambda progress: progress.state == "finishing" and seen.append(os.sched_getaffinity(0)),
     )
     assert seen[-1] == {cpu}
     assert scheduling() == before

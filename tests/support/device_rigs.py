@@ -20,6 +20,7 @@ from rtpace.core.snapshot import HeldPolicy
 from rtpace.device.code_thread import outcome_of
 from rtpace.device.supervision.supervisor import Ports, Supervisor
 from rtpace.measure.link_statistics import LinkStatistics
+from rtpace.measure.memory import Memory
 from rtpace.runtime.plants.holds import SharedHolds
 from rtpace.runtime.plants.simulation import Scoreboard
 from rtpace.runtime.plants.step_source import Wiring
@@ -74,7 +75,7 @@ def wiring_of(setup, **parts):
         "code_thread": None,
         "scoreboard": Scoreboard(setup),
         "faults": SimpleNamespace(note=lambda *_: None),
-        "memory": {},
+        "memory": Memory(),
     }
     return Wiring(**usual | parts)
 

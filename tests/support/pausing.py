@@ -19,13 +19,13 @@ RATE_HZ = 500
 def run_with_pause(folder, moment, pause_s, steps=500):
     """`moment` is a step, or seconds after the learner's launch. The time-outs are to the pause as they are to 60 s.
 
-    Returns the summary, and the run's phase when the pause began.
+    Returns the summary, and the run's state when the pause began.
     """
-    scale, latest, due, phases = pause_s / 60, [None], threading.Event(), []
+    scale, latest, due, states = pause_s / 60, [None], threading.Event(), []
     before = set(psutil.Process().children())
 
     def note(progress):
-        latest[0] = progress.phase
+        latest[0] = progress.state
 
     def learner():
         for child in set(psutil.Process().children()) - before:
@@ -40,7 +40,7 @@ def run_with_pause(folder, moment, pause_s, steps=500):
         due.wait(moment if isinstance(moment, float) else None)
         with contextlib.suppress(psutil.NoSuchProcess):
             victim.send_signal(signal.SIGSTOP)
-            phases.append(latest[0] or "launching")
+            states.append(latest[0] or "launching")
             time.sleep(pause_s)
             victim.send_signal(signal.SIGCONT)
 
@@ -62,4 +62,4 @@ def run_with_pause(folder, moment, pause_s, steps=500):
         summary = rtpace.run_plant("pendulum", out=folder, settings=settings, progress=note).summary
     due.set()
     pauser.join()
-    return summary, phases[0] if phases else "over"
+    return summary, states[0] if states else "over"

@@ -6,12 +6,12 @@ from rtpace.device.adapter import Command, End, Report, SafeCommand
 class Firmware:
     """Times are microseconds on the device's own clock. Call `expire` often, and always before `report`."""
 
-    def __init__(self, boot: int, actions: int, safe_action: int, now_us: int) -> None:
+    def __init__(self, power_up: int, actions: int, safe_action: int, now_us: int) -> None:
         self.action = safe_action
         self.episode = 0
         """Goes up when a reset is asked for. The owner carries the reset out."""
         self.tick = -1
-        self._boot = boot
+        self._power_up = power_up
         self._actions = actions
         self._safe_action = safe_action
         self._tick_us = now_us
@@ -28,7 +28,7 @@ class Firmware:
             self._awaits_answer, self._pending = False, None
             self._switch(self._safe_action, None, now_us)
             return
-        is_current = self._awaits_answer and (command.boot, command.tick) == (self._boot, self.tick)
+        is_current = self._awaits_answer and (command.power_up, command.tick) == (self._power_up, self.tick)
         if not is_current or command.action >= self._actions or now_us >= self._deadline_us(command):
             return
         self._awaits_answer, self._round_trip_us = False, now_us - self._tick_us
@@ -50,7 +50,17 @@ class Firmware:
         if (pending := self._pending) and now_us < self._deadline_us(pending):
             self.action, self._command, self._expires_us = pending.action, pending.tick, self._deadline_us(pending)
         self.tick += 1
-        head = (self._boot, self.tick, now_us - self._tick_us, signals, self.action, reward, self.episode, end, ready)
+        head = (
+            self._power_up,
+            self.tick,
+            now_us - self._tick_us,
+            signals,
+            self.action,
+            reward,
+            self.episode,
+            end,
+            ready,
+        )
         report = Report(*head, self._command, self._lag_us, self._round_trip_us)
         self._tick_us, self._awaits_answer = now_us, True
         self._pending, self._lag_us, self._round_trip_us = None, 0, None

@@ -44,7 +44,7 @@ def command_topic(prefix: str, plant: int) -> str:
 
 def encode_report(report: Report) -> bytes:
     return _encode(
-        boot=report.boot,
+        boot=report.power_up,
         n=report.tick,
         dt=report.interval_us,
         obs=report.signals,
@@ -80,7 +80,7 @@ def _report(fields: dict[str, Any], signals: tuple[float, ...]) -> Report:
     if end not in (None, "terminated", "truncated"):
         raise _bad_field("end", end, '"terminated" or "truncated"')
     return Report(
-        boot=_count(fields, "boot"),
+        power_up=_count(fields, "boot"),
         tick=_count(fields, "n"),
         interval_us=_duration(fields, "dt"),
         signals=signals,
@@ -99,7 +99,7 @@ def encode_command(command: Command | SafeCommand) -> bytes:
     if isinstance(command, SafeCommand):
         return _encode(stop=True)
     return _encode(
-        boot=command.boot,
+        boot=command.power_up,
         n=command.tick,
         a=command.action,
         ttl=command.expiry_ms,
@@ -112,8 +112,8 @@ def decode_command(payload: bytes) -> Command | SafeCommand:
     fields = _decode(payload)
     if _flag(fields, "stop", False):
         return SafeCommand()
-    boot, tick, action, expiry_ms = (_count(fields, key) for key in ("boot", "n", "a", "ttl"))
-    return Command(boot, tick, action, expiry_ms, _flag(fields, "next", False), _flag(fields, "reset", False))
+    power_up, tick, action, expiry_ms = (_count(fields, key) for key in ("boot", "n", "a", "ttl"))
+    return Command(power_up, tick, action, expiry_ms, _flag(fields, "next", False), _flag(fields, "reset", False))
 
 
 def with_json_spelling(payload: bytes) -> bytes:

@@ -31,7 +31,7 @@ class Monitor:
             if paired.dropped not in _EXPECTED_DROPS:
                 detail = f"n={report.tick}, dt={report.interval_us:.0f} µs, lag={report.lag_us:.0f} µs"
                 self._note(paired.dropped.value, detail)
-        if paired.dropped is Drop.OLD or not sent or (sent.boot, sent.tick + 1) != (report.boot, report.tick):
+        if paired.dropped is Drop.OLD or not sent or (sent.power_up, sent.tick + 1) != (report.power_up, report.tick):
             return
         statistics.totals["commands"] += 1
         if report.round_trip_us is not None:

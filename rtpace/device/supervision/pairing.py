@@ -14,9 +14,9 @@ from rtpace.device.adapter import BadReportError, Glimpse, Report
 from rtpace.device.supervision.history import Dwell, History
 from rtpace.host.user_code import failure
 
-REMEMBERED_BOOTS = 16
+REMEMBERED_POWER_UPS = 16
 COUNTER_RESTART_REPORTS = 32
-"""After this many old tick numbers in a row, each one higher, the device has restarted with the same boot number."""
+"""After this many old tick numbers in a row, each one higher, the device has restarted with the same `power_up`."""
 
 
 class Drop(StrEnum):
@@ -94,7 +94,7 @@ class Pairing:
         fault, previous = self._fault(report, unusable), self._previous
         if not self._is_fresh(report):
             if previous and previous.report[:2] == report[:2] and previous.report != report:
-                self._previous = None  # a restart with the same boot number has caught up: the next tick is its own
+                self._previous = None  # a restart with the same `power_up` has caught up: the next tick is its own
             return Paired(report, None, Drop.OLD, [], fault=fault)
         dropped = Drop.FIRST if previous is None else self._break_between(previous.report, report)
         if dropped:
@@ -121,7 +121,7 @@ class Pairing:
             raise BadReportError("wrong length", f'"obs" has {len(report.signals)} numbers, not {len(rig.signals)}')
         if not 0 <= report.action < len(rig.actions):
             detail = f'"a" is {report.action}, with {len(rig.actions)} actions'
-            raise BadReportError("unknown action", detail, Glimpse(report.signals, (report.boot, report.tick)))
+            raise BadReportError("unknown action", detail, Glimpse(report.signals, (report.power_up, report.tick)))
 
     def _fault(self, report: Report, unusable: list[int]) -> BadReportError | None:
         rig = self.rig
@@ -155,22 +155,22 @@ class Pairing:
         return self._dwell.allowed()
 
     def _is_fresh(self, report: Report) -> bool:
-        if report.tick <= self._newest_ticks.get(report.boot, -1):
-            boot, tick, length = self._old_run
-            length = length + 1 if (boot, tick + 1) == (report.boot, report.tick) else 1
-            self._old_run = (report.boot, report.tick, length)
+        if report.tick <= self._newest_ticks.get(report.power_up, -1):
+            power_up, tick, length = self._old_run
+            length = length + 1 if (power_up, tick + 1) == (report.power_up, report.tick) else 1
+            self._old_run = (report.power_up, report.tick, length)
             if length < COUNTER_RESTART_REPORTS:
                 return False
         self._old_run = (0, 0, 0)
-        self._newest_ticks.pop(report.boot, None)  # so that the boot heard longest ago comes first
-        self._newest_ticks[report.boot] = report.tick
-        if len(self._newest_ticks) > REMEMBERED_BOOTS:
+        self._newest_ticks.pop(report.power_up, None)  # so that the power-up heard longest ago comes first
+        self._newest_ticks[report.power_up] = report.tick
+        if len(self._newest_ticks) > REMEMBERED_POWER_UPS:
             del self._newest_ticks[next(iter(self._newest_ticks))]
         return True
 
     def _break_between(self, before: Report, after: Report) -> Drop | None:
         """What keeps two reports from being neighbours in one time series."""
-        if after.boot != before.boot or after.tick <= before.tick:
+        if after.power_up != before.power_up or after.tick <= before.tick:
             return Drop.REBOOT
         if after.episode != before.episode or not before.ready:
             return Drop.BETWEEN_EPISODES

@@ -105,9 +105,9 @@ class Supervisor:
         ground = self.arbiter.rule(judged, failing=True)
         action = self.arbiter.action(judged, ground)
         self._steps.miss(self._steps.open)
-        if glimpse and glimpse.boot_and_tick and action != self.rig.safe_action:
+        if glimpse and glimpse.power_up_and_tick and action != self.rig.safe_action:
             self._unanswered, self.activity = None, self._monitor.activity(judged, ground, error)
-            self._send(Command(*glimpse.boot_and_tick, action, self.rig.expiry_ms))
+            self._send(Command(*glimpse.power_up_and_tick, action, self.rig.expiry_ms))
         else:
             self.interrupt(self._monitor.activity(judged, ground, error))
 
@@ -158,7 +158,7 @@ class Supervisor:
         if ground is Ground.STOP or (action == rig.safe_action and (paired.fault or pauses_reset)):
             return self._send(SafeCommand())
         is_due = self._steps.needs_reset and self.backlog.is_empty and not (paired.new_episode or fault)
-        self._send(Command(report.boot, report.tick, action, rig.expiry_ms, reset=is_due and self._may_reset))
+        self._send(Command(report.power_up, report.tick, action, rig.expiry_ms, reset=is_due and self._may_reset))
 
     def _command(
         self, report: Report, judged: Judgement, ground: Ground, fault: BadReportError | None, awaited: str | None
@@ -166,12 +166,12 @@ class Supervisor:
         self._unanswered, rig, is_waiting = None, self.rig, ground is Ground.WAITING
         self.activity = f"waiting for {awaited}" if is_waiting else self._monitor.activity(judged, ground, fault)
         if step := self._steps.open:
-            self._send(Command(report.boot, report.tick, step.decision.action, rig.expiry_ms, rig.at_next_tick))
+            self._send(Command(report.power_up, report.tick, step.decision.action, rig.expiry_ms, rig.at_next_tick))
         elif ground in PROTECTIVE:
             self._send(SafeCommand())
         else:
             reset = self._steps.needs_reset and is_waiting
-            self._send(Command(report.boot, report.tick, rig.safe_action, rig.expiry_ms, reset=reset))
+            self._send(Command(report.power_up, report.tick, rig.safe_action, rig.expiry_ms, reset=reset))
 
     def _send(self, command: Command | SafeCommand) -> None:
         if not self.rig.shadow:

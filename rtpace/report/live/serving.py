@@ -12,7 +12,7 @@ from rtpace.config.documents import GYM_PREFIX, preset_names
 from rtpace.config.setup import prepare
 from rtpace.core.errors import InputError
 from rtpace.host.children import Message, child_main, receive, report_ready
-from rtpace.host.stopping import stop_on_signals
+from rtpace.host.stopping import Shutdown
 from rtpace.journal.store.journal import FILE_NAME, Journal
 from rtpace.report.live.broker_source import BrokerSource
 from rtpace.report.live.journal_source import JournalSource
@@ -104,8 +104,8 @@ def watch(source: str, settings: Mapping[str, Any], listen: str | None, announce
             raise InputError(f"{source} is a run folder, which takes no settings. For a broker, name the plant")
     else:
         followed = BrokerSource(prepare(source, settings))
-    with stop_on_signals() as stop:
-        asyncio.run(_serve(followed, listen, announce, lambda: stop.requested))
+    with Shutdown() as shutdown:
+        asyncio.run(_serve(followed, listen, announce, lambda: shutdown.requested))
 
 
 def _serve_beside_run(settings: Message) -> None:

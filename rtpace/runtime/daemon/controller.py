@@ -11,7 +11,7 @@ from rtpace.config.setup import Setup, Station
 from rtpace.core.errors import InputError, PassingError
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.host.faults import log
-from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.host.stopping import Shutdown
 from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.store.journal import Journal
 from rtpace.policy.saved import remove_policy, restore_policy, save_policy
@@ -40,10 +40,10 @@ class _Controller(ControlLoop):
         journal: Journal,
         broker: Broker,
         metrics: str | None,
-        stop: Shutdown,
+        shutdown: Shutdown,
     ) -> None:
         topics = Topics(prefix_of(setup.config, setup.header.spec.name))
-        super().__init__(setup, stations, journal, broker, topics, stop, wait_for_broker=True)
+        super().__init__(setup, stations, journal, broker, topics, shutdown, wait_for_broker=True)
         self.uplink.known = dataclasses.replace(self.memory.learner)
         self._metrics = metrics
         self._growth = Growth()
@@ -58,8 +58,8 @@ class _Controller(ControlLoop):
     async def serve(self) -> None:
         presence = self.announce()
         async with self.uplink, as_service(presence, self._metrics):
-            await self.watch("starting", lambda _: self.stop.requested or presence.holding)
-            while not (self.stop.requested or self._finished):
+            await self.watch("starting", lambda _: self.shutdown.requested or presence.holding)
+            while not (self.shutdown.requested or self._finished):
                 if self.uplink.outdated:
                     await self._start_over()
                 else:
@@ -114,14 +114,14 @@ class _Controller(ControlLoop):
         self._has_learners_policy = False
         self.counts.start_over()
         until_ns = time.monotonic_ns() + LAST_SAMPLES_NS
-        await self.watch("starting", lambda now: self.stop.requested or self.uplink.is_heard(now) or now > until_ns)
+        await self.watch("starting", lambda now: self.shutdown.requested or self.uplink.is_heard(now) or now > until_ns)
 
     async def _finish(self) -> None:
         """At the end of a budget it delivers all that a learner will take."""
         uplink, until_ns = self.uplink, time.monotonic_ns() + LAST_SAMPLES_NS
 
         def is_done(now_ns: int) -> bool:
-            is_late = self.stop.requested and now_ns > until_ns
+            is_late = self.shutdown.requested and now_ns > until_ns
             return is_late or not uplink.outbox.unacknowledged or not uplink.is_served(now_ns)
 
         await self.watch("finishing", is_done)
@@ -193,6 +193,6 @@ def run_controller(setup: Setup, out: Path | None, only: Collection[int] = (), m
     stations = [station for station in setup.stations if not only or station.index in only]
     folder = daemon_folder(setup, out, f"controller-{min(only)}" if only else "controller")
     broker = broker_of(setup.config, setup.folder)
-    with stop_on_signals() as stop, resumed_journal(setup, folder, "controller") as journal:
+    with Shutdown() as shutdown, resumed_journal(setup, folder, "controller") as journal:
         log_expected_growth(setup, stations, folder)
-        _Controller(setup, stations, journal, broker, metrics, stop).run()
+        _Controller(setup, stations, journal, broker, metrics, shutdown).run()

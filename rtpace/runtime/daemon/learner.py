@@ -10,7 +10,7 @@ from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.snapshot import Phase
 from rtpace.host.faults import FaultLog, log
-from rtpace.host.stopping import Shutdown, stop_on_signals
+from rtpace.host.stopping import Shutdown
 from rtpace.journal.learner import ORDERED_PHASES, JournalledLearner
 from rtpace.journal.resuming import FoundDamageError, resumed_journal
 from rtpace.journal.scoring import Scorer
@@ -35,11 +35,11 @@ class _InterruptedError(RtpaceError):
 
 
 class _Learner:
-    def __init__(self, setup: Setup, journal: Journal, broker: Broker, stop: Shutdown) -> None:
+    def __init__(self, setup: Setup, journal: Journal, broker: Broker, shutdown: Shutdown) -> None:
         self._setup = setup
         self._journal = journal
         self._broker = broker
-        self._stop = stop
+        self._shutdown = shutdown
         self._faults = FaultLog()
         self._growth = Growth()
         self._learner = JournalledLearner(journal, 0, writes_steps=True)
@@ -71,7 +71,7 @@ class _Learner:
 
     def _is_over(self) -> bool:
         self._presence.raise_if_failed()
-        return self._stop.requested
+        return self._shutdown.requested
 
     def _on_progress(self, samples: int) -> None:
         self._state, self._resumed_samples = "reading the journal", samples
@@ -136,8 +136,8 @@ def _run_in(folder: Path, setup: Setup, broker: Broker, metrics: str | None) -> 
         if not journal.step_counts():
             journal.add_steps(load_prior(setup))
         log_expected_growth(setup, setup.stations, folder)
-        with stop_on_signals() as stop:
-            asyncio.run(_Learner(setup, journal, broker, stop).serve(metrics))
+        with Shutdown() as shutdown:
+            asyncio.run(_Learner(setup, journal, broker, shutdown).serve(metrics))
         journal.set_fact("outcome", {"status": "stopped", "error": None})
         if journal.has_steps() and journal.position(0)[0] <= MAX_SUMMARISED_STEPS:
             Scorer(journal).write_without_tce()

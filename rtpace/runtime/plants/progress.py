@@ -12,7 +12,7 @@ _RETURNS_IN_MEAN = 10
 @dataclass(frozen=True, kw_only=True)
 class Progress:
     plant: str
-    phase: str
+    state: str
     steps: int = 0
     total_steps: int | None = None
     episodes: int = 0
@@ -53,7 +53,7 @@ class Progress:
         """One line of plain text."""
         missed = "" if self.missed_ticks is None else f", missed ticks {self.missed_ticks:,}"
         return printable(
-            f"{clock_text(self.elapsed_s)} {self.plant} {self.phase}: {self.position_text()}, {self.return_text()}, "
+            f"{clock_text(self.elapsed_s)} {self.plant} {self.state}: {self.position_text()}, {self.return_text()}, "
             f"units {self.units:,}, learner lag {self.learner_lag_samples:,}, delay steps {self.delay_steps:,}{missed}"
         )
 

@@ -28,10 +28,10 @@ class Scoreboard(Totals):
         self._total_steps = _total([station.steps for station in setup.stations])
         self._total_episodes = _total([station.episodes for station in setup.stations])
 
-    def progress(self, phase: str, elapsed_s: float, **learner: Any) -> Progress:
+    def progress(self, state: str, elapsed_s: float, **learner: Any) -> Progress:
         return Progress(
             plant=self._spec.name,
-            phase=phase,
+            state=state,
             steps=self.steps,
             total_steps=self._total_steps,
             episodes=self.episodes,

@@ -17,10 +17,10 @@ LOOK_EVERY_S = 0.5
 
 
 class Stalls:
-    def __init__(self, stop: Shutdown, faults: FaultLog) -> None:
+    def __init__(self, shutdown: Shutdown, faults: FaultLog) -> None:
         self.hung = ""
         """Which code hangs, in words."""
-        self._stop = stop
+        self._shutdown = shutdown
         self._faults = faults
 
     @contextlib.contextmanager
@@ -44,6 +44,6 @@ class Stalls:
             is_hung = tick is not None and time.monotonic() - since_s >= patience_s
             self.hung = f"hung in {code or 'a tick'}" if is_hung else ""
             self._faults.track("hung code", is_hung, f"{code or 'a tick'} has not returned for {patience_s:g} s")
-            if tick and is_hung and self._stop.requested:
-                self._stop.break_into(tick)
+            if tick and is_hung and self._shutdown.requested:
+                self._shutdown.break_into(tick)
         self.hung = ""
