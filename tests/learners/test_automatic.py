@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import refusal, started, wait_until, write_toml
+from support.learners import values_of
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.core.metric import APART, Coordinate
+from rtpace.core.snapshot import Epoch
 from rtpace.journal.store.journal import Journal, read_run
-from rtpace.learners.pac import tuner
 from rtpace.learners.pac.axes import measured_axis
-from rtpace.learners.pac.learner import Learner
+from rtpace.learners.pac.variants import Concurrent
+from rtpace.learners.publisher import Publisher
 from rtpace.measure.delay import run_delays
 from rtpace.measure.learned_policy import learned_policy
 from rtpace.sim.hiv import Hiv
@@ -55,7 +57,7 @@ def explore(plant, steps, **settings):
 
 
 def revisions(record):
-    return [line for line in record.schedules[0].publications if line.rule]
+    return [line for line in record.schedules[0].publications if line.epoch]
 
 
 def axis_of(series):
@@ -77,22 +79,22 @@ def test_an_input_is_scaled_by_its_step_on_the_scale_that_suits_it():
 def test_the_pendulum_is_learned_through_two_columns_of_noise():
     plant = Wrapped(noise=2)
     result, record = explore(plant, 6000)
-    assert [axis.source for axis in record.final_rule.metric.axes] == [0, 1]
-    assert record.final_rule.metric.axes[0].period == pytest.approx(2 * np.pi, rel=0.01)
+    assert [axis.source for axis in record.explored.recipe.metric.axes] == [0, 1]
+    assert record.explored.recipe.metric.axes[0].period == pytest.approx(2 * np.pi, rel=0.01)
     assert rtpace.evaluate(result.folder, episodes=5, plant=plant)["mean_return"] > 0.9 * 279
-    radii = [line.rule.radius for line in revisions(record)]
+    radii = [line.epoch.recipe.radius for line in revisions(record)]
     assert radii[-1] < radii[0] / 2
 
 
 def test_white_noise_that_matters_is_kept():
     _, record = explore(Wrapped(noise=2, bonus=1), 3000)
-    assert [axis.source for axis in record.final_rule.metric.axes] == [0, 1, 2]
+    assert [axis.source for axis in record.explored.recipe.metric.axes] == [0, 1, 2]
 
 
 def test_a_plant_with_too_many_inputs_for_a_local_model_keeps_its_units():
     plant = Wrapped(noise=15)
     result, record = explore(plant, 400)
-    assert len(record.final_rule.metric.axes) == 17 and not learned_policy(record).rule.local_model
+    assert len(record.explored.recipe.metric.axes) == 17 and type(learned_policy(record).epoch.recipe) is Concurrent
     assert rtpace.evaluate(result.folder, episodes=1, plant=plant)["units"] <= 400
     with pytest.raises(rtpace.InputError, match="up to 16 inputs"):
         prepare(plant, {"learner.local_model": True})
@@ -105,36 +107,37 @@ def test_other_units_give_the_same_actions():
     _, scaled = explore(Wrapped(scales=(1024, 1 / 1024), reward_scale=1 / 1024, random_start=True), 2000, **short)
     assert plain.steps["reward"][:200].any()
     assert np.array_equal(plain.steps["action"], scaled.steps["action"])
-    values = [learned_policy(record).units.contents()[3] for record in (plain, scaled)]
+    values = [values_of(learned_policy(record)) for record in (plain, scaled)]
     assert values[0] == pytest.approx(1024 * values[1])
 
 
 def test_a_stationary_state_does_not_stay_attractive():
     """Averaging over far units keeps a state optimistic, unless coming back to it adds units of its own."""
     _, record = explore(Pendulum, 1000)
-    learner = Learner(record.final_rule, record.header.layout)
+    publisher = Publisher(record.header.task, record.explored)
     resting = np.repeat(record.steps[:1], 20)
     resting["next_obs"], resting["reward"] = resting["obs"], 0
-    learner.ingest(resting)
-    learner.publish()
-    rule = record.final_rule
-    value = learner.units.q_values(resting["obs"][:1])[0, resting["action"][0]]
-    assert value == pytest.approx(rule.gamma * rule.highest, abs=rule.tolerance) and value < rule.highest
+    publisher.ingest(resting)
+    publisher.publish()
+    recipe, highest = record.explored.recipe, record.explored.recipe.reading.highest
+    value = publisher.learner.policy.values(resting["obs"][:1])[0, resting["action"][0]]
+    assert value == pytest.approx(recipe.gamma * highest, abs=recipe.tolerance) and value < highest
 
 
 def test_rewards_that_span_decades_guide_by_their_logarithm_and_are_planned_in_their_own_units():
     _, record = explore(Hiv, 3000)
-    assert record.final_rule.reward_log_floor > 0 and record.final_rule.highest < 1000
-    assert learned_policy(record).units.contents()[3].max() > record.steps["reward"].mean()
-    assert explore(Hiv, 3000, **{"learner.q_max": 1e10})[1].final_rule.reward_log_floor == 0
+    assert record.explored.recipe.reward_log_floor > 0 and record.explored.recipe.reading.highest < 1000
+    assert values_of(learned_policy(record)).max() > record.steps["reward"].mean()
+    assert explore(Hiv, 3000, **{"learner.q_max": 1e10})[1].explored.recipe.reward_log_floor == 0
 
 
 def test_what_the_user_gives_is_kept():
     given = {"metric.weights": [3, 0.5], "metric.norm": "max", "learner.samples_per_unit": 8, "learner.q_max": 25}
-    rule = explore(Pendulum, 500, **given)[1].final_rule
-    assert rule.metric.axes == (Coordinate(0, 3), Coordinate(1, 0.5)) and not rule.metric.euclidean
-    assert (rule.samples_per_unit, rule.neighbours, rule.highest) == (8, 1, 25) and rule.radius > 0
-    assert not prepare(Pendulum, {"learner.pessimism": 1}).header.rule.local_model
+    recipe = explore(Pendulum, 500, **given)[1].explored.recipe
+    assert recipe.metric.axes == (Coordinate(0, 3), Coordinate(1, 0.5)) and not recipe.metric.euclidean
+    reading = recipe.reading
+    assert (reading.samples_per_unit, reading.neighbours, reading.highest) == (8, 1, 25) and recipe.radius > 0
+    assert not prepare(Pendulum, {"learner.pessimism": 1}).header.epoch.recipe.local_model
 
 
 FAMILY = {"plants": [{"parameters": {"mass": mass}, "group": group} for mass, group in ((1, "a"), (3, "a"), (2, "b"))]}
@@ -145,11 +148,11 @@ FAMILY = {"plants": [{"parameters": {"mass": mass}, "group": group} for mass, gr
     [(Hiv, {}), (Wrapped, {"plant.parameters.noise": 1}), (Pendulum, FAMILY)],
     ids=["logarithms", "noise and odd names", "contexts and groups"],
 )
-def test_the_written_settings_pin_the_chosen_rule(plant, settings):
+def test_the_written_settings_pin_the_chosen_recipe(plant, settings):
     result, record = explore(plant, 1000, **settings)
     pinned = tomllib.loads((result.folder / "metric.toml").read_text("utf-8"))
-    assert prepare(plant, settings | pinned).header.rule == replace(record.final_rule, automatic=(), tuned_on=0)
-    assert (record.final_rule.metric.axes[-1].weight == APART) == (settings is FAMILY)
+    assert prepare(plant, settings | pinned).header.epoch == Epoch(replace(record.explored.recipe, automatic=()))
+    assert (record.explored.recipe.metric.axes[-1].weight == APART) == (settings is FAMILY)
 
 
 def test_a_file_of_the_users_that_appears_during_the_run_is_kept(caplog):
@@ -204,7 +207,7 @@ def test_daemons_replay_through_revisions_and_a_crash(deployment):
 
     def radius():
         with Journal(deployment.folder / "learner") as journal:
-            return journal.rules(0)[-1].radius
+            return journal.epochs(0)[-1].recipe.radius
 
     deployment.start("learner")
     deployment.start("controller")
@@ -217,11 +220,12 @@ def test_daemons_replay_through_revisions_and_a_crash(deployment):
     deployment.wait("controller", lambda: deployment.newest_snapshot("controller") > snapshot)
     deployment.wait_for_delivery()
     deployment.stop("controller", "learner")
-    assert len({line.rule.radius for line in revisions(deployment.check_learned_once())}) >= 2
+    assert len({line.epoch.recipe.radius for line in revisions(deployment.check_learned_once())}) >= 2
 
 
 def test_revisions_end_when_the_kept_samples_reach_their_limit(monkeypatch):
-    monkeypatch.setattr(tuner, "MAX_KEPT_BYTES", 400 * prepare(Pendulum).header.layout.dtype.itemsize)
+    sample_bytes = prepare(Pendulum).header.layout.dtype.itemsize
+    monkeypatch.setattr("rtpace.learners.revisions.MAX_TUNING_BYTES", 400 * sample_bytes)
     assert [line.processed for line in revisions(explore(Pendulum, 1500)[1])] == [200, 300, 400]
 
 

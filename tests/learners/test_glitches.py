@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from support.commands import refusal, sql, steps_of
 from support.glitchy import KINDS, Glitchy, LaggedHeater
+from support.learners import units_of, values_of
 
 import rtpace
 from rtpace.journal.store.journal import read_run
-from rtpace.learners.pac.learner import fed_learner
+from rtpace.learners.publisher import built_on
 from rtpace.learners.screen.suspects import suspects
 from rtpace.measure.learned_policy import learned_policy
 from rtpace.sim.hiv import Hiv
@@ -53,9 +54,9 @@ def test_glitches_do_not_change_the_learned_return(kind, glitches):
 
 def test_glitches_leave_hiv_its_logarithms():
     result = run(Glitchy(Hiv(), {50: "zeros", 900: "-127", 1500: "high-reward", 2100: "dropout"}, 1e12), 3000)
-    dirty, clean = (read_run(one.folder).final_rule for one in (result, run(Hiv, 3000)))
+    dirty, clean = (read_run(one.folder).explored.recipe for one in (result, run(Hiv, 3000)))
     assert [axis.log_floor > 0 for axis in dirty.metric.axes] == [axis.log_floor > 0 for axis in clean.metric.axes]
-    assert dirty.reward_log_floor > 0 and dirty.highest == pytest.approx(clean.highest, rel=0.3)
+    assert dirty.reward_log_floor > 0 and dirty.reading.highest == pytest.approx(clean.reading.highest, rel=0.3)
     assert rtpace.verify(result.folder).actions == 3000
 
 
@@ -74,10 +75,10 @@ def test_a_learner_with_a_given_metric_sheds_its_suspects(bounds):
     glitches = {500: "65535", 900: "high-reward", 1300: "low-reward"}
     result = run(Glitchy(Pendulum(), glitches), 8000, **BY_HAND, **bounds)
     record = read_run(result.folder)
-    exploring = fed_learner(record.final_rule, record.header.layout, record.steps, record.schedules[0].order)
-    assert exploring.units.count == result.summary["learner"]["units"]
-    assert np.abs(exploring.units.contents()[0]).max() < 100 and exploring.rule.highest < 100
-    assert learned_policy(record).units.contents()[3].min() >= 0 and learned(result, Glitchy(Pendulum(), {})) > 200
+    exploring = built_on(record.header.task, record.explored, record.steps, record.schedules[0].order)
+    assert exploring.units == result.summary["learner"]["units"]
+    assert np.abs(units_of(exploring).contents()[0]).max() < 100 and exploring.epoch.recipe.reading.highest < 100
+    assert values_of(learned_policy(record)).min() >= 0 and learned(result, Glitchy(Pendulum(), {})) > 200
     assert rtpace.verify(result.folder).actions == 8000
 
 
@@ -117,7 +118,7 @@ def test_what_a_device_derives_from_a_bad_reading_is_left_out_too(kind):
         )
         for shown in (clean, dirty)
     )
-    flags = suspects(dirty.final_rule, dirty.header.layout, dirty.steps).flags
+    flags = suspects(dirty.header.task, dirty.explored.recipe, dirty.steps).flags
     spoiled = np.any([clean.steps[name] != dirty.steps[name] for name in ("obs", "next_obs")], axis=(0, 2))
     assert flags[spoiled].all() and spoiled.sum() > 12 and flags.sum() <= 23
 

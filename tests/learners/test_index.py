@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 from scipy.spatial import cKDTree
+from support.learners import plain_metric, recipe_of, task_of, values_of
 
-from rtpace.core.metric import HORIZON, Coordinate, Metric
 from rtpace.core.samples import Layout
-from rtpace.core.snapshot import HeldPolicy
+from rtpace.core.snapshot import Epoch
 from rtpace.cython_ext.kernels import floored_log10
-from rtpace.learners.pac.learner import Learner
-from rtpace.learners.pac.units import Rule
+from rtpace.learners.nearby.units import Reading
+from rtpace.learners.publisher import Publisher
 
 COUNT = 20_000
 SHAPES = {
@@ -23,13 +23,15 @@ SHAPES = {
 
 
 def indexed(points, euclidean=False, period=0.0):
-    metric = Metric(
-        points.shape[1], tuple(Coordinate(n, 1.0, period=period) for n in range(points.shape[1])), euclidean, 1
-    )
-    units = HeldPolicy(Rule(metric, 0.9, 1e-3, 0, 1, 1, 0, HORIZON, 0, 1, 10**6)).units
+    units = Reading(plain_metric(points.shape[1], 1, euclidean, period=period), highest=1, slope=1).units()
     none = np.empty(0, np.int32)
     units.apply(units.space.points(points), np.zeros(len(points), np.int32), none, np.empty(0), none, none)
     return units
+
+
+def nearest(units, states):
+    ids, distances = units.neighbours_of(states, np.zeros(len(states), np.int32))
+    return ids[:, 0], distances[:, 0]
 
 
 @pytest.mark.parametrize("euclidean", [False, True])
@@ -39,7 +41,7 @@ def test_nearest_agrees_with_scipy(shape, euclidean):
     points = SHAPES[shape](rng)
     queries = points[rng.integers(COUNT, size=300)] * rng.normal(1, 0.1, (300, points.shape[1]))
     units = indexed(points, euclidean)
-    ids, distances = units.nearest(queries, np.zeros(300, np.int32))
+    ids, distances = nearest(units, queries)
     norm = 2 if euclidean else np.inf
     np.testing.assert_allclose(distances, cKDTree(points).query(queries, p=norm)[0], rtol=1e-12, atol=1e-150)
     np.testing.assert_allclose(np.linalg.norm(points[ids] - queries, norm, axis=1), distances, rtol=1e-12)
@@ -49,14 +51,33 @@ def test_nearest_agrees_with_scipy(shape, euclidean):
 def test_angles_wrap_as_on_scipys_torus():
     rng = np.random.default_rng(1)
     points, queries = rng.uniform(-20, 20, (2, 2000, 2))
-    distances = indexed(points, period=3.0).nearest(queries, np.zeros(2000, np.int32))[1]
+    distances = nearest(indexed(points, period=3.0), queries)[1]
     expected = cKDTree(points % 3, boxsize=3).query(queries % 3, p=np.inf)[0]
     np.testing.assert_allclose(distances, expected, atol=1e-12)
 
 
 def test_equal_distances_go_to_the_lowest_index():
     points = np.tile([[1.0], [-1.0]], (100, 1))
-    assert indexed(points).nearest(np.zeros((1, 1)), np.zeros(1, np.int32))[0][0] == 0
+    assert nearest(indexed(points), np.zeros((1, 1)))[0][0] == 0
+
+
+@pytest.mark.parametrize("period", [0.0, 4.0])
+@pytest.mark.parametrize("euclidean", [False, True])
+@pytest.mark.parametrize("radius", [0.0, 0.25, 1.0])
+def test_spaced_units_are_those_of_a_plain_loop(radius, euclidean, period):
+    """On a lattice, so that states repeat and some lie at exactly the radius."""
+    states = np.random.default_rng(6).integers(-24, 24, (1500, 2)) / 8
+    expected = np.zeros(len(states), bool)
+    for row, state in enumerate(states):
+        gaps = np.abs(states[expected] - state)
+        gaps = np.minimum(gaps % period, -gaps % period) if period else gaps
+        expected[row] = (np.linalg.norm(gaps, 2 if euclidean else np.inf, axis=1) > radius).all()
+    units = Reading(plain_metric(2, 1, euclidean, period=period)).units()
+    batches = np.split(np.asfortranarray(states), [0, 1, 400])
+    np.testing.assert_array_equal(np.concatenate([units.add_spaced(batch, radius) for batch in batches]), expected)
+    np.testing.assert_array_equal(units.contents()[0], units.space.points(states[expected]))
+    with pytest.raises(ValueError, match="inputs"):
+        units.add_spaced(np.zeros((1, 3)), radius)
 
 
 def test_log10_agrees_with_numpy():
@@ -77,9 +98,8 @@ def test_a_copy_is_independent():
     units, none = indexed(points[:5000]), np.empty(0, np.int32)
     twin = units.copy()
     twin.apply(points[5000:], np.zeros(COUNT - 5000, np.int32), none, np.empty(0), none, none)
-    actions = np.zeros(COUNT, np.int32)
-    np.testing.assert_array_equal(twin.nearest(points, actions)[0], np.arange(COUNT))
-    np.testing.assert_array_equal(units.nearest(points, actions)[1], cKDTree(points[:5000]).query(points, p=np.inf)[0])
+    np.testing.assert_array_equal(nearest(twin, points)[0], np.arange(COUNT))
+    np.testing.assert_array_equal(nearest(units, points)[1], cKDTree(points[:5000]).query(points, p=np.inf)[0])
 
 
 @pytest.mark.parametrize("neighbours", [1, 3, 16])  # 16 is enough pointers for full sweeps
@@ -87,30 +107,27 @@ def test_cached_pointers_stay_current_in_a_deep_tree(neighbours):
     """After many small batches, the values are a fixed point under neighbours that SciPy finds afresh."""
     rng = np.random.default_rng(4)
     walk = np.sin(rng.normal(0, 0.1, (COUNT + 1, 3)).cumsum(axis=0))
-    metric = Metric(3, tuple(Coordinate(n, 1.0) for n in range(3)), False, 2)
-    rule = Rule(metric, 0.9, 1e-3, 0, 2, 2, 0, HORIZON, 0, 10, 10**6, neighbours=neighbours)
-    learner, records = Learner(rule, Layout(3)), np.zeros(COUNT, Layout(3).dtype)
+    recipe = recipe_of(plain_metric(3, 2), lipschitz=2, slope=2, highest=10, neighbours=neighbours)
+    publisher, records = Publisher(task_of(Layout(3), 2), Epoch(recipe)), np.zeros(COUNT, Layout(3).dtype)
     records["obs"], records["next_obs"] = walk[:-1], walk[1:]
     records["action"], records["reward"] = rng.integers(2, size=COUNT), rng.random(COUNT) * walk[1:, 0] ** 2
     for batch in np.array_split(records, 40 // neighbours):
-        learner.ingest(batch)
-        learner.publish()
-    values, q = learner.units.contents()[3], []
+        publisher.ingest(batch)
+        publisher.publish()
+    values, q = values_of(publisher), []
     for action in range(2):
         own = np.flatnonzero(records["action"] == action)
-        distances, nearest = cKDTree(walk[own]).query(walk[1:], list(range(1, neighbours + 1)), p=np.inf)
-        q.append(np.minimum(10, values[own[nearest]] + 2 * distances).mean(axis=1))
+        distances, near = cKDTree(walk[own]).query(walk[1:], list(range(1, neighbours + 1)), p=np.inf)
+        q.append(np.minimum(10, values[own[near]] + 2 * distances).mean(axis=1))
     assert np.abs(records["reward"] + 0.9 * np.max(q, axis=0) - values).max() <= 1e-3 + 1e-12
-    assert learner.samples.solver.sweep() == 0
+    assert publisher.learner.samples.solver.sweep() == 0
 
 
 def test_decisions_among_many_units_follow_their_nearest():
     """Past 65,536 units a decision first fetches its paths. One action has few units, and one has none."""
     rng, count = np.random.default_rng(5), 70_000
-    metric = Metric(3, tuple(Coordinate(n, 1.0) for n in range(3)), False, 4)
-    rule = Rule(metric, 0.9, 1e-3, 0, 1, 0, 0, HORIZON, 0, 1, 10**6, optimistic=False)
-    units, none = HeldPolicy(rule).units, np.empty(0, np.int32)
-    points, values = rng.random((count, 3)), rng.uniform(rule.lowest, rule.highest, count)
+    units, none = Reading(plain_metric(3, 4), highest=1, optimistic=False).units(), np.empty(0, np.int32)
+    points, values = rng.random((count, 3)), rng.random(count)
     actions = rng.choice(3, count, p=[0.6, 0.399, 0.001]).astype(np.int32)
     units.apply(points, actions, np.arange(count, dtype=np.int32), values, none, none)
     states = rng.random((300, 3))

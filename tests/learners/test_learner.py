@@ -2,14 +2,16 @@
 
 import numpy as np
 import pytest
+from support.learners import units_of, values_of
 from support.oracles import ConcurrentOracle, CpaceOracle, Distance, Transition, fixed_point
 
+from rtpace.config.header import task_of
 from rtpace.config.schema.loading import make_config
 from rtpace.core.samples import Layout
-from rtpace.core.snapshot import HeldPolicy
+from rtpace.core.snapshot import Epoch, HeldPolicy
 from rtpace.core.spec import PlantSpec
-from rtpace.learners.pac.learner import Learner
-from rtpace.learners.pac.variants import make_rule
+from rtpace.learners.publisher import Publisher
+from rtpace.learners.registry import recipe_type
 
 TOLERANCE = 1e-7
 
@@ -49,7 +51,8 @@ class Case:
         names = tuple("abcd")
         spec = PlantSpec("x", names[: self.dims], names[: self.actions], (-1, 2), True, None, action_values.tolist())
         self.layout = Layout(self.dims, mask_bytes=int(masked), bounds=int(bounded))
-        self.rule = make_rule(make_config({"plant": {"class": "x:X"}, **settings}), spec, self.layout, False)
+        self.task = task_of(make_config({"plant": {"class": "x:X"}, **settings}), spec, self.layout, None)
+        self.epoch = Epoch(recipe_type(algorithm).configure(self.task))
         distance = Distance(weights, periods, euclidean, action_values * [1, 0.5] if near_actions else None)
         q_max, width = 2 / (1 - gamma), 3 / (1 - gamma)
         if algorithm == "cpace":
@@ -85,35 +88,38 @@ class Case:
 @pytest.mark.parametrize("seed", range(40))
 def test_learner_agrees_with_the_literal_algorithm(seed, algorithm):
     case = Case(seed, algorithm)
-    learner, policy, oracle = Learner(case.rule, case.layout), HeldPolicy(case.rule), case.oracle
+    publisher, held, oracle = Publisher(case.task, case.epoch), HeldPolicy(case.epoch), case.oracle
     updating = []
     for batch in np.split(case.records, np.sort(case.rng.integers(0, len(case.records), 30))):
-        updating += learner.ingest(batch).tolist()
-        assert policy.adopt(learner.publish(int(case.rng.integers(0, 300)))[0])
-    snapshot, _ = learner.publish()
-    assert snapshot.converged and policy.adopt(snapshot)
+        updating += publisher.ingest(batch).tolist()
+        assert held.adopt(publisher.publish(int(case.rng.integers(0, 300)))[0])
+    snapshot, _ = publisher.publish()
+    assert snapshot.converged and held.adopt(snapshot)
 
     assert updating == [oracle.add(sample) for sample in case.stream]
-    points, actions, _, values, _, active = policy.units.contents()
+    points, actions, _, values, _, active = held.policy.units.contents()
     assert actions.tolist() == [unit.action for unit in oracle.units]
-    np.testing.assert_array_equal(points, policy.units.space.points(np.array([unit.state for unit in oracle.units])))
+    np.testing.assert_array_equal(
+        points, held.policy.units.space.points(np.array([unit.state for unit in oracle.units]))
+    )
     if algorithm == "concurrent":
-        assert [learner.samples.held_by(n).tolist() for n in range(len(values))] == [u.samples for u in oracle.units]
+        samples = publisher.learner.samples
+        assert [samples.held_by(n).tolist() for n in range(len(values))] == [u.samples for u in oracle.units]
         assert active.tolist() == [oracle.active(unit) for unit in oracle.units]
     assert np.abs(oracle.operator()(values) - values).max() <= TOLERANCE * (1 + 1e-6)
     assert np.abs(fixed_point(oracle, TOLERANCE) - values).max() <= 2 * TOLERANCE / (1 - oracle.gamma)
 
     states = np.array([case.state() for _ in range(15)])
     expected = np.array([oracle.q(values, state) for state in states])
-    np.testing.assert_allclose(policy.units.q_values(states), expected, atol=1e-9)
+    np.testing.assert_allclose(held.policy.values(states), expected, atol=1e-9)
     for state, q in zip(states, expected, strict=True):
-        assert q[policy.units.decide(state, b"", np.inf, 0, 0)] >= q.max() - 1e-9
+        assert q[held.policy.decide(state, b"", np.inf, 0, 0)] >= q.max() - 1e-9
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_logged_schedule_rebuilds_each_snapshot_however_samples_were_batched(seed):
     case = Case(seed, "concurrent")
-    first, second = Learner(case.rule, case.layout), Learner(case.rule, case.layout)
+    first, second = Publisher(case.task, case.epoch), Publisher(case.task, case.epoch)
     for batch in np.array_split(case.records, 10):
         for row in range(len(batch)):
             first.ingest(batch[row : row + 1])
@@ -124,47 +130,51 @@ def test_the_logged_schedule_rebuilds_each_snapshot_however_samples_were_batched
 
 def test_a_snapshot_holds_only_what_changed():
     case = Case(1, "concurrent")
-    learner = Learner(case.rule, case.layout)
-    learner.ingest(case.records)
-    learner.publish()
-    before = learner.units.contents()[3]
+    publisher = Publisher(case.task, case.epoch)
+    publisher.ingest(case.records)
+    publisher.publish()
+    before = values_of(publisher)
     far = case.records[:1].copy()
     far["obs"] += 1000.123
     far["next_obs"] = far["obs"]
-    learner.ingest(far)
-    changes = learner.publish()[0].changes
-    moved = np.flatnonzero(learner.units.contents()[3][:-1] != before)
-    assert len(changes.points) == 1
-    assert changes.value_ids.tolist() == [*moved, len(before)]
+    publisher.ingest(far)
+    changes = publisher.publish()[0].arrays
+    moved = np.flatnonzero(values_of(publisher)[:-1] != before)
+    assert len(changes["points"]) == 1
+    assert changes["value_ids"].tolist() == [*moved, len(before)]
 
 
-def test_a_policy_refuses_a_gap_and_recovers_from_a_whole_snapshot():
-    case = Case(2, "concurrent")
-    learner, policy = Learner(case.rule, case.layout), HeldPolicy(case.rule)
+@pytest.mark.parametrize("bonus", [0, 4])
+def test_a_policy_refuses_a_gap_and_recovers_from_a_whole_snapshot(bonus):
+    case = Case(2, "concurrent", exploration_bonus=bonus, samples_per_unit=8)
+    publisher, held = Publisher(case.task, case.epoch), HeldPolicy(case.epoch)
     snapshots = []
     for batch in np.array_split(case.records, 3):
-        learner.ingest(batch)
-        snapshots.append(learner.publish()[0])
-    assert policy.adopt(snapshots[0])
-    assert not policy.adopt(snapshots[2])
-    assert (policy.snapshot, policy.units.count) == (1, len(snapshots[0].changes.points))
-    assert policy.adopt(learner.whole_snapshot())
-    for ours, theirs in zip(policy.units.contents(), learner.units.contents(), strict=True):
-        np.testing.assert_array_equal(ours, theirs)
+        publisher.ingest(batch)
+        snapshots.append(publisher.publish()[0])
+    assert held.adopt(snapshots[0])
+    assert not held.adopt(snapshots[2])
+    assert (held.snapshot, held.policy.size) == (1, len(snapshots[0].arrays["points"]))
+    assert held.adopt(publisher.whole_snapshot())
+    states = np.array([case.state() for _ in range(50)])
+    np.testing.assert_array_equal(held.policy.values(states), publisher.learner.policy.values(states))
+    # Counts of active samples are sent only if a bonus is read from them.
+    sent = slice(None if bonus else -1)
+    np.testing.assert_equal(held.policy.units.contents()[sent], units_of(publisher).contents()[sent])
 
 
 def test_ties_are_broken_evenly_among_allowed_actions():
     case = next(case for seed in range(50) if (case := Case(seed, "concurrent", 1)).actions == 4)
-    units = HeldPolicy(case.rule).units
-    chosen = [units.decide(np.zeros(case.dims), bytes([0b1011]), np.inf, 7, sequence) for sequence in range(3000)]
+    empty = case.epoch.recipe.policy()
+    chosen = [empty.decide(np.zeros(case.dims), bytes([0b1011]), np.inf, 7, sequence) for sequence in range(3000)]
     np.testing.assert_allclose(np.bincount(chosen), [1000, 1000, 0, 1000], atol=100)
 
 
 def test_no_unit_is_added_past_the_limit():
     case = Case(1, "concurrent", max_units=5)
-    learner = Learner(case.rule, case.layout)
-    learner.ingest(case.records)
-    _, publication = learner.publish()
+    publisher = Publisher(case.task, case.epoch)
+    publisher.ingest(case.records)
+    _, publication = publisher.publish()
     assert publication.units == 5 and publication.refused > 0 and publication.converged
 
 
@@ -173,9 +183,9 @@ def test_approximate_neighbours_stay_within_their_factor():
     states = np.array([exact.state() for _ in range(500)])
     distances = []
     for case in (exact, rough):
-        learner = Learner(case.rule, case.layout)
-        learner.ingest(case.records)
-        distances.append(learner.units.nearest(states, np.zeros(500, np.int32))[1])
+        publisher = Publisher(case.task, case.epoch)
+        publisher.ingest(case.records)
+        distances.append(units_of(publisher).neighbours_of(states, np.zeros(500, np.int32))[1][:, 0])
     found = np.isfinite(distances[1])
     assert (distances[1] > distances[0]).any()
     assert (distances[1][found] <= 3 * distances[0][found]).all()

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.learners import learned_from, recipe_of, task_of, units_of
 
 from rtpace.core.errors import InputError
-from rtpace.core.metric import APART, HORIZON, Coordinate, Metric
+from rtpace.core.metric import APART, Coordinate, Metric
 from rtpace.core.samples import Layout
 from rtpace.learners.nearby import local_fit
 from rtpace.learners.pac import planning
-from rtpace.learners.pac.learned import learned_learner
-from rtpace.learners.pac.units import Rule
 
 GAMMA = 0.9
 MOVES = np.array([-0.05, 0.0, 0.05])
@@ -50,13 +49,14 @@ def line_samples(count=3000, layout=Layout(1)):  # noqa: B008
 
 
 def learn(records, layout=Layout(1), axes=(Coordinate(0, 1.0),), **options):  # noqa: B008
+    radius = {"radius": 0.01, "free_radius": 0.01}
     metric = Metric(len(axes), axes, True, 3)
-    rule = Rule(metric, GAMMA, 0.01, 0.01, 1.0, 1.0, 0.01, HORIZON, -10.0, 0.0, 10**6, local_model=True)
-    return learned_learner(rule, layout, records, np.arange(len(records)), **options)
+    recipe = recipe_of(metric, gamma=GAMMA, tolerance=0.01, slope=1.0, lowest=-10.0, local_model=True, **radius)
+    return learned_from(task_of(layout, **options), recipe, records)
 
 
-def q_at(learner, *states):
-    return learner.units.q_values(np.array(states, float).reshape(len(states), -1))
+def q_at(publisher, *states):
+    return publisher.learner.policy.values(np.array(states, float).reshape(len(states), -1))
 
 
 def test_values_are_those_of_walking_straight_to_the_goal():
@@ -101,21 +101,21 @@ def test_discrete_states_share_nothing_and_may_lead_where_there_is_no_data():
     assert q.argmax(axis=1).tolist() == [0, 2] and q[1].argmin() == 1
 
 
-def test_planning_again_from_the_planned_rule_gives_the_same_bits():
+def test_planning_again_from_the_planned_recipe_gives_the_same_bits():
     records = line_samples(500)
     first = learn(records)
-    again = learned_learner(first.rule, Layout(1), records, np.arange(500))
-    assert again.rule == first.rule
-    assert all(map(np.array_equal, first.units.contents(), again.units.contents()))
+    again = learned_from(task_of(Layout(1)), first.epoch.recipe, records)
+    assert again.epoch == first.epoch
+    assert all(map(np.array_equal, units_of(first).contents(), units_of(again).contents()))
 
 
 def test_the_plan_keeps_to_its_limits(monkeypatch):
     monkeypatch.setattr(planning, "MAX_STATES", 50)
-    learner = learn(line_samples())
-    assert 100 < learner.units.count <= 150 and learner.rule.radius > 0
-    assert q_at(learner, -0.5, 0.5).argmax(axis=1).tolist() == [2, 0]
-    few = learned_learner(replace(learner.rule, max_units=30), Layout(1), line_samples(), np.arange(3000))
-    assert few.units.count <= 30 and few.samples.refused == 0
+    planned = learn(line_samples())
+    assert 100 < planned.units <= 150 and planned.epoch.recipe.radius > 0
+    assert q_at(planned, -0.5, 0.5).argmax(axis=1).tolist() == [2, 0]
+    few = learned_from(task_of(Layout(1)), replace(planned.epoch.recipe, max_units=30), line_samples())
+    assert 0 < few.units <= 30 and few.learner.refused == 0
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 5])

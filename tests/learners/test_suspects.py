@@ -4,21 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.learners import learned_from, plain_metric, recipe_of, task_of, units_of
 
-from rtpace.core.metric import APART, HORIZON, Coordinate, Metric
+from rtpace.core.metric import APART
 from rtpace.core.samples import Layout
-from rtpace.learners.pac.learned import learned_learner
-from rtpace.learners.pac.units import Rule
 from rtpace.learners.screen import suspects as screen
 from rtpace.learners.screen.suspects import Glitch, suspects
 
 STEPS, EPISODE = 6000, 200
 
 
-def rule_for(inputs, weight=1.0, **changes):
-    metric = Metric(inputs, tuple(Coordinate(source, weight) for source in range(inputs)), True, 3)
-    rule = Rule(metric, 0.9, 0.01, 0.5, 1.0, 1.0, 0.5, HORIZON, -1e3, 1e3, 10**6, automatic=("q_min", "q_max"))
-    return replace(rule, **changes)
+def recipe_for(inputs, weight=1.0, **changes):
+    reading = {"slope": 1.0, "free_radius": 0.5, "lowest": -1e3, "highest": 1e3}
+    recipe = recipe_of(plain_metric(inputs, 3, True, weight), tolerance=0.01, radius=0.5, **reading)
+    return replace(recipe, **{"automatic": ("q_min", "q_max"), **changes})
 
 
 def wander(seed=0, inputs=2, steps=STEPS):
@@ -40,13 +39,13 @@ def samples(readings, reward=lambda reached: -np.abs(reached[:, 0] - 50)):
     return records
 
 
-def judged(records, rule=None):
+def judged(records, recipe=None):
     inputs = records["obs"].shape[1]
-    return suspects(rule or rule_for(inputs), Layout(inputs), records)
+    return suspects(task_of(Layout(inputs)), recipe or recipe_for(inputs), records)
 
 
-def marked(records, rule=None):
-    return np.flatnonzero(judged(records, rule).flags).tolist()
+def marked(records, recipe=None):
+    return np.flatnonzero(judged(records, recipe).flags).tolist()
 
 
 def differing(clean, dirty):
@@ -333,19 +332,19 @@ def test_a_table_has_no_distances_and_its_declared_range_vouches_for_a_lottery()
     states = np.random.default_rng(0).integers(4, size=(30, EPISODE + 1, 1)).astype(float)
     states[4, 17] = 9999
     records = samples(states, lambda reached: np.where(reached[:, 0] == 9999, 20, reached[:, 0] == 3))
-    assert marked(records, rule_for(1, APART)) == []
+    assert marked(records, recipe_for(1, APART)) == []
     records["reward"][777] = -90
-    assert marked(records, rule_for(1, APART)) == [777]
-    assert marked(records, rule_for(1, APART, automatic=())) == []
+    assert marked(records, recipe_for(1, APART)) == [777]
+    assert marked(records, recipe_for(1, APART, automatic=())) == []
 
 
 @pytest.mark.parametrize("local_model", [False, True])
 def test_the_learned_policy_is_that_of_the_other_samples(local_model):
     readings = wander(steps=2000)
     readings[0, 20, 1], readings[5, 100:104] = 65535, 0
-    records, rule = samples(readings), rule_for(2, local_model=local_model)
+    records, recipe = samples(readings), recipe_for(2, local_model=local_model)
     records["reward"][777] = -1e6
     sound = np.setdiff1d(np.arange(2000), [19, 20, 777, *range(1099, 1104)])
-    screened, clean = (learned_learner(rule, Layout(2), records, rows) for rows in (np.arange(2000), sound))
-    assert all(map(np.array_equal, screened.units.contents(), clean.units.contents()))
+    screened, clean = (learned_from(task_of(Layout(2)), recipe, records[rows]) for rows in (np.arange(2000), sound))
+    assert all(map(np.array_equal, units_of(screened).contents(), units_of(clean).contents()))
     assert screened.processed == 2000
