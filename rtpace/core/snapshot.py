@@ -54,7 +54,7 @@ class Snapshot:
     def digest(self) -> int:
         checksum = 0
         for array in self.arrays.values():
-            checksum = zlib.crc32(array, checksum)  # type: ignore[arg-type]
+            checksum = zlib.crc32(np.ascontiguousarray(array), checksum)  # type: ignore[arg-type]
         return checksum
 
 

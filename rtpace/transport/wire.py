@@ -197,6 +197,8 @@ class Parcel:
             for _ in range(count):
                 name, kind, dimensions, *shape = _ARRAY.unpack_from(body, offset)
                 array = np.ndarray(shape[:dimensions], _ARRAY_TYPES[kind], body, offset + _ARRAY.size)
+                if array.ndim != dimensions:
+                    raise ValueError
                 arrays[name.rstrip(b"\0").decode()] = array
                 offset += _ARRAY.size + array.nbytes + -array.nbytes % 8
             if offset + epoch_bytes != len(body) or (number, bool(epoch_bytes)) != (self.number, self.whole):

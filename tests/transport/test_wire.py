@@ -2,13 +2,16 @@
 
 import contextlib
 import random
+import struct
+import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from rtpace.config.setup import prepare
-from rtpace.core.snapshot import HeldPolicy
-from rtpace.learners.pac.learner import Learner
+from rtpace.core.snapshot import HeldPolicy, Snapshot
+from rtpace.learners.publisher import Publisher
 from rtpace.runtime.operator.status import OrderMessage, Status, decode
 from rtpace.runtime.operator.status_text import status_text
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation
@@ -29,14 +32,14 @@ STATUS = Status(
 def header_and_samples():
     setup = prepare("pendulum")
     header = setup.header
-    plant = Simulation(setup.stations[0], header.spec, HeldPolicy(header.rule), 0, Scoreboard(setup))
+    plant = Simulation(setup.stations[0], header.spec, HeldPolicy(header.epoch), 0, Scoreboard(setup))
     return header, b"".join(plant.tick() for _ in range(40))
 
 
 @pytest.fixture
 def learner(header_and_samples):
     header, samples = header_and_samples
-    learner = Learner(header.rule, header.layout)
+    learner = Publisher(header.task, header.epoch)
     learner.ingest(header.layout.records(samples))
     return learner
 
@@ -81,9 +84,9 @@ def test_samples_that_get_through_leave_the_values_in_range(header_and_samples, 
             learner.ingest(wire.decode_samples(body, header))
     assert 40 < learner.processed < ROUNDS
     snapshot, _ = learner.publish()
-    values = snapshot.changes.values
+    values, reading = snapshot.arrays["values"], header.epoch.recipe.reading
     assert snapshot.converged
-    assert ((header.rule.lowest <= values) & (values <= header.rule.highest)).all()
+    assert ((reading.lowest <= values) & (values <= reading.highest)).all()
 
 
 def test_acknowledgements_and_requests():
@@ -106,7 +109,7 @@ def test_damaged_chunks_never_make_another_snapshot(learner):
     for body in damaged(wire.unseal(message)[1]):
         with contextlib.suppress(wire.BadMessageError):
             if parcel := wire.Assembler().add(body):
-                assert parcel.open().changes.digest() == whole.changes.digest()
+                assert parcel.open().digest() == whole.digest()
 
 
 @pytest.mark.parametrize("is_whole", [False, True])
@@ -115,12 +118,93 @@ def test_a_malformed_snapshot_with_a_good_checksum_is_refused_or_usable(header_a
     (message,) = wire.encode_snapshot(learner.whole_snapshot() if is_whole else first)
     body = wire.Assembler().add(wire.unseal(message)[1]).body
     for other in damaged(bytes(body)):
-        policy = HeldPolicy(learner.rule)
+        held = HeldPolicy(learner.epoch)
         try:
-            policy.adopt(wire.Parcel(1, is_whole, wire.zlib.crc32(other), other).open())
+            held.adopt(wire.Parcel(1, is_whole, zlib.crc32(other), other).open())
         except ValueError:
-            assert (policy.snapshot, policy.units.count) == (0, 0)
-        assert 0 <= policy.units.decide(np.zeros(2), b"", np.inf, 0, 0) < len(header_and_samples[0].spec.actions)
+            assert (held.snapshot, held.policy.size) == (0, 0)
+        assert 0 <= held.policy.decide(np.zeros(2), b"", np.inf, 0, 0) < len(header_and_samples[0].spec.actions)
+
+
+@pytest.mark.parametrize("kind", ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"])
+def test_named_arrays_cross_the_wire(kind, header_and_samples):
+    rng, shapes = np.random.default_rng(0), [(), (1,), (7,), (3, 5), (2, 3, 4), (0,), (0, 3), (3, 0, 2), (70_001,)]
+    arrays = {str(shape): np.asarray(rng.uniform(0, 100, shape) * (rng.random(shape) < 0.7), kind) for shape in shapes}
+    arrays |= {"transposed": arrays["(3, 5)"].T, "é" * 12: arrays["(7,)"][::2], "last and empty": np.empty(0, kind)}
+    for epoch in (None, header_and_samples[0].epoch):
+        sent = Snapshot(5, 3, True, {(0, 1): 2}, 9, arrays, epoch)
+        received = assembled(wire.encode_snapshot(sent))
+        assert replace(received, arrays={}) == replace(sent, arrays={}) and list(received.arrays) == list(arrays)
+        for name, array in received.arrays.items():
+            np.testing.assert_array_equal(array, arrays[name], strict=True)
+            assert array.flags.aligned
+        assert received.digest() == sent.digest()
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"objects": np.array([None])},
+        {"text": np.array(["a"])},
+        {"complex": np.zeros(1, complex)},
+        {"big-endian": np.zeros(1, ">f8")},
+        {"four dimensions": np.zeros((1, 1, 1, 1))},
+        {"é" * 13: np.zeros(1)},
+    ],
+)
+def test_an_array_that_the_wire_cannot_carry_is_named(arrays):
+    with pytest.raises(ValueError, match=next(iter(arrays))):
+        wire.encode_snapshot(Snapshot(1, 1, True, {}, 0, arrays))
+
+
+def with_array_head(name=b"table", kind=b"<f8", dimensions=2, shape=(2, 3, 0)):
+    """A snapshot of one array of six numbers, with a good checksum."""
+    body = struct.pack("<qqqIII?3x24s4sB3x3Q", 1, 1, 0, 0, 1, 0, True, name, kind, dimensions, *shape) + bytes(48)
+    return wire.Parcel(1, False, zlib.crc32(body), body)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        {"kind": b"|O"},
+        {"kind": b">f8"},
+        {"kind": b"<f4"},
+        {"name": b"\xff"},
+        {"dimensions": 1},
+        {"dimensions": 4, "shape": (2, 3, 1)},
+        {"shape": (2, 4, 0)},
+        {"shape": (2**32, 2**32, 0)},
+        {"dimensions": 1, "shape": (2**64 - 1, 0, 0)},
+    ],
+    ids=str,
+)
+def test_a_malformed_array_is_refused(head):
+    assert with_array_head().open().arrays["table"].shape == (2, 3)
+    with pytest.raises(wire.BadMessageError, match="malformed"):
+        with_array_head(**head).open()
+
+
+MISFITS = {
+    "missing": lambda array: None,
+    "of another type": lambda array: array.astype(np.float32),
+    "a single number": lambda array: np.asarray(array.flat[0]),
+    "with another dimension": lambda array: array[None],
+    "short": lambda array: array[:-1],
+}
+
+
+@pytest.mark.parametrize("misfit", MISFITS)
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_arrays_that_do_not_fit_the_policy_change_nothing(learner, is_whole, misfit):
+    first, _ = learner.publish()
+    good = learner.whole_snapshot() if is_whole else first
+    for name in ("points", "actions", "values"):
+        arrays = good.arrays | {name: MISFITS[misfit](good.arrays[name])}
+        sent = replace(good, arrays={name: array for name, array in arrays.items() if array is not None})
+        held = HeldPolicy(learner.epoch)
+        with pytest.raises(ValueError):
+            held.adopt(assembled(wire.encode_snapshot(sent)))
+        assert (held.snapshot, held.policy.size) == (0, 0)
 
 
 def test_statuses_and_orders():
@@ -149,4 +233,4 @@ def test_a_download_goes_on_after_a_loss_and_restarts_if_its_snapshot_is_gone(le
         if download.done:
             break
     assert assembled(accepted).number == 2
-    assert assembled(accepted).changes.digest() == learner.whole_snapshot().changes.digest()
+    assert assembled(accepted).digest() == learner.whole_snapshot().digest()

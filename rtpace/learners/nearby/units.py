@@ -74,8 +74,8 @@ class UnitPolicy(Policy):
 
     def apply(self, arrays: Arrays) -> None:
         if "value_ids" not in arrays:  # whole, with a row for each unit
-            ids, active = np.arange(len(arrays["actions"]), dtype=np.int32), arrays.get("active", _NONE)
-            arrays = {**arrays, "value_ids": ids, "active_ids": ids[: len(active)], "active": active}
+            ids, active = np.arange(arrays["actions"].size, dtype=np.int32), arrays.get("active", _NONE)
+            arrays = {**arrays, "value_ids": ids, "active_ids": ids[: active.size], "active": active}
         self.units.apply(*[arrays[name] for name in CHANGES])
 
     def arrays(self) -> Arrays:
