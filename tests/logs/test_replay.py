@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import refusal, run, started, steps_of, succeed, wait_until
+from support.learners import units_of
 from support.log_files import HEADER, ROWS, lines, read, steps, write
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.journal.store.journal import Journal, read_run
-from rtpace.learners.pac.learned import learned_learner
-from rtpace.learners.pac.learner import Learner
+from rtpace.learners.publisher import Publisher
 from rtpace.logs import sieve
 from rtpace.logs.prior import load_prior
 from rtpace.logs.what_if import compare
@@ -25,11 +25,11 @@ QUICK = ("--virtual", "--no-tce")
 def solution(folder):
     """The points, actions, sample counts and values of the units that a run last published."""
     record = read_run(Path(folder))
-    learner, schedule = Learner(record.header.rule, record.header.layout), record.schedules[0]
+    learner, schedule = Publisher(record.header.task, record.header.epoch), record.schedules[0]
     for line in schedule.publications:
         learner.ingest(record.steps[schedule.order[learner.processed : line.processed]])
         assert learner.publish()[1].digest == line.digest
-    points, actions, _, values, _, active = learner.units.contents()
+    points, actions, _, values, _, active = units_of(learner).contents()
     return points.tolist(), actions.tolist(), active.tolist(), values.tolist()
 
 
@@ -47,9 +47,9 @@ def test_export_then_replay_gives_the_same_learner(plant, extension):
     summary = replayed(f"steps.{extension}", "--plant", plant)
     assert summary["learner"]["units"] == source.summary["learner"]["units"] and summary["learner"]["converged"]
     (*units, values), (*original_units, original_values) = solution("replayed"), solution(source.folder)
-    rule = read_run(source.folder).final_rule
+    recipe = read_run(source.folder).explored.recipe
     assert units == original_units
-    assert values == pytest.approx(original_values, rel=0, abs=2 * rule.tolerance / (1 - rule.gamma))
+    assert values == pytest.approx(original_values, rel=0, abs=2 * recipe.tolerance / (1 - recipe.gamma))
 
 
 def test_a_replayed_run_shows_nothing_of_the_logs_as_its_own():
@@ -96,8 +96,8 @@ def test_what_if_counts_agreement_and_finds_where_an_action_was_never_tried():
 
     record = read_run(Path("replayed"))
     header, samples = record.header, record.steps
-    modelled = learned_learner(replace(header.rule, local_model=True), header.layout, samples, np.arange(250))
-    compared = compare(header, header.rule, modelled, samples, samples)
+    modelled = replace(header.epoch, recipe=replace(header.epoch.recipe, local_model=True))
+    compared = compare(header, modelled, samples, samples)
     assert compared["states_with_unknown_action"] == pytest.approx(100 / 250)
 
 
@@ -121,7 +121,7 @@ def test_another_algorithm_gets_its_own_settings(first, second):
     replayed(source.folder, "--algorithm", second, out="there")
     replayed("there", "--algorithm", first, out="back")
     for folder, algorithm in (("there", second), ("back", first)):
-        assert read_run(Path(folder)).header.rule == prepare("pendulum", {"learner.algorithm": algorithm}).header.rule
+        assert read_run(Path(folder)).header.epoch == prepare("pendulum", {"learner.algorithm": algorithm}).header.epoch
 
 
 def test_a_prior_may_be_a_minari_id():
@@ -132,7 +132,7 @@ def test_a_metric_is_chosen_from_the_log_when_none_is_given():
     source = run("pendulum", *QUICK, "--steps", 900, "--algorithm", "random", "--update-every", 900)
     plant = write("bare.toml", '[plant]\nclass = "rtpace.sim.pendulum:Pendulum"\n')
     assert replayed(source.folder, "--plant", plant)["learner"]["units"] > 50
-    assert read_run(Path("replayed")).final_rule.tuned_on == 900
+    assert read_run(Path("replayed")).explored.samples == 900
     succeed("replay", "replayed", "--verify")
 
 

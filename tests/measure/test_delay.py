@@ -8,8 +8,11 @@ import pytest
 from support.commands import run, sql, steps_of
 
 import rtpace
+from rtpace.config.setup import prepare
 from rtpace.core.samples import Layout
-from rtpace.measure.delay import DelayCounter, plant_delay
+from rtpace.journal.store.journal import read_run
+from rtpace.measure.delay import DelayTotal, Updates, plant_delay, run_delays
+from rtpace.report.live.live_run import LiveRun
 
 
 class Count(NamedTuple):
@@ -38,29 +41,42 @@ def measured(actions, delay):
     return Count(set(actions[delay.delay_step]), set(actions[delay.stale_step]), delays, delay.censored)
 
 
+def delay_of(positions, included, updating, processed):
+    """As if snapshot n held the first n samples. `included` is the newest converged one that each step had."""
+    steps, updating = np.zeros(len(positions), Layout(1).dtype), np.array(updating, int)
+    steps["snapshot"] = steps["settled"] = included
+    return plant_delay(steps, np.array(positions), Updates(updating, updating + 1), processed)
+
+
 def test_a_schedule_worked_out_by_hand():
     # Samples 0, 1 and 6 are updating. The snapshot with 0 arrives before step 2, the one with 1 before step 4, and
     # the one with 6 never. The learner did not get to sample 7.
-    delay = plant_delay(np.arange(8), np.array([0, 0, 1, 1, 3, 3, 3, 3]), np.array([0, 1, 6]), 7)
+    delay = delay_of(range(8), [0, 0, 1, 1, 3, 3, 3, 3], [0, 1, 6], 7)
     assert measured(range(8), delay) == Count({0, 1, 2, 3, 6, 7}, {1, 2, 3, 7}, [2, 2, 3], 1)
     assert (delay.total_delay, delay.unknown_steps) == (7, 1)
+    assert delay.lag.tolist() == [0, 1, 1, 1, 0, 0, 0, 1]
 
 
 def test_another_plants_sample_delays_only_the_actions_in_its_interval():
     # This plant acts at 0, 3, 4 and 6. The others' sample 1 reaches it before 3, and their sample 2 before 6.
-    delay = plant_delay(np.array([0, 3, 4, 6]), np.array([0, 2, 2, 6]), np.array([1, 2]), 7)
+    delay = delay_of([0, 3, 4, 6], [0, 2, 2, 6], [1, 2], 7)
     assert measured([0, 3, 4, 6], delay) == Count({3, 4}, {3, 4}, [0, 2], 0)
 
 
 def test_steps_lost_in_a_restart_keep_their_place():
     # Steps 2 and 3 never reached the learner, so they come last in its order. Steps 1 and 4 are updating.
-    delay = plant_delay(np.array([0, 1, 5, 6, 2, 3, 4]), np.array([0, 0, 0, 2, 2, 2, 3]), np.array([1, 2]), 5)
+    delay = delay_of([0, 1, 5, 6, 2, 3, 4], [0, 0, 0, 2, 2, 2, 3], [1, 2], 5)
     assert measured(range(7), delay) == Count({1, 2, 4, 5}, {2, 5}, [2, 2], 0)
     assert delay.unknown_steps == 2
 
 
+@pytest.fixture(scope="module")
+def header():
+    return prepare("chain").header
+
+
 @pytest.mark.parametrize("seed", range(100))
-def test_random_schedules(seed):
+def test_random_schedules(seed, header):
     """Plants join and leave, the learner lags and may not converge, and snapshots reach each plant when they like."""
     rng = np.random.default_rng(seed)
     plants = int(rng.integers(1, 5))
@@ -84,7 +100,10 @@ def test_random_schedules(seed):
             if any(updating[start:]) or not snapshots[-1][1]:
                 snapshots.append((len(updating), rng.random() < 0.6))
 
+    records = np.zeros(len(steps), header.layout.dtype)
+    records["plant"], records["settled"] = [step[1] for step in steps], [step[2] for step in steps]
     updates, live_expected = np.flatnonzero(updating), 0
+    needs = np.array([next(number for rows, number in batches if update < rows.stop) for update in updates], int)
     for plant in {plant for _, plant, _ in steps}:
         positions = np.array([position for position, step in enumerate(steps) if step[1] == plant])
         actions = [steps[position][0] for position in positions]
@@ -93,17 +112,17 @@ def test_random_schedules(seed):
             for update in updates
         ]
         expected = brute_force(actions, intervals)
-        included = np.array([snapshots[steps[position][2]][0] for position in positions])
-        delay = plant_delay(positions, included, updates, len(updating))
+        delay = plant_delay(records[positions], positions, Updates(updates, needs), len(updating))
         assert measured(actions, delay) == expected._replace(delays=sorted(expected.delays))
         assert delay.unknown_steps == sum(step[1] == plant for step in steps[len(updating) :])
         live_expected += sum(step[0] in expected.delay_steps for step in steps[: len(updating)])
 
-    records, counter = np.zeros(len(steps), Layout(1).dtype), DelayCounter(0, 1)
-    records["plant"], records["settled"] = [step[1] for step in steps], [step[2] for step in steps]
+    often, once = DelayTotal(header, 0), DelayTotal(header, 0)
     for rows, next_snapshot in batches:
-        counter.add(records[rows], np.array(updating[rows], bool), next_snapshot)
-    assert counter.delay_steps == live_expected
+        for counter in (often, once):
+            counter.add(records[rows].tobytes(), np.array(updating[rows], bool), next_snapshot)
+        often.total()
+    assert often.total() == once.total() == live_expected
 
 
 def assert_agrees(result, end_of_interval):
@@ -174,6 +193,31 @@ def test_the_sample_of_step_t_is_first_used_at_t_plus_1_plus_the_delay(delay):
     if delay == 0:
         assert result.summary["delay"]["stale_steps"] == 0
         assert result.summary["delay"]["steps"] == result.summary["samples"]["updating"] > 0
+
+
+@pytest.mark.parametrize("timing", [{"run.delay": 7}, {"run.update_every": 25}], ids=["latency", "batches"])
+@pytest.mark.parametrize("learners", [1, 2])
+def test_counting_as_the_samples_come_agrees_with_counting_afterwards(timing, learners):
+    quick = {"run.virtual": True, "run.steps": 300, "tce.enabled": False}
+    prior = str(rtpace.run_plant("chain", settings=quick | {"run.steps": 20}).folder)
+    fleet = {"plants": FLEETS["three out of step"], "run.learners": learners, "learner.prior": prior}
+    record = read_run(rtpace.run_plant("chain", settings=quick | fleet | timing).folder)
+    delays, live = run_delays(record), LiveRun("", record.header, "run")
+    for learner, schedule in enumerate(record.schedules):
+        total, start, samples = DelayTotal(record.header, learner), 0, record.steps[schedule.order]
+        needs = np.zeros(len(samples), int)
+        for number, stop in enumerate([*(line.processed for line in schedule.publications), len(samples)], 1):
+            total.add(samples[start:stop].tobytes(), schedule.updating[start:stop], number)
+            needs[start:stop], start = number * schedule.updating[start:stop], stop
+        own = [delay for plant, delay in delays.items() if plant % learners == learner]
+        assert total.total() == sum(delay.delay_step.sum() for delay in own) > 0
+        for rows in np.array_split(np.arange(len(samples)), 17):
+            live.add(learner, samples[rows], needs[rows], np.zeros(len(rows), int))
+    trace, whole = live.view.trace, delays.values()
+    assert trace.delay_steps.total == sum(delay.delay_step.sum() for delay in whole)
+    assert trace.stale_steps == sum(delay.stale_step.sum() for delay in whole)
+    assert trace.lag.total == sum(delay.lag.sum() for delay in whole)
+    assert trace.delays.counts.sum() == sum(delay.per_sample.sum() - delay.censored for delay in whole)
 
 
 def test_the_policy_changes_only_between_batches():

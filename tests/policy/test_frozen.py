@@ -12,18 +12,21 @@ import numpy as np
 import pytest
 from support.c_policies import c_decision
 from support.commands import refusal, run, succeed
+from support.learners import recipe_of
 
 import rtpace
 from rtpace.core.metric import APART, HORIZON, Coordinate, Metric
 from rtpace.core.safety import Limit
 from rtpace.core.samples import Chooser, Layout
+from rtpace.core.snapshot import Epoch, HeldPolicy, Phase, Snapshot
 from rtpace.core.spec import PlantSpec
 from rtpace.journal.store.journal import read_run
-from rtpace.learners.pac.units import Rule
+from rtpace.learners.publisher import built_on
 from rtpace.measure.phases import exploiting
 from rtpace.policy.c_export import write_c
 from rtpace.policy.file import write_policy
 from rtpace.policy.frozen import Description, FrozenPolicy
+from rtpace.policy.saved import restore_policy, save_policy
 from rtpace.sim.pendulum import Pendulum
 
 SPEED_LIMIT = {"angular_speed": {"low": -9, "high": 9, "margin": 0.5}}
@@ -66,7 +69,7 @@ def made_up(rng, axes=PLAIN, euclidean=False, action_points=None, layout=None, c
     """The last action has a single unit, and the one before it none. `coarse` makes distances and values tie."""
     layout = layout or Layout(3)
     metric = Metric((layout.features or 3) + layout.contexts, axes, euclidean, 4, action_points)
-    rule = Rule(metric, 0.9, 0.1, 0.2, 1.0, 0.0, 0.1, HORIZON, -1.0, 1.5, 10**6, optimistic=False, frozen=True)
+    usual = {"tolerance": 0.1, "radius": 0.2, "free_radius": 0.1, "lowest": -1.0, "highest": 1.5, "optimistic": False}
     about = {
         name: changes.pop(name, default) for name, default in (("limits", ()), ("nearby", None), ("has_when", False))
     }
@@ -74,7 +77,9 @@ def made_up(rng, axes=PLAIN, euclidean=False, action_points=None, layout=None, c
     points = metric.space().points(draw(rng, (600, metric.inputs), coarse))
     actions = np.append(rng.integers(0, 2, 599), 3).astype(np.int32)
     values = 0.7 + value_spread * draw(rng, 600, coarse)
-    return FrozenPolicy(Description(spec, layout, replace(rule, **changes), **about), points, actions, values)
+    epoch = Epoch(recipe_of(metric, **usual | changes), phase=Phase.EXPLOITING)
+    arrays = {"points": points, "actions": actions, "values": values}
+    return FrozenPolicy(Description(spec, layout, **about), Snapshot(1, 1, True, {}, 600, arrays, epoch))
 
 
 def draw(rng, shape, coarse):
@@ -255,6 +260,21 @@ def test_bad_files_are_refused_and_never_unpickled():
     assert "from 1 to" in refusal("freeze", "good.npz", "out.c", "--nearby", "nan")
 
 
+def test_a_controllers_saved_policy_is_refused_while_it_explores(pendulum_run):
+    record = read_run(pendulum_run)
+    explorer = built_on(record.header.task, record.header.epoch, record.steps[:500])
+    explorer.publish()
+    save_policy(Path(), record.header, explorer.whole_snapshot())
+    (saved,) = Path().glob("*.npz")
+    with pytest.raises(rtpace.InputError, match="still exploring"):
+        rtpace.load_policy(saved)
+    for command in (("serve", saved), ("freeze", saved, "out.c"), ("evaluate", saved, "--plant", "pendulum")):
+        assert "still exploring" in refusal(*command)
+    restore_policy(Path(), held := HeldPolicy(record.header.epoch))
+    states = record.steps["obs"][:1000]
+    np.testing.assert_array_equal(held.policy.values(states), explorer.learner.policy.values(states))
+
+
 def test_freezing_replaces_a_policy_and_no_other_file(pendulum_run):
     Path("main.c").write_text("int main(void) { return 0; }")
     Path("notes.npz").write_text("not an archive")
@@ -273,9 +293,16 @@ def test_freezing_replaces_a_policy_and_no_other_file(pendulum_run):
 
 def test_a_policy_of_format_1_opens():
     policy = made_up(np.random.default_rng(0), limits=(Limit(0, -math.inf, 1.0, 0.2),), nearby=4.0)
-    about = {name: asdict(policy.description)[name] for name in ("spec", "layout", "rule", "nearby", "has_when")}
+    about = {name: asdict(policy.description)[name] for name in ("spec", "layout", "nearby", "has_when")}
+    about["rule"] = {
+        **{"metric": asdict(policy.held.epoch.recipe.metric), "gamma": 0.9, "tolerance": 0.1, "radius": 0.2},
+        **{"lipschitz": 1.0, "slope": 0.0, "free_radius": 0.1, "reach": HORIZON, "lowest": -1.0, "highest": 1.5},
+        **{"max_units": 10**6, "samples_per_unit": 1, "bonus": 0.0, "cpace": False, "neighbours": 1},
+        **{"approximation": 0.0, "optimistic": False, "random_share": 0.0, "reward_log_floor": 0.0},
+        **{"automatic": [], "tuned_on": 0, "frozen": True, "local_model": False},
+    }
     about["limits"] = [{"source": 0, "low": -math.inf, "high": 1.0, "margin": 0.2}]
-    units = {"points": policy.points, "actions": policy.actions, "values": policy.values}
+    units = policy.snapshot.arrays
     np.savez("old.npz", rtpace_policy=1, description=np.frombuffer(json.dumps(about).encode(), np.uint8), **units)
     old, states = rtpace.load_policy("old.npz"), np.random.default_rng(1).uniform(-2, 2, (200, 3))
     decisions = [old.decide(state) for state in states]

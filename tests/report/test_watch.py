@@ -16,7 +16,7 @@ from support.toy_plants import Sorter
 from rtpace.config.setup import prepare
 from rtpace.config.terms import digest, terms_of
 from rtpace.journal.store.journal import Journal, read_run
-from rtpace.learners.pac.learner import Learner
+from rtpace.learners.publisher import Publisher
 from rtpace.report.folders import read_view
 from rtpace.report.live import journal_source
 from rtpace.report.live.broker_source import BrokerSource
@@ -134,7 +134,7 @@ def test_delay_from_a_brokers_messages_is_a_close_lower_bound(timing):
         prepare("pendulum", {"run.broker": "mqtt://127.0.0.1", "tce.enabled": False}),
         read_run(result.folder),
     )
-    source, learner = BrokerSource(setup), Learner(record.header.rule, record.header.layout)
+    source, learner = BrokerSource(setup), Publisher(record.header.task, record.header.epoch)
 
     def acknowledge():
         message = Acknowledgement(learner.includes, learner.published, True, 0, terms=digest(terms_of(setup.header)))

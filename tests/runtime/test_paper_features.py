@@ -78,7 +78,7 @@ def test_cpace_stores_a_sample_until_k_neighbours_are_near(way):
 def test_approximate_neighbours_change_cpaces_values_and_still_replay(way):
     settings = SORTING | {"learner.algorithm": "cpace", "learner.samples_per_unit": 2, "metric.lipschitz": 1.0}
     result = way.run(toys.DistractedSorter, settings | {"learner.approximation": 5.0})
-    sql(result.folder, "UPDATE facts SET json = json_replace(json, '$.rule.approximation', 0.0)")
+    sql(result.folder, "UPDATE facts SET json = json_replace(json, '$.rule.recipe.reading.approximation', 0.0)")
     with pytest.raises(rtpace.RtpaceError, match=r"does not follow|logged action|was updating"):
         rtpace.verify(result.folder)
 

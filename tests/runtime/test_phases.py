@@ -9,13 +9,12 @@ from support.commands import refusal, run, succeed
 
 import rtpace
 from rtpace.config.setup import prepare
-from rtpace.core.fallback import action_for
+from rtpace.core.actions import Choices
 from rtpace.core.samples import Chooser, by_fallback
 from rtpace.core.snapshot import HeldPolicy
-from rtpace.core.spec import PlantSpec
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.journal import Journal, read_run
-from rtpace.measure.learned_policy import solve
+from rtpace.learners.publisher import built_on
 from rtpace.measure.phases import exploiting
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation
 
@@ -68,7 +67,9 @@ def test_a_limit_holds_and_its_interventions_are_counted():
 
 def test_the_learner_learns_from_the_fallback_and_hopes_for_nothing_past_the_limit():
     _, record = ramp(**LIMITED)
-    q = solve(record, record.final_rule).units.q_values(np.array([[4.0], [5.0]]))
+    explorer = built_on(record.header.task, record.explored, record.steps, record.schedules[0].order)
+    explorer.publish()
+    q = explorer.learner.policy.values(np.array([[4.0], [5.0]]))
     shuttling = np.array([0.5 + 0.9 * 0.4, 0.4 + 0.9 * 0.5]) / (1 - 0.9**2)
     assert [q[0, 1], q[1, 0]] == pytest.approx(shuttling, abs=0.01)
 
@@ -159,58 +160,60 @@ def test_a_prior_is_exploited_with_a_metric_chosen_from_it():
     result = run("pendulum", "--virtual", "--episodes", 5, "--no-tce", *exploit)
     record = read_run(result.folder)
     explored = record.steps[record.plant_rows[0]][~exploiting(record)[record.plant_rows[0]]]
-    assert by_fallback(explored).all() and record.final_rule.tuned_on == 6000
+    assert by_fallback(explored).all() and record.explored.samples == 6000
     assert np.mean(result.summary["episode_returns"]) > 150
     rtpace.verify(result.folder)
 
 
 def test_an_operator_switches_back_and_forth_while_samples_keep_coming():
     setup = prepare("pendulum", {"run.virtual": True, "metric.radius": None, "metric.lipschitz": None})
-    header, policy = setup.header, HeldPolicy(setup.header.rule)
+    header, policy = setup.header, HeldPolicy(setup.header.epoch)
     simulation = Simulation(setup.stations[0], header.spec, policy, header.seed, Scoreboard(setup))
     with Journal.create(Path(), header) as journal:
         learner = JournalledLearner(journal, 0, writes_steps=True)
 
         def go_on(steps):
             learner.ingest(b"".join(simulation.tick() for _ in range(steps)))
-            if learner.core.update:
+            if learner.publisher.update:
                 policy.adopt(learner.publish())
 
         def revise():
-            assert learner.tuner.due
-            job = learner.tuner.start()
+            job = learner.revisions.start()
+            assert job
             go_on(50)
-            assert not learner.tuner.due
-            learner.tuner.finish(job(), learner.core)
+            assert learner.revisions.start() is None
+            learner.revisions.finish(job())
             policy.adopt(learner.publish())
             learner.commit()
-            return policy.rule
+            return policy.epoch
 
         go_on(500)
         tuned = revise()
         learner.order("exploit")
-        assert revise().frozen
+        assert revise().exploits
         go_on(1000)
-        assert not learner.tuner.due
+        assert learner.revisions.start() is None
         learner.order("explore")
         resumed = revise()
-        assert resumed.optimistic and resumed.radius == tuned.radius
-        assert revise().radius != tuned.radius
+        assert (
+            not resumed.exploits and resumed.recipe.reading.optimistic and resumed.recipe.radius == tuned.recipe.radius
+        )
+        assert revise().recipe.radius != tuned.recipe.radius
     assert rtpace.verify(".").actions == 1700
     assert exploiting(read_run(Path())).sum() == 1050
 
 
 def test_a_fallback_names_an_action_or_gets_the_nearest_allowed():
-    by_value = PlantSpec("", ("x",), ("left", "none", "right"), None, False, action_values=((-50,), (0,), (50,)))
+    by_value = Choices(("left", "none", "right"), ((-50,), (0,), (50,)))
     answers = ("right", 2, -30.0, np.array([1e300]), -math.inf)
-    assert [action_for(answer, by_value) for answer in answers] == [2, 1, 0, 2, 0]
-    assert action_for("right", by_value, bytes([0b011])) == 1
-    by_index = PlantSpec("", ("x",), ("a", "b"), None, False)
-    assert action_for(np.int64(1), by_index) == 1
-    for spec, wrong in ((by_value, (None, math.nan, "50", [1, 2])), (by_index, (2, -1, 0.5, 1.0, 0.0, None, "c"))):
+    assert [by_value.nearest(answer) for answer in answers] == [2, 1, 0, 2, 0]
+    assert by_value.nearest("right", bytes([0b011])) == 1
+    by_index = Choices(("a", "b"))
+    assert by_index.nearest(np.int64(1)) == 1
+    for choices, wrong in ((by_value, (None, math.nan, "50", [1, 2])), (by_index, (2, -1, 0.5, 1.0, 0.0, None, "c"))):
         for answer in wrong:
             with pytest.raises(rtpace.InputError, match="the fallback gave"):
-                action_for(answer, spec)
+                choices.nearest(answer)
 
 
 @pytest.mark.parametrize(

@@ -256,14 +256,14 @@ def test_copies_of_an_environment_object_do_not_share_it(run):
 def test_init_prints_a_configuration_that_runs_and_pins_no_guess(run, tmp_path, name):
     text = CliRunner().invoke(group, ["init", f"gym:{name}"], catch_exceptions=False).stdout
     (tmp_path / "start.toml").write_text(text)
-    assert prepare(tmp_path / "start.toml").header.rule == prepare(f"gym:{name}").header.rule
+    assert prepare(tmp_path / "start.toml").header.epoch == prepare(f"gym:{name}").header.epoch
     assert run(tmp_path / "start.toml").summary["steps"] == 200
 
 
 def test_the_pilots_choice_can_be_uncommented(run, tmp_path):
     head, marker, choice = CliRunner().invoke(group, ["init", "gym:CartPole-v1"]).stdout.partition("\n## ")
     (tmp_path / "start.toml").write_text(head + marker + re.sub("(?m)^# ", "", choice))
-    assert read_run(run(tmp_path / "start.toml").folder).header.rule.automatic == ()
+    assert read_run(run(tmp_path / "start.toml").folder).header.epoch.recipe.automatic == ()
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

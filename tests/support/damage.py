@@ -76,7 +76,7 @@ def _costs(journal):
 def _as_a_learner_resumes(journal):
     count = journal.position(0)[0]
     slices = [values(journal.processed_steps(0, start, min(start + 500, count))) for start in range(0, count, 500)]
-    return slices, journal.rules(0), journal.position(0)
+    return slices, journal.epochs(0), journal.position(0)
 
 
 def _as_a_spool(journal):
