@@ -26,7 +26,7 @@ def trial(name: str, seed: int, steps: int) -> tuple[float, float, float]:
         record = read_run(Path(folder))
     env = gymnasium.make(name)
     model, starts = GymPlant(env).model(), env.unwrapped.initial_state_distrib
-    q = learned_policy(record).units.q_values(np.arange(model.states, dtype=float)[:, None])
+    q = learned_policy(record).learner.policy.values(np.arange(model.states, dtype=float)[:, None])
     allowed = np.zeros(q.shape, bool)
     allowed[model.state, model.action] = True
     reference = ExactReference(model, summary["gamma"], ReferenceCache())

@@ -8,7 +8,7 @@ import numpy as np
 
 import rtpace
 from rtpace.journal.store.journal import read_run
-from rtpace.learners.pac.learner import Learner
+from rtpace.learners.publisher import Publisher
 from rtpace.measure.theorems import bounds
 
 STATES, ACTIONS, GAMMA = 12, 3, 0.5
@@ -59,16 +59,16 @@ def trial(settings: dict[str, object], seed: int, steps: int) -> tuple[float, fl
         run = {"run.virtual": True, "run.seed": seed, "run.steps": steps, "tce.enabled": False}
         rtpace.run_plant(RandomMdp, out=folder, settings=settings | run)
         record = read_run(Path(folder))
-    learner, schedule = Learner(record.header.rule, record.header.layout), record.schedules[0]
+    publisher, schedule = Publisher(record.header.task, record.header.epoch), record.schedules[0]
     optimal, margin = optimal_q(), np.inf
     for logged in schedule.publications:
-        learner.ingest(record.steps[schedule.order[learner.processed : logged.processed]])
-        assert learner.publish(logged.work)[1] == logged, "this is not the snapshot that the run published"
-        q = learner.units.q_values(np.arange(STATES, dtype=float)[:, None])
+        publisher.ingest(record.steps[schedule.order[publisher.processed : logged.processed]])
+        assert publisher.publish(logged.work)[1] == logged, "this is not the snapshot that the run published"
+        q = publisher.learner.policy.values(np.arange(STATES, dtype=float)[:, None])
         if logged.converged:
             margin = min(margin, float((q - optimal).min()))
     visits = np.bincount(record.steps["obs"][:, 0].astype(int) * ACTIONS + record.steps["action"])
-    return margin, shortfall(q), int((visits >= record.header.rule.samples_per_unit).sum())
+    return margin, shortfall(q), int((visits >= record.header.epoch.recipe.reading.samples_per_unit).sum())
 
 
 @click.command(help=__doc__)

@@ -10,8 +10,9 @@ import numpy as np
 
 from bench.speed.streams import SIZES, stream
 from bench.speed.tables import add_row, begin_table
-from rtpace.core.snapshot import Changes, HeldPolicy, Snapshot
+from rtpace.core.snapshot import Epoch, HeldPolicy, Snapshot
 from rtpace.host.timer import Ticker, new_event_loop
+from rtpace.learners.nearby.units import CHANGES
 from rtpace.transport import wire
 from rtpace.transport.replica import Replica
 
@@ -21,30 +22,31 @@ SMALL_SNAPSHOTS = 2000
 
 def snapshots() -> tuple[HeldPolicy, np.ndarray, dict[str, list[Snapshot]]]:
     source, rng = stream("hiv", SIZES[-1] + SMALL_SNAPSHOTS, seed=0), np.random.default_rng(0)
-    rule, count = source.rule, SIZES[-1]
-    points, actions = rule.metric.space().points(source.records["obs"]), source.records["action"].copy()
+    epoch, reading, count = Epoch(source.recipe), source.recipe.reading, SIZES[-1]
+    points, actions = reading.metric.space().points(source.records["obs"]), source.records["action"].copy()
     every, none = np.arange(count, dtype=np.int32), np.empty(0, np.int32)
 
     def snapshot(new: slice, changed: np.ndarray) -> Snapshot:
-        values = rng.uniform(rule.lowest, rule.highest, len(changed))
-        return Snapshot(0, 0, True, 0, {}, Changes(points[new], actions[new], changed, values, none, none))
+        values = rng.uniform(reading.lowest, reading.highest, len(changed))
+        arrays = (points[new], actions[new], changed, values, none, none)
+        return Snapshot(0, 0, True, {}, max(count, new.stop), dict(zip(CHANGES, arrays, strict=True)))
 
     kinds = {
-        "All the units": [replace(snapshot(slice(count), every), rule=rule) for _ in range(REPEATS)],
+        "All the units": [replace(snapshot(slice(count), every), epoch=epoch) for _ in range(REPEATS)],
         "Every value": [snapshot(slice(0), every) for _ in range(REPEATS)],
         "One unit and 100 values": [
             snapshot(slice(unit, unit + 1), rng.choice(every, 100)) for unit in range(count, count + SMALL_SNAPSHOTS)
         ],
     }
-    return HeldPolicy(rule), np.ascontiguousarray(source.records["obs"]), kinds
+    return HeldPolicy(epoch), np.ascontiguousarray(source.records["obs"]), kinds
 
 
 async def measure() -> None:
-    policy, states, kinds = snapshots()
-    replica, ticks = Replica(policy, ask_for_whole=lambda: None), []
+    held, states, kinds = snapshots()
+    replica, ticks = Replica(held, ask_for_whole=lambda: None), []
 
     def tick(now_ns: int, lateness_ns: int, missed: int) -> None:
-        policy.units.decide(states[len(ticks)], b"", math.inf, 0, 0)
+        held.policy.decide(states[len(ticks)], b"", math.inf, 0, 0)
         ticks.append((lateness_ns, missed))
 
     async def report(name: str, parcels: list[list[bytes]]) -> None:
@@ -52,11 +54,11 @@ async def measure() -> None:
         ticker, started_s = Ticker(1000, tick), time.perf_counter()
         ticker.start()
         for chunks in parcels:
-            before = policy.snapshot
+            before = held.snapshot
             for chunk in chunks:
                 replica.on_chunk(wire.unseal(chunk)[1])
                 await asyncio.sleep(0)  # one in each turn of the loop, as from a socket
-            while policy.snapshot == before:
+            while held.snapshot == before:
                 await asyncio.sleep(0.001)
         await asyncio.sleep(0.1 if parcels else 5)  # the old copy is freed after the swap
         ticker.stop()
@@ -67,7 +69,7 @@ async def measure() -> None:
     gc.freeze()  # as a controller does
     begin_table("Adoption at 1,000,000 units", "Snapshot", "Adopted", "ms each", "Ticks", "Missed", "p99 lateness µs")
     for name, group in kinds.items():
-        numbered = [replace(one, number=number) for number, one in enumerate(group, policy.snapshot + 1)]
+        numbered = [replace(one, number=number) for number, one in enumerate(group, held.snapshot + 1)]
         await report(name, [wire.encode_snapshot(one) for one in numbered])
     await report("None, for comparison", [])
 

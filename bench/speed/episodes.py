@@ -24,7 +24,7 @@ def ours(seed: int) -> list[float]:
 
 def peer(seed: int) -> list[float]:
     setup, rng = prepare("hiv"), np.random.default_rng(seed)
-    station, learner = setup.stations[0], ScipyLearner(setup.header.rule)
+    station, learner = setup.stations[0], ScipyLearner(setup.header.epoch.recipe)
     returns, batch = [], []
     kind = [("obs", float, 6), ("action", int), ("reward", float), ("next_obs", float, 6)]
     for _ in range(EPISODES):

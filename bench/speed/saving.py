@@ -14,7 +14,7 @@ from bench.speed.tables import add_row, begin_table
 from bench.speed.updates import converging
 from rtpace.core.arrays import Flags, Records
 from rtpace.journal.store.journal import read_run
-from rtpace.learners.pac.learner import Learner
+from rtpace.learners.publisher import Publisher
 
 RATE_HZ = 1000
 TRANSPORT_STEPS = 1
@@ -40,8 +40,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         settings = {"run.virtual": True, "tce.enabled": False}
         record = read_run(rtpace.run_plant("hiv", out=Path(folder, "run"), settings=settings).folder)
-        rule, layout = record.header.rule, record.header.layout
-        learners = {"rtpace": converging(Learner(rule, layout)), "SciPy": ScipyLearner(rule).learn}
+        task, epoch = record.header.task, record.header.epoch
+        learners = {"rtpace": converging(Publisher(task, epoch)), "SciPy": ScipyLearner(epoch.recipe).learn}
         delays = [mean_delay_steps(learn, record.steps, record.schedules[0].updating) for learn in learners.values()]
         vary = {"run.delay": [round(delay) - 1 for delay in delays]}  # D is one more than the latency
         arms = rtpace.run_study("hiv", vary=vary, seeds=SEEDS, out=Path(folder, "study")).table["arms"]

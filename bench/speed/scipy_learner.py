@@ -9,19 +9,19 @@ from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 
 from rtpace.core.arrays import Floats, Ints, Records
-from rtpace.learners.pac.units import Rule
+from rtpace.learners.pac.units import UnitRecipe
 
 ACTION_GAP = 1e6
 REBUILD_SHARE = 0.05
 
 
 class ScipyLearner:
-    def __init__(self, rule: Rule) -> None:
-        self.rule = rule
+    def __init__(self, recipe: UnitRecipe) -> None:
+        self.recipe, self.reading = recipe, recipe.reading
         self.values = np.empty(0)
-        self._log_floors = np.array([axis.log_floor for axis in rule.metric.axes])
-        self._weights = np.array([axis.weight for axis in rule.metric.axes])
-        self._actions = np.arange(rule.metric.actions)
+        self._log_floors = np.array([axis.log_floor for axis in recipe.metric.axes])
+        self._weights = np.array([axis.weight for axis in recipe.metric.axes])
+        self._actions = np.arange(recipe.metric.actions)
         self._points = np.empty((0, len(self._weights) + 1))
         self._next_points = np.empty((0, len(self._weights)))
         self._rewards = np.empty(0)
@@ -35,7 +35,7 @@ class ScipyLearner:
         if not self._trees:
             return int(rng.integers(len(rows)))
         distances, units = self._nearest(rows)
-        q_values = np.minimum(self.values[units] + self._distance_terms(distances), self.rule.highest)
+        q_values = np.minimum(self.values[units] + self._distance_terms(distances), self.reading.highest)
         best = np.flatnonzero(q_values == q_values.max())
         return int(best[0] if len(best) == 1 else rng.choice(best))
 
@@ -53,7 +53,7 @@ class ScipyLearner:
         return observations * self._weights
 
     def _distance_terms(self, distances: Floats) -> Floats:
-        return self.rule.slope * np.maximum(distances - self.rule.free_radius, 0)
+        return self.reading.slope * np.maximum(distances - self.reading.free_radius, 0)
 
     def _nearest(self, rows: Floats) -> tuple[Floats, Ints]:
         best, units = self._trees[0][1].query(rows, p=np.inf)
@@ -66,9 +66,9 @@ class ScipyLearner:
         """The rows that are beyond the radius of every unit, and of every such row before them."""
         rows = np.arange(len(points))
         if self._trees:
-            rows = rows[self._nearest(points)[0] > self.rule.radius]
+            rows = rows[self._nearest(points)[0] > self.recipe.radius]
         kept = np.ones(len(rows), bool)
-        pairs = cKDTree(points[rows]).query_pairs(self.rule.radius, p=np.inf, output_type="ndarray")
+        pairs = cKDTree(points[rows]).query_pairs(self.recipe.radius, p=np.inf, output_type="ndarray")
         for earlier, later in pairs[np.argsort(pairs[:, 1])].tolist():
             kept[later] &= not kept[earlier]
         return rows[kept]
@@ -84,12 +84,12 @@ class ScipyLearner:
                 self._pointers[action, won] = len(self.values) + own[gaps[:, won].argmin(axis=0)]
 
     def _add(self, points: Floats, next_points: Floats, rewards: Floats) -> None:
-        rule = self.rule
+        recipe = self.recipe
         self._points = np.concatenate([self._points, points])
         self._next_points = np.concatenate([self._next_points, next_points])
-        seen = np.log10(np.maximum(rewards, rule.reward_log_floor)) if rule.reward_log_floor else rewards
+        seen = np.log10(np.maximum(rewards, recipe.reward_log_floor)) if recipe.reward_log_floor else rewards
         self._rewards = np.concatenate([self._rewards, seen])
-        self.values = np.concatenate([self.values, np.full(len(points), rule.highest)])
+        self.values = np.concatenate([self.values, np.full(len(points), self.reading.highest)])
         indexed = self._trees[0][1].n if self._trees else 0
         first = indexed if len(self.values) < (1 + REBUILD_SHARE) * indexed else 0
         self._trees[int(first > 0) :] = [(first, cKDTree(self._points[first:], balanced_tree=False))]
@@ -99,11 +99,11 @@ class ScipyLearner:
         self._pointers = np.concatenate([self._pointers, units], axis=1)
 
     def _solve(self) -> None:
-        rule, terms = self.rule, self._distance_terms(self._distances)
+        recipe, terms = self.recipe, self._distance_terms(self._distances)
         while True:
             q_values = self.values.take(self._pointers)
             q_values += terms
-            values = self._rewards + rule.gamma * np.minimum(q_values.max(axis=0), rule.highest)
+            values = self._rewards + recipe.gamma * np.minimum(q_values.max(axis=0), self.reading.highest)
             change, self.values = np.abs(values - self.values).max(), values
-            if change <= rule.tolerance:
+            if change <= recipe.tolerance:
                 return

@@ -50,7 +50,7 @@ class Comparison:
         placed = units.space.points(inputs)
         self.queries = np.stack([np.column_stack([placed, np.full(len(placed), a * ACTION_GAP)]) for a in range(4)], 1)
         self.distances = np.column_stack(
-            [units.nearest(inputs, np.full(len(inputs), action, np.int32))[1] for action in range(ACTIONS)]
+            [units.neighbours_of(inputs, np.full(len(inputs), a, np.int32))[1][:, 0] for a in range(ACTIONS)]
         )
         self.scipy_trees = [
             cKDTree(self.data, leaf, balanced_tree=balanced) for leaf in LEAF_SIZES for balanced in (False, True)
@@ -82,7 +82,7 @@ class Comparison:
         """Ours and cKDTree's, for one query of a call that asks for every state's neighbour under one action."""
 
         def ours(action: int) -> None:
-            self.units.nearest(self.inputs, np.full(len(self.inputs), action, np.int32))
+            self.units.neighbours_of(self.inputs, np.full(len(self.inputs), action, np.int32))
 
         def theirs_s(tree: Any) -> float:
             started_s = time.perf_counter()
@@ -102,13 +102,13 @@ def main() -> None:
     for name in VISITED + UNIFORM:
         source = stream(name, SIZES[-1], seed=0)
         inputs = np.ascontiguousarray(stream(name, QUERIES, seed=1).records["obs"])
-        rule = replace(source.rule, reach=HORIZON)  # the peers' searches have no bound either
-        units, no_ids = Units(rule.metric.space(), rule), np.empty(0, np.int32)
+        reading = replace(source.recipe.reading, reach=HORIZON)  # the peers' searches have no bound either
+        units, no_ids = reading.units(), np.empty(0, np.int32)
         points, actions = units.space.points(source.records["obs"]), source.records["action"].copy()
         for size in SIZES:
             new = slice(units.count, size)
             ids = np.arange(new.start, size, dtype=np.int32)
-            values = np.random.default_rng(size).uniform(rule.lowest, rule.highest, len(ids))
+            values = np.random.default_rng(size).uniform(reading.lowest, reading.highest, len(ids))
             started_s = time.perf_counter()
             units.apply(points[new], actions[new], ids, values, no_ids, no_ids)  # one by one, in the order of visits
             insert_s = (time.perf_counter() - started_s) / len(ids)

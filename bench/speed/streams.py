@@ -6,9 +6,12 @@ import numpy as np
 
 from rtpace.config.setup import Setup, prepare
 from rtpace.core.arrays import Records
+from rtpace.core.learner import Task
 from rtpace.core.metric import Coordinate, Metric
 from rtpace.core.samples import Layout
-from rtpace.learners.pac.units import Rule
+from rtpace.core.snapshot import Epoch
+from rtpace.learners.pac.units import UnitRecipe
+from rtpace.learners.publisher import Publisher
 
 ACTIONS = 4
 VISITED = ("hiv", "pendulum")
@@ -18,19 +21,22 @@ SIZES = (10_000, 100_000, 1_000_000)
 
 @dataclass(frozen=True)
 class Stream:
-    rule: Rule
-    layout: Layout
+    recipe: UnitRecipe
+    task: Task
     records: Records
+
+    def publisher(self) -> Publisher:
+        return Publisher(self.task, Epoch(self.recipe))
 
 
 def stream(name: str, length: int, seed: int) -> Stream:
-    """The preset's rule in the max-norm, with k = 1 and radius 0, so that every new state-action makes a unit."""
+    """The preset's recipe in the max-norm, with k = 1 and radius 0, so that every new state-action makes a unit."""
     rng = np.random.default_rng(seed)
     setup = prepare(name if name in VISITED else "pendulum")
-    rule = setup.header.rule
+    recipe = setup.header.epoch.recipe
     if name in VISITED:
         layout, records = setup.header.layout, _visit(setup, length, rng)
-        axes = tuple(replace(axis, period=0.0) for axis in rule.metric.axes)  # not every peer can wrap an angle
+        axes = tuple(replace(axis, period=0.0) for axis in recipe.metric.axes)  # not every peer can wrap an angle
     else:
         layout = Layout(int(name.removeprefix("uniform-")))
         records = np.zeros(length, layout.dtype)
@@ -39,8 +45,9 @@ def stream(name: str, length: int, seed: int) -> Stream:
         axes = tuple(Coordinate(source, 1.0) for source in range(layout.observations))
     records["sequence"] = np.arange(length)
     metric = Metric(layout.observations, axes, False, ACTIONS)
-    rule = replace(rule, metric=metric, samples_per_unit=1, bonus=0.0, radius=0.0, max_units=10**7)
-    return Stream(rule, layout, records)
+    reading = replace(recipe.reading, metric=metric, samples_per_unit=1, bonus=0.0)
+    recipe = replace(recipe, reading=reading, radius=0.0, max_units=10**7)
+    return Stream(recipe, replace(setup.header.task, layout=layout), records)
 
 
 def _visit(setup: Setup, length: int, rng: np.random.Generator) -> Records:

@@ -12,7 +12,7 @@ from bench.speed.scipy_learner import ScipyLearner
 from bench.speed.streams import SIZES, UNIFORM, VISITED, Stream, stream
 from bench.speed.tables import add_row, begin_table, times
 from rtpace.core.arrays import Floats, Records
-from rtpace.learners.pac.learner import Learner
+from rtpace.learners.publisher import Publisher
 
 SAMPLES = 2000
 PEER_SAMPLES = 400
@@ -28,47 +28,48 @@ def seconds_each(learn: Callable[[Records], object], records: Records) -> Floats
     return np.diff(clock_s)
 
 
-def grow(learner: Learner, records: Records) -> None:
+def grow(publisher: Publisher, records: Records) -> None:
     for start in range(0, len(records), BATCH):
-        learner.ingest(records[start : start + BATCH])
-    learner.publish()
+        publisher.ingest(records[start : start + BATCH])
+    publisher.publish()
 
 
-def converging(learner: Learner) -> Callable[[Records], object]:
+def converging(publisher: Publisher) -> Callable[[Records], object]:
     """All that the learner does for a sample, up to the snapshot."""
-    return lambda record: (learner.ingest(record), learner.publish())
+    return lambda record: (publisher.ingest(record), publisher.publish())
 
 
-def sweeping(learner: Learner) -> Callable[[Records], None]:
+def sweeping(publisher: Publisher) -> Callable[[Records], None]:
     def learn(record: Records) -> None:
-        if learner.ingest(record).any():
-            while learner.samples.solver.sweep():
+        if publisher.ingest(record).any():
+            while publisher.learner.samples.solver.sweep():
                 pass
 
     return learn
 
 
 def compare(name: str, source: Stream) -> None:
-    rule, old, new = source.rule, source.records[:COMPARED_SIZE], source.records[COMPARED_SIZE:][:PEER_SAMPLES]
-    ours, swept, peer = Learner(rule, source.layout), Learner(rule, source.layout), ScipyLearner(rule)
+    recipe, old, new = source.recipe, source.records[:COMPARED_SIZE], source.records[COMPARED_SIZE:][:PEER_SAMPLES]
+    ours, swept, peer = source.publisher(), source.publisher(), ScipyLearner(recipe)
     grow(ours, old)
     grow(swept, old)
     peer.learn(old)
     durations_s = [seconds_each(learn, new) for learn in (converging(ours), sweeping(swept), peer.learn)]
-    for values in (swept.units.contents()[3], peer.values):
-        np.testing.assert_allclose(values, ours.units.contents()[3], atol=2 * rule.tolerance / (1 - rule.gamma))
+    our_values, swept_values = (one.learner.policy.arrays()["values"] for one in (ours, swept))
+    for values in (swept_values, peer.values):
+        np.testing.assert_allclose(values, our_values, atol=2 * recipe.tolerance / (1 - recipe.gamma))
     ours_s, swept_s, peer_s = np.median(durations_s, axis=1).tolist()
     ratios = times(swept_s / ours_s), peer_s * 1e6, times(peer_s / ours_s)
     add_row(name, ours_s * 1e6, swept_s * 1e6, *ratios)
 
 
 def scale(name: str, source: Stream) -> None:
-    learner, process = Learner(source.rule, source.layout), psutil.Process()
+    publisher, process = source.publisher(), psutil.Process()
     empty_bytes = process.memory_info().rss
     for size in SIZES[:-1] if name == "uniform-12" else SIZES:  # its last size takes over three minutes to learn
-        grow(learner, source.records[learner.processed : size])
-        unit_bytes = (process.memory_info().rss - empty_bytes) // learner.units.count
-        durations_us = seconds_each(converging(learner), source.records[size : size + SAMPLES]) * 1e6
+        grow(publisher, source.records[publisher.processed : size])
+        unit_bytes = (process.memory_info().rss - empty_bytes) // publisher.units
+        durations_us = seconds_each(converging(publisher), source.records[size : size + SAMPLES]) * 1e6
         quantiles_us = np.percentile(durations_us, [50, 99]).tolist()
         add_row(name, size, *quantiles_us, float(durations_us.mean()), unit_bytes if size == SIZES[-1] else "")
 
