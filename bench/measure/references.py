@@ -50,7 +50,7 @@ def measure(plant: Plant, gamma: float, count: int) -> None:
     else:
         value = reference.values(start[None])[0] if isinstance(reference, GridReference) else reference.values[0]
     print(
-        f"{type(plant).__name__}: step {step_us:.1f} µs; {reference.kind} V(start) {value:.4g}; "
+        f"{type(plant).__name__}: step {step_us:.1f} µs; {type(reference).__name__} V(start) {value:.4g}; "
         f"solve {cold - began:.1f} s, cached {warm - cold:.1f} s; {count:,} steps scored in {scored - warm:.1f} s; "
         f"peak {peak_mb:.0f} MB; TCE {cost.total:.4g} ± {cost.standard_error:.2g}, grid error {cost.reference_error}"
     )

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from rtpace.config.setup import Setup
 from rtpace.host.text import clock_text, counted, printable
+from rtpace.measure.episodes import compared_count
 from rtpace.measure.summary import Summary
 
 _TEXT_COLUMNS = 87
@@ -97,7 +98,7 @@ def summary_text(summary: Summary, folder: Path) -> str:
     if len(returns) == 1:
         rows.append(("Return", f"{returns[0]:.4g}"))
     elif returns:
-        count = max(1, min(50, len(returns) // 5))
+        count = compared_count(len(returns))
         first, last = fmean(returns[:count]), fmean(returns[-count:])
         episodes = f"{count} episodes" if count > 1 else "episode"
         rows.append(

@@ -8,8 +8,8 @@ from rtpace.core.samples import PRIOR_PLANT
 from rtpace.journal.store.file import damaged
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.rebuilding import Salvage
-from rtpace.measure.losses import Losses, Spooling
 from rtpace.measure.memory import KeptCounts, Memory
+from rtpace.measure.summary import Losses, Spooling
 
 MEMORY_FACT = "memory"
 TOLD_FACT = "controllers"

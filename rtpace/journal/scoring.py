@@ -18,11 +18,10 @@ from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.rebuilding import SALVAGE_FACT
 from rtpace.measure.delay import Delay, run_delays
 from rtpace.measure.learned_policy import learned_reference
-from rtpace.measure.losses import count_losses
 from rtpace.measure.record import RunRecord
 from rtpace.measure.references import Reference, check_solvable, reference_for
 from rtpace.measure.references.cache import ReferenceCache
-from rtpace.measure.summary import Summary, device_summary, summarise
+from rtpace.measure.summary import Summary, count_losses, device_summary, summarise
 from rtpace.measure.tce import Cost, score
 
 _KINDS = {FiniteModel: "exact", GridModel: "grid", PlannerModel: "planner", type(None): "learned"}

@@ -82,7 +82,7 @@ def step_table(record: RunRecord, costs: Floats) -> dict[str, Records]:
     """In the first learner's order. Prior samples are left out, except of a replay, which has nothing else."""
     steps, schedule, order = record.steps, record.schedules[0], record.full_order()
     if record.plant_rows:
-        order = order[steps["plant"][order] != PRIOR_PLANT]
+        order = order[record.produced[order]]
     updating = np.zeros(len(steps), np.uint8)
     updating[schedule.order] = schedule.updating
     delay_step = np.zeros(len(steps), np.uint8) if record.plant_rows else np.full(len(steps), np.nan)

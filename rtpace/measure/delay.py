@@ -138,10 +138,8 @@ class DelayTotal:
             self.total()
 
     def total(self) -> int:
-        steps, updates = (
-            self._header.layout.records(bytes(self._samples)),
-            Updates.among(np.array(self._needs, np.int64)),
-        )
+        steps = self._header.layout.records(bytes(self._samples))
+        updates = Updates.among(np.array(self._needs, np.int64))
         delay_step, _, _ = self._counter.mark(steps, np.arange(len(steps)), updates)
         self._total += int(np.count_nonzero(delay_step & self._header.serves(self._learner, steps)))
         self._samples, self._needs = bytearray(), []

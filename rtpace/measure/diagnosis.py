@@ -46,7 +46,7 @@ def _bad_readings(record: RunRecord, order: Ints, found: Suspects) -> Iterator[F
     parts = []
     for source, glitches in sorted(by_source.items(), key=lambda item: -len(item[1])):
         named = [f"{one.value:g} at {_place(record, order[one.row])}" for one in glitches[:GLITCHES_NAMED]]
-        more = f", and {len(glitches) - len(named):,} more" * (len(glitches) > len(named))
+        more = f", and {len(glitches) - len(named):,} more" if len(glitches) > len(named) else ""
         parts.append(f"{'The reward' if source is None else _name(record, source)} was {'; '.join(named)}{more}.")
     yield Finding(
         "bad_readings",
@@ -67,7 +67,7 @@ def _place(record: RunRecord, row: int) -> str:
 
 def _not_learning(record: RunRecord, order: Ints, suspect: Flags) -> list[Finding]:
     schedule = record.schedules[0]
-    explored = (record.steps["plant"] != PRIOR_PLANT) & ~exploiting(record)
+    explored = record.produced & ~exploiting(record)
     if explored.sum() < MIN_STEPS or not schedule.publications:
         return []
     recent = np.zeros(len(record.steps), bool)

@@ -5,6 +5,8 @@ import numpy as np
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.samples import PRIOR_PLANT
 
+COMPARED_EPISODES = 50
+
 _KEYS = ("plant", "boot", "episode", "sequence", "step")
 
 
@@ -21,9 +23,8 @@ class Episodes:
         if not len(steps):
             return np.empty(0, np.int64), np.empty(0)
         rows = np.argsort(np.append(self._last_keys[0], steps["plant"]), kind="stable")
-        plant, boot, episode, sequence, step = keys = np.hstack([self._last_keys, [steps[key] for key in _KEYS]])[
-            :, rows
-        ]
+        keys = np.hstack([self._last_keys, [steps[key] for key in _KEYS]])[:, rows]
+        plant, boot, episode, sequence, step = keys
         rewards = np.append(self._so_far, steps["reward"] * self._gamma ** steps["step"])[rows]
 
         follows = np.append(False, (np.diff(plant) == 0) & (np.diff(boot) == 0) & (np.diff(sequence) == 1))
@@ -40,6 +41,11 @@ class Episodes:
         finished = np.flatnonzero(has_ended & ~np.isnan(returns) & (plant[ends] != PRIOR_PLANT))
         finished = finished[np.argsort(rows[ends[finished]])]
         return rows[ends[finished]] - carried, returns[finished]
+
+
+def compared_count(episodes: int) -> int:
+    """How many of the first episodes are set against as many of the last."""
+    return max(1, min(COMPARED_EPISODES, episodes // 5))
 
 
 def episode_returns(steps: Records, gamma: float = 1.0) -> tuple[Ints, Floats]:

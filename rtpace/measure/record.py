@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.snapshot import Epoch, Publication
+
+UNPUBLISHED = Publication(number=0, processed=0, work=0, converged=True, units=0, refused=0, digest=0)
+"""Stands for snapshot 0, the empty policy."""
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,16 @@ class Schedule:
     updating: Flags
     publications: list[Publication]
 
-    def units_at(self, positions: Ints) -> Ints:
-        """How many there were once the samples at these places had been published."""
-        lines = np.array([(0, 0), *((line.processed, line.units) for line in self.publications)], np.int64)
-        units: Ints = lines[np.searchsorted(lines[:, 0], positions + 1, "right") - 1, 1]
-        return units
+    @property
+    def last(self) -> Publication:
+        return self.publications[-1] if self.publications else UNPUBLISHED
+
+
+def units_at(lines: Sequence[Publication], positions: Ints) -> Ints:
+    """How many there were once the samples at these places had been published. The first line is before them all."""
+    processed, units = np.array([(line.processed, line.units) for line in lines], np.int64).T
+    counts: Ints = units[np.searchsorted(processed, positions + 1, "right") - 1]
+    return counts
 
 
 @dataclass(frozen=True)
@@ -39,12 +48,14 @@ class RunRecord:
     def plant_rows(self) -> dict[int, slice]:
         """Where each plant's steps are."""
         plants, starts = np.unique(self.steps["plant"], return_index=True)
-        bounds = [*starts.tolist(), len(self.steps)]
-        return {
-            plant: slice(bounds[place], bounds[place + 1])
-            for place, plant in enumerate(plants.tolist())
-            if plant != PRIOR_PLANT
-        }
+        rows = starmap(slice, pairwise([*starts.tolist(), len(self.steps)]))
+        return {plant: own for plant, own in zip(plants.tolist(), rows, strict=True) if plant != PRIOR_PLANT}
+
+    @cached_property
+    def produced(self) -> Flags:
+        """The plants' own steps, as opposed to prior samples."""
+        flags: Flags = self.steps["plant"] != PRIOR_PLANT
+        return flags
 
     @property
     def epochs(self) -> list[Epoch]:

@@ -1,13 +1,12 @@
 """summary.json, as a function of a run's record. docs/run-folder.md describes every field."""
 
-from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Floats, Records
-from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.spec import value_range
 from rtpace.learners.pac.settings import PacSettings
 from rtpace.measure.delay import Delay
@@ -26,18 +25,36 @@ MIN_PERIODS = 10
 Summary = dict[str, Any]
 
 
+class Spooling(NamedTuple):
+    taken: int
+    """Steps that were ever journalled, those since deleted included."""
+    delivered: int
+    waiting: int
+    is_known: bool
+    """The first release kept no count of what was delivered."""
+
+
+@dataclass(frozen=True)
+class Losses:
+    missed_ticks: int
+    device_missed_ticks: dict[int, int]
+    unrecorded: int
+    damaged: int
+    unordered: int
+    spool: Spooling | None
+    """Only of a controller's journal, which holds nothing of what its learner did."""
+
+
 def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost] | None, reference: str) -> Summary:
-    header, steps, first = record.header, record.steps, record.schedules[0]
-    produced = steps["plant"] != PRIOR_PLANT
+    header, steps, first, produced = record.header, record.steps, record.schedules[0], record.produced
     processed = min(int(produced[schedule.order].sum()) for schedule in record.schedules)
-    last = first.publications[-1] if first.publications else None
     ends, returns = episode_returns(steps)
     exploited = exploiting(record)
     in_order_of_completion = np.argsort(np.argsort(record.full_order())[ends])
+    returns, earned_by = returns[in_order_of_completion], steps["plant"][ends[in_order_of_completion]]
 
-    def part(plants: Iterable[int], rows: slice | Flags) -> Summary:
-        plants = list(plants)
-        own_returns = returns[in_order_of_completion][np.isin(steps["plant"][ends][in_order_of_completion], plants)]
+    def part(plants: list[int], rows: slice | Flags) -> Summary:
+        own_returns = returns[np.isin(earned_by, plants)]
         own_delays = [delays[plant] for plant in plants]
         own_costs = None if costs is None else add_costs([costs[plant] for plant in plants])
         return {
@@ -60,7 +77,7 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
         "algorithm": header.config.learner.algorithm,
         "seed": header.seed,
         "gamma": header.gamma,
-        **part(delays, produced),
+        **part(list(delays), produced),
         "samples": {
             "produced": int(produced.sum()),
             "processed": processed,
@@ -69,12 +86,10 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
             "prior": int((~produced).sum()),
         },
         "learner": {
-            "units": last.units if last else 0,
+            "units": first.last.units,
             "snapshots": len(first.publications),
-            "converged": all(
-                not schedule.publications or bool(schedule.publications[-1].converged) for schedule in record.schedules
-            ),
-            "refused_units": last.refused if last else 0,
+            "converged": all(schedule.last.converged for schedule in record.schedules),
+            "refused_units": first.last.refused,
         },
         "diagnosis": [finding._asdict() for finding in diagnose(record)],
     }
@@ -83,6 +98,32 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
         for plant, rows in record.plant_rows.items()
     ]
     return summary
+
+
+def count_losses(summary: Summary, losses: Losses) -> None:
+    """Adds what a journal's steps do not show: those that are not there."""
+    samples, spool = summary["samples"], losses.spool
+    journalled = spool.taken if spool else samples["produced"] + losses.damaged
+    processed, waiting = (spool.delivered, spool.waiting) if spool else (samples["processed"], 0)
+    samples |= {
+        "produced": journalled + losses.unrecorded,
+        "processed": processed,
+        "lost": journalled + losses.unrecorded - processed - waiting,
+        "unrecorded": losses.unrecorded,
+        "damaged": min(losses.damaged, journalled - processed - waiting),
+        "spooled": waiting,
+    }
+    summary["delay"]["unknown_steps"] += losses.unordered
+    if summary["ticks"]:
+        summary["ticks"]["missed"] = losses.missed_ticks
+        for plant in summary["plants"]:
+            plant["ticks"]["missed"] = losses.device_missed_ticks.get(plant["plant"], plant["ticks"]["missed"])
+    if spool:
+        if not spool.is_known:
+            samples["processed"] = samples["spooled"] = None
+        samples["updating"] = summary["learner"] = None
+        for part in (summary, *summary["plants"]):
+            part["delay"] = part["phases"] = None
 
 
 def device_summary(memory: Memory) -> Summary | None:
@@ -99,13 +140,17 @@ def _rate_hz(record: RunRecord, plants: list[int]) -> float:
 def _plant_rate_hz(record: RunRecord, plant: int) -> float:
     """A controller need not tick at its learner's rate, so the steps' slots decide. A device's rate must agree."""
     config, steps = record.header.config, record.steps[record.plant_rows[plant]]
-    configured_hz = config.rate_hz(plant)
-    periods_ns = np.diff(steps["time_ns"] - steps["lateness_ns"]) / (1 + steps["missed"][1:].clip(min=0))
-    periods_ns = periods_ns[(np.diff(steps["boot"]) == 0) & (periods_ns > 0)]
-    if config.device or len(periods_ns) < MIN_PERIODS:
+    configured_hz, measured_hz = config.rate_hz(plant), tick_rate_hz(steps, np.diff(steps["boot"]) == 0, MIN_PERIODS)
+    if config.device or measured_hz is None:
         return configured_hz
-    measured_hz = 1e9 / np.median(periods_ns)
     return configured_hz if abs(measured_hz / configured_hz - 1) < RATE_TOLERANCE else float(f"{measured_hz:.3g}")
+
+
+def tick_rate_hz(steps: Records, follows: Flags, least_periods: int) -> float | None:
+    """From the slots of one plant's steps, if enough periods count. `follows` says which do."""
+    periods_ns = np.diff(steps["time_ns"] - steps["lateness_ns"]) / (1 + steps["missed"][1:].clip(min=0))
+    periods_ns = periods_ns[follows & (periods_ns > 0)]
+    return float(1e9 / np.median(periods_ns)) if len(periods_ns) >= least_periods else None
 
 
 def _ticks(steps: Records, rows: slice | Flags, rate_hz: float) -> Summary:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -68,29 +69,24 @@ def score(
     gamma: float,
     epsilon: float,
     seed: int,
-    progress: Progress | None = None,
+    progress: Progress = lambda fraction: None,
 ) -> Cost:
     """Score one plant's steps, in the order they happened. `seed` picks the planner's sample."""
     if delay_step.shape != steps.shape:
         raise ValueError("delay_step needs one flag for each step")
     if not isinstance(reference, LearnedReference) and reference.gamma != gamma:
         raise ValueError(f"the reference was solved for a discount of {reference.gamma}, not {gamma}")
-    report = progress or (lambda fraction: None)
     if len(steps) == 0:
         cost = Cost(np.empty(0), 0.0, 0.0, 0.0, 0)
     elif isinstance(reference, PlannerReference):
-        cost = _score_sample(steps, delay_step, reference, epsilon, np.random.default_rng(seed), report)
+        cost = _score_sample(steps, delay_step, reference, epsilon, np.random.default_rng(seed), progress)
     else:
-        last = episode_ends(steps)
-        gaps = _in_slices(
-            (lambda part: reference.gaps(part, gamma)) if isinstance(reference, LearnedReference) else reference.gaps,
-            steps,
-            STEPS_PER_SLICE,
-            report,
-        )
-        excess = [sum_ahead(row, last, gamma) - epsilon for row in np.atleast_2d(gaps)]
+        last, is_learned = episode_ends(steps), isinstance(reference, LearnedReference)
+        gaps_of = partial(reference.gaps, gamma=gamma) if isinstance(reference, LearnedReference) else reference.gaps
+        gaps = np.atleast_2d(_in_slices(gaps_of, steps, STEPS_PER_SLICE, progress))
+        excess = [sum_ahead(row, last, gamma) - epsilon for row in gaps]
         # Without a model the loss is as noisy as the return, and clipping it would charge even the optimal policy.
-        per_step = excess[0] if isinstance(reference, LearnedReference) else excess[0].clip(min=0)
+        per_step = excess[0] if is_learned else excess[0].clip(min=0)
         cost = Cost(
             per_step,
             float(per_step[delay_step].sum()),
@@ -99,12 +95,12 @@ def score(
             int(np.count_nonzero(per_step > 0)),
             on_fallback_steps=float(per_step[by_fallback(steps)].sum()),
         )
-        if not isinstance(reference, LearnedReference):  # which knows no better action where the fallback must act
-            caused = sum_ahead(np.atleast_2d(gaps)[0] * by_fallback(steps), last, gamma)
+        if not is_learned:  # which knows no better action where the fallback must act
+            caused = sum_ahead(gaps[0] * by_fallback(steps), last, gamma)
             cost = replace(cost, caused_by_fallback=float(caused.sum()))
         if isinstance(reference, GridReference):
             cost = replace(cost, reference_error=abs(cost.total - float(excess[1].clip(min=0).sum())))
-    report(1.0)
+    progress(1.0)
     return cost
 
 

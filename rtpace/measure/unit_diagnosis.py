@@ -38,15 +38,13 @@ def unit_count(record: RunRecord, recipe: UnitRecipe, recent: Flags) -> Finding 
     units, pinned = lines[-1].units, "radius" not in recipe.automatic
     share = (units + lines[-1].refused) / max(samples, 1)
     is_tied = _ties(record.header, recipe, steps[recent]) >= SOME_TIED_SHARE * recent.sum()
-    if share >= (NEW_UNIT_SHARE_IF_TIED if is_tied else NEW_UNIT_SHARE) and not isinstance(
-        recipe, Cpace
-    ):  # C-PACE is meant to keep most samples
+    keeps_most_samples = isinstance(recipe, Cpace)  # as it is meant to
+    if share >= (NEW_UNIT_SHARE_IF_TIED if is_tied else NEW_UNIT_SHARE) and not keeps_most_samples:
+        unpin = "Raise metric.radius, or leave out radius and lipschitz to have them chosen. " if pinned else ""
         return Finding(
             "new_units",
             f"{share:.0%} of the samples made a new unit, so the learner hardly ever meets a state that it knows.",
-            "Raise metric.radius, or leave out radius and lipschitz to have them chosen. "
-            * pinned
-            + "Give observations that do not matter 0 in metric.weights, and name those that span decades in "
+            f"{unpin}Give observations that do not matter 0 in metric.weights, and name those that span decades in "
             "metric.log10.",
         )
     if units <= FEW_UNITS_PER_ACTION * recipe.metric.actions:

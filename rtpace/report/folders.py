@@ -10,7 +10,6 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from rtpace.core.arrays import Flags, Floats, Ints
 from rtpace.core.errors import InputError
-from rtpace.core.samples import PRIOR_PLANT
 from rtpace.host.whole_files import FileKind, opens_with, replacing
 from rtpace.journal.losses import losses_of, memory_of
 from rtpace.journal.run_folder import SUMMARY_NAME
@@ -18,7 +17,7 @@ from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher
 from rtpace.measure.delay import run_delays
 from rtpace.measure.learned_policy import learned_policy
-from rtpace.measure.record import RunRecord
+from rtpace.measure.record import UNPUBLISHED, RunRecord, units_at
 from rtpace.measure.summary import device_summary
 from rtpace.report.page.html import MAX_RUNS, content, page
 from rtpace.report.page.policy_map import is_mappable, policy_map
@@ -94,8 +93,7 @@ def read_view(run: Path, name: str, references: References | None = None) -> Run
         view.origin, view.state = "controller", "a controller's journal"
     elif not record.plant_rows and len(record.steps):
         view.origin, view.replay = "replay", outcome.get("replay")
-    if schedule.publications:
-        view.units, view.refused_units = schedule.publications[-1].units, schedule.publications[-1].refused
+    view.units, view.refused_units = schedule.last.units, schedule.last.refused
 
     order = _in_order(record)
     if view.origin == "controller":
@@ -135,7 +133,7 @@ def _in_order(record: RunRecord) -> Ints:
     """The rows of the plants' own steps, as the learner took them. A clock starts again with each boot."""
     order, processed = record.full_order(), len(record.schedules[0].order)
     order[processed:] = order[processed:][np.argsort(record.steps["boot"][order[processed:]], kind="stable")]
-    own: Ints = order[record.steps["plant"][order] != PRIOR_PLANT]
+    own: Ints = order[record.produced[order]]
     return own
 
 
@@ -148,7 +146,7 @@ def _add_steps(view: RunView, record: RunRecord, order: Ints) -> Flags:
         delay_step[rows], stale_step[rows], lag[rows] = delay.delay_step, delay.stale_step, delay.lag
         view.trace.delays.add(np.arange(len(delay.per_sample)), delay.per_sample)
     schedule, units = record.schedules[0], np.full(len(steps), view.units)
-    units[schedule.order] = schedule.units_at(np.arange(len(schedule.order)))
+    units[schedule.order] = units_at([UNPUBLISHED, *schedule.publications], np.arange(len(schedule.order)))
     view.trace.add(steps[order], Learning(delay_step[order], stale_step[order], lag[order], units[order]))
     return delay_step[order]
 

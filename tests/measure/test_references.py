@@ -6,7 +6,7 @@ from support.plant_runs import CURE, MemoryStore, run_policy
 
 from rtpace.core.errors import InputError
 from rtpace.core.models import Axis, FiniteModel, GridModel
-from rtpace.measure.references import check_solvable, reference_for
+from rtpace.measure.references import ExactReference, check_solvable, reference_for
 from rtpace.sim.chain import Chain
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
@@ -38,7 +38,7 @@ def test_exact_agrees_with_value_iteration():
     model, allowed = random_mdp(np.random.default_rng(0))
     reference = reference_for(model, 0.9, MemoryStore())
     best = iterate_values(model, 0.9, lambda q: np.where(allowed.any(1), np.where(allowed, q, -np.inf).max(1), 0))
-    assert reference.kind == "exact"
+    assert isinstance(reference, ExactReference)
     np.testing.assert_allclose(reference.values, best, atol=1e-9)
     np.testing.assert_allclose(reference.evaluate(reference.policy), best, atol=1e-9)
     uniform = allowed / allowed.sum(1, keepdims=True).clip(min=1)

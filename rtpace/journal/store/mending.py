@@ -14,7 +14,7 @@ from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.snapshot import Publication
 from rtpace.journal.store.format import INTAKE, find_rows, source_keys
-from rtpace.measure.record import Schedule
+from rtpace.measure.record import UNPUBLISHED, Schedule
 
 _NEVER = 2**62
 
@@ -68,7 +68,7 @@ def _keep_each_source_in_order(steps: Records, places: Ints, is_known: Flags) ->
 
 def _renumbered(survivors: dict[int, Publication], newest: int, places: Ints) -> list[Publication]:
     """With their counts of samples in the new order, in which each sample had one of these places before."""
-    publications, last = [], Publication(0, 0, 0, True, 0, 0, 0)
+    publications, last = [], UNPUBLISHED
     for number in range(1, newest + 1):
         if line := survivors.get(number):
             epoch = line.epoch

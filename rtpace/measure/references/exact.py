@@ -17,8 +17,6 @@ MAX_STATE_ACTIONS = 10_000_000
 class ExactReference:
     """`values` is V*, and `policy` an optimal action for each state. A state that allows no action is worth 0."""
 
-    kind = "exact"
-
     def __init__(self, model: FiniteModel, gamma: float, store: Store) -> None:
         check_table(model)
         self.gamma = gamma
@@ -30,7 +28,7 @@ class ExactReference:
         self._moves = sparse.csr_array((going_on, (pair, model.next_state)), shape=(pairs, model.states))
 
         problem = (gamma, self._allowed, self._rewards, self._moves.data, self._moves.indices, self._moves.indptr)
-        self.values = stored_values(store, self.kind, problem, self._iterate_policies)
+        self.values = stored_values(store, "exact", problem, self._iterate_policies)
         self._gaps = self._shortfalls(self.values)
         self.policy: Ints = self._gaps.argmin(axis=1)
 

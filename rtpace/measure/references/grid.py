@@ -13,8 +13,6 @@ from rtpace.measure.references.store import Store
 
 
 class GridReference:
-    kind = "grid"
-
     def __init__(self, model: GridModel, gamma: float, store: Store) -> None:
         self.gamma = gamma
         self._model = model

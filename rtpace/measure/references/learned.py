@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from rtpace.measure.references.rounding import difference
 
 @dataclass(frozen=True)
 class LearnedReference:
-    kind: ClassVar[str] = "learned"
-
     values: Callable[[Records], tuple[Floats, Floats]]
     """For some steps, V(s) and V(s') in the plant's own reward. A run is passed in several slices."""
 

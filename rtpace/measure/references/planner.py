@@ -24,8 +24,6 @@ class PlannerReference:
     The guide only steers. A state's value is what its plan earns on the full model, and depends on nothing else.
     """
 
-    kind = "planner"
-
     def __init__(self, model: PlannerModel, gamma: float, store: Store) -> None:
         self.gamma = gamma
         self._model = model

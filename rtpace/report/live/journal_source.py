@@ -12,7 +12,7 @@ from rtpace.journal.losses import losses_of, memory_of
 from rtpace.journal.run_folder import SUMMARY_NAME
 from rtpace.journal.store.file import beside
 from rtpace.journal.store.journal import Journal
-from rtpace.measure.record import last_explored
+from rtpace.measure.record import UNPUBLISHED, last_explored, units_at
 from rtpace.measure.summary import device_summary
 from rtpace.report.folders import read_view
 from rtpace.report.live.live_run import LiveRun
@@ -47,7 +47,7 @@ class JournalSource:
     def _start(self, journal: Journal) -> None:
         header, is_controllers = journal.header, journal.fact("role") == "controller"
         self._live = LiveRun(self._folder.resolve().name, header, "controller" if is_controllers else "run")
-        self._positions, self._snapshots, self._units = ([0] * header.learners for _ in range(3))
+        self._positions, self._last_lines = [0] * header.learners, [UNPUBLISHED] * header.learners
         self._sequences: dict[Source, int] = {}
         self._slow = slow_pace()
         self._stored = journal.step_counts()
@@ -114,19 +114,18 @@ class JournalSource:
         return max([self._read_learner(journal, learner) for learner in range(len(self._positions))])
 
     def _read_learner(self, journal: Journal, learner: int) -> bool:
-        start, after, end = self._positions[learner], self._snapshots[learner], journal.position(learner)[0]
-        lines = journal.publications(learner, after, SLICE_STEPS)
+        start, last, end = self._positions[learner], self._last_lines[learner], journal.position(learner)[0]
+        lines = journal.publications(learner, last.number, SLICE_STEPS)
         stop = min(end, start + SLICE_STEPS, lines[-1].processed if len(lines) == SLICE_STEPS else end)
         lines = [line for line in lines if line.processed <= stop]
         processed = np.array([line.processed for line in lines], np.int64)
-        units = np.array([self._units[learner], *(line.units for line in lines)])
         if stop > start:
             positions = np.arange(start, stop)
             updating = journal.intake(learner, start, stop)["updating"]
-            needs = (after + 1 + np.searchsorted(processed, positions, "right")) * updating
+            needs = (last.number + 1 + np.searchsorted(processed, positions, "right")) * updating
             steps = journal.processed_steps(learner, start, stop)
-            self._live.add(learner, steps, needs, units[np.searchsorted(processed, positions + 1, "right")])
-        self._positions[learner], self._snapshots[learner], self._units[learner] = stop, after + len(lines), units[-1]
+            self._live.add(learner, steps, needs, units_at([last, *lines], positions))
+        self._positions[learner], self._last_lines[learner] = stop, lines[-1] if lines else last
         if learner == 0 and lines:
             view = self._live.view
             view.units, view.refused_units = lines[-1].units, lines[-1].refused

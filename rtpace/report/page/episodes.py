@@ -4,11 +4,9 @@ import numpy as np
 
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.samples import Layout
-from rtpace.measure.episodes import Episodes
+from rtpace.measure.episodes import COMPARED_EPISODES, Episodes, compared_count
 from rtpace.report.page.series import Curve
 
-COMPARED_EPISODES = 50
-MIN_PERIODS = 50
 SHOWN_STEPS = 2000
 """Of one episode."""
 
@@ -25,7 +23,7 @@ class Returns:
 
     def first_and_last(self) -> tuple[Floats, Floats]:
         """As many of each as the summary of a run compares."""
-        count = max(1, min(COMPARED_EPISODES, self.curve.count // 5))
+        count = compared_count(self.curve.count)
         return self._first[:count], self._last[-count:]
 
     def add(self, steps: Records) -> None:
@@ -41,19 +39,12 @@ class Trajectories:
     """The first and the last episode of the plant that acted first."""
 
     def __init__(self, layout: Layout) -> None:
-        self._head = self._tail = layout.records(b"")
+        self._head = self.newest = layout.records(b"")
 
     def add(self, steps: Records) -> None:
         rows = np.flatnonzero(steps["plant"] == (self._head if len(self._head) else steps)["plant"][0])
         self._head = joined(self._head, steps[rows[: SHOWN_STEPS - len(self._head)]])
-        self._tail = joined(self._tail, steps[rows[-2 * SHOWN_STEPS :]])[-2 * SHOWN_STEPS :]
-
-    @property
-    def period_ns(self) -> float | None:
-        """Between the newest ticks, if there are enough to tell."""
-        steps = self._tail
-        periods = (np.diff(steps["time_ns"]) / (1 + steps["missed"][1:].clip(min=0)))[steps["step"][1:] > 0]
-        return float(np.median(periods)) if len(periods) >= MIN_PERIODS else None
+        self.newest = joined(self.newest, steps[rows[-2 * SHOWN_STEPS :]])[-2 * SHOWN_STEPS :]
 
     @property
     def first(self) -> Records:
@@ -62,10 +53,10 @@ class Trajectories:
     @property
     def last(self) -> Records:
         """The last that finished, unless the one that is under way fills the chart."""
-        *earlier, newest = _episodes(self._tail)
-        if earlier and len(newest) < SHOWN_STEPS and not (newest["terminated"][-1] or newest["truncated"][-1]):
-            newest = earlier[-1]
-        return newest[-SHOWN_STEPS:]
+        *earlier, latest = _episodes(self.newest)
+        if earlier and len(latest) < SHOWN_STEPS and not (latest["terminated"][-1] or latest["truncated"][-1]):
+            latest = earlier[-1]
+        return latest[-SHOWN_STEPS:]
 
 
 def _episodes(steps: Records) -> list[Records]:

@@ -13,6 +13,7 @@ from rtpace.measure.diagnosis import diagnose
 from rtpace.measure.finding import Finding
 from rtpace.measure.phases import exploiting, interventions
 from rtpace.measure.record import RunRecord
+from rtpace.measure.summary import tick_rate_hz
 from rtpace.report.page.episodes import Returns, Trajectories
 from rtpace.report.page.policy_map import PolicyMap
 from rtpace.report.page.series import Curve, Distribution
@@ -21,6 +22,7 @@ Origin = Literal["run", "controller", "replay", "broker"]
 """A controller's journal lacks the learner's side, a replay has no steps of its own, and a broker tells only part."""
 
 RATE_TOLERANCE = 0.15
+MIN_PERIODS = 50
 MIN_CURVE_EPISODES = 5
 """With fewer, learning is judged by the reward of each step."""
 
@@ -123,13 +125,13 @@ class RunView:
     @property
     def rate_hz(self) -> float | None:
         """The fastest plant's, or None with no clock. A controller need not tick at its learner's run.rate_hz."""
-        config = self.header.config
+        config, steps = self.header.config, self.trace.trajectories.newest
         if config.run.virtual:
             return None
         rates_hz = [config.rate_hz(plant) for plant in range(len(config.entries))]
-        period_ns = self.trace.trajectories.period_ns
-        if period_ns and all(abs(rate_hz * period_ns / 1e9 - 1) > RATE_TOLERANCE for rate_hz in rates_hz):
-            return float(f"{1e9 / period_ns:.2g}")
+        measured_hz = tick_rate_hz(steps, steps["step"][1:] > 0, MIN_PERIODS)
+        if measured_hz and all(abs(rate_hz / measured_hz - 1) > RATE_TOLERANCE for rate_hz in rates_hz):
+            return float(f"{measured_hz:.2g}")
         return max(rates_hz)
 
     @property
