@@ -69,15 +69,12 @@ def _cpace(result: dict[str, Any]) -> list[str]:
 
 
 def _promises(possible: bool) -> str:
-    return (
-        "Promises  "
-        if possible
-        else "Promises  nothing, because its precondition fails. If it held, then\n            "
-    )
+    caveat = "" if possible else "nothing, because its precondition fails. If it held, then\n            "
+    return f"Promises  {caveat}"
 
 
 def _accuracy(result: dict[str, Any], theorem: dict[str, Any]) -> str:
-    empty = " (as any policy is)" * (theorem["accuracy"] >= result["value_width"])
+    empty = " (as any policy is)" if theorem["accuracy"] >= result["value_width"] else ""
     return f"{theorem['accuracy']:.4g} of optimal{empty}"
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from rtpace.cli.run_text import refused_rows
 from rtpace.logs.account_text import Rows, labelled, reading_rows
 
 
@@ -35,7 +36,5 @@ def replay_rows(replay: dict[str, Any]) -> Rows:
 
 def learner_rows(summary: dict[str, Any], folder: Path) -> Rows:
     learner = summary["learner"]
-    rows = [("Learner", f"{summary['status']}: {summary['algorithm']}, {learner['units']:,} units")]
-    if learner["refused_units"]:
-        rows.append(("", f"learner.max_units was reached, and {learner['refused_units']:,} samples found no room"))
-    return [*rows, ("Folder", str(folder))]
+    state = f"{summary['status']}: {summary['algorithm']}, {learner['units']:,} units"
+    return [("Learner", state), *refused_rows(learner), ("Folder", str(folder))]

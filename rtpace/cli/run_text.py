@@ -1,13 +1,17 @@
 """What `rtpace run` says before it starts and after it ends."""
 
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 
 from rtpace.config.setup import Setup
 from rtpace.host.text import clock_text, counted, printable
+from rtpace.logs.account_text import labelled, table
 from rtpace.measure.episodes import compared_count
 from rtpace.measure.summary import Summary
+
+_Rows = Iterator[tuple[str, str]]
 
 _TEXT_COLUMNS = 87
 _REFERENCES = {
@@ -29,7 +33,7 @@ def plan_text(setup: Setup) -> str:
     elif None in limits:
         budget = f"{counted(sum(station.episodes or 0 for station in stations), 'episode')}, of no set length"
     else:
-        budget = f"{'up to ' * header.spec.can_terminate}{counted(steps, 'step')}"
+        budget = f"{'up to ' if header.spec.can_terminate else ''}{counted(steps, 'step')}"
         if not run.virtual:
             end_s = max(s.start_s + (s.most_steps or 0) / s.rate_hz for s in stations)
             budget += f", {clock_text(end_s) if end_s >= 1 else 'under a second'} of wall time"
@@ -44,7 +48,7 @@ def fallback_text(fallback: Summary) -> str:
     text = f"{counted(fallback['interventions'], 'intervention')}, {counted(fallback['steps'], 'step')}"
     if fallback["no_data_steps"]:
         text += f" ({fallback['no_data_steps']:,} for lack of data)"
-    return text + f", {counted(fallback['violations'], 'violation')}" * bool(fallback["limits"])
+    return f"{text}, {counted(fallback['violations'], 'violation')}" if fallback["limits"] else text
 
 
 def _link_texts(link: Summary) -> tuple[str, str]:
@@ -59,7 +63,7 @@ def _link_texts(link: Summary) -> tuple[str, str]:
 
 
 def _limit_text(name: str, limit: Summary) -> str:
-    text = f"{printable(name)} went from {limit['lowest']:.4g} to {limit['highest']:.4g}"
+    text = f"{name} went from {limit['lowest']:.4g} to {limit['highest']:.4g}"
     if limit["violations"]:
         text += f", PAST ITS LIMIT in {counted(limit['violations'], 'step')}: widen the margin, or set fallback.when"
     return text
@@ -77,68 +81,64 @@ def _samples_text(samples: Summary) -> str:
     return f"{text}, {samples['lost']:,} lost" + (f" ({known})" if known else "")
 
 
-def _delay_rows(delay: Summary | None, steps: int, updating: int | None) -> list[tuple[str, str]]:
-    if delay is None:
-        return [("Delay steps", "this is a controller's folder: score the learner's for them, and for TCE")]
+def _delay_rows(delay: Summary, steps: int, updating: int | None) -> _Rows:
     share, waits = delay["steps"] / steps, delay["per_sample"]
-    rows = [("Delay steps", f"{delay['steps']:,} ({share:.1%}), {delay['stale_steps']:,} of them on a stale policy")]
+    yield "Delay steps", f"{delay['steps']:,} ({share:.1%}), {delay['stale_steps']:,} of them on a stale policy"
     if updating:
-        rows.append(("", f"an update took {counted(waits['p50'], 'step')} (median), at most {waits['max']:,}"))
+        yield "", f"an update took {counted(waits['p50'], 'step')} (median), at most {waits['max']:,}"
     if delay["unknown_steps"]:
-        rows.append(("", f"whether {counted(delay['unknown_steps'], 'sample')} would have been updating is not known"))
-    return rows
+        yield "", f"whether {counted(delay['unknown_steps'], 'sample')} would have been updating is not known"
+
+
+def refused_rows(learner: Summary) -> _Rows:
+    if learner["refused_units"]:
+        yield "", f"learner.max_units was reached, and {learner['refused_units']:,} samples found no room"
 
 
 def summary_text(summary: Summary, folder: Path) -> str:
+    return table([*_summary_rows(summary), ("Folder", str(folder))])
+
+
+def _summary_rows(summary: Summary) -> _Rows:
     samples, learner, delay, ticks, tce = (summary[key] for key in ("samples", "learner", "delay", "ticks", "tce"))
-    steps, returns = max(summary["steps"], 1), summary["episode_returns"]
-    rows = [
-        ("Run", f"{summary['status']}: {counted(summary['steps'], 'step')}, {counted(summary['episodes'], 'episode')}")
-    ]
+    steps, returns = summary["steps"], summary["episode_returns"]
+    yield "Run", f"{summary['status']}: {counted(steps, 'step')}, {counted(summary['episodes'], 'episode')}"
     if len(returns) == 1:
-        rows.append(("Return", f"{returns[0]:.4g}"))
+        yield "Return", f"{returns[0]:.4g}"
     elif returns:
         count = compared_count(len(returns))
-        first, last = fmean(returns[:count]), fmean(returns[-count:])
-        episodes = f"{count} episodes" if count > 1 else "episode"
-        rows.append(
-            ("Mean return", f"{first:.4g} in the first {episodes}, {last:.4g} in the last{f' {count}' * (count > 1)}")
-        )
+        first, last = (f"first {count} episodes", f"last {count}") if count > 1 else ("first episode", "last")
+        yield "Mean return", f"{fmean(returns[:count]):.4g} in the {first}, {fmean(returns[-count:]):.4g} in the {last}"
     if learner:
         state = "converged" if learner["converged"] else "not converged"
-        rows.append(
-            ("Learner", f"{counted(learner['units'], 'unit')}, {counted(learner['snapshots'], 'snapshot')}, {state}")
-        )
-        if learner["refused_units"]:
-            rows.append(("", f"learner.max_units was reached, and {learner['refused_units']:,} samples found no room"))
-    rows.append(("Samples", _samples_text(samples)))
+        yield "Learner", f"{counted(learner['units'], 'unit')}, {counted(learner['snapshots'], 'snapshot')}, {state}"
+        yield from refused_rows(learner)
+    yield "Samples", _samples_text(samples)
     if (phases := summary["phases"]) and phases["exploit_steps"]:
-        rows.append(
-            ("Phases", f"{counted(phases['explore_steps'], 'step')} exploring, {phases['exploit_steps']:,} exploiting")
-        )
+        yield "Phases", f"{counted(phases['explore_steps'], 'step')} exploring, {phases['exploit_steps']:,} exploiting"
     if fallback := summary["fallback"]:
-        rows.append(("Fallback", fallback_text(fallback)))
-        rows += [("", _limit_text(name, limit)) for name, limit in fallback["limits"].items() if summary["steps"]]
+        yield "Fallback", fallback_text(fallback)
+        yield from (("", _limit_text(name, limit)) for name, limit in fallback["limits"].items() if steps)
     if ticks:
         lateness = ticks["lateness_us"]
         missed = f"{ticks['missed']:,} missed ({ticks['missed'] / max(samples['produced'] + ticks['missed'], 1):.2%})"
-        rows.append(("Ticks", f"{missed}, late by {lateness['p50']:.0f} µs (median), {lateness['p99']:.0f} µs (p99)"))
+        yield "Ticks", f"{missed}, late by {lateness['p50']:.0f} µs (median), {lateness['p99']:.0f} µs (p99)"
     for plant, link in (summary.get("device") or {}).items():
-        rows += zip((f"Device {plant}", ""), _link_texts(link), strict=True)
-    rows += _delay_rows(delay, steps, samples["updating"])
+        yield from labelled(f"Device {plant}", _link_texts(link))
+    if delay:
+        yield from _delay_rows(delay, max(steps, 1), samples["updating"])
+    else:
+        yield "Delay steps", "this is a controller's folder: score the learner's for them, and for TCE"
     if tce:
         error = f" ± {tce['standard_error']:.2g}" if tce["standard_error"] else ""
-        rows.append(("TCE", f"{tce['total']:.4g}{error}, {_REFERENCES[tce['reference']]}"))
-        rows.append(("", f"{tce['on_delay_steps']:.4g} on delay steps, {tce['on_other_steps']:.4g} on the others"))
+        yield "TCE", f"{tce['total']:.4g}{error}, {_REFERENCES[tce['reference']]}"
+        yield "", f"{tce['on_delay_steps']:.4g} on delay steps, {tce['on_other_steps']:.4g} on the others"
         if fallback:
-            caused = (
-                "" if tce["caused_by_fallback"] is None else f"; its actions caused {tce['caused_by_fallback']:.4g}"
-            )
-            rows.append(("", f"{tce['on_fallback_steps']:.4g} on the fallback's steps{caused}"))
+            cost = tce["caused_by_fallback"]
+            caused = "" if cost is None else f"; its actions caused {cost:.4g}"
+            yield "", f"{tce['on_fallback_steps']:.4g} on the fallback's steps{caused}"
     elif delay:
-        rows.append(("TCE", "not scored (`rtpace score` can do it later)"))
+        yield "TCE", "not scored (`rtpace score` can do it later)"
     for finding in summary["diagnosis"]:
-        opening, *rest = textwrap.wrap(printable(f"{finding['finding']} {finding['advice']}"), _TEXT_COLUMNS)
-        rows += [("Diagnosis", opening), *(("", line) for line in rest)]
-    rows.append(("Folder", printable(str(folder))))
-    return "\n".join(f"{label:<13}{text}" for label, text in rows)
+        text = printable(f"{finding['finding']} {finding['advice']}")
+        yield from labelled("Diagnosis", textwrap.wrap(text, _TEXT_COLUMNS))

@@ -1,27 +1,25 @@
 """What a run chose for itself, as settings that fix the same choice."""
 
 import json
-import logging
 from pathlib import Path
 from typing import Any
 
 from rtpace.config.header import Header
 from rtpace.core.errors import InputError
 from rtpace.core.snapshot import Epoch
+from rtpace.host.faults import log
 from rtpace.host.whole_files import replacing
-from rtpace.journal.run_folder import RUN_FILES
-
-FILE_NAME = "metric.toml"
+from rtpace.journal.run_folder import METRIC_NAME, RUN_FILES
 
 
 def write_pinned(folder: Path, header: Header, epoch: Epoch) -> None:
     """Writes nothing unless the epoch explores with settings that were chosen from samples."""
     if epoch.recipe.automatic and epoch.samples and not epoch.exploits:
         try:
-            with replacing(folder / FILE_NAME, RUN_FILES[FILE_NAME]) as scratch:
+            with replacing(folder / METRIC_NAME, RUN_FILES[METRIC_NAME]) as scratch:
                 scratch.write_text(pinned_toml(header, epoch), "utf-8")
         except InputError as error:  # the journal has the epoch, so the run loses nothing
-            logging.getLogger("rtpace").warning("the chosen settings were not written: %s", error)
+            log.warning("the chosen settings were not written: %s", error)
 
 
 def pinned_toml(header: Header, epoch: Epoch) -> str:

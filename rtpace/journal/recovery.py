@@ -14,7 +14,7 @@ from rtpace.core.errors import RtpaceError
 from rtpace.host.faults import log
 from rtpace.host.whole_files import put_in_place
 from rtpace.journal.salvage import account_of
-from rtpace.journal.store import costs as journal_costs
+from rtpace.journal.store.costs import COSTS_SUFFIX
 from rtpace.journal.store.file import (
     SALVAGED,
     SIDE_FILES,
@@ -89,7 +89,7 @@ def _swap(path: Path) -> None:
     names = itertools.chain([stem], (f"{stem}-{attempt}" for attempt in itertools.count(2)))
     aside = next(folder for name in names if not (folder := path.with_name(name)).exists())
     aside.mkdir()
-    for file in (path, *(beside(path, suffix) for suffix in (*SIDE_FILES, journal_costs.SUFFIX))):
+    for file in (path, *(beside(path, suffix) for suffix in (*SIDE_FILES, COSTS_SUFFIX))):
         with contextlib.suppress(FileNotFoundError):
             file.rename(aside / file.name)
     beside(path, _MARK).unlink(missing_ok=True)

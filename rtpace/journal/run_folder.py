@@ -1,11 +1,12 @@
 """Where a run's files go."""
 
+import contextlib
 import itertools
 import json
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from rtpace.journal.store.file import SALVAGED
 from rtpace.journal.store.journal import FILE_NAME
 
 SUMMARY_NAME = "summary.json"
+METRIC_NAME = "metric.toml"
 SAVED_POLICY_NAME = "last-snapshot.npz"
 SAVED_POLICY_1_NAME = "last-snapshot.bin"
 
@@ -22,7 +24,7 @@ SAVED_POLICY_1_NAME = "last-snapshot.bin"
 JSON = FileKind("a file that rtpace wrote", opens_with(rb'\{\n "format": \d+,\n|\{[\n "format:\d]*\Z|\0+\Z'))
 RUN_FILES = {
     SUMMARY_NAME: JSON,
-    "metric.toml": FileKind(  # with any other table, it has become a configuration
+    METRIC_NAME: FileKind(  # with any other table, it has become a configuration
         "a metric that rtpace chose", opens_with(rb"(?s)# Chosen from [\d,]+ samples(?!.*\n\[(?!learner]|metric]))")
     ),
     SAVED_POLICY_NAME: FileKind("a controller's saved policy", has_array("rtpace_policy")),
@@ -50,6 +52,18 @@ def make_run_folder(out: str | Path | None, name: str) -> Path:
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     return folder
+
+
+@contextlib.contextmanager
+def tentative_folder(out: Path | None, name: str) -> Iterator[Path]:
+    """As `make_run_folder`, but a new folder goes again if nothing came of it."""
+    existed, folder = out is not None and out.exists(), make_run_folder(out, name)
+    try:
+        yield folder
+    finally:
+        if not existed:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ from rtpace.core.errors import InputError
 from rtpace.host.text import counted
 from rtpace.host.whole_files import put_in_place, write_bytes
 from rtpace.journal.pinning import write_pinned
-from rtpace.journal.run_folder import SAVED_POLICY_1_NAME, SAVED_POLICY_NAME, make_run_folder
+from rtpace.journal.run_folder import SAVED_POLICY_1_NAME, SAVED_POLICY_NAME, tentative_folder
 from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.connection import journal_path
 from rtpace.journal.store.file import draft_of, is_running, kind_of
@@ -29,25 +29,20 @@ class Salvaged:
 
 def salvage(run: str | Path, out: str | Path, plant: PlantSource | None = None) -> Salvaged:
     """Do what `rtpace salvage` does. `plant` is needed only if no copy of the run's header is left."""
-    path, existed = journal_path(Path(run)), Path(out).exists()
+    path = journal_path(Path(run))
     if Path(run).is_dir() and Path(out).resolve().is_relative_to(path.parent.resolve()):
         raise InputError(f"salvage never changes {run}: choose an --out outside it")
     if is_running(path.parent):
         raise InputError(f"an rtpace process is still writing {path}: end it first")
     stand_in = None if plant is None else prepare(plant, None).header
-    folder = make_run_folder(out, "salvaged")
     try:
-        with draft_of(folder / FILE_NAME) as draft:
+        with tentative_folder(Path(out), "salvaged") as folder, draft_of(folder / FILE_NAME) as draft:
             rebuilt = rebuild(path, draft.parent, stand_in)
             if stand_in and not rebuilt.steps and "header" in rebuilt.salvage.lost_facts:
                 raise InputError(f"no step in {path} fits this plant: give --plant the settings that the run had")
             put_in_place(draft, folder / FILE_NAME)
     except OSError as error:
-        raise kind_of(error)(f"cannot write to {folder}: {error.strerror}") from None
-    finally:
-        if not existed:
-            with contextlib.suppress(OSError):
-                folder.rmdir()  # if nothing came of it
+        raise kind_of(error)(f"cannot write to {Path(out)}: {error.strerror}") from None
     for name in (SAVED_POLICY_NAME, SAVED_POLICY_1_NAME):
         if not (folder / name).exists():
             with contextlib.suppress(OSError, InputError):  # it has its own checksums, and the learner has a copy

@@ -12,13 +12,12 @@ from rtpace.core.models import FiniteModel, GridModel, Model, PlannerModel
 from rtpace.host.user_code import failure
 from rtpace.journal.losses import losses_of, memory_of
 from rtpace.journal.run_folder import SUMMARY_NAME, write_json
-from rtpace.journal.store import costs as journal_costs
+from rtpace.journal.store.costs import save_costs
 from rtpace.journal.store.file import TakenError
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.rebuilding import SALVAGE_FACT
-from rtpace.measure.delay import Delay, run_delays
+from rtpace.measure.delay import run_delays
 from rtpace.measure.learned_policy import learned_reference
-from rtpace.measure.record import RunRecord
 from rtpace.measure.references import Reference, check_solvable, reference_for
 from rtpace.measure.references.cache import ReferenceCache
 from rtpace.measure.summary import Summary, count_losses, device_summary, summarise
@@ -62,35 +61,6 @@ def plant_models(setup: Setup) -> tuple[str, list[Model | None]]:
     return kind, models
 
 
-def plant_costs(
-    record: RunRecord,
-    delays: dict[int, Delay],
-    models: list[Model | None],
-    progress: Callable[[float], None] = lambda fraction: None,
-    frozen: Yardstick | None = None,
-) -> dict[int, Cost]:
-    header, costs = record.header, {}
-    gamma, learned = (frozen.gamma, frozen.learned) if frozen else (header.gamma, None)
-    for done, (plant, rows) in enumerate(record.plant_rows.items()):
-        try:
-            if (model := models[plant]) is None:
-                reference = learned = learned or learned_reference(record)
-            else:
-                reference = reference_for(model, gamma, ReferenceCache())
-            costs[plant] = score(
-                record.steps[rows],
-                delays[plant].delay_step,
-                reference,
-                gamma,
-                header.config.tce.epsilon,
-                header.seed,
-                lambda fraction, done=done: progress((done + fraction) / len(delays)),  # type: ignore[misc]
-            )
-        except Exception as error:
-            raise failure("scoring against the plant's model", error) from error
-    return costs
-
-
 class Scorer:
     """Writes the summary, first without TCE, so that there is one whatever happens during scoring."""
 
@@ -110,7 +80,22 @@ class Scorer:
         self, setup: Setup, progress: Callable[[float], None] = lambda fraction: None, frozen: Yardstick | None = None
     ) -> Summary:
         kind, models = plant_models(setup)
-        costs = plant_costs(self.record, self._delays, models, progress, frozen)
+        record, header, costs = self.record, self.record.header, dict[int, Cost]()
+        gamma, learned = (frozen.gamma, frozen.learned) if frozen else (header.gamma, None)
+
+        def of_all_plants(fraction: float) -> None:
+            progress((len(costs) + fraction) / len(self._delays))
+
+        for plant, rows in record.plant_rows.items():
+            steps, delay_step, epsilon = record.steps[rows], self._delays[plant].delay_step, header.config.tce.epsilon
+            try:
+                if (model := models[plant]) is None:
+                    reference = learned = learned or learned_reference(record)
+                else:
+                    reference = reference_for(model, gamma, ReferenceCache())
+                costs[plant] = score(steps, delay_step, reference, gamma, epsilon, header.seed, of_all_plants)
+            except Exception as error:
+                raise failure("scoring against the plant's model", error) from error
         self._journal.set_costs({plant: cost.per_step for plant, cost in costs.items()})
         return self._write(costs, kind)
 
@@ -139,7 +124,7 @@ class _Visitor(Journal):
             with Journal(self.path, writable=True, briefly=True) as journal:
                 journal.set_costs(per_plant)
         except TakenError:
-            journal_costs.save(self.path, per_plant)
+            save_costs(self.path, per_plant)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What became of a log's rows, in words."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from rtpace.host.text import printable
@@ -32,5 +33,5 @@ def reading_rows(account: dict[str, Any]) -> Rows:
     ]
 
 
-def labelled(label: str, texts: list[str]) -> Rows:
+def labelled(label: str, texts: Iterable[str]) -> Rows:
     return [("" if place else label, text) for place, text in enumerate(texts)]

@@ -13,7 +13,7 @@ import numpy as np
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.errors import InputError
-from rtpace.logs.samples import Logs
+from rtpace.logs.samples import Logs, dry_run
 from rtpace.logs.sources import LogSource, is_stream
 from rtpace.transport.feed import Feed
 
@@ -47,8 +47,7 @@ def send(setup: Setup, sources: Sequence[LogSource], speed: float | None) -> dic
         raise InputError(f"--speed must be above 0, not {speed:g}")
     needs_times = speed != np.inf
     # A learner cannot give samples back, so a bad row must be found before the first is sent.
-    for _ in Logs(setup, [source for source in sources if not is_stream(source)], needs_times):
-        pass
+    dry_run(setup, [source for source in sources if not is_stream(source)], needs_times)
     logs = Logs(setup, sources, needs_times)
     asyncio.run(_send(setup, logs, speed or 1.0))
     return {"format": 1, "logs": logs.accounts()}

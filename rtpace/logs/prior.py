@@ -1,9 +1,8 @@
 """Prior knowledge as samples, which the learner gets before the first step."""
 
-import logging
-
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Records
+from rtpace.host.faults import log
 from rtpace.logs.account_text import reading_text
 from rtpace.logs.formats.minari_data import PREFIX
 from rtpace.logs.formats.text import STDIN
@@ -24,5 +23,5 @@ def load_prior(setup: Setup) -> Records:
         sieve.add(records)
     for account in logs.accounts():
         if account["dropped"] or account["notes"] or account["plants"]:
-            logging.getLogger("rtpace").warning("%s", reading_text(account))
+            log.warning("%s", reading_text(account))
     return sieve.finish()

@@ -86,14 +86,6 @@ def _lent_setup(sources: Sequence[LogSource], settings: Mapping[str, Any]) -> Se
     return prepare_document(Document(header.spec.name, header.document, Path(header.config_folder)), settings)
 
 
-def dry_run(setup: Setup, sources: Sequence[LogSource]) -> dict[str, Any]:
-    """Read and check everything, and write nothing."""
-    logs = Logs(setup, sources)
-    for _ in logs:
-        pass
-    return {"format": 1, "logs": logs.accounts()}
-
-
 def replay_setup(
     setup: Setup, sources: Sequence[LogSource], out: str | Path | None, say: Callable[[str], None]
 ) -> Result:
@@ -132,16 +124,13 @@ def replay_setup(
 @contextlib.contextmanager
 def _new_run(setup: Setup, out: str | Path | None) -> Iterator[Journal]:
     """A log that is refused leaves no folder, which would make the next try look like an overwrite."""
-    folder = make_run_folder(out, f"{setup.header.spec.name}-replay")
-    journal = Journal.create(folder, setup.header)
+    journal = Journal.create(make_run_folder(out, f"{setup.header.spec.name}-replay"), setup.header)
     try:
         with journal:
             remember(setup.header)
             yield journal
     except InputError:
         journal.remove()
-        with contextlib.suppress(OSError):
-            folder.rmdir()
         raise
 
 

@@ -148,5 +148,13 @@ class Logs:
                 raise InputError(f"{ledger.position} {row['line']}: {failure('the code', error)}") from error
 
 
+def dry_run(setup: Setup, sources: Sequence[LogSource], needs_times: bool = False) -> dict[str, Any]:
+    """Read and check everything, and write nothing."""
+    logs = Logs(setup, sources, needs_times)
+    for _ in logs:
+        pass
+    return {"format": 1, "logs": logs.accounts()}
+
+
 def _always(mask: Flags) -> Callable[[Floats], Flags]:
     return lambda observation: mask

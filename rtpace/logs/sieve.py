@@ -50,7 +50,10 @@ class Sieve:
     def _start_learner(self) -> Learner:
         task, epoch = self._header.task, self._header.epoch
         first = task.layout.records(memoryview(self._passed))
-        learner = (tuned_epoch(task, epoch, first) if epoch.recipe.automatic else epoch).recipe.learner(task)
-        for start in range(0, len(first), SLICE_ROWS):
-            learner.ingest(first[start : start + SLICE_ROWS])
-        return learner
+        return fed((tuned_epoch(task, epoch, first) if epoch.recipe.automatic else epoch).recipe.learner(task), first)
+
+
+def fed(learner: Learner, samples: Records) -> Learner:
+    for start in range(0, len(samples), SLICE_ROWS):
+        learner.ingest(samples[start : start + SLICE_ROWS])
+    return learner

@@ -11,7 +11,7 @@ from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.policy import questions
 from rtpace.core.snapshot import Epoch, HeldPolicy, SimulatedDelay, Snapshot
 from rtpace.learners.publisher import built_on, learned_epoch
-from rtpace.learners.screen.suspects import SLICE_ROWS
+from rtpace.logs.sieve import fed
 
 MAX_COMPARED = 50_000
 _SLICES = 10
@@ -71,9 +71,7 @@ def compare(header: Header, explored: Epoch, samples: Records, steps: Records) -
     task, names = header.task, header.spec.actions
     learned = tried = built_on(task, learned_epoch(task, explored, len(samples)), samples).learner
     if type(learned.recipe) is not type(explored.recipe):  # a plan has values for every action, tried there or not
-        tried = explored.recipe.learner(task)
-        for start in range(0, len(samples), SLICE_ROWS):
-            tried.ingest(samples[start : start + SLICE_ROWS])
+        tried = fed(explored.recipe.learner(task), samples)
     picked = np.array([learned.policy.decide(*question) for question in _questions(header, steps)])
     inputs = np.ascontiguousarray(header.layout.inputs(steps))
     actions = (np.full(len(steps), action, np.int32) for action in range(len(names)))

@@ -1,6 +1,5 @@
 """`rtpace run`: control and learn until the budget ends, then measure."""
 
-import contextlib
 import dataclasses
 import time
 from collections.abc import Callable, Mapping
@@ -72,8 +71,6 @@ def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool 
         return Result(folder, summary)
     if not started:  # leave nothing that would make the next try look like an overwrite
         journal.remove()
-        with contextlib.suppress(OSError):
-            folder.rmdir()
         raise error
     produced = summary["steps"]
     lost = produced - summary["samples"]["processed"]

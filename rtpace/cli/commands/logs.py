@@ -43,23 +43,13 @@ def replay(
     if verify:
         if len(sources) > 1 or any((plant, columns, skip_bad_rows, dry_run, speed, out, settings, as_json)):
             raise InputError("--verify checks one run as it was, and takes no other option")
-        from rtpace.journal import verify as driver
-
-        verified = driver.verify(sources[0])
-        checked = f"{verified.actions:,} actions and {verified.snapshots:,} snapshots"
-        if verified.unchecked_actions or verified.unchecked_snapshots:
-            rest = f"{verified.unchecked_actions:,} actions and {verified.unchecked_snapshots:,} snapshots"
-            print_result(
-                f"Reproduced the first {checked}. The run was salvaged, and the other {rest} cannot be checked"
-            )
-        else:
-            print_result(f"Reproduced all {checked}")
+        print_result(_verify(sources[0]))
         return
 
-    from rtpace.cli import replay_text
-    from rtpace.logs import paced
-    from rtpace.logs import replay as learning
+    from rtpace.cli.replay_text import learner_rows, replay_rows
+    from rtpace.logs import paced, samples
     from rtpace.logs.account_text import table
+    from rtpace.logs.replay import log_setup, offline_setup, replay_setup
 
     for column in columns:
         ours, equals, theirs = column.partition("=")
@@ -76,14 +66,25 @@ def replay(
 
     rows = []
     if is_live:
-        result = replayed = paced.send(learning.log_setup(sources, plant, settings), sources, speed)
+        result = replayed = paced.send(log_setup(sources, plant, settings), sources, speed)
     elif dry_run:
-        result = replayed = learning.dry_run(learning.offline_setup(sources, plant, settings), sources)
+        result = replayed = samples.dry_run(offline_setup(sources, plant, settings), sources)
     else:
-        setup = learning.offline_setup(sources, plant, settings)
-        run = learning.replay_setup(setup, sources, out, lambda text: click.echo(text, err=True))
-        result, replayed, rows = run.summary, run.summary["replay"], replay_text.learner_rows(run.summary, run.folder)
-    print_result(json.dumps(result) if as_json else table(replay_text.replay_rows(replayed) + rows))
+        setup = offline_setup(sources, plant, settings)
+        run = replay_setup(setup, sources, out, lambda text: click.echo(text, err=True))
+        result, replayed, rows = run.summary, run.summary["replay"], learner_rows(run.summary, run.folder)
+    print_result(json.dumps(result) if as_json else table(replay_rows(replayed) + rows))
+
+
+def _verify(run: str) -> str:
+    from rtpace.journal.verify import verify
+
+    verified = verify(run)
+    checked = f"{verified.actions:,} actions and {verified.snapshots:,} snapshots"
+    if not (verified.unchecked_actions or verified.unchecked_snapshots):
+        return f"Reproduced all {checked}"
+    rest = f"{verified.unchecked_actions:,} actions and {verified.unchecked_snapshots:,} snapshots"
+    return f"Reproduced the first {checked}. The run was salvaged, and the other {rest} cannot be checked"
 
 
 @click.command()

@@ -7,12 +7,7 @@ from typing import Any
 
 import click
 
-from rtpace.cli.options import (
-    RUN_OPTIONS,
-    json_option,
-    out_option,
-    settings_options,
-)
+from rtpace.cli.options import RUN_OPTIONS, json_option, out_option, settings_options
 from rtpace.cli.output import print_result
 from rtpace.config.documents import GYM_PREFIX, preset_text, write_starter
 from rtpace.core.errors import InputError

@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from rtpace.config.header import Header
 from rtpace.core.errors import InputError, RtpaceError
-from rtpace.journal.store import costs as journal_costs
-from rtpace.journal.store import file as journal_file
+from rtpace.journal.store import file
+from rtpace.journal.store.costs import remove_costs
 from rtpace.journal.store.file import BusyError, damaged, kind_of, sqlite_code
 from rtpace.journal.store.format import (
     APPLICATION_ID,
@@ -61,28 +61,28 @@ class Connection:
         """As of the present transaction. None in format 1."""
         with contextlib.ExitStack() as stack:
             if writable:
-                stack.enter_context(journal_file.alone_in(self.path.parent, briefly))
+                stack.enter_context(file.alone_in(self.path.parent, briefly))
             self._open()
             stack.callback(lambda: self._db.close())
             with self._explaining():
                 self.header: Header = HEADER.validate_python(self.fact("header"))
             if writable:
                 with self._explaining_writes():
-                    self._db = journal_file.start_writing(self._db, self.path)
+                    self._db = file.start_writing(self._db, self.path)
             self._opened = stack.pop_all()
 
     def _open(self) -> None:
         with self._explaining():
             status = self.path.stat()
             self._inode, self._tally = status.st_ino, None
-            is_still = self._writable or not journal_file.is_running(self.path.parent)
-            if is_still and journal_file.has_damaged_log(self.path):
+            is_still = self._writable or not file.is_running(self.path.parent)
+            if is_still and file.has_damaged_log(self.path):
                 raise ValueError(f"{self.path.name}-wal, which holds its newest steps, fails its checksums")
-            self._db = journal_file.connect(self.path, self._writable)
+            self._db = file.connect(self.path, self._writable)
             try:
                 self.format = self._read_format()
                 (page_bytes,) = self._db.execute("PRAGMA page_size").fetchone()
-                if is_still and status.st_size % page_bytes and not journal_file.beside(self.path, "-wal").exists():
+                if is_still and status.st_size % page_bytes and not file.beside(self.path, "-wal").exists():
                     raise ValueError("its end is torn off")
             except BaseException:
                 self._db.close()
@@ -109,7 +109,7 @@ class Connection:
         tally.facts = {name: checksum for name, _, checksum in facts}
         try:
             # A crash must not leave half a journal to resume from.
-            with journal_file.draft_of(folder / FILE_NAME) as draft:
+            with file.draft_of(folder / FILE_NAME) as draft:
                 with contextlib.closing(sqlite3.connect(draft)) as db, db:
                     db.executescript(
                         f"PRAGMA page_size = {PAGE_BYTES}; BEGIN; PRAGMA application_id = {APPLICATION_ID};"
@@ -123,8 +123,8 @@ class Connection:
                         db.execute(statement)
                 if (folder / FILE_NAME).exists():
                     raise FileExistsError
-                journal_file.remove_side_files(folder / FILE_NAME)
-                journal_costs.remove(folder / FILE_NAME)
+                file.remove_side_files(folder / FILE_NAME)
+                remove_costs(folder / FILE_NAME)
                 draft.rename(folder / FILE_NAME)
         except FileExistsError:
             raise InputError(f"{folder} already holds a run: choose another --out") from None
@@ -142,13 +142,14 @@ class Connection:
         with self._opened:
             if self._writable:
                 self._writable = False
-                journal_file.end_writing(self._db, self.path)
+                file.end_writing(self._db, self.path)
 
     def remove(self) -> None:
-        """Delete a closed journal."""
+        """Delete a closed journal, and its folder unless that holds something else."""
         with contextlib.suppress(OSError):
             self.path.unlink()
-            journal_file.remove_side_files(self.path)
+            file.remove_side_files(self.path)
+            self.path.parent.rmdir()
 
     def used_bytes(self) -> int:
         """Without the pages that deleted steps have left free."""

@@ -13,11 +13,11 @@ from rtpace.host.whole_files import put_in_place
 from rtpace.journal.store.file import beside, draft_of, kind_of
 from rtpace.journal.store.format import Row
 
-SUFFIX = "-costs"
+COSTS_SUFFIX = "-costs"
 FORMAT = 1
 
 
-def joined(rows: Iterable[Row]) -> dict[int, Floats]:
+def joined_costs(rows: Iterable[Row]) -> dict[int, Floats]:
     """Each plant's costs, from the sorted rows of their table."""
     blocks: dict[int, list[bytes]] = {}
     for plant, _, block, *_ in rows:
@@ -25,8 +25,8 @@ def joined(rows: Iterable[Row]) -> dict[int, Floats]:
     return {plant: np.frombuffer(b"".join(parts), "<f8") for plant, parts in blocks.items()}
 
 
-def save(journal: Path, per_plant: dict[int, Floats]) -> None:
-    path = beside(journal, SUFFIX)
+def save_costs(journal: Path, per_plant: dict[int, Floats]) -> None:
+    path = beside(journal, COSTS_SUFFIX)
     sizes = np.array([(plant, len(costs)) for plant, costs in per_plant.items()], np.int64).reshape(-1, 2)
     try:
         with draft_of(path) as draft:
@@ -37,8 +37,8 @@ def save(journal: Path, per_plant: dict[int, Floats]) -> None:
         raise kind_of(error)(f"cannot write {path}: {error.strerror}") from None
 
 
-def load(journal: Path) -> dict[int, Floats] | None:
-    path = beside(journal, SUFFIX)
+def load_costs(journal: Path) -> dict[int, Floats] | None:
+    path = beside(journal, COSTS_SUFFIX)
     try:
         with path.open("rb") as file:
             if zipfile.ZipFile(file).testzip():
@@ -55,6 +55,6 @@ def load(journal: Path) -> dict[int, Floats] | None:
         raise InputError(f"cannot read {path}, which may be damaged: `rtpace score` writes it again") from None
 
 
-def remove(journal: Path) -> None:
+def remove_costs(journal: Path) -> None:
     with contextlib.suppress(OSError):
-        beside(journal, SUFFIX).unlink()
+        beside(journal, COSTS_SUFFIX).unlink()

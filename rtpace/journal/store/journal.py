@@ -15,8 +15,8 @@ from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import Source
 from rtpace.core.snapshot import Epoch, Publication
-from rtpace.journal.store import costs as journal_costs
 from rtpace.journal.store.connection import Connection, header_json
+from rtpace.journal.store.costs import joined_costs, load_costs, remove_costs
 from rtpace.journal.store.format import FILE_NAME as FILE_NAME
 from rtpace.journal.store.format import (
     GAPS_FACT,
@@ -52,7 +52,7 @@ class Journal(Connection):
         try:
             if self._writable:
                 with contextlib.suppress(RtpaceError):
-                    if (waiting := journal_costs.load(self.path)) is not None:
+                    if (waiting := load_costs(self.path)) is not None:
                         self.set_costs(waiting)
         finally:
             super().close()
@@ -252,19 +252,19 @@ class Journal(Connection):
                     block = costs[start : start + _COST_ROWS].astype("<f8").tobytes()
                     self._insert("costs", [sealed("costs", plant, start, block)])
                     tally.costs += 1
-        journal_costs.remove(self.path)
+        remove_costs(self.path)
 
     def stored_costs(self) -> dict[int, Floats]:
         with self.reading() as tally:
             rows = sorted(self._select("costs"))
             if tally and not len({row[:2] for row in rows}) == len(rows) == tally.costs:
                 raise ValueError("some of its costs are missing")
-            return journal_costs.joined(rows)
+            return joined_costs(rows)
 
     def costs(self, record: RunRecord) -> Floats:
         """The TCE of each of the record's steps."""
         result = np.full(len(record.steps), np.nan)
-        for plant, costs in (journal_costs.load(self.path) or self.stored_costs()).items():
+        for plant, costs in (load_costs(self.path) or self.stored_costs()).items():
             own = result[record.plant_rows.get(plant, slice(0))]
             own[: len(costs)] = costs[: len(own)]  # a live run may have been scored since the record was read
         return result

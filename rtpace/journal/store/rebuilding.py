@@ -10,8 +10,8 @@ from rtpace.config.header import Header
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.core.samples import Source
-from rtpace.journal.store import costs as journal_costs
 from rtpace.journal.store.connection import MAX_FORMAT, newer_format
+from rtpace.journal.store.costs import joined_costs
 from rtpace.journal.store.format import (
     APPLICATION_ID,
     FORMAT,
@@ -160,7 +160,7 @@ def _fill(draft: _Draft, remains: Remains, role: str | None) -> Rebuilt:
     salvage.is_count_exact &= tally is not None and SALVAGE_FACT not in doubtful
     salvage.had_checksums &= remains.has_checksums
     if tally and tally.steps == draft.step_count() and len(costs := sorted(set(remains.rows["costs"]))) == tally.costs:
-        draft.set_costs(journal_costs.joined(costs))
+        draft.set_costs(joined_costs(costs))
 
     # Only the tally shows that a memory is the newest. Format 1 has none, so there one version must do.
     is_memory_lost = "memory" in doubtful or (tally is None and (remains.has_checksums or "memory" not in facts))

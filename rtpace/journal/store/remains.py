@@ -5,6 +5,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -89,13 +90,9 @@ class Remains:
     def _steps(self, header: Header) -> Iterator[Records]:
         rows = StepRows(header.layout, self.has_checksums)
         kinds = (REAL if name != "checksum" and rows.flat[name].kind == "f" else INTEGER for name in rows.columns)
-        batch: list[Row] = []
-        for _, row in self._found({"steps": Shape(list(kinds), is_index=True)}):
-            batch.append(row)
-            if len(batch) == _BATCH_ROWS:
-                yield from self._believable(header, rows, batch)
-                batch = []
-        yield from self._believable(header, rows, batch)
+        found = (row for _, row in self._found({"steps": Shape(list(kinds), is_index=True)}))
+        while batch := list(islice(found, _BATCH_ROWS)):
+            yield from self._believable(header, rows, batch)
 
     def _believable(self, header: Header, rows: StepRows, batch: list[Row]) -> Iterator[Records]:
         try:

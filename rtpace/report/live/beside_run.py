@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rtpace.host.children import Child
 from rtpace.host.faults import log
-from rtpace.journal.run_folder import make_run_folder
+from rtpace.journal.run_folder import tentative_folder
 
 START_TIMEOUT_S = 120.0
 LAST_PAGE_S = 30.0
@@ -17,10 +17,8 @@ LAST_PAGE_S = 30.0
 @contextlib.contextmanager
 def watched_folder(out: Path | None, name: str, resume: bool, listen: str | None) -> Iterator[tuple[Path, str]]:
     """Yields the folder to run in, and the page's URL. A page that fails later does not stop the run."""
-    existed = out is not None and out.exists()
-    folder = out if resume and out else make_run_folder(out, name)
-    settings = {"folder": str(folder.resolve()), "listen": listen}
-    try:
+    with contextlib.nullcontext(out) if resume and out else tentative_folder(out, name) as folder:
+        settings = {"folder": str(folder.resolve()), "listen": listen}
         with Child("rtpace.report.live.serving", settings, "live page") as child:
             yield folder, child.wait_ready(START_TIMEOUT_S)["url"]
             if problem := child.poll():
@@ -30,7 +28,3 @@ def watched_folder(out: Path | None, name: str, resume: bool, listen: str | None
             with contextlib.suppress(KeyboardInterrupt):
                 while child.poll() is None and time.monotonic() < deadline_s:
                     time.sleep(0.05)
-    finally:
-        if not existed:
-            with contextlib.suppress(OSError):
-                folder.rmdir()  # if nothing came of it
