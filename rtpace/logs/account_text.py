@@ -21,11 +21,12 @@ def reading_rows(account: dict[str, Any]) -> Rows:
     columns = [ours if ours == theirs else f"{ours} = {theirs}" for ours, theirs in account["columns"].items()]
     way = f"; actions are {account['actions_are']}" if account["actions_are"] else ""
     plants = [f"{number} = {name}" for number, name in account["plants"].items()]
+    more = " and more" if len(plants) > NAMES_LISTED else ""
     return [
         ("Log", f"{account['name']} ({account['kind']})"),
-        *[("Columns", ", ".join(columns) + way)] * bool(columns),
-        *[("Ignored", ", ".join(account["ignored"]))] * bool(account["ignored"]),
-        *[("Plants", ", ".join(plants[:NAMES_LISTED]) + " and more" * (len(plants) > NAMES_LISTED))] * bool(plants),
+        *([("Columns", ", ".join(columns) + way)] if columns else []),
+        *([("Ignored", ", ".join(account["ignored"]))] if account["ignored"] else []),
+        *([("Plants", ", ".join(plants[:NAMES_LISTED]) + more)] if plants else []),
         ("Usable", f"{account['used']:,} steps, from {account['rows']:,} rows"),
         *labelled("Dropped", [f"{count:,}: {reason}" for reason, count in account["dropped"].items()]),
         *labelled("Skipped", account["bad_rows"]),

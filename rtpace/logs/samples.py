@@ -131,7 +131,7 @@ class Logs:
         if self._masks and not has_masks and not all(station.plant.masks_any_observation for station in stations):
             raise InputError("this plant masks actions, so it needs the columns mask_0, next_mask_0 and so on")
         if not (layout.features or layout.bounds or stations[0].reader.guarded or self._masks != has_masks):
-            for name in ("mask", "next_mask") * has_masks:
+            for name in ("mask", "next_mask") if has_masks else ():
                 records[name] = np.packbits(rows[name], axis=1, bitorder="little")
             return
         for record, row, context in zip(records, rows, contexts, strict=True):

@@ -13,6 +13,7 @@ from rtpace.core.errors import InputError
 from rtpace.host.whole_files import FileKind, opens_with, replacing
 from rtpace.journal.losses import losses_of, memory_of
 from rtpace.journal.run_folder import SUMMARY_NAME
+from rtpace.journal.store.connection import journal_path
 from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher
 from rtpace.measure.delay import run_delays
@@ -51,7 +52,7 @@ def write_report(run: str | Path | Sequence[str | Path], file: str | Path | None
     runs = [Path(run)] if isinstance(run, str | Path) else [Path(one) for one in run]
     if not 1 <= len(runs) <= MAX_RUNS:
         raise InputError(f"a report takes 1 to {MAX_RUNS} runs, not {len(runs)}: `rtpace study` compares more")
-    folders = [folder_of(one) for one in runs]
+    folders = [journal_path(one).parent for one in runs]
     path = Path(file) if file else folders[0] / (FILE_NAME if len(runs) == 1 else "comparison.html")
     if path.suffix.lower() not in (".html", ".htm"):  # which also keeps it off the run's own files
         raise InputError(f"a report is written as .html, and {path} does not end in that")
@@ -61,11 +62,6 @@ def write_report(run: str | Path | Sequence[str | Path], file: str | Path | None
     ):
         output.write(page(content([read_view(one, name) for one, name in zip(runs, _names(folders), strict=True)])))
     return path
-
-
-def folder_of(run: Path) -> Path:
-    with Journal(run) as journal:
-        return journal.path.parent
 
 
 def _names(folders: list[Path]) -> list[str]:

@@ -14,7 +14,6 @@ from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import Snapshot
 from rtpace.report.live.live_run import LiveRun
-from rtpace.report.live.pace import slow_pace
 from rtpace.report.page.episodes import joined
 from rtpace.report.page.view import RunView
 from rtpace.runtime.operator.status import Status, decode
@@ -65,7 +64,6 @@ class BrokerSource:
         self._live = LiveRun(self._topics.prefix, header, "broker", self._setup)
         self._process: str | None = None
         self._assembler = wire.Assembler()
-        self._slow = slow_pace()
         self._batches: list[Records] = []
         self._newest: dict[int, tuple[int, int]] = {}
         self._acknowledged: dict[Source, int] = {}
@@ -172,8 +170,8 @@ class BrokerSource:
     def view(self) -> RunView:
         self.keep_up()
         view, now_s = self._live.view, time.monotonic()
-        if self._slow.due and view.trace.steps:
-            with self._slow.working():
+        if self._live.slow.due and view.trace.steps:
+            with self._live.slow.working():
                 self._live.refine()
             if view.explored.recipe.automatic and not view.explored.samples:  # the learner's metric is not known yet
                 view.policy_map = None

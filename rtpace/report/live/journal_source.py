@@ -16,7 +16,6 @@ from rtpace.measure.record import UNPUBLISHED, last_explored, units_at
 from rtpace.measure.summary import device_summary
 from rtpace.report.folders import read_view
 from rtpace.report.live.live_run import LiveRun
-from rtpace.report.live.pace import slow_pace
 from rtpace.report.page.episodes import joined
 from rtpace.report.page.view import RunView
 
@@ -49,7 +48,6 @@ class JournalSource:
         self._live = LiveRun(self._folder.resolve().name, header, "controller" if is_controllers else "run")
         self._positions, self._last_lines = [0] * header.learners, [UNPUBLISHED] * header.learners
         self._sequences: dict[Source, int] = {}
-        self._slow = slow_pace()
         self._stored = journal.step_counts()
         self._grown_s = time.monotonic() - _unwritten_s(journal)
         self._lineage, self._ended = journal.fact("lineage"), None
@@ -98,8 +96,8 @@ class JournalSource:
             view.state = f"reading the journal, {view.trace.steps:,} of {taken:,} steps"
         else:
             view.state = "live" if time.monotonic() - self._grown_s < QUIET_AFTER_S else "no new steps"
-        if not is_behind and self._slow.due and counts:
-            with self._slow.working():
+        if not is_behind and self._live.slow.due and counts:
+            with self._live.slow.working():
                 self._live.refine()
                 view.findings = None
                 if view.origin == "run" and sum(counts.values()) <= MAX_DIAGNOSED_STEPS:

@@ -11,6 +11,7 @@ from rtpace.learners.publisher import built_on, learned_epoch
 from rtpace.logs.what_if import Excerpt
 from rtpace.measure.delay import MAX_OPEN_INTERVALS, DelayCounter, Intervals, Updates
 from rtpace.measure.tce import episode_ends, score
+from rtpace.report.live.pace import Pace
 from rtpace.report.page.episodes import joined
 from rtpace.report.page.policy_map import is_mappable, policy_map
 from rtpace.report.page.view import Learning, Origin, RunView, Trace
@@ -25,6 +26,8 @@ class LiveRun:
     def __init__(self, name: str, header: Header, origin: Origin, setup: Setup | None = None) -> None:
         self.view = RunView(name, header, header.epoch, origin, "live", Trace(header))
         self.references = References(header, setup) if header.config.tce.enabled else None
+        self.slow = Pace(every_s=5.0, share=0.1)
+        """For the map and the diagnosis."""
         self._delays = [DelayCounter() for _ in range(header.learners)]
         self._intervals: list[dict[int, Intervals]] = [{} for _ in range(header.learners)]
         self._excerpt = Excerpt(header)

@@ -21,8 +21,3 @@ class Pace:
             yield
         finally:
             self._due_at_s = started_s + max(self._every_s, (time.thread_time() - used_s) / self._share)
-
-
-def slow_pace() -> Pace:
-    """For the map and the diagnosis."""
-    return Pace(every_s=5.0, share=0.1)

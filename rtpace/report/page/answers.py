@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from rtpace.core.arrays import Floats
 from rtpace.host.text import counted
 from rtpace.measure.diagnosis import MIN_STEPS
-from rtpace.report.page.numbers import duration, number, percent
+from rtpace.report.page.numbers import duration, number, percent, with_error
 from rtpace.report.page.view import RunView
 
 Tone = Literal["good", "mixed", "bad", "plain"]
@@ -97,18 +97,13 @@ def _learning(view: RunView) -> Answer:
     if trend == 0 and trace.has_episodes and len(last) >= MIN_RANKED_EPISODES and first[:2].max() < last.min():
         trend, before = 1, float(first[:2].mean())
         text += f" Each of those last ones beat the first two, which earned {number(before, digits)} on average."
+    is_near = reference is not None and _is_near(view, reference, after)
     if trend > 0:
-        if (
-            reference is None
-            or _is_near(view, reference, after)
-            or after - before >= CLOSED_SHARE * (reference - before)
-        ):
+        if reference is None or is_near or after - before >= CLOSED_SHARE * (reference - before):
             return Answer(LEARN, "good", "Yes.", text)
         return Answer(LEARN, "mixed", "Partly.", text)
-    if reference is not None and (
-        reference - after <= LEVEL_SHARE * max(reference - trace.returns.curve.lowest, 0)
-        or _is_near(view, reference, after)
-    ):
+    worst = trace.returns.curve.lowest
+    if is_near or (reference is not None and reference - after <= LEVEL_SHARE * max(reference - worst, 0)):
         return Answer(LEARN, "good", "It is level with the reference.", text)
     if trend < 0:
         return Answer(LEARN, "bad", "No, it got worse.", text)
@@ -143,13 +138,11 @@ def _rate(view: RunView) -> Answer:
 
 def _safety(view: RunView) -> Iterator[Answer]:
     question, trace = "Did it keep to its limits?", view.trace
-    text = (
-        f"The fallback chose {counted(trace.fallback_steps, 'step')} ({percent(trace.fallback_steps / trace.steps)})."
-    )
+    share = percent(trace.fallback_steps / trace.steps)
+    text = f"The fallback chose {counted(trace.fallback_steps, 'step')} ({share})."
     hit = sum(link["limits_hit"] for link in (view.device or {}).values())
     if trace.violations:
-        past = f"{counted(trace.violations, 'step')} ended past a limit."
-        yield Answer(question, "bad", "No.", f"{past} {text}")
+        yield Answer(question, "bad", "No.", f"{counted(trace.violations, 'step')} ended past a limit. {text}")
     elif hit:
         yield Answer(question, "bad", "No.", f"The device hit a limit {counted(hit, 'time')}.")
     elif trace.violations == 0:
@@ -162,7 +155,7 @@ def _delay(view: RunView) -> Answer:
     trace, delays = view.trace, view.trace.delays
     if view.origin == "controller":
         return Answer(DELAY, "plain", "Not known here.", "Delay is counted in the learner's journal: use its folder.")
-    at_least = "at least " * (view.origin == "broker")
+    at_least = "at least " if view.origin == "broker" else ""
     share = at_least + percent(trace.delay_steps.total / trace.steps)
     if not trace.stale_steps and not at_least:
         verdict = "Nothing."
@@ -176,15 +169,13 @@ def _delay(view: RunView) -> Answer:
     if view.tce_reference is None:
         text += " TCE is not scored."
     else:
-        error = f" ± {number(view.tce_error, 2)}" if view.tce_error else ""
         on_delay, on_other = trace.tce_on_delay_steps.total, trace.tce_on_other_steps.total
-        text += f" TCE is {number(trace.tce)}{error} against {REFERENCES[view.tce_reference]}."
+        text += f" TCE is {with_error(trace.tce, view.tce_error)} against {REFERENCES[view.tce_reference]}."
         if trace.tce:
             part = percent(on_delay / trace.tce) if min(on_delay, on_other) >= 0 else number(on_delay)
             text += f" Of that, {at_least}{part} fell on delay steps, which need not be what caused it."
-    return Answer(
-        DELAY, "mixed" if trace.stale_steps > STALE_SHARE * trace.steps else "plain", verdict.capitalize(), text
-    )
+    tone: Tone = "mixed" if trace.stale_steps > STALE_SHARE * trace.steps else "plain"
+    return Answer(DELAY, tone, verdict.capitalize(), text)
 
 
 def _faults(view: RunView) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rtpace.host.text import counted
-from rtpace.report.page.numbers import duration, number, percent
+from rtpace.report.page.numbers import duration, number, percent, with_error
 from rtpace.report.page.view import RunView
 
 MAX_DIFFERENCES = 20
@@ -26,7 +26,7 @@ def facts(view: RunView) -> list[str]:
     else:
         model = f"an update every {run.update_every:,} steps" if run.update_every else f"delay {run.delay or 0:,}"
         totals = [
-            *[counted(len(trace.plants), "plant")] * (len(trace.plants) > 1),
+            *([counted(len(trace.plants), "plant")] if len(trace.plants) > 1 else []),
             counted(trace.steps, "step"),
             counted(trace.returns.curve.count, "episode"),
             f"{view.rate_hz:,g} Hz" if view.rate_hz else f"virtual time, {model}",
@@ -42,7 +42,7 @@ def comparison(views: Sequence[RunView]) -> Comparison | None:
     differing = [(name, values) for name, values in settings if len(set(values)) > 1]
     yardsticks = {_yardstick(view) for view in views if view.tce_reference}
     warning = "These TCEs cannot be compared: the runs differ in their plant, discount, ε or reference."
-    return Comparison(results, differing[:MAX_DIFFERENCES], warning * (len(yardsticks) > 1))
+    return Comparison(results, differing[:MAX_DIFFERENCES], warning if len(yardsticks) > 1 else "")
 
 
 def _rows(columns: list[dict[str, str]]) -> list[tuple[str, list[str]]]:
@@ -65,7 +65,7 @@ def _results(view: RunView) -> Iterator[tuple[str, str]]:
         yield "Mean return, first episodes", number(first.mean(), 4)
         yield "Mean return, last episodes", number(last.mean(), 4)
     if view.tce_reference:
-        yield "TCE", number(trace.tce) + (f" ± {number(view.tce_error, 2)}" if view.tce_error else "")
+        yield "TCE", with_error(trace.tce, view.tce_error)
         yield "TCE on delay steps", number(trace.tce_on_delay_steps.total)
     if trace.delay_steps.count:
         yield "Delay steps", percent(trace.delay_steps.total / trace.steps)
@@ -83,4 +83,4 @@ def _settings(tree: dict[str, Any], path: str = "") -> Iterator[tuple[str, str]]
             yield from _settings(value, f"{path}{key}.")
         elif value is not None:
             text = str(value).lower() if isinstance(value, bool) else str(value)
-            yield path + key, text[:MAX_SETTING_CHARACTERS] + "…" * (len(text) > MAX_SETTING_CHARACTERS)
+            yield path + key, text[:MAX_SETTING_CHARACTERS] + "…" if len(text) > MAX_SETTING_CHARACTERS else text

@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 
 Spec = dict[str, Any]
 
-BLUE, ORANGE, GREY, INK, RED = "#2166c4", "#e8820c", "#8b95a3", "#1d2733", "#c62f3e"
-PALETTE = (BLUE, ORANGE, "#14976b", "#b0499b", "#56b4e9", "#7a5c28", "#c9b400", INK)
-"""For runs and actions. They stay apart for the colour-blind."""
 HEIGHT = 290
 MAX_LABEL_CHARACTERS = 32
 
@@ -63,21 +60,16 @@ def listed(values: NDArray[Any]) -> list[Any]:
 
 def line(x: NDArray[Any], y: NDArray[Any], name: str, colour: str, width: float = 1.8, **more: Any) -> Spec:
     style = {"color": colour, "width": width, **more.pop("line", {})}
-    mode = "lines" if len(x) > 1 else "markers"
-    return {"type": "scatter", "mode": mode, "x": listed(x), "y": listed(y), "name": name, "line": style, **more}
+    return _scatter("lines" if len(x) > 1 else "markers", x, y, name, line=style, **more)
 
 
 def dots(x: NDArray[Any], y: NDArray[Any], name: str, colour: str, size: float = 4, **more: Any) -> Spec:
     marker = {"color": colour, "size": size, **more.pop("marker", {})}
-    return {
-        "type": "scatter",
-        "mode": "markers",
-        "x": listed(x),
-        "y": listed(y),
-        "name": name,
-        "marker": marker,
-        **more,
-    }
+    return _scatter("markers", x, y, name, marker=marker, **more)
+
+
+def _scatter(mode: str, x: NDArray[Any], y: NDArray[Any], name: str, **more: Any) -> Spec:
+    return {"type": "scatter", "mode": mode, "x": listed(x), "y": listed(y), "name": name, **more}
 
 
 def axis(title: str, **more: Any) -> Spec:
@@ -90,8 +82,3 @@ def named_ticks(names: list[str]) -> Spec:
 
 def layout(x: Spec, y: Spec, **more: Any) -> Spec:
     return {"xaxis": x, "yaxis": y, "height": HEIGHT, **more}
-
-
-def faded(colour: str, opacity: float) -> str:
-    red, green, blue = bytes.fromhex(colour[1:])
-    return f"rgba({red},{green},{blue},{opacity})"

@@ -15,8 +15,9 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from rtpace.report.page.answers import answers
+from rtpace.report.page.colours import PALETTE
 from rtpace.report.page.facts import comparison, facts
-from rtpace.report.page.figures import PALETTE, TEMPLATE, Chart
+from rtpace.report.page.figures import TEMPLATE, Chart
 from rtpace.report.page.plant_charts import plant_charts
 from rtpace.report.page.run_charts import run_charts
 from rtpace.report.page.view import RunView
@@ -40,15 +41,14 @@ _TEMPLATES.filters["commands"] = _with_commands
 
 def content(views: Sequence[RunView]) -> Content:
     """What a page shows: its opening as HTML, and its charts."""
-    several = len(views) > 1
-    sections = [("Side by side" if several else "", run_charts(views))]
-    for place, view in enumerate(views):
-        if several:
+    if len(views) == 1:
+        sections = [("", run_charts(views) + plant_charts(views[0]))]
+    else:
+        sections = [("Side by side", run_charts(views))]
+        for place, view in enumerate(views):
             own = [chart._replace(id=f"{chart.id}-{place}") for chart in plant_charts(view)]
             own[:1] = [chart._replace(wide=True) for chart in own[:1]]  # so that the two maps stay side by side
             sections.append((view.name, own))
-        else:
-            sections[0][1].extend(plant_charts(view))
     title = " and ".join(dict.fromkeys(view.header.spec.name for view in views))
     runs = [
         {"view": view, "colour": colour, "facts": facts(view), "answers": answers(view)}
@@ -91,7 +91,7 @@ def page(shown: Content | None) -> str:
     digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in _scripts())
     scripts = " ".join(f"'sha256-{digest}'" for digest in digests)
     policy = f"default-src 'none'; script-src {scripts}; style-src 'unsafe-inline'; img-src data: blob:; "
-    policy += "base-uri 'none'; form-action 'none'" + "; connect-src 'self'" * (shown is None)
+    policy += "base-uri 'none'; form-action 'none'" + ("; connect-src 'self'" if shown is None else "")
     return _TEMPLATES.get_template("page.html").render(
         policy=policy,
         style=Markup(_asset("page.css")),

@@ -12,6 +12,10 @@ def number(value: float, digits: int = 3) -> str:
     return text.replace("-", "−")
 
 
+def with_error(value: float, error: float | None) -> str:
+    return f"{number(value)} ± {number(error, 2)}" if error else number(value)
+
+
 def percent(share: float) -> str:
     """A small share is never rounded to none, nor a large one to all."""
     if 0 < share < 0.00005:

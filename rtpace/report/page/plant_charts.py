@@ -5,24 +5,9 @@ import numpy as np
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.samples import by_fallback
 from rtpace.host.text import counted
+from rtpace.report.page.colours import BLUE, GREY, INK, ORANGE, PALETTE, RED
 from rtpace.report.page.episodes import SHOWN_STEPS
-from rtpace.report.page.figures import (
-    BLUE,
-    GREY,
-    INK,
-    ORANGE,
-    PALETTE,
-    RED,
-    Chart,
-    Spec,
-    axis,
-    dots,
-    label,
-    layout,
-    line,
-    listed,
-    named_ticks,
-)
+from rtpace.report.page.figures import Chart, Spec, axis, dots, label, layout, line, listed, named_ticks
 from rtpace.report.page.numbers import percent
 from rtpace.report.page.policy_map import PolicyMap, log_floors
 from rtpace.report.page.view import RunView
@@ -72,10 +57,10 @@ def _episodes(view: RunView) -> Chart:
         if taken.any():
             data.append(dots(x[taken], steps["action"][taken], "by the fallback", RED, 5, **place))
     caption = "What the plant did at the start of the run, and at its end."
-    caption += f" This is plant {first['plant'][0]}." * (len(view.trace.plants) > 1)
-    caption += " Red dots are the fallback's actions." * bool(view.trace.fallback_steps)
-    caption += " Another controller chose the actions." * view.only_watched
-    caption += f" Only the first {len(names)} observations are shown." * (len(spec.observations) > len(names))
+    caption += f" This is plant {first['plant'][0]}." if len(view.trace.plants) > 1 else ""
+    caption += " Red dots are the fallback's actions." if view.trace.fallback_steps else ""
+    caption += " Another controller chose the actions." if view.only_watched else ""
+    caption += f" Only the first {len(names)} observations are shown." if len(spec.observations) > len(names) else ""
     return Chart("episodes", "First and last episode", caption, data, axes, wide=True)
 
 
@@ -107,20 +92,16 @@ def _map_axis(view: RunView, drawn: PolicyMap, source: int) -> Spec:
     return axis(label(view.header.spec.observations[source]), type=scale, showgrid=False)
 
 
-def _value_words(view: RunView) -> tuple[str, str]:
-    """An axis's title, and a caption."""
-    logarithmic = bool(view.explored.recipe.reward_log_floor)
-    earned = "log₁₀ of the reward" if logarithmic else "reward"
-    return "value", f"The discounted {earned} that the learned policy expects. It is an estimate, not a measurement."
+def _value_text(view: RunView) -> str:
+    earned = "log₁₀ of the reward" if view.explored.recipe.reward_log_floor else "reward"
+    return f"The discounted {earned} that the learned policy expects. It is an estimate, not a measurement."
 
 
 def _source_text(view: RunView, drawn: PolicyMap) -> str:
     text = f"Learned from {counted(drawn.samples, 'sample')}, with exploring switched off."
-    if drawn.tied_share:
-        text += (
-            f" In {percent(drawn.tied_share)} of these states it has no preference, and takes the first of the best."
-        )
-    return text + " It is for the first plant's context." * bool(view.header.layout.contexts)
+    if tied := drawn.tied_share:
+        text += f" In {percent(tied)} of these states it has no preference, and takes the first of the best."
+    return f"{text} It is for the first plant's context." if view.header.layout.contexts else text
 
 
 def _maps(view: RunView, drawn: PolicyMap) -> list[Chart]:
@@ -134,13 +115,12 @@ def _maps(view: RunView, drawn: PolicyMap) -> list[Chart]:
         policy |= {"colorscale": bands, "colorbar": bar | named_ticks(names)}
     else:
         policy |= {"colorscale": "Cividis", "colorbar": bar | {"title": {"text": "action"}}}
-    title, caption = _value_words(view)
-    value = {"z": listed(drawn.values.T), "colorscale": "Viridis", "name": title, "colorbar": bar}
+    value = {"z": listed(drawn.values.T), "colorscale": "Viridis", "name": "value", "colorbar": bar}
     axes = layout(_map_axis(view, drawn, 0), _map_axis(view, drawn, 1), height=MAP_HEIGHT)
     blank = f"The action in each state. White was never visited. {_source_text(view, drawn)}"
     return [
         Chart("policy", "Learned policy", blank, [cells | policy], axes),
-        Chart("value", "Learned value", caption, [cells | value], axes),
+        Chart("value", "Learned value", _value_text(view), [cells | value], axes),
     ]
 
 
@@ -149,9 +129,8 @@ def _strip(view: RunView, drawn: PolicyMap) -> list[Chart]:
     for action in np.unique(drawn.actions[~np.isnan(drawn.actions)]).astype(int).tolist():
         cells, colour = drawn.actions == action, PALETTE[action % len(PALETTE)]
         data.append(dots(drawn.centres[0][cells], drawn.values[cells], label(names[action]), colour, 9))
-    title, caption = _value_words(view)
-    caption += f" The colour is its action. {_source_text(view, drawn)}"
-    axes = layout(_map_axis(view, drawn, 0), axis(title), showlegend=True)
+    caption = f"{_value_text(view)} The colour is its action. {_source_text(view, drawn)}"
+    axes = layout(_map_axis(view, drawn, 0), axis("value"), showlegend=True)
     return [Chart("policy", "Learned policy and value", caption, data, axes, wide=True)]
 
 

@@ -6,24 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from rtpace.core.arrays import Ints
-from rtpace.report.page.figures import (
-    BLUE,
-    GREY,
-    INK,
-    ORANGE,
-    PALETTE,
-    RED,
-    Chart,
-    Spec,
-    axis,
-    dots,
-    faded,
-    label,
-    layout,
-    line,
-    listed,
-    named_ticks,
-)
+from rtpace.report.page.colours import BLUE, GREY, INK, ORANGE, PALETTE, RED, faded
+from rtpace.report.page.figures import Chart, Spec, axis, dots, label, layout, line, listed, named_ticks
 from rtpace.report.page.series import BUCKETS
 from rtpace.report.page.view import RunView
 
@@ -57,6 +41,10 @@ def _steps_axis(views: Views) -> Spec:
     return axis("steps of all plants" if any(len(view.trace.plants) > 1 for view in views) else "step", **_FROM_ZERO)
 
 
+def _level(y: float, end: float, name: str, colour: str, in_legend: bool) -> Spec:
+    return line(np.array([0, end]), np.full(2, y), name, colour, 1.3, line={"dash": "dash"}, showlegend=in_legend)
+
+
 def _learning(views: Views) -> Chart:
     by_episode = all(view.trace.has_episodes for view in views if view.trace.steps)
     what, data, references = "return" if by_episode else "reward", [], {}
@@ -64,24 +52,20 @@ def _learning(views: Views) -> Chart:
         curve = view.trace.returns.curve if by_episode else view.trace.rewards
         (x, y), (middles, means) = curve.extremes(), curve.means(min(TREND_POINTS, max(1, curve.count // 3)))
         each = f"each {'episode' if by_episode else 'step'}" if curve.width == 1 else "lowest and highest"
-        whose = " (another controller's)" * view.only_watched
+        whose = " (another controller's)" if view.only_watched else ""
         data.append(dots(x + 1, y, each, faded(colour, 0.4), showlegend=not group, **group))
         data.append(line(middles + 1, means, _name(views, view, "mean") + whose, colour, 2.4, **group))
         if by_episode and view.reference_return is not None:
             references[f"{view.reference_return:.2g}"] = view.reference_return, colour
     end = max((trace["x"][-1] for trace in data), default=1)
     for place, (level, colour) in enumerate(references.values()):
-        colour, dashed = INK if len(references) == 1 else colour, {"dash": "dash"}
-        ends = np.array([0, end]), np.full(2, level)
-        data.append(line(*ends, "reference policy", colour, 1.3, line=dashed, showlegend=place == 0))
+        data.append(_level(level, end, "reference policy", INK if len(references) == 1 else colour, place == 0))
     caption = f"The {what} in the plant's own units, while exploring too."
     if references:
         caption += " The reference policy is solved from the plant's model, and run from the same starts."
     x_axis = axis("episode", **_FROM_ZERO) if by_episode else _steps_axis(views)
-    y_axis = axis("return of an episode" if by_episode else "reward of a step")
-    return Chart(
-        "learning", "Learning curve", caption if data else "There is no step yet.", data, layout(x_axis, y_axis)
-    )
+    axes = layout(x_axis, axis("return of an episode" if by_episode else "reward of a step"))
+    return Chart("learning", "Learning curve", caption if data else "There is no step yet.", data, axes)
 
 
 def _positions(view: RunView) -> Ints:
@@ -105,7 +89,7 @@ def _tce(views: Views) -> Chart:
     if not data:
         return _delay_steps(views)
     caption = "How far from the reference the controller was, summed over its steps. It flattens when learning is done."
-    caption += " Dotted lines are the part on delay steps." * (len(views) > 1)
+    caption += " Dotted lines are the part on delay steps." if len(views) > 1 else ""
     if any(view.tce_reference == "planner" for view in views):
         caption += " Estimated from a sample of steps."
     return Chart("tce", "Total cost of exploration", caption, data, layout(_steps_axis(views), axis("cumulative TCE")))
@@ -148,10 +132,8 @@ def _delays(views: Views) -> Chart:
     caption += "1 is an instant update."
     if any(view.origin == "broker" for view in views):
         caption += " From a broker, these are lower bounds."
-    x_axis = axis(
-        "delay D, in steps", **named_ticks(names), range=[-0.5, len(names) - 0.5], showgrid=False, tickfont={"size": 11}
-    )
-    axes = layout(x_axis, axis("updating samples", ticksuffix="%"), bargap=0.15)
+    ticks = named_ticks(names) | {"range": [-0.5, len(names) - 0.5], "showgrid": False, "tickfont": {"size": 11}}
+    axes = layout(axis("delay D, in steps", **ticks), axis("updating samples", ticksuffix="%"), bargap=0.15)
     return Chart("delay", "Delay per sample", caption if data else _why_no_learner(views), data, axes)
 
 
@@ -190,15 +172,11 @@ def _lateness(views: Views) -> Chart:
         periods_ms.add(period_ms)
         at, missed = view.trace.missed.highs()
         if len(at := at[missed > 0]):
-            marks = {"marker": {"symbol": "line-ns", "line": {"width": 1, "color": colour if group else RED}}}
-            level_ms = np.full(len(at), period_ms)
-            data.append(
-                dots(at, level_ms, "missed", RED, 7, showlegend=not group, hoverinfo="x+name", **marks, **group)
-            )
+            marker = {"symbol": "line-ns", "line": {"width": 1, "color": colour if group else RED}}
+            style = {"showlegend": not group, "hoverinfo": "x+name", "marker": marker, **group}
+            data.append(dots(at, np.full(len(at), period_ms), "missed", RED, 7, **style))
     end = max(view.trace.steps for view in views)
-    for place, period_ms in enumerate(sorted(periods_ms)):
-        ends = np.array([0, end]), np.full(2, period_ms)
-        data.append(line(*ends, "one period", GREY, 1.3, line={"dash": "dash"}, showlegend=place == 0))
+    data += [_level(ms, end, "one period", GREY, place == 0) for place, ms in enumerate(sorted(periods_ms))]
     caption = "How long after its slot each action came. Marks on the dashed line show where ticks were missed."
     if not data:
         caption = "There is no tick yet." if any(view.rate_hz for view in views) else "Virtual time has no ticks."
