@@ -12,7 +12,6 @@ from rtpace.journal.store.journal import read_run
 from rtpace.measure.episodes import episode_returns
 from rtpace.sim.hiv import DOSES
 from rtpace.study.driver import Study, run_study
-from rtpace.study.plots import DPI, draw_band
 
 ALGORITHMS = ("cpace", "concurrent", "epsilon-greedy", "discretised", "random")
 LITERAL = Path(__file__).with_name("hiv_literal.toml")
@@ -22,6 +21,7 @@ HEALTHY_E = 1.8e5
 """An episode is healthy if E ends above this, about half of its value at the healthy equilibrium."""
 LAST_EPISODES = 50
 STEP_DAYS = 5
+DPI = 80
 STATES = ("T1", "T2", "T1*", "T2*", "V", "E")
 
 
@@ -58,7 +58,10 @@ def draw(preset: Study, literal: Study, episode: np.ndarray) -> Figure:
     figure = Figure((11, 9.5), DPI, layout="constrained")
     panels = figure.subplot_mosaic("aaz\nbbb\ncde\nfgh", height_ratios=(3.6, 0.8, 2, 2))
     for algorithm, curve in zip(ALGORITHMS, preset.table["curves"], strict=True):
-        draw_band(panels["a"], curve, "discounted_returns", label=algorithm)
+        (mean,) = panels["a"].plot(curve["episode"], curve["discounted_returns"], linewidth=1.2, label=algorithm)
+        if low := curve["discounted_returns_low"]:
+            high = curve["discounted_returns_high"]
+            panels["a"].fill_between(curve["episode"], low, high, color=mean.get_color(), alpha=0.15, linewidth=0)
     panels["a"].set(title="(a) Discounted return, with 95% intervals", xlabel="episode")
     panels["a"].legend(loc="upper left")
     for gamma, curve in zip(DISCOUNTS, literal.table["curves"], strict=True):

@@ -11,7 +11,7 @@ from rich.table import Table
 
 from rtpace.host.faults import LOG_INTERVAL_S
 from rtpace.study.driver import Study, StudyProgress
-from rtpace.study.table import Row, value_label
+from rtpace.study.table import Row, is_of_delay, value_label
 
 _DELAY_MODELS = {
     "latency": "virtual time with a fixed latency",
@@ -48,7 +48,7 @@ def study_text(study: Study) -> str:
     headings = {
         "tce": "TCE",
         "tce_on_delay_steps": "on delay steps",
-        "tce_increase": "causal cost" if varied[:1] in (["run.delay"], ["run.update_every"]) else "added TCE",
+        "tce_increase": "causal cost" if is_of_delay(table) else "added TCE",
         "mean_return": "mean return",
         "return_shortfall": "shortfall",
         "final_return": "final return",
@@ -79,7 +79,7 @@ def study_text(study: Study) -> str:
     if table["target_return"] is not None and any(row["steps_to_target"] is None for row in arms):
         notes.append("Steps to target are given only where every plant of every seed got there.")
     lines = [line.rstrip() for line in captured.get().splitlines()]
-    return "\n".join([*lines, "", *notes, f"Tables and study.png are in {study.folder}"])
+    return "\n".join([*lines, "", *notes, f"Tables and study.html are in {study.folder}"])
 
 
 def _estimate(row: Row, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Make the runs that a study's folder lacks, then write its tables and plots."""
+"""Make the runs that a study's folder lacks, then write its tables and charts."""
 
 import contextlib
 import math
@@ -12,6 +12,7 @@ from rtpace.config.setup import PlantSource
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.store.journal import read_run
+from rtpace.study.charts import study_page
 from rtpace.study.cluster import run_on_cluster
 from rtpace.study.folder import FORMAT, StudyFolder, default_path
 from rtpace.study.local import run_locally
@@ -74,9 +75,7 @@ def run_study(
         runner.complete("runs", recipe, trials)
         table = _table(plan, trials, folder, reference_run, target_return)
         folder.write_tables(table)
-        from rtpace.study.plots import draw_study  # matplotlib is slow to import, and workers need none
-
-        folder.write_plot(draw_study(table))
+        folder.write_page(study_page(table))
     return Study(folder.path, table)
 
 

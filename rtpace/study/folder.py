@@ -28,10 +28,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _TABLE = FileKind(
     "a study's table", opens_with(rb"(.*,)?(delay_model,(seeds|seed,name),|plant,\w+,\w+_low,\w+_high,)[\w,]+\n")
 )
-_PLOT = FileKind(  # 0.1.0 left no mark of its own but 80 dots to the inch
-    "a study's plot", opens_with(rb"(?s)\x89PNG.{33}tEXtSoftware\0(rtpace|Matplotlib.{1,80}pHYs\0\0\x0cN)")
-)
-_OUTPUTS = {"study.json": JSON, "study.csv": _TABLE, "runs.csv": _TABLE, "plants.csv": _TABLE, "study.png": _PLOT}
+_PAGE = FileKind("a study's page", opens_with(r"<!doctype html>\n(<.*>\n)+<title>[^<]* study · rtpace<".encode()))
+_is_old_picture = opens_with(rb"(?s)\x89PNG.{33}tEXtSoftware\0Matplotlib.{1,80}pHYs\0\0\x0cN")
+"""The study.png of 0.1.0, which left no mark of its own but 80 dots to the inch."""
+_OUTPUTS = {"study.json": JSON, "study.csv": _TABLE, "runs.csv": _TABLE, "plants.csv": _TABLE, "study.html": _PAGE}
 
 
 @dataclass(frozen=True)
@@ -144,8 +144,12 @@ class StudyFolder:
         for file, part in (("study.csv", "arms"), ("runs.csv", "runs"), ("plants.csv", "plants")):
             _write_csv(self.path / file, table[part])
 
-    def write_plot(self, png: bytes) -> None:
-        write_bytes(self.path / "study.png", png, _PLOT)
+    def write_page(self, page: str) -> None:
+        write_bytes(self.path / "study.html", page.encode(errors="replace"), _PAGE)
+        picture = self.path / "study.png"
+        with contextlib.suppress(OSError):
+            if picture.is_file() and not picture.is_symlink() and _is_old_picture(picture):
+                picture.unlink()  # it would go on showing earlier results
 
     def _read(self, path: Path) -> dict[str, Any]:
         try:

@@ -34,6 +34,11 @@ def arm_label(arm: Mapping[str, Any]) -> str:
     return ", ".join(f"{path}={value_label(value)}" for path, value in arm.items())
 
 
+def is_of_delay(table: Table) -> bool:
+    """Whether the baseline differs from the other arms in its delay, so that what they add is the cost of delay."""
+    return table["varied"][:1] in (["run.delay"], ["run.update_every"])
+
+
 def run_result(summary: Summary, steps: Records, gamma: float, run: RunSection) -> Row:
     """What a study keeps of a run."""
     plants, all_returns, final_rewards = [], [], []

@@ -98,7 +98,7 @@ def test_a_study_keeps_what_the_user_put_in_its_folder():
     assert "not empty" in refusal(*command)
     Path("study/.running").rmdir()
     succeed(*command)
-    for name in ("study/study.png", "study/runs.csv", "study/study.json"):
+    for name in ("study/study.html", "study/runs.csv", "study/study.json"):
         ours = Path(name).read_bytes()
         Path(name).write_bytes(MINE)
         assert is_kept(name, *command)

@@ -122,6 +122,7 @@ def test_a_study_keeps_its_runs_and_takes_more(released):
     after = json.loads(succeed(*released["study"].split(), "--seeds", 3, "--json"))
     assert [run for run in after["runs"] if run["seed"] < 2] == before["runs"] and len(after["runs"]) == 6
     assert [path.stat().st_mtime_ns for path in results] == written
+    assert Path("study/study.html").exists() and not Path("study/study.png").exists()  # which showed two seeds
 
 
 def end(*daemons):

@@ -2,21 +2,23 @@
 
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from matplotlib.image import imread
 from scipy import stats
+from support.browser import chromium
+from support.pages import Page
 
 import rtpace
 from rtpace import InputError
 from rtpace.cli.main import group
 from rtpace.journal.store.journal import read_run
 from rtpace.measure.learned_policy import learned_reference
+from rtpace.study.charts import study_page
 from rtpace.study.driver import run_study
 from rtpace.study.plan import make_plan, public_settings
-from rtpace.study.plots import draw_study
 from rtpace.study.table import CURVE_POINTS, steps_to_reach, tabulate
 
 SHORT = {"run.episodes": 6}
@@ -80,7 +82,9 @@ def test_the_files_hold_the_table(sweep):
     for file, part in (("study.csv", "arms"), ("runs.csv", "runs"), ("plants.csv", "plants")):
         assert [float(row["tce"]) for row in rows(sweep.folder / file)] == [row["tce"] for row in sweep.table[part]]
     assert {row["delay_model"] for row in rows(sweep.folder / "study.csv")} == {"latency"}
-    assert imread(sweep.folder / "study.png").std() > 0.05
+    page, (_, _, late, _) = Page.of_file(sweep.folder / "study.html"), sweep.table["arms"]
+    assert page.series("tce_increase", "algorithm=concurrent")[1] == pytest.approx([0, late["tce_increase"]])
+    assert page.charts["tce"]["data"][0]["error_y"]["array"][1] == pytest.approx(late["tce_high"] - late["tce"])
 
 
 def test_an_arm_that_misses_the_target_has_no_mean(sweep):
@@ -234,20 +238,28 @@ def test_the_plants_of_a_shipped_family_differ_and_share(tmp_path, family, count
     assert sharing.summary["learner"]["units"] < apart.summary["learner"]["units"]
 
 
-def test_users_text_stays_text(tmp_path):
-    names = ["=1+1", r"$\nonsense$ [red]"]
+def test_users_text_stays_text(tmp_path, program):
+    names = ["=1+1", "<a href='/x'>[red]</a>"]
     result = command(
-        "chain", "--vary", f"plant.name={','.join(names)}", "--episodes", 1, "--jobs", 1, "--out", tmp_path
+        "chain", "--vary", f"plant.name={','.join(names)}", "--episodes", 2, "--jobs", 1, "--out", tmp_path
     )
     assert all(name in result.stdout for name in names)
     assert [row["plant.name"] for row in rows(tmp_path / "study.csv")] == ["'=1+1", names[1]]
+    with chromium(program("chromium"), program("chromedriver")) as browser:
+        browser.open((tmp_path / "study.html").as_uri())
+        assert browser.drawn() == ["tce", "split", "tce_increase", "return_shortfall", "mean_return", "curves"]
+        assert names[1] in browser.text() and not browser.evaluate("document.querySelector('svg a')")
+        assert browser.errors() == []
 
 
 def test_signed_and_missing_costs_can_be_drawn(sweep):
     table = json.loads(json.dumps(sweep.table))
-    plain = draw_study(table)
     table["arms"][0] |= {"tce_on_other_steps": -3.0, "tce_on_other_steps_high": None}
-    assert draw_study(table) != plain
+    Path("signed.html").write_text(study_page(table))
+    page = Page.of_file("signed.html")
+    assert (
+        page.series("split", "on other steps")[1][0] == -3 and page.charts["split"]["layout"]["yaxis"]["type"] != "log"
+    )
 
 
 @pytest.mark.parametrize(
