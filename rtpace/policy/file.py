@@ -26,7 +26,8 @@ MAX_BYTES = 2**31
 _NUMBERS = TypeAdapter(tuple[PositiveInt, int, bool])
 
 
-def write_policy(policy: FrozenPolicy, path: Path, compress: bool = True) -> None:
+def write_policy(policy: FrozenPolicy, path: Path, is_saved: bool = False) -> None:
+    """A controller's saved one is written often, so it is not compressed, and it replaces even a torn file."""
     snapshot = policy.snapshot
     assert snapshot.epoch is not None
     stored = dataclasses.asdict(policy.description) | {
@@ -38,8 +39,8 @@ def write_policy(policy: FrozenPolicy, path: Path, compress: bool = True) -> Non
         "rtpace_policy": FORMAT,
         "description": np.frombuffer(json.dumps(stored).encode(), np.uint8),
     }
-    with replacing(path, KIND) as scratch, scratch.open("wb") as file:
-        (np.savez_compressed if compress else np.savez)(file, **members)
+    with replacing(path, None if is_saved else KIND) as scratch, scratch.open("wb") as file:
+        (np.savez if is_saved else np.savez_compressed)(file, **members)
 
 
 def load_policy(path: str | Path) -> FrozenPolicy:

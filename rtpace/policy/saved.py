@@ -1,5 +1,6 @@
 """A controller's last policy, in its folder, for a start with no learner."""
 
+import contextlib
 import struct
 import zlib
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from rtpace.config.header import Header
 from rtpace.core.errors import InputError
 from rtpace.core.snapshot import HeldPolicy, Snapshot
+from rtpace.host.whole_files import opens_with
 from rtpace.journal.run_folder import SAVED_POLICY_1_NAME, SAVED_POLICY_NAME
 from rtpace.learners.stored import EPOCH
 from rtpace.policy.file import read_policy, write_policy
@@ -17,13 +19,15 @@ from rtpace.policy.frozen import FrozenPolicy
 
 
 def save_policy(folder: Path, header: Header, whole: Snapshot) -> None:
-    write_policy(FrozenPolicy(description_of(header), whole), folder / SAVED_POLICY_NAME, compress=False)
-    (folder / SAVED_POLICY_1_NAME).unlink(missing_ok=True)
+    write_policy(FrozenPolicy(description_of(header), whole), folder / SAVED_POLICY_NAME, is_saved=True)
+    if earlier := _path_of_format_1(folder):
+        earlier.unlink()
 
 
 def remove_policy(folder: Path) -> None:
-    for name in (SAVED_POLICY_1_NAME, SAVED_POLICY_NAME):
-        (folder / name).unlink(missing_ok=True)
+    if earlier := _path_of_format_1(folder):
+        earlier.unlink()
+    (folder / SAVED_POLICY_NAME).unlink(missing_ok=True)
 
 
 def restore_policy(folder: Path, held: HeldPolicy) -> None:
@@ -32,11 +36,19 @@ def restore_policy(folder: Path, held: HeldPolicy) -> None:
         half_written.unlink(missing_ok=True)
     if (path := folder / SAVED_POLICY_NAME).exists():
         held.swap(read_policy(path).held)
-    elif (path := folder / SAVED_POLICY_1_NAME).exists():
+    elif earlier := _path_of_format_1(folder):
         try:
-            held.adopt(_of_format_1(path.read_bytes()))
+            held.adopt(_of_format_1(earlier.read_bytes()))
         except (OSError, ValueError, struct.error) as error:
-            raise InputError(f"cannot read {path}: {error}") from None
+            raise InputError(f"cannot read {earlier}: {error}") from None
+
+
+def _path_of_format_1(folder: Path) -> Path | None:
+    """None if the file of that name is the user's. One that a power cut left empty, or as zeros, is rtpace's."""
+    path = folder / SAVED_POLICY_1_NAME
+    with contextlib.suppress(OSError):
+        return path if opens_with(rb"(?s).{4}rp|\0*\Z")(path) else None
+    return None
 
 
 def _of_format_1(data: bytes) -> Snapshot:

@@ -71,7 +71,7 @@ def test_links_are_neither_cut_nor_followed(done):
     assert sorted(os.listdir()) == ["heater.py", "link.csv"] and Path("link.csv").is_symlink()
 
 
-@pytest.mark.parametrize("name", ["metric.toml", "summary.json", "last-snapshot.bin", "journal.sqlite"])
+@pytest.mark.parametrize("name", ["metric.toml", "summary.json", "last-snapshot.npz", "journal.sqlite"])
 def test_a_run_does_not_start_where_it_would_overwrite(name):
     Path("out").mkdir()
     Path("out", name).write_bytes(MINE)

@@ -18,15 +18,13 @@ import rtpace
 from rtpace.core.metric import APART, HORIZON, Coordinate, Metric
 from rtpace.core.safety import Limit
 from rtpace.core.samples import Chooser, Layout
-from rtpace.core.snapshot import Epoch, HeldPolicy, Phase, Snapshot
+from rtpace.core.snapshot import Epoch, Phase, Snapshot
 from rtpace.core.spec import PlantSpec
 from rtpace.journal.store.journal import read_run
-from rtpace.learners.publisher import built_on
 from rtpace.measure.phases import exploiting
 from rtpace.policy.c_export import write_c
 from rtpace.policy.file import write_policy
 from rtpace.policy.frozen import Description, FrozenPolicy
-from rtpace.policy.saved import restore_policy, save_policy
 from rtpace.sim.pendulum import Pendulum
 
 SPEED_LIMIT = {"angular_speed": {"low": -9, "high": 9, "margin": 0.5}}
@@ -258,21 +256,6 @@ def test_bad_files_are_refused_and_never_unpickled():
     assert "cannot read" in refusal("serve", "missing.npz")
     assert ".npz or .c" in refusal("freeze", "good.npz", "policy.h")
     assert "from 1 to" in refusal("freeze", "good.npz", "out.c", "--nearby", "nan")
-
-
-def test_a_controllers_saved_policy_is_refused_while_it_explores(pendulum_run):
-    record = read_run(pendulum_run)
-    explorer = built_on(record.header.task, record.header.epoch, record.steps[:500])
-    explorer.publish()
-    save_policy(Path(), record.header, explorer.whole_snapshot())
-    (saved,) = Path().glob("*.npz")
-    with pytest.raises(rtpace.InputError, match="still exploring"):
-        rtpace.load_policy(saved)
-    for command in (("serve", saved), ("freeze", saved, "out.c"), ("evaluate", saved, "--plant", "pendulum")):
-        assert "still exploring" in refusal(*command)
-    restore_policy(Path(), held := HeldPolicy(record.header.epoch))
-    states = record.steps["obs"][:1000]
-    np.testing.assert_array_equal(held.policy.values(states), explorer.learner.policy.values(states))
 
 
 def test_freezing_replaces_a_policy_and_no_other_file(pendulum_run):

@@ -59,7 +59,7 @@ def test_the_live_policy_the_file_and_the_c_give_the_same_actions(more, compiled
     rtpace.freeze("run", "oven.npz")
     rtpace.freeze("oven.npz", "oven.c")
     policy, library, commands = rtpace.load_policy("oven.npz"), compiled("oven.c"), []
-    live = supervisor_of(setup, commands.append, lambda sample: None, rtpace.load_policy("oven.npz").policy)
+    live = supervisor_of(setup, commands.append, lambda sample: None, rtpace.load_policy("oven.npz").held)
     rng, recent, activities = random.Random(1), [math.nan] * 2, Counter()
     for tick in range(20_000):
         if rng.random() < 0.2:
