@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from plotly.colors import sample_colorscale
 
-from rtpace.report.page import figures
-from rtpace.report.page.figures import PALETTE, Chart, Spec, axis, label, layout, line, listed
+from rtpace.report.page.colours import GREY, PALETTE
+from rtpace.report.page.figures import TEMPLATE, Chart, Spec, axis, label, layout, line, listed, named_ticks
 from rtpace.report.page.html import FORMAT, page
 from rtpace.study.table import PAIRED, Row, Table, arm_label, is_of_delay, value_label
 
@@ -49,8 +49,7 @@ def study_page(table: Table) -> str:
     section = {"title": "", "charts": [chart._asdict() for chart in drawn], "absent": []}
     title = f"{table['plant']} study"
     overview = f"<h1>{html.escape(title)} <small>{basis}</small></h1>"
-    template = figures.TEMPLATE
-    return page({"format": FORMAT, "title": title, "overview": overview, "sections": [section], "template": template})
+    return page({"format": FORMAT, "title": title, "overview": overview, "sections": [section], "template": TEMPLATE})
 
 
 class _Sweep:
@@ -62,11 +61,11 @@ class _Sweep:
             self._series.setdefault(_short_label(row, others), []).append(row)
         values = [row.get(path, "the one arm") for row in next(iter(self._series.values()))]
         self._is_ordered = all(type(value) in (int, float) for value in values)
-        ticks = figures.named_ticks([label(value_label(value)) for value in values])
+        ticks = named_ticks([label(value_label(value)) for value in values])
         self._x = axis(label(_AXIS_LABELS.get(path, path)), range=[-0.5, len(values) - 0.5], **ticks)
 
     def measure(self, name: str, title: str, caption: str, unit: str) -> Chart:
-        y = axis(unit, zeroline=True, zerolinecolor=figures.GREY)
+        y = axis(unit, zeroline=True, zerolinecolor=GREY)
         return Chart(name, title, caption, self._points(name), layout(self._x, y, showlegend=len(self._series) > 1))
 
     def split(self) -> Chart:
@@ -111,14 +110,13 @@ class _Sweep:
         for place, (title, rows) in enumerate(self._series.items()):
             mean, high = (np.array([row[key] for row in rows], float) for key in (name, f"{name}_high"))
             x = np.arange(len(rows)) + 0.25 * (place - (count - 1) / 2) / count
-            colour = PALETTE[place % len(PALETTE)]
             style = {
                 "mode": "lines+markers" if self._is_ordered else "markers",
-                "line": {"color": colour, "width": 1.8, "dash": dash},
+                "marker": {"symbol": symbol, "size": 7},
                 "error_y": {"array": listed(high - mean), "thickness": 1.2, "width": 3},
                 "hoverinfo": "y+name",
             }
-            data.append(figures.dots(x, mean, title, colour, 7, marker={"symbol": symbol}, **style))
+            data.append(line(x, mean, title, PALETTE[place % len(PALETTE)], line={"dash": dash}) | style)
         return data
 
 
