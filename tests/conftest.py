@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.c_policies import STRICT
-from support.deployment import Deployment
+from support.deployment import HASTE, Deployment
 from support.mosquitto import Mosquitto, find_free_port
 from support.timeouts import with_timeouts
 
@@ -70,8 +70,7 @@ def scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def deployment(tmp_path, mosquitto):
-    with Deployment(tmp_path, mosquitto, forks=True) as daemons:
-        daemons.hurry(True)
+    with Deployment(tmp_path, mosquitto, forks=True, timeouts=HASTE) as daemons:
         yield daemons
 
 

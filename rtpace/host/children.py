@@ -85,26 +85,21 @@ class Child:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def wait_ready(self, timeout_s: float = 30.0) -> Message:
+    def wait_ready(self, timeout_s: float = 30.0, meanwhile: Callable[[], None] = lambda: None) -> Message:
         """Block until the child calls `report_ready`, and return what it said. Raises if it dies or is too slow."""
-        if not self.is_ready(timeout_s):
-            raise RtpaceError(f"the {self.name} was not ready within {timeout_s:g} s")
-        return dict(self._reports["ready"])
-
-    def is_ready(self, within_s: float) -> bool:
-        """Raises if it dies before that."""
-        deadline_s = time.monotonic() + within_s
+        deadline_s = time.monotonic() + timeout_s
         reports = select.poll()
         reports.register(self._report_pipe, select.POLLIN)
         while True:
             ended = self._process.poll() is not None
             self._read_reports()
             if "ready" in self._reports:
-                return True
+                return dict(self._reports["ready"])
             if ended:
                 self.raise_if_dead()
             if time.monotonic() > deadline_s:
-                return False
+                raise RtpaceError(f"the {self.name} was not ready within {timeout_s:g} s")
+            meanwhile()
             reports.poll(50)
 
     def poll(self) -> str | None:

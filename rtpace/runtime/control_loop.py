@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import gc
 import time
 from abc import ABC, abstractmethod
@@ -14,15 +15,16 @@ from rtpace.config.setup import Setup, Station
 from rtpace.core.controller import Controller
 from rtpace.core.samples import Source
 from rtpace.device.code_thread import CodeThread
-from rtpace.host.faults import FaultLog
 from rtpace.host.stopping import Shutdown
 from rtpace.host.timer import new_event_loop
 from rtpace.journal.losses import MEMORY_FACT, MEMORY_JSON, memory_of
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.step_writer import StepWriter
 from rtpace.runtime.counts import Counts
+from rtpace.runtime.lifecycle import STANDINGS, PolicyEvent, Stage, Standing
 from rtpace.runtime.operator.controller_presence import ControllerPresence
 from rtpace.runtime.operator.status import MAX_REPORTED_PLANTS, OwnStatus
+from rtpace.runtime.operator.status_text import holds_text
 from rtpace.runtime.plants.devices import Devices
 from rtpace.runtime.plants.holds import SharedHolds
 from rtpace.runtime.plants.simulation import Scoreboard
@@ -30,9 +32,8 @@ from rtpace.runtime.plants.stalls import Stalls
 from rtpace.runtime.plants.step_source import StepSource, Wiring
 from rtpace.runtime.plants.ticking import TickingPlants
 from rtpace.runtime.scheduling import real_time
-from rtpace.runtime.spool import Spool
-from rtpace.transport.address import prefix_of
-from rtpace.transport.mqtt import Broker
+from rtpace.runtime.spool import read_spool
+from rtpace.transport.address import Endpoint
 from rtpace.transport.topics import Topics
 from rtpace.transport.uplink import Uplink
 
@@ -47,23 +48,23 @@ class ControlLoop(ABC):
         setup: Setup,
         stations: list[Station],
         journal: Journal,
-        broker: Broker,
-        topics: Topics,
+        endpoint: Endpoint,
         shutdown: Shutdown,
-        *,
-        wait_for_broker: bool = False,
+        own_learners: Topics | None = None,
     ) -> None:
+        """`own_learners` are the topics of learners that this process has started. Their broker must be there."""
+        self.endpoint = endpoint
         self.setup = setup
-        self.faults = FaultLog()
+        self.faults = endpoint.faults
         self.shutdown = shutdown
         self.scoreboard = Scoreboard(setup)
         self.memory = memory_of(journal)
         self.writer = StepWriter(journal, setup.config.journal.max_bytes)
         self.presence: ControllerPresence | None = None
         self.holds = SharedHolds(station.index for station in stations)
-        self.has_policy = True
+        self.standing = Standing.IN_FORCE
         self.source: StepSource | None = None
-        self.phase = "starting"
+        self.stage = Stage.STARTING
         self.started_ns = time.monotonic_ns()
         self.recording = True
         self.counts = Counts(journal, self.memory)
@@ -72,27 +73,21 @@ class ControlLoop(ABC):
         self._code_thread = CodeThread()
         self._controllers: dict[Source, Controller] = {}
         self._kept_memory = dataclasses.replace(self.memory)
-        self._spool = Spool(journal, self.faults)
-        try:
-            self.uplink = Uplink(
-                setup.header,
-                broker,
-                topics,
-                self.faults,
-                self._spool.read,
-                journal.step_counts(),
-                wait_for_broker=wait_for_broker,
-            )
-        except BaseException:
-            self._spool.close()
-            raise
+        self._journal_path = journal.path
+        self.uplink = Uplink(
+            setup.header,
+            dataclasses.replace(endpoint, topics=own_learners or endpoint.topics),
+            lambda *wanted: read_spool(self._spool, self.faults, *wanted),
+            journal.step_counts(),
+            wait_for_broker=own_learners is None,
+        )
 
     def run(self) -> None:
         # A full collection would walk every imported module, which takes many ticks.
         gc.collect()
         gc.freeze()
         try:
-            with self.writer, self._spool:
+            with Journal(self._journal_path) as self._spool, self.writer:  # so that reading never waits for the writer
                 try:
                     run_on_loop(self._serve_in_real_time())
                 finally:
@@ -115,15 +110,16 @@ class ControlLoop(ABC):
 
     def announce(self) -> ControllerPresence:
         """Claim the plants, and take the operator's orders."""
-        plants, broker = [station.index for station in self._stations], self.uplink.link.broker
+        plants = [station.index for station in self._stations]
+        on_idle_start = functools.partial(self.on_policy_event, PolicyEvent.START_ORDERED)
         self.holds.recall(self.memory)
         self.presence = ControllerPresence(
-            self.setup, broker, plants, self.faults, self.holds, self._stalls, self.report, self.on_idle_start
+            self.setup, self.endpoint, plants, self.holds, self._stalls, self.report, on_idle_start
         )
         return self.presence
 
-    async def watch(self, phase: str, done: Callable[[int], bool]) -> None:
-        self.phase = phase
+    async def watch(self, stage: Stage, done: Callable[[int], bool]) -> None:
+        self.stage = self.stage.then(stage)
         while True:
             now_ns = time.monotonic_ns()
             self.writer.raise_if_failed()
@@ -147,10 +143,10 @@ class ControlLoop(ABC):
             setup=self.setup,
             stations=stations,
             boot=self.uplink.begin_boot([station.index for station in stations], boot_at_least),
-            broker=self.uplink.link.broker,
-            prefix=prefix_of(self.setup.config, header.spec.name),
+            broker=self.endpoint.broker,
+            prefix=self.endpoint.topics.prefix,
             policy=lambda plant: replicas[header.learner_of(plant)].held,
-            has_policy=lambda: self.has_policy,
+            has_policy=lambda: self.standing is Standing.IN_FORCE,
             holds=self.holds,
             are_holds_current=lambda: self.presence is None or self.presence.is_current,
             code_thread=self._code_thread,
@@ -164,20 +160,20 @@ class ControlLoop(ABC):
         self.counts.follow(source)
         try:
             await source.start()
-            await self.watch("running", lambda now_ns: is_over(source, now_ns) or self.shutdown.requested)
+            await self.watch(Stage.RUNNING, lambda now_ns: is_over(source, now_ns) or self.shutdown.requested)
         finally:
             await source.close()
 
-    def on_idle_start(self) -> None:  # noqa: B027
-        """An operator has ordered a start, and nothing was stopped or latched. It is called on another thread."""
+    def on_policy_event(self, event: PolicyEvent) -> None:
+        """An operator's order comes on another thread, so it writes only what changes."""
+        if standing := STANDINGS.get((self.standing, event)):
+            self.standing = standing
 
     @property
     def state(self) -> str:
-        """The phase, unless the plants are kept from running."""
-        holds, held_by = self.holds, {cause for one in self.holds.copies.values() for cause in one.causes.values()}
-        if self.phase != "running" or not held_by:
-            return self.phase
-        return "stopped by an operator" if holds.stopped else f"limit {min(held_by)} is latched until `rtpace start`"
+        if self.stage is not Stage.RUNNING:
+            return self.stage.value
+        return (self.standing is Standing.IN_FORCE and holds_text(self.holds)) or self.standing.value
 
     def report(self) -> OwnStatus:
         held, returns = self.uplink.replicas[0].held, self.scoreboard.returns
@@ -247,8 +243,14 @@ def run_on_loop(session: Coroutine[Any, Any, None]) -> None:
         with asyncio.Runner(loop_factory=new_event_loop) as runner:
             runner.run(session)
 
-    if asyncio._get_running_loop() is None:
-        run()
-    else:  # a notebook has a loop of its own on this thread
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(run).result()
+    if not _has_running_loop():
+        return run()
+    with ThreadPoolExecutor(1) as thread:  # a notebook has a loop of its own on this thread
+        thread.submit(run).result()
+
+
+def _has_running_loop() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False

@@ -2,9 +2,7 @@
 
 import asyncio
 import dataclasses
-import secrets
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
@@ -12,13 +10,13 @@ from pathlib import Path
 from rtpace.config.terms import digest, terms_of
 from rtpace.core.snapshot import Snapshot
 from rtpace.host.children import Message, child_main, receive, report_ready
-from rtpace.host.faults import FaultLog
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.relay import RelayedJournal
 from rtpace.learners.publisher import Publisher
 from rtpace.transport import wire
+from rtpace.transport.address import Endpoint
 from rtpace.transport.delivery import Inbox, newest_boots
-from rtpace.transport.mqtt import Broker, Link
+from rtpace.transport.mqtt import Broker
 from rtpace.transport.topics import ANY, Topics
 from rtpace.transport.transfer import WINDOW_CHUNKS, Shelf
 from rtpace.transport.wire import Acknowledgement, Request
@@ -26,7 +24,7 @@ from rtpace.transport.wire import Acknowledgement, Request
 WORK_PER_SNAPSHOT = 4_000_000
 """Tens of milliseconds. If that is not enough to converge, the learner publishes anyway and takes new samples."""
 SAMPLES_PER_ROUND = 4096
-HEARTBEAT_S = 0.05
+HEARTBEAT_NS = 50_000_000
 MAX_WAITING_REQUESTS = 1024
 BROADCAST_UNITS = 10_000
 """A larger whole snapshot is not sent to all at once. Each controller fetches it at its own pace."""
@@ -35,16 +33,7 @@ BROADCAST_UNITS = 10_000
 class LearnerService:
     """Enter its `link`, then `serve`. Learners that get the same samples share a `process` name."""
 
-    def __init__(
-        self,
-        learner: JournalledLearner,
-        broker: Broker,
-        topics: Topics,
-        faults: FaultLog,
-        process: str,
-        *,
-        wait_for_broker: bool = False,
-    ) -> None:
+    def __init__(self, learner: JournalledLearner, endpoint: Endpoint, process: str) -> None:
         self.learner = learner
         self.inbox = Inbox(learner.publisher.includes)
         self.accepting = True
@@ -52,17 +41,17 @@ class LearnerService:
         self._header = learner.journal.header
         self._terms = digest(terms_of(self._header))
         self._lineage: int = learner.journal.fact("lineage")
-        self._topics = topics
-        self._faults = faults
+        self._endpoint = endpoint
         self._process = process
-        self._out_topic = topics.from_learner(learner.index, process)
+        self._out_topic = endpoint.topics.from_learner(learner.index, process)
         self._shelf = Shelf(lambda: _for_sending(learner.publisher.whole_snapshot()))
         self._requests: dict[str, Request] = {}
         self._revision: Future[Publisher] | None = None
         self._news = asyncio.Event()
-        self._acknowledge_at_s = 0.0
-        subscriptions = [topics.samples(process), topics.request(learner.index, ANY)]
-        self.link = Link(broker, secrets.token_hex(8), subscriptions, self._on_message, wait_for_broker=wait_for_broker)
+        self._acknowledge_at_ns = 0
+        subscriptions = [endpoint.topics.samples(process), endpoint.topics.request(learner.index, ANY)]
+        # It waits for the broker, since a stall of its own must not fail it. Its owner says if the broker is at fault.
+        self.link = endpoint.link(subscriptions, self._on_message, wait_for_broker=True)
 
     async def serve(self, is_over: Callable[[], bool] = lambda: False) -> None:
         """`is_over` is asked after each acknowledgement, when all is journalled."""
@@ -70,7 +59,7 @@ class LearnerService:
             self.link.raise_if_failed()
             await self._learn()
             await self._answer()
-            if time.monotonic() >= self._acknowledge_at_s:
+            if self._endpoint.clock_ns() >= self._acknowledge_at_ns:
                 self._acknowledge()
                 if is_over():
                     return
@@ -87,7 +76,7 @@ class LearnerService:
                 self._requests[wire.checked_name(topic.rpartition("/")[2])] = wire.decode_request(body)
             self._news.set()
         except wire.BadMessageError as error:  # the sender repeats what is not acknowledged
-            self._faults.note("bad message from a controller", str(error))
+            self._endpoint.faults.note("bad message from a controller", str(error))
 
     async def _learn(self) -> None:
         learner = self.learner
@@ -108,11 +97,9 @@ class LearnerService:
         """Downloads get a few windows in each round, so that running controllers wait little longer."""
         sent = 0
         while self._requests and sent < 2 * WINDOW_CHUNKS:
-            controller = next(iter(self._requests))
-            messages = self._shelf.answer(
-                self._requests.pop(controller), self.learner.publisher.published, time.monotonic_ns()
-            )
-            await self._send(self._topics.answer(self.learner.index, controller, self._process), messages)
+            request = self._requests.pop(controller := next(iter(self._requests)))
+            messages = self._shelf.answer(request, self.learner.publisher.published, self._endpoint.clock_ns())
+            await self._send(self._endpoint.topics.answer(self.learner.index, controller, self._process), messages)
             sent += len(messages)
 
     async def _send(self, topic: str, messages: list[bytes]) -> None:
@@ -134,14 +121,15 @@ class LearnerService:
             accepting=self.accepting,
         )
         self.link.send(self._out_topic, wire.encode_acknowledgement(message))
-        self._acknowledge_at_s = time.monotonic() + HEARTBEAT_S
-        self._shelf.tidy(time.monotonic_ns())
+        self._acknowledge_at_ns = self._endpoint.clock_ns() + HEARTBEAT_NS
+        self._shelf.tidy(self._endpoint.clock_ns())
 
     async def _gather_samples(self) -> None:
         """Read all that has arrived, and sleep if there is nothing to do."""
         if not (self.inbox.waiting or self.learner.publisher.update or self._requests):
             self._news.clear()
-            alarm = asyncio.get_running_loop().call_later(self._acknowledge_at_s - time.monotonic(), self._news.set)
+            left_s = (self._acknowledge_at_ns - self._endpoint.clock_ns()) / 1e9
+            alarm = asyncio.get_running_loop().call_later(left_s, self._news.set)
             await self._news.wait()
             alarm.cancel()
         while True:
@@ -177,11 +165,7 @@ async def _serve(settings: Message) -> None:
         address = receive()  # sent once the broker listens, so that the two processes start side by side
         if address is None:
             return
-        topics = Topics(settings["topics"])
-        # It waits for the broker, since a stall of its own must not fail it. The run says if the broker is at fault.
-        service = LearnerService(
-            learner, Broker(**address), topics, FaultLog(), settings["process"], wait_for_broker=True
-        )
+        service = LearnerService(learner, Endpoint(Broker(**address), Topics(settings["topics"])), settings["process"])
 
         def show_life() -> bool:
             journal.show_life()

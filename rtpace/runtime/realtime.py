@@ -14,25 +14,17 @@ from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.relay import Relay
 from rtpace.journal.store.step_writer import StepWriter
 from rtpace.runtime.control_loop import ControlLoop, with_budgets_left
+from rtpace.runtime.lifecycle import Stage
 from rtpace.runtime.plants.progress import Display
 from rtpace.runtime.plants.step_source import StepSource
-from rtpace.transport.address import broker_of, prefix_of
+from rtpace.transport.address import Endpoint, broker_of, prefix_of
 from rtpace.transport.broker import EmbeddedBroker
-from rtpace.transport.mqtt import Broker
 from rtpace.transport.topics import Topics
 
 LEARNER_NICENESS = 10
-STALL_TIMEOUT_S = 3600.0
-"""How long to wait for a learner that is paused or busy, such as with a large prior or journal."""
 BROKER_GRACE_S = 10.0
 """A broker that is back within this time costs only delay steps."""
-SILENCE_TIMEOUT_S = 15.0
-"""How long to wait for a learner that speaks and is not heard, before the first tick and after the last."""
-CONVERGENCE_TIMEOUT_S = 60.0
-"""How long a run waits for values to converge, once the learner has every sample."""
 PROGRESS_EVERY_NS = 200_000_000
-
-_READY_POLL_S = 0.2
 
 
 class _Run(ControlLoop):
@@ -42,7 +34,7 @@ class _Run(ControlLoop):
         self,
         setup: Setup,
         journal: Journal,
-        broker: Broker,
+        endpoint: Endpoint,
         topics: Topics,
         children: list[Child],
         relays: list[Relay],
@@ -50,7 +42,7 @@ class _Run(ControlLoop):
         shutdown: Shutdown,
     ) -> None:
         steps, episodes = journal.plant_totals()
-        super().__init__(setup, with_budgets_left(setup.stations, steps, episodes), journal, broker, topics, shutdown)
+        super().__init__(setup, with_budgets_left(setup.stations, steps, episodes), journal, endpoint, shutdown, topics)
         self.scoreboard.steps = sum(steps[station.index] for station in setup.stations)
         self.scoreboard.episodes = sum(episodes[station.index] for station in setup.stations)
         self.writer.relays = relays
@@ -66,10 +58,10 @@ class _Run(ControlLoop):
             device = self.setup.config.device
             if device and not device.shadow:  # a simulated plant is this run's alone, and a shadow commands nothing
                 await stack.enter_async_context(self.announce())
-            await self._settle("starting")
+            await self._settle(Stage.STARTING)
             if not self.shutdown.requested:
                 await self.control(self._is_over)
-            await self._settle("finishing")  # even if a plant failed, the steps before that are learned from
+            await self._settle(Stage.FINISHING)  # even if a plant failed, the steps before that are learned from
         if self._plant_failure:
             raise self._plant_failure
 
@@ -83,31 +75,31 @@ class _Run(ControlLoop):
             self._plant_failure = error
             return True
 
-    async def _settle(self, phase: str) -> None:
+    async def _settle(self, stage: Stage) -> None:
         """Wait until every sample is learned from and the converged snapshot is adopted."""
-        since_ns, uplink, presence = time.monotonic_ns(), self.uplink, self.presence
+        since_ns, uplink, presence, timeouts = time.monotonic_ns(), self.uplink, self.presence, self.endpoint.timeouts
         awake_ns = since_ns
 
         def settled(now_ns: int) -> bool:
             nonlocal awake_ns
             url = uplink.link.broker.public_url
             stalled_s = (now_ns - max(since_ns, min(relay.heard_ns for relay in self.writer.relays))) / 1e9
-            is_stalled = stalled_s > SILENCE_TIMEOUT_S / 3
+            is_stalled = stalled_s > timeouts.silence_s / 3
             self.faults.track("the learner is paused or busy", is_stalled, "waiting for it (Ctrl-C twice gives up)")
             if is_stalled:
                 awake_ns = now_ns
-            if stalled_s > STALL_TIMEOUT_S:
-                raise RtpaceError(f"the learner has been paused or busy for {STALL_TIMEOUT_S:g} s")
-            if now_ns - max(awake_ns, min(uplink.heard_ns)) > SILENCE_TIMEOUT_S * 1e9:
-                raise RtpaceError(f"the learner has not answered through {url} for {SILENCE_TIMEOUT_S:g} s")
-            if presence and not presence.holding and now_ns - since_ns > SILENCE_TIMEOUT_S * 1e9:
+            if stalled_s > timeouts.stall_s:
+                raise RtpaceError(f"the learner has been paused or busy for {timeouts.stall_s:g} s")
+            if now_ns - max(awake_ns, min(uplink.heard_ns)) > timeouts.silence_s * 1e9:
+                raise RtpaceError(f"the learner has not answered through {url} for {timeouts.silence_s:g} s")
+            if presence and not presence.holding and now_ns - since_ns > timeouts.silence_s * 1e9:
                 raise RtpaceError(f"cannot claim the plant: {presence.problem}")
-            if phase == "starting" and self.shutdown.requested:
+            if stage is Stage.STARTING and self.shutdown.requested:
                 return True
-            waited_out = not uplink.outbox.unacknowledged and now_ns - since_ns > CONVERGENCE_TIMEOUT_S * 1e9
+            waited_out = not uplink.outbox.unacknowledged and now_ns - since_ns > timeouts.convergence_s * 1e9
             return (uplink.settled or waited_out) and (presence is None or presence.holding)
 
-        await self.watch(phase, settled)
+        await self.watch(stage, settled)
         self._show_progress(time.monotonic_ns())
 
     def tend(self, now_ns: int) -> None:
@@ -138,9 +130,9 @@ class _Run(ControlLoop):
 
 def run_realtime(setup: Setup, journal: Journal, show: Display, shutdown: Shutdown) -> None:
     """The learners begin with what the journal holds: prior samples, or the run so far."""
-    config, process = setup.config, secrets.token_hex(8)
+    config, process, prefix = setup.config, secrets.token_hex(8), prefix_of(setup.config, setup.header.spec.name)
     # Runs that share a broker never hear each other's learners.
-    topics = Topics(f"{prefix_of(config, setup.header.spec.name)}/run/{process}")
+    topics = Topics(f"{prefix}/run/{process}")
     broker = broker_of(config, setup.folder) if config.run.broker or config.device else None
     with contextlib.ExitStack() as stack:
         embedded = None if broker else stack.enter_context(EmbeddedBroker())
@@ -153,22 +145,14 @@ def run_realtime(setup: Setup, journal: Journal, show: Display, shutdown: Shutdo
             learners.append(stack.enter_context(child))
         broker = embedded.broker if embedded else broker
         assert broker is not None
+        endpoint = Endpoint(broker, Topics(prefix))
         shutdown.at_once = True  # nothing has happened yet
         for learner in learners:
             learner.send(dataclasses.asdict(broker))
         with StepWriter(journal, config.journal.max_bytes) as writer:  # of what they make of the journal so far
             writer.relays = relays
-            for learner in learners:
-                _wait_ready(learner, writer)
+            for learner in learners:  # one whose relay is no longer emptied would never be ready
+                learner.wait_ready(endpoint.timeouts.stall_s, writer.raise_if_failed)
         shutdown.at_once = False
         children = [embedded, *learners] if embedded else learners
-        _Run(setup, journal, broker, topics, children, relays, show, shutdown).run()
-
-
-def _wait_ready(learner: Child, writer: StepWriter) -> None:
-    """A learner whose relay is no longer emptied would never be ready."""
-    until_s = time.monotonic() + STALL_TIMEOUT_S
-    while not learner.is_ready(_READY_POLL_S):
-        writer.raise_if_failed()
-        if time.monotonic() > until_s:
-            raise RtpaceError(f"the learner was not ready within {STALL_TIMEOUT_S:g} s")
+        _Run(setup, journal, endpoint, topics, children, relays, show, shutdown).run()

@@ -2,16 +2,40 @@
 
 import dataclasses
 import os
+import secrets
+import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from rtpace.config.schema.whole import Config
+from rtpace.config.setup import Setup
 from rtpace.core.errors import InputError
-from rtpace.transport.mqtt import Broker
-from rtpace.transport.topics import default_prefix
+from rtpace.host.faults import FaultLog
+from rtpace.host.timeouts import Clock, Timeouts
+from rtpace.transport.mqtt import Broker, Link, OnMessage
+from rtpace.transport.topics import Topics, default_prefix
 
 BROKER_VARIABLE = "RTPACE_BROKER"
 MAX_PASSWORD_BYTES = 65_535
+
+
+@dataclasses.dataclass(frozen=True)
+class Endpoint:
+    """A process's end of a deployment: where it finds the others, how long it waits for them, and what went wrong."""
+
+    broker: Broker
+    topics: Topics
+    faults: FaultLog = dataclasses.field(default_factory=FaultLog)
+    timeouts: Timeouts = dataclasses.field(default_factory=Timeouts.from_environment)
+    clock_ns: Clock = time.monotonic_ns
+
+    def link(self, subscriptions: Iterable[str], on_message: OnMessage, **options: Any) -> Link:
+        return Link(self.broker, secrets.token_hex(8), subscriptions, on_message, **options)
+
+
+def endpoint_of(setup: Setup) -> Endpoint:
+    return Endpoint(broker_of(setup.config, setup.folder), Topics(prefix_of(setup.config, setup.header.spec.name)))
 
 
 def prefix_of(config: Config, name: str) -> str:

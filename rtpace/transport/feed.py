@@ -9,10 +9,8 @@ from rtpace.config.setup import Setup
 from rtpace.core.arrays import Records
 from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import PRIOR_PLANT, Source
-from rtpace.host.faults import FaultLog
-from rtpace.transport.address import broker_of, prefix_of
+from rtpace.transport.address import endpoint_of
 from rtpace.transport.delivery import RECENT_SAMPLES
-from rtpace.transport.topics import Topics
 from rtpace.transport.uplink import Uplink
 
 PATIENCE_S = 15.0
@@ -25,10 +23,8 @@ class Feed:
     """Use it with `async with`. Entering waits for the learner, and leaving until it has journalled every sample."""
 
     def __init__(self, setup: Setup) -> None:
-        self._topics = Topics(prefix_of(setup.config, setup.header.spec.name))
-        self._faults = FaultLog()
-        broker = broker_of(setup.config, setup.folder)
-        self._uplink = Uplink(setup.header, broker, self._topics, self._faults, _no_spool)
+        self._endpoint = endpoint_of(setup)
+        self._uplink = Uplink(setup.header, self._endpoint, _no_spool)
         self._sequence = 0
 
     async def __aenter__(self) -> Self:
@@ -61,7 +57,7 @@ class Feed:
             await asyncio.sleep(0)
 
     async def _wait(self, done: Callable[[], bool]) -> None:
-        uplink, served_s = self._uplink, time.monotonic()
+        uplink, served_s, prefix = self._uplink, time.monotonic(), self._endpoint.topics.prefix
         while True:
             uplink.tend(time.monotonic_ns())
             if uplink.outdated:
@@ -71,8 +67,8 @@ class Feed:
             if uplink.is_served(time.monotonic_ns()):
                 served_s = time.monotonic()
             elif time.monotonic() - served_s > PATIENCE_S:
-                seen = "".join(f"; {kind}" for kind in self._faults.counts)
-                raise RtpaceError(f"no learner has taken samples on {self._topics.prefix} for {PATIENCE_S:g} s{seen}")
+                seen = "".join(f"; {kind}" for kind in self._endpoint.faults.counts)
+                raise RtpaceError(f"no learner has taken samples on {prefix} for {PATIENCE_S:g} s{seen}")
             await asyncio.sleep(_WAIT_S)
 
 

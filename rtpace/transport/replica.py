@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from rtpace.core.snapshot import HeldPolicy
+from rtpace.host.timeouts import Clock
 from rtpace.transport import wire
 from rtpace.transport.wire import Acknowledgement
 
@@ -22,10 +23,13 @@ _Result = TypeVar("_Result")
 class Replica:
     """Keeps one policy in step with one learner. It changes only between ticks, since it runs on their loop."""
 
-    def __init__(self, held: HeldPolicy, ask_for_whole: Callable[[], object]) -> None:
+    def __init__(
+        self, held: HeldPolicy, ask_for_whole: Callable[[], object], clock_ns: Clock = time.monotonic_ns
+    ) -> None:
         self.held = held
         self.acknowledgement: Acknowledgement | None = None
         self._ask_for_whole = ask_for_whole
+        self._clock_ns = clock_ns
         self._assembler = wire.Assembler()
         self._waiting: list[wire.Parcel] = []
         self._waiting_bytes = 0
@@ -95,6 +99,6 @@ class Replica:
         return True
 
     def _resync(self) -> None:
-        if time.monotonic_ns() >= self._ask_at_ns:
-            self._ask_at_ns = time.monotonic_ns() + RESYNC_AFTER_NS
+        if self._clock_ns() >= self._ask_at_ns:
+            self._ask_at_ns = self._clock_ns() + RESYNC_AFTER_NS
             self._ask_for_whole()

@@ -1,10 +1,16 @@
-"""The controllers' side of the broker: samples out, snapshots and acknowledgements in."""
+"""The controllers' side of the broker: samples out, snapshots and acknowledgements in.
+
+An uplink follows one learner's process, and turns to another only when that one is silent. If the newcomer holds all
+that the policy and the acknowledged samples build on, delivery goes on from what it has. If not, the uplink doubts it,
+since a late message looks the same. A doubt that lasts makes the uplink outdated: its owner ends the boot, and calls
+`start_over`.
+"""
 
 import asyncio
 import functools
 import secrets
-import time
 from collections.abc import Callable, Collection, Mapping
+from enum import Enum, auto
 from typing import Self
 
 from rtpace.config.header import Header
@@ -12,13 +18,12 @@ from rtpace.config.terms import digest, terms_of
 from rtpace.core.arrays import Records
 from rtpace.core.samples import Chooser, Source
 from rtpace.core.snapshot import HeldPolicy
-from rtpace.host.faults import FaultLog
 from rtpace.measure.memory import Acquaintance
 from rtpace.transport import wire
+from rtpace.transport.address import Endpoint
 from rtpace.transport.delivery import Outbox, newest_boots
-from rtpace.transport.mqtt import Broker, Link
 from rtpace.transport.replica import Replica
-from rtpace.transport.topics import ANY, Topics
+from rtpace.transport.topics import ANY
 from rtpace.transport.transfer import Download
 from rtpace.transport.wire import Acknowledgement
 
@@ -26,12 +31,37 @@ SEND_GAP_NS = 1_500_000
 """Samples wait this long for company at high rates, because a broker's cost is per message."""
 SILENT_AFTER_NS = 1_000_000_000
 """A learner that is silent this long is sent nothing more, and another may take its place."""
-BELIEVE_LOSS_AFTER_NS = 3_000_000_000
-"""A learner that seems to have lost something must say so for this long, since a late message looks the same."""
 SPOOL_READ_STEPS = 1024
 
 ReadSpool = Callable[[Source, int, int], Records]
 """Up to so many journalled steps of a source, from a sequence number on. It is called on another thread."""
+
+
+class _Contact(Enum):
+    UNMET = auto()
+    SERVED = auto()
+    FULL = auto()
+    DOUBTING = auto()
+    OUTDATED = auto()
+
+
+class _Event(Enum):
+    """What an acknowledgement shows."""
+
+    ACCEPTS = auto()
+    REFUSES = auto()
+    SEEMS_LOST = auto()
+    IS_LOST = auto()
+
+
+_ON_NEWS = {_Event.ACCEPTS: _Contact.SERVED, _Event.REFUSES: _Contact.FULL, _Event.SEEMS_LOST: _Contact.DOUBTING}
+_TRANSITIONS = {
+    _Contact.UNMET: _ON_NEWS,
+    _Contact.SERVED: _ON_NEWS,
+    _Contact.FULL: _ON_NEWS,
+    _Contact.DOUBTING: _ON_NEWS | {_Event.IS_LOST: _Contact.OUTDATED},
+    _Contact.OUTDATED: {},
+}
 
 
 class Uplink:
@@ -40,17 +70,14 @@ class Uplink:
     def __init__(
         self,
         header: Header,
-        broker: Broker,
-        topics: Topics,
-        faults: FaultLog,
+        endpoint: Endpoint,
         read_spool: ReadSpool,
         journalled: Mapping[Source, int] | None = None,
         *,
         wait_for_broker: bool = False,
     ) -> None:
         self._header = header
-        self._topics = topics
-        self._faults = faults
+        self._endpoint = endpoint
         self._read_spool = read_spool
         self._terms = digest(terms_of(header))
         self._process = secrets.token_hex(8)
@@ -58,26 +85,25 @@ class Uplink:
         self._reading: asyncio.Task[None] | None = None
         self._newest_boot = max((boot for _, boot in journalled or {}), default=-1)
         self._start_with(journalled, Acquaintance())
-        learners = range(header.learners)
+        topics, learners = endpoint.topics, range(header.learners)
         self._outs = {topics.from_learner(learner, ""): learner for learner in learners}
         self._answers = {topics.answer(learner, self._process, ""): learner for learner in learners}
         subscriptions = [stem + ANY for stem in self._outs | self._answers]
-        self.link = Link(broker, self._process, subscriptions, self._on_message, wait_for_broker=wait_for_broker)
+        self.link = endpoint.link(subscriptions, self._on_message, wait_for_broker=wait_for_broker)
 
     def _start_with(self, journalled: Mapping[Source, int] | None, known: Acquaintance) -> None:
-        header = self._header
+        header, clock_ns = self._header, self._endpoint.clock_ns
         self.known = known
         self.outbox = Outbox(header.layout, header.learners, journalled)
         self.replicas = [
-            Replica(HeldPolicy(header.epoch), functools.partial(self._fetch, n)) for n in range(header.learners)
+            Replica(HeldPolicy(header.epoch), functools.partial(self._fetch, n), clock_ns)
+            for n in range(header.learners)
         ]
         self.heard_ns = [0] * header.learners
-        self.outdated = False
-        """The learner has lost what the policy and the boot build on. End the boot, then `start_over`."""
+        self._contact = _Contact.UNMET
         self._downloads: dict[int, Download] = {}
-        self._learner_process: str | None = None
         self._doubted = "", 0
-        self._accepting = False
+        """While doubting: which process, and since when."""
         self._running: set[Source] = set()
 
     async def __aenter__(self) -> Self:
@@ -93,16 +119,20 @@ class Uplink:
     def settled(self) -> bool:
         return self.outbox.unacknowledged == 0 and all(replica.settled for replica in self.replicas)
 
+    @property
+    def outdated(self) -> bool:
+        return self._contact is _Contact.OUTDATED
+
     def is_heard(self, now_ns: int) -> bool:
-        return self._learner_process is not None and now_ns - max(self.heard_ns) < SILENT_AFTER_NS
+        return self.outbox.met and now_ns - max(self.heard_ns) < SILENT_AFTER_NS
 
     def is_served(self, now_ns: int) -> bool:
         """Whether a learner is there, and takes samples."""
-        return self._accepting and self.is_heard(now_ns)
+        return self._contact is _Contact.SERVED and self.is_heard(now_ns)
 
     def is_full(self, now_ns: int) -> bool:
         """Whether a learner is there, and has no room for samples."""
-        return not self._accepting and self.is_heard(now_ns)
+        return self._contact is _Contact.FULL and self.is_heard(now_ns)
 
     def begin_boot(self, plants: Collection[int], at_least: int = 0) -> int:
         """A boot number that neither the journal nor the learner has seen."""
@@ -139,7 +169,7 @@ class Uplink:
         if not self.link.connected or self.link.unsent_bytes or not self.is_served(now_ns):
             return False
         if batch := self.outbox.next_batch(now_ns):
-            self.link.send(self._topics.samples(self.known.process), wire.seal(wire.Kind.SAMPLES, batch))
+            self.link.send(self._endpoint.topics.samples(self.known.process), wire.seal(wire.Kind.SAMPLES, batch))
             self._send_at_ns = now_ns + SEND_GAP_NS
         return batch is not None
 
@@ -154,34 +184,34 @@ class Uplink:
             return parts
 
         outbox.refill(wanted, await asyncio.to_thread(read))
-        while self._flush(time.monotonic_ns()):
+        while self._flush(self._endpoint.clock_ns()):
             await asyncio.sleep(0)
 
     def _fetch(self, learner: int) -> None:
         if learner not in self._downloads:
             self._downloads[learner] = Download()
-            self._request(learner, time.monotonic_ns())
+            self._request(learner, self._endpoint.clock_ns())
 
     def _request(self, learner: int, now_ns: int) -> None:
         if now_ns - self.heard_ns[learner] < SILENT_AFTER_NS and (request := self._downloads[learner].request(now_ns)):
-            self.link.send(self._topics.request(learner, self._process), wire.encode_request(request))
+            self.link.send(self._endpoint.topics.request(learner, self._process), wire.encode_request(request))
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if retained or self.outdated:
             return
-        now_ns, process = time.monotonic_ns(), topic.rpartition("/")[2]
+        now_ns, process = self._endpoint.clock_ns(), topic.rpartition("/")[2]
         stem = topic.removesuffix(process)
         try:
             kind, body = wire.unseal(payload)
             if kind == wire.Kind.ACKNOWLEDGEMENT and stem in self._outs:
                 self._on_acknowledgement(self._outs[stem], process, body, now_ns)
-            elif kind == wire.Kind.CHUNK and process == self._learner_process:
+            elif kind == wire.Kind.CHUNK and self._follows(process):
                 if stem in self._outs:
                     self._on_chunk(self._outs[stem], body, now_ns)
                 else:
                     self._on_answer(self._answers[stem], body, now_ns)
         except wire.BadMessageError as error:  # the next acknowledgement shows whether anything was missed
-            self._faults.note("bad message from a learner", str(error))
+            self._endpoint.faults.note("bad message from a learner", str(error))
 
     def _on_chunk(self, learner: int, body: bytes, now_ns: int) -> None:
         self.heard_ns[learner] = now_ns
@@ -204,18 +234,22 @@ class Uplink:
 
     def _on_acknowledgement(self, learner: int, process: str, body: bytes, now_ns: int) -> None:
         message = wire.decode_acknowledgement(body)
-        if process != self._learner_process and not self._meet(process, message, now_ns):
+        if not self._follows(process) and not self._meet(process, message, now_ns):
             return
-        self.heard_ns[learner], self._accepting = now_ns, message.accepting
+        self.heard_ns[learner] = now_ns
+        self._contact = _TRANSITIONS[self._contact][_Event.ACCEPTS if message.accepting else _Event.REFUSES]
         self.outbox.acknowledge(learner, message.includes, now_ns)
         if learner not in self._downloads:
             self.replicas[learner].on_acknowledgement(message)
 
+    def _follows(self, process: str) -> bool:
+        return self.outbox.met and process == self.known.process
+
     def _meet(self, process: str, message: Acknowledgement, now_ns: int) -> bool:
         """Turn to a learner's process that was not heard before, if that is sound."""
-        known, first = self.known, self._learner_process is None
+        known, first = self.known, not self.outbox.met
         if message.terms != self._terms:
-            self._faults.note("ignored a learner with another configuration")
+            self._endpoint.faults.note("ignored a learner with another configuration")
             return False
         if self.is_heard(now_ns):
             return False
@@ -229,12 +263,12 @@ class Uplink:
             or any(their_boots.get(plant, -1) >= boot + (not first) for plant, boot in self._running)
         )
         if has_lost:
-            if self._doubted[0] != process:
+            if self._contact is not _Contact.DOUBTING or self._doubted[0] != process:
                 self._doubted = process, now_ns
-            self.outdated = now_ns - self._doubted[1] > BELIEVE_LOSS_AFTER_NS
+            is_lasting = now_ns - self._doubted[1] > self._endpoint.timeouts.believe_loss_s * 1e9
+            self._contact = _TRANSITIONS[self._contact][_Event.IS_LOST if is_lasting else _Event.SEEMS_LOST]
             return False
-        self._doubted = "", 0
-        self._learner_process = known.process = wire.checked_name(process)
+        known.process = wire.checked_name(process)
         known.lineage = message.lineage
         self._downloads.clear()
         self.outbox.meet(message.includes)

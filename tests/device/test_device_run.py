@@ -167,8 +167,8 @@ def test_device_and_check_refuse_the_wrong_kind_of_plant(rig):
     assert "[device] section" in refusal("check", "pendulum", *rig[1:])
 
 
-def test_stop_and_a_latched_limit_hold_over_a_restart_until_the_operator_starts(rig, mosquitto, monkeypatch):
-    monkeypatch.setattr("rtpace.runtime.operator.orders.LISTEN_S", 0.3)
+def test_stop_and_a_latched_limit_hold_over_a_restart_until_the_operator_starts(rig, mosquitto, timeouts):
+    timeouts(listen_s=0.3)
     limit = '{of = "angle", above = 3, action = "left", rearm = false}'
     settings = (f"device.limits.tipped={limit}", "device.resets=false", "device.expiry_s=600")
     options = (*rig, *itertools.chain(*(("--set", setting) for setting in settings)))

@@ -12,10 +12,11 @@ from support.deployment import outage_steps, soak
 from support.device_rigs import Client, oven
 
 import rtpace
+from rtpace.config.setup import prepare
 from rtpace.core.samples import Chooser
 from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.store.journal import Journal, read_run
-from rtpace.runtime.daemon import saved_policy
+from rtpace.policy.file import read_policy
 
 
 def test_each_sample_is_learned_once_through_kills_and_the_deployment_can_be_scored(deployment):
@@ -43,7 +44,7 @@ def test_without_a_learner_the_last_policy_is_kept_and_each_step_is_a_delay_step
     record = deployment.check_learned_once()
     assert record.steps["snapshot"][record.steps["boot"] == record.steps["boot"].max()].min() > 0
     assert outage_steps(record, 300).all()
-    assert (record.header.rule.radius, record.final_rule.radius) == (0.1, 0.05)
+    assert (record.header.epoch.recipe.radius, record.final_epoch.recipe.radius) == (0.1, 0.05)
 
 
 def test_either_side_can_be_replaced_by_one_that_knows_nothing(deployment):
@@ -90,9 +91,11 @@ def test_a_controller_that_returns_takes_over_from_its_stand_in_and_nothing_is_l
 
 
 def test_a_torn_checkpoint_and_a_clock_that_jumped_back_do_not_stop_a_resume(deployment):
+    with resumed_journal(prepare(deployment.plant), deployment.folder / "controller", "controller") as journal:
+        journal.set_fact("memory", {"learner": {"since_boot": 2**30}})  # as if the first start's clock said 2060
     deployment.start("learner")
     deployment.start("controller")
-    policy = deployment.folder / "controller/last-snapshot.bin"
+    policy = deployment.folder / "controller/last-snapshot.npz"
     deployment.wait("controller", policy.exists)
     deployment.wait_for_steps("learner")
     deployment.kill("learner")
@@ -100,8 +103,6 @@ def test_a_torn_checkpoint_and_a_clock_that_jumped_back_do_not_stop_a_resume(dep
     for file in (policy, deployment.folder / "learner/journal.sqlite-wal"):
         file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     (deployment.folder / "learner/journal.sqlite-shm").unlink()
-    with (deployment.folder / "plant.py").open("a") as plant:
-        plant.write("import time\ntime.time = lambda: 5.0\n")
 
     deployment.start("learner")
     deployment.start("controller")
@@ -160,10 +161,10 @@ def test_a_start_on_a_full_disk_ends_with_the_status_that_systemd_retries(deploy
 
 
 def test_a_plant_that_exploits_does_not_explore_when_its_policy_is_lost(deployment):
-    policy, waiting = deployment.folder / "controller/last-snapshot.bin", "waiting for the learned policy"
+    policy, waiting = deployment.folder / "controller/last-snapshot.npz", "waiting for the learned policy"
     deployment.start("learner", "--explore-steps", 20)
     deployment.start("controller")
-    deployment.wait("controller", lambda: policy.exists() and saved_policy.load(policy).rule.frozen)
+    deployment.wait("controller", lambda: policy.exists() and read_policy(policy).held.epoch.exploits)
     deployment.wait_for_steps("controller", 1)
     deployment.stop("controller", "learner")
     policy.write_bytes(b"torn")

@@ -6,28 +6,32 @@ import subprocess
 import time
 import urllib.request
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support.commands import PATIENCE_S, refusal, succeed, wait_until
+from support.deployment import HASTE
 
-from rtpace.runtime.daemon import saved_policy
+from rtpace.policy.file import read_policy
 from rtpace.runtime.daemon.service import Growth
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
+@pytest.fixture(autouse=True)
+def brief_listening(timeouts):
+    timeouts(listen_s=0.5)
+
+
 def operator(deployment, command, *options):
-    with mock.patch("rtpace.runtime.operator.orders.LISTEN_S", 0.5):
-        return succeed(command, deployment.plant, "--broker", deployment.broker.url, *options)
+    return succeed(command, deployment.plant, "--broker", deployment.broker.url, *options)
 
 
 def test_a_newcomer_that_is_a_rival_or_disagrees_is_refused(deployment):
     deployment.start("learner")
     deployment.start("controller", "--plants", 3, "--only", "0-1")
     deployment.wait_for_steps("learner")
-    deployment.hurry(False)
+    deployment.timeouts = {}
     deployment.start("controller-rival", "--plants", 3, "--only", "1,2")
     deployment.start("learner-rival")
     for name, served in (("controller", "plant 1 of rtpace/rig"), ("learner", "rtpace/rig")):
@@ -41,7 +45,7 @@ def test_a_newcomer_that_is_a_rival_or_disagrees_is_refused(deployment):
     assert 'fallback.action: "none" here, null there' in message
     assert deployment.steps("controller-rival") == deployment.steps("controller-odd") == 0
 
-    deployment.hurry(True)
+    deployment.timeouts = HASTE
     deployment.start("controller-third", "--plants", 3, "--only", 2, "--steps", 20)
     assert deployment.ended("controller-third")[0] == 0
     deployment.stop("controller", "learner")
@@ -57,7 +61,7 @@ def test_a_stop_holds_over_a_restart_until_a_start_and_the_phase_can_be_switched
     taken = deployment.steps_taken()
     assert "exploiting" in operator(deployment, "exploit")
     deployment.wait(
-        "controller", lambda: saved_policy.load(deployment.folder / "controller/last-snapshot.bin").rule.frozen
+        "controller", lambda: read_policy(deployment.folder / "controller/last-snapshot.npz").held.epoch.exploits
     )
     for name in ("controller", "learner"):
         deployment.kill(name)
@@ -109,8 +113,8 @@ def test_bad_messages_are_counted_and_change_nothing(deployment, program, free_p
     deployment.check_learned_once()
 
 
-def test_an_order_that_nobody_hears_fails(mosquitto, monkeypatch):
-    monkeypatch.setattr("rtpace.runtime.operator.orders.ANSWER_TIMEOUT_S", 0.2)
+def test_an_order_that_nobody_hears_fails(mosquitto, timeouts):
+    timeouts(answer_s=0.2)
     assert "no controller is heard on rtpace/hiv" in refusal("stop", "hiv", "--broker", mosquitto.url, status=1)
 
 

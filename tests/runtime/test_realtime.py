@@ -221,8 +221,8 @@ def test_no_error_message_holds_the_password(options, guarded_broker, free_port,
 NEVER_CONVERGES = ("learner.gamma=0.999999999", "learner.exploration_bonus=0", "learner.tolerance=1e-3")
 
 
-def test_a_run_ends_although_its_values_never_converge(monkeypatch):
-    monkeypatch.setattr("rtpace.runtime.realtime.CONVERGENCE_TIMEOUT_S", 0.5)
+def test_a_run_ends_although_its_values_never_converge(timeouts):
+    timeouts(convergence_s=0.5)
     settings = (f"--set={setting}" for setting in NEVER_CONVERGES)
     summary = run("chain", "--steps", 500, "--rate", 2000, "--no-tce", *settings).summary
     assert (summary["learner"]["converged"], summary["samples"]["lost"]) == (False, 0)

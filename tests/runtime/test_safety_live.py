@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import signal
 import time
 
@@ -94,8 +93,8 @@ class Oven:
 
 
 @pytest.fixture
-def oven(deployment, monkeypatch):
-    monkeypatch.setattr("rtpace.runtime.operator.orders.LISTEN_S", 0.3)
+def oven(deployment, timeouts):
+    timeouts(listen_s=0.3)
     deployment.plant.write_text(OVEN + LIMITS)
     with (deployment.folder / "plant.py").open("a") as code:
         code.write(CODE)
@@ -155,8 +154,7 @@ def test_a_latch_outlasts_any_two_of_the_broker_the_computer_and_the_folder(oven
 
 @pytest.mark.parametrize("broker_restarts", [False, True])
 def test_a_controller_that_returns_takes_over_its_stand_ins_latch(oven, deployment, broker_restarts):
-    with (deployment.folder / "plant.py").open("a") as code:  # a stand-in needs its real time to reconnect
-        code.write(f"if os.getpid() != {os.getpid()}:\n    presence.ECHOES_TO_HOLD = 30\n")
+    deployment.timeouts["echoes_to_hold"] = 30  # a stand-in needs its real time to reconnect
     first = oven.start("controller", *BRAKING)
     assert oven.answer() == "brake"
     first.send_signal(signal.SIGSTOP)

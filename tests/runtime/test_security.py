@@ -30,8 +30,8 @@ def test_each_role_works_under_the_acl_and_no_password_is_written_down(deploymen
         assert file.is_dir() or b"s3cret" not in file.read_bytes(), file
 
 
-def test_a_client_certificate_stands_in_for_a_password(deployment, program, monkeypatch):
-    monkeypatch.setattr("rtpace.runtime.operator.orders.ANSWER_TIMEOUT_S", 0.2)
+def test_a_client_certificate_stands_in_for_a_password(deployment, program, timeouts):
+    timeouts(answer_s=0.2)
     login = secure(deployment, program, with_certificates=True)("anyone")
     certificate = ("--set", "mqtt.certificate_file=operator.crt", "--set", "mqtt.key_file=operator.key")
     assert "no controller or learner is heard" in refusal("status", deployment.plant, *login, *certificate, status=1)

@@ -16,6 +16,7 @@ from rtpace.journal.store.journal import Journal, read_run
 from rtpace.measure.delay import run_delays
 from support.commands import wait_until
 from support.forked import Forked
+from support.timeouts import with_timeouts
 
 TALLYING_PLANT = """
 import os
@@ -29,15 +30,8 @@ class Tallying(Pendulum):
         os.write(self.tally, b".")
         return super().step(observation, action, rng)
 """
-HASTE = f"""
-from rtpace.transport import uplink
-from rtpace.runtime.daemon import controller
-from rtpace.runtime.operator import presence
-
-if os.getpid() != {os.getpid()}:  # this process loads the plant too, and its later tests need the real timing
-    presence.STATUS_EVERY_S, presence.ECHOES_TO_HOLD, uplink.BELIEVE_LOSS_AFTER_NS = 0.05, 2, 10**8
-    controller.SAVE_POLICY_EVERY_NS = 10**12
-"""
+HASTE = {"status_every_s": 0.05, "echoes_to_hold": 2, "believe_loss_s": 0.1, "save_policy_every_s": 1000}
+"""Processes hardly listen for a rival, and do not save their policy by the clock."""
 PLANT = """
 plant = { class = "plant.py:Tallying", name = "rig" }
 run.rate_hz = 200
@@ -51,14 +45,16 @@ RATE_HZ = 200
 class Deployment:
     """A process's name is also that of its folder and its log, and starts with its command: "controller-2"."""
 
-    def __init__(self, folder, broker, forks=False):
+    def __init__(self, folder, broker, forks=False, timeouts=()):
         self.forks = forks
         self.folder = Path(folder)
         self.broker = broker
         self.plant = self.folder / "rig.toml"
         self.processes = {}
         self.plant.write_text(PLANT)
-        self.hurry(False)
+        (self.folder / "plant.py").write_text(TALLYING_PLANT)
+        self.timeouts = dict(timeouts)
+        """Of the processes that start from now on."""
 
     def __enter__(self):
         return self
@@ -67,14 +63,10 @@ class Deployment:
         for name in self.processes:
             self.kill(name)
 
-    def hurry(self, wanted):
-        """Processes that start from now on hardly listen for a rival, and do not save their policy by the clock."""
-        (self.folder / "plant.py").write_text(TALLYING_PLANT + HASTE * wanted)
-
     def start(self, name, *options, environment=(), max_file_bytes=None):
         command = [name.partition("-")[0], self.plant, "--out", self.folder / name, "--broker", self.broker.url]
         arguments = list(map(str, [*command, *options]))
-        variables = {**os.environ, "OMP_NUM_THREADS": "1", **dict(environment)}
+        variables = {**os.environ, "OMP_NUM_THREADS": "1", **with_timeouts(**self.timeouts), **dict(environment)}
         with (self.folder / f"{name}.log").open("a") as log:
             if self.forks:
                 self.processes[name] = Forked(arguments, log.name, variables, max_file_bytes)

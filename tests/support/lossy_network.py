@@ -2,9 +2,12 @@
 
 import asyncio
 import selectors
-import time
 
 from paho.mqtt.client import topic_matches_sub
+
+from rtpace.host.faults import FaultLog
+from rtpace.host.timeouts import Timeouts
+from rtpace.transport.topics import Topics
 
 
 class _Jumping(selectors.SelectSelector):
@@ -33,26 +36,20 @@ class SimulatedLoop(asyncio.SelectorEventLoop):
         return self.create_task(later())
 
 
-class LoopTime:
-    """Stands in for the `time` module."""
-
-    def monotonic(self):
-        return asyncio.get_running_loop().time()
-
-    def monotonic_ns(self):
-        return round(self.monotonic() * 1e9)
-
-    def __getattr__(self, name):
-        return getattr(time, name)
+def loop_clock_ns():
+    return round(asyncio.get_running_loop().time() * 1e9)
 
 
 class Network:
+    """Stands in for each process's Endpoint."""
+
     def __init__(self, rng):
+        self.topics, self.faults, self.timeouts, self.clock_ns = Topics("test"), FaultLog(), Timeouts(), loop_clock_ns
         self.rng = rng
         self.loss, self.repeats, self.lateness = (rng.uniform(0, most) for most in (0.3, 0.3, 0.2))
         self.links = []
 
-    def link(self, broker, client_id, subscriptions, on_message, **_):
+    def link(self, subscriptions, on_message, **_):
         return _Link(self, list(subscriptions), on_message)
 
     def publish(self, topic, payload):

@@ -10,6 +10,7 @@ from unittest import mock
 import psutil
 
 import rtpace
+from rtpace.host.timeouts import Timeouts
 from rtpace.runtime import realtime
 from support.timeouts import with_timeouts
 
@@ -50,13 +51,9 @@ def run_with_pause(folder, moment, pause_s, steps=500):
         real_record(self, controller, sample)
 
     real_record, pauser = realtime._Run._record, threading.Thread(target=pause, daemon=True)
-    with (
-        mock.patch.object(realtime._Run, "_record", record),
-        mock.patch.object(realtime, "SILENCE_TIMEOUT_S", realtime.SILENCE_TIMEOUT_S * scale),
-        mock.patch.object(realtime, "CONVERGENCE_TIMEOUT_S", realtime.CONVERGENCE_TIMEOUT_S * scale),
-        mock.patch.object(realtime, "STALL_TIMEOUT_S", realtime.STALL_TIMEOUT_S * scale),
-        mock.patch.dict(os.environ, with_timeouts(journal_busy_s=30 * scale)),
-    ):
+    waits = Timeouts().model_dump(include={"silence_s", "convergence_s", "stall_s", "journal_busy_s"})
+    scaled = with_timeouts(**{name: wait_s * scale for name, wait_s in waits.items()})
+    with mock.patch.object(realtime._Run, "_record", record), mock.patch.dict(os.environ, scaled):
         pauser.start()
         settings = {"run.steps": steps, "run.rate_hz": RATE_HZ, "tce.enabled": False}
         summary = rtpace.run_plant("pendulum", out=folder, settings=settings, progress=note).summary

@@ -9,22 +9,19 @@ import zlib
 from collections import Counter, defaultdict
 
 import pytest
-from support.lossy_network import LoopTime, Network, SimulatedLoop
+from support.lossy_network import Network, SimulatedLoop, loop_clock_ns
 
 import rtpace
 from rtpace.config.setup import prepare
-from rtpace.host.faults import FaultLog
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.journal import Journal, read_run
 from rtpace.measure.memory import Acquaintance
 from rtpace.runtime import learner_service
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation
-from rtpace.transport import delivery, replica, transfer, uplink, wire
+from rtpace.transport import delivery, transfer, uplink, wire
 from rtpace.transport.delivery import Outbox, newest_boots
-from rtpace.transport.topics import Topics
 
 SEEDS = int(os.environ.get("RTPACE_SEEDS", "20"))
-TOPICS = Topics("test")
 TICK_S = 0.05
 
 
@@ -46,12 +43,10 @@ def small_limits(monkeypatch):
         (learner_service, "BROADCAST_UNITS", 30),
     ):
         monkeypatch.setattr(module, name, value)
-    for module in (uplink, replica, learner_service):
-        monkeypatch.setattr(module, "time", LoopTime())
 
 
-def checksum(units):
-    return zlib.crc32(b"".join(bytes(array) for array in units.contents()))
+def checksum(policy):
+    return zlib.crc32(b"".join(bytes(array) for array in policy.arrays().values()))
 
 
 class Host:
@@ -65,6 +60,7 @@ class Host:
 class World:
     def __init__(self, setup, folder, rng):
         self.setup, self.folder, self.rng = setup, folder, rng
+        self.network = Network(rng)
         self.hosts = [Host() for _ in range(rng.choice([1, 1, 2]))]
         self.produced = {}
         self.published, self.adopted = {}, set()
@@ -77,43 +73,43 @@ class World:
 
             def noting_publish(*budget):
                 snapshot = publish(*budget)
-                self.published[snapshot.number] = checksum(learner.core.units)
+                self.published[snapshot.number] = checksum(learner.publisher.learner.policy)
                 return snapshot
 
             learner.publish = noting_publish
             learner.resume()
             process = f"{self.rng.getrandbits(64):016x}"
-            service = learner_service.LearnerService(learner, None, TOPICS, FaultLog(), process)
+            service = learner_service.LearnerService(learner, self.network, process)
             async with service.link:
                 await service.serve()
 
     async def control(self, host, ticks, until_settled):
         """One boot. As in a killed process, its last steps miss the journal unless it waits to settle."""
-        header, clock = self.setup.header, LoopTime()
+        header = self.setup.header
 
         def read_spool(source, start, count):
             return header.layout.records(bytearray().join(host.spool[source][start : start + count]))
 
         counts = {source: len(samples) for source, samples in host.spool.items() if samples}
-        link = uplink.Uplink(header, None, TOPICS, FaultLog(), read_spool, counts)
+        link = uplink.Uplink(header, self.network, read_spool, counts)
         link.known = dataclasses.replace(host.known)
-        policy, boot = link.replicas[0].policy, link.begin_boot([0, 1], round(clock.monotonic() * 100))
+        held, boot = link.replicas[0].held, link.begin_boot([0, 1], loop_clock_ns() // 10**7)
         board, unwritten = Scoreboard(self.setup), []
-        plants = [Simulation(one, header.spec, policy, header.seed, board, boot=boot) for one in self.setup.stations]
+        plants = [Simulation(one, header.spec, held, header.seed, board, boot=boot) for one in self.setup.stations]
         async with link:
             while ticks or (until_settled and not link.settled):
                 for source, sample in unwritten:
                     host.spool[source].append(sample)
                 unwritten.clear()
-                if policy.snapshot:
-                    self.adopted.add((policy.snapshot, checksum(policy.units)))
+                if held.snapshot:
+                    self.adopted.add((held.snapshot, checksum(held.policy)))
                 for plant in plants if ticks else ():
-                    controller, now_ns = plant.controller, clock.monotonic_ns()
+                    controller, now_ns = plant.controller, loop_clock_ns()
                     unwritten.append(((controller.plant, boot), plant.tick(now_ns)))
                     self.produced[controller.plant, boot, controller.sequence - 1] = unwritten[-1][1]
                     link.submit(unwritten[-1][0], controller.sequence - 1, unwritten[-1][1], now_ns)
                 ticks = max(ticks - 1, 0)
-                link.tend(clock.monotonic_ns())
+                link.tend(loop_clock_ns())
                 assert not link.outdated
                 await asyncio.sleep(TICK_S)
         host.known = link.known
@@ -136,11 +132,8 @@ class World:
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_each_sample_is_learned_once_and_no_torn_snapshot_is_adopted(seed, setup, small_limits, tmp_path, monkeypatch):
-    rng = random.Random(seed)
-    network, world = Network(rng), World(setup, tmp_path, rng)
-    for module in (uplink, learner_service):
-        monkeypatch.setattr(module, "Link", network.link)
+def test_each_sample_is_learned_once_and_no_torn_snapshot_is_adopted(seed, setup, small_limits, tmp_path):
+    world = World(setup, tmp_path, random.Random(seed))
     with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
         runner.run(world.live())
 

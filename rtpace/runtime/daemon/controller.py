@@ -17,19 +17,18 @@ from rtpace.journal.store.journal import Journal
 from rtpace.policy.saved import remove_policy, restore_policy, save_policy
 from rtpace.runtime.control_loop import ControlLoop
 from rtpace.runtime.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
+from rtpace.runtime.lifecycle import PolicyEvent, Stage, Standing
 from rtpace.runtime.operator.status import OwnStatus
 from rtpace.runtime.plants.step_source import StepSource
-from rtpace.transport.address import broker_of, prefix_of
-from rtpace.transport.mqtt import Broker
-from rtpace.transport.topics import Topics
+from rtpace.transport.address import Endpoint, endpoint_of
 
 LAST_SAMPLES_NS = 5 * 10**9
 """How long a controller that is told to end goes on delivering its spool."""
 KEEP_EVERY_NS = 100_000_000
-SAVE_POLICY_EVERY_NS = 5 * 10**9
 SAVE_PAUSE_PER_UNIT_NS = 1_000_000
 """A large policy is saved less often, which spares an SD card."""
 _YEAR_2026_S = 1_767_225_600
+_LOST = "the learned policy is lost: none acts until a learner exploits, or `rtpace start` explores"
 
 
 class _Controller(ControlLoop):
@@ -38,32 +37,33 @@ class _Controller(ControlLoop):
         setup: Setup,
         stations: list[Station],
         journal: Journal,
-        broker: Broker,
-        metrics: str | None,
+        endpoint: Endpoint,
         shutdown: Shutdown,
+        metrics: str | None,
     ) -> None:
-        topics = Topics(prefix_of(setup.config, setup.header.spec.name))
-        super().__init__(setup, stations, journal, broker, topics, shutdown, wait_for_broker=True)
+        super().__init__(setup, stations, journal, endpoint, shutdown)
         self.uplink.known = dataclasses.replace(self.memory.learner)
         self._metrics = metrics
         self._growth = Growth()
         self._finished = False
-        self._has_learners_policy = self._awaits_learned = self.has_policy = False
+        self.standing = Standing.LOST if self.memory.exploiting else Standing.AWAITED
         self._keep_at_ns = self._save_at_ns = 0
         self._saving: asyncio.Task[None] | None = None
         self._folder = journal.path.parent
         self._saved_snapshot = self._load_policy()
-        self._saved_frozen = self.uplink.replicas[0].held.epoch.exploits
+        self._saved_exploits = self.uplink.replicas[0].held.epoch.exploits
 
     async def serve(self) -> None:
         presence = self.announce()
         async with self.uplink, as_service(presence, self._metrics):
-            await self.watch("starting", lambda _: self.shutdown.requested or presence.holding)
+            await self.watch(Stage.STARTING, lambda _: self.shutdown.requested or presence.holding)
             while not (self.shutdown.requested or self._finished):
                 if self.uplink.outdated:
                     await self._start_over()
                 else:
-                    self._doubt_policy()
+                    self._judge_policy()
+                    if self.standing is Standing.LOST:
+                        log.warning(_LOST)
                     # With the clock in it, a replacement's boot is new even if no learner is there to say so.
                     seconds = int(time.time()) - _YEAR_2026_S
                     await self.control(self._is_over, seconds if seconds < 2**30 else 0)
@@ -77,7 +77,8 @@ class _Controller(ControlLoop):
         self.faults.track("the spool is full", is_full, "control goes on, but steps are not recorded or learned from")
         spooling = "the policy is kept, and steps are spooled"
         holding = "the fallback or the safe action holds until one is heard"
-        self.faults.track("no learner", not self.uplink.is_heard(now_ns), spooling if self.has_policy else holding)
+        meanwhile = spooling if self.standing is Standing.IN_FORCE else holding
+        self.faults.track("no learner", not self.uplink.is_heard(now_ns), meanwhile)
         self.faults.track("the learner's journal is full", self.uplink.is_full(now_ns), spooling)
         try:
             self._finished = source.poll(now_ns)
@@ -85,24 +86,14 @@ class _Controller(ControlLoop):
             raise PassingError(str(error)) from error
         return self._finished or self.uplink.outdated or not (self.recording or is_full)
 
-    def _doubt_policy(self) -> None:
-        """A plant that was exploiting must not explore just because a file or a learner is lost."""
-        self._awaits_learned = self.memory.exploiting
-        self._judge_policy()
-        if self._awaits_learned:
-            log.warning("the learned policy is lost: none acts until a learner exploits, or `rtpace start` explores")
-
     def _judge_policy(self) -> None:
         """A learner that knows nothing yet has the same empty policy as a controller that has never heard one."""
         replica = self.uplink.replicas[0]
-        if is_frozen := replica.held.epoch.exploits:
-            self._awaits_learned = False
-        self._has_learners_policy |= replica.held.snapshot > 0 or replica.settled
-        self.has_policy = self._has_learners_policy and not self._awaits_learned
-        self.memory.exploiting = is_frozen or self._awaits_learned
-
-    def on_idle_start(self) -> None:
-        self._awaits_learned = False
+        if exploits := replica.held.epoch.exploits:
+            self.on_policy_event(PolicyEvent.EXPLOITS)
+        if replica.held.snapshot > 0 or replica.settled:
+            self.on_policy_event(PolicyEvent.HEARD)
+        self.memory.exploiting = exploits or self.standing is Standing.LOST
 
     async def _start_over(self) -> None:
         log.warning("the learner has lost what this policy came from: dropping it, and sending all steps again")
@@ -111,10 +102,12 @@ class _Controller(ControlLoop):
         remove_policy(self._folder)
         self._saved_snapshot = self._keep_at_ns = 0
         self.uplink.start_over()
-        self._has_learners_policy = False
+        self.on_policy_event(PolicyEvent.DROPPED_LEARNED if self.memory.exploiting else PolicyEvent.DROPPED)
         self.counts.start_over()
         until_ns = time.monotonic_ns() + LAST_SAMPLES_NS
-        await self.watch("starting", lambda now: self.shutdown.requested or self.uplink.is_heard(now) or now > until_ns)
+        await self.watch(
+            Stage.STARTING, lambda now: self.shutdown.requested or self.uplink.is_heard(now) or now > until_ns
+        )
 
     async def _finish(self) -> None:
         """At the end of a budget it delivers all that a learner will take."""
@@ -124,7 +117,7 @@ class _Controller(ControlLoop):
             is_late = self.shutdown.requested and now_ns > until_ns
             return is_late or not uplink.outbox.unacknowledged or not uplink.is_served(now_ns)
 
-        await self.watch("finishing", is_done)
+        await self.watch(Stage.FINISHING, is_done)
         self._keep()
         if self._saving:
             await self._saving
@@ -143,15 +136,12 @@ class _Controller(ControlLoop):
             self._saving = None
         held = self.uplink.replicas[0].held
         # A new phase is saved at once, or a restart could take a rig that exploits back to exploring.
-        is_due = now_ns >= self._save_at_ns or held.epoch.exploits != self._saved_frozen
+        is_due = now_ns >= self._save_at_ns or held.epoch.exploits != self._saved_exploits
         if is_due and held.snapshot != self._saved_snapshot and self._saving is None:
             self._saving = asyncio.create_task(self._save_policy())
 
     def report(self) -> OwnStatus:
         report = super().report()
-        if self.phase == "running" and not self.has_policy:
-            awaited = "the learned policy" if self._awaits_learned else "a learner's policy"
-            report = report._replace(state=f"waiting for {awaited}")
         if self.source:
             report.figures.update(
                 self._growth.per_day(time.monotonic(), self.writer.used_bytes, report.figures["units"])
@@ -164,9 +154,9 @@ class _Controller(ControlLoop):
 
     async def _save_policy(self) -> None:
         snapshot = await self.uplink.replicas[0].read_aside(HeldPolicy.whole)
-        pause_ns = max(SAVE_POLICY_EVERY_NS, snapshot.size * SAVE_PAUSE_PER_UNIT_NS)
+        pause_ns = max(round(self.endpoint.timeouts.save_policy_every_s * 1e9), snapshot.size * SAVE_PAUSE_PER_UNIT_NS)
         self._saved_snapshot, self._save_at_ns = snapshot.number, time.monotonic_ns() + pause_ns
-        self._saved_frozen = bool(snapshot.epoch and snapshot.epoch.exploits)
+        self._saved_exploits = bool(snapshot.epoch and snapshot.epoch.exploits)
         try:
             await asyncio.to_thread(save_policy, self._folder, self.setup.header, snapshot)
         except InputError as error:
@@ -192,7 +182,7 @@ def run_controller(setup: Setup, out: Path | None, only: Collection[int] = (), m
     check_may_command(setup.config)
     stations = [station for station in setup.stations if not only or station.index in only]
     folder = daemon_folder(setup, out, f"controller-{min(only)}" if only else "controller")
-    broker = broker_of(setup.config, setup.folder)
+    endpoint = endpoint_of(setup)
     with Shutdown() as shutdown, resumed_journal(setup, folder, "controller") as journal:
         log_expected_growth(setup, stations, folder)
-        _Controller(setup, stations, journal, broker, metrics, shutdown).run()
+        _Controller(setup, stations, journal, endpoint, shutdown, metrics).run()

@@ -9,7 +9,7 @@ from rtpace.config.setup import Setup
 from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.snapshot import Phase
-from rtpace.host.faults import FaultLog, log
+from rtpace.host.faults import log
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.learner import ORDERED_PHASES, JournalledLearner
 from rtpace.journal.resuming import FoundDamageError, resumed_journal
@@ -19,11 +19,10 @@ from rtpace.logs.prior import load_prior
 from rtpace.runtime.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
 from rtpace.runtime.daemon.told_counts import ToldCounts
 from rtpace.runtime.learner_service import LearnerService
+from rtpace.runtime.lifecycle import Stage
 from rtpace.runtime.operator.presence import Presence
 from rtpace.runtime.operator.status import Order, OwnStatus
-from rtpace.transport.address import broker_of, prefix_of
-from rtpace.transport.mqtt import Broker
-from rtpace.transport.topics import Topics
+from rtpace.transport.address import Endpoint, endpoint_of
 
 MAX_SUMMARISED_STEPS = 1_000_000
 """A longer journal would hold up the shutdown. `rtpace score` writes its summary."""
@@ -35,21 +34,19 @@ class _InterruptedError(RtpaceError):
 
 
 class _Learner:
-    def __init__(self, setup: Setup, journal: Journal, broker: Broker, shutdown: Shutdown) -> None:
+    def __init__(self, setup: Setup, journal: Journal, endpoint: Endpoint, shutdown: Shutdown) -> None:
         self._setup = setup
         self._journal = journal
-        self._broker = broker
+        self._endpoint = endpoint
         self._shutdown = shutdown
-        self._faults = FaultLog()
         self._growth = Growth()
         self._learner = JournalledLearner(journal, 0, writes_steps=True)
-        self._topics = Topics(prefix_of(setup.config, setup.header.spec.name))
-        self._told = ToldCounts(journal, broker, self._topics)
+        self._told = ToldCounts(journal, endpoint)
         self._service: LearnerService | None = None
-        self._state = "starting"
+        self._stage = Stage.STARTING
         self._resumed_samples = 0
         self._used_bytes = journal.used_bytes()
-        self._presence = Presence(setup, broker, "learner", [], self._faults, self._report, self._obey)
+        self._presence = Presence(setup, endpoint, "learner", [], self._report, self._obey)
 
     async def serve(self, metrics: str | None) -> None:
         async with as_service(self._presence, metrics):
@@ -61,9 +58,7 @@ class _Learner:
                 if self._is_over():
                     return
                 await asyncio.sleep(CLAIM_POLL_S)
-            service = self._service = LearnerService(
-                self._learner, self._broker, self._topics, self._faults, secrets.token_hex(8), wait_for_broker=True
-            )
+            service = self._service = LearnerService(self._learner, self._endpoint, secrets.token_hex(8))
             self._look_after(service)
             async with service.link, self._told.link:
                 await service.serve(lambda: self._look_after(service))
@@ -74,7 +69,7 @@ class _Learner:
         return self._shutdown.requested
 
     def _on_progress(self, samples: int) -> None:
-        self._state, self._resumed_samples = "reading the journal", samples
+        self._stage, self._resumed_samples = self._stage.then(Stage.READING), samples
         if self._is_over():
             raise _InterruptedError
 
@@ -83,14 +78,11 @@ class _Learner:
         self._told.keep(journal)
         self._used_bytes = journal.used_bytes()
         service.accepting = self._used_bytes < config.journal.max_bytes
-        self._state = "running" if service.accepting else "the journal is full"
-        track = self._faults.track
+        self._stage = self._stage.then(Stage.RUNNING if service.accepting else Stage.FULL)
+        track = self._endpoint.faults.track
         track("the journal is full", not service.accepting, "nothing more is learned: raise journal.max_megabytes")
-        track(
-            "no room for a unit",
-            publisher.learner.refused > 0,
-            "only known states are learned: raise learner.max_units",
-        )
+        has_refused = publisher.learner.refused > 0
+        track("no room for a unit", has_refused, "only known states are learned: raise learner.max_units")
         plants = 1 + max((plant for plant, _ in publisher.includes), default=PRIOR_PLANT)
         if plants > (journal.header.config.run.plants or config.plant_count):  # scoring makes as many models
             journal.configure(self._setup.header.changed("run", {"plants": plants}))
@@ -104,7 +96,7 @@ class _Learner:
 
     def _report(self) -> OwnStatus:
         if self._service is None:  # another thread has the learner
-            return OwnStatus(self._state, Phase.EXPLORING, {"samples": self._resumed_samples}, {})
+            return OwnStatus(self._stage, Phase.EXPLORING, {"samples": self._resumed_samples}, {})
         publisher = self._learner.publisher
         figures: dict[str, float] = {
             "samples": publisher.processed,
@@ -118,26 +110,26 @@ class _Learner:
             "journal_bytes": self._used_bytes,
         }
         growth = self._growth.per_day(time.monotonic(), self._used_bytes, publisher.units)
-        return OwnStatus(self._state, publisher.epoch.phase, figures | growth, {}, self._learner.revisions.explored)
+        return OwnStatus(self._stage, publisher.epoch.phase, figures | growth, {}, self._learner.revisions.explored)
 
 
 def run_learner(setup: Setup, out: Path | None, metrics: str | None = None) -> None:
     folder = daemon_folder(setup, out, "learner")
-    broker = broker_of(setup.config, setup.folder)
+    endpoint = endpoint_of(setup)
     try:
-        _run_in(folder, setup, broker, metrics)
+        _run_in(folder, setup, endpoint, metrics)
     except FoundDamageError as error:  # a large journal is checked only as it is learned again
         log.warning("%s", error)
-        _run_in(folder, setup, broker, metrics)
+        _run_in(folder, setup, endpoint, metrics)
 
 
-def _run_in(folder: Path, setup: Setup, broker: Broker, metrics: str | None) -> None:
+def _run_in(folder: Path, setup: Setup, endpoint: Endpoint, metrics: str | None) -> None:
     with resumed_journal(setup, folder, "learner") as journal:
         if not journal.step_counts():
             journal.add_steps(load_prior(setup))
         log_expected_growth(setup, setup.stations, folder)
         with Shutdown() as shutdown:
-            asyncio.run(_Learner(setup, journal, broker, shutdown).serve(metrics))
+            asyncio.run(_Learner(setup, journal, endpoint, shutdown).serve(metrics))
         journal.set_fact("outcome", {"status": "stopped", "error": None})
         if journal.has_steps() and journal.position(0)[0] <= MAX_SUMMARISED_STEPS:
             Scorer(journal).write_without_tce()

@@ -1,13 +1,11 @@
 """What a learner cannot see in its samples, and learns from its controllers' statuses."""
 
 import contextlib
-import secrets
 
 from rtpace.journal.losses import TOLD_FACT
 from rtpace.journal.store.journal import Journal
 from rtpace.runtime.operator.status import Status, decode
-from rtpace.transport.mqtt import Broker, Link
-from rtpace.transport.topics import Topics
+from rtpace.transport.address import Endpoint
 
 MAX_CONTROLLERS = 4096
 _FIGURES = ("unrecorded_steps", "missed_ticks")
@@ -16,11 +14,10 @@ _FIGURES = ("unrecorded_steps", "missed_ticks")
 class ToldCounts:
     """Enter its `link`. A controller counts over the life of its folder, so the last count of each folder stands."""
 
-    def __init__(self, journal: Journal, broker: Broker, topics: Topics) -> None:
+    def __init__(self, journal: Journal, endpoint: Endpoint) -> None:
         self._counts: dict[str, dict[str, int]] = journal.fact(TOLD_FACT) or {}
         self._kept = dict(self._counts)
-        subscriptions = [topics.status("controller")]
-        self.link = Link(broker, secrets.token_hex(8), subscriptions, self._on_message, wait_for_broker=True)
+        self.link = endpoint.link([endpoint.topics.status("controller")], self._on_message, wait_for_broker=True)
 
     def total(self, figure: str) -> int:
         return sum(counts[figure] for counts in self._counts.values())

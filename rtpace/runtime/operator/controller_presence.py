@@ -11,15 +11,15 @@ from typing import Self
 from rtpace.config.safety import suspended_by_stop
 from rtpace.config.setup import Setup
 from rtpace.core.errors import InputError
-from rtpace.host.faults import FaultLog, log
+from rtpace.host.faults import log
 from rtpace.host.text import printable
-from rtpace.runtime.operator import presence
 from rtpace.runtime.operator.presence import Presence
 from rtpace.runtime.operator.status import Order, OrderMessage, OwnStatus, Status
+from rtpace.runtime.operator.status_text import holds_text
 from rtpace.runtime.plants.hold_store import HoldFiles
 from rtpace.runtime.plants.holds import ALL_PLANTS, STOP, Holds, SharedHolds, decode_holds, encode_holds
 from rtpace.runtime.plants.stalls import Stalls
-from rtpace.transport.mqtt import Broker
+from rtpace.transport.address import Endpoint
 from rtpace.transport.topics import ANY
 
 ROUNDS_TO_STORE = 20
@@ -32,9 +32,8 @@ class ControllerPresence(Presence):
     def __init__(
         self,
         setup: Setup,
-        broker: Broker,
+        endpoint: Endpoint,
         plants: list[int],
-        faults: FaultLog,
         holds: SharedHolds,
         stalls: Stalls,
         report: Callable[[], OwnStatus],
@@ -46,8 +45,8 @@ class ControllerPresence(Presence):
         self._on_idle_start = on_idle_start
         self._suspended = suspended_by_stop(setup.config)
         self._latest_report, self._refresh_at_ns = report(), 0
-        super().__init__(setup, broker, "controller", plants, faults, self._current_report, self._carry_out)
-        self._files = HoldFiles(broker, self._topics.prefix)
+        super().__init__(setup, endpoint, "controller", plants, self._current_report, self._carry_out)
+        self._files = HoldFiles(endpoint.broker, self._topics.prefix)
         for scope in holds.copies:
             holds.merge(scope, self._files.read(scope))
         self._filed: dict[str, Holds] = {}
@@ -81,7 +80,7 @@ class ControllerPresence(Presence):
     def refresh(self, now_ns: int) -> None:
         if now_ns >= self._refresh_at_ns:
             self._latest_report = self._make_report()
-            self._refresh_at_ns = now_ns + round(presence.STATUS_EVERY_S * 1e9)
+            self._refresh_at_ns = now_ns + round(self._endpoint.timeouts.status_every_s * 1e9)
 
     async def _stay(self) -> None:
         await super().__aenter__()
@@ -96,8 +95,10 @@ class ControllerPresence(Presence):
 
     def _current_report(self) -> OwnStatus:
         report, hung = self._latest_report, self._stalls.hung
-        state = ", and ".join(filter(None, ["stopped by an operator" * self._holds.stopped, hung])) or report.state
-        return report._replace(state=state, suspended=self._suspended if self._holds.stopped else [])
+        if not self._holds.stopped:
+            return report._replace(state=hung or report.state)
+        state = ", and ".join(filter(None, [holds_text(self._holds), hung]))
+        return report._replace(state=state, suspended=self._suspended)
 
     def _on_order(self, message: OrderMessage) -> None:
         if message.order == "stop":  # under the order's name, so that all who hear it keep the same hold
@@ -115,7 +116,7 @@ class ControllerPresence(Presence):
     def _on_connect(self) -> None:
         self._holds.doubt_broker()
         self._has_heard_status = False
-        self._echoes_awaited = presence.ECHOES_TO_HOLD * self.holding
+        self._echoes_awaited = self._endpoint.timeouts.echoes_to_hold if self.holding else 0
 
     def _on_status(self, other: Status) -> None:
         if not self._has_heard_status and self._holds.is_known_at_broker:
@@ -145,7 +146,7 @@ class ControllerPresence(Presence):
             self._link.send(self._topics.holds(scope), encode_holds(holds), retain=True)
         self._rounds_unstored = self._rounds_unstored + 1 if behind else 0
         question = f"another computer would not see a stop or latch. Does the ACL allow {self._topics.holds(ANY)}?"
-        self._faults.track("the broker keeps no holds", self._rounds_unstored > ROUNDS_TO_STORE, question)
+        self._endpoint.faults.track("the broker keeps no holds", self._rounds_unstored > ROUNDS_TO_STORE, question)
 
     def _store_here(self, copies: dict[str, Holds]) -> None:
         try:
@@ -153,7 +154,7 @@ class ControllerPresence(Presence):
                 if holds != self._filed.get(scope, Holds()):
                     self._files.add(scope, holds)
         except (OSError, InputError) as error:
-            self._faults.note("cannot keep a hold on this computer", f"{self._files.folder}: {error}")
+            self._endpoint.faults.note("cannot keep a hold on this computer", f"{self._files.folder}: {error}")
         self._filed = copies
 
     def _tell_of(self, copies: dict[str, Holds]) -> None:

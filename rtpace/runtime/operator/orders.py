@@ -13,6 +13,7 @@ from rtpace.config.schema.loading import make_config
 from rtpace.config.terms import Role
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.text import printable
+from rtpace.host.timeouts import Timeouts
 from rtpace.runtime.operator.status import Order, OrderMessage, Status, decode
 from rtpace.runtime.plants.hold_store import HoldFiles
 from rtpace.runtime.plants.holds import ALL_PLANTS, STOP, Holds, decode_holds, encode_holds
@@ -21,9 +22,6 @@ from rtpace.transport.mqtt import Link
 from rtpace.transport.topics import ANY, Topics
 from rtpace.transport.wire import BadMessageError
 
-LISTEN_S = 1.0
-"""After the first status, so that every process has spoken."""
-ANSWER_TIMEOUT_S = 5.0
 SWITCH_TIMEOUT_S = 600.0
 """A change of phase learns all samples again."""
 REPEAT_EVERY_S = 0.1
@@ -40,10 +38,11 @@ class Operator:
         self._broker = broker_of(config, document.folder)
         self._topics = Topics(prefix_of(config, config.plant.name or document.name))
         self._suspended = suspended_by_stop(config)
+        self._timeouts = Timeouts.from_environment()
         self._is_stop_stored = False
 
     def statuses(self) -> list[Status]:
-        return asyncio.run(self._listen(None, None, lambda status: True, ANSWER_TIMEOUT_S))
+        return asyncio.run(self._listen(None, None, lambda status: True, self._timeouts.answer_s))
 
     def order(self, order: Order) -> list[Status]:
         """Returns once every process that it is for has carried it out."""
@@ -52,7 +51,7 @@ class Operator:
         def has_obeyed(status: Status) -> bool:
             return status.last_order == message.name and phase in (None, status.phase)
 
-        timeout_s = SWITCH_TIMEOUT_S if phase else ANSWER_TIMEOUT_S
+        timeout_s = SWITCH_TIMEOUT_S if phase else self._timeouts.answer_s
         try:
             return asyncio.run(self._listen(_ROLES[order], message, has_obeyed, timeout_s))
         except RtpaceError as error:
@@ -94,10 +93,10 @@ class Operator:
                 now_s, waited_for = time.monotonic(), [status for status in heard.values() if not is_done(status)]
                 if not heard:
                     silent_until_s = now_s
-                    if now_s - started_s > ANSWER_TIMEOUT_S:
+                    if now_s - started_s > self._timeouts.answer_s:
                         where = f"{self._topics.prefix} at {self._broker.public_url}"
                         raise RtpaceError(f"no {role or 'controller or learner'} is heard on {where}")
-                elif not waited_for and now_s - silent_until_s > LISTEN_S:
+                elif not waited_for and now_s - silent_until_s > self._timeouts.listen_s:
                     return sorted(heard.values(), key=lambda status: (status.role, status.claims))
                 elif waited_for and now_s - started_s > timeout_s:
                     late = waited_for[0]

@@ -13,20 +13,12 @@ from rtpace.config.agreement import reward_terms
 from rtpace.config.setup import Setup
 from rtpace.config.terms import Role, differences, fallback_terms, terms_of
 from rtpace.core.errors import InputError
-from rtpace.host.faults import FaultLog, log
+from rtpace.host.faults import log
 from rtpace.host.text import printable
 from rtpace.runtime.operator.status import Order, OrderMessage, OwnStatus, Status, decode
-from rtpace.transport.address import prefix_of
-from rtpace.transport.mqtt import Broker, Link
-from rtpace.transport.topics import ANY, Topics
+from rtpace.transport.address import Endpoint
+from rtpace.transport.topics import ANY
 from rtpace.transport.wire import BadMessageError
-
-STATUS_EVERY_S = 0.25
-ECHOES_TO_HOLD = 7
-"""A newcomer listens until this many of its own statuses have come back.
-
-That takes longer on a slow link, and always longer than a rival takes to reconnect after a restart of the broker.
-"""
 
 
 class Presence:
@@ -35,20 +27,19 @@ class Presence:
     def __init__(
         self,
         setup: Setup,
-        broker: Broker,
+        endpoint: Endpoint,
         role: Role,
         claims: list[int],
-        faults: FaultLog,
         report: Callable[[], OwnStatus],
         obey: Callable[[Order], bool],
     ) -> None:
         self.holding = False
         self._role: Role = role
         self._claims = claims
-        self._faults = faults
+        self._endpoint = endpoint
         self._report = report
         self._obey = obey
-        self._topics = Topics(prefix_of(setup.config, setup.header.spec.name))
+        self._topics = endpoint.topics
         self._terms = terms_of(setup.header)
         self._further_terms = fallback_terms(setup.header) | reward_terms(setup)
         self._process = secrets.token_hex(8)
@@ -59,7 +50,7 @@ class Presence:
         self.latest = self._status()
         self._speaking: asyncio.Task[None] | None = None
         topics = self._subscriptions()
-        self._link = Link(broker, self._process, topics, self._on_message, self._on_connect, wait_for_broker=True)
+        self._link = endpoint.link(topics, self._on_message, on_connect=self._on_connect, wait_for_broker=True)
 
     async def __aenter__(self) -> Self:
         await self._link.__aenter__()
@@ -102,21 +93,21 @@ class Presence:
             terms=self._terms,
             further_terms=self._further_terms,
             last_order=self._orders[-1],
-            faults=dict(self._faults.counts),
+            faults=dict(self._endpoint.faults.counts),
             **self._report()._asdict(),
         )
 
     async def _speak(self) -> None:
-        unheard = 0
+        unheard, faults, timeouts = 0, self._endpoint.faults, self._endpoint.timeouts
         while True:
             self.latest = self._status()
             if self._link.send(self._topics.status(self._role), self.latest.model_dump_json().encode()):
                 unheard = 0 if self.holding else unheard + 1
             elif not self.holding:
                 self._echoes = 0  # a rival may have spoken meanwhile
-            self._faults.track("no broker", bool(self._link.problem) or unheard > 4 * ECHOES_TO_HOLD, self.problem)
+            faults.track("no broker", bool(self._link.problem) or unheard > 4 * timeouts.echoes_to_hold, self.problem)
             await self._tend()
-            await asyncio.sleep(STATUS_EVERY_S)
+            await asyncio.sleep(timeouts.status_every_s)
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         try:
@@ -127,7 +118,7 @@ class Presence:
             elif topic == self._topics.status((status := decode(Status, payload)).role):
                 self._on_status(status)
         except BadMessageError as error:
-            self._faults.note("bad status or order", f"{topic}: {error}")
+            self._endpoint.faults.note("bad status or order", f"{topic}: {error}")
 
     def _on_order(self, message: OrderMessage) -> None:
         if message.name not in self._orders and self._obey(message.order):
@@ -138,7 +129,7 @@ class Presence:
         who = printable(f"a {other.role} ({other.where:.200})")
         if other.process == self._process:
             self._echoes += 1
-            self.holding = self.holding or self._echoes >= ECHOES_TO_HOLD
+            self.holding = self.holding or self._echoes >= self._endpoint.timeouts.echoes_to_hold
         elif other.role != self._role:
             if difference := differences(self._terms | self._further_terms, other.terms | other.further_terms):
                 self._refuse(printable(f"{who} on {self._topics.prefix} differs in {difference}"), not self.holding)
@@ -150,4 +141,4 @@ class Presence:
     def _refuse(self, reason: str, gives_way: bool) -> None:
         if gives_way:
             raise InputError(f"this {self._role} is refused: {reason}")
-        self._faults.note("refused another process", reason)
+        self._endpoint.faults.note("refused another process", reason)

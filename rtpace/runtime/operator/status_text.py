@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from rtpace.host.text import printable
 from rtpace.runtime.operator.status import Status
+from rtpace.runtime.plants.holds import SharedHolds
 
 _FLAGS = {
     "learner_heard": ("NO LEARNER", "learner heard"),
@@ -11,6 +12,14 @@ _FLAGS = {
     "converged": ("not converged", "converged"),
     "journal_id": ("", ""),
 }
+
+
+def holds_text(holds: SharedHolds) -> str:
+    """What keeps a controller's plants from running, if anything."""
+    if holds.stopped:
+        return "stopped by an operator"
+    limits = {cause for one in holds.copies.values() for cause in one.causes.values()}
+    return f"limit {min(limits)} is latched until `rtpace start`" if limits else ""
 
 
 def status_line(status: Status) -> str:
