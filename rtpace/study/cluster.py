@@ -9,12 +9,11 @@ from importlib.metadata import version
 from typing import Any
 
 from rtpace.core.errors import InputError, RtpaceError
+from rtpace.host.timeouts import Timeouts
 from rtpace.study.folder import Finished, StudyFolder
 from rtpace.study.local import POLL_S, pack
 from rtpace.study.plan import StudySource, Trial
 from rtpace.study.trial import Worker
-
-CONNECT_TIMEOUT_S = 10
 
 _one_at_a_time = threading.Lock()
 """A run holds the GIL, so threads gain nothing, and they would share one reference and the user's modules."""
@@ -64,7 +63,8 @@ def _connect(scheduler: str) -> Any:
     except ImportError:
         raise InputError("--scheduler needs Dask: pip install 'rtpace[dask]'") from None
     try:
-        return Client(scheduler, timeout=CONNECT_TIMEOUT_S, set_as_default=False)  # type: ignore[no-untyped-call]
+        timeout_s = Timeouts.from_environment().scheduler_s
+        return Client(scheduler, timeout=timeout_s, set_as_default=False)  # type: ignore[no-untyped-call]
     except (ValueError, TypeError) as error:
         raise InputError(f"--scheduler takes an address such as tcp://host:8786, not {scheduler!r}: {error}") from None
     except (OSError, RuntimeError) as error:

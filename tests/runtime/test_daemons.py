@@ -44,7 +44,7 @@ def test_without_a_learner_the_last_policy_is_kept_and_each_step_is_a_delay_step
     record = deployment.check_learned_once()
     assert record.steps["snapshot"][record.steps["boot"] == record.steps["boot"].max()].min() > 0
     assert outage_steps(record, 300).all()
-    assert (record.header.epoch.recipe.radius, record.final_epoch.recipe.radius) == (0.1, 0.05)
+    assert (record.header.epoch.recipe.radius, record.explored.recipe.radius) == (0.1, 0.05)
 
 
 def test_either_side_can_be_replaced_by_one_that_knows_nothing(deployment):

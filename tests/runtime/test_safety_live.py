@@ -8,6 +8,7 @@ import time
 import pytest
 from support.commands import PATIENCE_S, cli, refusal, started, wait_until
 from support.device_rigs import Client, Relay
+from support.timeouts import with_timeouts
 
 from rtpace.journal.store.journal import Journal
 from rtpace.runtime.plants.hold_store import HoldFiles
@@ -185,7 +186,7 @@ def test_a_hold_file_that_cannot_be_read_is_a_hold(content):
 
 def test_a_stop_names_what_it_suspends_and_reaches_a_controller_that_starts_later(oven, deployment, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("rtpace.runtime.operator.orders.ANSWER_TIMEOUT_S", 1.0)
+        patch.setenv(*with_timeouts(answer_s=1.0).popitem())
         unheard = oven.order("stop")
     assert unheard.status == 1 and "The stop is kept" in unheard.err and "limit frost" in unheard.err
     oven.start("controller", *BRAKING)

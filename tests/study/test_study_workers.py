@@ -13,7 +13,6 @@ import pytest
 
 from rtpace import InputError, RtpaceError
 from rtpace.sim.chain import Chain
-from rtpace.study import cluster
 from rtpace.study.driver import run_study
 
 PLANT = """
@@ -186,9 +185,9 @@ def test_a_worker_without_rtpace_is_named(bare_scheduler, tmp_path):
         run_study("chain", seeds=1, scheduler=bare_scheduler, out=tmp_path / "out")
 
 
-def test_an_absent_scheduler_or_dask_is_named(free_port, tmp_path, monkeypatch):
+def test_an_absent_scheduler_or_dask_is_named(free_port, tmp_path, monkeypatch, timeouts):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(cluster, "CONNECT_TIMEOUT_S", 0.5)
+    timeouts(scheduler_s=0.5)
     address = f"tcp://127.0.0.1:{free_port}"
     with pytest.raises(RtpaceError, match="cannot reach the Dask scheduler"):
         run_study("chain", scheduler=address, out=tmp_path / "out")
