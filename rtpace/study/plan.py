@@ -163,7 +163,7 @@ def make_plan(
     reference = _common_reference(setups) if first.tce.enabled else None
     recipe = replace(recipe, gamma=setups[0].header.gamma if reference else None)
     most_plants = max(setup.config.plant_count for setup in setups)
-    named = {path for setup in setups for path in named_files(setup.header.config, setup.folder)}
+    named = {path for setup in setups for path in named_files(setup.header.document, setup.folder)}
     return StudyPlan(
         recipe=recipe,
         name=setups[0].header.spec.name,
