@@ -57,7 +57,7 @@ async def _send(setup: Setup, logs: Logs, speed: float) -> None:
     pacer, batches = Pacer(1 / setup.stations[0].rate_hz), iter(logs)
     if (records := next(batches, None)) is None:
         return
-    async with Feed(setup) as feed:
+    async with Feed(setup).connected() as feed:
         started_s = time.monotonic()
         while records is not None:
             due_s, sent = started_s + pacer.due_s(records) / speed, 0

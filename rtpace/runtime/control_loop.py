@@ -1,6 +1,7 @@
 """What `rtpace run` and `rtpace controller` share: a source of steps, wired to the journal and the learner."""
 
 import asyncio
+import contextlib
 import dataclasses
 import functools
 import gc
@@ -86,15 +87,13 @@ class ControlLoop(ABC):
         # A full collection would walk every imported module, which takes many ticks.
         gc.collect()
         gc.freeze()
-        try:
-            with Journal(self._journal_path) as self._spool, self.writer:  # so that reading never waits for the writer
-                try:
-                    run_on_loop(self._serve_in_real_time())
-                finally:
-                    self._code_thread.close()
-                    self._keep_memory()
-        finally:
-            gc.unfreeze()
+        with contextlib.ExitStack() as stack:
+            stack.callback(gc.unfreeze)
+            self._spool = stack.enter_context(Journal(self._journal_path))  # so that reading never waits for the writer
+            stack.enter_context(self.writer)
+            stack.callback(self._keep_memory)
+            stack.callback(self._code_thread.close)
+            run_on_loop(self._serve_in_real_time())
 
     async def _serve_in_real_time(self) -> None:
         period_s = max((1 / station.rate_hz for station in self._stations), default=0.0)

@@ -57,7 +57,7 @@ class _Run(ControlLoop):
             await stack.enter_async_context(self.uplink)
             device = self.setup.config.device
             if device and not device.shadow:  # a simulated plant is this run's alone, and a shadow commands nothing
-                await stack.enter_async_context(self.announce())
+                await stack.enter_async_context(self.announce().taking_part())
             await self._settle(Stage.STARTING)
             if not self.shutdown.requested:
                 await self.control(self._is_over)

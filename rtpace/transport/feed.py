@@ -1,8 +1,9 @@
 """Sends recorded samples to a running learner daemon, as prior knowledge."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Self
 
 from rtpace.config.setup import Setup
@@ -20,29 +21,19 @@ _LOST = "the learner has lost samples that it had acknowledged, or another repla
 
 
 class Feed:
-    """Use it with `async with`. Entering waits for the learner, and leaving until it has journalled every sample."""
-
     def __init__(self, setup: Setup) -> None:
         self._endpoint = endpoint_of(setup)
         self._uplink = Uplink(setup.header, self._endpoint, _no_spool)
         self._sequence = 0
 
-    async def __aenter__(self) -> Self:
-        await self._uplink.__aenter__()
-        try:
+    @contextlib.asynccontextmanager
+    async def connected(self) -> AsyncIterator[Self]:
+        """Entering waits for the learner, and leaving until it has journalled every sample."""
+        async with self._uplink:
             await self._wait(lambda: self._uplink.is_served(time.monotonic_ns()))
-        except BaseException as error:
-            await self._uplink.__aexit__(type(error))
-            raise
-        self._boot = self._uplink.begin_boot([PRIOR_PLANT])
-        return self
-
-    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        try:
-            if error_type is None:
-                await self._wait(lambda: self._uplink.outbox.unacknowledged == 0)
-        finally:
-            await self._uplink.__aexit__(error_type)
+            self._boot = self._uplink.begin_boot([PRIOR_PLANT])
+            yield self
+            await self._wait(lambda: self._uplink.outbox.unacknowledged == 0)
 
     async def send(self, records: Records) -> None:
         """Waits while the learner is behind."""

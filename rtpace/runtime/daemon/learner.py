@@ -41,12 +41,12 @@ class _Learner:
         self._shutdown = shutdown
         self._growth = Growth()
         self._learner = JournalledLearner(journal, 0, writes_steps=True)
-        self._told = ToldCounts(journal, endpoint)
+        self._told = ToldCounts(journal)
         self._service: LearnerService | None = None
         self._stage = Stage.STARTING
         self._resumed_samples = 0
         self._used_bytes = journal.used_bytes()
-        self._presence = Presence(setup, endpoint, "learner", [], self._report, self._obey)
+        self._presence = Presence(setup, endpoint, "learner", [], self._report, self._obey, self._told.hear)
 
     async def serve(self, metrics: str | None) -> None:
         async with as_service(self._presence, metrics):
@@ -60,7 +60,7 @@ class _Learner:
                 await asyncio.sleep(CLAIM_POLL_S)
             service = self._service = LearnerService(self._learner, self._endpoint, secrets.token_hex(8))
             self._look_after(service)
-            async with service.link, self._told.link:
+            async with service.link:
                 await service.serve(lambda: self._look_after(service))
             self._told.keep(self._journal)
 

@@ -59,7 +59,7 @@ class Growth:
 async def as_service(presence: Presence, metrics_address: str | None) -> AsyncIterator[None]:
     """The watchdog is fed from the event loop, so it notices whatever holds the loop up."""
     with metrics_server(metrics_address, lambda: presence.latest) if metrics_address else contextlib.nullcontext():
-        async with presence:
+        async with presence.taking_part():
             _tell_systemd("READY=1")
             reporting = asyncio.create_task(_report(presence))
             try:

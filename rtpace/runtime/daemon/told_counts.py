@@ -4,20 +4,18 @@ import contextlib
 
 from rtpace.journal.losses import TOLD_FACT
 from rtpace.journal.store.journal import Journal
-from rtpace.runtime.operator.status import Status, decode
-from rtpace.transport.address import Endpoint
+from rtpace.runtime.operator.status import Status
 
 MAX_CONTROLLERS = 4096
 _FIGURES = ("unrecorded_steps", "missed_ticks")
 
 
 class ToldCounts:
-    """Enter its `link`. A controller counts over the life of its folder, so the last count of each folder stands."""
+    """A controller counts over the life of its folder, so the last count of each folder stands."""
 
-    def __init__(self, journal: Journal, endpoint: Endpoint) -> None:
+    def __init__(self, journal: Journal) -> None:
         self._counts: dict[str, dict[str, int]] = journal.fact(TOLD_FACT) or {}
         self._kept = dict(self._counts)
-        self.link = endpoint.link([endpoint.topics.status("controller")], self._on_message, wait_for_broker=True)
 
     def total(self, figure: str) -> int:
         return sum(counts[figure] for counts in self._counts.values())
@@ -27,10 +25,9 @@ class ToldCounts:
             self._kept = dict(self._counts)
             journal.set_fact(TOLD_FACT, self._kept)
 
-    def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
-        with contextlib.suppress(ValueError, KeyError, OverflowError):  # the learner's presence counts bad statuses
-            status = decode(Status, payload)
+    def hear(self, status: Status) -> None:
+        with contextlib.suppress(ValueError, KeyError, OverflowError):  # a learner's status has no such figures
             name, counts = str(int(status.figures["journal_id"])), {key: int(status.figures[key]) for key in _FIGURES}
             has_room = name in self._counts or len(self._counts) < MAX_CONTROLLERS
-            if status.holding and has_room and not retained and min(counts.values()) >= 0:
+            if status.holding and has_room and min(counts.values()) >= 0:
                 self._counts[name] = counts

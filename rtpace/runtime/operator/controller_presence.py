@@ -4,9 +4,9 @@ It has a thread of its own, so that orders are obeyed and the status is true whi
 """
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from typing import Self
 
 from rtpace.config.safety import suspended_by_stop
 from rtpace.config.setup import Setup
@@ -56,16 +56,17 @@ class ControllerPresence(Presence):
         self._echoes_awaited = 0
         """If the broker has forgotten, a stand-in gets as long to bring its holds back as a rival gets to speak."""
 
-    async def __aenter__(self) -> Self:
-        self._leaving: Future[None] = Future()
-        self._apart = asyncio.create_task(asyncio.to_thread(asyncio.run, self._stay()))
-        return self
-
-    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self._leaving.set_result(None)
-        await asyncio.wait([self._apart])
-        if self._apart.exception() and error_type is None:
-            self._apart.result()
+    @contextlib.asynccontextmanager
+    async def taking_part(self) -> AsyncIterator[None]:
+        leaving: Future[None] = Future()
+        self._apart = asyncio.create_task(asyncio.to_thread(asyncio.run, self._stay(leaving)))
+        try:
+            yield
+        finally:
+            leaving.set_result(None)
+            await asyncio.wait([self._apart])
+            self._apart.exception()  # or asyncio would log it, where an earlier failure is the one to tell
+        self._apart.result()
 
     def raise_if_failed(self) -> None:
         super().raise_if_failed()
@@ -82,13 +83,10 @@ class ControllerPresence(Presence):
             self._latest_report = self._make_report()
             self._refresh_at_ns = now_ns + round(self._endpoint.timeouts.status_every_s * 1e9)
 
-    async def _stay(self) -> None:
-        await super().__aenter__()
-        try:
-            await asyncio.wrap_future(self._leaving)
+    async def _stay(self, leaving: Future[None]) -> None:
+        async with super().taking_part():
+            await asyncio.wrap_future(leaving)
             await self._tend()
-        finally:
-            await super().__aexit__(None)
 
     def _subscriptions(self) -> list[str]:
         return [self._topics.holds(ANY), *super()._subscriptions()]

@@ -1,13 +1,13 @@
 """A process's place in a deployment: it says how it is, takes orders, and gives way to a rival that was there first."""
 
 import asyncio
+import contextlib
 import os
 import secrets
 import socket
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import Self
+from collections.abc import AsyncIterator, Callable
 
 from rtpace.config.agreement import reward_terms
 from rtpace.config.setup import Setup
@@ -22,7 +22,7 @@ from rtpace.transport.wire import BadMessageError
 
 
 class Presence:
-    """Use it with `async with`. Do nothing to a plant before `holding`, or after `raise_if_failed` has raised."""
+    """Enter `taking_part()`. Do nothing to a plant before `holding`, or after `raise_if_failed` has raised."""
 
     def __init__(
         self,
@@ -32,6 +32,7 @@ class Presence:
         claims: list[int],
         report: Callable[[], OwnStatus],
         obey: Callable[[Order], bool],
+        hear: Callable[[Status], None] = lambda _: None,
     ) -> None:
         self.holding = False
         self._role: Role = role
@@ -39,6 +40,7 @@ class Presence:
         self._endpoint = endpoint
         self._report = report
         self._obey = obey
+        self._hear = hear
         self._topics = endpoint.topics
         self._terms = terms_of(setup.header)
         self._further_terms = fallback_terms(setup.header) | reward_terms(setup)
@@ -52,15 +54,14 @@ class Presence:
         topics = self._subscriptions()
         self._link = endpoint.link(topics, self._on_message, on_connect=self._on_connect, wait_for_broker=True)
 
-    async def __aenter__(self) -> Self:
-        await self._link.__aenter__()
-        self._speaking = asyncio.create_task(self._speak())
-        return self
-
-    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if self._speaking:
-            self._speaking.cancel()
-        await self._link.__aexit__(error_type)
+    @contextlib.asynccontextmanager
+    async def taking_part(self) -> AsyncIterator[None]:
+        async with self._link:
+            self._speaking = asyncio.create_task(self._speak())
+            try:
+                yield
+            finally:
+                self._speaking.cancel()
 
     @property
     def problem(self) -> str:
@@ -117,6 +118,7 @@ class Presence:
                 self._on_order(decode(OrderMessage, payload))
             elif topic == self._topics.status((status := decode(Status, payload)).role):
                 self._on_status(status)
+                self._hear(status)
         except BadMessageError as error:
             self._endpoint.faults.note("bad status or order", f"{topic}: {error}")
 
