@@ -37,7 +37,9 @@ def measure(plant: str, steps: int, folder: Path) -> int:
         picked = [decide(state.tobytes(), None) for state in states.astype(kind)]
         differences[real] = sum(ours != theirs for ours, theirs in zip(picked, expected, strict=True))
         cells.append(f"{real}: {differences[real]:,} differ, {library.stat().st_size / 1000:,.0f} kB")
-    print(f"{plant}, {steps:,} steps, {len(policy.actions):,} units. Of {STATES:,} states, in {'; in '.join(cells)}")
+    print(
+        f"{plant}, {steps:,} steps, {policy.held.policy.size:,} units. Of {STATES:,} states, in {'; in '.join(cells)}"
+    )
     return differences["double"]
 
 
