@@ -20,12 +20,12 @@ from rtpace.config.schema.loading import make_config, other_algorithms
 from rtpace.config.schema.whole import Config
 from rtpace.config.trust import is_trusted
 from rtpace.core.arrays import Floats
-from rtpace.core.controller import Budget, Controller, Totals
+from rtpace.core.controller import Station
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 from rtpace.core.samples import Layout
 from rtpace.core.settings import python_object_name
-from rtpace.core.snapshot import Epoch, HeldPolicy
+from rtpace.core.snapshot import Epoch
 from rtpace.core.spec import MAX_OBSERVATIONS, PlantSpec
 from rtpace.core.states import StateFunction, StateReader, checked_vector
 from rtpace.host.user_code import failure, load_callable
@@ -37,25 +37,6 @@ if TYPE_CHECKING:
 MAX_CONTEXT = 32
 
 PlantSource = Union[str, Path, Callable[..., Any], Plant, "Env[Any, Any]", Sequence[Any]]
-
-
-@dataclass(frozen=True)
-class Station(Budget):
-    """One plant, with its own pace and budget."""
-
-    index: int
-    plant: Plant
-    reader: StateReader
-    rate_hz: float
-    start_s: float
-
-    @property
-    def most_steps(self) -> int | None:
-        by_episodes = self.episodes and self.episode_steps and self.episodes * self.episode_steps
-        return min(filter(None, (self.steps, by_episodes)), default=None)
-
-    def controller(self, policy: HeldPolicy, seed: int, boot: int, totals: Totals) -> Controller:
-        return Controller(policy, seed, self.index, boot, self.reader, self, totals)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, replace
 
+from rtpace.core.plant import Plant
 from rtpace.core.safety import POLICY, Arbiter, Ground, Judgement
 from rtpace.core.samples import HEAD, Chooser
 from rtpace.core.snapshot import HeldPolicy
@@ -24,12 +25,22 @@ Timing = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
-class Budget:
-    """None is no limit."""
+class Station:
+    """One plant, with its own pace and budget. None is no limit."""
 
+    index: int
+    plant: Plant
+    reader: StateReader
+    rate_hz: float
+    start_s: float
     episode_steps: int | None
     steps: int | None
     episodes: int | None
+
+    @property
+    def most_steps(self) -> int | None:
+        by_episodes = self.episodes and self.episode_steps and self.episodes * self.episode_steps
+        return min(filter(None, (self.steps, by_episodes)), default=None)
 
 
 @dataclass
@@ -45,13 +56,12 @@ class Totals:
 class Controller:
     """One for each plant. Controllers in one process can share a policy."""
 
-    def __init__(
-        self, held: HeldPolicy, seed: int, plant: int, boot: int, reader: StateReader, budget: Budget, totals: Totals
-    ) -> None:
+    def __init__(self, station: Station, held: HeldPolicy, seed: int, boot: int, totals: Totals) -> None:
+        self.station = station
         self.held = held
-        self.plant = plant
+        self.plant = station.index
         self.boot = boot
-        self.reader = reader
+        self.reader = reader = station.reader
         self.totals = totals
         self.arbiter = Arbiter(reader.safety)
         self.sequence = 0
@@ -59,10 +69,9 @@ class Controller:
         self.step = 0
         self.finished = False
         """The budget is spent."""
-        self._budget = budget
         self._whole_episodes = 0
         self._return = 0.0
-        self._key = stream_key(seed, plant, boot)
+        self._key = stream_key(seed, station.index, boot)
         self._packed_context = reader.recorded_context.tobytes()
         self._fallback = fallback = reader.fallback
         self._awaits_frozen = fallback is not None and fallback.awaits_frozen
@@ -102,7 +111,7 @@ class Controller:
         self, decision: Decision, reward: float, reached: State, terminated: bool, truncated: bool, timing: Timing
     ) -> bytes:
         """Finish the step, and return its sample record."""
-        truncated = not terminated and (truncated or self.step + 1 == self._budget.episode_steps)
+        truncated = not terminated and (truncated or self.step + 1 == self.station.episode_steps)
         head = HEAD.pack(
             self.plant,
             self.boot,
@@ -128,7 +137,7 @@ class Controller:
             self.totals.returns.append(self._return)
             self.totals.final_observation = tuple(reached.observation.tolist())
             self.end_episode()
-        self.finished = self.sequence == self._budget.steps or self._whole_episodes == self._budget.episodes
+        self.finished = self.sequence == self.station.steps or self._whole_episodes == self.station.episodes
         return head + self._packed_context + decision.state.packed + reached.packed
 
     def end_episode(self) -> None:

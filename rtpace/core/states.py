@@ -16,7 +16,6 @@ from rtpace.core.samples import Layout
 StateFunction = Callable[[Floats, Floats], Any]
 """The user's function of an observation and the plant's context."""
 
-
 NO_BOUND = 1e300
 
 
@@ -104,46 +103,34 @@ def packed_mask(allowed: Any, actions: int, final: bool) -> bytes:
     return np.packbits(flags != 0, bitorder="little").tobytes()
 
 
+@dataclass(eq=False)
 class StateReader:
     """Runs the user's feature and bound functions for one plant, and checks what they return."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        actions: int,
-        context: Floats,
-        safety: Safety,
-        group: int | None = None,
-        features: StateFunction | None = None,
-        bound: StateFunction | None = None,
-        fallback: Fallback | None = None,
-    ) -> None:
-        self.layout = layout
-        self._actions = actions
-        self.context = context
-        self.safety = safety
-        self._group = group
-        self._features = features
-        self._bound = bound
-        self.fallback = fallback and replace(fallback, context=context)  # a copy, since it has state
-        self.guarded = safety.is_guarded
-        # A group is recorded as one more context value. A run whose plants do not differ records none.
-        recorded = context if group is None else np.append(context, group)
-        self.recorded_context = recorded[len(recorded) - layout.contexts :]
-        self._padding = bytes(-layout.mask_bytes % 8)
+    layout: Layout
+    actions: int
+    context: Floats
+    safety: Safety
+    group: int | None
+    features: StateFunction | None
+    bound: StateFunction | None
+    fallback: Fallback | None
 
-    def with_context(self, context: Floats) -> "StateReader":
-        functions = self._features, self._bound, self.fallback
-        return StateReader(self.layout, self._actions, context, self.safety, self._group, *functions)
+    def __post_init__(self) -> None:
+        self.fallback = self.fallback and replace(self.fallback, context=self.context)  # a copy, since it has state
+        # A group is recorded as one more context value. A run whose plants do not differ records none.
+        recorded = self.context if self.group is None else np.append(self.context, self.group)
+        self.recorded_context = recorded[len(recorded) - self.layout.contexts :]
+        self._padding = bytes(-self.layout.mask_bytes % 8)
 
     @property
     def code_names(self) -> list[str]:
         """The settings that name the user's code that `read` may run."""
         used = {
-            "metric.features": self._features,
-            "learner.q_bound": self._bound,
+            "metric.features": self.features,
+            "learner.q_bound": self.bound,
             "fallback.when": self.safety.has_when,
-            "fallback.controller": self.guarded and self.fallback and not self.fallback.is_constant,
+            "fallback.controller": self.safety.is_guarded and self.fallback and not self.fallback.is_constant,
         }
         return [name for name, is_used in used.items() if is_used]
 
@@ -151,18 +138,16 @@ class StateReader:
         """`final` marks a terminal state, which needs no allowed action."""
         inputs = observation = checked_vector(observation, self.layout.observations, "the observation")
         packed, mask, bound, forced, when = observation.tobytes(), b"", math.inf, None, False
-        if self._features is not None:
-            features = self._features(observation.copy(), self.context.copy())  # it may work in place
+        if self.features is not None:
+            features = self.features(observation.copy(), self.context.copy())  # it may work in place
             inputs = checked_vector(features, self.layout.features, "the result of metric.features")
             packed += inputs.tobytes()
-        if self._bound is not None:
-            bounds = checked_bound(
-                self._bound(observation.copy(), self.context.copy()), "the result of learner.q_bound"
-            )
+        if self.bound is not None:
+            bounds = checked_bound(self.bound(observation.copy(), self.context.copy()), "the result of learner.q_bound")
             bound = float(bounds[0])
             packed += bounds.tobytes()
         if self.layout.mask_bytes:
-            mask = packed_mask(allowed_actions(observation.copy()), self._actions, final)
+            mask = packed_mask(allowed_actions(observation.copy()), self.actions, final)
             fallback = None if final else self.fallback
             if fallback and (self.safety.is_near(observation.tolist()) or (when := fallback.wants(observation))):
                 # With the mask the learner knows it too, and hopes for nothing from actions that it may never try.

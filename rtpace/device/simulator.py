@@ -7,7 +7,8 @@ import time
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.config.setup import Setup, Station
+from rtpace.config.setup import Setup
+from rtpace.core.controller import Station
 from rtpace.core.errors import InputError
 from rtpace.core.states import checked_vector
 from rtpace.device.adapter import BadReportError, End, Report

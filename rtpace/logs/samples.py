@@ -4,7 +4,7 @@ They are all prior samples, with the log's plant as their boot. So no measuremen
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -130,13 +130,13 @@ class Logs:
         has_masks = self._masks and has(rows, "mask") and has(rows, "next_mask")
         if self._masks and not has_masks and not all(station.plant.masks_any_observation for station in stations):
             raise InputError("this plant masks actions, so it needs the columns mask_0, next_mask_0 and so on")
-        if not (layout.features or layout.bounds or stations[0].reader.guarded or self._masks != has_masks):
+        if not (layout.features or layout.bounds or stations[0].reader.safety.is_guarded or self._masks != has_masks):
             for name in ("mask", "next_mask") if has_masks else ():
                 records[name] = np.packbits(rows[name], axis=1, bitorder="little")
             return
         for record, row, context in zip(records, rows, contexts, strict=True):
             station = stations[row["plant"] % len(stations)]
-            reader = station.reader.with_context(context)
+            reader = replace(station.reader, context=context)
             try:
                 for prefix, final in (("", False), ("next_", bool(row["terminated"]))):
                     allowed = _always(row[f"{prefix}mask"]) if has_masks else station.plant.allowed_actions

@@ -12,8 +12,8 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from rtpace.config.setup import Setup, Station
-from rtpace.core.controller import Controller
+from rtpace.config.setup import Setup
+from rtpace.core.controller import Controller, Station
 from rtpace.core.samples import Source
 from rtpace.device.code_thread import CodeThread
 from rtpace.host.stopping import Shutdown

@@ -12,7 +12,6 @@ from rtpace.core.errors import InputError
 from rtpace.core.safety import Arbiter
 from rtpace.journal.store.journal import read_run
 from rtpace.measure.phases import interventions
-from rtpace.measure.record import RunRecord
 from rtpace.policy.file import load_policy
 from rtpace.policy.freeze import frozen_policy, is_policy_file, setup_for
 from rtpace.policy.frozen import FrozenPolicy
@@ -37,19 +36,16 @@ def evaluate(
         raise InputError("episodes must be 1 or more, and the seed 0 or more")
     if not is_policy_file(Path(run)):
         record = read_run(Path(run))
-        return evaluate_record(record, prepare_again(record.header, plant, settings), episodes, seed)
+        setup = prepare_again(record.header, plant, settings)
+        return _evaluate_policy(frozen_policy(record, setup.config.learner), setup, episodes, seed)
     frozen = load_policy(run)
     if plant is None:
         raise InputError("a policy file names no plant: give one with --plant")
     return _evaluate_policy(frozen, setup_for(frozen, plant, settings), episodes, seed)
 
 
-def evaluate_record(record: RunRecord, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
-    return _evaluate_policy(frozen_policy(record, setup.config.learner), setup, episodes, seed)
-
-
 def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
-    header, per_plant, samples = setup.header, [], bytearray()
+    header, per_plant, samples = replace(setup.header, seed=seed), [], bytearray()
     held, device = frozen.held, frozen.description.safety
     for station in setup.stations:
         own = station.reader.safety  # a device's policy brings its limits to a simulated plant
@@ -58,7 +54,7 @@ def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: in
         )
         limit = station.episode_steps or ENDLESS_EPISODE_STEPS
         station = replace(station, episodes=episodes, steps=None, episode_steps=limit)
-        simulation = Simulation(station, header.spec, held, seed, Scoreboard(setup), boot=_EVALUATION_BOOT)
+        simulation = Simulation(station, header, held, Scoreboard(setup), boot=_EVALUATION_BOOT)
         returns = []
         while not simulation.controller.finished:
             if simulation.controller.step == 0:

@@ -5,7 +5,8 @@ import time
 from bisect import bisect_left
 from collections import deque
 
-from rtpace.config.setup import Setup, Station
+from rtpace.config.setup import Setup
+from rtpace.core.controller import Station
 from rtpace.core.snapshot import HeldPolicy, SimulatedDelay
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.learner import JournalledLearner
@@ -28,7 +29,7 @@ class _Seat:
     def __init__(self, station: Station, setup: Setup, scoreboard: Scoreboard) -> None:
         header, run = setup.header, setup.config.run
         self.delay: SimulatedDelay[Moment] = SimulatedDelay(HeldPolicy(header.epoch), run.delay, run.update_every)
-        self.simulation = Simulation(station, header.spec, self.delay.held, header.seed, scoreboard)
+        self.simulation = Simulation(station, header, self.delay.held, scoreboard)
         self._station = station
 
     def moment(self, action: int) -> Moment:

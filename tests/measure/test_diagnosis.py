@@ -92,7 +92,7 @@ def test_a_learner_that_never_converges_is_named(gamma, causes):
     """As in real time, where the learner publishes after a set amount of work, but with no clock to depend on."""
     setup = prepare("chain", {"learner.gamma": gamma, "learner.exploration_bonus": 0, "learner.tolerance": 1e-3})
     header, policy = setup.header, HeldPolicy(setup.header.epoch)
-    simulation = Simulation(setup.stations[0], header.spec, policy, header.seed, Scoreboard(setup))
+    simulation = Simulation(setup.stations[0], header, policy, Scoreboard(setup))
     with Journal.create(Path(), header) as journal:
         learner = JournalledLearner(journal, 0, writes_steps=True)
         for _ in range(25):

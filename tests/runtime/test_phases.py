@@ -168,7 +168,7 @@ def test_a_prior_is_exploited_with_a_metric_chosen_from_it():
 def test_an_operator_switches_back_and_forth_while_samples_keep_coming():
     setup = prepare("pendulum", {"run.virtual": True, "metric.radius": None, "metric.lipschitz": None})
     header, policy = setup.header, HeldPolicy(setup.header.epoch)
-    simulation = Simulation(setup.stations[0], header.spec, policy, header.seed, Scoreboard(setup))
+    simulation = Simulation(setup.stations[0], header, policy, Scoreboard(setup))
     with Journal.create(Path(), header) as journal:
         learner = JournalledLearner(journal, 0, writes_steps=True)
 

@@ -16,6 +16,7 @@ import paho.mqtt.client as paho
 
 from rtpace.config.documents import Document
 from rtpace.config.setup import prepare_document
+from rtpace.core.controller import Controller
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.device.code_thread import outcome_of
 from rtpace.device.supervision.supervisor import Ports, Supervisor
@@ -57,7 +58,7 @@ def supervisor_of(setup, send, record, policy=None, shadow=False, **budget):
         pass
 
     ports = Ports(send, record, ignore, calls.append, lambda: True, int, ignore)
-    controller = station.controller(policy or HeldPolicy(setup.header.epoch), 0, 0, Scoreboard(setup))
+    controller = Controller(station, policy or HeldPolicy(setup.header.epoch), 0, 0, Scoreboard(setup))
     return Prompt(rig, controller, ports, LinkStatistics())
 
 

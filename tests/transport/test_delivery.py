@@ -95,7 +95,7 @@ class World:
         link.known = dataclasses.replace(host.known)
         held, boot = link.replicas[0].held, link.begin_boot([0, 1], loop_clock_ns() // 10**7)
         board, unwritten = Scoreboard(self.setup), []
-        plants = [Simulation(one, header.spec, held, header.seed, board, boot=boot) for one in self.setup.stations]
+        plants = [Simulation(one, header, held, board, boot=boot) for one in self.setup.stations]
         async with link:
             while ticks or (until_settled and not link.settled):
                 for source, sample in unwritten:

@@ -32,7 +32,7 @@ STATUS = Status(
 def header_and_samples():
     setup = prepare("pendulum")
     header = setup.header
-    plant = Simulation(setup.stations[0], header.spec, HeldPolicy(header.epoch), 0, Scoreboard(setup))
+    plant = Simulation(setup.stations[0], header, HeldPolicy(header.epoch), Scoreboard(setup))
     return header, b"".join(plant.tick() for _ in range(40))
 
 

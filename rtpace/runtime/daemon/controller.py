@@ -7,7 +7,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from rtpace.config.safety import check_may_command
-from rtpace.config.setup import Setup, Station
+from rtpace.config.setup import Setup
+from rtpace.core.controller import Station
 from rtpace.core.errors import InputError, PassingError
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.host.faults import log

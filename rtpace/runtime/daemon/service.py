@@ -9,7 +9,8 @@ from collections import deque
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from rtpace.config.setup import Setup, Station
+from rtpace.config.setup import Setup
+from rtpace.core.controller import Station
 from rtpace.core.errors import InputError
 from rtpace.host.faults import log
 from rtpace.runtime.daemon.metrics import metrics_server

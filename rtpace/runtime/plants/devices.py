@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from rtpace.config.rig import Rig
-from rtpace.config.setup import Station
+from rtpace.core.controller import Controller, Station
 from rtpace.device.adapter import Adapter, BadReportError, Command, Message, SafeCommand, plants_by_topic
 from rtpace.device.protocol.wire import OwnProtocol
 from rtpace.device.supervision.backlog import SLOW_CODE
@@ -88,7 +88,7 @@ class Devices:
     def _supervisor(self, station: Station) -> Supervisor:
         wiring, plant = self._wiring, station.index
         assert isinstance(station.plant, Rig)
-        controller = station.controller(wiring.policy(plant), wiring.setup.header.seed, wiring.boot, wiring.scoreboard)
+        controller = Controller(station, wiring.policy(plant), wiring.setup.header.seed, wiring.boot, wiring.scoreboard)
         ports = Ports(
             send=functools.partial(self._send, plant),
             record=functools.partial(wiring.record, controller),

@@ -3,12 +3,12 @@
 from collections import deque
 from typing import Any
 
-from rtpace.config.setup import Setup, Station
-from rtpace.core.controller import Totals
+from rtpace.config.header import Header
+from rtpace.config.setup import Setup
+from rtpace.core.controller import Controller, Station, Totals
 from rtpace.core.errors import InputError
 from rtpace.core.samples import Chooser
 from rtpace.core.snapshot import HeldPolicy
-from rtpace.core.spec import PlantSpec
 from rtpace.core.states import State
 from rtpace.host.stepping import Stepper
 from rtpace.host.stopping import Hung
@@ -52,20 +52,12 @@ class Simulation:
     """A plant and its controller. `clock_ns` times the decisions, and is `int` where there is no clock."""
 
     def __init__(
-        self,
-        station: Station,
-        spec: PlantSpec,
-        policy: HeldPolicy,
-        seed: int,
-        scoreboard: Scoreboard,
-        clock_ns: Clock = int,
-        boot: int = 0,
+        self, station: Station, header: Header, held: HeldPolicy, totals: Totals, clock_ns: Clock = int, boot: int = 0
     ) -> None:
-        self.station = station
-        self.controller = station.controller(policy, seed, boot, scoreboard)
-        self._plant = Stepper(station.plant, spec, [seed, station.index, boot])
+        self.controller = Controller(station, held, header.seed, boot, totals)
+        self._plant = Stepper(station.plant, header.spec, [header.seed, station.index, boot])
         self._allowed_actions = station.plant.allowed_actions
-        self._spec = spec
+        self._spec = header.spec
         self._clock_ns = clock_ns
         self._state: State | None = None
 
@@ -83,11 +75,9 @@ class Simulation:
             observation, reward, terminated, truncated = plant.step(state.observation, decision.action)
             reached = self._read(observation, terminated)
         except (Exception, SystemExit, Hung) as error:
-            where = (
-                f"plant {controller.plant} ({self._spec.name}), episode {controller.episode}, step {controller.step}"
-            )
+            where = f"episode {controller.episode}, step {controller.step}"
             problem = failure("its code", error)
-            raise type(problem)(f"{where}: {problem}") from error
+            raise type(problem)(f"plant {controller.plant} ({self._spec.name}), {where}: {problem}") from error
         sample = controller.record(decision, reward, reached, terminated, truncated, timing)
         self._state = reached if controller.step else None
         return sample

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from rtpace.config.setup import Setup, Station
-from rtpace.core.controller import Controller
+from rtpace.config.setup import Setup
+from rtpace.core.controller import Controller, Station
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.device.code_thread import CodeThread
 from rtpace.host.faults import FaultLog

@@ -13,17 +13,9 @@ class TickingPlants:
         self._wiring = wiring
         self._has_fallback = wiring.setup.config.fallback.given
         self._tickers: list[Ticker] = []
-        header = wiring.setup.header
+        header, totals = wiring.setup.header, wiring.scoreboard
         self._simulations = [
-            Simulation(
-                station,
-                header.spec,
-                wiring.policy(station.index),
-                header.seed,
-                wiring.scoreboard,
-                time.monotonic_ns,
-                wiring.boot,
-            )
+            Simulation(station, header, wiring.policy(station.index), totals, time.monotonic_ns, wiring.boot)
             for station in wiring.stations
         ]
 
@@ -31,7 +23,8 @@ class TickingPlants:
         """Plants with the same rate and start share a timer, and act in the order of their indices."""
         paces: dict[tuple[float, float], list[Simulation]] = {}
         for simulation in self._simulations:
-            paces.setdefault((simulation.station.rate_hz, simulation.station.start_s), []).append(simulation)
+            station = simulation.controller.station
+            paces.setdefault((station.rate_hz, station.start_s), []).append(simulation)
         is_alone = len(paces) == 1  # a spin would hold up another timer's ticks
         self._tickers = [self._start_ticker(*pace, simulations, is_alone) for pace, simulations in paces.items()]
 
