@@ -38,16 +38,12 @@ def preset_text(name: str) -> str:
     return (PRESETS / f"{name.lower()}.toml").read_text("utf-8")
 
 
-def gym_document(name: str) -> Document:
-    """What "gym:ID" stands for. The discount is the one that is usual for these environments."""
-    tree = {"plant": {"class": name}, "run": {"steps": 50_000, "rate_hz": 1000}, "learner": {"gamma": 0.99}}
-    return Document(name.rpartition(":")[2], tree, Path.cwd())
-
-
 def read_document(source: str | Path) -> Document:
     """A preset's name, "gym:ID", or the path of a TOML file."""
     if isinstance(source, str) and source.startswith(GYM_PREFIX):
-        return gym_document(source)
+        # The discount is the one that is usual for these environments.
+        tree = {"plant": {"class": source}, "run": {"steps": 50_000, "rate_hz": 1000}, "learner": {"gamma": 0.99}}
+        return Document(source.rpartition(":")[2], tree, Path.cwd())
     path = Path(source)
     if isinstance(source, str) and (source.lower() in preset_names() or not (path.suffix or path.is_file())):
         return Document(source.lower(), tomllib.loads(preset_text(source)), Path.cwd())

@@ -60,20 +60,17 @@ def _numbered(labels: Sequence[Hashable]) -> Groups:
     return tuple(numbers[label] for label in labels) if len(numbers) > 1 else ()
 
 
-def traits_of_made(config: Config, plants: Sequence[Plant]) -> list[Traits]:
-    """Of plants that were made from `plant.class`. A parameter that repeats its default makes no difference."""
-    shared = default_parameters(plants[0]) | config.plant.parameters
-    return [_traits(shared | config.entry(index).parameters) for index in range(len(plants))]
+def traits_of(config: Config, plants: Sequence[Plant], given: Sequence[Plant]) -> list[Traits]:
+    """Their parameters, of which one that repeats its default makes no difference.
 
-
-def traits_of_given(config: Config, given: Sequence[Plant]) -> list[Traits]:
-    """Objects from Python have no parameters to go by, so their class and attributes stand in."""
-    traits = [_traits(attributes_of(plant)) if len(given) > 1 else {} for plant in given]
-    return [traits[index % len(given)] for index in range(config.plant_count)]
-
-
-def _traits(values: Mapping[str, Any]) -> Traits:
-    return {name: comparable(value) for name, value in values.items()}
+    Objects `given` from Python have no parameters to go by, so their class and attributes stand in.
+    """
+    if given:
+        kinds = [attributes_of(plant) if len(given) > 1 else {} for plant in given]
+    else:
+        kinds = [default_parameters(plants[0]) | own for own in config.plant_parameters]
+    traits = [{name: comparable(value) for name, value in kind.items()} for kind in kinds]
+    return [traits[index % len(traits)] for index in range(len(plants))]
 
 
 def comparable(value: Any, within: tuple[int, ...] = ()) -> Hashable:

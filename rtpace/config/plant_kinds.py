@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from rtpace.config.documents import GYM_PREFIX
 from rtpace.core.errors import InputError
@@ -34,26 +34,26 @@ def _make_plant(make: Callable[..., Any], /, **parameters: Any) -> Plant:
     return plant
 
 
-def check_separate(plants: Sequence[Plant]) -> None:
-    """An environment keeps its own state, so two plants that stepped the same one would record nonsense."""
-    if module := sys.modules.get("rtpace.sim.gym_plant"):
-        environments = [id(plant.env.unwrapped) for plant in plants if isinstance(plant, module.GymPlant)]
-        if len(set(environments)) < len(environments):
-            raise InputError("two plants are the same environment object: make a new one for each")
+def take_over_environments(plants: Sequence[Plant], episode_steps: int | None) -> None:
+    """An environment keeps its own state, so two plants that stepped the same one would record nonsense.
+
+    It also ends its own episodes, which it must leave to the run if that has another length for them.
+    """
+    ours = list(filter(_is_environment, plants))
+    if len({id(plant.env.unwrapped) for plant in ours}) < len(ours):
+        raise InputError("two plants are the same environment object: make a new one for each")
+    for plant in ours:
+        plant.ignores_time_limits = episode_steps not in (None, plant.episode_steps)
 
 
-def lift_time_limits(plants: Sequence[Plant], episode_steps: int | None) -> None:
-    """An environment ends its own episodes, which it must leave to the run if that has another length for them."""
-    if module := sys.modules.get("rtpace.sim.gym_plant"):
-        for plant in plants:
-            if isinstance(plant, module.GymPlant):
-                plant.ignores_time_limits = episode_steps not in (None, plant.episode_steps)
+def _is_environment(plant: Plant) -> TypeGuard[Any]:
+    module = sys.modules.get("rtpace.sim.gym_plant")
+    return module is not None and isinstance(plant, module.GymPlant)
 
 
 def attributes_of(plant: Plant) -> dict[str, Any]:
     """Its class and what it holds. An environment's wrappers count by their arguments, as some hold clock readings."""
-    module = sys.modules.get("rtpace.sim.gym_plant")
-    if not (module and isinstance(plant, module.GymPlant)):
+    if not _is_environment(plant):
         return {"__class__": type(plant), **vars(plant)}
     env, wrappers = plant.env, []
     while env is not env.unwrapped:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rtpace.config.plant_kinds import lift_time_limits, plant_maker
+from rtpace.config.plant_kinds import plant_maker, take_over_environments
 from rtpace.config.rig import Rig
 from rtpace.config.schema.whole import Config, PlantSection
 from rtpace.core.actions import MAX_ACTIONS, Box
@@ -22,24 +22,21 @@ from rtpace.host.user_code import failure
 
 def make_plants(config: Config, folder: Path, given: Sequence[Plant] = ()) -> list[Plant]:
     """`given` holds plants passed from Python. If the run needs more, they are copied in turn."""
-    plants = _make(config, folder, given)
-    lift_time_limits(plants, config.plant.episode_steps)
-    return plants
-
-
-def _make(config: Config, folder: Path, given: Sequence[Plant]) -> list[Plant]:
     count = config.plant_count
     if given and (config.plant.parameters or any(entry.parameters for entry in config.plants)):
         raise InputError("plant parameters have no effect on a plant that is already made: pass its class")
     try:
         if given:
-            return [*given[:count], *(copy.deepcopy(given[index % len(given)]) for index in range(len(given), count))]
-        if config.plant.factory is None:
-            return [Rig(config, folder, index) for index in range(count)]
-        factory = plant_maker(config.plant.factory, folder)
-        return [factory(**config.plant.parameters | config.entry(index).parameters) for index in range(count)]
+            plants = [*given[:count], *(copy.deepcopy(given[index % len(given)]) for index in range(len(given), count))]
+        elif config.plant.factory is None:
+            plants = [Rig(config, folder, index) for index in range(count)]
+        else:
+            make = plant_maker(config.plant.factory, folder)
+            plants = [make(**config.plant.parameters | config.entry(index).parameters) for index in range(count)]
     except (Exception, SystemExit) as error:
         raise failure("making the plant", error) from error
+    take_over_environments(plants, config.plant.episode_steps)
+    return plants
 
 
 def default_parameters(plant: Plant) -> dict[str, Any]:
@@ -110,14 +107,10 @@ def _reward_range(declared: Any) -> tuple[float, float]:
     return lowest, highest
 
 
-def _declared(plant: Plant, attribute: str) -> Any:
+def _names(plant: Plant, attribute: str, limit: int) -> tuple[str, ...]:
     if not hasattr(plant, attribute):
         raise InputError(f"{type(plant).__name__} must set `{attribute}`")
-    return getattr(plant, attribute)
-
-
-def _names(plant: Plant, attribute: str, limit: int) -> tuple[str, ...]:
-    declared = _declared(plant, attribute)
+    declared = getattr(plant, attribute)
     if not isinstance(declared, list | tuple) or not all(isinstance(name, str) for name in declared):
         raise InputError(f"the plant's {attribute} must be a list of names, not {declared!r:.80}")
     if not 1 <= len(declared) <= limit:
@@ -128,9 +121,8 @@ def _names(plant: Plant, attribute: str, limit: int) -> tuple[str, ...]:
 
 
 def _box(names: tuple[str, ...], action_range: Any) -> Box:
-    if not isinstance(action_range, list | tuple | np.ndarray) or len(action_range) != 2:
-        raise InputError("action_range must be (lowest values, highest values)")
-    low, high = (checked_vector(corner, len(names), "a side of action_range") for corner in action_range)
-    if not (low < high).all():
-        raise InputError("action_range must be (lowest values, highest values)")
-    return Box(names, tuple(low.tolist()), tuple(high.tolist()))
+    if isinstance(action_range, list | tuple | np.ndarray) and len(action_range) == 2:
+        low, high = (checked_vector(corner, len(names), "a side of action_range") for corner in action_range)
+        if (low < high).all():
+            return Box(names, tuple(low.tolist()), tuple(high.tolist()))
+    raise InputError("action_range must be (lowest values, highest values)")

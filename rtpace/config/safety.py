@@ -1,11 +1,19 @@
-"""From the `device` and `fallback` settings to what the arbiter is given."""
+"""From the `device` and `fallback` settings to who may act: the arbiter's limits, and the fallback."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
 
 from rtpace.config.schema.device import DeviceSection, Window
 from rtpace.config.schema.whole import Config
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Limit, Safety
+from rtpace.core.settings import index_of
+from rtpace.core.spec import PlantSpec
+from rtpace.core.states import Fallback
+from rtpace.host.user_code import load_callable
 
 MAX_MAGNITUDE = 1e30
 """Far from overflow in any distance or derived rate, and below the largest float that sensors use for "no reading"."""
@@ -16,20 +24,20 @@ def safety_of(config: Config, observations: Sequence[str]) -> Safety:
     hand_overs, has_when = fallback.limits_on(observations), fallback.when is not None
     if device is None:
         return Safety(hand_overs, has_fallback=fallback.given, has_when=has_when)
-    safe_action = index_of(device.actions, device.safe_action, "safe_action")
-    given = windows_of(device.observations, device.ranges, "ranges")
+    safe_action = index_of(device.actions, device.safe_action, "device.safe_action")
+    given = windows_of(device.observations, device.ranges, "device.ranges")
     widest = -MAX_MAGNITUDE, MAX_MAGNITUDE
     ranges = tuple(
         (max(lowest, widest[0]), min(highest, widest[1]))
         for lowest, highest in (given.get(index, widest) for index in range(len(device.observations)))
     )
-    trips = tuple(_trip(device, name, safe_action) for name in device.limits)
+    trips = tuple(_trip(device, name) for name in device.limits)
     return Safety(trips + hand_overs, ranges, safe_action, fallback.given, has_when)
 
 
-def _trip(device: DeviceSection, name: str, safe_action: int) -> Limit:
+def _trip(device: DeviceSection, name: str) -> Limit:
     entry = device.limits[name]
-    source = index_of([*device.observations, *device.derived], entry.of, f"limits.{name}.of")
+    source = index_of([*device.observations, *device.derived], entry.of, f"device.limits.{name}.of")
     if window := device.ranges.get(entry.of):
         lowest, highest = window
         if (entry.below is not None and entry.below <= lowest) or (entry.above is not None and entry.above >= highest):
@@ -38,8 +46,38 @@ def _trip(device: DeviceSection, name: str, safe_action: int) -> Limit:
                 f"device.ranges.{entry.of} [{lowest:g}, {highest:g}] counts as a sensor fault: "
                 "make the range wider than the limit"
             )
-    action = safe_action if entry.action is None else index_of(device.actions, entry.action, f"limits.{name}.action")
+    wanted = device.safe_action if entry.action is None else entry.action
+    action = index_of(device.actions, wanted, f"device.limits.{name}.action")
     return Limit(source, *entry.inside, entry.margin, name, action, latches=not entry.rearm)
+
+
+def make_fallback(config: Config, spec: PlantSpec, folder: Path) -> Fallback | None:
+    settings, exploits_at_once = config.fallback, config.phases.explore_steps == 0
+    if settings.controller is not None:
+        controller = load_callable(settings.controller, folder, "fallback.controller")
+    elif settings.action is not None:
+        controller = _constant(settings.action, spec)
+    elif exploits_at_once:
+        raise InputError(
+            "phases.explore_steps = 0 needs something to act until the learned policy is there: "
+            "give fallback.controller or fallback.action"
+        )
+    else:
+        return None
+    when = None if settings.when is None else load_callable(settings.when, folder, "fallback.when")
+    return Fallback(controller, spec.choices, when, settings.nearby, exploits_at_once, settings.controller is None)
+
+
+def _constant(given: str | float | list[float], spec: PlantSpec) -> Callable[..., str]:
+    if spec.action_values is None and isinstance(given, float) and given.is_integer():
+        given = int(given)  # the schema keeps every number as a float
+    try:
+        action = spec.choices.nearest(given)
+    except InputError as error:
+        raise InputError(f"fallback.action: {error}") from None
+    if spec.action_values and not isinstance(given, str) and not np.allclose(spec.action_values[action], given):
+        raise InputError(f"fallback.action: no action has the value {given}. There are: {', '.join(spec.actions):.200}")
+    return lambda observation, context: spec.actions[action]
 
 
 def check_may_command(config: Config) -> None:
@@ -63,23 +101,17 @@ def suspended_by_stop(config: Config) -> list[str]:
         for name, limit in (device.limits.items() if device else ())
         if device and limit.action not in (None, device.safe_action)
     ]
-    if guarded := [*fallback.limits, *["fallback.when"] * (fallback.when is not None)]:
+    if guarded := [*fallback.limits, *([] if fallback.when is None else ["fallback.when"])]:
         suspended.append(f"the fallback ({', '.join(guarded)})")
     return suspended
 
 
 def sides_text(low: float, high: float) -> str:
-    return " or ".join(f"{word} {end:g}" for word, end in (("below", low), ("above", high)) if abs(end) < float("inf"))
-
-
-def index_of(names: Sequence[str], name: str, setting: str) -> int:
-    if name not in names:
-        raise InputError(f"device.{setting} names {name!r}, which is not one of {', '.join(names)}")
-    return names.index(name)
+    return " or ".join(f"{word} {end:g}" for word, end in (("below", low), ("above", high)) if abs(end) < math.inf)
 
 
 def windows_of(names: Sequence[str], given: Mapping[str, Window], setting: str) -> dict[int, Window]:
     for name, (lowest, highest) in given.items():
         if lowest > highest:
-            raise InputError(f"device.{setting}.{name} must be [lowest, highest], not [{lowest:g}, {highest:g}]")
+            raise InputError(f"{setting}.{name} must be [lowest, highest], not [{lowest:g}, {highest:g}]")
     return {index_of(names, name, setting): window for name, window in given.items()}

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, Union
 import numpy as np
 
 from rtpace.config.documents import Document, read_document
-from rtpace.config.fallback import make_fallback
-from rtpace.config.groups import plant_groups, recorded_groups, stated_groups, traits_of_given, traits_of_made
+from rtpace.config.groups import plant_groups, recorded_groups, stated_groups, traits_of
 from rtpace.config.header import Groups, Header, task_of
-from rtpace.config.plant_kinds import as_plant, check_separate
+from rtpace.config.plant_kinds import as_plant
 from rtpace.config.plants import common_spec, make_plants
 from rtpace.config.rig import Rig
-from rtpace.config.safety import safety_of
+from rtpace.config.safety import make_fallback, safety_of
 from rtpace.config.schema.loading import make_config, other_algorithms
 from rtpace.config.schema.whole import Config
 from rtpace.config.trust import is_trusted
@@ -81,7 +80,6 @@ def prepare_document(
 ) -> Setup:
     config, folder = make_config(document.tree, overrides), document.folder
     plants = make_plants(config, folder, given)
-    check_separate(plants)
     spec = common_spec(config.plant.name or document.name, config, plants)
     features, bound = (
         None if code is None else load_callable(code, folder, setting)
@@ -91,8 +89,7 @@ def prepare_document(
     safety = plants[0].safety if isinstance(plants[0], Rig) else safety_of(config, spec.observations)
     masked = safety.is_guarded or any(plant.masks_actions for plant in plants)
     contexts = _contexts(config, plants)
-    traits = traits_of_given(config, given) if given else traits_of_made(config, plants)
-    groups = plant_groups(config, traits, contexts)
+    groups = plant_groups(config, traits_of(config, plants, given), contexts)
     if spec.states is not None and config.metric.radius is None and any(config.metric.context_weights or ()):
         raise InputError(
             "a finite plant with no metric keeps different contexts apart, whatever metric.context_weights says: "
@@ -105,7 +102,7 @@ def prepare_document(
     )
     ungrouped = Layout(
         observations=len(spec.observations),
-        contexts=len(contexts[0]) * contexts_matter,
+        contexts=len(contexts[0]) if contexts_matter else 0,
         features=0 if features is None else _feature_count(features, plants[0], spec, contexts[0]),
         mask_bytes=-(-len(spec.actions) // 8) if masked else 0,
         bounds=int(bound is not None),

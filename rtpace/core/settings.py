@@ -1,6 +1,6 @@
 """What every section of a configuration is made of, and the sections that a learner reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -14,6 +14,8 @@ from pydantic import (
     field_validator,
 )
 from pydantic_core import PydanticCustomError
+
+from rtpace.core.errors import InputError
 
 DEFAULT_ALGORITHM = "concurrent"
 LOG_FLOOR = 1e-9
@@ -29,6 +31,12 @@ Code = Annotated[
 def python_object_name(code: Any) -> str:
     """Stands in a journal for an object that was passed from Python, and cannot be loaded again by name."""
     return f"<{getattr(code, '__qualname__', type(code).__qualname__)}>"
+
+
+def index_of(names: Sequence[str], name: str, setting: str) -> int:
+    if name not in names:
+        raise InputError(f"{setting} names {name!r}, which is not one of {', '.join(names)}")
+    return names.index(name)
 
 
 class Section(BaseModel):

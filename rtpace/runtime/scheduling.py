@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from rtpace.config.schema.realtime import RealtimeSection
+from rtpace.config.schema.deployment import RealtimeSection
 from rtpace.core.errors import InputError, RtpaceError
 
 _MCL_CURRENT, _MCL_FUTURE = 1, 2

@@ -6,8 +6,8 @@ from support.commands import refusal, run, succeed
 from support.device_rigs import oven
 
 import rtpace
-from rtpace.config.agreement import reward_terms
 from rtpace.config.setup import prepare
+from rtpace.config.terms import reward_terms
 from rtpace.journal.store.journal import Journal, read_run
 from rtpace.logs.prior import load_prior
 from rtpace.logs.replay import replay_setup

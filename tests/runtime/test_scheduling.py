@@ -11,7 +11,7 @@ import pytest
 from support.commands import refusal
 
 import rtpace
-from rtpace.config.schema.realtime import RealtimeSection
+from rtpace.config.schema.deployment import RealtimeSection
 from rtpace.runtime.scheduling import real_time
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they need Linux")

@@ -1,5 +1,7 @@
 """The settings of a deployment. docs/configuration.md describes them."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from rtpace.core.settings import Section
@@ -19,3 +21,11 @@ class JournalSection(Section):
     @property
     def max_bytes(self) -> int:
         return round(self.max_megabytes * 1e6)
+
+
+class RealtimeSection(Section):
+    """What to ask of the operating system for the thread that ticks."""
+
+    cpus: list[Annotated[int, Field(ge=0, lt=4096)]] = []
+    priority: int | None = Field(default=None, ge=1, le=99)
+    lock_memory: bool = False

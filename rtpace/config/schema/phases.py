@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Limit
-from rtpace.core.settings import Code, Section
+from rtpace.core.settings import Code, Section, index_of
 
 MAX_NEARBY = 1e9
 
@@ -39,14 +39,13 @@ class FallbackSection(Section):
     def limits_on(self, observations: Sequence[str]) -> tuple[Limit, ...]:
         limits = []
         for name, entry in self.limits.items():
-            if name not in observations:
-                raise InputError(f"fallback.limits names {name!r}, which is not one of {', '.join(observations)}")
+            source = index_of(observations, name, "fallback.limits")
             if entry.low is None and entry.high is None:
                 raise InputError(f"fallback.limits.{name} needs low, high or both")
             low, high = -math.inf if entry.low is None else entry.low, math.inf if entry.high is None else entry.high
             if low + entry.margin > high - entry.margin:
                 raise InputError(f"fallback.limits.{name} leaves no room between low + margin and high − margin")
-            limits.append(Limit(observations.index(name), low, high, entry.margin, name))
+            limits.append(Limit(source, low, high, entry.margin, name))
         return tuple(limits)
 
     @model_validator(mode="after")

@@ -3,21 +3,13 @@
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    ValidationInfo,
-    create_model,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, ValidationInfo, create_model, field_validator, model_validator
 
 from rtpace.config.derived import PENDING_ACTION
-from rtpace.config.schema.deployment import JournalSection, MqttSection
+from rtpace.config.schema.deployment import JournalSection, MqttSection, RealtimeSection
 from rtpace.config.schema.device import DeviceSection
 from rtpace.config.schema.log import LogSection
 from rtpace.config.schema.phases import FallbackSection, PhasesSection
-from rtpace.config.schema.realtime import RealtimeSection
 from rtpace.core.settings import Code, LearnerSettings, MetricSection, Section
 from rtpace.learners.registry import recipe_type
 
@@ -101,7 +93,7 @@ class Config(Section):
 
     def entry(self, plant: int) -> PlantEntry:
         """With more plants than entries, the entries repeat."""
-        return self.plants[plant % len(self.plants)] if self.plants else PlantEntry()
+        return self.entries[plant % len(self.entries)]
 
     @property
     def entries(self) -> list[PlantEntry]:

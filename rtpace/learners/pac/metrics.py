@@ -8,7 +8,7 @@ import numpy as np
 from rtpace.core.errors import InputError
 from rtpace.core.learner import Task
 from rtpace.core.metric import APART, Coordinate, Metric
-from rtpace.core.settings import LOG_FLOOR
+from rtpace.core.settings import LOG_FLOOR, index_of
 from rtpace.core.spec import PlantSpec
 
 
@@ -18,16 +18,16 @@ def metric_of(task: Task, tabular: bool) -> Metric:
     periods = _for_each(names, settings.periods, 0.0, "periods")
     floor = settings.log_floor
     floors = _for_each(names, floor, LOG_FLOOR, "log_floor") if isinstance(floor, dict) else [floor] * len(names)
-    logarithmic = names * settings.log10 if isinstance(settings.log10, bool) else settings.log10
-    _check_names(names, logarithmic, "log10")
-    _check_names(names, settings.discrete, "discrete")
+    logged = names if settings.log10 is True else settings.log10 or ()
+    logarithmic = {index_of(names, name, "metric.log10") for name in logged}
+    discrete = {index_of(names, name, "metric.discrete") for name in settings.discrete}
     axes = []
     for source, name in enumerate(names):
-        if periods[source] and name in logarithmic:
+        if periods[source] and source in logarithmic:
             raise InputError(f"{name} cannot be in both metric.periods and metric.log10")
-        weight = APART if tabular or name in settings.discrete else weights[source]
+        weight = APART if tabular or source in discrete else weights[source]
         if weights[source]:
-            axes.append(Coordinate(source, weight, floors[source] if name in logarithmic else 0.0, periods[source]))
+            axes.append(Coordinate(source, weight, floors[source] if source in logarithmic else 0.0, periods[source]))
 
     contexts = layout.contexts - grouped
     # A feature function has already seen the context, so by default it does not enter twice.
@@ -55,26 +55,18 @@ def _action_points(weights: list[float] | None, spec: PlantSpec) -> tuple[tuple[
         return None
     if spec.action_values is None:
         raise InputError("metric.action_weights needs a plant with action_values or an action_range")
-    if len(weights) != len(spec.action_values[0]):
-        raise InputError(
-            f"metric.action_weights has {len(weights)} numbers, for actions of {len(spec.action_values[0])}"
-        )
+    if len(weights) != (width := len(spec.action_values[0])):
+        raise InputError(f"metric.action_weights has {len(weights)} numbers, for actions of {width}")
     return tuple(map(tuple, (np.array(spec.action_values) * weights).tolist()))
 
 
 def _for_each(names: Sequence[str], given: list[float] | dict[str, float], default: float, key: str) -> list[float]:
     if isinstance(given, dict):
-        _check_names(names, list(given), key)
-        return [given.get(name, default) for name in names]
+        by_source = {index_of(names, name, f"metric.{key}"): value for name, value in given.items()}
+        return [by_source.get(source, default) for source in range(len(names))]
     if len(given) != len(names):
         raise InputError(f"metric.{key} has {len(given)} numbers, for {len(names)} inputs: {', '.join(names)}")
     return given
-
-
-def _check_names(names: Sequence[str], given: Sequence[str], key: str) -> None:
-    for name in given:
-        if name not in names:
-            raise InputError(f"metric.{key} names {name!r}, which is not one of {', '.join(names)}")
 
 
 def settings_for(metric: Metric, names: Sequence[str], radius: float, lipschitz: float) -> dict[str, Any]:
@@ -91,7 +83,7 @@ def settings_for(metric: Metric, names: Sequence[str], radius: float, lipschitz:
         "periods": {name: axis.period for name, axis in axes.items() if axis.period},
         "log10": list(floors),
         "log_floor": floors,
-        "discrete": list(discrete),
+        "discrete": discrete,
         "context_weights": [weight for weight in contexts if weight != APART],  # what is apart is the plant's group
     }
     return {key: value for key, value in settings.items() if value not in ([], {})}

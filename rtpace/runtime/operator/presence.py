@@ -9,9 +9,8 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 
-from rtpace.config.agreement import reward_terms
 from rtpace.config.setup import Setup
-from rtpace.config.terms import Role, differences, fallback_terms, terms_of
+from rtpace.config.terms import Role, differences, fallback_terms, reward_terms, terms_of
 from rtpace.core.errors import InputError
 from rtpace.host.faults import log
 from rtpace.host.text import printable
