@@ -57,9 +57,12 @@ def private_cache(tmp_path_factory):
         yield
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "install: builds and installs the package; runs only with -m install")
-    config.option.markexpr = config.option.markexpr or "not install"
+@pytest.fixture(scope="module")
+def browser(program):
+    from support.browser import chromium  # the quick tests run without selenium
+
+    with chromium(program("chromium"), program("chromedriver")) as browser:
+        yield browser
 
 
 @pytest.fixture(autouse=True)

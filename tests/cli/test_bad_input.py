@@ -62,6 +62,7 @@ def test_a_wrong_option():
     assert "--episodes" in reply.err
 
 
+@pytest.mark.slow
 def test_an_unknown_plant_as_the_shell_sees_it():
     with started("run", "pendlum") as process:
         out, err = process.communicate()
@@ -143,6 +144,7 @@ def test_a_plant_that_declares_the_wrong_thing(declared, cause):
     assert not list(Path().rglob("journal.sqlite"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause", "virtual"),
     [
@@ -200,6 +202,7 @@ def test_ctrl_c_while_the_program_loads(monkeypatch):
     assert cli("run", "chain") == (1, "", "\nAborted!\n")
 
 
+@pytest.mark.slow
 def test_an_unreachable_broker_leaves_no_run_behind(free_port):
     url = f"mqtt://127.0.0.1:{free_port}"
     reply = cli("run", "chain", "--broker", url, "--out", "here")

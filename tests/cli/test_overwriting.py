@@ -92,6 +92,7 @@ def test_scoring_keeps_a_summary_of_the_users(done):
     assert is_kept("copy/summary.json", "score", "copy")
 
 
+@pytest.mark.slow
 def test_a_study_keeps_what_the_user_put_in_its_folder():
     command = ("study", "chain", "--episodes", 2, "--seeds", 1, "--jobs", 1, "--keep-runs", "--out", "study")
     Path("study/.running").mkdir(parents=True)

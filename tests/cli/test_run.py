@@ -95,6 +95,7 @@ def test_steps_replaces_a_presets_episodes_and_both_together_end_at_the_first():
     assert run("chain", *short, "--steps", 301, "--episodes", 4).summary["steps"] == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [

@@ -92,6 +92,7 @@ def test_a_short_run_logs_its_last_line_alone(capfd):
     assert capfd.readouterr() == ("", HALFWAY.line() + "\n")
 
 
+@pytest.mark.slow
 def test_a_full_pipe_blocks_neither_the_run_nor_its_exit():
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
@@ -106,6 +107,7 @@ def test_a_full_pipe_blocks_neither_the_run_nor_its_exit():
     assert (result.returncode, result.stdout) == (0, b"shown\n")
 
 
+@pytest.mark.slow
 def test_a_terminal_keeps_the_last_frame_and_its_cursor():
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 60))

@@ -14,6 +14,7 @@ import rtpace
 SETTINGS = {"run.virtual": True, "run.steps": 300, "metric.radius": 0.05, "metric.lipschitz": 50.0}
 
 
+@pytest.mark.slow
 def test_the_starter_plant_learns_from_any_folder(monkeypatch):
     succeed("init")
     Path("elsewhere").mkdir()
@@ -94,6 +95,7 @@ def test_a_run_from_python_is_evaluated_by_passing_the_plant_again():
         rtpace.evaluate(folder, plant=toys.DistractedSorter)
 
 
+@pytest.mark.slow
 def test_a_real_time_run_works_inside_an_event_loop_as_in_a_notebook():
     async def cell():
         return rtpace.run_plant("chain", settings={"run.steps": 50})
@@ -135,6 +137,7 @@ def test_a_built_in_plant_needs_no_trust(someone_else):
     succeed("evaluate", folder, "--episodes", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plant", ["built in", "the user's"])
 @pytest.mark.parametrize(
     ("path", "value"),

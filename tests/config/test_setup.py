@@ -6,7 +6,6 @@ import math
 import threading
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 from support.commands import refusal, run, steps_of, succeed, write_toml
@@ -56,6 +55,7 @@ def returns(*arguments, **options):
     return [plant["mean_return"] for plant in rtpace.evaluate(*arguments, episodes=5, **options)["plants"]]
 
 
+@pytest.mark.slow
 def test_plants_that_differ_learn_their_own_tasks():
     apart = run(write_toml(Tank, {"plants": TWO_TANKS, **QUICK})).folder
     assert min(returns(apart)) > -5
@@ -90,6 +90,8 @@ def test_groups_from_parameters(plants, settings, groups):
 
 
 def test_groups_from_objects():
+    gymnasium = pytest.importorskip("gymnasium")
+
     def pole(length):
         env = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("CartPole-v1"))
         env.unwrapped.length = length
@@ -112,6 +114,7 @@ def test_those_that_share_on_purpose_do(name):
     assert prepare(name).header.groups == ()
 
 
+@pytest.mark.slow
 def test_a_folder_in_which_different_plants_shared_goes_on():
     """Version 0.1.0 recorded no groups, and made none of its own."""
     settings = QUICK | {"run.virtual": False, "run.rate_hz": 2000, "run.steps": 100}

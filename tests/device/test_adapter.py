@@ -114,6 +114,7 @@ def test_it_is_learned_from_limited_and_made_safe(adapter):
     assert room.wiring.holds.latched(0) == {"hot"}
 
 
+@pytest.mark.slow
 def test_it_is_checked(mosquitto):
     with Client(mosquitto.port, "rig") as client:
         client.publish("degrees", b"90", retain=True).wait_for_publish()

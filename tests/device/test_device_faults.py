@@ -5,6 +5,7 @@ import itertools
 import random
 from collections import Counter
 
+import pytest
 from support.device_rigs import oven, supervisor_of
 
 from rtpace.core.samples import Chooser
@@ -95,6 +96,7 @@ def check(world, steps, at_next_tick):
         assert action == SAFE or any(0 < end_us - tick_us <= EXPIRY_US for tick_us in wanted), start_us
 
 
+@pytest.mark.slow
 def test_no_false_transition_and_no_expired_action_in_1000_seeds():
     setups = [oven({"device.apply": apply, "device.resets": resets}) for apply in ("now", "next") for resets in (0, 1)]
     dropped, choosers = Counter(), Counter()

@@ -168,6 +168,7 @@ def test_the_examples_of_the_protocol_page():
     assert decode_command(encode_command(longest)) == longest and len(encode_command(longest)) < 120
 
 
+@pytest.mark.slow
 def test_fuzzed_messages_are_refused_by_kind_or_give_finite_transitions():
     rng, kinds, transitions = random.Random(0), set(), 0
     odd = [None, True, "1", -1, 1.5, 10**400, 1e308, math.nan, math.inf, [], {}, [[1]], [None], "terminated", 0, 1e-320]
@@ -195,6 +196,7 @@ def test_fuzzed_messages_are_refused_by_kind_or_give_finite_transitions():
     assert transitions > 500 and 8 < len(kinds) < 16
 
 
+@pytest.mark.slow
 def test_nesting_at_any_depth_is_only_a_bad_message():
     for depth in range(1, 2000):
         with pytest.raises(BadReportError):

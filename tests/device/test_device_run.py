@@ -69,6 +69,7 @@ def test_a_run_resets_learns_replays_and_leaves_the_device_safe(rig, pendulum):
     assert len(pendulum.commands) == commands
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_the_device_is_safe_when_the_controller_ends(rig, pendulum, ending):
     with started("run", *rig, *FORGIVING, "--out", "run") as controller:
@@ -80,6 +81,7 @@ def test_the_device_is_safe_when_the_controller_ends(rig, pendulum, ending):
     assert ending == signal.SIGKILL or pendulum.commands[-1].get("stop")
 
 
+@pytest.mark.slow
 def test_a_shadow_run_sends_nothing_and_is_a_prior_for_the_next(rig, pendulum):
     result = run(*rig, *FORGIVING, "--shadow", "--steps", 10)
     pendulum.next_observations(3)
@@ -87,6 +89,7 @@ def test_a_shadow_run_sends_nothing_and_is_a_prior_for_the_next(rig, pendulum):
     assert run(*rig, *FORGIVING, "--prior", result.folder, "--steps", 1).summary["samples"]["prior"] == 10
 
 
+@pytest.mark.slow
 def test_a_second_controller_is_refused_before_it_commands_but_a_shadow_may_watch(rig, pendulum):
     with started("run", *rig, *FORGIVING, "--out", "first", "--set", "device.expiry_s=60") as first:
         pendulum.next_observations(where=lambda seen: "cmd" in seen)
@@ -96,6 +99,7 @@ def test_a_second_controller_is_refused_before_it_commands_but_a_shadow_may_watc
         assert first.poll() is None and {command.get("ttl") for command in pendulum.commands} == {60_000}
 
 
+@pytest.mark.slow
 def test_bad_messages_are_counted_named_and_never_learned(rig, mosquitto):
     bad = {
         "empty message": [b""],
@@ -127,6 +131,7 @@ def test_bad_messages_are_counted_named_and_never_learned(rig, mosquitto):
     assert steps["next_obs_0"].tolist() == [0.02, 0.08, 0.01] and steps["episode"].tolist() == [0, 0, 1]
 
 
+@pytest.mark.slow
 def test_the_micropython_heater_has_the_same_derived_state_and_reward_live_and_in_replay(program, mosquitto):
     firmware = (program("micropython"), FIRMWARE / "heater.py", "127.0.0.1", mosquitto.port, "rtpace/heater", 25)
     with Client(mosquitto.port, "rtpace/heater") as client, running(*firmware):
@@ -143,6 +148,7 @@ def test_the_micropython_heater_has_the_same_derived_state_and_reward_live_and_i
     assert steps["obs_0"].max() > 21
 
 
+@pytest.mark.slow
 def test_check_names_what_is_wrong_and_publishes_nothing(rig, mosquitto):
     assert "nothing was published" in cli("check", *rig, "--seconds", 0.1).out
     done = threading.Event()
@@ -167,6 +173,7 @@ def test_device_and_check_refuse_the_wrong_kind_of_plant(rig):
     assert "[device] section" in refusal("check", "pendulum", *rig[1:])
 
 
+@pytest.mark.slow
 def test_stop_and_a_latched_limit_hold_over_a_restart_until_the_operator_starts(rig, mosquitto, timeouts):
     timeouts(listen_s=0.3)
     limit = '{of = "angle", above = 3, action = "left", rearm = false}'

@@ -12,6 +12,8 @@ import pytest
 from support.commands import PATIENCE_S, wait_until
 from support.device_rigs import FIRMWARE, Client, Relay, build_pendulum, command_ages_us, running
 
+pytestmark = pytest.mark.slow
+
 PREFIX, RATE_HZ, FOR_EVER_MS = "test/rig", 25, 400_000
 
 

@@ -159,6 +159,7 @@ def test_a_killed_parent_leaves_nothing_behind(job):
     wait_until(lambda: has_ended(pid))
 
 
+@pytest.mark.slow
 def test_ctrl_c_reaches_the_parent_alone():
     parent, _, _ = start_parent("idle", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     os.killpg(parent.pid, signal.SIGINT)

@@ -103,6 +103,7 @@ async def test_no_tick_follows_an_early_stop_or_a_cancel(make_ticker):
     assert ticks == []
 
 
+@pytest.mark.slow
 @on_each_timer
 async def test_a_spinning_ticker_keeps_its_grid_and_shares_the_loop_and_the_gil(make_ticker):
     before_ns = time.monotonic_ns()

@@ -46,6 +46,7 @@ def held(folder, begin="BEGIN"):
         yield other
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", [0.0, 1, 100, 200], ids=["launch", "first step", "middle", "last step"])
 def test_a_paused_learner_costs_no_step(moment):
     summary, state = run_with_pause("run", moment, 1.5, steps=200)
@@ -122,6 +123,7 @@ print(len(read_run(pathlib.Path(sys.argv[1])).steps))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_log", [True, False])
 def test_a_killed_run_opens_from_a_read_only_folder_without_its_index(chain, has_log):
     record = read_run(chain)
@@ -136,6 +138,7 @@ def test_a_killed_run_opens_from_a_read_only_folder_without_its_index(chain, has
     assert int(count) == (300 if has_log else 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_bytes", [900_000, 1_300_000, 1_700_000])
 def test_a_full_disk_leaves_a_virtual_run_that_verifies(most_bytes):
     Path("log").touch()
@@ -158,6 +161,7 @@ def test_a_full_disk_leaves_a_virtual_run_that_verifies(most_bytes):
     assert len(record.schedules[0].order) > len(record.steps) - 40
 
 
+@pytest.mark.slow
 def test_a_virtual_run_ends_at_the_journals_limit():
     options = ("--virtual", "--update-every", 100, "--steps", 10**6, "--set", "journal.max_megabytes=1", "--out", "run")
     assert "journal.max_megabytes (1)" in refusal("run", "chain", *options, status=1)
@@ -171,6 +175,7 @@ def format_1(released):
     return Path("live")
 
 
+@pytest.mark.slow
 def test_format_1_gets_checksums_when_it_is_resumed_and_not_before(format_1):
     succeed("export", format_1, "before.csv")
     succeed("score", format_1)
@@ -183,6 +188,7 @@ def test_format_1_gets_checksums_when_it_is_resumed_and_not_before(format_1):
     assert rtpace.verify(format_1).actions == 700
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dies_in", ["add_steps", "set_costs", "close"])
 def test_a_kill_while_checksums_are_added_loses_nothing(format_1, dies_in):
     steps, path = values(read_run(format_1).steps), format_1 / "journal.sqlite"
@@ -199,6 +205,7 @@ def test_a_kill_while_checksums_are_added_loses_nothing(format_1, dies_in):
     assert not list(format_1.glob(".*"))
 
 
+@pytest.mark.slow
 def test_a_reader_follows_its_journal_into_format_2(format_1):
     with Journal(format_1) as reader:
         before = values(reader.read().steps)
@@ -206,6 +213,7 @@ def test_a_reader_follows_its_journal_into_format_2(format_1):
             assert values(reader.read().steps) == before and reader.format == 2
 
 
+@pytest.mark.slow
 def test_format_1_resumes_as_it_is_where_there_is_no_room_for_a_copy(format_1, monkeypatch):
     usage = shutil.disk_usage(".")._replace(free=0)
     monkeypatch.setattr(recovery.shutil, "disk_usage", lambda _: usage)

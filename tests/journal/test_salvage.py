@@ -45,6 +45,7 @@ def without_step(victim, row):
     return victim.content[:place] + bytes([victim.content[place] ^ 1]) + victim.content[place + 1 :]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", [cut, overwritten])
 def test_no_damage_is_read_silently_and_every_intact_step_is_saved(victim, harm):
     counts = Counter()
@@ -54,6 +55,7 @@ def test_no_damage_is_read_silently_and_every_intact_step_is_saved(victim, harm)
     assert counts["refused_reads"] and 0 < counts["intact_steps"] < 15 * STEPS
 
 
+@pytest.mark.slow
 def test_any_page_may_be_wiped_or_swapped_and_so_may_the_start(victim):
     content, counts = victim.content, Counter()
     pages = [content[start : start + PAGE] for start in range(0, len(content), PAGE)]
@@ -101,6 +103,7 @@ COMMANDS = [
 ]
 
 
+@pytest.mark.slow
 def test_each_command_refuses_a_damaged_run_and_takes_the_salvaged_one(victim, sound):
     damaged = victim.damaged(without_step(victim, 320))
     for command in COMMANDS:
@@ -120,6 +123,7 @@ def test_each_command_refuses_a_damaged_run_and_takes_the_salvaged_one(victim, s
     assert rtpace.salvage("saved", "again").summary["samples"] == resumed["samples"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -165,6 +169,7 @@ def test_without_a_header_the_plant_must_be_named(victim):
     assert rtpace.verify("saved").actions == 0
 
 
+@pytest.mark.slow
 def test_format_1_is_salvaged_as_far_as_it_can_be_without_checksums(copy):
     strip_checksums(copy)
     victim, counts = Victim(copy, "scratch"), Counter()
@@ -192,6 +197,7 @@ def test_a_damaged_log_does_not_silently_drop_what_came_after(sound, place):
     assert summary["steps"] == STEPS - summary["salvage"]["lost_steps"] >= STEPS - 2
 
 
+@pytest.mark.slow
 def test_a_run_with_a_torn_end_resumes_and_keeps_the_damaged_file(victim):
     torn = victim.content[: -PAGE * 6 - 100]
     folder = victim.damaged(torn)
@@ -201,6 +207,7 @@ def test_a_run_with_a_torn_end_resumes_and_keeps_the_damaged_file(victim):
     assert victim.intact(torn) <= set(values(read_run(folder).steps))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("renames", range(5))
 def test_recovery_survives_a_kill_at_each_rename(victim, renames, monkeypatch):
     folder, setup = victim.damaged(without_step(victim, 5)), prepare("chain", None)

@@ -76,6 +76,7 @@ def test_an_input_is_scaled_by_its_step_on_the_scale_that_suits_it():
     assert axis_of(np.arange(100.0) % 2).period == 0  # a switch is no angle
 
 
+@pytest.mark.slow
 def test_the_pendulum_is_learned_through_two_columns_of_noise():
     plant = Wrapped(noise=2)
     result, record = explore(plant, 6000)
@@ -124,6 +125,7 @@ def test_a_stationary_state_does_not_stay_attractive():
     assert value == pytest.approx(recipe.gamma * highest, abs=recipe.tolerance) and value < highest
 
 
+@pytest.mark.slow
 def test_rewards_that_span_decades_guide_by_their_logarithm_and_are_planned_in_their_own_units():
     _, record = explore(Hiv, 3000)
     assert record.explored.recipe.reward_log_floor > 0 and record.explored.recipe.reading.highest < 1000
@@ -143,6 +145,7 @@ def test_what_the_user_gives_is_kept():
 FAMILY = {"plants": [{"parameters": {"mass": mass}, "group": group} for mass, group in ((1, "a"), (3, "a"), (2, "b"))]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "settings"),
     [(Hiv, {}), (Wrapped, {"plant.parameters.noise": 1}), (Pendulum, FAMILY)],
@@ -173,6 +176,7 @@ def test_a_given_metric_is_never_revised():
     assert not revisions(record) and not (result.folder / "metric.toml").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", [0, 7])
 def test_delay_steps_and_replay_are_exact_through_revisions(delay):
     result, record = explore(Pendulum, 1100, **{"run.delay": delay})
@@ -186,6 +190,7 @@ def test_delay_steps_and_replay_are_exact_through_revisions(delay):
     assert rtpace.verify(result.folder).actions == 1100
 
 
+@pytest.mark.slow
 def test_a_real_time_run_replays_through_revisions():
     def steps_on_a_revision():
         record = read_run(Path("live"))
@@ -202,6 +207,7 @@ def test_a_real_time_run_replays_through_revisions():
     assert rtpace.verify("live").actions > steps_on_a_revision() > 0
 
 
+@pytest.mark.slow
 def test_daemons_replay_through_revisions_and_a_crash(deployment):
     deployment.plant.write_text('plant = { class = "plant.py:Tallying", name = "rig" }\nrun.rate_hz = 300\n')
 
@@ -247,6 +253,7 @@ def test_the_concurrent_theorem_is_not_claimed_for_averaged_units():
     assert "learner.neighbours" in refusal("bounds", "pendulum", *settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "per_step"), [("lagged_heater", -4), ("coupled_tanks", -2)])
 def test_the_examples_learn(name, per_step):
     result, record = explore(EXAMPLES / f"{name}.toml", 8000)

@@ -44,6 +44,7 @@ def clean_return(kind):
     return learned(run(Glitchy(kind(), {}), STEPS[kind]), Glitchy(kind(), {}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Pendulum, LaggedHeater])
 @pytest.mark.parametrize("glitches", [EVERY_KIND, {20: "65535"}, {7000: "low-reward"}], ids=["all", "early", "reward"])
 def test_glitches_do_not_change_the_learned_return(kind, glitches):
@@ -52,6 +53,7 @@ def test_glitches_do_not_change_the_learned_return(kind, glitches):
     assert bad_readings(result)
 
 
+@pytest.mark.slow
 def test_glitches_leave_hiv_its_logarithms():
     result = run(Glitchy(Hiv(), {50: "zeros", 900: "-127", 1500: "high-reward", 2100: "dropout"}, 1e12), 3000)
     dirty, clean = (read_run(one.folder).explored.recipe for one in (result, run(Hiv, 3000)))
@@ -70,6 +72,7 @@ def test_suspects_stay_in_the_journal_and_are_named_even_in_a_short_run():
     assert f"{name} was 65535 at episode 1, step 10" in text and "The reward was -1e+06 at episode 4, step 100" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bounds", [{}, {"learner.q_min": 0, "learner.q_max": 20}], ids=["chosen", "given"])
 def test_a_learner_with_a_given_metric_sheds_its_suspects(bounds):
     glitches = {500: "65535", 900: "high-reward", 1300: "low-reward"}
@@ -82,6 +85,7 @@ def test_a_learner_with_a_given_metric_sheds_its_suspects(bounds):
     assert rtpace.verify(result.folder).actions == 8000
 
 
+@pytest.mark.slow
 def test_a_wild_reward_is_no_cost_of_exploring():
     clean, dirty = (
         run(Glitchy(LaggedHeater(), glitches), 3000, **{"tce.enabled": True}).summary["tce"]["total"]
@@ -90,6 +94,7 @@ def test_a_wild_reward_is_no_cost_of_exploring():
     assert dirty == pytest.approx(clean, rel=0.05)
 
 
+@pytest.mark.slow
 def test_logs_and_priors_are_screened():
     logged = run(Glitchy(Pendulum(), EVERY_KIND), 8000).folder
     replayed = rtpace.replay(logged, plant=Glitchy(Pendulum(), {}), out="replayed")
@@ -99,6 +104,7 @@ def test_logs_and_priors_are_screened():
         assert "65535 at episode" in bad_readings(result) and "of the log" in bad_readings(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["mean", "rate", "past"])
 def test_what_a_device_derives_from_a_bad_reading_is_left_out_too(kind):
     rng = np.random.default_rng(0)
@@ -136,6 +142,7 @@ class Corridor(rtpace.Plant):
         return [place], 100.0 if place > 1 else -0.01 * (action != 1), False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "steps", "at_least"),
     [
@@ -174,6 +181,7 @@ class Scaled(Glitchy):
         return shown * self.scale, reward * self.reward_scale, terminated
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize(
     ("scale", "reward_scale"), [(2.0**-996, 1), (2.0**530, 1), (2.0**1000, 2.0**300), (1, 2.0**-900)]

@@ -102,6 +102,7 @@ def test_a_copy_is_independent():
     np.testing.assert_array_equal(nearest(units, points)[1], cKDTree(points[:5000]).query(points, p=np.inf)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("neighbours", [1, 3, 16])  # 16 is enough pointers for full sweeps
 def test_cached_pointers_stay_current_in_a_deep_tree(neighbours):
     """After many small batches, the values are a fixed point under neighbours that SciPy finds afresh."""

@@ -84,6 +84,7 @@ class Case:
             state = self.state() if terminated else reached
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["concurrent", "cpace"])
 @pytest.mark.parametrize("seed", range(40))
 def test_learner_agrees_with_the_literal_algorithm(seed, algorithm):

@@ -64,6 +64,7 @@ def test_a_bad_reading_marks_the_samples_that_hold_it(value, steps):
     assert found.glitches == [Glitch(3 * EPISODE + max(steps.start - 1, 0), 0, value)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("scale", [1e-300, 1, 1e290])
 def test_many_glitches_of_any_size_are_found_in_any_units(seed, scale):
@@ -251,6 +252,7 @@ def test_a_wild_reward_is_marked(value, rows):
     assert marked(records) == rows and judged(records).glitches[0] == Glitch(rows[0], None, value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prize", [1000, -1000])
 @pytest.mark.parametrize("visits", [1, 2, 3, 10, 50])
 @pytest.mark.parametrize("cost", [0, 1])

@@ -44,6 +44,7 @@ def test_it_is_short():
     assert len(SOURCE.read_text().splitlines()) < 80
 
 
+@pytest.mark.slow
 def test_it_runs_in_real_time_verifies_freezes_and_reports():
     result = run("toy.toml", "--steps", 2000, "--rate", 1000, "--set", "learner.known_after=30")
     summary, folder = result.summary, result.folder
@@ -62,6 +63,7 @@ def test_it_runs_in_real_time_verifies_freezes_and_reports():
     assert {"learning", "tce", "delay", "units", "policy"} <= page.charts.keys() and "toy" in page.text
 
 
+@pytest.mark.slow
 def test_it_exploits_resumes_and_replays():
     first = run("toy.toml", "--steps", 600, "--rate", 1000, "--explore-steps", 300, "--set", "tce.reference=learned")
     assert first.summary["tce"]["reference"] == "learned"

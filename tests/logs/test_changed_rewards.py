@@ -58,6 +58,7 @@ def test_a_new_function_pays_for_old_steps():
         assert prior["reward"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("apply", ["now", "next"])
 @pytest.mark.parametrize("change", [limited(30), limited(100), {"device.limits": None}, {"learner.gamma": 0.5}])
 def test_old_steps_become_what_pairing_would_make_of_them(apply, change):
@@ -106,6 +107,7 @@ def test_what_cannot_be_computed_again_is_refused():
             read(folder, settings | change)
 
 
+@pytest.mark.slow
 def test_a_simulated_plant_with_other_parameters():
     brief, hanging = ("--steps", 20, "--rate", 1000, "--no-tce"), ("--set", "plant.parameters.goal=down")
     folder = run("pendulum", *brief).folder
@@ -119,6 +121,7 @@ def test_a_simulated_plant_with_other_parameters():
     assert list(logs) and "{'goal': 'down'}" in logs.accounts()[0]["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_group_lets_a_run_go_on_with_a_parameter_that_makes_no_difference():
     brief = ("--rate", 1000, "--no-tce")
     folder = run("pendulum", "--steps", 20, *brief, "--set", "plant.parameters.mass=2").folder
@@ -130,6 +133,7 @@ def test_a_group_lets_a_run_go_on_with_a_parameter_that_makes_no_difference():
     assert len(read_run(folder).steps) == 30
 
 
+@pytest.mark.slow
 def test_a_context_excuses_only_a_change_that_it_shows():
     family = ("--set", "plants=[{parameters={mass=1}}, {parameters={mass=2}}]")
     folder = run("pendulum", "--steps", 20, "--rate", 1000, "--no-tce", *family).folder

@@ -64,6 +64,7 @@ def test_a_log_reads_the_same_however_it_was_saved(way):
     assert steps(write("log.txt", SAVED[way])) == ROWS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
@@ -240,12 +241,14 @@ def test_a_missing_extra_is_named(monkeypatch):
     assert "rtpace[parquet]" in message("", name="log.parquet")
 
 
+@pytest.mark.slow
 def test_gzip_on_stdin():
     command = [sys.executable, "-m", "rtpace", "replay", "-", "--plant", "pendulum", "--out", "run"]
     subprocess.run(command, input=SAVED["gzip"], check=True, capture_output=True)
     assert steps("run") == ROWS
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     ("name", "storage"), [("CartPole-v1", "hdf5"), ("CartPole-v1", "arrow"), ("Blackjack-v1", "hdf5"), ("Taxi", "hdf5")]

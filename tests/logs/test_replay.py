@@ -37,6 +37,7 @@ def replayed(source, *options, out="replayed"):
     return json.loads(succeed("replay", source, *options, "--out", out, "--json"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extension", ["csv", "parquet", "npz"])
 @pytest.mark.parametrize("plant", ["pendulum", "chain", "hiv"])
 def test_export_then_replay_gives_the_same_learner(plant, extension):
@@ -68,6 +69,7 @@ def test_a_replayed_run_shows_nothing_of_the_logs_as_its_own():
     assert "Reproduced all 0 actions" in succeed("replay", "replayed", "--verify")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("option", "steps_late"), [("--delay", 7), ("--update-every", 60)])
 def test_the_shadow_policy_agrees_with_a_log_only_under_the_logs_own_delay(option, steps_late):
     source = run("pendulum", *QUICK, "--steps", 400, "--seed", 3, option, steps_late)
@@ -101,6 +103,7 @@ def test_what_if_counts_agreement_and_finds_where_an_action_was_never_tried():
     assert compared["states_with_unknown_action"] == pytest.approx(100 / 250)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("--algorithm", "cpace"), ("--update-every", 500)])
 def test_a_thinned_journal_gives_the_same_learner(options, monkeypatch):
     rng = np.random.default_rng(0)
@@ -115,6 +118,7 @@ def test_a_thinned_journal_gives_the_same_learner(options, monkeypatch):
     succeed("replay", "thin", "--verify")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "second"), [("concurrent", "cpace"), ("cpace", "concurrent")])
 def test_another_algorithm_gets_its_own_settings(first, second):
     source = run("pendulum", *QUICK, "--steps", 50, "--algorithm", first)
@@ -204,6 +208,7 @@ def test_masks_are_the_logs_or_else_the_plants():
         read({"obs": [0], "action": [0], "reward": [-1], "next_obs": [100]}, "gym:Taxi")
 
 
+@pytest.mark.slow
 def test_a_log_or_arrays_as_a_prior_lower_the_cost_of_exploring(caplog):
     options = ("--virtual", "--steps", 1000, "--update-every", 20)
     cold, source = run("chain", *options), run("chain", *QUICK, "--steps", 20_000, "--update-every", 500, "--seed", 1)
@@ -263,6 +268,7 @@ def test_a_run_that_died_before_its_first_step_exports_no_rows(extension, tmp_pa
     assert Path(f"steps.{extension}").stat().st_size
 
 
+@pytest.mark.slow
 def test_a_journal_opens_while_it_is_written_and_after_its_writer_is_killed():
     def has_steps():
         try:

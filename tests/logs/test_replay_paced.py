@@ -21,6 +21,7 @@ def test_each_plant_keeps_its_recorded_pace_over_gaps_and_restarts():
     assert [*pacer.due_s(records[:3]), *pacer.due_s(records[3:])] == [0, 0, 2, 3, 102, 103, 104]
 
 
+@pytest.mark.slow
 def test_a_live_learner_gets_the_log_at_its_pace_and_nothing_reaches_a_command_topic(mosquitto, program):
     log = write("log.csv", lines([[*HEADER, "time"], *([*row, 4 * number] for number, row in enumerate(ROWS))]))
     options = ("--plant", "pendulum", "--rate", 1, "--broker", mosquitto.url)

@@ -75,6 +75,7 @@ def header():
     return prepare("chain").header
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100))
 def test_random_schedules(seed, header):
     """Plants join and leave, the learner lags and may not converge, and snapshots reach each plant when they like."""
@@ -157,6 +158,7 @@ FLEETS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fleet", FLEETS)
 @pytest.mark.parametrize("delay", [0, 1, 7, 1000])
 def test_a_fixed_latency_counts_the_receiving_plants_actions(delay, fleet):
@@ -176,6 +178,7 @@ def test_a_fixed_latency_counts_the_receiving_plants_actions(delay, fleet):
     assert shown[-1].delay_steps == result.summary["delay"]["steps"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fleet", FLEETS)
 @pytest.mark.parametrize("batch", [1, 25])
 def test_a_batch_is_adopted_at_once(batch, fleet):
@@ -227,6 +230,7 @@ def test_the_policy_changes_only_between_batches():
     assert steps["snapshot"].tolist() == [updated[: t // 20].sum() for t in range(1000)]
 
 
+@pytest.mark.slow
 def test_a_real_time_run_against_what_its_journal_says_was_adopted():
     shown = []
     settings = {"run.steps": 300, "plants": [{"rate_hz": 1000}, {"rate_hz": 600}]}

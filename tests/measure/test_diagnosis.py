@@ -50,6 +50,7 @@ class Unrewarding(Pendulum):
         return super().step(observation, action, rng)[0], 0.0, False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "settings"),
     [
@@ -67,6 +68,7 @@ def test_a_healthy_run_has_no_finding(plant, settings):
     assert findings(plant, settings) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "settings", "cause", "setting"),
     [
@@ -87,6 +89,7 @@ def test_a_wrong_setting_is_named(plant, settings, cause, setting):
     assert finding["cause"] == cause and setting in finding["advice"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gamma", "causes"), [(0.95, []), (1 - 1e-9, ["never_converges"])])
 def test_a_learner_that_never_converges_is_named(gamma, causes):
     """As in real time, where the learner publishes after a set amount of work, but with no clock to depend on."""

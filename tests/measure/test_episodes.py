@@ -39,6 +39,7 @@ def by_a_plain_loop(steps, gamma):
     return returns
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost_share", [0, 0.1])
 @pytest.mark.parametrize("plants", [[0], [PRIOR_PLANT, 0, 1, 5]], ids=["one plant", "a prior and three plants"])
 @pytest.mark.parametrize("seed", range(5))

@@ -96,6 +96,7 @@ def test_a_wrong_model_is_named(model, message):
         reference_for(model, 0.9, MemoryStore())
 
 
+@pytest.mark.slow
 def test_grid_policy_earns_its_value_on_the_pendulum():
     reference = reference_for(Pendulum().model(), 0.95, MemoryStore())
     steps = run_policy(Pendulum(), lambda state, _: reference.policy(state[None])[0], 6, np.random.default_rng(0))
@@ -135,6 +136,7 @@ def follow(plant, state, schedule):
     return earned, np.asarray(state)
 
 
+@pytest.mark.slow
 def test_planner_values_are_earned_on_the_plant_and_match_a_known_cure(planner):
     plant, starts = Hiv(), [0, 20, 40, 60, 80, 150]
     states = np.array([follow(plant, plant.reset(None), CURE[:start])[1] for start in starts])
@@ -147,6 +149,7 @@ def test_planner_values_are_earned_on_the_plant_and_match_a_known_cure(planner):
     assert planner.plan(states[2:3])[0] == values[2]  # whatever else is planned beside it
 
 
+@pytest.mark.slow
 def test_planner_cures_from_wherever_exploration_goes(planner):
     plant, rng = Hiv(), np.random.default_rng(0)
     schedules = [CURE[:start] + list(rng.integers(4, size=40)) for start in (0, 30, 50, 90)]
@@ -156,6 +159,7 @@ def test_planner_cures_from_wherever_exploration_goes(planner):
         assert follow(plant, state, plan[:150])[1][5] > 3e5
 
 
+@pytest.mark.slow
 def test_planner_cures_another_patient():
     plant = Hiv(k1=6.5e-7, k2=5e-5, f=0.3)
     _, (plan,) = reference_for(plant.model(), 0.98, MemoryStore()).plan(plant.reset(None)[None])

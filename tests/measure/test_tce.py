@@ -31,6 +31,7 @@ def test_the_optimal_policy_costs_nothing():
     assert (cost.total, cost.suboptimal_steps, cost.standard_error, cost.reference_error) == (0, 0, 0, None)
 
 
+@pytest.mark.slow
 def test_total_agrees_with_a_monte_carlo_estimate_of_the_definition():
     """V*(s_t) - G - γ^(T-t)·V*(s_T), from raw rewards of runs simulated here."""
     rng, length, runs = np.random.default_rng(1), 30, 100_000
@@ -68,6 +69,7 @@ def test_an_episode_is_cut_by(cut):
     assert cost_of(steps, ten, gamma=0.5).per_step.tolist() == [*first_episode, -0.5, -3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epsilon", [0.0, 1.5])
 def test_every_field_agrees_with_a_plain_loop(epsilon):
     steps, model, fractions = chain_run(0.95, 2, episode_steps=17_000), Chain().model(), []
@@ -174,6 +176,7 @@ def planner():
     return reference_for(PlannerModel(2, Slider.advance, 0.0, [Axis(0, 8, 2)]), 0.8, MemoryStore())
 
 
+@pytest.mark.slow
 def test_planner_samples_are_unbiased_and_their_standard_error_is_honest(planner):
     steps = slider_run(0.6, 100)
     losses = (Slider.losses(steps) - 20).clip(min=0)

@@ -10,6 +10,8 @@ from support.commands import steps_of
 import rtpace
 from rtpace.sim.chain import Chain
 
+pytestmark = pytest.mark.slow
+
 STATES, GAMMA, EPISODE_STEPS, FORKS = 3, 0.8, 10, 150
 
 

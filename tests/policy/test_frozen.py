@@ -41,6 +41,7 @@ def pendulum_run(tmp_path_factory):
     return rtpace.run_plant("pendulum", out=tmp_path_factory.mktemp("pendulum"), settings=settings).folder
 
 
+@pytest.mark.slow
 def test_c_agrees_with_python_on_a_learned_pendulum(pendulum_run, compiled):
     succeed("freeze", pendulum_run, "swing.npz")
     succeed("freeze", "swing.npz", "swing.c")
@@ -51,6 +52,7 @@ def test_c_agrees_with_python_on_a_learned_pendulum(pendulum_run, compiled):
     assert min(expected.count(answer) for answer in (0, 1, 2, None)) > 5000
 
 
+@pytest.mark.slow
 def test_float_c_nearly_agrees(pendulum_run, compiled):
     policy = rtpace.freeze(pendulum_run, "swing.c")
     decide = compiled("swing.c", "-DSWING_REAL=float", "-Wdouble-promotion").swing_decide
@@ -117,6 +119,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_c_agrees_with_python(case, compiled):
     rng, coarse = np.random.default_rng(1), CASES[case].get("coarse", False)
@@ -190,6 +193,7 @@ class Watched(Pendulum):
         return super().step(observation, action, rng)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [{}, {"phases.explore_steps": 1500}, {"learner.algorithm": "cpace", "metric": {"radius": 0.1, "lipschitz": 3}}],
@@ -206,6 +210,7 @@ def test_the_file_and_the_c_pick_what_evaluate_picks(settings, compiled):
     assert all(policy.decide(state) == c_decision(decide, state) == action for state, action in plant.steps)
 
 
+@pytest.mark.slow
 def test_serving_answers_each_line_at_once_and_outlives_bad_ones(pendulum_run):
     policy = rtpace.freeze(pendulum_run, "swing.npz")
     command = [sys.executable, "-m", "rtpace", "serve", "swing.npz"]

@@ -53,6 +53,7 @@ def learn(settings, folder="run"):
     return setup
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{}, RATE, RATE | FALLBACK], ids=["limits", "rate", "fallback"])
 def test_the_live_policy_the_file_and_the_c_give_the_same_actions(more, compiled):
     setup = learn(LIMITS | more)
@@ -135,6 +136,7 @@ def test_evaluating_on_a_simulated_plant_applies_the_devices_limits():
     assert from_run["episode_returns"] == from_file["episode_returns"] == [2 * COOL] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"safe_action": 3}, {"safe_action": None}, {"ranges": [[0, 1]] * 2}])
 def test_a_file_whose_limits_do_not_fit_is_refused(change):
     learn(LIMITS)
@@ -146,6 +148,7 @@ def test_a_file_whose_limits_do_not_fit_is_refused(change):
         rtpace.load_policy("bad.npz")
 
 
+@pytest.mark.slow
 def test_the_file_and_the_c_agree_on_limits_of_any_kind_and_order(compiled):
     learn(LIMITS | RATE)
     policy, rng, actions = rtpace.freeze("run", "oven.npz"), random.Random(2), Counter()

@@ -75,6 +75,7 @@ def test_a_frozen_policy_decides_as_it_did(released, name):
     assert evaluated["plants"][0]["episode_returns"] == pytest.approx(recorded["returns"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["live-guarded", "live-planned"])
 def test_a_frozen_policy_decides_in_c_as_it_did(released, name, compiled):
     recorded = released["runs"][name]
@@ -84,6 +85,7 @@ def test_a_frozen_policy_decides_in_c_as_it_did(released, name, compiled):
     assert [None if action == -1 else action for action in actions] == recorded["decisions"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LIVE)
 def test_a_run_resumes(released, name):
     before, old = summary_of(name), rtpace.load_run(name).steps
@@ -105,6 +107,7 @@ def test_a_runs_policy_does_not_change_silently(released, name, caplog):
     assert ("differs from the one that an earlier rtpace learned" in caplog.text) == (name == "live-glitch")
 
 
+@pytest.mark.slow
 def test_a_run_that_learned_from_a_bad_reading_says_so_and_goes_on(released):
     name, recorded = "live-glitch", released["runs"]["live-glitch"]
     assert export_digest(name) == recorded["export_sha256"]
@@ -115,6 +118,7 @@ def test_a_run_that_learned_from_a_bad_reading_says_so_and_goes_on(released):
     assert tomllib.loads(Path(name, "metric.toml").read_text())["metric"]["weights"]["angular_speed"] > 0.1
 
 
+@pytest.mark.slow
 def test_a_study_keeps_its_runs_and_takes_more(released):
     before, results = json.loads(Path("study/study.json").read_text()), list(Path("study/results").iterdir())
     written = [path.stat().st_mtime_ns for path in results]
@@ -137,6 +141,7 @@ def wait_beside(daemon, condition):
     assert wait_until(lambda: daemon.poll() is not None or condition()) and daemon.poll() is None, daemon.stderr.read()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["exploring", "exploiting"])
 def test_a_controller_acts_on_its_saved_policy_and_then_delivers_its_spool(released, mosquitto, name):
     recorded, controller, learner = released["daemons"][name], f"{name}-controller", f"{name}-learner"
@@ -160,6 +165,7 @@ def test_a_controller_acts_on_its_saved_policy_and_then_delivers_its_spool(relea
     assert rtpace.verify(learner).actions == journalled(learner) == journalled(controller)
 
 
+@pytest.mark.slow
 def test_a_latch_holds_until_an_operator_ends_it(released, mosquitto):
     options, old_steps = ["rig.toml", "--broker", mosquitto.url], released["latch"]["steps"]
     device = ["pendulum", "--safe-action", "none", "--rate", 50, "--topic", "rtpace/rig", "--broker", mosquitto.url]

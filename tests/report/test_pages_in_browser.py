@@ -4,10 +4,11 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.browser import chromium
 from support.commands import PATIENCE_S, started, succeed, write_toml
 from support.pages import ALL_CHARTS, RUN_CHARTS, Page, watching
 from support.toy_plants import Sorter
+
+pytestmark = pytest.mark.slow
 
 NAME = "</script><script>document.title = 'obeyed'</script>"
 LINK, IMAGE = '<a href="/x">x</a>', "<img src=x>"
@@ -16,12 +17,6 @@ LINK, IMAGE = '<a href="/x">x</a>', "<img src=x>"
 class Named(Sorter):
     observations = (LINK, "=1+1")
     actions = (IMAGE, "%{x}&amp;")
-
-
-@pytest.fixture(scope="module")
-def browser(program):
-    with chromium(program("chromium"), program("chromedriver")) as browser:
-        yield browser
 
 
 def test_a_run_is_watched_to_its_end_and_then_reported(browser):

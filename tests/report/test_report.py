@@ -107,6 +107,7 @@ def test_numbers_do_not_mislead():
     assert [percent(share) for share in (0, 1e-6, 0.002, 0.998, 1)] == ["0%", "under 0.01%", "0.20%", "99.80%", "100%"]
 
 
+@pytest.mark.slow
 def test_the_charts_agree_with_the_summary_and_the_export(chains):
     page, summary, steps = report(chains.folder), chains.summary, steps_of(chains.folder)
     assert (chains.folder / "report.html").exists() and list(page.charts) == [*RUN_CHARTS, "episodes", "policy"]
@@ -134,6 +135,7 @@ def test_the_lag_counts_the_updates_that_are_on_their_way():
     assert "TCE is not scored" in page.text and page.charts["tce"]["title"] == "Delay steps"
 
 
+@pytest.mark.slow
 def test_the_reference_is_what_the_best_policy_earns(chains):
     def reference(folder):
         return report(folder).series("learning", "reference policy")[1][0]
@@ -147,6 +149,7 @@ def test_the_reference_is_what_the_best_policy_earns(chains):
     assert reference(chains.folder) == pytest.approx(learned["mean_return"], abs=4 * learned["standard_error"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limits", "reward", "reference", "verdict"),
     [
@@ -166,6 +169,7 @@ def test_a_run_that_starts_near_the_reference_is_level_with_it(chains, limits, r
     assert answers(view)[0].verdict == verdict
 
 
+@pytest.mark.slow
 def test_a_run_that_died_long_ago_is_not_shown_as_live(chains):
     folder = Path(shutil.copytree(chains.folder, "died", ignore=shutil.ignore_patterns("summary.json")))
     for file in folder.iterdir():
@@ -191,6 +195,7 @@ def test_the_map_shows_only_allowed_actions():
     assert [page.series("policy", action)[0].tolist() for action in ("on", "out")] == [[1, 2], [0, 3]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "steps", "said"),
     [
@@ -208,6 +213,7 @@ def test_the_opening_tells_runs_apart(plant, steps, said):
     assert [words for words in said if words not in text] == [], text
 
 
+@pytest.mark.slow
 def test_one_late_tick_is_drawn_and_missed_ticks_are_told(chains):
     folder = shutil.copytree(chains.folder, "timed")
     real_time = """json_patch(json, '{"config": {"run": {"virtual": false}}}')"""
@@ -229,6 +235,7 @@ def test_one_late_tick_is_drawn_and_missed_ticks_are_told(chains):
     assert JournalSource(Path(folder)).view().missed_ticks == 607
 
 
+@pytest.mark.slow
 def test_returns_that_the_policy_did_not_earn_are_not_called_its_own(chains):
     succeed("replay", chains.folder, "--out", "replayed")
     page = report("replayed")
@@ -257,6 +264,7 @@ def test_a_step_past_a_limit_comes_first_among_the_changes():
     assert f"limits? No. {past} steps ended past a limit" in text and "change? The plant went past a limit" in text
 
 
+@pytest.mark.slow
 def test_runs_are_compared_by_name_with_what_differs():
     for folder, delay in (("a/run", 0), ("b/run", 30)):
         succeed("run", "chain", "--virtual", "--episodes", 10, "--delay", delay, "--out", folder)
@@ -270,6 +278,7 @@ def test_runs_are_compared_by_name_with_what_differs():
     assert "cannot be compared" in report("a/run", other).text
 
 
+@pytest.mark.slow
 def test_a_journal_opens_while_it_is_written_and_after_its_writer_is_killed():
     def journalled():
         return Path("run/journal.sqlite").exists() and sql("run", "SELECT count(*) FROM steps")[0][0]

@@ -32,6 +32,7 @@ def as_if_running(folder):
     return copy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -77,6 +78,7 @@ def test_a_folder_that_goes_away_or_gets_another_run_is_followed():
     assert Page(content([source.view()])).text == report(ended).text
 
 
+@pytest.mark.slow
 def test_the_server_is_read_only_and_answers_only_to_its_own_names():
     folder = run("chain", "--virtual", "--episodes", 5).folder
     files = {path: path.read_bytes() for path in folder.iterdir()}
@@ -92,6 +94,7 @@ def test_the_server_is_read_only_and_answers_only_to_its_own_names():
     assert {path: path.read_bytes() for path in folder.iterdir()} == files
 
 
+@pytest.mark.slow
 def test_mistakes_are_named_before_anything_starts(free_port, monkeypatch):
     monkeypatch.delenv("RTPACE_BROKER", raising=False)
     folder = run("chain", "--virtual", "--steps", 5, "--no-tce").folder
@@ -127,6 +130,7 @@ def test_a_broker_that_repeats_and_loses_messages_gives_no_false_return():
     assert trace.returns.curve.extremes()[1].tolist() == [result.summary["episode_returns"][n] for n in (1, 4, 5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timing", [("--delay", 4), ("--update-every", 25)])
 def test_delay_from_a_brokers_messages_is_a_close_lower_bound(timing):
     result = run("pendulum", "--virtual", "--steps", 1500, "--no-tce", *timing)
@@ -156,6 +160,7 @@ def test_delay_from_a_brokers_messages_is_a_close_lower_bound(timing):
     assert 0.8 * delay["per_sample"]["max"] < view.trace.delays.highest <= delay["per_sample"]["max"]
 
 
+@pytest.mark.slow
 def test_daemons_are_watched_under_the_shipped_acl_and_their_folders_open(deployment, program):
     login = secure(deployment, program)
     with watching(
@@ -179,6 +184,7 @@ def test_daemons_are_watched_under_the_shipped_acl_and_their_folders_open(deploy
     assert 0 < page.series("units", "units")[1].max() <= whole.series("units", "units")[1].max()
 
 
+@pytest.mark.slow
 def test_a_run_on_a_device_is_watched_on_its_broker_and_reported(mosquitto):
     Path("rig.toml").write_text(succeed("init", "device"))
     broker, forgiving = (

@@ -4,6 +4,7 @@ import json
 import time
 from pathlib import Path
 
+import pytest
 from support.commands import refusal, succeed
 from support.damage import PAGE, step_spans
 from support.device_rigs import oven
@@ -15,6 +16,8 @@ from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.journal import read_run
 from rtpace.runtime.counts import Counts
 from rtpace.sim.chain import Chain
+
+pytestmark = pytest.mark.slow
 
 
 def figures(deployment, role):

@@ -18,6 +18,8 @@ from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.store.journal import Journal, read_run
 from rtpace.policy.file import read_policy
 
+pytestmark = pytest.mark.slow
+
 
 def test_each_sample_is_learned_once_through_kills_and_the_deployment_can_be_scored(deployment):
     soak(deployment, kills=3)

@@ -8,12 +8,13 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 from support.commands import PATIENCE_S, refusal, succeed, wait_until
 from support.deployment import HASTE
 
 from rtpace.policy.file import read_policy
 from rtpace.runtime.daemon.service import Growth
+
+pytestmark = pytest.mark.slow
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -84,8 +85,9 @@ def test_bad_messages_are_counted_and_change_nothing(deployment, program, free_p
         subprocess.run([*command, "-t", f"rtpace/rig/{topic}", *source], input=payload, check=True)
 
     def metrics():
+        parser = pytest.importorskip("prometheus_client.parser")
         with urllib.request.urlopen(f"http://127.0.0.1:{free_port}/metrics") as page:
-            families = text_string_to_metric_families(page.read().decode())
+            families = parser.text_string_to_metric_families(page.read().decode())
             return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
 
     publish("orders", b'{"format": 1, "order": "stop", "name": "last year"}', "-r")

@@ -67,6 +67,7 @@ def wrong_share(result):
     return 1 - steps_of(result.folder)["reward"].mean()
 
 
+@pytest.mark.slow
 def test_cpace_stores_a_sample_until_k_neighbours_are_near(way):
     result = way.run(toys.Sorter, SORTING | {"learner.algorithm": "cpace", "learner.samples_per_unit": 3})
     steps = steps_of(result.folder)
@@ -75,6 +76,7 @@ def test_cpace_stores_a_sample_until_k_neighbours_are_near(way):
     assert way.returns(result, toys.Sorter)[0] > 90
 
 
+@pytest.mark.slow
 def test_approximate_neighbours_change_cpaces_values_and_still_replay(way):
     settings = SORTING | {"learner.algorithm": "cpace", "learner.samples_per_unit": 2, "metric.lipschitz": 1.0}
     result = way.run(toys.DistractedSorter, settings | {"learner.approximation": 5.0})
@@ -83,6 +85,7 @@ def test_approximate_neighbours_change_cpaces_values_and_still_replay(way):
         rtpace.verify(result.folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["concurrent", "cpace", "random", "epsilon-greedy", "discretised"])
 @pytest.mark.parametrize("preset", ["chain", "pendulum", "hiv"])
 def test_every_algorithm_runs_on_every_preset(preset, algorithm):
@@ -90,6 +93,7 @@ def test_every_algorithm_runs_on_every_preset(preset, algorithm):
     assert (result.summary["algorithm"], rtpace.verify(result.folder).actions) == (algorithm, 250)
 
 
+@pytest.mark.slow
 def test_plants_keep_their_own_pace_and_join_and_leave(way):
     fleet = [
         {"rate_hz": 1000, "steps": 300},
@@ -127,6 +131,7 @@ def test_copies_share_the_cost_of_exploring():
     assert wrong_share(together) < wrong_share(apart) / 3
 
 
+@pytest.mark.slow
 def test_similar_plants_share_by_the_distance_between_their_contexts(way):
     fleet = [{"context": [0.0]}, {"context": [0.1], "steps": 1}, {"context": [0.3], "steps": 100}]
     result = way.run(toys.Sorter, SORTING | {"plants": fleet, "metric.context_weights": [0.1]})
@@ -137,6 +142,7 @@ def test_similar_plants_share_by_the_distance_between_their_contexts(way):
     assert way.returns(result, toys.Sorter)[1] > 90  # from one step of its own
 
 
+@pytest.mark.slow
 def test_unrelated_plants_each_learn_their_own_goal(way):
     settings = SORTING | {"plants": [{}, {"parameters": {"swap_above": 0.0}}]}
     result = way.run(toys.Sorter, settings | {"metric.unrelated": True})
@@ -154,6 +160,7 @@ def test_plants_share_only_within_their_group():
     assert units(result) == stored(steps["obs_0"], steps["action"], steps["plant"] % 2)
 
 
+@pytest.mark.slow
 def test_plants_alike_but_for_one_region_share_the_rest(way):
     functions = {"metric.features": toys.x_and_context_at_the_top}
     fleet = [{"context": [0.0]}, {"context": [1.0], "parameters": {"swap_above": 0.75}}]
@@ -173,6 +180,7 @@ def test_a_family_of_built_in_plants_has_contexts(preset, parameter, values):
     assert len(np.unique([steps[name] for name in steps if name.startswith("context")], axis=1).T) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [Way(True, True), Way(False, False)], ids=["toml-virtual", "python-real"])
 def test_a_feature_function_replaces_the_observation_in_the_distance(way):
     features = toys.only_x if way.from_toml else lambda observation, context: observation[:1]
@@ -206,6 +214,7 @@ def test_finite_plants_share_by_context_once_they_have_a_metric():
     assert apart.summary["plants"][1]["tce"]["total"] > near.summary["plants"][1]["tce"]["total"] == 0
 
 
+@pytest.mark.slow
 def test_a_discrete_mdp_needs_no_metric(way):
     result = way.run(toys.Junction, JUNCTION)
     steps = steps_of(result.folder)
@@ -214,6 +223,7 @@ def test_a_discrete_mdp_needs_no_metric(way):
     assert way.returns(result, toys.Junction) == [0.5]
 
 
+@pytest.mark.slow
 def test_masked_actions_are_neither_taken_nor_hoped_for(way):
     result = way.run(toys.OneWayJunction, JUNCTION)
     steps = steps_of(result.folder)
@@ -239,18 +249,21 @@ def test_a_list_of_action_numbers_is_not_taken_for_a_mask():
 AIMING = {"run.episodes": 300, "plant.action_levels": [3, 5], "metric.radius": 0.3, "metric.lipschitz": 1.0}
 
 
+@pytest.mark.slow
 def test_a_continuous_action_is_covered_by_a_grid(way):
     result = way.run(toys.Aim, AIMING)
     assert units(result) == 15
     assert way.returns(result, toys.Aim) == [0]
 
 
+@pytest.mark.slow
 def test_an_action_distance_lets_near_actions_share_a_unit(way):
     result = way.run(toys.Aim, AIMING | {"metric.action_weights": [1.0, 1.0]})
     across, up = np.divmod(steps_of(result.folder)["action"], 5)
     assert units(result) == stored(across, up / 4, radius=0.3) <= 9
 
 
+@pytest.mark.slow
 def test_a_prior_is_learned_before_the_first_step(way):
     earlier = way.quickly.run(toys.Junction, JUNCTION)
     summary = way.run(toys.Junction, JUNCTION | {"learner.prior": [str(earlier.folder)], "run.seed": 1}).summary
@@ -258,6 +271,7 @@ def test_a_prior_is_learned_before_the_first_step(way):
     assert (summary["tce"]["total"], summary["delay"]["steps"], summary["samples"]["updating"]) == (0, 0, 0)
 
 
+@pytest.mark.slow
 def test_a_bound_on_q_spares_exploring_a_dead_end(way):
     def dead_end_visits(way, settings):
         first_steps = way.quickly.run(toys.Junction, settings | {"plant.episode_steps": 1, "run.episodes": 40})
@@ -276,6 +290,7 @@ def test_an_infinite_bound_on_q_says_nothing():
     assert bounded.tolist() == plain.tolist()
 
 
+@pytest.mark.slow
 def test_each_learner_serves_its_own_plants_from_all_the_samples(way):
     fleet = [{}, {"start_s": 0.2, "steps": 100}, {"steps": 50}]
     result = way.run(toys.Sorter, SORTING | {"plants": fleet, "run.learners": 2})
@@ -286,6 +301,7 @@ def test_each_learner_serves_its_own_plants_from_all_the_samples(way):
         assert result.summary["plants"][1]["episode_returns"][0] > 90
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("baseline", "expected"),
     [
@@ -305,6 +321,7 @@ def test_epsilon_greedy_has_no_optimism():
     assert units(Way(True, True).run(toys.Aim, settings)) == 1  # it keeps to the first action that it tried
 
 
+@pytest.mark.slow
 def test_the_discretised_baseline_keeps_one_unit_for_each_cell(way):
     result = way.run(toys.Sorter, SORTING | {"learner.algorithm": "discretised", "metric.radius": 0.05})
     steps = steps_of(result.folder)

@@ -132,6 +132,7 @@ def test_the_cost_of_the_fallback_is_what_its_actions_lose():
         assert tce["on_fallback_steps"] == pytest.approx(journal.costs(record)[taken].sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", [{}, {"metric.radius": None, "metric.lipschitz": None}], ids=["pinned", "automatic"])
 def test_a_run_explores_for_its_budget_and_then_stays_frozen(metric):
     settings = {"run": {"virtual": True, "update_every": 100, "episodes": 30}, "phases.explore_steps": 6000, **metric}
@@ -154,6 +155,7 @@ def test_exploiting_from_the_start_hands_over_where_there_is_no_data():
     assert summary["fallback"]["no_data_steps"] >= 40 and (steps["chooser"] == Chooser.POLICY).sum() > 200
 
 
+@pytest.mark.slow
 def test_a_prior_is_exploited_with_a_metric_chosen_from_it():
     taught = run("pendulum", "--virtual", "--update-every", 100, "--steps", 6000, "--no-tce").folder
     exploit = ("--prior", taught, "--explore-steps", 0, "--set", "fallback.action=none", "--set", "metric=none")

@@ -4,6 +4,7 @@ import itertools
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support.commands import run, started, succeed, wait_until
 from support.device_rigs import Client
 
@@ -11,6 +12,8 @@ import rtpace
 from rtpace.core.samples import Chooser, by_fallback
 from rtpace.journal.store.journal import read_run
 from rtpace.measure.phases import exploiting
+
+pytestmark = pytest.mark.slow
 
 SLOW = """
 [fallback]

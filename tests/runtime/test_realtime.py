@@ -82,6 +82,7 @@ def test_a_run_loses_nothing_and_replays_exactly(broker, request):
     assert "plant 1, episode 1, step 299" in refusal("replay", result.folder, "--verify", status=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "options"),
     [(signal.SIGINT, ()), (signal.SIGTERM, ()), (signal.SIGINT, ("--virtual",))],
@@ -100,6 +101,7 @@ def test_a_signal_ends_the_run_cleanly(number, options):
     assert rtpace.verify("run").actions == summary()["steps"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_again_gets_out_of_a_plant_that_hangs():
     settings = {"plant.parameters.fault": "hangs", "metric.radius": 0.1, "metric.lipschitz": 1.0}
     with started("run", write_toml(toys.Faulty, settings), "--out", "run") as process:
@@ -115,6 +117,7 @@ def test_ctrl_c_again_gets_out_of_a_plant_that_hangs():
     assert (summary()["status"], summary()["steps"]) == ("failed", 5)
 
 
+@pytest.mark.slow
 def test_kill_9_leaves_no_process_and_a_journal_that_can_be_scored():
     with started(*ENDLESS) as process:
         wait_until_learning(process)
@@ -128,6 +131,7 @@ def test_kill_9_leaves_no_process_and_a_journal_that_can_be_scored():
     assert summary()["steps"] == actions > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["learner", "broker"])
 def test_a_dead_child_fails_the_run_and_keeps_its_steps(role):
     with started(*ENDLESS) as process:
@@ -147,6 +151,7 @@ def test_a_dead_child_fails_the_run_and_keeps_its_steps(role):
     assert rtpace.verify("run").actions == samples["produced"] >= before
 
 
+@pytest.mark.slow
 def test_a_broker_that_comes_back_costs_no_sample(mosquitto):
     def count():
         return sql("run", "SELECT count(*) FROM steps")[0][0]
@@ -163,6 +168,7 @@ def test_a_broker_that_comes_back_costs_no_sample(mosquitto):
     assert rtpace.verify("run").actions == summary()["steps"]
 
 
+@pytest.mark.slow
 def test_a_broker_that_stays_away_is_not_a_success(mosquitto):
     with started(*ENDLESS, "--broker", mosquitto.url) as process:
         wait_until_learning(process)
@@ -190,6 +196,7 @@ def assert_no_password_in(*texts):
     assert not any(PASSWORD.encode() in path.read_bytes() for path in Path().rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_a_password_reaches_the_broker_and_nothing_else(guarded_broker):
     with started(*ENDLESS, "--broker", f"mqtt://ada:{PASSWORD}@{guarded_broker}", RTPACE_CACHE_DIR="cache") as process:
         wait_until_learning(process)
@@ -200,6 +207,7 @@ def test_a_password_reaches_the_broker_and_nothing_else(guarded_broker):
     assert_no_password_in(out, err, *command_lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -221,6 +229,7 @@ def test_no_error_message_holds_the_password(options, guarded_broker, free_port,
 NEVER_CONVERGES = ("learner.gamma=0.999999999", "learner.exploration_bonus=0", "learner.tolerance=1e-3")
 
 
+@pytest.mark.slow
 def test_a_run_ends_although_its_values_never_converge(timeouts):
     timeouts(convergence_s=0.5)
     settings = (f"--set={setting}" for setting in NEVER_CONVERGES)
@@ -228,6 +237,7 @@ def test_a_run_ends_although_its_values_never_converge(timeouts):
     assert (summary["learner"]["converged"], summary["samples"]["lost"]) == (False, 0)
 
 
+@pytest.mark.slow
 def test_ctrl_c_again_ends_a_virtual_run_that_never_converges():
     settings = (f"--set={setting}" for setting in NEVER_CONVERGES)
     with started("run", "chain", "--virtual", "--no-tce", "--out", "run", *settings) as process:

@@ -15,6 +15,8 @@ from rtpace.runtime.plants.hold_store import HoldFiles
 from rtpace.runtime.plants.holds import UNREADABLE
 from rtpace.transport.mqtt import Broker
 
+pytestmark = pytest.mark.slow
+
 OVEN = """
 plant = { name = "rig", reward_range = [0, 1] }
 run.rate_hz = 5

@@ -13,6 +13,8 @@ from support.safety_world import World
 from rtpace.core.safety import Arbiter
 from rtpace.runtime.plants.holds import Holds
 
+pytestmark = pytest.mark.slow
+
 SEEDS = int(os.environ.get("RTPACE_SEEDS", "1000"))
 
 

@@ -24,6 +24,7 @@ def scheduling():
     return os.sched_getaffinity(0), os.sched_getscheduler(0) & ~os.SCHED_RESET_ON_FORK, locked_kb > 0
 
 
+@pytest.mark.slow
 def test_a_run_ticks_on_the_chosen_processor_and_gives_it_back():
     before, seen = scheduling(), []
     cpu = max(before[0])
@@ -36,6 +37,7 @@ def test_a_run_ticks_on_the_chosen_processor_and_gives_it_back():
     assert scheduling() == before
 
 
+@pytest.mark.slow
 async def test_only_the_loops_thread_is_pinned_and_prioritised():
     before = scheduling()
     if subprocess.run(["chrt", "--fifo", "1", "true"], capture_output=True).returncode or os.geteuid() != 0:
@@ -46,11 +48,13 @@ async def test_only_the_loops_thread_is_pinned_and_prioritised():
     assert scheduling() == before
 
 
+@pytest.mark.slow
 def test_a_processor_that_is_not_there_is_refused():
     assert "refuses realtime.cpus = [0, 4095]" in refusal(*SHORT_RUN, "--set", "realtime.cpus=[0,4095]", status=1)
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("setting", "advice"), [("priority=50", "ulimit -r 50"), ("lock_memory=true", "ulimit -l")])
 def test_a_refusal_says_what_is_needed(program, setting, advice):
     limited = [program("prlimit"), "--rtprio=0", "--memlock=65536"]

@@ -8,6 +8,8 @@ from support.secure_broker import password_of, secure
 
 from rtpace.transport.mqtt import Broker, Link
 
+pytestmark = pytest.mark.slow
+
 
 def test_each_role_works_under_the_acl_and_no_password_is_written_down(deployment, program, monkeypatch):
     login = secure(deployment, program)

@@ -76,6 +76,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "Blackjack-v1", "FrozenLake-v1"])
 def test_an_id_runs_with_no_settings_and_repeats(run, name):
     first, again, other = (read_run(run(f"gym:{name}", run__seed=seed).folder).steps for seed in (0, 0, 1))
@@ -147,6 +148,7 @@ def test_only_an_environment_that_we_made_is_closed(run):
     assert closed == [7]
 
 
+@pytest.mark.slow
 def test_an_environment_runs_in_real_time(run):
     result = run("gym:Taxi-v4", run__virtual=False, run__plants=2)
     assert result.summary["ticks"] is not None
@@ -252,6 +254,7 @@ def test_copies_of_an_environment_object_do_not_share_it(run):
     assert (steps["obs"][:50] != steps["obs"][50:]).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Pendulum-v1", "Taxi-v4"])
 def test_init_prints_a_configuration_that_runs_and_pins_no_guess(run, tmp_path, name):
     text = CliRunner().invoke(group, ["init", f"gym:{name}"], catch_exceptions=False).stdout

@@ -46,6 +46,7 @@ def test_hiv_matches_rlpy(action):
     np.testing.assert_allclose([*steps["next_obs"][-1], steps["reward"].sum()], RLPY[action], rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("schedule", "patient"),
     [
@@ -65,6 +66,7 @@ def test_hiv_matches_solve_ivp_along_a_whole_episode(schedule, patient):
         np.testing.assert_allclose(step["next_obs"], state, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_hiv_single_steps_match_solve_ivp_from_states_of_every_kind():
     rng = np.random.default_rng(0)
     for state in 10 ** rng.uniform((4, -1, -6, -6, -6, 1), (6, 3.3, 5.5, 3, 6.1, 5.6), (100, 6)):

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from scipy import stats
-from support.browser import chromium
 from support.pages import Page
 
 import rtpace
@@ -48,6 +47,7 @@ def sweep(tmp_path_factory):
     return study(tmp_path_factory.mktemp("sweep"), vary=vary, jobs=2, target_return=30)
 
 
+@pytest.mark.slow
 def test_each_run_is_what_the_run_command_gives(sweep, tmp_path):
     assert len(sweep.table["runs"]) == 12
     for index, row in enumerate(sweep.table["runs"]):
@@ -60,6 +60,7 @@ def test_each_run_is_what_the_run_command_gives(sweep, tmp_path):
         assert row["final_return"] == pytest.approx(np.mean(summary["episode_returns"][-2:]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "measure", "sign"), [("tce_increase", "tce", 1), ("return_shortfall", "mean_return", -1)]
 )
@@ -77,6 +78,7 @@ def test_differences_are_paired_within_a_series(sweep, name, measure, sign):
     assert late_random[name] == 0  # random actions do not depend on what was learned
 
 
+@pytest.mark.slow
 def test_the_files_hold_the_table(sweep):
     assert json.loads((sweep.folder / "study.json").read_text()) == sweep.table
     for file, part in (("study.csv", "arms"), ("runs.csv", "runs"), ("plants.csv", "plants")):
@@ -87,6 +89,7 @@ def test_the_files_hold_the_table(sweep):
     assert page.charts["tce"]["data"][0]["error_y"]["array"][1] == pytest.approx(late["tce_high"] - late["tce"])
 
 
+@pytest.mark.slow
 def test_an_arm_that_misses_the_target_has_no_mean(sweep):
     learns, random = sweep.table["arms"][:2]
     assert (learns["seeds_on_target"], random["seeds_on_target"]) == (3, 0)
@@ -106,6 +109,7 @@ def test_a_long_curve_is_averaged_in_blocks():
     assert (curve["episode"][:2], curve["returns"][:2], curve["returns_low"]) == ([3, 6], [1, 4], None)
 
 
+@pytest.mark.slow
 def test_resuming_runs_only_what_is_missing_or_damaged(tmp_path):
     first = study(tmp_path, vary=DELAYS, seeds=2)
     files = sorted((tmp_path / "results").iterdir())
@@ -118,6 +122,7 @@ def test_resuming_runs_only_what_is_missing_or_damaged(tmp_path):
     assert all(row in wider.table["runs"] for row in first.table["runs"])
 
 
+@pytest.mark.slow
 def test_a_folder_is_never_mixed_or_overwritten(sweep, tmp_path):
     with pytest.raises(InputError, match="different set of fixed settings"):
         study(sweep.folder, vary=DELAYS, settings={"run.episodes": 7})
@@ -129,6 +134,7 @@ def test_a_folder_is_never_mixed_or_overwritten(sweep, tmp_path):
     assert (tmp_path / "study.csv").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_study_that_another_version_began_resumes_and_says_so(tmp_path, monkeypatch, caplog):
     first = study(tmp_path, seeds=1).table["runs"]
     assert "another version" not in caplog.text
@@ -140,6 +146,7 @@ def test_a_study_that_another_version_began_resumes_and_says_so(tmp_path, monkey
     assert "another version" in caplog.text
 
 
+@pytest.mark.slow
 def test_all_runs_are_scored_against_one_learned_reference(tmp_path):
     hidden, vary = {"tce.reference": "learned"}, {"learner.algorithm": ["random", "concurrent"]}
     table = study(tmp_path, settings=hidden, vary=vary, keep_runs=True).table
@@ -160,6 +167,7 @@ def test_all_runs_are_scored_against_one_learned_reference(tmp_path):
     assert (wider["reference_run"], wider["arms"][:2]) == (table["reference_run"], table["arms"])
 
 
+@pytest.mark.slow
 def test_a_varied_discount_is_scored_with_the_first(tmp_path):
     random = {"learner.algorithm": "random"}
     first, second = study(tmp_path, settings=random, vary={"learner.gamma": [0.9, 0.5]}, seeds=1).table["arms"]
@@ -170,6 +178,7 @@ def test_a_varied_discount_is_scored_with_the_first(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_shared_budget_keeps_the_total_of_steps(tmp_path):
     table = study(tmp_path, vary={"run.plants": [1, 3]}, share_budget=True, seeds=2).table
     assert [row["steps"] for row in table["arms"]] == [600, 600]
@@ -187,12 +196,14 @@ def test_the_command_sweeps_lists_and_fixes_single_values(tmp_path, monkeypatch)
     assert again.stderr.startswith("3 of 3 runs done") and "batched updates" in again.stdout
 
 
+@pytest.mark.slow
 def test_a_rate_sweep_runs_in_real_time(tmp_path):
     table = study(tmp_path, vary={"run.rate_hz": [500, 1000]}, settings={"run.episodes": 1}, seeds=1).table
     assert [(row["delay_model"], row["steps"]) for row in table["arms"]] == [("measured", 100)] * 2
     assert all(row["missed_ticks"] is not None for row in table["arms"])
 
 
+@pytest.mark.slow
 def test_a_plant_that_ends_no_episode_still_has_a_shortfall(tmp_path):
     endless = {"plant.episode_steps": 10**6, "run.episodes": None, "run.steps": 600}
     prompt, late = study(tmp_path, vary=DELAYS, settings=endless, seeds=2).table["arms"]
@@ -238,20 +249,21 @@ def test_the_plants_of_a_shipped_family_differ_and_share(tmp_path, family, count
     assert sharing.summary["learner"]["units"] < apart.summary["learner"]["units"]
 
 
-def test_users_text_stays_text(tmp_path, program):
+@pytest.mark.slow
+def test_users_text_stays_text(tmp_path, browser):
     names = ["=1+1", "<a href='/x'>[red]</a>"]
     result = command(
         "chain", "--vary", f"plant.name={','.join(names)}", "--episodes", 2, "--jobs", 1, "--out", tmp_path
     )
     assert all(name in result.stdout for name in names)
     assert [row["plant.name"] for row in rows(tmp_path / "study.csv")] == ["'=1+1", names[1]]
-    with chromium(program("chromium"), program("chromedriver")) as browser:
-        browser.open((tmp_path / "study.html").as_uri())
-        assert browser.drawn() == ["tce", "split", "tce_increase", "return_shortfall", "mean_return", "curves"]
-        assert names[1] in browser.text() and not browser.evaluate("document.querySelector('svg a')")
-        assert browser.errors() == []
+    browser.open((tmp_path / "study.html").as_uri())
+    assert browser.drawn() == ["tce", "split", "tce_increase", "return_shortfall", "mean_return", "curves"]
+    assert names[1] in browser.text() and not browser.evaluate("document.querySelector('svg a')")
+    assert browser.errors() == []
 
 
+@pytest.mark.slow
 def test_signed_and_missing_costs_can_be_drawn(sweep):
     table = json.loads(json.dumps(sweep.table))
     table["arms"][0] |= {"tce_on_other_steps": -3.0, "tce_on_other_steps_high": None}

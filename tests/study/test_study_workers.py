@@ -15,6 +15,8 @@ from rtpace import InputError, RtpaceError
 from rtpace.sim.chain import Chain
 from rtpace.study.driver import run_study
 
+pytestmark = pytest.mark.slow
+
 PLANT = """
 import os, time
 from pathlib import Path

@@ -51,6 +51,7 @@ async def test_a_refused_login_leaves_the_holder_of_its_id_alone(embedded, progr
         assert await asyncio.wait_for(inbox.get(), 30) == b"yes"
 
 
+@pytest.mark.slow
 async def test_a_stalled_subscriber_costs_bounded_memory_and_holds_nobody_up(embedded, program):
     broker, process = embedded.broker, psutil.Process(embedded.pid)
     answered = asyncio.Event()

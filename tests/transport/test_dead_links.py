@@ -15,6 +15,8 @@ from rtpace.transport import mqtt
 from rtpace.transport.broker import EmbeddedBroker
 from rtpace.transport.mqtt import Broker, Link
 
+pytestmark = pytest.mark.slow
+
 
 class Relay:
     """It runs on threads, so it goes on while the event loop stalls."""

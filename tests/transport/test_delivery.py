@@ -131,6 +131,7 @@ class World:
             learner.cancel()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_each_sample_is_learned_once_and_no_torn_snapshot_is_adopted(seed, setup, small_limits, tmp_path):
     world = World(setup, tmp_path, random.Random(seed))

@@ -69,6 +69,7 @@ def test_urls(url, expected, public_url, monkeypatch):
     assert Broker(**json.loads(json.dumps(dataclasses.asdict(broker)))) == broker
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "url",
     [
@@ -207,6 +208,7 @@ async def test_wrong_password(embedded):
     assert "secret" not in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", [None, b"", b"HTTP/1.1 400 Bad Request\r\n\r\n", b"\x20\x02\x00\x63", bytes(9)])
 async def test_a_server_that_is_no_broker(answer):
     async def serve(reader, writer):
