@@ -29,7 +29,7 @@ def test_a_sound_device_has_no_problem():
         ({"arrival_us": lambda tick: tick // 3 * 3e5}, "power saving and Nagle"),
         ({"changes": lambda tick: {"interval_us": 8e4 + tick % 3 * 2e4}}, "evenly, or raise device.period_tolerance"),
         ({"changes": lambda tick: {"tick": 0}}, "must rise by 1"),
-        ({"changes": lambda tick: {"boot": tick % 2}}, "only one device"),
+        ({"changes": lambda tick: {"power_up": tick % 2}}, "only one device"),
         ({"changes": lambda tick: {"lag_us": 5e4}}, 'device.apply = "next"'),
         ({"changes": lambda tick: {"action": tick // 40}, "shadow": True}, "publish first"),
         ({"changes": lambda tick: {"reward": None}}, 'no "r"'),

@@ -129,6 +129,7 @@ def test_another_algorithm_gets_its_own_settings(first, second):
 
 
 def test_a_prior_may_be_a_minari_id():
+    pytest.importorskip("minari")
     assert "cannot read minari:none/such-v0" in refusal("run", "chain", *QUICK, "--prior", "minari:none/such-v0")
 
 

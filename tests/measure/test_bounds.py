@@ -112,6 +112,7 @@ def test_only_unrelated_plants_multiply_the_covering_number():
 
 
 def test_what_is_not_known_is_labelled():
+    pytest.importorskip("gymnasium")
     assert bounds("pendulum")["assumed"] == ["covering_number", "epsilon_c"]
     assert bounds("pendulum", covering_number=5000, epsilon_c=0)["assumed"] == []
     assert small({"plants": [{"parameters": {"states": 18}}, {}]})["assumed"] == []
