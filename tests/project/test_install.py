@@ -31,10 +31,10 @@ def sources(programs, tmp_path_factory):
     clone = tmp_path_factory.mktemp("clone")
     run("git", "clone", Path(__file__).parents[2], ".", cwd=clone)
     run(programs / "pip", "install", "build", cwd=clone)
-    run(programs / "python", "-m", "build", cwd=clone)
-    (wheel,), (sdist,) = clone.glob("dist/*.whl"), clone.glob("dist/*.tar.gz")
+    run(programs / "python", "-m", "build", cwd=clone)  # makes an sdist, and the wheel from that
+    (wheel,) = clone.glob("dist/*.whl")
     run(programs / "pip", "uninstall", "-y", "build", "packaging", "pyproject_hooks", cwd=clone)
-    return {"wheel": wheel, "sdist": sdist, "git": f"git+{clone.as_uri()}"}
+    return {"wheel": wheel, "git": f"git+{clone.as_uri()}"}
 
 
 def test_the_wheel_has_one_top_level_package(sources):
@@ -50,7 +50,7 @@ def test_the_wheel_has_every_source_file(sources):
         assert {"rtpace/" + path.removeprefix("rtpace/") for path in tracked} - set(wheel.namelist()) == set()
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_the_main_job(programs, sources, source, tmp_path):
     run(programs / "pip", "uninstall", "-y", "rtpace", cwd=tmp_path)
     run(programs / "pip", "install", "--no-compile", sources[source], cwd=tmp_path)
