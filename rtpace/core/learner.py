@@ -62,7 +62,7 @@ class Learner(ABC):
         """
 
     def changes(self) -> Arrays:
-        """What turns the policy of the last call into the present one."""
+        """What turns the policy of the last call into the present one. Snapshots may queue, so never alter these."""
         return self.policy.arrays()
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rtpace.core.arrays import Floats
 from rtpace.cython_ext.kernels import Space
 
 APART = 1e20
@@ -32,6 +33,11 @@ class Metric:
     actions: int
     action_points: tuple[tuple[float, ...], ...] | None = None
     """Weighted coordinates of each action, which join the norm. Without them actions are infinitely far apart."""
+
+    @property
+    def periods(self) -> Floats:
+        """Of each axis, weighted as points are."""
+        return np.array([axis.period * axis.weight for axis in self.axes])
 
     def space(self) -> Space:
         if self.action_points is None:

@@ -37,8 +37,7 @@ class Publisher:
 
     def ingest(self, records: Records) -> Flags:
         """Returns which samples are updating."""
-        is_closed = self.epoch.phase is not Phase.EXPLORING
-        updating = np.zeros(len(records), bool) if is_closed else self.learner.ingest(records)
+        updating = np.zeros(len(records), bool) if self.epoch.exploits else self.learner.ingest(records)
         self.count(records)
         self.update = self.update or True in updating.tolist()
         return updating
@@ -99,10 +98,9 @@ def built(task: Task, epoch: Epoch, count: int, read: Slices) -> Publisher:
 
 
 def built_on(task: Task, epoch: Epoch, steps: Records, order: Ints | None = None) -> Publisher:
-    count = len(steps if order is None else order)
-    return built(
-        task, epoch, count, lambda start, stop: steps[slice(start, stop) if order is None else order[start:stop]]
-    )
+    if order is None:
+        return built(task, epoch, len(steps), lambda start, stop: steps[start:stop])
+    return built(task, epoch, len(order), lambda start, stop: steps[order[start:stop]])
 
 
 def learned_epoch(task: Task, explored: Epoch, samples: int) -> Epoch:

@@ -6,17 +6,53 @@ from dataclasses import replace
 import numpy as np
 
 from rtpace.core.arrays import Records
-from rtpace.core.learner import Task
+from rtpace.core.learner import Recipe, Task
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.snapshot import Epoch, Phase
 from rtpace.learners.publisher import Publisher, Slices, built, built_on, learned_epoch, tuned_epoch
-from rtpace.learners.screen.lookout import Lookout
+from rtpace.learners.screen.suspects import suspects
 
 FIRST_TUNING_SAMPLES = 200
 TUNING_GROWTH = 1.5
 """Tunings come this factor apart, so together they cost three times the last one."""
 MAX_TUNING_BYTES = 64 * 2**20
 """Of samples. Past it the recipe stays as it is, and the samples are let go."""
+LOOK_EVERY = 2048
+WINDOW_SAMPLES = 2 * LOOK_EVERY
+REBUILD_GROWTH = 1.25
+"""Rebuilds come at least this factor apart, so together they cost at most five times the last one."""
+
+
+class _Lookout:
+    """Show it all that a learner ingests. It screens the newest samples now and then, and keeps only those."""
+
+    def __init__(self, task: Task, recipe: Recipe) -> None:
+        self._task, self._recipe = task, recipe
+        self._window = bytearray()
+        self._count = 0
+        self._unseen = 0
+        self._newest_suspect = -1
+
+    def add(self, records: Records) -> None:
+        for start in range(0, len(records), WINDOW_SAMPLES):
+            part = records[start : start + WINDOW_SAMPLES]
+            self._window += part.tobytes()
+            self._count += len(part)
+            self._unseen += len(part)
+            if self._unseen >= LOOK_EVERY:
+                self._look()
+
+    def _look(self) -> None:
+        window = self._task.layout.records(bytes(self._window))
+        found = suspects(self._task, self._recipe, window).flags.nonzero()[0]
+        if len(found):
+            self._newest_suspect = max(self._newest_suspect, self._count - len(window) + int(found[-1]))
+        del self._window[: -(WINDOW_SAMPLES - LOOK_EVERY) * window.itemsize]
+        self._unseen = 0
+
+    def calls_for_rebuild(self, screened: int) -> bool:
+        """For a learner that was last built on so many samples."""
+        return self._newest_suspect >= screened and self._count >= REBUILD_GROWTH * screened
 
 
 class Revisions:
@@ -42,7 +78,7 @@ class Revisions:
         self._publisher = publisher
         self._history = history
         self._steps_left = explore_steps
-        self._lookout = Lookout(task, configured.recipe)
+        self._lookout = _Lookout(task, configured.recipe)
         self._for_tuning = bytearray() if configured.recipe.automatic else None
         self._tune_at = FIRST_TUNING_SAMPLES
         self._meanwhile: bytearray | None = None
@@ -71,16 +107,15 @@ class Revisions:
             return None
         task, epoch, count, kept = self._task, self._publisher.epoch, self._publisher.processed, self._for_tuning
         wanted = self.ordered or (Phase.EXPLOITING if self._steps_left == 0 else Phase.EXPLORING)
-        explores, stays = epoch.phase is Phase.EXPLORING, wanted is epoch.phase
+        explores, stays = not epoch.exploits, wanted is epoch.phase
         is_tuning_due = kept is not None and (count >= self._tune_at or len(kept) >= MAX_TUNING_BYTES)
         # Samples that came all at once, such as a prior, left no time to tune before a switch.
         if explores and is_tuning_due and (stays or not epoch.samples):
             return self._start_tuning()
         if stays and not (explores and self._lookout.calls_for_rebuild(epoch.samples)):
             return None
-        following = replace(self.explored, samples=count)
-        if wanted is Phase.EXPLOITING:
-            following = learned_epoch(task, self.explored, count)
+        exploits = wanted is Phase.EXPLOITING
+        following = learned_epoch(task, self.explored, count) if exploits else replace(self.explored, samples=count)
         self._meanwhile, history = bytearray(), self._history()
         return lambda: built(task, following, count, history)
 

@@ -9,7 +9,7 @@ from rtpace.core.arrays import Floats, Ids, Ints, Records
 from rtpace.core.metric import APART, Coordinate, Metric
 from rtpace.core.samples import Layout
 from rtpace.learners.nearby.local_fit import fit_at_origin
-from rtpace.learners.nearby.neighbours import SampleIndex, wrapped
+from rtpace.learners.nearby.neighbours import SampleIndex, moves, wrapped
 from rtpace.learners.nearby.scaling import unit_of
 
 MAX_AXES = 16
@@ -30,12 +30,12 @@ class LocalModel:
     """It works on points, which are inputs that have been through a metric. Its own `metric` reads points."""
 
     def __init__(self, metric: Metric, layout: Layout, records: Records) -> None:
-        self.points, self.next_points = _ends(metric, layout, records)
+        self.points, self.next_points, changes = moves(metric, layout, records)
         self._discrete = np.array([axis.weight == APART for axis in metric.axes])
-        self.periods = np.array([axis.period * axis.weight for axis in metric.axes])
+        self.periods = metric.periods
         axes = tuple(Coordinate(source, 1.0, period=period) for source, period in enumerate(self.periods.tolist()))
         self.metric = replace(metric, inputs=len(axes), axes=axes)
-        self.changes = wrapped(self.next_points - self.points, self.periods) * ~self._discrete
+        self.changes = changes * ~self._discrete
         self._outcomes = np.column_stack([self.changes, records["reward"], records["terminated"]])
         self._index = SampleIndex(self.metric, self.points, records["action"], 2 * len(axes) + 8)
 
@@ -62,31 +62,26 @@ def fitting_metric(metric: Metric, layout: Layout, records: Records) -> Metric:
     """
     inputs = np.vstack([layout.inputs(records), layout.inputs(records, "next_")])
     plain = tuple(_near_one(axis, inputs[:, axis.source]) for axis in metric.axes)
-    points, next_points = _ends(replace(metric, axes=plain), layout, records)
-    axes = []
-    for axis, before, after in zip(plain, points.T, next_points.T, strict=True):
-        if axis.weight != APART and np.ptp(after):
-            spread = _rms(after - math.fsum(after.tolist()) / len(after))
-            change = _rms(wrapped(after - before, axis.period * axis.weight)) or spread / 4
-            axis = replace(axis, weight=axis.weight / math.sqrt(spread * change))
-        elif axis.weight != APART:
-            axis = replace(axis, weight=1.0)
-        axes.append(axis)
-    return replace(metric, axes=tuple(axes), euclidean=True, action_points=None)
+    _, next_points, changes = moves(replace(metric, axes=plain), layout, records)
+    axes = tuple(map(_for_fitting, plain, next_points.T, changes.T))
+    return replace(metric, axes=axes, euclidean=True, action_points=None)
 
 
 def _near_one(axis: Coordinate, values: Floats) -> Coordinate:
     """So that inputs of any size fit the kernels' range, and can be squared."""
     if axis.weight == APART:
         return axis
-    return replace(
-        axis, weight=1.0 if axis.log_floor else 1 / unit_of(np.array([axis.period]) if axis.period else values)
-    )
+    size = 1.0 if axis.log_floor else unit_of(np.array([axis.period]) if axis.period else values)
+    return replace(axis, weight=1 / size)
 
 
-def _ends(metric: Metric, layout: Layout, records: Records) -> tuple[Floats, Floats]:
-    space = metric.space()
-    return space.points(layout.inputs(records)), space.points(layout.inputs(records, "next_"))
+def _for_fitting(axis: Coordinate, values: Floats, changes: Floats) -> Coordinate:
+    if axis.weight == APART:
+        return axis
+    if not np.ptp(values):
+        return replace(axis, weight=1.0)
+    spread = _rms(values - math.fsum(values.tolist()) / len(values))
+    return replace(axis, weight=axis.weight / math.sqrt(spread * (_rms(changes) or spread / 4)))
 
 
 def _rms(values: Floats) -> float:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from rtpace.core.arrays import Flags, Floats, Ids
+from rtpace.core.arrays import Flags, Floats, Ids, Records
 from rtpace.core.metric import Metric
+from rtpace.core.samples import Layout
 from rtpace.learners.nearby.units import Reading
 
 
@@ -30,6 +31,13 @@ def gaps_to_older(metric: Metric, inputs: Floats, actions: Ids, count: int) -> F
     old = 2 * len(inputs) // 3
     gaps = SampleIndex(metric, inputs[:old], actions[:old], count).nearest(inputs[old:], actions[old:])[1][:, -1]
     return gaps[(gaps > 0) & (gaps < np.inf)]
+
+
+def moves(metric: Metric, layout: Layout, records: Records) -> tuple[Floats, Floats, Floats]:
+    """The points at which steps start and end, and the change from one to the other."""
+    space = metric.space()
+    points, next_points = space.points(layout.inputs(records)), space.points(layout.inputs(records, "next_"))
+    return points, next_points, wrapped(next_points - points, metric.periods)
 
 
 def wrapped(offsets: Floats, periods: Floats | float) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.metric import Metric
 from rtpace.core.samples import Layout
-from rtpace.learners.nearby.neighbours import SampleIndex, wrapped
+from rtpace.learners.nearby.neighbours import SampleIndex, moves, wrapped
 
 MAX_EXAMPLES = 20_000
 QUESTIONS = 300
@@ -31,13 +31,11 @@ def prediction_errors(metric: Metric, layout: Layout, steps: Records) -> Floats 
     examples, questions = _spread(rows[~asked], MAX_EXAMPLES), _spread(rows[asked], QUESTIONS)
     if len(metric.axes) > MAX_AXES or len(questions) < QUESTIONS or any(axis.cell for axis in metric.axes):
         return None
-    space, rows = metric.space(), np.concatenate([examples, questions])
-    periods = np.array([axis.period * axis.weight for axis in metric.axes])
+    rows, periods = np.concatenate([examples, questions]), metric.periods
     now, before = steps[rows], steps[rows - 1]
     inputs, actions = layout.inputs(now), np.ascontiguousarray(now["action"])
-    points = space.points(inputs)
-    changes = wrapped(space.points(layout.inputs(now, "next_")) - points, periods)
-    history = wrapped(points - space.points(layout.inputs(before)), periods)
+    points, _, changes = moves(metric, layout, now)
+    history = wrapped(points - metric.space().points(layout.inputs(before)), periods)
     if metric.actions <= MAX_ACTION_TERMS:
         history = np.hstack([history, np.eye(metric.actions)[before["action"]]])
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from rtpace.core.arrays import Arrays, Flags, Floats, Ids
+from rtpace.core.learner import Recipe
 from rtpace.core.metric import HORIZON, Metric
 from rtpace.core.policy import Policy
 from rtpace.cython_ext.kernels import Units
@@ -49,6 +50,24 @@ class Reading:
 
     def units(self) -> Units:
         return Units(self.metric.space(), self)
+
+
+@dataclass(frozen=True)
+class ReadingRecipe(Recipe):
+    """Any algorithm whose policy is a set of units."""
+
+    reading: Reading
+    gamma: float
+    radius: float
+    """A state-action is known within this distance."""
+    max_units: int
+
+    @property
+    def metric(self) -> Metric:
+        return self.reading.metric
+
+    def policy(self) -> "UnitPolicy":
+        return UnitPolicy(self.reading, self.radius)
 
 
 class UnitPolicy(Policy):

@@ -8,7 +8,7 @@ from rtpace.core.arrays import Floats, Records
 from rtpace.core.metric import APART, Metric
 from rtpace.core.samples import Layout
 from rtpace.learners.nearby.local_fit import fit_at_origin
-from rtpace.learners.nearby.neighbours import SampleIndex, wrapped
+from rtpace.learners.nearby.neighbours import SampleIndex, moves, wrapped
 from rtpace.learners.nearby.scaling import rms, unit_of
 
 FORGETFUL = 1.2
@@ -20,18 +20,15 @@ TEST_SAMPLES = 1000
 def without_noise(metric: Metric, layout: Layout, records: Records) -> Metric:
     """Leaves out each input that forgets its value within a step, unless it helps to predict something else."""
     records = records[:: len(records) // TRAINING_SAMPLES + 1]
-    space = metric.space()
-    points, next_points = (space.points(layout.inputs(records, prefix)) for prefix in ("", "next_"))
-    changes = wrapped(next_points - points, np.array([axis.period * axis.weight for axis in metric.axes]))
+    _, next_points, changes = moves(metric, layout, records)
     suspects = [
         axis
         for axis, values, change in zip(metric.axes, next_points.T, changes.T, strict=True)
         if axis.weight != APART and rms(change) > FORGETFUL * values.std()
     ]
     others = [axis not in suspects for axis in metric.axes]
-    outcomes = np.column_stack(
-        [changes[:, others], records["reward"] / unit_of(records["reward"]), records["terminated"]]
-    )
+    rewards = records["reward"] / unit_of(records["reward"])
+    outcomes = np.column_stack([changes[:, others], rewards, records["terminated"]])
     for suspect in suspects:
         fewer = replace(metric, axes=tuple(axis for axis in metric.axes if axis != suspect))
         if fewer.axes and not _is_worse(*(_errors(each, layout, records, outcomes) for each in (fewer, metric))):
@@ -47,8 +44,7 @@ def _errors(metric: Metric, layout: Layout, records: Records, outcomes: Floats) 
     near, distances = index.nearest(inputs[held_out], actions[held_out])
     distances[near[:, 0] < 0, 0] = 0
     points = metric.space().points(inputs)
-    periods = np.array([axis.period * axis.weight for axis in metric.axes])
-    offsets = wrapped(points[~held_out][near] - points[held_out, None], periods) * (near >= 0)[..., None]
+    offsets = wrapped(points[~held_out][near] - points[held_out, None], metric.periods) * (near >= 0)[..., None]
     misses = fit_at_origin(offsets, distances, outcomes[~held_out][near]) - outcomes[held_out]
     return np.asarray(np.square(misses) / np.where(np.ptp(outcomes, axis=0), outcomes.var(axis=0), np.inf))
 

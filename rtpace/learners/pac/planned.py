@@ -7,10 +7,9 @@ import numpy as np
 
 from rtpace.core.arrays import Arrays, Flags, Records
 from rtpace.core.errors import InputError
-from rtpace.core.learner import Learner, Recipe, Task
-from rtpace.core.metric import Metric
+from rtpace.core.learner import Learner, Task
 from rtpace.core.samples import Layout
-from rtpace.learners.nearby.units import CHANGES, Reading, UnitPolicy
+from rtpace.learners.nearby.units import CHANGES, ReadingRecipe
 from rtpace.learners.pac.planning import plan
 
 MAX_SAMPLES = 400_000
@@ -18,29 +17,18 @@ MAX_SAMPLES = 400_000
 
 
 @dataclass(frozen=True)
-class Plan(Recipe):
+class Plan(ReadingRecipe):
     """Planning settles the reading and the radius. Planning again from those gives the same plan."""
 
     name: ClassVar = "plan"
     arithmetic: ClassVar = 2
 
-    reading: Reading
-    gamma: float
-    radius: float
-    max_units: int
     samples: int
     automatic: tuple[str, ...] = ()
 
     @classmethod
     def configure(cls, task: Task) -> Self:
         raise InputError("a plan does not explore, so it is no algorithm: see learner.local_model")
-
-    @property
-    def metric(self) -> Metric:
-        return self.reading.metric
-
-    def policy(self) -> UnitPolicy:
-        return UnitPolicy(self.reading, self.radius)
 
     def learner(self, task: Task) -> "Planner":
         return Planner(self, task.layout)
@@ -67,7 +55,7 @@ class Planner(Learner):
         return 0, True
 
     def changes(self) -> Arrays:
-        """All of it, since it is published once."""
+        """All of it, since it is published once. It has the form of a change, of which journals hold the digest."""
         none = np.empty(0, np.int32)
         arrays = {"value_ids": np.arange(self.policy.size, dtype=np.int32), "active_ids": none, "active": none}
         arrays |= self.policy.arrays()

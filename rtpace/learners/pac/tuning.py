@@ -11,7 +11,7 @@ from rtpace.core.metric import APART, Metric
 from rtpace.core.samples import Layout
 from rtpace.core.spec import value_range
 from rtpace.learners.nearby.local_model import MAX_AXES
-from rtpace.learners.nearby.neighbours import gaps_to_older, wrapped
+from rtpace.learners.nearby.neighbours import gaps_to_older, moves
 from rtpace.learners.nearby.scaling import rms
 from rtpace.learners.pac.axes import measured_axis
 from rtpace.learners.pac.noise import without_noise
@@ -67,11 +67,10 @@ def _with_bounds(recipe: UnitRecipe, running: Floats, rewards: Floats, span: flo
     lowest = min(lowest, highest - span) if "q_min" in recipe.automatic else lowest
     share = TOLERANCE_SHARE if recipe.local_model else BOUNDS_TOLERANCE_SHARE
     tolerance = max(share * span, 1e-12 * max(abs(lowest), abs(highest)))
+    tolerance = tolerance if "tolerance" in recipe.automatic else recipe.tolerance
     bonus = FINITE_BONUS_SHARE * span if "exploration_bonus" in recipe.automatic else recipe.reading.bonus
     reading = replace(recipe.reading, lowest=lowest, highest=highest, bonus=bonus)
-    return replace(
-        recipe, reading=reading, tolerance=tolerance if "tolerance" in recipe.automatic else recipe.tolerance
-    )
+    return replace(recipe, reading=reading, tolerance=tolerance)
 
 
 def _with_metric(start: UnitRecipe, layout: Layout, records: Records, span: float) -> UnitRecipe:
@@ -84,13 +83,8 @@ def _with_metric(start: UnitRecipe, layout: Layout, records: Records, span: floa
             metric = without_noise(metric, layout, records)
     else:
         _check_weights(metric, after)
-    space = metric.space()
-    moves = (space.points(after) - space.points(before)).T
-    changes = [
-        rms(wrapped(move, axis.period * axis.weight))
-        for axis, move in zip(metric.axes, moves, strict=True)
-        if axis.weight != APART
-    ]
+    by_axis = zip(metric.axes, moves(metric, layout, records)[2].T, strict=True)
+    changes = [rms(change) for axis, change in by_axis if axis.weight != APART]
     step = (math.hypot(*changes) if metric.euclidean else max(changes, default=0)) or 1.0
     gaps = gaps_to_older(metric, before, records["action"], start.reading.neighbours)
     radius = min(MAX_RADIUS_STEPS * step, float(np.quantile(gaps, KNOWN_SHARE)) if len(gaps) else math.inf)

@@ -8,10 +8,10 @@ import numpy as np
 from rtpace.core.arrays import Arrays, Flags, Floats, Records
 from rtpace.core.errors import InputError
 from rtpace.core.learner import Learner, Recipe, Task
-from rtpace.core.metric import HORIZON, Metric
+from rtpace.core.metric import HORIZON
 from rtpace.core.samples import Layout
 from rtpace.cython_ext.kernels import SampleSet, floored_log10
-from rtpace.learners.nearby.units import CHANGES, Reading, UnitPolicy
+from rtpace.learners.nearby.units import CHANGES, ReadingRecipe, UnitPolicy
 from rtpace.learners.pac.planned import Plan
 from rtpace.learners.pac.settings import PacSettings, settings_of
 
@@ -25,28 +25,16 @@ def reach_of(radius: float, lipschitz: float, width: float) -> float:
 
 
 @dataclass(frozen=True)
-class UnitRecipe(Recipe):
+class UnitRecipe(ReadingRecipe):
     settings: ClassVar = PacSettings
     arithmetic: ClassVar = 2  # 1 learned from suspect samples too
 
-    reading: Reading
-    gamma: float
     tolerance: float
-    radius: float
-    """A state-action is known within this distance."""
     lipschitz: float
-    max_units: int
     local_model: bool = False
     """Its learned policy is a plan on a local model of the samples."""
     reward_log_floor: float = 0.0
     automatic: tuple[str, ...] = ()
-
-    @property
-    def metric(self) -> Metric:
-        return self.reading.metric
-
-    def policy(self) -> UnitPolicy:
-        return UnitPolicy(self.reading, self.radius)
 
     def learner(self, task: Task) -> "UnitLearner":
         return UnitLearner(self, task.layout)

@@ -68,10 +68,10 @@ class Concurrent(UnitRecipe):
         return cls(
             reading,
             learner.gamma,
-            _tolerance(learner, lowest, highest, reward_width),
             radius,
-            lipschitz,
             learner.max_units,
+            _tolerance(learner, lowest, highest, reward_width),
+            lipschitz,
             local_model=_has_local_model(learner, reading.metric, has_open_metric),
             reward_log_floor=learner.log_reward_floor or 0.0,
             automatic=automatic,
@@ -127,17 +127,18 @@ class Cpace(Concurrent):
 def _left_open(task: Task, tabular: bool) -> tuple[str, ...]:
     """The settings to choose from the samples: nearly all with no metric, the value bounds with no reward range."""
     learner = settings_of(task)
-    bounds = [name for name in ("q_min", "q_max") if getattr(learner, name) is None]
-    tolerance = ["tolerance"] * (learner.tolerance is None)
+
+    def unset(*names: str) -> tuple[str, ...]:
+        return tuple(name for name in names if getattr(learner, name) is None)
+
+    bounds = unset("q_min", "q_max", "tolerance")
     if task.metric.radius is None and not tabular:
-        weights = ["weights"] * (not task.metric.weights)
-        in_reward_units = (learner.q_min, learner.q_max, learner.q_bound, learner.tolerance, learner.exploration_bonus)
-        free_scale = all(value is None for value in (*in_reward_units, learner.log_reward_floor))
-        scale = ["log_reward_floor"] * free_scale
-        return ("radius", *weights, *scale, *bounds, *tolerance)
-    if task.spec.reward_range is not None or not bounds:
+        in_reward_units = ("q_min", "q_max", "q_bound", "tolerance", "exploration_bonus", "log_reward_floor")
+        scale = ["log_reward_floor"] if unset(*in_reward_units) == in_reward_units else []
+        return ("radius", *([] if task.metric.weights else ["weights"]), *scale, *bounds)
+    if task.spec.reward_range is not None or not unset("q_min", "q_max"):
         return ()
-    return (*bounds, *tolerance, *["exploration_bonus"] * (tabular and learner.exploration_bonus is None))
+    return bounds + unset("exploration_bonus") if tabular else bounds
 
 
 def _tolerance(learner: PacSettings, lowest: float, highest: float, reward_width: float) -> float:

@@ -146,7 +146,7 @@ def _detours(readings: Floats, values: Floats, jumps: Floats, usual: float, begi
     loose |= ~lively & outside & np.isin(values, values[loose & outside])
     detours = []
     for first, last in zip(*(ends.tolist() for ends in runs(loose, begins[:-1])), strict=True):
-        sides = values[[first - 1] * (not begins[first]) + [last + 1] * (not begins[last + 1])].tolist()
+        sides = values[([] if begins[first] else [first - 1]) + ([] if begins[last + 1] else [last + 1])].tolist()
         span = values[first : last + 1]
         aside = np.maximum(span - max(sides, default=high), min(sides, default=low) - span)
         # Good readings are loose too where they are few, or do not move, beside a bad one.
