@@ -15,7 +15,7 @@ from rtpace.config.plant_kinds import as_plant
 from rtpace.config.plants import common_spec, make_plants
 from rtpace.config.rig import Rig
 from rtpace.config.safety import make_fallback, safety_of
-from rtpace.config.schema.loading import make_config, other_algorithms
+from rtpace.config.schema.loading import as_stored, make_config, other_algorithms
 from rtpace.config.schema.whole import Config
 from rtpace.config.trust import is_trusted
 from rtpace.core.arrays import Floats
@@ -107,7 +107,7 @@ def prepare_document(
         mask_bytes=-(-len(spec.actions) // 8) if masked else 0,
         bounds=int(bound is not None),
     )
-    stored = _as_stored(config) | other_algorithms(document.tree, overrides, _as_stored)
+    stored = as_stored(config) | other_algorithms(document.tree, overrides)
 
     def with_groups(groups: Groups) -> Setup:
         layout = replace(ungrouped, contexts=ungrouped.contexts + bool(groups))
@@ -129,16 +129,8 @@ def prepare_document(
 def _station(config: Config, index: int, plant: Plant, reader: StateReader) -> Station:
     entry = config.entry(index)
     budget = entry if entry.episodes or entry.steps else config.run
-    return Station(
-        index=index,
-        plant=plant,
-        reader=reader,
-        rate_hz=config.rate_hz(index),
-        start_s=entry.start_s,
-        episodes=budget.episodes,
-        steps=budget.steps,
-        episode_steps=config.plant.episode_steps or plant.episode_steps,
-    )
+    rate_hz, episode_steps = config.rate_hz(index), config.plant.episode_steps or plant.episode_steps
+    return Station(index, plant, reader, rate_hz, entry.start_s, episode_steps, budget.steps, budget.episodes)
 
 
 def prepare_without_budgets(source: str | Path, overrides: Mapping[str, Any]) -> Setup:
@@ -159,10 +151,6 @@ def _contexts(config: Config, plants: list[Plant]) -> list[Floats]:
     if len(contexts[0]) > MAX_CONTEXT:
         raise InputError(f"a context has at most {MAX_CONTEXT} numbers, not {len(contexts[0])}")
     return contexts
-
-
-def _as_stored(config: Config) -> dict[str, Any]:
-    return config.model_dump(mode="json", fallback=python_object_name)
 
 
 def _feature_count(features: StateFunction, plant: Plant, spec: PlantSpec, context: Floats) -> int:

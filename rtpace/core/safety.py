@@ -1,7 +1,7 @@
 """The arbiter: the one place that decides who acts.
 
 Each tick, `judge` holds the readings against the limits. It comes before any of the user's code, and cannot fail.
-`rule` then names the first ground that holds. io/policy.c.in has the same two steps in C.
+`rule` then names the first ground that holds. policy/policy.c.in has the same two steps in C.
 """
 
 import math

@@ -94,7 +94,7 @@ class Inspection:
         budget_us = period_us * (1 if rig.at_next_tick else rig.max_lag)
         text = f"the link's jitter is {jitter_us / 1e3:.3g} ms (p90), and an answer has {budget_us / 1e3:.3g} ms"
         advice = ": turn off Wi-Fi power saving and Nagle's algorithm, or lower the rate"
-        yield Verdict(jitter_us > budget_us, text + advice * (jitter_us > budget_us))
+        yield Verdict(True, text + advice) if jitter_us > budget_us else Verdict(False, text)
 
     def _rate(self, intervals_us: Floats) -> Iterator[Verdict]:
         """Evenness is judged at the device's own rate, so that a wrong rate is not taken for uneven ticks."""
@@ -108,10 +108,10 @@ class Inspection:
         is_off |= bool(uneven <= TOLERATED_SHARE < mistimed)
         text = f"the device ticks at {1e6 / typical_us:.4g} Hz, and run.rate_hz is {1 / rig.period_s:.4g}"
         advice = f": set run.rate_hz = {1e6 / typical_us:.4g}, or change the device's period"
-        yield Verdict(is_off, text + advice * is_off)
+        yield Verdict(is_off, text + advice if is_off else text)
         if uneven > TOLERATED_SHARE:
             would_help = np.mean(errors(typical_us) > WIDEST_PERIOD_TOLERANCE) <= TOLERATED_SHARE
-            advice = "tick more evenly" + ", or raise device.period_tolerance" * bool(would_help)
+            advice = "tick more evenly" + (", or raise device.period_tolerance" if would_help else "")
             yield Verdict(True, f"{uneven:.0%} of its periods are unlike the others: {advice}")
         elif not is_off and (count := self._outcomes[Drop.MISTIMED]):
             yield Verdict(False, f"{Drop.MISTIMED.value} × {count:,}")
@@ -120,7 +120,7 @@ class Inspection:
         for drop, advice in _ADVICE.items():
             if count := self._outcomes[drop]:
                 is_problem = drop is Drop.UNDATED or count > TOLERATED_SHARE * self._outcomes.total()
-                yield Verdict(is_problem, f"{drop.value} × {count:,}" + f": {advice}" * is_problem)
+                yield Verdict(is_problem, f"{drop.value} × {count:,}" + (f": {advice}" if is_problem else ""))
 
     def _ranges(self) -> Iterator[Verdict]:
         rig = self._rig

@@ -12,7 +12,7 @@ from rtpace.core.controller import Station
 from rtpace.core.errors import InputError
 from rtpace.core.states import checked_vector
 from rtpace.device.adapter import BadReportError, End, Report
-from rtpace.device.protocol import wire as device_wire
+from rtpace.device.protocol import wire
 from rtpace.device.protocol.firmware import Firmware
 from rtpace.host.faults import FaultLog
 from rtpace.host.stepping import Stepper
@@ -80,19 +80,19 @@ def simulate_devices(setup: Setup, safe_action: int) -> None:
 async def _serve(setup: Setup, safe_action: int, shutdown: Shutdown) -> None:
     prefix, faults = prefix_of(setup.config, setup.header.spec.name), FaultLog()
     devices = {
-        device_wire.command_topic(prefix, station.index): SimulatedDevice(station, setup.header, safe_action)
+        wire.command_topic(prefix, station.index): SimulatedDevice(station, setup.header, safe_action)
         for station in setup.stations
     }
 
     def on_message(topic: str, payload: bytes, retained: bool) -> None:
         try:
-            devices[topic].firmware.receive(device_wire.decode_command(payload), _now_us())
+            devices[topic].firmware.receive(wire.decode_command(payload), _now_us())
         except BadReportError as error:
             faults.note(error.kind, f"{topic}: {error}")
 
     def ticker(station: Station, device: SimulatedDevice) -> Ticker:
-        topic = device_wire.report_topic(prefix, station.index)
-        return Ticker(station.rate_hz, lambda *_: link.send(topic, device_wire.encode_report(device.tick(_now_us()))))
+        topic = wire.report_topic(prefix, station.index)
+        return Ticker(station.rate_hz, lambda *_: link.send(topic, wire.encode_report(device.tick(_now_us()))))
 
     broker, client_id = broker_of(setup.config, setup.folder), f"rtpace-device-{secrets.token_hex(4)}"
     async with Link(broker, client_id, devices, on_message, wait_for_broker=True) as link:

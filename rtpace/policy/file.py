@@ -66,7 +66,8 @@ def read_policy(path: str | Path) -> FrozenPolicy:
         description, epoch = TypeAdapter(Description).validate_python(stored), EPOCH.validate_python(stored["rule"])
         number, first, converged = _NUMBERS.validate_python(stored.get("snapshot", (1, 1, True)))
         policy = FrozenPolicy(description, Snapshot(number, first, converged, {}, 0, arrays, epoch))
-        _check(policy)
+        if not _fits_together(policy):
+            raise ValueError
     except InputError:
         raise
     except OSError as error:
@@ -78,25 +79,18 @@ def read_policy(path: str | Path) -> FrozenPolicy:
     return policy
 
 
-def _is_sound(about: Description) -> bool:
-    """Whether its limits and derived values name observations and actions that exist."""
+def _fits_together(frozen: FrozenPolicy) -> bool:
+    """Whether its sizes agree, and its limits and derived values name observations and actions that exist."""
+    about, spec, layout = frozen.description, frozen.description.spec, frozen.description.layout
     derived = about.derivation.derived if about.derivation else ()
     sources = [*(limit.source for limit in about.limits), *(one.signal or 0 for one in derived)]
     actions = [about.safe_action, *(limit.action for limit in about.safety.trips)]
     is_device = bool(about.ranges or about.safety.trips or about.safe_action is not None)
     return (
-        all(source in range(about.layout.observations) for source in sources)
-        and len(about.ranges) + len(derived) <= about.layout.observations
-        and (not is_device or (bool(about.ranges) and all(one in range(len(about.spec.actions)) for one in actions)))
+        frozen.held.policy.values(np.zeros((1, layout.input_count))).shape == (1, len(spec.actions))
+        and len(spec.action_values or spec.actions) == len(spec.actions)
+        and len(spec.observations) == layout.observations
+        and all(source in range(layout.observations) for source in sources)
+        and len(about.ranges) + len(derived) <= layout.observations
+        and (not is_device or (bool(about.ranges) and all(one in range(len(spec.actions)) for one in actions)))
     )
-
-
-def _check(frozen: FrozenPolicy) -> None:
-    about, layout = frozen.description, frozen.description.layout
-    if (
-        frozen.held.policy.values(np.zeros((1, layout.input_count))).shape != (1, len(about.spec.actions))
-        or len(about.spec.action_values or about.spec.actions) != len(about.spec.actions)
-        or len(about.spec.observations) != layout.observations
-        or not _is_sound(about)
-    ):
-        raise ValueError("the parts do not fit together")

@@ -20,11 +20,11 @@ from rtpace.host.whole_files import check_replaceable
 from rtpace.journal.store.journal import read_run
 from rtpace.measure.learned_policy import learned_policy
 from rtpace.measure.record import RunRecord
-from rtpace.policy import c_export as policy_c
-from rtpace.policy import file as policy_file
+from rtpace.policy import c_export
+from rtpace.policy.file import KIND, SUFFIX, load_policy, write_policy
 from rtpace.policy.frozen import Description, FrozenPolicy
 
-_WRITERS = {policy_file.SUFFIX: (policy_file.write_policy, policy_file.KIND), ".c": (policy_c.write_c, policy_c.KIND)}
+_WRITERS = {SUFFIX: (write_policy, KIND), ".c": (c_export.write_c, c_export.KIND)}
 
 
 def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None) -> FrozenPolicy:
@@ -36,7 +36,7 @@ def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None)
     check_replaceable(file, kind)
     if nearby is not None and not 1 <= nearby <= MAX_NEARBY:
         raise InputError(f"nearby is a number of radii, from 1 to {MAX_NEARBY:g}, not {nearby:g}")
-    policy = policy_file.load_policy(source) if is_policy_file(source) else frozen_policy(read_run(source))
+    policy = load_policy(source) if is_policy_file(source) else frozen_policy(read_run(source))
     if policy.held.policy.size == 0:
         raise InputError(f"{source} has learned nothing yet, so there is no policy to freeze")
     if nearby is not None:
@@ -46,7 +46,7 @@ def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None)
 
 
 def is_policy_file(path: Path) -> bool:
-    return path.suffix == policy_file.SUFFIX and not path.is_dir()
+    return path.suffix == SUFFIX and not path.is_dir()
 
 
 def frozen_policy(record: RunRecord, settings: LearnerSettings | None = None) -> FrozenPolicy:
@@ -73,7 +73,7 @@ def usage_notes(about: Description) -> list[str]:
     names, actions = about.spec.observations, about.spec.actions
     notes = [
         f"Limit {limit.name}: {actions[limit.action]} when {names[limit.source]} is {sides_text(limit.low, limit.high)}"
-        + ", and then the safe action until it is re-armed" * limit.latches
+        + (", and then the safe action until it is re-armed" if limit.latches else "")
         for limit in about.limits
         if limit.action is not None
     ]

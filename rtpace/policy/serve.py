@@ -42,9 +42,7 @@ def _request(line: bytes) -> dict[str, Any]:
         request = json.loads(with_json_spelling(line), parse_int=float)
     except (ValueError, RecursionError):
         raise InputError("the line is not JSON") from None
-    if not isinstance(request, dict):
-        return {"observation": request}
-    return request
+    return request if isinstance(request, dict) else {"observation": request}
 
 
 def _decide(policy: FrozenPolicy, request: dict[str, Any]) -> int | None:

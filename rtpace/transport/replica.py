@@ -7,8 +7,7 @@ from typing import TypeVar
 
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.host.timeouts import Clock
-from rtpace.transport import wire
-from rtpace.transport.wire import Acknowledgement
+from rtpace.transport.wire import Acknowledgement, Assembler, Parcel
 
 RESYNC_AFTER_NS = 500_000_000
 MAX_WAITING_BYTES = 256 * 2**20
@@ -30,8 +29,8 @@ class Replica:
         self.acknowledgement: Acknowledgement | None = None
         self._ask_for_whole = ask_for_whole
         self._clock_ns = clock_ns
-        self._assembler = wire.Assembler()
-        self._waiting: list[wire.Parcel] = []
+        self._assembler = Assembler()
+        self._waiting: list[Parcel] = []
         self._waiting_bytes = 0
         self._adopting: asyncio.Task[None] | None = None
         self._unchanging = asyncio.Lock()
@@ -75,7 +74,7 @@ class Replica:
         finally:
             self._adopting = None
 
-    async def _adopt(self, parcels: list[wire.Parcel]) -> bool:
+    async def _adopt(self, parcels: list[Parcel]) -> bool:
         """Returns whether all were valid and followed on from the policy."""
         try:
             if sum(len(parcel.body) for parcel in parcels) <= BETWEEN_TICKS_BYTES:
@@ -91,7 +90,7 @@ class Replica:
         await asyncio.to_thread(twins.clear)  # even freeing a large set takes milliseconds
         return followed
 
-    def _adopt_on_twin(self, parcels: list[wire.Parcel], twins: list[HeldPolicy]) -> bool:
+    def _adopt_on_twin(self, parcels: list[Parcel], twins: list[HeldPolicy]) -> bool:
         twins.append(self.held.twin())
         while parcels:
             if not twins[0].adopt(parcels.pop(0).open()):

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 from rtpace.core.snapshot import Snapshot
-from rtpace.transport import wire
-from rtpace.transport.wire import Request
+from rtpace.transport.wire import Request, chunk_place, encode_snapshot
 
 WINDOW_CHUNKS = 16
 ASK_AGAIN_NS = 500_000_000
@@ -33,7 +32,7 @@ class Download:
 
     def accept(self, chunk: bytes, now_ns: int) -> bool:
         """Whether this chunk of an answer is the next one."""
-        number, index, count = wire.chunk_place(chunk)
+        number, index, count = chunk_place(chunk)
         if index == 0 and number > self._number:
             self._number, self._index = number, 0
         if (number, index) != (self._number, self._index):
@@ -63,7 +62,7 @@ class Shelf:
         if number not in self._messages:
             if len(self._messages) >= MAX_SHELVED or not published:
                 return []
-            messages = wire.encode_snapshot(self._newest())
+            messages = encode_snapshot(self._newest())
             if len(messages) == 1:
                 return messages
             self._messages[number] = messages

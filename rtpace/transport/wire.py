@@ -27,7 +27,7 @@ _ENVELOPE = struct.Struct("<2sBBI")  # b"rp", version, kind, CRC-32 of the rest
 _CHUNK = struct.Struct("<qIII?3x")  # snapshot, index, count, CRC-32 of the whole body, whole
 _SNAPSHOT = struct.Struct("<qqqIII?3x")  # number, its epoch's first, size, how many of each part follow, converged
 _ARRAY = struct.Struct("<24s4sB3x3Q")  # name, NumPy's type, dimensions, shape. Its data follows, padded to 8 bytes
-_ACKNOWLEDGEMENT = struct.Struct("<qqqqI??2x")  # snapshot, delay steps, lineage, resumed at, terms, two flags
+_ACKNOWLEDGEMENT = struct.Struct("<q?qqqI?")  # its fields in order, but for the includes, which follow
 _REQUEST = struct.Struct("<qI")
 _INCLUDE = struct.Struct("<iiq")
 _ARRAY_TYPES = {np.dtype(f"<{code}").str.encode().ljust(4, b"\0"): np.dtype(f"<{code}") for code in "?bBhHiIqQfd"}
@@ -41,8 +41,7 @@ class Kind(IntEnum):
     REQUEST = 4
 
 
-@dataclass(frozen=True)
-class Acknowledgement:
+class Acknowledgement(NamedTuple):
     """Sent when samples have been processed and journalled, and as a heartbeat."""
 
     includes: dict[Source, int]
@@ -69,7 +68,7 @@ class BadMessageError(ValueError):
     """A message that must be dropped."""
 
 
-def seal(kind: Kind, body: bytes = b"") -> bytes:
+def seal(kind: Kind, body: bytes) -> bytes:
     return _ENVELOPE.pack(b"rp", VERSION, kind, zlib.crc32(body)) + body
 
 
@@ -126,18 +125,15 @@ def _unpack_includes(packed: bytes | memoryview) -> dict[Source, int]:
 
 
 def encode_acknowledgement(message: Acknowledgement) -> bytes:
-    counts = (message.snapshot, message.delay_steps, message.lineage, message.resumed_at, message.terms)
-    head = _ACKNOWLEDGEMENT.pack(*counts, message.converged, message.accepting)
-    return seal(Kind.ACKNOWLEDGEMENT, head + _pack_includes(message.includes))
+    includes, *head = message
+    return seal(Kind.ACKNOWLEDGEMENT, _ACKNOWLEDGEMENT.pack(*head) + _pack_includes(includes))
 
 
 def decode_acknowledgement(body: bytes) -> Acknowledgement:
     try:
-        snapshot, delay_steps, lineage, resumed_at, terms, converged, accepting = _ACKNOWLEDGEMENT.unpack_from(body)
-        includes = _unpack_includes(body[_ACKNOWLEDGEMENT.size :])
+        return Acknowledgement(_unpack_includes(body[_ACKNOWLEDGEMENT.size :]), *_ACKNOWLEDGEMENT.unpack_from(body))
     except struct.error:
         raise BadMessageError("a malformed acknowledgement") from None
-    return Acknowledgement(includes, snapshot, converged, delay_steps, lineage, resumed_at, terms, accepting)
 
 
 def encode_request(request: Request) -> bytes:
@@ -160,14 +156,8 @@ def encode_snapshot(snapshot: Snapshot) -> list[bytes]:
         parts += (_array_head(name, array.dtype, array.shape), array.tobytes(), bytes(-array.nbytes % 8))
     body = b"".join([*parts, epoch])
     starts, checksum = range(0, len(body), _CHUNK_BYTES), zlib.crc32(body)
-    return [
-        seal(
-            Kind.CHUNK,
-            _CHUNK.pack(snapshot.number, index, len(starts), checksum, bool(epoch))
-            + body[start : start + _CHUNK_BYTES],
-        )
-        for index, start in enumerate(starts)
-    ]
+    heads = (_CHUNK.pack(snapshot.number, index, len(starts), checksum, bool(epoch)) for index in range(len(starts)))
+    return [seal(Kind.CHUNK, head + body[at : at + _CHUNK_BYTES]) for head, at in zip(heads, starts, strict=True)]
 
 
 def _array_head(name: str, kind: np.dtype[Any], shape: tuple[int, ...]) -> bytes:

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import difflib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import UnionType
 from typing import Any, get_args, get_origin
 
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from rtpace.config.schema.whole import Config, config_type
 from rtpace.core.errors import InputError
-from rtpace.core.settings import DEFAULT_ALGORITHM, Section
+from rtpace.core.settings import DEFAULT_ALGORITHM, Section, python_object_name
 from rtpace.learners.registry import ALGORITHMS
 
 # Overriding one of a pair drops the file's other, so that `--steps` is not cut short by a preset's episodes.
@@ -45,18 +45,20 @@ def make_config(document: Mapping[str, Any], overrides: Mapping[str, Any] | None
         raise InputError(_explain(root, error)) from None
 
 
-def other_algorithms(
-    document: Mapping[str, Any], overrides: Mapping[str, Any] | None, dump: Callable[[Config], dict[str, Any]]
-) -> dict[str, Any]:
+def as_stored(config: Config) -> dict[str, Any]:
+    return config.model_dump(mode="json", fallback=python_object_name)
+
+
+def other_algorithms(document: Mapping[str, Any], overrides: Mapping[str, Any] | None) -> dict[str, Any]:
     """Tables that turn the configuration in force into the one that each other algorithm would have had."""
     overrides = dotted(overrides or {})
     if not any(path.partition(".")[0] in ALGORITHMS for path in (*document, *overrides)):
         return {}
-    in_force = dotted(dump(make_config(document, overrides)))
+    in_force = dotted(as_stored(make_config(document, overrides)))
     tables: dict[str, Any] = {}
     for algorithm in ALGORITHMS:
         with contextlib.suppress(InputError):
-            other = dotted(dump(make_config(document, {**overrides, "learner.algorithm": algorithm})))
+            other = dotted(as_stored(make_config(document, {**overrides, "learner.algorithm": algorithm})))
             for path, value in other.items():
                 if "." in path and path != "learner.algorithm" and value != in_force.get(path):
                     section, _, key = path.partition(".")

@@ -50,18 +50,9 @@ class Firmware:
         if (pending := self._pending) and now_us < self._deadline_us(pending):
             self.action, self._command, self._expires_us = pending.action, pending.tick, self._deadline_us(pending)
         self.tick += 1
-        head = (
-            self._power_up,
-            self.tick,
-            now_us - self._tick_us,
-            signals,
-            self.action,
-            reward,
-            self.episode,
-            end,
-            ready,
-        )
-        report = Report(*head, self._command, self._lag_us, self._round_trip_us)
+        interval_us = now_us - self._tick_us
+        report = Report(self._power_up, self.tick, interval_us, signals, self.action, reward, self.episode, end, ready)
+        report = report._replace(command=self._command, lag_us=self._lag_us, round_trip_us=self._round_trip_us)
         self._tick_us, self._awaits_answer = now_us, True
         self._pending, self._lag_us, self._round_trip_us = None, 0, None
         return report

@@ -49,7 +49,7 @@ class Devices:
         self._stack = AsyncExitStack()
         # A connection of its own, so that an observation never queues behind a snapshot. The holds come this way too,
         # so after any break they are heard before the next observation is answered.
-        subscriptions = [*[self._topics.holds(ANY)] * (not device.shadow), *self._plants]
+        subscriptions = [*self._plants] if device.shadow else [self._topics.holds(ANY), *self._plants]
         client_id = f"rtpace-devices-{secrets.token_hex(4)}"
         self._link = open_link(wiring.broker, client_id, subscriptions, self._on_message, wait_for_broker=True)
 
