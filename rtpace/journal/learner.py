@@ -25,9 +25,8 @@ class JournalledLearner:
     def __init__(self, journal: Journal, index: int, writes_steps: bool = False) -> None:
         header = journal.header
         self.publisher = Publisher(header.task, header.epoch)
-        self.revisions = Revisions(
-            header.task, journal.configured_epoch(), self.publisher, self._history, header.config.phases.explore_steps
-        )
+        explore_steps = header.config.phases.explore_steps
+        self.revisions = Revisions(self.publisher, journal.configured_epoch(), self._history, explore_steps)
         self.index = index
         self.journal = journal
         self.resumed_at = 0

@@ -20,6 +20,7 @@ class Publisher:
     """Algorithm 2: samples in, snapshots out."""
 
     def __init__(self, task: Task, epoch: Epoch) -> None:
+        self.task = task
         self.epoch = epoch
         self.learner = epoch.recipe.learner(task)
         self.processed = 0

@@ -62,23 +62,18 @@ class Revisions:
     """
 
     def __init__(
-        self,
-        task: Task,
-        configured: Epoch,
-        publisher: Publisher,
-        history: Callable[[], Slices],
-        explore_steps: int | None,
+        self, publisher: Publisher, configured: Epoch, history: Callable[[], Slices], explore_steps: int | None
     ) -> None:
         self.ordered: Phase | None = None
         """The operator's word, which overrides the budget."""
         self.explored = configured
         """The last epoch of exploring, which is what to go back to."""
-        self._task = task
+        self._task = publisher.task
         self._configured = configured
         self._publisher = publisher
         self._history = history
         self._steps_left = explore_steps
-        self._lookout = _Lookout(task, configured.recipe)
+        self._lookout = _Lookout(publisher.task, configured.recipe)
         self._for_tuning = bytearray() if configured.recipe.automatic else None
         self._tune_at = FIRST_TUNING_SAMPLES
         self._meanwhile: bytearray | None = None
