@@ -176,3 +176,9 @@ def test_rewards_in_single_precision_pass_from_a_plant_the_wire_and_logs():
     for log in ("table.csv", "events.csv"):
         succeed("replay", log, "--plant", file, "--dry-run")
     assert "outside" in refusal("run", file, "--set", "plant.parameters.target=0.50001")
+
+
+def test_going_back_to_the_default_algorithm_leaves_the_table_of_the_files_own_behind():
+    settings = {"learner.algorithm": "cpace", "cpace.learner.gamma": 0.5, "concurrent.learner.gamma": 0.8}
+    learner = prepare(write_toml("rtpace.sim.chain:Chain", settings), {"learner.algorithm": None}).config.learner
+    assert (learner.algorithm, learner.gamma) == ("concurrent", 0.8)

@@ -27,7 +27,7 @@ def make_config(document: Mapping[str, Any], overrides: Mapping[str, Any] | None
     """Check a parsed file. A table named after the algorithm in use is laid over it, then the dotted overrides."""
     tree, overrides = _copy_tables(document), dotted(overrides or {})
     learner = tree.get("learner")
-    named = overrides.get("learner.algorithm") or (isinstance(learner, dict) and learner.get("algorithm"))
+    named = overrides.get("learner.algorithm", isinstance(learner, dict) and learner.get("algorithm"))
     algorithm = str(named or DEFAULT_ALGORITHM)
     root, algorithms = config_type(algorithm), (*ALGORITHMS, algorithm)
     for path in [path for path in overrides if path.partition(".")[0] in algorithms]:
