@@ -63,7 +63,7 @@ class Learner(ABC):
 
     def changes(self) -> Arrays:
         """What turns the policy of the last call into the present one. Snapshots may queue, so never alter these."""
-        return self.policy.arrays()
+        return {name: array.copy() for name, array in self.policy.arrays().items()}
 
 
 class Recipe(ABC):

@@ -10,6 +10,8 @@ from support.commands import refusal, run, steps_of, succeed
 from support.pages import Page
 
 import rtpace
+from rtpace.config.setup import prepare
+from rtpace.learners.publisher import Publisher
 from rtpace.sim.chain import Chain
 
 SOURCE = Path(toy_learner.__file__)
@@ -78,3 +80,12 @@ def test_its_settings_are_its_own():
     assert "learner.max_units is not a setting" in refusal("run", "toy.toml", "--set", "learner.max_units=3")
     assert "learner.known_after is not a setting" in refusal("run", "chain", "--set", "learner.known_after=3")
     assert "discretised, toy" in refusal("run", "chain", "--algorithm", "toys")
+
+
+def test_a_snapshot_stays_as_published_when_a_learner_works_in_place():
+    """Otherwise a controller in virtual time would see new values before its delay is over."""
+    header = prepare("toy.toml").header
+    publisher = Publisher(header.task, header.epoch)
+    snapshot, line = publisher.publish()
+    publisher.learner.policy.q += 1
+    assert snapshot.digest() == line.digest
