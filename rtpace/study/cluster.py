@@ -13,20 +13,21 @@ from rtpace.host.timeouts import Timeouts
 from rtpace.study.folder import Finished, StudyFolder
 from rtpace.study.local import POLL_S, pack
 from rtpace.study.plan import StudySource, Trial
-from rtpace.study.trial import Worker
+from rtpace.study.trial import run_trial
 
 _one_at_a_time = threading.Lock()
 """A run holds the GIL, so threads gain nothing, and they would share one reference and the user's modules."""
+_unpack = functools.lru_cache(maxsize=1)(pickle.loads)  # Dask itself runs whatever its clients send
 
 
 def run_on_cluster(
-    recipe: StudySource, trials: list[Trial], folder: StudyFolder, scheduler: str
+    source: StudySource, trials: list[Trial], folder: StudyFolder, scheduler: str
 ) -> Generator[int, None, None]:
     """As `run_locally`. Closing it cancels the trials that have not started."""
     with _connect(scheduler) as client:
         from distributed import as_completed
 
-        work = client.submit(bytes, pack(recipe, trials))
+        work = client.submit(bytes, pack(source, trials))
         # Impure: real-time runs differ, and the user's files may have changed since the cluster last saw them.
         futures = client.map(_task(version("rtpace")), range(len(trials)), work=work, pure=False)
         completed: Any = as_completed(futures, loop=client.loop)  # type: ignore[no-untyped-call]
@@ -43,7 +44,7 @@ def run_on_cluster(
 def _task(release: str) -> Callable[[int, bytes], object]:
     """A nested function travels by value. One of this module would make the scheduler import rtpace to read it."""
 
-    def run_trial(index: int, work: bytes) -> object:
+    def checked_trial(index: int, work: bytes) -> object:
         import importlib.metadata
 
         try:
@@ -54,7 +55,7 @@ def _task(release: str) -> Callable[[int, bytes], object]:
             return f"a Dask worker cannot load rtpace ({error}): install version {release} on every worker"
         return run_on_worker(index, work)
 
-    return run_trial
+    return checked_trial
 
 
 def _connect(scheduler: str) -> Any:
@@ -83,17 +84,12 @@ def _result(future: Any) -> Finished:
     return outcome
 
 
-@functools.lru_cache(maxsize=1)
-def _unpack(work: bytes) -> tuple[Worker, list[Trial]]:
-    recipe, trials = pickle.loads(work)  # Dask itself runs whatever its clients send
-    return Worker(recipe), trials
-
-
 def run_on_worker(index: int, work: bytes) -> Finished | RtpaceError:
     """Returns its error, since Dask would log a raised one with the arguments and a traceback."""
     with _one_at_a_time:
-        worker, trials = _unpack(work)
+        source, trials = _unpack(work)
+        trial: Trial = trials[index]
         try:
-            return worker.run(trials[index])
+            return run_trial(source, trial)
         except RtpaceError as error:
-            return trials[index].failure(error)
+            return trial.failure(error)

@@ -67,12 +67,12 @@ def run_study(
     )
     with folder.claim(plan.identity, plan.dependencies), Shutdown() as shutdown:
         runner = _Runner(folder, jobs, scheduler, progress or (lambda *_: None), shutdown)
-        recipe, reference_run = plan.recipe, None
+        source, reference_run = plan.source, None
         if plan.reference == "learned":
             reference_run = folder.reference() or _freeze_reference(plan, runner)
-            recipe = replace(recipe, reference_run=read_run(folder.run_path(reference_run["name"])))
+            source = replace(source, reference_run=read_run(folder.run_path(reference_run["name"])))
         trials = plan.trials(keep_runs)
-        runner.complete("runs", recipe, trials)
+        runner.complete("runs", source, trials)
         table = _table(plan, trials, folder, reference_run, target_return)
         folder.write_tables(table)
         folder.write_page(study_page(table))
@@ -91,16 +91,16 @@ class _Runner:
     progress: StudyProgress
     shutdown: Shutdown
 
-    def complete(self, what: str, recipe: StudySource, trials: list[Trial]) -> None:
+    def complete(self, what: str, source: StudySource, trials: list[Trial]) -> None:
         missing = [trial for trial in trials if not self.folder.keep_if_whole(trial.name, trial.keep_run)]
         done = before = len(trials) - len(missing)
         self.progress(what, done, len(trials))
         if not missing:
             return
         if self.scheduler is None:
-            counts = run_locally(recipe, missing, self.folder, self.jobs)
+            counts = run_locally(source, missing, self.folder, self.jobs)
         else:
-            counts = run_on_cluster(recipe, missing, self.folder, self.scheduler)
+            counts = run_on_cluster(source, missing, self.folder, self.scheduler)
         try:
             with contextlib.closing(counts):
                 for count in counts:
@@ -120,7 +120,7 @@ class _Runner:
 def _freeze_reference(plan: StudyPlan, runner: _Runner) -> dict[str, Any]:
     """Run each arm once more, and choose the run that ends best. Arms and seeds that are added later leave it be."""
     pilots = [Trial(arm, REFERENCE_SEED, keep_run=True, scored=False) for arm in plan.reference_arms]
-    runner.complete("reference runs", plan.recipe, pilots)
+    runner.complete("reference runs", plan.source, pilots)
     best = max(pilots, key=lambda pilot: runner.folder.result(pilot.name)["measures"]["final_reward"])
     reference = {"name": best.name, "settings": plain(best.arm), "seed": best.seed}
     runner.folder.set_reference(reference)
@@ -141,9 +141,9 @@ def _table(
     return {
         "format": FORMAT,
         "plant": plan.name,
-        "varied": plan.axes,
-        "settings": public_settings(plan.recipe),
-        "share_budget": plan.recipe.share_budget,
+        "varied": list(plan.arms[0]),
+        "settings": public_settings(plan.source),
+        "share_budget": plan.source.share_budget,
         "seeds": list(plan.seeds),
         "confidence": CONFIDENCE,
         "reference": plan.reference,

@@ -68,12 +68,12 @@ def describe_objects(values: list[Any]) -> list[str]:
     texts, seen, waiting = [_text(comparable(values))], set(), list(values)
     while waiting:
         value = waiting.pop()
-        if id(value) in seen:
+        if id(value) in seen or not _is_users(value):
             continue
         seen.add(id(value))
         if not (inspect.isfunction(value) or isinstance(value, type)):
-            waiting += [type(value), *filter(callable, getattr(value, "__dict__", {}).values())] * _is_users(value)
-        elif _is_users(value):
+            waiting += [type(value), *filter(callable, getattr(value, "__dict__", {}).values())]
+        else:
             uses = _uses(value)
             texts.append(_text(comparable(uses)))
             waiting += [*uses.values(), *getattr(value, "__bases__", ())]

@@ -14,20 +14,20 @@ from rtpace.core.errors import RtpaceError
 from rtpace.host.children import Child, Message, child_main, receive
 from rtpace.study.folder import StudyFolder
 from rtpace.study.plan import StudySource, Trial, sending
-from rtpace.study.trial import Worker
+from rtpace.study.trial import run_trial
 
 POLL_S = 0.02
 
 
-def pack(recipe: StudySource, trials: list[Trial]) -> bytes:
+def pack(source: StudySource, trials: list[Trial]) -> bytes:
     """By value where it must be, so that a plant from a script or a notebook reaches the workers."""
     with sending():
-        return bytes(cloudpickle.dumps((recipe, trials)))
+        return bytes(cloudpickle.dumps((source, trials)))
 
 
-def run_locally(recipe: StudySource, trials: list[Trial], folder: StudyFolder, jobs: int) -> Generator[int, None, None]:
+def run_locally(source: StudySource, trials: list[Trial], folder: StudyFolder, jobs: int) -> Generator[int, None, None]:
     """Saves each result in the folder. Yields how many are done, often. Closing it stops the workers."""
-    opening = {"work": base64.b64encode(pack(recipe, trials)).decode(), "folder": str(folder.path), "path": sys.path}
+    opening = {"work": base64.b64encode(pack(source, trials)).decode(), "folder": str(folder.path), "path": sys.path}
     waiting, done = iter(range(len(trials))), 0
     with contextlib.ExitStack() as children:
         busy: dict[Child, Trial] = {}
@@ -56,10 +56,10 @@ def run_locally(recipe: StudySource, trials: list[Trial], folder: StudyFolder, j
 
 def _work(opening: Message) -> None:
     sys.path[:] = opening["path"]
-    recipe, trials = pickle.loads(base64.b64decode(opening["work"]))  # from the parent's own pipe
-    worker, folder = Worker(recipe), StudyFolder(Path(opening["folder"]))
+    source, trials = pickle.loads(base64.b64decode(opening["work"]))  # from the parent's own pipe
+    folder = StudyFolder(Path(opening["folder"]))
     while (message := receive()) is not None:
-        folder.save(worker.run(trials[message["trial"]], folder.scratch))
+        folder.save(run_trial(source, trials[message["trial"]], folder.scratch))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,8 @@ from rtpace.config.schema.loading import dotted
 from rtpace.config.setup import PlantSource, Setup, prepare, prepare_document
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.settings import python_object_name
-from rtpace.journal.scoring import plant_models
+from rtpace.journal.scoring import Yardstick, plant_models
+from rtpace.measure.learned_policy import learned_reference
 from rtpace.measure.record import RunRecord
 from rtpace.study.fingerprint import describe_objects, file_digests, imported_files, named_files
 from rtpace.study.folder import VERSION_PART
@@ -54,13 +56,19 @@ class Trial:
 class StudySource:
     """All that a worker needs to make any run of a study."""
 
-    source: Document | PlantSource
+    plant: Document | PlantSource
     settings: dict[str, Any]
     share_budget: bool
     gamma: float | None = None
     """The discount that every run is scored with. None if there is no scoring."""
     reference_run: RunRecord | None = None
     """The run whose values are the `learned` reference."""
+
+    @cached_property
+    def yardstick(self) -> Yardstick | None:
+        """A worker solves the reference once, for all its runs."""
+        run = self.reference_run
+        return None if self.gamma is None else Yardstick(self.gamma, None if run is None else learned_reference(run))
 
     def setup(self, arm: Arm, more: Mapping[str, Any] | None = None) -> Setup:
         settings = {**self.settings, **arm, **(more or {})}
@@ -77,10 +85,10 @@ class StudySource:
         return setup
 
     def _prepare(self, settings: dict[str, Any]) -> Setup:
-        if isinstance(self.source, Document):
-            return prepare_document(self.source, settings)
+        if isinstance(self.plant, Document):
+            return prepare_document(self.plant, settings)
         with sending():
-            fresh = copy.deepcopy(self.source)  # a plant must not carry its state into the next run
+            fresh = copy.deepcopy(self.plant)  # a plant must not carry its state into the next run
         return prepare(fresh, settings)
 
 
@@ -94,9 +102,8 @@ def sending() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class StudyPlan:
-    recipe: StudySource
+    source: StudySource
     name: str
-    axes: list[str]
     arms: list[Arm]
     seeds: range
     virtual: bool
@@ -144,30 +151,26 @@ def make_plan(
             f"the limits are {MAX_ARMS} and {MAX_RUNS:,}"
         )
     arms = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    source = read_document(plant) if isinstance(plant, str | Path) else plant
-    recipe = StudySource(source, {**_clock(source, axes, settings), **settings}, share_budget)
+    given = read_document(plant) if isinstance(plant, str | Path) else plant
+    source = StudySource(given, {**_clock(given, axes, settings), **settings}, share_budget)
 
-    setups = [_checked_setup(recipe, arm) for arm in arms]
+    setups = [_checked_setup(source, arm) for arm in arms]
     first = setups[0].config
     if first.run.virtual and first.device:
         raise InputError("a device keeps its own time: leave out --virtual, --delay and --update-every")
-    if (
-        first.run.virtual
-        and "run.rate_hz" in axes
-        and not any(entry.rate_hz or entry.start_s for entry in first.plants)
-    ):
+    act_in_step = not any(entry.rate_hz or entry.start_s for entry in first.plants)
+    if first.run.virtual and "run.rate_hz" in axes and act_in_step:
         raise InputError("in virtual time the tick rate changes nothing: sweep it in real time, with no delay set")
     for setup in setups:
         check_may_command(setup.config)
-    recipe.setup(arms[0], {"run.seed": first.run.seed + seeds - 1})  # the last seed must be one too
+    source.setup(arms[0], {"run.seed": first.run.seed + seeds - 1})  # the last seed must be one too
     reference = _common_reference(setups) if first.tce.enabled else None
-    recipe = replace(recipe, gamma=setups[0].header.gamma if reference else None)
+    source = replace(source, gamma=setups[0].header.gamma if reference else None)
     most_plants = max(setup.config.plant_count for setup in setups)
     named = {path for setup in setups for path in named_files(setup.header.document, setup.folder)}
     return StudyPlan(
-        recipe=recipe,
+        source=source,
         name=setups[0].header.spec.name,
-        axes=list(axes),
         arms=arms,
         seeds=range(first.run.seed, first.run.seed + seeds),
         virtual=first.run.virtual,
@@ -176,29 +179,27 @@ def make_plan(
         reference_arms=[arm for arm, setup in zip(arms, setups, strict=True) if len(setup.stations) == most_plants],
         identity={
             VERSION_PART: digest(version("rtpace")),
-            "plant": digest(source.tree if isinstance(source, Document) else setups[0].header.config.plant.factory),
+            "plant": digest(given.tree if isinstance(given, Document) else setups[0].header.config.plant.factory),
             "code": digest(file_digests(named)),
-            "set of fixed settings": digest([public_settings(recipe), share_budget, recipe.gamma]),
+            "set of fixed settings": digest([public_settings(source), share_budget, source.gamma]),
             "set of varied settings": digest(sorted(axes)),
         },
-        dependencies=_dependencies(recipe, named, setups[0].folder),
+        dependencies=_dependencies(source, named, setups[0].folder),
     )
 
 
-def _clock(source: Document | PlantSource, axes: Iterable[str], settings: Mapping[str, Any]) -> dict[str, Any]:
+def _clock(plant: Document | PlantSource, axes: Iterable[str], settings: Mapping[str, Any]) -> dict[str, Any]:
     """Virtual time, unless the plant is a device or the command asks for something that only real time has."""
     named = {*axes, *settings}
-    real_time = (isinstance(source, Document) and "device" in source.tree) or bool(
-        named & {"run.rate_hz", "run.broker"}
-    )
+    real_time = (isinstance(plant, Document) and "device" in plant.tree) or named & {"run.rate_hz", "run.broker"}
     if settings.get("run.virtual", not real_time or bool(named & {"run.delay", "run.update_every"})):
         return {"run.virtual": True, "run.broker": None}  # the file's broker is for its real runs
     return {"run.virtual": False}
 
 
-def public_settings(recipe: StudySource) -> dict[str, Any]:
+def public_settings(source: StudySource) -> dict[str, Any]:
     """Those that say what is studied. The broker's address may hold a password."""
-    return {path: plain(value) for path, value in recipe.settings.items() if path not in ("run.broker", "run.seed")}
+    return {path: plain(value) for path, value in source.settings.items() if path not in ("run.broker", "run.seed")}
 
 
 def _checked_axes(vary: Mapping[str, Iterable[Any]], settings: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -217,9 +218,9 @@ def _checked_axes(vary: Mapping[str, Iterable[Any]], settings: Mapping[str, Any]
     return axes
 
 
-def _checked_setup(recipe: StudySource, arm: Arm) -> Setup:
+def _checked_setup(source: StudySource, arm: Arm) -> Setup:
     try:
-        setup = recipe.setup(arm)
+        setup = source.setup(arm)
     except InputError as error:
         raise InputError(f"with {arm_label(arm)}: {error}" if arm else str(error)) from error
     if not all(station.episodes or station.steps for station in setup.stations):
@@ -247,10 +248,10 @@ def _common_reference(setups: list[Setup]) -> str:
     return kind
 
 
-def _dependencies(recipe: StudySource, named: set[Path], folder: Path) -> dict[str, str]:
-    objects: list[Any] = [value for value in recipe.settings.values() if callable(value)]
-    if not isinstance(recipe.source, Document):
-        objects += recipe.source if isinstance(recipe.source, list | tuple) else [recipe.source]
+def _dependencies(source: StudySource, named: set[Path], folder: Path) -> dict[str, str]:
+    objects: list[Any] = [value for value in source.settings.values() if callable(value)]
+    if not isinstance(source.plant, Document):
+        objects += source.plant if isinstance(source.plant, list | tuple) else [source.plant]
     parts = {
         "imported module": file_digests(imported_files(named, folder)),
         "plant or function from Python": objects and describe_objects(objects),

@@ -219,13 +219,13 @@ def test_a_file_that_names_its_broker_can_be_studied_in_virtual_time(tmp_path, f
     file = tmp_path / "rig.toml"
     file.write_text(f'[plant]\nclass = "rtpace.sim.chain:Chain"\n[run]\nbroker = "mqtt://127.0.0.1:{free_port}"\n')
     assert make_plan(file, DELAYS, SHORT, 1, False).virtual
-    assert make_plan(file, {}, SHORT | {"run.virtual": False}, 1, False).recipe.setup({}).config.run.broker
+    assert make_plan(file, {}, SHORT | {"run.virtual": False}, 1, False).source.setup({}).config.run.broker
 
 
 def test_settings_given_as_tables_choose_the_clock_and_keep_the_broker_private(free_port):
     settings = {"run": {"episodes": 1, "broker": f"mqtt://me:secret@127.0.0.1:{free_port}"}}
     plan = make_plan("chain", {}, settings, 1, False)
-    assert public_settings(plan.recipe) == {"run.virtual": False, "run.episodes": 1}
+    assert public_settings(plan.source) == {"run.virtual": False, "run.episodes": 1}
 
 
 def test_a_device_is_studied_only_on_request_in_real_time_and_by_one_run_at_a_time(tmp_path):

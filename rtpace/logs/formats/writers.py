@@ -103,10 +103,8 @@ def _write_npz(table: Table, spec: PlantSpec, path: Path) -> None:
 def _write_mcap(table: Table, spec: PlantSpec, path: Path) -> None:
     """One JSON message for each step, on the topic /plant_N, with the observations by name."""
     numbers = [name for name, array in table.items() if array.ndim == 1 and not np.isnan(array).all()]
-    number, state = (
-        {"type": "number"},
-        {"type": "object", "properties": {n: {"type": "number"} for n in spec.observations}},
-    )
+    number = {"type": "number"}
+    state = {"type": "object", "properties": dict.fromkeys(spec.observations, number)}
     properties = {**dict.fromkeys(numbers, number), "obs": state, "next_obs": state, "action_name": {"type": "string"}}
     times_ns = _unbroken_times_ns(table)
     with path.open("wb") as file:

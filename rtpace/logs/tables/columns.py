@@ -157,7 +157,7 @@ class Vocabulary:
         found = self._find(self._roles, names)
         is_paired = any(f"obs:next_{name}" in found for name in self.observations)
         obs = [f"obs:{name}" for name in (self.observations if is_paired else self.signals)]
-        next_obs = [f"obs:next_{name}" for name in self.observations] * is_paired
+        next_obs = [f"obs:next_{name}" for name in self.observations] if is_paired else []
         by_parts = bool(self._action_parts) and all(part in found for part in self._action_parts)
         action = list(self._action_parts) if by_parts else ["action"]
         for role in (*obs, *next_obs, *action):
@@ -194,7 +194,7 @@ class Vocabulary:
         for role in sorted(roles, key=lambda role: (self._mapped(role) is None, not role.startswith("obs:"))):
             mapped = self._mapped(role)
             free = [name for name in names if name not in found.values()]
-            if matches := _matches(roles[role][1] if mapped is None else [mapped] * bool(mapped), free):
+            if matches := _matches(roles[role][1] if mapped is None else [mapped] if mapped else [], free):
                 found[role] = matches[0]
                 if len(matches) > 1:
                     ours = role.removeprefix("obs:")
@@ -225,4 +225,4 @@ def _matches(candidates: Sequence[str], names: Sequence[str]) -> list[str]:
 
 def _listed(names: Sequence[str]) -> str:
     first = ", ".join(f"{name!r:.40}" for name in names[:NAMES_LISTED])
-    return f"there are {first}{' and more' * (len(names) > NAMES_LISTED)}"
+    return f"there are {first}{' and more' if len(names) > NAMES_LISTED else ''}"

@@ -26,7 +26,7 @@ def ask_about_unused(first: Block, used: Mapping[str, str], target: Target, is_s
                 raise _question(name, "hold the time, which shows gaps", "time")
     lacks_terminals = target.spec.can_terminate and not target.computes_reward and not settled & {"terminated", "done"}
     lacks_ends = is_series and not settled & {"episode", "truncated", "done", "first"}
-    roles = ["terminated"] * lacks_terminals + ["truncated", "first"] * lacks_ends
+    roles = (["terminated"] if lacks_terminals else []) + (["truncated", "first"] if lacks_ends else [])
     for name in unused:
         if roles and _END.fullmatch(plain(name)):
             raise _question(name, "mark where episodes end or start", *roles)

@@ -36,7 +36,7 @@ class _Signal(NamedTuple):
 
 def ticks(blocks: Iterable[Block], target: Target, ledger: Ledger) -> Iterator[Records]:
     """Rows one period apart, plant after plant. From here on the ledger counts ticks, not changes."""
-    names = (*target.vocabulary.signals, "action", *["reward"] * (not target.computes_reward))
+    names = (*target.vocabulary.signals, "action", *([] if target.computes_reward else ["reward"]))
     ages = target.settings.max_age_s
     for name in ages if isinstance(ages, dict) else ():
         if name not in names:
@@ -84,9 +84,7 @@ class _Collector:
             block.blame(acts & (values == UNKNOWN), roles["value"], self._actions.complaint())
         block.blame(used & ~is_gap & ~np.isfinite(values), roles["value"], "is not a finite number, or unavailable")
         if "reward" in self._names:
-            (least, most), (lowest, highest) = self._target.spec.reward_limits, self._target.spec.declared_rewards
-            outside = (signals == len(self._names) - 1) & ((values < least) | (values > most))
-            block.blame(outside, roles["value"], f"is outside the plant's reward_range [{lowest:g}, {highest:g}]")
+            self._target.check_rewards(block, roles["value"], values, signals == len(self._names) - 1)
         changes = {
             "line": block.lines,
             "signal": signals.astype(np.int16),
@@ -120,7 +118,8 @@ class _Collector:
         for name in self._names:
             if name not in self._found:
                 others = f"it also has {', '.join(map(repr, self._ledger.ignored)) or 'no others'}"
-                fix = f"Name one with --set log.columns.{name}=SIGNAL{', or set device.reward' * (name == 'reward')}"
+                fix = f"Name one with --set log.columns.{name}=SIGNAL"
+                fix += ", or set device.reward" if name == "reward" else ""
                 raise InputError(f"it has no signal for {name}: {others}. {fix}")
         self._ledger.columns = self._found | ({"plant": self._plant_column} if self._plant_column else {})
         self._ledger.actions_are = self._actions.way
@@ -132,7 +131,7 @@ class _Collector:
                 if len(own) == 0:
                     hint = f": if {self._plant_column!r} does not tell plants apart, use --set log.columns.plant="
                     label = self._ledger.named_plants.get(plant, plant)
-                    raise InputError(f"plant {label!r} has no value for {name}{hint * bool(self._plant_column)}")
+                    raise InputError(f"plant {label!r} has no value for {name}{hint if self._plant_column else ''}")
                 plants.setdefault(plant, {})[name] = self._in_order(own, self._found[name])
         return plants
 

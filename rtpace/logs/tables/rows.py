@@ -13,7 +13,7 @@ import numpy as np
 
 from rtpace.config.schema.log import LogSection
 from rtpace.config.schema.whole import MAX_PLANTS
-from rtpace.core.arrays import Floats, Ints, Records
+from rtpace.core.arrays import Flags, Floats, Ints, Records
 from rtpace.core.errors import InputError
 from rtpace.core.spec import PlantSpec
 from rtpace.logs.tables import cells
@@ -36,6 +36,11 @@ class Target:
     """A device that hits a limit ends its episode on less than any ordinary reward. Limits are judged later."""
     needs_times: bool
     is_our_own: bool = False
+
+    def check_rewards(self, block: Block, column: str, rewards: Floats, rows: Flags) -> None:
+        (lowest, highest), (least, most) = self.spec.declared_rewards, self.spec.reward_limits
+        outside = rows & ((rewards < least) | (rewards > most))
+        block.blame(outside, column, f"is outside the plant's reward_range [{lowest:g}, {highest:g}]")
 
 
 def has(rows: Records, name: str) -> bool:
@@ -173,10 +178,8 @@ class RowReader:
         if "reward" in roles and target.computes_reward:  # read only to tell which steps a limit ended
             rewards = cells.numbers(replace(block, faults={}), roles["reward"], True)
         elif "reward" in roles:
-            (lowest, highest), (least, most) = target.spec.declared_rewards, target.spec.reward_limits
             logged = cells.numbers(block, roles["reward"], self._is_series)
-            is_penalty = terminated & target.is_device & (logged < least)
-            rewards = np.where(is_penalty, logged, np.clip(logged, lowest, highest))
-            outside = ((logged < least) & ~is_penalty) | (logged > most)
-            block.blame(outside, roles["reward"], f"is outside the plant's reward_range [{lowest:g}, {highest:g}]")
+            is_penalty = terminated & target.is_device & (logged < target.spec.reward_limits[0])
+            rewards = np.where(is_penalty, logged, np.clip(logged, *target.spec.declared_rewards))
+            target.check_rewards(block, roles["reward"], logged, ~is_penalty)
         return {"reward": rewards, "terminated": terminated, "truncated": (truncated | done) & ~terminated}
