@@ -51,6 +51,7 @@ def _task(release: str) -> Callable[[int, bytes], object]:
             installed = importlib.metadata.version("rtpace")
             if installed != release:
                 return f"a Dask worker has rtpace {installed}, and this is {release}"
+            from rtpace.study.cluster import run_on_worker  # as a global, it would travel by reference
         except ImportError as error:
             return f"a Dask worker cannot load rtpace ({error}): install version {release} on every worker"
         return run_on_worker(index, work)
