@@ -44,7 +44,7 @@ class Policy(ABC):
 
     @abstractmethod
     def arrays(self) -> Arrays:
-        """What would turn an empty policy into this one."""
+        """What would turn an empty policy into this one. The names `description` and `file` are taken."""
 
     def copy(self) -> Self:
         """It is called on another thread, while this one goes on deciding."""

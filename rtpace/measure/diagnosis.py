@@ -7,11 +7,11 @@ import numpy as np
 from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.metric import Metric
 from rtpace.core.samples import PRIOR_PLANT
-from rtpace.learners.nearby.prediction import prediction_errors
 from rtpace.learners.pac.units import UnitRecipe
 from rtpace.learners.screen.suspects import Glitch, Suspects, suspects, without
 from rtpace.measure.finding import Finding
 from rtpace.measure.phases import exploiting
+from rtpace.measure.prediction import prediction_errors
 from rtpace.measure.record import RunRecord
 from rtpace.measure.unit_diagnosis import at_the_bound, unit_count
 

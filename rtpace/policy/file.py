@@ -34,13 +34,9 @@ def write_policy(policy: FrozenPolicy, path: Path, is_saved: bool = False) -> No
         "rule": EPOCH.dump_python(snapshot.epoch),
         "snapshot": [snapshot.number, snapshot.first, snapshot.converged],
     }
-    members: dict[str, Any] = {
-        **snapshot.arrays,
-        "rtpace_policy": FORMAT,
-        "description": np.frombuffer(json.dumps(stored).encode(), np.uint8),
-    }
+    own: dict[str, Any] = {"rtpace_policy": FORMAT, "description": np.frombuffer(json.dumps(stored).encode(), np.uint8)}
     with replacing(path, None if is_saved else KIND) as scratch, scratch.open("wb") as file:
-        (np.savez if is_saved else np.savez_compressed)(file, **members)
+        (np.savez if is_saved else np.savez_compressed)(file, **own, **snapshot.arrays)  # type: ignore[arg-type]
 
 
 def load_policy(path: str | Path) -> FrozenPolicy:
