@@ -263,6 +263,16 @@ def test_bad_files_are_refused_and_never_unpickled():
     assert "from 1 to" in refusal("freeze", "good.npz", "out.c", "--nearby", "nan")
 
 
+@pytest.mark.parametrize("edit", [{"reach": -1}, {"reach": math.nan}, {"approximation": math.nan}])
+def test_an_edited_recipe_never_reaches_the_kernels(pendulum_run, edit):
+    rtpace.freeze(pendulum_run, "good.npz")
+    with np.load("good.npz") as archive:
+        stored = json.loads(archive["description"].tobytes())
+        stored["rule"]["recipe"]["reading"] |= edit
+        np.savez("bad.npz", **dict(archive) | {"description": np.frombuffer(json.dumps(stored).encode(), np.uint8)})
+    assert "damaged" in refusal("serve", "bad.npz")
+
+
 def test_freezing_replaces_a_policy_and_no_other_file(pendulum_run):
     Path("main.c").write_text("int main(void) { return 0; }")
     Path("notes.npz").write_text("not an archive")

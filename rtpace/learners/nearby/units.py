@@ -42,6 +42,11 @@ class Reading:
     random_share: float = 0.0
     """The share of actions picked at random, for baselines."""
 
+    def __post_init__(self) -> None:
+        """It may come from a file or the network, and the kernels trust these two to bound a search."""
+        if not (0 <= self.reach <= HORIZON and 0 <= self.approximation <= HORIZON):
+            raise ValueError("reach or approximation is out of range")
+
     def without_optimism(self, slope: float = 0.0) -> Self:
         """No bonus, and distance is ignored or held against a unit."""
         return replace(
