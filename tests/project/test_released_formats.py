@@ -165,6 +165,14 @@ def test_a_controller_acts_on_its_saved_policy_and_then_delivers_its_spool(relea
     assert rtpace.verify(learner).actions == journalled(learner) == journalled(controller)
 
 
+def test_damaged_settings_are_named_as_damage_and_salvaged(released):
+    raw_sql("virtual", """UPDATE facts SET json = replace(json, '"unrelated"', '"unrelatex"') WHERE name = 'header'""")
+    assert "rtpace salvage" in refusal("score", "virtual")
+    assert "--plant" in refusal("salvage", "virtual", "--out", "saved")
+    succeed("salvage", "virtual", "--out", "saved", "--plant", "chain")
+    assert journalled("saved") == journalled("virtual")
+
+
 @pytest.mark.slow
 def test_a_latch_holds_until_an_operator_ends_it(released, mosquitto):
     options, old_steps = ["rig.toml", "--broker", mosquitto.url], released["latch"]["steps"]

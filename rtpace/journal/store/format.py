@@ -10,13 +10,15 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import AfterValidator, TypeAdapter
 
 from rtpace.config.header import Header
+from rtpace.config.schema.loading import make_config
 from rtpace.core.arrays import Flags, Ints, Records
+from rtpace.core.errors import InputError
 from rtpace.core.samples import Layout
 from rtpace.core.snapshot import Publication
 from rtpace.learners.stored import EPOCH
@@ -26,7 +28,6 @@ FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"rtpc")
 PAGE_BYTES = 4096
 INTAKE = np.dtype([("plant", "<i4"), ("boot", "<i4"), ("sequence", "<i8"), ("updating", "?")])
-HEADER = TypeAdapter(Header)
 
 SPARED_FACTS = ("header", "lineage", "role", "reward")
 """Copies of these lie all over the file, since no step can be read without the header."""
@@ -120,6 +121,19 @@ class Intake(NamedTuple):
             for line in lines
         ]
         return cls(learner, position, samples.tobytes(), rows)
+
+
+def _with_sound_settings(header: Header) -> Header:
+    """0.1.0 kept no checksums, so nothing else shows damage to its settings."""
+    try:
+        if header.groups is None:
+            make_config(header.document)
+    except InputError as error:
+        raise ValueError(error) from None
+    return header
+
+
+HEADER: TypeAdapter[Header] = TypeAdapter(Annotated[Header, AfterValidator(_with_sound_settings)])
 
 
 def publication_of(row: Row) -> Publication:
