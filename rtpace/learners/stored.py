@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
-from rtpace.core.errors import InputError
 from rtpace.core.snapshot import Epoch, Phase
 from rtpace.learners.registry import recipe_type
 
@@ -16,6 +15,7 @@ def _adapter(name: str) -> TypeAdapter[Any]:
 
 
 def _epoch_of(stored: Any) -> Epoch:
+    """An algorithm that is not installed is an InputError, which no reader may take for damage."""
     if isinstance(stored, Epoch):
         return stored
     try:
@@ -23,8 +23,8 @@ def _epoch_of(stored: Any) -> Epoch:
             stored = _upgraded(stored)
         recipe = _adapter(stored["kind"]).validate_python(stored["recipe"])
         return Epoch(recipe, int(stored["samples"]), Phase(stored["phase"]), int(stored["arithmetic"]))
-    except (InputError, KeyError, TypeError, OverflowError) as error:
-        raise ValueError(f"a learner that is damaged or not installed ({error})") from None
+    except (KeyError, TypeError, OverflowError) as error:
+        raise ValueError(f"a learner that is damaged ({error})") from None
 
 
 def _stored(epoch: Epoch) -> dict[str, Any]:

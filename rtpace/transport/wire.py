@@ -14,6 +14,7 @@ from rtpace.config.header import Header
 from rtpace.config.schema.whole import MAX_PLANTS
 from rtpace.core.actions import allowed
 from rtpace.core.arrays import Records
+from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import Snapshot
 from rtpace.core.spec import value_range
@@ -196,6 +197,8 @@ class Parcel:
             epoch = EPOCH.validate_json(bytes(body[offset:])) if epoch_bytes else None
         except (struct.error, KeyError, TypeError, ValueError, OverflowError):
             raise BadMessageError("a malformed snapshot") from None
+        except InputError as error:
+            raise BadMessageError(f"a snapshot that cannot be used: {error}") from None
         return Snapshot(number, first, converged, includes, size, arrays, epoch)
 
 

@@ -1,6 +1,8 @@
 """A learner from another package gets real time, verifying, freezing and reports with no change to rtpace."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from support.pages import Page
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.learners.publisher import Publisher
+from rtpace.learners.registry import recipe_type
 from rtpace.sim.chain import Chain
 
 SOURCE = Path(toy_learner.__file__)
@@ -89,3 +92,44 @@ def test_a_snapshot_stays_as_published_when_a_learner_works_in_place():
     snapshot, line = publisher.publish()
     publisher.learner.policy.q += 1
     assert snapshot.digest() == line.digest
+
+
+def test_a_preset_or_a_run_can_switch_to_it_and_back():
+    Path("both.toml").write_text('plant.class = "rtpace.sim.chain:Chain"\ntoy.learner.known_after = 9\n')
+    assert prepare("both.toml").header.epoch.recipe.name == "concurrent"
+    assert prepare("both.toml", {"learner.algorithm": "toy"}).header.epoch.recipe.known_after == 9
+    folder = run("chain", "--virtual", "--steps", 50, "--no-tce", "--set", "learner.max_units=99").folder
+    toy = rtpace.replay(folder, out="toy", settings={"learner.algorithm": "toy"})
+    back = rtpace.replay(toy.folder, out="back", settings={"learner.algorithm": "cpace"})
+    assert (toy.summary["algorithm"], back.summary["algorithm"]) == ("toy", "cpace")
+
+
+class Needy(toy_learner.ToySettings):
+    needed: int
+
+
+def test_a_required_setting_or_a_broken_package_is_named(monkeypatch):
+    Path("site/toy-1.dist-info/entry_points.txt").write_text(
+        "[rtpace.learners]\nneedy = toy_learner:Toy\nbroken = gone:X\n"
+    )
+    assert "No module named 'gone'" in refusal("run", "chain", "--algorithm", "broken")
+    monkeypatch.setattr(recipe_type("needy"), "settings", Needy)
+    with pytest.raises(rtpace.InputError, match=r"learner\.needed is missing"):
+        prepare("chain", {"learner.algorithm": "needy"})
+
+
+@pytest.mark.slow
+def test_without_its_package_nothing_is_taken_for_damage():
+    folder = run("toy.toml", "--steps", 50, "--rate", 1000, "--no-tce").folder
+    rtpace.freeze(folder, "toy.npz")
+    Path("site/toy-1.dist-info/entry_points.txt").unlink()
+    journal = (folder / "journal.sqlite").read_bytes()
+    for command in (
+        ["score", folder],
+        ["salvage", folder, "--out", "saved"],
+        ["freeze", "toy.npz", "again.npz"],
+        ["run", "chain", "--resume", "--out", folder],
+    ):
+        done = subprocess.run([sys.executable, "-m", "rtpace", *command], capture_output=True, text=True, check=False)
+        assert done.returncode == 2 and "'toy', not one of those installed" in done.stderr
+    assert (folder / "journal.sqlite").read_bytes() == journal

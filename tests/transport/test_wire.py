@@ -207,6 +207,17 @@ def test_arrays_that_do_not_fit_the_policy_change_nothing(learner, is_whole, mis
         assert (held.snapshot, held.policy.size) == (0, 0)
 
 
+def test_an_algorithm_that_is_not_installed_is_a_bad_message(learner):
+    status = STATUS.model_copy(update={"epoch": learner.epoch}).model_dump_json().replace("concurrent", "unheard-of")
+    with pytest.raises(wire.BadMessageError, match="'unheard-of', not one of those installed"):
+        decode(Status, status.encode())
+    learner.publish()
+    (message,) = wire.encode_snapshot(learner.whole_snapshot())
+    body = bytes(wire.Assembler().add(wire.unseal(message)[1]).body).replace(b"concurrent", b"unheard-of")
+    with pytest.raises(wire.BadMessageError, match="'unheard-of', not one of those installed"):
+        wire.Parcel(1, True, zlib.crc32(body), body).open()
+
+
 def test_statuses_and_orders():
     for message in (STATUS, OrderMessage(order="stop", name="n")):
         payload = message.model_dump_json().encode()

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from rtpace.config.schema.whole import Config, config_type
 from rtpace.core.errors import InputError
 from rtpace.core.settings import DEFAULT_ALGORITHM, Section, python_object_name
-from rtpace.learners.registry import ALGORITHMS
+from rtpace.learners.registry import ALGORITHMS, installed
 
 # Overriding one of a pair drops the file's other, so that `--steps` is not cut short by a preset's episodes.
 _RIVALS = {
@@ -26,10 +26,14 @@ _RIVALS = {
 def make_config(document: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Config:
     """Check a parsed file. A table named after the algorithm in use is laid over it, then the dotted overrides."""
     tree, overrides = _copy_tables(document), dotted(overrides or {})
-    learner = tree.get("learner")
-    named = overrides.get("learner.algorithm", isinstance(learner, dict) and learner.get("algorithm"))
-    algorithm = str(named or DEFAULT_ALGORITHM)
-    root, algorithms = config_type(algorithm), (*ALGORITHMS, algorithm)
+    learner = section if isinstance(section := tree.get("learner"), dict) else {}
+    written_for = str(learner.get("algorithm") or DEFAULT_ALGORITHM)
+    root = config_type(algorithm := str(overrides.get("learner.algorithm", written_for) or DEFAULT_ALGORITHM))
+    with contextlib.suppress(InputError):  # settings that only the file's algorithm has do not outlast a switch
+        for key in {*_known_keys(config_type(written_for), ["learner"])} - {*_known_keys(root, ["learner"])}:
+            learner.pop(key, None)
+    tables = _beyond_sections(tree, overrides)
+    algorithms = [name for name in tables if name in ALGORITHMS or name in installed().names]
     for path in [path for path in overrides if path.partition(".")[0] in algorithms]:
         _assign(root, tree, path, overrides.pop(path))
     per_algorithm = {name: _replacements(name, tree.pop(name)) for name in algorithms if name in tree}
@@ -45,6 +49,10 @@ def make_config(document: Mapping[str, Any], overrides: Mapping[str, Any] | None
         raise InputError(_explain(root, error)) from None
 
 
+def _beyond_sections(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[str]:
+    return sorted({path.partition(".")[0] for path in (*document, *overrides)} - Config.model_fields.keys())
+
+
 def as_stored(config: Config) -> dict[str, Any]:
     return config.model_dump(mode="json", fallback=python_object_name)
 
@@ -52,7 +60,7 @@ def as_stored(config: Config) -> dict[str, Any]:
 def other_algorithms(document: Mapping[str, Any], overrides: Mapping[str, Any] | None) -> dict[str, Any]:
     """Tables that turn the configuration in force into the one that each other algorithm would have had."""
     overrides = dotted(overrides or {})
-    if not any(path.partition(".")[0] in ALGORITHMS for path in (*document, *overrides)):
+    if not _beyond_sections(document, overrides):
         return {}
     in_force = dotted(as_stored(make_config(document, overrides)))
     tables: dict[str, Any] = {}

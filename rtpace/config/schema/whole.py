@@ -132,5 +132,5 @@ class Config(Section):
 
 @cache
 def config_type(algorithm: str) -> type[Config]:
-    settings = recipe_type(algorithm).settings
-    return create_model("Config", __base__=Config, learner=(settings, settings()))
+    learner = recipe_type(algorithm).settings, Field(default={}, validate_default=True)
+    return create_model("Config", __base__=Config, learner=learner)

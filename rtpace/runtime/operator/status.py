@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rtpace.config.terms import Role, Terms
+from rtpace.core.errors import InputError
 from rtpace.core.snapshot import Phase
 from rtpace.learners.stored import StoredEpoch
 from rtpace.transport.wire import MAX_MESSAGE_BYTES, BadMessageError
@@ -81,6 +82,8 @@ def decode(kind: type[_Kind], payload: bytes) -> _Kind:
         return kind.model_validate_json(payload)
     except ValidationError as error:
         raise BadMessageError(_first_complaint(error)) from None
+    except InputError as error:
+        raise BadMessageError(str(error)) from None
 
 
 def _first_complaint(error: ValidationError) -> str:
