@@ -1,4 +1,4 @@
-"""Headless Chromium, for the tests and for bench/report_picture.py."""
+"""Headless Chromium, for the tests and for bench/report/pages.py."""
 
 import contextlib
 import json
