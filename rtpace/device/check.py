@@ -1,8 +1,6 @@
 """`rtpace check`: listen to devices, and publish nothing."""
 
 import asyncio
-import secrets
-import time
 from collections.abc import Iterable
 
 from rtpace.config.rig import Rig
@@ -13,8 +11,7 @@ from rtpace.device.adapter import Adapter, BadReportError, Message, plants_by_to
 from rtpace.device.inspection import Inspection, Verdict
 from rtpace.device.protocol.wire import OwnProtocol
 from rtpace.host.stopping import Shutdown
-from rtpace.transport.address import broker_of, prefix_of
-from rtpace.transport.mqtt import Link
+from rtpace.transport.address import endpoint_of
 
 LEAST_LISTEN_S = 5.0
 LISTEN_PERIODS = 12
@@ -26,12 +23,11 @@ class Check:
         rigs = {one.index: one.plant for one in setup.stations if isinstance(one.plant, Rig)}
         if not rigs:
             raise InputError("`rtpace check` needs a file with a [device] section: `rtpace init device` prints one")
-        prefix = prefix_of(setup.config, setup.header.spec.name)
-        self.broker = broker_of(setup.config, setup.folder)
+        self.endpoint = endpoint_of(setup)
         self.enough_s = max(
             LEAST_LISTEN_S, *(rig.period_s * (LISTEN_PERIODS + rig.history_ticks) for rig in rigs.values())
         )
-        self._adapters = {plant: adapter(rig, prefix, plant) for plant, rig in rigs.items()}
+        self._adapters = {plant: adapter(rig, self.endpoint.topics.prefix, plant) for plant, rig in rigs.items()}
         self._inspections = {plant: Inspection(rig) for plant, rig in rigs.items()}
         self._plants = plants_by_topic(self._adapters)
         self._of_the_file: dict[str, list[Verdict]] = {}
@@ -48,9 +44,9 @@ class Check:
         return self._of_the_file | heard
 
     async def _listen(self, seconds: float, shutdown: Shutdown) -> None:
-        async with Link(self.broker, f"rtpace-check-{secrets.token_hex(4)}", self._plants, self._on_message):
-            until_s = time.monotonic() + seconds
-            while not shutdown.requested and time.monotonic() < until_s:
+        async with self.endpoint.link(self._plants, self._on_message):
+            until_ns = self.endpoint.clock_ns() + seconds * 1e9
+            while not shutdown.requested and self.endpoint.clock_ns() < until_ns:
                 await asyncio.sleep(WATCH_EVERY_S)
                 self._read(self._adapters, None)
 
@@ -60,7 +56,7 @@ class Check:
     def _read(self, plants: Iterable[int], message: Message | None) -> None:
         for plant in plants:
             try:
-                if report := self._adapters[plant].read(message, now_ns := time.monotonic_ns()):
+                if report := self._adapters[plant].read(message, now_ns := self.endpoint.clock_ns()):
                     self._inspections[plant].on_report(report, now_ns / 1e3)
             except BadReportError as error:
                 self._inspections[plant].on_bad_message(error)

@@ -14,13 +14,11 @@ from rtpace.core.states import checked_vector
 from rtpace.device.adapter import BadReportError, End, Report
 from rtpace.device.protocol import wire
 from rtpace.device.protocol.firmware import Firmware
-from rtpace.host.faults import FaultLog
 from rtpace.host.stepping import Stepper
 from rtpace.host.stopping import Shutdown
 from rtpace.host.timer import Ticker, new_event_loop
 from rtpace.host.user_code import failure
-from rtpace.transport.address import broker_of, prefix_of
-from rtpace.transport.mqtt import Link
+from rtpace.transport.address import Endpoint, endpoint_of
 
 WATCH_EVERY_S = 0.05
 
@@ -74,11 +72,11 @@ def safe_action_index(setup: Setup, safe_action: str | None) -> int:
 def simulate_devices(setup: Setup, safe_action: int) -> None:
     """Until Ctrl-C or SIGTERM."""
     with Shutdown() as shutdown, asyncio.Runner(loop_factory=new_event_loop) as runner:
-        runner.run(_serve(setup, safe_action, shutdown))
+        runner.run(_serve(setup, endpoint_of(setup), safe_action, shutdown))
 
 
-async def _serve(setup: Setup, safe_action: int, shutdown: Shutdown) -> None:
-    prefix, faults = prefix_of(setup.config, setup.header.spec.name), FaultLog()
+async def _serve(setup: Setup, endpoint: Endpoint, safe_action: int, shutdown: Shutdown) -> None:
+    prefix, faults = endpoint.topics.prefix, endpoint.faults
     devices = {
         wire.command_topic(prefix, station.index): SimulatedDevice(station, setup.header, safe_action)
         for station in setup.stations
@@ -94,8 +92,7 @@ async def _serve(setup: Setup, safe_action: int, shutdown: Shutdown) -> None:
         topic = wire.report_topic(prefix, station.index)
         return Ticker(station.rate_hz, lambda *_: link.send(topic, wire.encode_report(device.tick(_now_us()))))
 
-    broker, client_id = broker_of(setup.config, setup.folder), f"rtpace-device-{secrets.token_hex(4)}"
-    async with Link(broker, client_id, devices, on_message, wait_for_broker=True) as link:
+    async with endpoint.link(devices, on_message, wait_for_broker=True) as link:
         tickers = list(map(ticker, setup.stations, devices.values()))
         for one in tickers:
             one.start()

@@ -35,7 +35,7 @@ class Timeouts(BaseModel):
     stall_s: PositiveFloat = 3600.0
     """For a learner that is paused or busy, such as with a large prior or journal."""
     silence_s: PositiveFloat = 15.0
-    """For a learner that speaks and is not heard, before the first tick and after the last."""
+    """For a learner that is not heard: before a run's first tick, after its last, and while a replay feeds it."""
     convergence_s: PositiveFloat = 60.0
     """For the values to converge, once the learner has every sample."""
     journal_busy_s: PositiveFloat = 30.0

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import gc
-import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Coroutine
@@ -57,6 +56,7 @@ class ControlLoop(ABC):
         self.endpoint = endpoint
         self.setup = setup
         self.faults = endpoint.faults
+        self.clock_ns = endpoint.clock_ns
         self.shutdown = shutdown
         self.scoreboard = Scoreboard(setup)
         self.memory = memory_of(journal)
@@ -66,7 +66,7 @@ class ControlLoop(ABC):
         self.standing = Standing.IN_FORCE
         self.source: StepSource | None = None
         self.stage = Stage.STARTING
-        self.started_ns = time.monotonic_ns()
+        self.started_ns = self.clock_ns()
         self.recording = True
         self.counts = Counts(journal, self.memory)
         self._stations = stations
@@ -120,7 +120,7 @@ class ControlLoop(ABC):
     async def watch(self, stage: Stage, done: Callable[[int], bool]) -> None:
         self.stage = self.stage.then(stage)
         while True:
-            now_ns = time.monotonic_ns()
+            now_ns = self.clock_ns()
             self.writer.raise_if_failed()
             if self.presence:
                 self.presence.raise_if_failed()
@@ -137,22 +137,20 @@ class ControlLoop(ABC):
         header, stations = self.setup.header, self._stations_left()
         replicas = self.uplink.replicas
         self.recording = not self.writer.full
-        self.started_ns = started_ns = time.monotonic_ns()
+        self.started_ns = started_ns = self.clock_ns()
         wiring = Wiring(
             setup=self.setup,
             stations=stations,
             boot=self.uplink.begin_boot([station.index for station in stations], boot_at_least),
-            broker=self.endpoint.broker,
-            prefix=self.endpoint.topics.prefix,
+            endpoint=self.endpoint,
             policy=lambda plant: replicas[header.learner_of(plant)].held,
             has_policy=lambda: self.standing is Standing.IN_FORCE,
             holds=self.holds,
             are_holds_current=lambda: self.presence is None or self.presence.is_current,
             code_thread=self._code_thread,
             record=self._record,
-            elapsed_ns=lambda: time.monotonic_ns() - started_ns,
+            elapsed_ns=lambda: self.clock_ns() - started_ns,
             scoreboard=self.scoreboard,
-            faults=self.faults,
             memory=self.memory,
         )
         source = self.source = Devices(wiring) if self.setup.config.device else TickingPlants(wiring)
@@ -187,8 +185,8 @@ class ControlLoop(ABC):
                 "missed_ticks": self.counts.missed_ticks,
                 "units": held.policy.size,
                 "snapshot": held.snapshot,
-                "learner_heard": self.uplink.is_heard(time.monotonic_ns()),
-                "learner_full": self.uplink.is_full(time.monotonic_ns()),
+                "learner_heard": self.uplink.is_heard(self.clock_ns()),
+                "learner_full": self.uplink.is_full(self.clock_ns()),
                 "spooled_steps": self.counts.spooled_steps(self.uplink.outbox),
                 "unrecorded_steps": self.counts.kept.unrecorded,
                 "journal_id": self.counts.journal_id,
@@ -202,7 +200,7 @@ class ControlLoop(ABC):
         self._controllers[source] = controller
         if self.recording:
             self.writer.add(sample)
-            self.uplink.submit(source, controller.sequence - 1, sample, time.monotonic_ns())
+            self.uplink.submit(source, controller.sequence - 1, sample, self.clock_ns())
         else:
             self.counts.add_unrecorded(sample)
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import secrets
-import time
 
 from rtpace.config.setup import Setup
 from rtpace.core.errors import RtpaceError
@@ -17,7 +16,7 @@ from rtpace.runtime.control_loop import ControlLoop, with_budgets_left
 from rtpace.runtime.lifecycle import Stage
 from rtpace.runtime.plants.progress import Display
 from rtpace.runtime.plants.step_source import StepSource
-from rtpace.transport.address import Endpoint, broker_of, prefix_of
+from rtpace.transport.address import Endpoint, broker_of, topics_of
 from rtpace.transport.broker import EmbeddedBroker
 from rtpace.transport.topics import Topics
 
@@ -49,7 +48,7 @@ class _Run(ControlLoop):
         self._children = children
         self._show = show
         self._show_at_ns = 0
-        self._connected_ns = time.monotonic_ns()
+        self._connected_ns = self.clock_ns()
         self._plant_failure: RtpaceError | None = None
 
     async def serve(self) -> None:
@@ -77,12 +76,11 @@ class _Run(ControlLoop):
 
     async def _settle(self, stage: Stage) -> None:
         """Wait until every sample is learned from and the converged snapshot is adopted."""
-        since_ns, uplink, presence, timeouts = time.monotonic_ns(), self.uplink, self.presence, self.endpoint.timeouts
-        awake_ns = since_ns
+        since_ns, uplink, presence, timeouts = self.clock_ns(), self.uplink, self.presence, self.endpoint.timeouts
+        awake_ns, url = since_ns, self.endpoint.broker.public_url
 
         def settled(now_ns: int) -> bool:
             nonlocal awake_ns
-            url = uplink.link.broker.public_url
             stalled_s = (now_ns - max(since_ns, min(relay.heard_ns for relay in self.writer.relays))) / 1e9
             is_stalled = stalled_s > timeouts.silence_s / 3
             self.faults.track("the learner is paused or busy", is_stalled, "waiting for it (Ctrl-C twice gives up)")
@@ -100,7 +98,7 @@ class _Run(ControlLoop):
             return (uplink.settled or waited_out) and (presence is None or presence.holding)
 
         await self.watch(stage, settled)
-        self._show_progress(time.monotonic_ns())
+        self._show_progress(self.clock_ns())
 
     def tend(self, now_ns: int) -> None:
         link = self.uplink.link
@@ -130,9 +128,9 @@ class _Run(ControlLoop):
 
 def run_realtime(setup: Setup, journal: Journal, show: Display, shutdown: Shutdown) -> None:
     """The learners begin with what the journal holds: prior samples, or the run so far."""
-    config, process, prefix = setup.config, secrets.token_hex(8), prefix_of(setup.config, setup.header.spec.name)
+    config, process, shared = setup.config, secrets.token_hex(8), topics_of(setup.config, setup.header.spec.name)
     # Runs that share a broker never hear each other's learners.
-    topics = Topics(f"{prefix}/run/{process}")
+    topics = Topics(f"{shared.prefix}/run/{process}")
     broker = broker_of(config, setup.folder) if config.run.broker or config.device else None
     with contextlib.ExitStack() as stack:
         embedded = None if broker else stack.enter_context(EmbeddedBroker())
@@ -145,7 +143,7 @@ def run_realtime(setup: Setup, journal: Journal, show: Display, shutdown: Shutdo
             learners.append(stack.enter_context(child))
         broker = embedded.broker if embedded else broker
         assert broker is not None
-        endpoint = Endpoint(broker, Topics(prefix))
+        endpoint = Endpoint(broker, shared)
         shutdown.at_once = True  # nothing has happened yet
         for learner in learners:
             learner.send(dataclasses.asdict(broker))

@@ -31,15 +31,15 @@ class Endpoint:
     clock_ns: Clock = time.monotonic_ns
 
     def link(self, subscriptions: Iterable[str], on_message: OnMessage, **options: Any) -> Link:
-        return Link(self.broker, secrets.token_hex(8), subscriptions, on_message, **options)
+        return Link(self.broker, f"rtpace-{secrets.token_hex(8)}", subscriptions, on_message, **options)
 
 
 def endpoint_of(setup: Setup) -> Endpoint:
-    return Endpoint(broker_of(setup.config, setup.folder), Topics(prefix_of(setup.config, setup.header.spec.name)))
+    return Endpoint(broker_of(setup.config, setup.folder), topics_of(setup.config, setup.header.spec.name))
 
 
-def prefix_of(config: Config, name: str) -> str:
-    return config.mqtt.topic or default_prefix(name)
+def topics_of(config: Config, name: str) -> Topics:
+    return Topics(config.mqtt.topic or default_prefix(name))
 
 
 def broker_of(config: Config, folder: Path) -> Broker:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
@@ -14,7 +13,6 @@ from rtpace.transport.address import endpoint_of
 from rtpace.transport.delivery import RECENT_SAMPLES
 from rtpace.transport.uplink import Uplink
 
-PATIENCE_S = 15.0
 _SLICE_SAMPLES = RECENT_SAMPLES // 4
 _WAIT_S = 0.005
 _LOST = "the learner has lost samples that it had acknowledged, or another replay is feeding it: start again"
@@ -23,6 +21,7 @@ _LOST = "the learner has lost samples that it had acknowledged, or another repla
 class Feed:
     def __init__(self, setup: Setup) -> None:
         self._endpoint = endpoint_of(setup)
+        self._clock_ns = self._endpoint.clock_ns
         self._uplink = Uplink(setup.header, self._endpoint, _no_spool)
         self._sequence = 0
 
@@ -30,7 +29,7 @@ class Feed:
     async def connected(self) -> AsyncIterator[Self]:
         """Entering waits for the learner, and leaving until it has journalled every sample."""
         async with self._uplink:
-            await self._wait(lambda: self._uplink.is_served(time.monotonic_ns()))
+            await self._wait(lambda: self._uplink.is_served(self._clock_ns()))
             self._boot = self._uplink.begin_boot([PRIOR_PLANT])
             yield self
             await self._wait(lambda: self._uplink.outbox.unacknowledged == 0)
@@ -43,23 +42,23 @@ class Feed:
             part["plant"], part["boot"] = PRIOR_PLANT, self._boot
             part["sequence"] = range(self._sequence, self._sequence + len(part))
             for record in part:
-                self._uplink.submit((PRIOR_PLANT, self._boot), self._sequence, record.tobytes(), time.monotonic_ns())
+                self._uplink.submit((PRIOR_PLANT, self._boot), self._sequence, record.tobytes(), self._clock_ns())
                 self._sequence += 1
             await asyncio.sleep(0)
 
     async def _wait(self, done: Callable[[], bool]) -> None:
-        uplink, served_s, prefix = self._uplink, time.monotonic(), self._endpoint.topics.prefix
+        uplink, endpoint, served_ns = self._uplink, self._endpoint, self._clock_ns()
         while True:
-            uplink.tend(time.monotonic_ns())
+            uplink.tend(now_ns := self._clock_ns())
             if uplink.outdated:
                 raise RtpaceError(_LOST)
             if done():
                 return
-            if uplink.is_served(time.monotonic_ns()):
-                served_s = time.monotonic()
-            elif time.monotonic() - served_s > PATIENCE_S:
-                seen = "".join(f"; {kind}" for kind in self._endpoint.faults.counts)
-                raise RtpaceError(f"no learner has taken samples on {prefix} for {PATIENCE_S:g} s{seen}")
+            if uplink.is_served(now_ns):
+                served_ns = now_ns
+            elif now_ns - served_ns > (silence_s := endpoint.timeouts.silence_s) * 1e9:
+                seen = "".join(f"; {kind}" for kind in endpoint.faults.counts)
+                raise RtpaceError(f"no learner has taken samples on {endpoint.topics.prefix} for {silence_s:g} s{seen}")
             await asyncio.sleep(_WAIT_S)
 
 

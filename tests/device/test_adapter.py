@@ -70,13 +70,15 @@ class Room:
         policy = HeldPolicy(self.setup.header.epoch)
         self.wiring = wiring_of(
             self.setup,
+            self._link,
+            lambda: self.now_ns,
             policy=lambda plant: policy,
             record=lambda controller, sample: self.samples.append(sample),
             elapsed_ns=lambda: self.now_ns,
         )
-        self.devices = Devices(self.wiring, adapter, self._link, lambda: self.now_ns)
+        self.devices = Devices(self.wiring, adapter)
 
-    def _link(self, broker, client_id, subscriptions, on_message, wait_for_broker):
+    def _link(self, subscriptions, on_message, wait_for_broker):
         assert {"rig/device/0/degrees", "rig/device/0/mode"} <= set(subscriptions)
         self.say = lambda leaf, text: on_message(f"rig/device/0/{leaf}", str(text).encode(), False)
         return SimpleNamespace(send=self._send, raise_if_failed=lambda: None)

@@ -25,6 +25,7 @@ from rtpace.measure.memory import Memory
 from rtpace.runtime.plants.holds import SharedHolds
 from rtpace.runtime.plants.simulation import Scoreboard
 from rtpace.runtime.plants.step_source import Wiring
+from rtpace.transport.topics import Topics
 
 FIRMWARE = Path(__file__).parents[2] / "deploy" / "firmware"
 PATIENCE_S = 120
@@ -62,20 +63,19 @@ def supervisor_of(setup, send, record, policy=None, shadow=False, **budget):
     return Prompt(rig, controller, ports, LinkStatistics())
 
 
-def wiring_of(setup, **parts):
+def wiring_of(setup, link, clock_ns=time.monotonic_ns, **parts):
     """For `Devices` with no process around it. `parts` has the policy, the clock and what takes the samples."""
+    faults = SimpleNamespace(note=lambda *_: None)
     usual = {
         "setup": setup,
         "stations": setup.stations,
         "boot": 0,
-        "broker": None,
-        "prefix": "rig",
+        "endpoint": SimpleNamespace(topics=Topics("rig"), faults=faults, clock_ns=clock_ns, link=link),
         "has_policy": lambda: True,
         "holds": SharedHolds([0]),
         "are_holds_current": lambda: True,
         "code_thread": None,
         "scoreboard": Scoreboard(setup),
-        "faults": SimpleNamespace(note=lambda *_: None),
         "memory": Memory(),
     }
     return Wiring(**usual | parts)

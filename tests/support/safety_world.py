@@ -180,6 +180,7 @@ class Process:
             self.holds.merge(scope, holds)
         wiring = wiring_of(
             world.setup,
+            self._link,
             policy=lambda plant: world.policy,
             has_policy=lambda: self.has_policy,
             holds=self.holds,
@@ -189,9 +190,9 @@ class Process:
             elapsed_ns=lambda: round(world.tick * PERIOD_S * 1e9),
             memory=folder,
         )
-        self.devices = Devices(wiring, open_link=self._link)
+        self.devices = Devices(wiring)
 
-    def _link(self, broker, client_id, subscriptions, on_message, wait_for_broker):
+    def _link(self, subscriptions, on_message, wait_for_broker):
         self.deliver = on_message
         return self
 

@@ -1,6 +1,5 @@
 """Follows a deployment by listening on its broker. It publishes nothing, so it asks nothing of any other process."""
 
-import secrets
 import time
 from collections import deque
 from typing import NamedTuple
@@ -19,8 +18,7 @@ from rtpace.report.page.view import RunView
 from rtpace.runtime.operator.status import Status, decode
 from rtpace.runtime.operator.status_text import status_text
 from rtpace.transport import wire
-from rtpace.transport.address import broker_of, prefix_of
-from rtpace.transport.mqtt import Link
+from rtpace.transport.address import endpoint_of
 from rtpace.transport.topics import ANY, Topics
 from rtpace.transport.wire import Acknowledgement
 
@@ -47,7 +45,8 @@ class BrokerSource:
         if setup.config.run.virtual or setup.header.learners > 1:
             raise InputError("a broker shows real time and one learner: for any other run, watch its folder")
         self._setup, self._terms = setup, terms_of(setup.header)
-        self._topics = Topics(prefix_of(setup.config, setup.header.spec.name))
+        endpoint = endpoint_of(setup)
+        self._topics = endpoint.topics
         self._messages: deque[tuple[float, str, bytes]] = deque()
         self._queued_bytes = self._taken_bytes = 0  # each has one writer, so the two threads need no lock
         self._statuses: dict[str, tuple[float, Status]] = {}
@@ -57,7 +56,7 @@ class BrokerSource:
         subscriptions = [self._topics.status(ANY)]
         for topics in (self._topics, Topics(f"{self._topics.prefix}/run/{ANY}")):  # daemons, and `rtpace run`
             subscriptions += [topics.samples(ANY), topics.from_learner(0, ANY)]
-        self.link = Link(broker_of(setup.config, setup.folder), secrets.token_hex(8), subscriptions, self._queue)
+        self.link = endpoint.link(subscriptions, self._queue)
 
     def _start(self) -> None:
         header = self._setup.header

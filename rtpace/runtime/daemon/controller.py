@@ -105,14 +105,14 @@ class _Controller(ControlLoop):
         self.uplink.start_over()
         self.on_policy_event(PolicyEvent.DROPPED_LEARNED if self.memory.exploiting else PolicyEvent.DROPPED)
         self.counts.start_over()
-        until_ns = time.monotonic_ns() + LAST_SAMPLES_NS
+        until_ns = self.clock_ns() + LAST_SAMPLES_NS
         await self.watch(
             Stage.STARTING, lambda now: self.shutdown.requested or self.uplink.is_heard(now) or now > until_ns
         )
 
     async def _finish(self) -> None:
         """At the end of a budget it delivers all that a learner will take."""
-        uplink, until_ns = self.uplink, time.monotonic_ns() + LAST_SAMPLES_NS
+        uplink, until_ns = self.uplink, self.clock_ns() + LAST_SAMPLES_NS
 
         def is_done(now_ns: int) -> bool:
             is_late = self.shutdown.requested and now_ns > until_ns
@@ -144,9 +144,8 @@ class _Controller(ControlLoop):
     def report(self) -> OwnStatus:
         report = super().report()
         if self.source:
-            report.figures.update(
-                self._growth.per_day(time.monotonic(), self.writer.used_bytes, report.figures["units"])
-            )
+            growth = self._growth.per_day(self.clock_ns() / 1e9, self.writer.used_bytes, report.figures["units"])
+            report.figures.update(growth)
         return report
 
     def _keep(self) -> None:
@@ -156,7 +155,7 @@ class _Controller(ControlLoop):
     async def _save_policy(self) -> None:
         snapshot = await self.uplink.replicas[0].read_aside(HeldPolicy.whole)
         pause_ns = max(round(self.endpoint.timeouts.save_policy_every_s * 1e9), snapshot.size * SAVE_PAUSE_PER_UNIT_NS)
-        self._saved_snapshot, self._save_at_ns = snapshot.number, time.monotonic_ns() + pause_ns
+        self._saved_snapshot, self._save_at_ns = snapshot.number, self.clock_ns() + pause_ns
         self._saved_exploits = bool(snapshot.epoch and snapshot.epoch.exploits)
         try:
             await asyncio.to_thread(save_policy, self._folder, self.setup.header, snapshot)

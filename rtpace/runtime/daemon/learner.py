@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from pathlib import Path
 
 from rtpace.config.setup import Setup
@@ -109,7 +108,7 @@ class _Learner:
             "converged": not publisher.update,
             "journal_bytes": self._used_bytes,
         }
-        growth = self._growth.per_day(time.monotonic(), self._used_bytes, publisher.units)
+        growth = self._growth.per_day(self._endpoint.clock_ns() / 1e9, self._used_bytes, publisher.units)
         return OwnStatus(self._stage, publisher.epoch.phase, figures | growth, {}, self._learner.revisions.explored)
 
 

@@ -13,13 +13,11 @@ from rtpace.config.schema.loading import make_config
 from rtpace.config.terms import Role
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.text import printable
-from rtpace.host.timeouts import Timeouts
 from rtpace.runtime.operator.status import Order, OrderMessage, Status, decode
 from rtpace.runtime.plants.hold_store import HoldFiles
 from rtpace.runtime.plants.holds import ALL_PLANTS, STOP, Holds, decode_holds, encode_holds
-from rtpace.transport.address import broker_of, prefix_of
-from rtpace.transport.mqtt import Link
-from rtpace.transport.topics import ANY, Topics
+from rtpace.transport.address import Endpoint, broker_of, topics_of
+from rtpace.transport.topics import ANY
 from rtpace.transport.wire import BadMessageError
 
 SWITCH_TIMEOUT_S = 600.0
@@ -35,14 +33,13 @@ class Operator:
     def __init__(self, plant: str, settings: Mapping[str, Any]) -> None:
         document = read_document(plant)
         config = make_config(document.tree, settings)
-        self._broker = broker_of(config, document.folder)
-        self._topics = Topics(prefix_of(config, config.plant.name or document.name))
+        self._topics = topics_of(config, config.plant.name or document.name)
+        self._endpoint = Endpoint(broker_of(config, document.folder), self._topics)
         self._suspended = suspended_by_stop(config)
-        self._timeouts = Timeouts.from_environment()
         self._is_stop_stored = False
 
     def statuses(self) -> list[Status]:
-        return asyncio.run(self._listen(None, None, lambda status: True, self._timeouts.answer_s))
+        return asyncio.run(self._listen(None, None, lambda status: True, self._endpoint.timeouts.answer_s))
 
     def order(self, order: Order) -> list[Status]:
         """Returns once every process that it is for has carried it out."""
@@ -51,14 +48,14 @@ class Operator:
         def has_obeyed(status: Status) -> bool:
             return status.last_order == message.name and phase in (None, status.phase)
 
-        timeout_s = SWITCH_TIMEOUT_S if phase else self._timeouts.answer_s
+        timeout_s = SWITCH_TIMEOUT_S if phase else self._endpoint.timeouts.answer_s
         try:
             return asyncio.run(self._listen(_ROLES[order], message, has_obeyed, timeout_s))
         except RtpaceError as error:
             if not self._is_stop_stored:
                 raise
             with contextlib.suppress(OSError, InputError):  # it outlasts the broker for a controller that starts here
-                HoldFiles(self._broker, self._topics.prefix).add(ALL_PLANTS, Holds({message.name: STOP}))
+                HoldFiles(self._endpoint.broker, self._topics.prefix).add(ALL_PLANTS, Holds({message.name: STOP}))
             suspends = f". It suspends {'; '.join(self._suspended)}" * bool(self._suspended)
             kept = "The stop is kept at the broker and on this computer, for a controller that starts or returns"
             raise RtpaceError(printable(f"{error}. {kept}{suspends}")) from None
@@ -82,7 +79,7 @@ class Operator:
                     heard[status.process] = status
 
         topics = [*[stops_topic] * bool(stop), self._topics.status(role or ANY)]
-        async with Link(self._broker, secrets.token_hex(8), topics, on_message) as link:
+        async with self._endpoint.link(topics, on_message) as link:
             started_s = silent_until_s = time.monotonic()
             while True:
                 if message:
@@ -93,10 +90,10 @@ class Operator:
                 now_s, waited_for = time.monotonic(), [status for status in heard.values() if not is_done(status)]
                 if not heard:
                     silent_until_s = now_s
-                    if now_s - started_s > self._timeouts.answer_s:
-                        where = f"{self._topics.prefix} at {self._broker.public_url}"
+                    if now_s - started_s > self._endpoint.timeouts.answer_s:
+                        where = f"{self._topics.prefix} at {link.broker.public_url}"
                         raise RtpaceError(f"no {role or 'controller or learner'} is heard on {where}")
-                elif not waited_for and now_s - silent_until_s > self._timeouts.listen_s:
+                elif not waited_for and now_s - silent_until_s > self._endpoint.timeouts.listen_s:
                     return sorted(heard.values(), key=lambda status: (status.role, status.claims))
                 elif waited_for and now_s - started_s > timeout_s:
                     late = waited_for[0]

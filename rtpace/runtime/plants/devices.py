@@ -1,9 +1,6 @@
 """Devices as a source of steps: each observation is answered as it arrives."""
 
 import functools
-import secrets
-import time
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -13,12 +10,10 @@ from rtpace.device.adapter import Adapter, BadReportError, Command, Message, Saf
 from rtpace.device.protocol.wire import OwnProtocol
 from rtpace.device.supervision.backlog import SLOW_CODE
 from rtpace.device.supervision.supervisor import Ports, Supervisor
-from rtpace.host.timeouts import Clock
 from rtpace.measure.link_statistics import LinkStatistics
 from rtpace.runtime.plants.holds import Holds, decode_holds, encode_holds
 from rtpace.runtime.plants.step_source import Wiring
-from rtpace.transport.mqtt import Link
-from rtpace.transport.topics import ANY, Topics
+from rtpace.transport.topics import ANY
 
 SAVE_STATISTICS_EVERY_NS = 10 * 10**9
 LEAST_SILENCE_S = 1.0
@@ -26,20 +21,14 @@ LEAST_SILENCE_S = 1.0
 
 
 class Devices:
-    def __init__(
-        self,
-        wiring: Wiring,
-        adapter: type[Adapter] = OwnProtocol,
-        open_link: Callable[..., Link] = Link,
-        clock_ns: Clock = time.monotonic_ns,
-    ) -> None:
-        device = wiring.setup.config.device
+    def __init__(self, wiring: Wiring, adapter: type[Adapter] = OwnProtocol) -> None:
+        device, endpoint = wiring.setup.config.device, wiring.endpoint
         assert device is not None
         self._wiring = wiring
-        self._clock_ns = clock_ns
-        self._topics = Topics(wiring.prefix)
+        self._clock_ns = endpoint.clock_ns
+        self._topics = topics = endpoint.topics
         self._supervisors = {station.index: self._supervisor(station) for station in wiring.stations}
-        self._adapters = {plant: adapter(one.rig, wiring.prefix, plant) for plant, one in self._supervisors.items()}
+        self._adapters = {plant: adapter(one.rig, topics.prefix, plant) for plant, one in self._supervisors.items()}
         self._plants = plants_by_topic(self._adapters)
         self._obeyed: tuple[dict[str, Holds], bool] = {}, False
         self._heard_ns: dict[int, int] = {}
@@ -49,9 +38,8 @@ class Devices:
         self._stack = AsyncExitStack()
         # A connection of its own, so that an observation never queues behind a snapshot. The holds come this way too,
         # so after any break they are heard before the next observation is answered.
-        subscriptions = [*self._plants] if device.shadow else [self._topics.holds(ANY), *self._plants]
-        client_id = f"rtpace-devices-{secrets.token_hex(4)}"
-        self._link = open_link(wiring.broker, client_id, subscriptions, self._on_message, wait_for_broker=True)
+        subscriptions = [*self._plants] if device.shadow else [topics.holds(ANY), *self._plants]
+        self._link = endpoint.link(subscriptions, self._on_message, wait_for_broker=True)
 
     @property
     def missed_ticks(self) -> int:
@@ -129,15 +117,15 @@ class Devices:
 
     def _notice_silence(self, plant: int, now_ns: int) -> None:
         """The device is blamed only once the broker has been heard since, and the device still has not."""
-        supervisor, link = self._supervisors[plant], self._link
+        supervisor, link, faults = self._supervisors[plant], self._link, self._wiring.endpoint.faults
         silent_from_ns = self._heard_ns[plant] + 1e9 * max(supervisor.rig.expiry_s, LEAST_SILENCE_S)
         if now_ns < silent_from_ns or supervisor.controller.finished:
             return
         if link.problem:
-            self._wiring.faults.note("no broker", link.problem)
+            faults.note("no broker", link.problem)
             supervisor.interrupt("the link to the broker is down")
         elif link.heard_ns > silent_from_ns:
-            self._wiring.faults.note("silent device", f"no observation on {', '.join(self._adapters[plant].topics)}")
+            faults.note("silent device", f"no observation on {', '.join(self._adapters[plant].topics)}")
             supervisor.interrupt("the device is silent")
         else:
             return
@@ -164,7 +152,7 @@ class Devices:
 
     def _note(self, plant: int, kind: str, detail: str) -> None:
         position = self._wiring.code_thread.position if kind == SLOW_CODE else ""
-        self._wiring.faults.note(kind, f"device {plant}: {detail}{position and f', in {position}'}")
+        self._wiring.endpoint.faults.note(kind, f"device {plant}: {detail}{position and f', in {position}'}")
 
     def _save_statistics(self) -> None:
         memory = self._wiring.memory

@@ -8,11 +8,10 @@ from rtpace.config.setup import Setup
 from rtpace.core.controller import Controller, Station
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.device.code_thread import CodeThread
-from rtpace.host.faults import FaultLog
 from rtpace.measure.memory import Memory
 from rtpace.runtime.plants.holds import SharedHolds
 from rtpace.runtime.plants.simulation import Scoreboard
-from rtpace.transport.mqtt import Broker
+from rtpace.transport.address import Endpoint
 
 
 @dataclass(frozen=True)
@@ -23,9 +22,7 @@ class Wiring:
     stations: list[Station]
     """The plants that this process controls, with what is left of their budgets."""
     boot: int
-    broker: Broker
-    prefix: str
-    """Of the deployment's topics."""
+    endpoint: Endpoint
     policy: Callable[[int], HeldPolicy]
     """A plant's policy. It is the same object for the life of the process."""
     has_policy: Callable[[], bool]
@@ -40,7 +37,6 @@ class Wiring:
     elapsed_ns: Callable[[], int]
     """The clock of a sample's `time_ns`."""
     scoreboard: Scoreboard
-    faults: FaultLog
     memory: Memory
     """Changes are journalled in 0.2 s."""
 
