@@ -104,8 +104,10 @@ class HeldPolicy:
         return bool(self.policy.has_data(inputs[None], np.array([action], np.int32), radii)[0])
 
     def whole(self) -> Snapshot:
-        converged, policy = self.settled == self.snapshot, self.policy
-        return Snapshot(self.snapshot, self.first, converged, {}, policy.size, policy.arrays(), self.epoch)
+        """A copy, since it is written to disk while later snapshots are applied."""
+        arrays = {name: array.copy() for name, array in self.policy.arrays().items()}
+        converged = self.settled == self.snapshot
+        return Snapshot(self.snapshot, self.first, converged, {}, self.policy.size, arrays, self.epoch)
 
     def twin(self) -> "HeldPolicy":
         """A copy that can adopt snapshots on another thread while this one goes on deciding."""

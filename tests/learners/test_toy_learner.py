@@ -13,6 +13,7 @@ from support.pages import Page
 
 import rtpace
 from rtpace.config.setup import prepare
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.learners.publisher import Publisher
 from rtpace.learners.registry import recipe_type
 from rtpace.sim.chain import Chain
@@ -133,3 +134,11 @@ def test_without_its_package_nothing_is_taken_for_damage():
         done = subprocess.run([sys.executable, "-m", "rtpace", *command], capture_output=True, text=True, check=False)
         assert done.returncode == 2 and "'toy', not one of those installed" in done.stderr
     assert (folder / "journal.sqlite").read_bytes() == journal
+
+
+def test_a_policy_that_is_being_saved_stays_whole_when_the_next_snapshot_is_applied_in_place():
+    held = HeldPolicy(prepare("toy.toml").header.epoch)
+    whole = held.whole()
+    before = whole.digest()
+    held.policy.q += 1
+    assert whole.digest() == before
