@@ -53,3 +53,10 @@ def test_a_live_learner_gets_the_log_at_its_pace_and_nothing_reaches_a_command_t
 )
 def test_options_that_do_not_go_together_are_refused(options, expected):
     assert expected in refusal("replay", "log.csv", "--plant", "pendulum", *options)
+
+
+def test_a_replay_gives_up_on_a_learner_that_is_not_there(mosquitto, monkeypatch):
+    monkeypatch.setenv("RTPACE_TIMEOUTS", '{"silence_s": 0.2}')
+    log = write("log.csv", lines([HEADER, *ROWS]))
+    said = refusal("replay", log, "--plant", "pendulum", "--broker", mosquitto.url, status=1)
+    assert "no learner has taken samples on rtpace/pendulum for 0.2 s" in said
