@@ -4,6 +4,8 @@ import logging
 import time
 from collections import Counter
 
+from rtpace.host.text import printable
+
 LOG_EVERY_S = 10.0
 LOG_INTERVAL_S = 5.0
 """Between two lines of progress."""
@@ -32,5 +34,5 @@ class FaultLog:
         now_s = time.monotonic()
         if now_s >= self._log_at_s.get(kind, now_s):
             self._log_at_s[kind] = now_s + LOG_EVERY_S
-            shown = "".join(c if c.isprintable() else "?" for c in detail[:MAX_DETAIL_CHARACTERS])
+            shown = printable(detail[:MAX_DETAIL_CHARACTERS])
             log.warning("%s (%d so far)%s", kind, self.counts[kind], shown and f": {shown}")
