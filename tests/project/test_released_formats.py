@@ -129,6 +129,12 @@ def test_a_study_keeps_its_runs_and_takes_more(released):
     assert Path("study/study.html").exists() and not Path("study/study.png").exists()  # which showed two seeds
 
 
+@pytest.fixture
+def hurried(timeouts):
+    """Daemons hardly listen for a rival."""
+    timeouts(status_every_s=0.05, echoes_to_hold=2, listen_s=0.2)
+
+
 def end(*daemons):
     for daemon in daemons:
         daemon.terminate()
@@ -143,7 +149,7 @@ def wait_beside(daemon, condition):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["exploring", "exploiting"])
-def test_a_controller_acts_on_its_saved_policy_and_then_delivers_its_spool(released, mosquitto, name):
+def test_a_controller_acts_on_its_saved_policy_and_then_delivers_its_spool(released, mosquitto, hurried, name):
     recorded, controller, learner = released["daemons"][name], f"{name}-controller", f"{name}-learner"
     old_steps, options = recorded["delivered"] + recorded["spooled"], [recorded["plant"], "--broker", mosquitto.url]
     assert (journalled(controller), journalled(learner)) == (old_steps, recorded["delivered"])
@@ -174,7 +180,7 @@ def test_damaged_settings_are_named_as_damage_and_salvaged(released):
 
 
 @pytest.mark.slow
-def test_a_latch_holds_until_an_operator_ends_it(released, mosquitto):
+def test_a_latch_holds_until_an_operator_ends_it(released, mosquitto, hurried):
     options, old_steps = ["rig.toml", "--broker", mosquitto.url], released["latch"]["steps"]
     device = ["pendulum", "--safe-action", "none", "--rate", 50, "--topic", "rtpace/rig", "--broker", mosquitto.url]
     with (
