@@ -10,7 +10,7 @@ import click
 from rtpace.config.documents import parse_assignment
 from rtpace.learners.registry import ALGORITHMS
 
-Command = Callable[..., None]
+Callback = Callable[..., None]
 
 
 def _absolute_sources(context: click.Context, option: click.Parameter, sources: tuple[str, ...]) -> list[str] | None:
@@ -62,10 +62,10 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 plant_option = click.option("--plant", metavar="PLANT", help="The plant, in place of the one that the run names.")
 
 
-def settings_options(*names: str) -> Callable[[Command], Command]:
+def settings_options(*names: str) -> Callable[[Callback], Callback]:
     """Adds these options and --set. The command gets them all as one argument, `settings`, of dotted overrides."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: Callback) -> Callback:
         @functools.wraps(command)
         def with_settings(assignments: tuple[str, ...], **arguments: Any) -> None:
             settings = dict(map(parse_assignment, assignments))
@@ -75,7 +75,7 @@ def settings_options(*names: str) -> Callable[[Command], Command]:
                     settings[_OPTIONS[name][0]] = not value if name.startswith("no-") else value
             command(settings=settings, **arguments)
 
-        result: Command = click.option(
+        result: Callback = click.option(
             "--set", "assignments", multiple=True, metavar="SECTION.KEY=VALUE", help="Change any setting. Repeatable."
         )(with_settings)
         for name in reversed(names):

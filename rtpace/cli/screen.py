@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rtpace.host.children import Message, child_main, receive
+from rtpace.host.children import Note, child_main, receive
 from rtpace.host.text import clock_text, printable
 from rtpace.runtime.plants.progress import RECENT_RETURNS, Progress
 
@@ -68,7 +68,7 @@ def _end_state(progress: Progress) -> Text:
     return Text("  ".join(shown))
 
 
-def main(_: Message) -> None:
+def main(_: Note) -> None:
     console = Console(stderr=True)
     # Not rich's Live, which hides the cursor: no process can bring it back after kill -9.
     frame = LiveRender("", vertical_overflow="crop")

@@ -20,6 +20,10 @@ class Phase(StrEnum):
     """The learner takes no more samples, so its policy stays as it is."""
 
 
+ORDERED_PHASES = {"explore": Phase.EXPLORING, "exploit": Phase.EXPLOITING}
+"""By the operator's word for each."""
+
+
 @dataclass(frozen=True)
 class Epoch:
     """A stretch of snapshots that build on each other. Its learner is built anew from all the samples so far."""

@@ -23,7 +23,7 @@ from typing import Any, NoReturn, Self
 
 from rtpace.core.errors import InputError, RtpaceError
 
-Message = dict[str, Any]
+Note = dict[str, Any]
 
 MAX_WAITING_MESSAGES = 1000
 """A child keeps this many messages that `receive` has not asked for, and forgets older ones."""
@@ -36,10 +36,10 @@ _PR_SET_PDEATHSIG = 1
 class Child:
     """Starts `python -m module` and returns without waiting for it. `name` reads as in "the learner"."""
 
-    def __init__(self, module: str, settings: Message, name: str, niceness: int = 0, pipes: Sequence[int] = ()) -> None:
+    def __init__(self, module: str, settings: Note, name: str, niceness: int = 0, pipes: Sequence[int] = ()) -> None:
         """The child inherits `pipes`, under the same numbers."""
         self.name = name
-        self._reports: Message = {}
+        self._reports: Note = {}
         self._unread = b""
         self._unsent = b""
         self._stopped = False
@@ -85,7 +85,7 @@ class Child:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def wait_ready(self, timeout_s: float = 30.0, meanwhile: Callable[[], None] = lambda: None) -> Message:
+    def wait_ready(self, timeout_s: float = 30.0, meanwhile: Callable[[], None] = lambda: None) -> Note:
         """Block until the child calls `report_ready`, and return what it said. Raises if it dies or is too slow."""
         deadline_s = time.monotonic() + timeout_s
         reports = select.poll()
@@ -126,7 +126,7 @@ class Child:
             bad_input = "error" in self._reports and self.exit_status == InputError.exit_status
             raise InputError(reason) if bad_input else RtpaceError(reason)
 
-    def send(self, message: Message) -> bool:
+    def send(self, message: Note) -> bool:
         """Pass a message to the child's `receive` without blocking. False if it was dropped; it is never torn."""
         if self._stopped or not self._flush():
             return False
@@ -167,7 +167,7 @@ class Child:
                     self._reports.update(json.loads(line))
 
 
-def _line(message: Message) -> bytes:
+def _line(message: Note) -> bytes:
     return json.dumps(message).encode() + b"\n"
 
 
@@ -187,11 +187,11 @@ class _Parent:
 
     def __init__(self) -> None:
         self.report_pipe = -1
-        self.messages: deque[Message] = deque(maxlen=MAX_WAITING_MESSAGES)
+        self.messages: deque[Note] = deque(maxlen=MAX_WAITING_MESSAGES)
         self.news = threading.Condition()
         self.gone = False
 
-    def report(self, message: Message) -> None:
+    def report(self, message: Note) -> None:
         with contextlib.suppress(BrokenPipeError), open(self.report_pipe, "wb", closefd=False) as pipe:
             pipe.write(_line(message))
 
@@ -211,7 +211,7 @@ class _Parent:
 _parent = _Parent()
 
 
-def child_main(fn: Callable[[Message], object], grace_s: float = 0.0) -> NoReturn:
+def child_main(fn: Callable[[Note], object], grace_s: float = 0.0) -> NoReturn:
     """Run `fn(settings)` and exit. Once the lifeline closes, `fn` has `grace_s` to return.
 
     A parent that dies without `stop` may leave no grace at all.
@@ -248,7 +248,7 @@ def report_ready(**facts: Any) -> None:
     _parent.report({"ready": facts})
 
 
-def receive(timeout_s: float | None = None) -> Message | None:
+def receive(timeout_s: float | None = None) -> Note | None:
     """In a child: the parent's next message. None at the time-out, or when the lifeline has closed and none is left."""
     with _parent.news:
         _parent.news.wait_for(lambda: _parent.messages or _parent.gone, timeout_s)

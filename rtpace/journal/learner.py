@@ -7,7 +7,7 @@ import numpy as np
 
 from rtpace.core.arrays import Flags, Records
 from rtpace.core.learner import UNTIL_CONVERGED
-from rtpace.core.snapshot import Phase, Publication, Snapshot
+from rtpace.core.snapshot import ORDERED_PHASES, Publication, Snapshot
 from rtpace.journal.pinning import write_pinned
 from rtpace.journal.store.format import Intake, StepRows
 from rtpace.journal.store.journal import Journal
@@ -15,8 +15,6 @@ from rtpace.learners.publisher import Publisher, Slices, built
 from rtpace.learners.revisions import Revisions
 from rtpace.measure.delay import DelayTotal
 from rtpace.measure.record import last_explored
-
-ORDERED_PHASES = {"explore": Phase.EXPLORING, "exploit": Phase.EXPLOITING}
 
 _RELAY_POLL_S = 0.02
 

@@ -19,7 +19,7 @@ STEPS_PER_STRATUM = 500
 """Aimed for, within `STRATA_RANGE`."""
 STRATA_RANGE = (20, 96)
 
-Progress = Callable[[float], None]
+OnProgress = Callable[[float], None]
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def score(
     gamma: float,
     epsilon: float,
     seed: int,
-    progress: Progress = lambda fraction: None,
+    progress: OnProgress = lambda fraction: None,
 ) -> Cost:
     """Score one plant's steps, in the order they happened. `seed` picks the planner's sample."""
     if delay_step.shape != steps.shape:
@@ -129,7 +129,7 @@ def _error_over_episodes(per_step: Floats, last: Flags) -> float | None:
 
 
 def _in_slices(
-    compute: Callable[[np.ndarray], Floats], rows: np.ndarray, size: int, report: Progress = lambda fraction: None
+    compute: Callable[[np.ndarray], Floats], rows: np.ndarray, size: int, report: OnProgress = lambda fraction: None
 ) -> Floats:
     results = []
     for start in range(0, len(rows), size):
@@ -144,7 +144,7 @@ def _score_sample(
     planner: PlannerReference,
     epsilon: float,
     rng: np.random.Generator,
-    report: Progress,
+    report: OnProgress,
 ) -> Cost:
     """loss(t) = V(s_t) - G - γ^(T-t)·V(s_T), on a stratified sample of steps."""
     last = episode_ends(steps)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rtpace.config.terms import digest, terms_of
 from rtpace.core.snapshot import Snapshot
-from rtpace.host.children import Message, child_main, receive, report_ready
+from rtpace.host.children import Note, child_main, receive, report_ready
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.relay import RelayedJournal
 from rtpace.learners.publisher import Publisher
@@ -158,7 +158,7 @@ def _in_background(job: Callable[[], Publisher]) -> Future[Publisher]:
     return result
 
 
-async def _serve(settings: Message) -> None:
+async def _serve(settings: Note) -> None:
     with RelayedJournal(Path(settings["run"]), settings["pipe"]) as journal:
         learner = JournalledLearner(journal, settings["index"])
         learner.resume()

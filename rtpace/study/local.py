@@ -11,7 +11,7 @@ from pathlib import Path
 import cloudpickle
 
 from rtpace.core.errors import RtpaceError
-from rtpace.host.children import Child, Message, child_main, receive
+from rtpace.host.children import Child, Note, child_main, receive
 from rtpace.study.folder import StudyFolder
 from rtpace.study.plan import StudySource, Trial, sending
 from rtpace.study.trial import run_trial
@@ -54,7 +54,7 @@ def run_locally(source: StudySource, trials: list[Trial], folder: StudyFolder, j
             yield done
 
 
-def _work(opening: Message) -> None:
+def _work(opening: Note) -> None:
     sys.path[:] = opening["path"]
     source, trials = pickle.loads(base64.b64decode(opening["work"]))  # from the parent's own pipe
     folder = StudyFolder(Path(opening["folder"]))

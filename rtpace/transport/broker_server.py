@@ -18,7 +18,7 @@ from amqtt.mqtt.connect import ConnectPacket
 from amqtt.mqtt.packet import PUBLISH, MQTTFixedHeader
 from paho.mqtt.client import topic_matches_sub
 
-from rtpace.host.children import Message, child_main, report_ready
+from rtpace.host.children import Note, child_main, report_ready
 
 MAX_UNSENT_BYTES = 16 << 20
 """Per client. Messages for a client that is further behind are dropped, as other brokers drop them."""
@@ -87,10 +87,10 @@ async def _read_login(stream: asyncio.StreamReader) -> ConnectPacket | None:
         return await ConnectPacket.from_stream(body, fixed_header=header)
 
 
-async def _serve(settings: Message) -> None:
+async def _serve(settings: Note) -> None:
     # This plugin admits everyone. We check passwords first, since amqtt ends the session that holds a client id
     # before it checks the newcomer's password.
-    plugins: Message = {"amqtt.plugins.base.BaseAuthPlugin": {}}
+    plugins: Note = {"amqtt.plugins.base.BaseAuthPlugin": {}}
     broker = Broker({"listeners": {_LISTENER: {"type": "external"}}, "plugins": plugins})
     await broker.start()
 
@@ -112,7 +112,7 @@ async def _serve(settings: Message) -> None:
     await server.serve_forever()
 
 
-def main(settings: Message) -> None:
+def main(settings: Note) -> None:
     logging.disable()
     asyncio.run(_serve(settings))
 

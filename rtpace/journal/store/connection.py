@@ -24,7 +24,7 @@ from rtpace.journal.store.format import (
     PAGE_BYTES,
     SPARED_FACTS,
     STEP_TABLES,
-    Row,
+    SqlRow,
     Tally,
     flat_dtype,
     is_sound,
@@ -185,13 +185,13 @@ class Connection:
         marks = ", ".join("?" * len(SPARED_FACTS))
         self._db.execute(f"INSERT INTO spare_facts SELECT * FROM facts WHERE name IN ({marks})", SPARED_FACTS)
 
-    def _insert(self, table: str, rows: Sequence[Row], conflict: str = "") -> None:
+    def _insert(self, table: str, rows: Sequence[SqlRow], conflict: str = "") -> None:
         """The rows are sealed."""
         if rows:
             rows = rows if self._tally else [row[:-1] for row in rows]
             self._db.executemany(f"INSERT {conflict} INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 
-    def _select(self, table: str, clauses: str = "", values: Iterable[Any] = ()) -> Iterator[Row]:
+    def _select(self, table: str, clauses: str = "", values: Iterable[Any] = ()) -> Iterator[SqlRow]:
         for row in self._db.execute(f"SELECT * FROM {table} {clauses}", tuple(values)):
             if self.format > 1 and not is_sound(table, row):
                 raise ValueError(f"a row of its {table} fails its checksum")

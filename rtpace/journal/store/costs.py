@@ -11,13 +11,13 @@ from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.host.whole_files import put_in_place
 from rtpace.journal.store.file import beside, draft_of, kind_of
-from rtpace.journal.store.format import Row
+from rtpace.journal.store.format import SqlRow
 
 COSTS_SUFFIX = "-costs"
 FORMAT = 1
 
 
-def joined_costs(rows: Iterable[Row]) -> dict[int, Floats]:
+def joined_costs(rows: Iterable[SqlRow]) -> dict[int, Floats]:
     """Each plant's costs, from the sorted rows of their table."""
     blocks: dict[int, list[bytes]] = {}
     for plant, _, block, *_ in rows:

@@ -53,7 +53,7 @@ CREATE TABLE costs (
 );
 """
 
-Row = tuple[Any, ...]
+SqlRow = tuple[Any, ...]
 
 _SIGNED = 2**31  # SQLite stores such a checksum in four bytes
 _NEGATIVE_ZERO = np.uint64(2**63)
@@ -62,14 +62,14 @@ _SUMMED_ROWS = 64
 _WRITE_ROWS = 16  # converted at a time, since the conversion holds the GIL
 
 
-def sealed(table: str, *values: Any) -> Row:
+def sealed(table: str, *values: Any) -> SqlRow:
     """The row with its checksum, for any table but `steps`. Only the last value may be a blob."""
     texts, blob = (values[:-1], values[-1]) if isinstance(values[-1], bytes) else (values, b"")
     checksum = zlib.crc32(" ".join([table, *map(str, texts)]).encode())
     return (*values, (zlib.crc32(blob, checksum) if blob else checksum) - _SIGNED)
 
 
-def is_sound(table: str, row: Row) -> bool:
+def is_sound(table: str, row: SqlRow) -> bool:
     return bool(sealed(table, *row[:-1])[-1] == row[-1])
 
 
@@ -95,10 +95,10 @@ class Tally:
         return cls([0] * learners, [0] * learners, [0] * learners)
 
     @classmethod
-    def of(cls, row: Row) -> Self:
+    def of(cls, row: SqlRow) -> Self:
         return cls(**json.loads(row[1]))
 
-    def row(self) -> Row:
+    def row(self) -> SqlRow:
         return sealed("tally", self.revision, json.dumps(vars(self)))
 
 
@@ -108,7 +108,7 @@ class Intake(NamedTuple):
     learner: int
     position: int
     samples: bytes
-    snapshots: Sequence[Row]
+    snapshots: Sequence[SqlRow]
 
     @classmethod
     def of(cls, learner: int, position: int, keys: Records, updating: Flags, lines: Sequence[Publication]) -> Self:
@@ -136,7 +136,7 @@ def _with_sound_settings(header: Header) -> Header:
 HEADER: TypeAdapter[Header] = TypeAdapter(Annotated[Header, AfterValidator(_with_sound_settings)])
 
 
-def publication_of(row: Row) -> Publication:
+def publication_of(row: SqlRow) -> Publication:
     return Publication._make((*row[1:8], row[8] and EPOCH.validate_json(row[8])))
 
 
@@ -160,7 +160,7 @@ class StepRows:
             {"names": self.columns, "formats": kinds, "offsets": offsets, "itemsize": self.flat.itemsize + 8}
         )
 
-    def rows(self, records: Records) -> Iterator[Row]:
+    def rows(self, records: Records) -> Iterator[SqlRow]:
         words = np.empty((len(records), len(self._floats) + 1), "<u8")
         words[:, :-1] = self._as_stored(records.view(self.flat).reshape(-1, 1).view("<u8"))
         rows, checksums = words.view(self._row_dtype)[:, 0], words.view("<i8")[:, -1]
@@ -169,7 +169,7 @@ class StepRows:
                 checksums[start : start + _SUMMED_ROWS] = self._checksums(words[start : start + _SUMMED_ROWS])
             yield from rows[start : start + _WRITE_ROWS].tolist()
 
-    def records(self, rows: Sequence[Row]) -> tuple[Records, Flags]:
+    def records(self, rows: Sequence[SqlRow]) -> tuple[Records, Flags]:
         """Also says which are sound. A value that does not fit its field raises."""
         words = np.zeros((len(rows), len(self._floats) + 1), "<u8")
         words.view(self._row_dtype)[:, 0] = rows

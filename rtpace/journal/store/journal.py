@@ -22,7 +22,7 @@ from rtpace.journal.store.format import (
     GAPS_FACT,
     INTAKE,
     Intake,
-    Row,
+    SqlRow,
     StepRows,
     find_rows,
     publication_of,
@@ -91,7 +91,7 @@ class Journal(Connection):
         following = "SELECT plant, boot FROM steps WHERE (plant, boot) >= (?, ?) ORDER BY plant, boot LIMIT 1"
         last = "SELECT * FROM steps WHERE plant = ? AND boot = ? ORDER BY sequence DESC LIMIT 1"
         with self.reading() as tally:
-            rows: list[Row] = []
+            rows: list[SqlRow] = []
             before = (-(2**31), 0)
             while source := self._db.execute(following, (before[0], before[1] + 1)).fetchone():
                 if source <= before:
@@ -146,7 +146,7 @@ class Journal(Connection):
                 start = int(steps["sequence"][-1]) + 1
                 yield steps
 
-    def _checked(self, rows: Sequence[Row]) -> Records:
+    def _checked(self, rows: Sequence[SqlRow]) -> Records:
         steps, is_sound = self._rows.records(rows)
         if not is_sound.all():
             raise ValueError("a step fails its checksum")

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Self
 
 from rtpace.core.arrays import Records
-from rtpace.journal.store.format import INTAKE, Intake, Row
+from rtpace.journal.store.format import INTAKE, Intake, SqlRow
 from rtpace.journal.store.journal import Journal
 
 PIPE_BYTES = 2**20
@@ -70,7 +70,7 @@ class Relay:
     def take(self, unwritten: Iterable[bytes] = ()) -> Intake | None:
         """All that was received, as one. It stops before the first part that names an unwritten sample."""
         unread, start, barred = self._unread, 0, {sample[:_KEY_BYTES] for sample in unwritten}
-        positions, samples, snapshots = [], [], list[Row]()
+        positions, samples, snapshots = [], [], list[SqlRow]()
         while start + _FRAME.size <= len(unread):
             position, sample_bytes, snapshot_bytes = _FRAME.unpack_from(unread, start)
             middle = start + _FRAME.size + sample_bytes

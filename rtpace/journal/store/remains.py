@@ -22,7 +22,7 @@ from rtpace.journal.store.format import (
     HEADER,
     INTAKE,
     PAGE_BYTES,
-    Row,
+    SqlRow,
     StepRows,
     Tally,
     is_sound,
@@ -94,7 +94,7 @@ class Remains:
         while batch := list(islice(found, _BATCH_ROWS)):
             yield from self._believable(header, rows, batch)
 
-    def _believable(self, header: Header, rows: StepRows, batch: list[Row]) -> Iterator[Records]:
+    def _believable(self, header: Header, rows: StepRows, batch: list[SqlRow]) -> Iterator[Records]:
         try:
             steps, are_sound = rows.records(batch)
         except OverflowError:
@@ -103,17 +103,17 @@ class Remains:
             return
         yield steps[are_sound if self.has_checksums else _are_plausible(header, steps)]
 
-    def _scan(self) -> dict[str, list[Row]]:
+    def _scan(self) -> dict[str, list[SqlRow]]:
         checksum = [INTEGER] if self.has_checksums else []
         tables = _COLUMNS if self.has_checksums else _TABLES_OF_FORMAT_1
         shapes = {table: Shape([*_COLUMNS[table], *checksum], is_index=table == "snapshots") for table in tables}
-        rows: dict[str, list[Row]] = {table: [] for table in _COLUMNS}
+        rows: dict[str, list[SqlRow]] = {table: [] for table in _COLUMNS}
         for table, row in self._found(shapes):
             if is_sound(table, row) if self.has_checksums else _is_plausible(table, row):
                 rows[table].append(row if self.has_checksums else sealed(table, *row))
         return rows
 
-    def _found(self, shapes: dict[str, Shape]) -> Iterator[tuple[str, Row]]:
+    def _found(self, shapes: dict[str, Shape]) -> Iterator[tuple[str, SqlRow]]:
         """Without checksums, a page's header is believed if all that it lists is there. The rest comes last."""
         unlisted = []
         for page in self._pages:
@@ -141,7 +141,7 @@ def header_of(run: Path) -> Header | None:
             return Remains(pages).header()
 
 
-def _is_plausible(table: str, row: Row) -> bool:
+def _is_plausible(table: str, row: SqlRow) -> bool:
     try:
         if table == "facts":
             json.loads(row[1])

@@ -17,7 +17,7 @@ from rtpace.logs.tables.block import flat_columns
 
 FORMAT = 1
 
-Table = Mapping[str, Records]
+StepArrays = Mapping[str, Records]
 """Arrays by name, with one number or several for each step. NaN stands for a value that was not computed."""
 
 _BLOCK_ROWS = 16_384
@@ -37,7 +37,7 @@ _OFFLINE_RL_NAMES = {
 }
 
 
-def writer_for(path: Path) -> Callable[[Table, PlantSpec], None]:
+def writer_for(path: Path) -> Callable[[StepArrays, PlantSpec], None]:
     """The file appears whole or not at all, and replaces only an earlier export."""
     formats = {
         ".csv": (_write_csv, opens_with(_CSV_HEADER)),
@@ -53,7 +53,7 @@ def writer_for(path: Path) -> Callable[[Table, PlantSpec], None]:
     kind = FileKind("an rtpace export", recognises)
     check_replaceable(path, kind)
 
-    def write(table: Table, spec: PlantSpec) -> None:
+    def write(table: StepArrays, spec: PlantSpec) -> None:
         with replacing(path, kind) as scratch:
             write_to(table, spec, scratch)
 
@@ -70,7 +70,7 @@ def _description(spec: PlantSpec) -> str:
     )
 
 
-def _rows(table: Table) -> Iterator[tuple[Any, ...]]:
+def _rows(table: StepArrays) -> Iterator[tuple[Any, ...]]:
     """With None for NaN."""
     for start in range(0, len(next(iter(table.values()))), _BLOCK_ROWS):
         block = (array[start : start + _BLOCK_ROWS] for array in table.values())
@@ -78,7 +78,7 @@ def _rows(table: Table) -> Iterator[tuple[Any, ...]]:
         yield from zip(*(part.tolist() for part in cells), strict=True)
 
 
-def _write_csv(table: Table, spec: PlantSpec, path: Path) -> None:
+def _write_csv(table: StepArrays, spec: PlantSpec, path: Path) -> None:
     """Numbers keep all their digits. None of the user's names is written, so a spreadsheet finds no formula."""
     columns = flat_columns(table)
     with path.open("w", newline="", encoding="utf-8") as file:
@@ -87,20 +87,20 @@ def _write_csv(table: Table, spec: PlantSpec, path: Path) -> None:
         writer.writerows(_rows(columns))
 
 
-def _write_parquet(table: Table, spec: PlantSpec, path: Path) -> None:
+def _write_parquet(table: StepArrays, spec: PlantSpec, path: Path) -> None:
     arrow, parquet = needs("pyarrow", "parquet"), needs("pyarrow.parquet", "parquet")
     columns = {name: arrow.array(column, from_pandas=True) for name, column in flat_columns(table).items()}
     parquet.write_table(arrow.table(columns, metadata={"rtpace": _description(spec)}), path)
 
 
-def _write_npz(table: Table, spec: PlantSpec, path: Path) -> None:
+def _write_npz(table: StepArrays, spec: PlantSpec, path: Path) -> None:
     arrays: dict[str, Any] = {_OFFLINE_RL_NAMES.get(name, name): array for name, array in table.items()}
     arrays |= {name: arrays[name].view(bool) for name in ("terminals", "timeouts")}
     with path.open("wb") as file:
         np.savez_compressed(file, **arrays, rtpace=_description(spec))
 
 
-def _write_mcap(table: Table, spec: PlantSpec, path: Path) -> None:
+def _write_mcap(table: StepArrays, spec: PlantSpec, path: Path) -> None:
     """One JSON message for each step, on the topic /plant_N, with the observations by name."""
     numbers = [name for name, array in table.items() if array.ndim == 1 and not np.isnan(array).all()]
     number = {"type": "number"}
@@ -127,7 +127,7 @@ def _write_mcap(table: Table, spec: PlantSpec, path: Path) -> None:
         writer.finish()
 
 
-def _unbroken_times_ns(table: Table) -> Records:
+def _unbroken_times_ns(table: StepArrays) -> Records:
     """A clock that starts again, as it does at each boot, goes on from where it was."""
     times_ns = np.round(table["time_s"] * 1e9).astype(np.int64)
     for plant in np.unique(table["plant"]):

@@ -10,7 +10,7 @@ from typing import Literal
 from rtpace.core.errors import InputError
 from rtpace.logs.tables.block import NAMES_LISTED
 
-Kind = Literal["number", "flag", "label"]
+CellKind = Literal["number", "flag", "label"]
 
 _OBSERVATION = ("obs", "observation", "observations", "state")
 _ACTION = ("action", "actions")
@@ -33,7 +33,7 @@ def _identifiers(*stems: str) -> tuple[str, ...]:
     return tuple(stem + ending for stem in stems for ending in ("_id", "_index", "_idx", "_number", "_no", "", "_name"))
 
 
-_ROLES: dict[str, tuple[Kind, tuple[str, ...]]] = {
+_ROLES: dict[str, tuple[CellKind, tuple[str, ...]]] = {
     "action": ("number", (*_ACTION, "action_0", "actions_0")),
     "reward": ("number", ("reward", "rewards", "reward_0", "rewards_0")),
     "terminated": ("flag", ("terminated", "terminal", "terminals", "terminals_0", "termination", "terminations")),
@@ -46,7 +46,7 @@ _ROLES: dict[str, tuple[Kind, tuple[str, ...]]] = {
     "step": ("number", ("step", "step_index", "frame_index", "timestep")),
     "quality": ("flag", ("quality",)),
 }
-_EVENT_ROLES: dict[str, tuple[Kind, tuple[str, ...]]] = {
+_EVENT_ROLES: dict[str, tuple[CellKind, tuple[str, ...]]] = {
     "signal": ("label", ("_field", "entity_id", "signal")),
     "value": ("label", ("_value", "value", "state")),
     "time": ("number", ("last_changed", *_ROLES["time"][1])),
@@ -92,7 +92,7 @@ class Vocabulary:
         self.signals = self.observations[:signals]
         self._mapping = mapping
         self._action_parts = tuple(action_parts)
-        self._roles: dict[str, tuple[Kind, tuple[str, ...]]] = {
+        self._roles: dict[str, tuple[CellKind, tuple[str, ...]]] = {
             # Before `action`, which would otherwise take the first of several numbers for the whole.
             **{part: ("number", (part, *_nth(_ACTION, index, 2))) for index, part in enumerate(action_parts)},
             **_ROLES,
@@ -104,7 +104,7 @@ class Vocabulary:
                 following = (f"next_{mapping[name]}", f"{mapping[name]}_next", *following)
             self._roles[f"obs:{name}"] = ("number", (name, *general))
             self._roles[f"obs:next_{name}"] = ("number", following)
-        self._kinds: dict[str, Kind] = {}
+        self._kinds: dict[str, CellKind] = {}
         for roles in (_EVENT_ROLES, self._roles):
             for kind, names in roles.values():
                 self._kinds |= dict.fromkeys(map(plain, names), kind)
@@ -119,7 +119,7 @@ class Vocabulary:
     def without_mapping(self) -> "Vocabulary":
         return Vocabulary(self.observations, len(self.signals), self._action_parts, {})
 
-    def kind(self, column: str) -> Kind | None:
+    def kind(self, column: str) -> CellKind | None:
         """None for a column that cannot be of use."""
         name = plain(column)
         return self._kinds.get(name) or ("number" if _NUMBERED.fullmatch(name) else None)
@@ -188,7 +188,7 @@ class Vocabulary:
         """An observation that shares its name with a role, such as `time`, has the mapping to itself."""
         return None if role in self.observations else self._mapping.get(role.removeprefix("obs:"))
 
-    def _find(self, roles: Mapping[str, tuple[Kind, tuple[str, ...]]], names: Sequence[str]) -> dict[str, str]:
+    def _find(self, roles: Mapping[str, tuple[CellKind, tuple[str, ...]]], names: Sequence[str]) -> dict[str, str]:
         """Mapped roles choose first, then observations, and no column serves twice."""
         found: dict[str, str] = {}
         for role in sorted(roles, key=lambda role: (self._mapped(role) is None, not role.startswith("obs:"))):

@@ -11,7 +11,7 @@ from typing import Any
 from rtpace.config.documents import GYM_PREFIX, preset_names
 from rtpace.config.setup import prepare
 from rtpace.core.errors import InputError
-from rtpace.host.children import Message, child_main, receive, report_ready
+from rtpace.host.children import Note, child_main, receive, report_ready
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.store.journal import FILE_NAME, Journal
 from rtpace.report.live.broker_source import BrokerSource
@@ -108,7 +108,7 @@ def watch(source: str, settings: Mapping[str, Any], listen: str | None, announce
         asyncio.run(_serve(followed, listen, announce, lambda: shutdown.requested))
 
 
-def _serve_beside_run(settings: Message) -> None:
+def _serve_beside_run(settings: Note) -> None:
     source = JournalSource(Path(settings["folder"]))
     asyncio.run(_serve(source, settings["listen"], lambda url: report_ready(url=url), lambda: bool(receive(0)), True))
 

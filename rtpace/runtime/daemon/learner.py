@@ -7,10 +7,10 @@ from pathlib import Path
 from rtpace.config.setup import Setup
 from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import PRIOR_PLANT
-from rtpace.core.snapshot import Phase
+from rtpace.core.snapshot import ORDERED_PHASES, Phase
 from rtpace.host.faults import log
 from rtpace.host.stopping import Shutdown
-from rtpace.journal.learner import ORDERED_PHASES, JournalledLearner
+from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.resuming import FoundDamageError, resumed_journal
 from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.journal import Journal

@@ -12,6 +12,7 @@ from rtpace.config.safety import suspended_by_stop
 from rtpace.config.schema.loading import make_config
 from rtpace.config.terms import Role
 from rtpace.core.errors import InputError, RtpaceError
+from rtpace.core.snapshot import ORDERED_PHASES
 from rtpace.host.text import printable
 from rtpace.runtime.operator.status import Order, OrderMessage, Status, decode
 from rtpace.runtime.plants.hold_store import HoldFiles
@@ -26,7 +27,6 @@ REPEAT_EVERY_S = 0.1
 MAX_PROCESSES = 2048
 
 _ROLES: dict[Order, Role] = {"stop": "controller", "start": "controller", "explore": "learner", "exploit": "learner"}
-_PHASES = {"explore": "exploring", "exploit": "exploiting"}
 
 
 class Operator:
@@ -43,7 +43,7 @@ class Operator:
 
     def order(self, order: Order) -> list[Status]:
         """Returns once every process that it is for has carried it out."""
-        message, phase = OrderMessage(order=order, name=secrets.token_hex(8)), _PHASES.get(order)
+        message, phase = OrderMessage(order=order, name=secrets.token_hex(8)), ORDERED_PHASES.get(order)
 
         def has_obeyed(status: Status) -> bool:
             return status.last_order == message.name and phase in (None, status.phase)
