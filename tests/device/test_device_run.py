@@ -50,6 +50,7 @@ def await_answers(client, ticks):
     wait_until(lambda: client.commands[-1].get("n") == last)
 
 
+@pytest.mark.slow
 def test_a_run_resets_learns_replays_and_leaves_the_device_safe(rig, pendulum):
     result = run(*rig, *FORGIVING, "--episodes", 2, "--set", "plant.episode_steps=15", "--set", "device.apply=next")
     wait_until(lambda: pendulum.commands[-1].get("stop"))

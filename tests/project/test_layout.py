@@ -52,6 +52,7 @@ def test_no_test_patches_time():
                 assert not re.search(r"\b(time|sleep|[A-Z_]+_N?S)\b", target), f"{path}:{call.lineno}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", [path for path in modules("bench") if path.stem != "__main__"], ids=lambda path: path.stem
 )
