@@ -9,7 +9,7 @@ import numpy as np
 
 import rtpace
 from rtpace.journal.store.journal import read_run
-from rtpace.measure.learned_policy import learned_policy
+from rtpace.measure.record import learned_policy
 from rtpace.measure.references import ExactReference
 from rtpace.measure.references.cache import ReferenceCache
 from rtpace.sim.gym_plant import GymPlant

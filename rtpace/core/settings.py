@@ -40,7 +40,10 @@ def index_of(names: Sequence[str], name: str, setting: str) -> int:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True)
+    # Deferred, since only the whole configuration's validator is used, and building one takes milliseconds.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True, defer_build=True
+    )
 
     @field_validator("*", mode="wrap")
     @classmethod

@@ -5,6 +5,7 @@ import zlib
 from collections import deque
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -35,7 +36,7 @@ class Epoch:
     arithmetic: int = field(default=0, compare=False)
     """The recipe's, when the epoch was made. It is a record and no setting."""
 
-    @property
+    @cached_property
     def exploits(self) -> bool:
         return self.phase is Phase.EXPLOITING
 

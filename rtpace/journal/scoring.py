@@ -17,7 +17,7 @@ from rtpace.journal.store.file import TakenError
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.rebuilding import SALVAGE_FACT
 from rtpace.measure.delay import run_delays
-from rtpace.measure.learned_policy import learned_reference
+from rtpace.measure.learned_reference import learned_reference
 from rtpace.measure.references import Reference, check_solvable, reference_for
 from rtpace.measure.references.cache import ReferenceCache
 from rtpace.measure.summary import Summary, count_losses, device_summary, summarise

@@ -1,6 +1,7 @@
 """What surrounds any learner: counting its samples, numbering its snapshots, and building it for an epoch."""
 
 import logging
+import struct
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -29,6 +30,7 @@ class Publisher:
         """The paper's update flag: the last snapshot is not the fixed point of the samples so far."""
         self.published = 0
         """The number of the last snapshot."""
+        self._keys = struct.Struct(f"<iiq{task.layout.dtype.itemsize - 16}x")  # a record starts with these
         self._first = 0
         self._published_includes: dict[Source, int] = {}
 
@@ -45,8 +47,8 @@ class Publisher:
 
     def count(self, records: Records) -> None:
         self.processed += len(records)
-        sources = zip(records["plant"].tolist(), records["boot"].tolist(), strict=True)
-        self.includes.update(zip(sources, records["sequence"].tolist(), strict=True))
+        for plant, boot, sequence in self._keys.iter_unpack(records.tobytes()):
+            self.includes[plant, boot] = sequence
 
     def revise(self, rebuilt: "Publisher") -> None:
         """Start the epoch of one that was `built` on the same samples. Publish next."""

@@ -127,20 +127,21 @@ class DelayTotal:
     def __init__(self, header: Header, learner: int) -> None:
         self._header, self._learner = header, learner
         self._counter = DelayCounter(memory=1)
-        self._samples = bytearray()
+        self._samples, self._updating = bytearray(), bytearray()
         self._needs: list[int] = []
         self._total = 0
 
     def add(self, packed: bytes, updating: Flags, next_snapshot: int) -> None:
         self._samples += packed
-        self._needs += [next_snapshot if is_updating else 0 for is_updating in updating.tolist()]
+        self._updating += updating.tobytes()
+        self._needs += [next_snapshot] * len(updating)
         if len(self._needs) >= _COUNTED_AT_ONCE:
             self.total()
 
     def total(self) -> int:
         steps = self._header.layout.records(bytes(self._samples))
-        updates = Updates.among(np.array(self._needs, np.int64))
+        updates = Updates.among(np.array(self._needs, np.int64) * np.frombuffer(self._updating, bool))
         delay_step, _, _ = self._counter.mark(steps, np.arange(len(steps)), updates)
         self._total += int(np.count_nonzero(delay_step & self._header.serves(self._learner, steps)))
-        self._samples, self._needs = bytearray(), []
+        self._samples, self._updating, self._needs = bytearray(), bytearray(), []
         return self._total

@@ -1,7 +1,7 @@
 """What a run leaves behind, as the measurements read it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, starmap
 
@@ -10,7 +10,9 @@ import numpy as np
 from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.samples import PRIOR_PLANT
+from rtpace.core.settings import LearnerSettings
 from rtpace.core.snapshot import Epoch, Publication
+from rtpace.learners.publisher import Publisher, built_on, learned_epoch
 
 UNPUBLISHED = Publication(number=0, processed=0, work=0, converged=True, units=0, refused=0, digest=0)
 """Stands for snapshot 0, the empty policy."""
@@ -77,3 +79,16 @@ class RunRecord:
 
 def last_explored(epochs: Sequence[Epoch]) -> Epoch:
     return next(epoch for epoch in reversed(epochs) if not epoch.exploits)
+
+
+def learned_policy(record: RunRecord, settings: LearnerSettings | None = None) -> Publisher:
+    """The best that its samples support, with no exploring.
+
+    If the run ended while exploiting, this is the policy that it ran then, unless `settings` ask for another.
+    """
+    task, order, last = record.header.task, record.schedules[0].order, record.epochs[-1]
+    order = order[: last.samples] if last.exploits else order
+    epoch = own = learned_epoch(task, record.explored, len(order))
+    if settings is not None and type(settings) is type(task.settings):
+        epoch = learned_epoch(replace(task, settings=settings), record.explored, len(order))
+    return built_on(task, last if last.exploits and epoch == own else epoch, record.steps, order)

@@ -18,8 +18,7 @@ from rtpace.core.settings import LearnerSettings
 from rtpace.core.snapshot import Snapshot
 from rtpace.host.whole_files import check_replaceable
 from rtpace.journal.store.journal import read_run
-from rtpace.measure.learned_policy import learned_policy
-from rtpace.measure.record import RunRecord
+from rtpace.measure.record import RunRecord, learned_policy
 from rtpace.policy import c_export
 from rtpace.policy.file import KIND, SUFFIX, load_policy, write_policy
 from rtpace.policy.frozen import Description, FrozenPolicy

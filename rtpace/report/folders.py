@@ -17,8 +17,7 @@ from rtpace.journal.store.connection import journal_path
 from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher
 from rtpace.measure.delay import run_delays
-from rtpace.measure.learned_policy import learned_policy
-from rtpace.measure.record import UNPUBLISHED, RunRecord, units_at
+from rtpace.measure.record import UNPUBLISHED, RunRecord, learned_policy, units_at
 from rtpace.measure.summary import device_summary
 from rtpace.report.page.html import MAX_RUNS, content, page
 from rtpace.report.page.policy_map import is_mappable, policy_map

@@ -20,7 +20,7 @@ from rtpace.config.setup import PlantSource, Setup, prepare, prepare_document
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.settings import python_object_name
 from rtpace.journal.scoring import Yardstick, plant_models
-from rtpace.measure.learned_policy import learned_reference
+from rtpace.measure.learned_reference import learned_reference
 from rtpace.measure.record import RunRecord
 from rtpace.study.fingerprint import describe_objects, file_digests, imported_files, named_files
 from rtpace.study.folder import VERSION_PART

@@ -19,7 +19,7 @@ from rtpace.learners.pac.axes import measured_axis
 from rtpace.learners.pac.variants import Concurrent
 from rtpace.learners.publisher import Publisher
 from rtpace.measure.delay import run_delays
-from rtpace.measure.learned_policy import learned_policy
+from rtpace.measure.record import learned_policy
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
 

@@ -13,7 +13,7 @@ import rtpace
 from rtpace.journal.store.journal import read_run
 from rtpace.learners.publisher import built_on
 from rtpace.learners.screen.suspects import suspects
-from rtpace.measure.learned_policy import learned_policy
+from rtpace.measure.record import learned_policy
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
 

@@ -14,7 +14,7 @@ import rtpace
 from rtpace import InputError
 from rtpace.cli.main import group
 from rtpace.journal.store.journal import read_run
-from rtpace.measure.learned_policy import learned_reference
+from rtpace.measure.learned_reference import learned_reference
 from rtpace.study.charts import study_page
 from rtpace.study.driver import run_study
 from rtpace.study.plan import make_plan, public_settings

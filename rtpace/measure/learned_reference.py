@@ -1,4 +1,4 @@
-"""The learned policy: the best that a run's samples support, with no exploring."""
+"""A run's own learned policy as its reference, for a plant with no model."""
 
 from dataclasses import dataclass, replace
 
@@ -7,22 +7,11 @@ import numpy as np
 from rtpace.core.actions import allowed
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.learner import Recipe, Task
-from rtpace.core.settings import LearnerSettings
-from rtpace.learners.publisher import Publisher, built_on, learned_epoch
+from rtpace.learners.publisher import built_on
 from rtpace.learners.screen.suspects import suspects
 from rtpace.measure.record import RunRecord
 from rtpace.measure.references import LearnedReference
 from rtpace.measure.summary import own_value_range
-
-
-def learned_policy(record: RunRecord, settings: LearnerSettings | None = None) -> Publisher:
-    """If the run ended while exploiting, this is the policy that it ran then, unless `settings` ask for another."""
-    task, order, last = record.header.task, record.schedules[0].order, record.epochs[-1]
-    order = order[: last.samples] if last.exploits else order
-    epoch = own = learned_epoch(task, record.explored, len(order))
-    if settings is not None and type(settings) is type(task.settings):
-        epoch = learned_epoch(replace(task, settings=settings), record.explored, len(order))
-    return built_on(task, last if last.exploits and epoch == own else epoch, record.steps, order)
 
 
 def learned_reference(record: RunRecord) -> LearnedReference:
