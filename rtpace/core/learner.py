@@ -1,6 +1,7 @@
 """The interface of a learner, and the recipe by which one is made. docs/contributing.md says how to add one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -28,6 +29,10 @@ class Task:
     """The last context value is a group of plants."""
     echoes: tuple[int, ...] = ()
     """For each input, how many later states hold a value derived from its reading."""
+    seed: int = 0
+    episode_steps: int | None = None
+    reward: Callable[[Floats, int, Floats], float] | None = None
+    """The user's own, of an observation, an action and the next observation. It is NaN where their function fails."""
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -49,6 +54,12 @@ class Learner(ABC):
     def __init__(self, recipe: "Recipe", policy: Policy) -> None:
         self.recipe = recipe
         self.policy = policy
+
+    def take_up(self, arrays: Arrays) -> None:  # noqa: B027
+        """Go on from the whole policy that an earlier learner published. It comes before the samples.
+
+        Only a learner that is not bit-exact is given one.
+        """
 
     @abstractmethod
     def ingest(self, records: Records) -> Flags:
@@ -74,6 +85,10 @@ class Recipe(ABC):
     settings: ClassVar[type[LearnerSettings]] = LearnerSettings
     arithmetic: ClassVar[int] = 1
     """Counts up whenever the same samples may give other snapshots."""
+    is_bit_exact: ClassVar[bool] = True
+    """If not, the journal keeps its snapshots. Its `changes` are then the whole policy, or empty if nothing changed."""
+    takes_box: ClassVar[bool] = False
+    """It can choose continuous values. Other learners get a grid of them."""
 
     automatic: tuple[str, ...] = ()
     """The settings that `tuned` chooses from the samples."""

@@ -4,7 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from rtpace.core.samples import Layout
 from rtpace.cython_ext.kernels import stream_key
 
 
+class Outlook(NamedTuple):
+    """What a learner that settles by itself says of its own progress."""
+
+    is_exploring: bool
+    predicted_return: float | None
+    """For an episode of the policy that a user would deploy. None until it has a model to predict from."""
+
+
 class Policy(ABC):
     """It starts empty, and changes only in `apply`. `inputs` are those of `Layout.inputs`."""
 
@@ -21,6 +29,10 @@ class Policy(ABC):
     @abstractmethod
     def size(self) -> int:
         """How many units it holds."""
+
+    @property
+    def outlook(self) -> Outlook | None:
+        return None
 
     def decide(self, inputs: Floats, mask: bytes, bound: float, key: int, sequence: int) -> int:
         """The greedy action in one state, among those whose bit is set in `mask`. An empty mask allows all.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rtpace.core.actions import Choices
+from rtpace.core.actions import Box, Choices
 
 MAX_OBSERVATIONS = 64
 MAX_REWARD = 1e100
@@ -28,6 +28,8 @@ class PlantSpec:
     can_terminate: bool
     states: int | None = None
     action_values: tuple[tuple[float, ...], ...] | None = None
+    box: Box | None = None
+    """Set if the actions are continuous. `actions` then names their dimensions."""
 
     @property
     def choices(self) -> Choices:
