@@ -11,13 +11,14 @@ import numpy as np
 
 from rtpace.config.plant_kinds import plant_maker, take_over_environments
 from rtpace.config.rig import Rig
-from rtpace.config.schema.whole import Config, PlantSection
-from rtpace.core.actions import MAX_ACTIONS, Box
+from rtpace.config.schema.whole import Config
+from rtpace.core.actions import DEFAULT_LEVELS, MAX_ACTIONS, MAX_CONTINUOUS, Box
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 from rtpace.core.spec import MAX_OBSERVATIONS, MAX_REWARD, PlantSpec
 from rtpace.core.states import checked_vector
 from rtpace.host.user_code import failure
+from rtpace.learners.registry import recipe_type
 
 
 def make_plants(config: Config, folder: Path, given: Sequence[Plant] = ()) -> list[Plant]:
@@ -63,9 +64,10 @@ def common_spec(name: str, config: Config, plants: Sequence[Plant]) -> PlantSpec
     except Exception as error:
         raise failure("reading the plant's attributes", error) from error
     for index, spec in enumerate(specs):
-        for part in ("observations", "actions", "states"):
+        for part in ("observations", "actions", "box", "states"):
             if getattr(spec, part) != getattr(specs[0], part):
-                raise InputError(f"plants 0 and {index} share a learner but declare different {part}")
+                name = "action_range" if part == "box" else part
+                raise InputError(f"plants 0 and {index} share a learner but declare different {name}")
     ends = [end for spec in specs for end in spec.reward_range or ()]
     covering = (min(ends), max(ends)) if len(ends) == 2 * len(specs) else None
     can_terminate = any(spec.can_terminate for spec in specs)
@@ -76,15 +78,19 @@ def _spec(name: str, config: Config, plant: Plant) -> PlantSpec:
     observations = _names(plant, "observations", MAX_OBSERVATIONS)
     actions = _names(plant, "actions", MAX_ACTIONS)
     values: Any = plant.action_values
+    box, levels = None, config.plant.action_levels
     if plant.action_range is not None:
-        grid = _box(actions, plant.action_range).grid(config.plant.action_levels)
-        actions, values = grid.names, grid.values
+        box, values = _box(actions, plant.action_range), None
+        is_continuous = recipe_type(config.learner.algorithm).takes_box and len(actions) <= MAX_CONTINUOUS
+        if levels is not None or not is_continuous or plant.masks_actions:  # a mask has a flag for each of a grid
+            grid = box.grid(DEFAULT_LEVELS if levels is None else levels)
+            box, actions, values = None, grid.names, grid.values
     elif values is not None:
         if not isinstance(values, list | tuple | np.ndarray) or len(values) != len(actions):
             raise InputError(f"action_values needs a row for each of {len(actions)} actions, not {values!r:.80}")
         width = np.size(values[0])
         values = tuple(tuple(checked_vector(row, width, "one of action_values").tolist()) for row in values)
-    if plant.action_range is None and config.plant.action_levels != PlantSection.model_fields["action_levels"].default:
+    if plant.action_range is None and levels not in (None, DEFAULT_LEVELS):  # older journals hold that for any plant
         raise InputError("plant.action_levels needs a plant with a continuous action, which declares action_range")
     declared = config.plant.reward_range or plant.reward_range
     reward_range = None if declared is None else _reward_range(declared)
@@ -95,7 +101,7 @@ def _spec(name: str, config: Config, plant: Plant) -> PlantSpec:
     if plant.states is not None and len(observations) != 1:
         raise InputError("a plant that declares `states` has one observation, the state's index")
     states = None if plant.states is None else int(plant.states)
-    return PlantSpec(name, observations, actions, reward_range, bool(plant.can_terminate), states, values)
+    return PlantSpec(name, observations, actions, reward_range, bool(plant.can_terminate), states, values, box)
 
 
 def _reward_range(declared: Any) -> tuple[float, float]:

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rtpace.config.schema.device import DeviceSection, Window
 from rtpace.config.schema.whole import Config
+from rtpace.core.actions import Box
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Limit, Safety
 from rtpace.core.settings import index_of
@@ -56,7 +58,7 @@ def make_fallback(config: Config, spec: PlantSpec, folder: Path) -> Fallback | N
     if settings.controller is not None:
         controller = load_callable(settings.controller, folder, "fallback.controller")
     elif settings.action is not None:
-        controller = _constant(settings.action, spec)
+        controller = _constant_values(settings.action, spec.box) if spec.box else _constant(settings.action, spec)
     elif exploits_at_once:
         raise InputError(
             "phases.explore_steps = 0 needs something to act until the learned policy is there: "
@@ -65,7 +67,8 @@ def make_fallback(config: Config, spec: PlantSpec, folder: Path) -> Fallback | N
     else:
         return None
     when = None if settings.when is None else load_callable(settings.when, folder, "fallback.when")
-    return Fallback(controller, spec.choices, when, settings.nearby, exploits_at_once, settings.controller is None)
+    actions = spec.box or spec.choices
+    return Fallback(controller, actions, when, settings.nearby, exploits_at_once, settings.controller is None)
 
 
 def _constant(given: str | float | list[float], spec: PlantSpec) -> Callable[..., str]:
@@ -78,6 +81,13 @@ def _constant(given: str | float | list[float], spec: PlantSpec) -> Callable[...
     if spec.action_values and not isinstance(given, str) and not np.allclose(spec.action_values[action], given):
         raise InputError(f"fallback.action: no action has the value {given}. There are: {', '.join(spec.actions):.200}")
     return lambda observation, context: spec.actions[action]
+
+
+def _constant_values(given: str | float | list[float], box: Box) -> Callable[..., Any]:
+    values = np.array(box.values_in(given) if isinstance(given, str) else given, ndmin=1)
+    if len(values) != len(box.names) or not box.holds(values):
+        raise InputError(f"fallback.action is {given!r:.80}, where the action is continuous: {box}")
+    return lambda observation, context: values
 
 
 def check_may_command(config: Config) -> None:

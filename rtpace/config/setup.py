@@ -104,8 +104,9 @@ def prepare_document(
         observations=len(spec.observations),
         contexts=len(contexts[0]) if contexts_matter else 0,
         features=0 if features is None else _feature_count(features, plants[0], spec, contexts[0]),
-        mask_bytes=-(-len(spec.actions) // 8) if masked else 0,
+        mask_bytes=-(-spec.choice_count // 8) if masked else 0,
         bounds=int(bound is not None),
+        action_values=len(spec.actions) if spec.box else 0,
     )
     stored = as_stored(config) | other_algorithms(document.tree, overrides)
 
@@ -114,7 +115,7 @@ def prepare_document(
         stations = []
         for index, plant in enumerate(plants):
             group = groups[index] if groups else None
-            reader = StateReader(layout, len(spec.actions), contexts[index], safety, group, features, bound, fallback)
+            reader = StateReader(layout, spec.choice_count, contexts[index], safety, group, features, bound, fallback)
             stations.append(_station(config, index, plant, reader))
         recipe = recipe_type(config.learner.algorithm).configure(task_of(config, spec, layout, groups))
         if config.device and config.device.limits and 0 < recipe.reward_log_floor < 1:
@@ -228,7 +229,7 @@ def check_same_plant(setup: Setup, spec: PlantSpec, layout: Layout) -> None:
     ours = setup.header
     for part, now, then in (
         ("observations", ours.spec.observations, spec.observations),
-        ("actions", ours.spec.actions, spec.actions),
+        ("actions", *(str(one.box or one.actions) for one in (ours.spec, spec))),
         ("features, contexts, masks or limits", ours.layout, layout),
     ):
         if now != then:

@@ -24,16 +24,18 @@ Role = Literal["controller", "learner"]
 def terms_of(header: Header) -> Terms:
     """The metric is left out: a snapshot carries the learner's own."""
     spec, config = header.spec, header.config
+    sizes = dataclasses.asdict(header.layout)
+    del sizes["action_values"]  # the actions say it
     values = {
         "the observations": spec.observations,
-        "the actions": spec.actions,
-        "the actions' values": spec.action_values,
+        "the actions": f"continuous, {spec.box}" if spec.box else spec.actions,
+        "the actions' values": (spec.box.low, spec.box.high) if spec.box else spec.action_values,
         "learner.gamma": header.gamma,
         "the reward's range": spec.reward_range,
         "learner.log_reward_floor": header.epoch.recipe.reward_log_floor or None,
         "can_terminate": spec.can_terminate,
         "plant.class": object_name(config.plant.factory),
-        "features, contexts or masks": dataclasses.asdict(header.layout),
+        "features, contexts or masks": sizes,
         "run.seed": header.seed,  # it breaks the ties that `replay --verify` checks
     }
     if device := config.device:

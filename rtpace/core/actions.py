@@ -1,7 +1,9 @@
 """What a controller can choose from: named choices, or a box of continuous values."""
 
+import contextlib
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +14,12 @@ from rtpace.core.arrays import Flags, Floats
 from rtpace.core.errors import InputError
 
 MAX_ACTIONS = 256
+MAX_CONTINUOUS = 4
+"""Dimensions. A box with more is cut into a grid."""
+DEFAULT_LEVELS = 3
+
+Action = int | tuple[float, ...]
+"""The index of a choice, or a value for each dimension of a box, in the plant's own units."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,35 @@ class Box:
     low: tuple[float, ...]
     high: tuple[float, ...]
 
+    def nearest(self, answer: Any, mask: bytes = b"") -> tuple[float, ...]:
+        """The values, or those that a name spells out, clipped to the box."""
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            given = self.values_in(answer) if isinstance(answer, str) else answer
+            numbers = np.array(given, np.float64).reshape(len(self.names))
+            if not np.isnan(numbers).any():
+                return tuple(numbers.clip(self.low, self.high).tolist())
+        raise InputError(f"the fallback gave {answer!r:.80}, where a value for {', '.join(self.names)} is expected")
+
+    def holds(self, values: Floats, tolerance: float = 1e-6) -> Flags:
+        """For each row. `tolerance` is a share of each range, by default enough for single precision."""
+        low, high = np.array(self.low), np.array(self.high)
+        slack = tolerance * (high - low)
+        return np.asarray(((low - slack <= values) & (values <= high + slack)).all(axis=-1))
+
+    def name_of(self, values: Sequence[float]) -> str:
+        return " ".join(f"{name}={x:.6g}" for name, x in zip(self.names, values, strict=True))
+
+    def values_in(self, name: str) -> list[float]:
+        """The reverse of `name_of`. They are NaN for any other text."""
+        with contextlib.suppress(ValueError):
+            if found := re.fullmatch(" ".join(rf"{re.escape(part)}=(\S+)" for part in self.names), name):
+                return [float(number) for number in found.groups()]
+        return [math.nan] * len(self.names)
+
+    def __str__(self) -> str:
+        sides = zip(self.names, self.low, self.high, strict=True)
+        return ", ".join(f"{name} from {low:g} to {high:g}" for name, low, high in sides)
+
     def grid(self, levels: int | Sequence[int]) -> Choices:
         """Evenly spaced, ends included. One level is the middle of the range."""
         counts = [levels] * len(self.names) if isinstance(levels, int) else levels
@@ -67,14 +104,16 @@ class Box:
                 f"plant.action_levels has {len(counts)} numbers, but the action has {len(self.names)} dimensions"
             )
         if (total := math.prod(counts)) > MAX_ACTIONS:
-            raise InputError(f"plant.action_levels gives {total:,} actions, and the limit is {MAX_ACTIONS}")
+            raise InputError(
+                f"plant.action_levels = {levels} gives {total:,} actions, and the limit is {MAX_ACTIONS}: "
+                f"give each of the {len(counts)} dimensions its own number, where 1 holds it in the middle"
+            )
         grids = [
             np.linspace(start, stop, count).tolist() if count > 1 else [(start + stop) / 2]
             for start, stop, count in zip(self.low, self.high, counts, strict=True)
         ]
         values = tuple(itertools.product(*grids))
-        names = (" ".join(f"{name}={x:.6g}" for name, x in zip(self.names, row, strict=True)) for row in values)
-        return Choices(tuple(names), values)
+        return Choices(tuple(map(self.name_of, values)), values)
 
 
 def allowed(masks: Any, actions: int) -> Flags:

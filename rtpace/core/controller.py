@@ -1,8 +1,11 @@
 """Algorithm 1: act greedily on the latest snapshot, and turn each step into a sample."""
 
+import struct
 from collections import deque
 from dataclasses import dataclass, replace
+from typing import Any
 
+from rtpace.core.actions import Action
 from rtpace.core.plant import Plant
 from rtpace.core.safety import POLICY, Arbiter, Ground, Judgement
 from rtpace.core.samples import HEAD, Chooser
@@ -14,7 +17,7 @@ from rtpace.cython_ext.kernels import stream_key
 @dataclass(slots=True)  # quicker to make than a named tuple
 class Decision:
     state: State
-    action: int
+    action: Action
     snapshot: int
     settled: int
     chooser: Chooser = Chooser.POLICY
@@ -73,6 +76,8 @@ class Controller:
         self._return = 0.0
         self._key = stream_key(seed, station.index, boot)
         self._packed_context = reader.recorded_context.tobytes()
+        dimensions = reader.layout.action_values
+        self._values = struct.Struct(f"<{dimensions}d") if dimensions else None
         self._fallback = fallback = reader.fallback
         self._awaits_frozen = fallback is not None and fallback.awaits_frozen
 
@@ -112,6 +117,10 @@ class Controller:
     ) -> bytes:
         """Finish the step, and return its sample record."""
         truncated = not terminated and (truncated or self.step + 1 == self.station.episode_steps)
+        action: Any = decision.action
+        after_head = self._packed_context
+        if self._values is not None:
+            action, after_head = 0, self._values.pack(*action) + after_head
         head = HEAD.pack(
             self.plant,
             self.boot,
@@ -121,7 +130,7 @@ class Controller:
             decision.snapshot,
             decision.settled,
             *timing,
-            decision.action,
+            action,
             reward,
             terminated,
             truncated,
@@ -138,7 +147,7 @@ class Controller:
             self.totals.final_observation = tuple(reached.observation.tolist())
             self.end_episode()
         self.finished = self.sequence == self.station.steps or self._whole_episodes == self.station.episodes
-        return head + self._packed_context + decision.state.packed + reached.packed
+        return head + after_head + decision.state.packed + reached.packed
 
     def end_episode(self) -> None:
         """For a driver to call only if an episode is cut short with no last step. It then has no return."""

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rtpace.core.actions import allowed
+from rtpace.core.actions import Action, allowed
 from rtpace.core.arrays import Arrays, Flags, Floats, Ids, Records
 from rtpace.core.samples import Layout
 from rtpace.cython_ext.kernels import stream_key
@@ -34,21 +34,25 @@ class Policy(ABC):
     def outlook(self) -> Outlook | None:
         return None
 
-    def decide(self, inputs: Floats, mask: bytes, bound: float, key: int, sequence: int) -> int:
+    def decide(self, inputs: Floats, mask: bytes, bound: float, key: int, sequence: int) -> Action:
         """The greedy action in one state, among those whose bit is set in `mask`. An empty mask allows all.
 
         `bound` caps the state's values. Take any randomness from `key` and `sequence`, so that the step replays.
+        The policy of a box overrides this, ignores the mask, and gives a tuple of floats inside the box.
         """
         q = np.minimum(self.values(inputs[None])[0], bound)
         return int((np.where(allowed(mask, len(q)), q, -np.inf) if mask else q).argmax())
 
     @abstractmethod
     def values(self, inputs: Floats) -> Floats:
-        """Q, with a row for each state and a column for each action."""
+        """Q, with a row for each state and a column for each action. A box has one, for its own action."""
 
     @abstractmethod
     def has_data(self, inputs: Floats, actions: Ids, radii: float) -> Flags:
-        """For each state and its action, whether something was learned within so many times the policy's resolution."""
+        """For each state and its action, whether something was learned within so many times the policy's resolution.
+
+        For a box the actions are zeros, which stand for its own.
+        """
 
     @abstractmethod
     def apply(self, arrays: Arrays) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rtpace.core.actions import Action
 from rtpace.core.arrays import Flags, Floats, Records
 
 PRIOR_PLANT = -1
@@ -45,13 +46,15 @@ class Layout:
     features: int = 0
     """Outputs of the user's feature function. They travel with the sample, so the learner runs no user code."""
     mask_bytes: int = 0
-    """Allowed actions as bits, lowest action in the lowest bit."""
+    """Allowed actions as bits, lowest action in the lowest bit. A box has one bit, clear where the fallback acts."""
     bounds: int = 0
     """1 if the user gives a bound on Q for each state."""
+    action_values: int = 0
+    """The dimensions of a continuous action. The field `action` is then 0."""
 
     @cached_property
     def dtype(self) -> np.dtype[np.void]:
-        """Little-endian and aligned: these bytes are the wire format. `HEAD` packs the fields before `context`."""
+        """Little-endian and aligned: these bytes are the wire format. `HEAD` packs the fields up to `chooser`."""
         state = [
             ("obs", "<f8", (self.observations,)),
             ("features", "<f8", (self.features,)),
@@ -76,6 +79,7 @@ class Layout:
                 ("terminated", "?"),
                 ("truncated", "?"),
                 ("chooser", "u1"),
+                ("action_values", "<f8", (self.action_values,)),
                 ("context", "<f8", (self.contexts,)),
                 *state,
                 *((f"next_{name}", kind, shape) for name, kind, shape in state),
@@ -84,8 +88,8 @@ class Layout:
         )
 
     @cached_property
-    def state_fields(self) -> tuple[str, ...]:
-        """The fields in use that hold a state's numbers."""
+    def vector_fields(self) -> tuple[str, ...]:
+        """The fields in use that hold the numbers of a state or an action."""
         fields: Mapping[str, Any] = self.dtype.fields or {}
         return tuple(
             name for name, (kind, *_) in fields.items() if kind.shape and kind.itemsize and kind.base.kind == "f"
@@ -97,6 +101,12 @@ class Layout:
 
     def records(self, packed: bytes | memoryview) -> Records:
         return np.frombuffer(packed, self.dtype)
+
+    def actions(self, records: Records) -> list[Action]:
+        """As `Policy.decide` gives them."""
+        if self.action_values:
+            return list(map(tuple, records["action_values"].tolist()))
+        return list(records["action"].tolist())
 
     def inputs(self, records: Records, prefix: str = "") -> Floats:
         """What the metric reads: the features or the observation, then the context. Prefix "next_" gives s'."""

@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from rtpace.core.actions import Action
 from rtpace.core.arrays import Arrays, Floats
 from rtpace.core.learner import Recipe
 from rtpace.core.samples import Source
@@ -105,8 +106,9 @@ class HeldPolicy:
             self.settled = snapshot.number
         return True
 
-    def has_data(self, inputs: Floats, action: int, radii: float) -> bool:
-        return bool(self.policy.has_data(inputs[None], np.array([action], np.int32), radii)[0])
+    def has_data(self, inputs: Floats, action: Action, radii: float) -> bool:
+        column = 0 if isinstance(action, tuple) else action
+        return bool(self.policy.has_data(inputs[None], np.array([column], np.int32), radii)[0])
 
     def whole(self) -> Snapshot:
         """A copy, since it is written to disk while later snapshots are applied."""

@@ -36,6 +36,11 @@ class PlantSpec:
         return Choices(self.actions, self.action_values)
 
     @property
+    def choice_count(self) -> int:
+        """The columns of Q and the bits of a mask. A box has one: the policy's own action."""
+        return 1 if self.box else len(self.actions)
+
+    @property
     def reward_limits(self) -> tuple[float, float]:
         """A reward outside these is refused."""
         return accepted_rewards(self.declared_rewards)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtpace.core.actions import Choices
+from rtpace.core.actions import Action, Box, Choices
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Safety
@@ -26,7 +26,7 @@ class State(NamedTuple):
     bound: float
     packed: bytes
     """Its part of a sample record."""
-    forced: int | None = None
+    forced: Action | None = None
     """Near a limit, the fallback's action. The mask then allows no other."""
     when: bool = False
     """The answer of `fallback.when`, if it was asked."""
@@ -38,7 +38,7 @@ class Fallback:
 
     controller: Callable[..., Any]
     """A function of the observation and the context, or a class of such callables, made anew at each hand-over."""
-    choices: Choices
+    actions: Choices | Box
     when: Callable[[Floats, Floats], Any] | None
     """Says where else to take over, such as where momentum would carry the plant past a limit."""
     nearby: float
@@ -58,10 +58,10 @@ class Fallback:
             raise InputError(f"fallback.when must return True or False, not {answer!r:.80}")
         return bool(answer)
 
-    def action(self, observation: Floats, mask: bytes) -> int:
+    def action(self, observation: Floats, mask: bytes) -> Action:
         if (acting := self._acting) is None:
             acting = self._acting = self.controller() if isinstance(self.controller, type) else self.controller
-        return self.choices.nearest(acting(observation.copy(), self.context.copy()), mask)
+        return self.actions.nearest(acting(observation.copy(), self.context.copy()), mask)
 
     def release(self) -> None:
         """The hand-over has ended."""
@@ -152,7 +152,7 @@ class StateReader:
             if fallback and (self.safety.is_near(observation.tolist()) or (when := fallback.wants(observation))):
                 # With the mask the learner knows it too, and hopes for nothing from actions that it may never try.
                 forced = fallback.action(observation, mask)
-                mask = (1 << forced).to_bytes(len(mask), "little")
+                mask = (0 if isinstance(forced, tuple) else 1 << forced).to_bytes(len(mask), "little")
             packed += mask + self._padding
         if self.layout.contexts:
             inputs = np.concatenate([inputs, self.recorded_context])

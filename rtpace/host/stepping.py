@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rtpace.core.actions import Action
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
@@ -18,14 +19,17 @@ class Stepper:
         self._spec = spec
         self._rng = np.random.default_rng(seed)
         self._reward_limits = spec.reward_limits
-        self._vectors = None if plant.action_range is None else spec.action_values
+        self._takes_vectors = plant.action_range is not None
+        self._grid = spec.action_values or ()
 
     def reset(self) -> Any:
         return self._plant.reset(self._rng)
 
-    def step(self, observation: Floats, action: int) -> tuple[Any, float, bool, bool]:
+    def step(self, observation: Floats, action: Action) -> tuple[Any, float, bool, bool]:
         """The next observation, the reward, terminated and truncated."""
-        command = action if self._vectors is None else np.array(self._vectors[action])
+        command: Any = action
+        if self._takes_vectors:
+            command = np.array(action if isinstance(action, tuple) else self._grid[action])
         outcome: Any = self._plant.step(observation, command, self._rng)
         if not isinstance(outcome, tuple | list) or len(outcome) not in (3, 4):
             raise InputError(f"step must return (observation, reward, terminated), not {outcome!r:.200}")

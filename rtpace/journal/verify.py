@@ -89,7 +89,7 @@ def _verify_learner(record: RunRecord, index: int, schedule: Schedule, served: I
 def _check_actions(record: RunRecord, held: HeldPolicy, rows: Ints) -> None:
     header, steps = record.header, record.steps[rows]
     for row, logged, question in zip(
-        rows, steps["action"].tolist(), questions(header.layout, header.seed, steps), strict=True
+        rows, header.layout.actions(steps), questions(header.layout, header.seed, steps), strict=True
     ):
         if (action := held.policy.decide(*question)) != logged:
             raise RtpaceError(

@@ -82,9 +82,12 @@ def _fits_together(frozen: FrozenPolicy) -> bool:
     sources = [*(limit.source for limit in about.limits), *(one.signal or 0 for one in derived)]
     actions = [about.safe_action, *(limit.action for limit in about.safety.trips)]
     is_device = bool(about.ranges or about.safety.trips or about.safe_action is not None)
+    sides = set(map(len, (spec.actions, spec.box.names, spec.box.low, spec.box.high))) if spec.box else {0}
     return (
-        frozen.held.policy.values(np.zeros((1, layout.input_count))).shape == (1, len(spec.actions))
+        frozen.held.policy.values(np.zeros((1, layout.input_count))).shape == (1, spec.choice_count)
         and len(spec.action_values or spec.actions) == len(spec.actions)
+        and sides == {layout.action_values}
+        and not (spec.box and is_device)
         and len(spec.observations) == layout.observations
         and all(source in range(layout.observations) for source in sources)
         and len(about.ranges) + len(derived) <= layout.observations

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rtpace.config.derived import Derivation
+from rtpace.core.actions import Action
 from rtpace.core.errors import InputError
 from rtpace.core.safety import CONTROLLING, POLICY, Arbiter, Limit, Safety
 from rtpace.core.samples import Layout
@@ -81,8 +82,11 @@ class FrozenPolicy:
         context: Any = None,
         bound: float | None = None,
         when: bool | None = None,
-    ) -> int | None:
-        """The index of an action, or None if the fallback should act. `allowed` has a flag for each action."""
+    ) -> Action | None:
+        """An action's index, or its values if it is continuous. None if the fallback should act.
+
+        `allowed` has a flag for each action.
+        """
         about, layout, arbiter = self.description, self.description.layout, self.arbiter
         read = checked_vector if about.safe_action is None else shaped_vector  # a device's sensor may have failed
         inputs = observation = read(observation, layout.observations, "the observation")
@@ -97,7 +101,7 @@ class FrozenPolicy:
         if layout.contexts:
             inputs = np.concatenate([inputs, checked_vector(context, layout.contexts, "`context`")])
         cap = math.inf if bound is None else float(checked_bound(bound, "`bound`")[0])
-        mask = packed_mask(allowed, len(self.action_names), final=True)
+        mask = packed_mask(allowed, about.spec.choice_count, final=True)
         if not any(mask):
             return None
         action = self.held.policy.decide(inputs, mask, cap, 0, 0)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from rtpace.core.actions import Action
 from rtpace.core.errors import InputError
 from rtpace.device.protocol.wire import as_reading, with_json_spelling
 from rtpace.policy.frozen import FrozenPolicy
@@ -25,10 +26,12 @@ def answers(policy: FrozenPolicy, requests: BinaryIO) -> Iterator[dict[str, Any]
             yield _answer(policy, policy.description.safe_action) | {"error": str(error)}
 
 
-def _answer(policy: FrozenPolicy, action: int | None) -> dict[str, Any]:
+def _answer(policy: FrozenPolicy, action: Action | None) -> dict[str, Any]:
     spec, arbiter = policy.description.spec, policy.arbiter
     if action is None:
         return {"action": None}
+    if isinstance(action, tuple):
+        return {"action": action, "values": action}
     further = {
         "values": spec.action_values and spec.action_values[action],
         "tripped": [limit.name for limit in arbiter.tripped],
@@ -45,7 +48,7 @@ def _request(line: bytes) -> dict[str, Any]:
     return request if isinstance(request, dict) else {"observation": request}
 
 
-def _decide(policy: FrozenPolicy, request: dict[str, Any]) -> int | None:
+def _decide(policy: FrozenPolicy, request: dict[str, Any]) -> Action | None:
     """A device's limits are judged on whatever can be read, as they are live."""
     known = {key: value for key, value in request.items() if key in _KEYS}
     if "observation" in known:

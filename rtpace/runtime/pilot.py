@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rtpace.config.setup import Setup, prepare
+from rtpace.core.actions import DEFAULT_LEVELS
 from rtpace.journal.pinning import pinned_toml
 from rtpace.journal.store.journal import read_run
 from rtpace.measure.record import RunRecord
@@ -70,8 +71,10 @@ def _plant_settings(setup: Setup) -> list[str]:
         lines.append("# episode_steps = 1000  # the environment has no time limit")
     else:
         lines.append(f"episode_steps = {station.episode_steps}")
-    if station.plant.action_range is not None:
-        lines.append(f"action_levels = {setup.config.plant.action_levels}  # values tried on each axis of the action")
+    if setup.header.spec.box:
+        lines.append(f"# action_levels = {DEFAULT_LEVELS}  # a grid of so many values, in place of a continuous action")
+    elif station.plant.action_range is not None:
+        lines.append(f"action_levels = {DEFAULT_LEVELS}  # values tried on each axis of the action")
     if setup.header.spec.reward_range is None:
         lines.append("# reward_range = [LOWEST, HIGHEST]  # only if you know it: a reward outside it stops the run")
     return lines

@@ -102,15 +102,17 @@ def decode_samples(body: bytes, header: Header) -> Records:
     if min(plants) < PRIOR_PLANT or max(plants) >= MAX_PLANTS or min(records["boot"].tolist()) < 0:
         raise BadMessageError("an unknown plant")
     actions, rewards = records["action"].tolist(), records["reward"].tolist()
-    if min(actions) < 0 or max(actions) >= len(header.spec.actions):
+    if min(actions) < 0 or max(actions) >= header.spec.choice_count:
         raise BadMessageError("an unknown action")
+    if (box := header.spec.box) and not box.holds(records["action_values"]).all():
+        raise BadMessageError("an action outside its range")
     penalty = value_range((lowest, highest), header.gamma, True)[0]  # for hitting a limit, which ends the episode
     ends = records["terminated"].tolist()
     if not all((penalty if end else lowest) <= reward <= highest for reward, end in zip(rewards, ends, strict=True)):
         raise BadMessageError("a reward outside the declared range")
-    if not all(np.isfinite(records[name]).all() for name in layout.state_fields):
+    if not all(np.isfinite(records[name]).all() for name in layout.vector_fields):
         raise BadMessageError("NaN or infinity in a state")
-    if layout.mask_bytes:
+    if layout.mask_bytes and not box:
         flags = allowed(records["next_mask"], len(header.spec.actions))
         if not (flags.any(axis=1) | records["terminated"]).all():
             raise BadMessageError("a state with no allowed action")

@@ -25,7 +25,7 @@ class PlantSection(Section):
     parameters: dict[str, Any] = {}
     episode_steps: Count | None = None
     reward_range: tuple[float, float] | None = None
-    action_levels: Annotated[int, Field(ge=2)] | list[Annotated[int, Field(ge=1)]] = 3
+    action_levels: Annotated[int, Field(ge=2)] | list[Annotated[int, Field(ge=1)]] | None = None
 
 
 class PlantEntry(Section):

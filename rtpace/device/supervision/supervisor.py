@@ -166,6 +166,7 @@ class Supervisor:
         self._unanswered, rig, is_waiting = None, self.rig, ground is Ground.WAITING
         self.activity = f"waiting for {awaited}" if is_waiting else self._monitor.activity(judged, ground, fault)
         if step := self._steps.open:
+            assert not isinstance(step.decision.action, tuple)  # a device has named actions
             self._send(Command(report.power_up, report.tick, step.decision.action, rig.expiry_ms, rig.at_next_tick))
         elif ground in PROTECTIVE:
             self._send(SafeCommand())

@@ -160,10 +160,10 @@ def _are_plausible(header: Header, steps: Records) -> Flags:
     counts = ("boot", "sequence", "episode", "step", "snapshot", "settled", "missed", "action")
     conditions = [
         *((steps[name] >= 0) & (steps[name].astype(np.int64) < _MAX_COUNT) for name in counts),
-        *(np.isfinite(steps[name]).all(axis=1) for name in header.layout.state_fields),
+        *(np.isfinite(steps[name]).all(axis=1) for name in header.layout.vector_fields),
         (steps["plant"] >= PRIOR_PLANT) & (steps["plant"] < MAX_PLANTS),
         steps["settled"] <= steps["snapshot"],
-        steps["action"] < len(header.spec.actions),
+        steps["action"] < header.spec.choice_count,
         steps["chooser"] <= max(Chooser),
         np.isfinite(steps["reward"]) & (steps["reward"] <= highest),
         (steps["reward"] >= lowest) | steps["terminated"],
