@@ -14,11 +14,15 @@ def replay_rows(replay: dict[str, Any]) -> Rows:
         return rows
     if replay["journalled"] < (used := sum(account["used"] for account in replay["logs"])):
         rows.append(("Journal", f"{replay['journalled']:,} of the {used:,} steps: the others taught nothing new"))
-    agreement = [f"the learned policy picks the logged action in {what_if['agreement']:.1%} of the logged states"]
+    within, untried = what_if.get("agreeing_within"), "some action"
+    logged = "the logged action"
+    if within:
+        logged, untried = f"{logged}, to {within:.0%} of its range,", "its own action"
+    agreement = [f"the learned policy picks {logged} in {what_if['agreement']:.1%} of the logged states"]
     if what_if["agreement_while_learning"] is not None:
         agreement.append(f"while still learning, it would have in {what_if['agreement_while_learning']:.1%}")
     ignorance = [
-        f"in {what_if['states_with_unknown_action']:.1%} of the logged states, some action was never tried nearby",
+        f"in {what_if['states_with_unknown_action']:.1%} of the logged states, {untried} was never tried nearby",
         *(
             f"{action['name']}: logged in {action['logged']:.1%}, picked in {action['picked']:.1%}, "
             f"unknown in {action['unknown']:.1%}"

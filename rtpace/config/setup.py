@@ -15,9 +15,10 @@ from rtpace.config.plant_kinds import as_plant
 from rtpace.config.plants import common_spec, make_plants
 from rtpace.config.rig import Rig
 from rtpace.config.safety import make_fallback, safety_of
-from rtpace.config.schema.loading import as_stored, make_config, other_algorithms
+from rtpace.config.schema.loading import as_stored, dotted, make_config, other_algorithms
 from rtpace.config.schema.whole import Config
 from rtpace.config.trust import is_trusted
+from rtpace.core.actions import DEFAULT_LEVELS
 from rtpace.core.arrays import Floats
 from rtpace.core.controller import Station
 from rtpace.core.errors import InputError
@@ -46,6 +47,8 @@ class Setup:
     stations: list[Station]
     with_groups: Callable[[Groups], "Setup"] = field(repr=False, compare=False)
     """The same plants, grouped as they were in an earlier run."""
+    with_settings: Callable[[Mapping[str, Any]], "Setup"] = field(repr=False, compare=False)
+    """The same plants, under further overrides."""
 
 
 def prepare(source: PlantSource, overrides: Mapping[str, Any] | None = None) -> Setup:
@@ -78,8 +81,14 @@ def _prepare_objects(source: Any, tree: dict[str, Any], folder: Path, overrides:
 def prepare_document(
     document: Document, overrides: Mapping[str, Any] | None = None, given: Sequence[Any] = ()
 ) -> Setup:
-    config, folder = make_config(document.tree, overrides), document.folder
-    plants = make_plants(config, folder, given)
+    config = make_config(document.tree, overrides)
+    return _set_up(document, overrides or {}, config, make_plants(config, document.folder, given), given)
+
+
+def _set_up(
+    document: Document, overrides: Mapping[str, Any], config: Config, plants: list[Plant], given: Sequence[Any]
+) -> Setup:
+    folder = document.folder
     spec = common_spec(config.plant.name or document.name, config, plants)
     features, bound = (
         None if code is None else load_callable(code, folder, setting)
@@ -110,6 +119,10 @@ def prepare_document(
     )
     stored = as_stored(config) | other_algorithms(document.tree, overrides)
 
+    def with_settings(more: Mapping[str, Any]) -> Setup:
+        changed = {**overrides, **more}
+        return _set_up(document, changed, make_config(document.tree, changed), plants, given)
+
     def with_groups(groups: Groups) -> Setup:
         layout = replace(ungrouped, contexts=ungrouped.contexts + bool(groups))
         stations = []
@@ -122,7 +135,7 @@ def prepare_document(
             raise InputError("with device.limits, learner.log_reward_floor must be 1 or more, or a limit would pay off")
         epoch = Epoch(recipe, arithmetic=recipe.arithmetic)
         header = Header(spec, layout, epoch, config.run.seed, config.run.learners, stored, str(folder), groups)
-        return Setup(config, folder, header, stations, with_groups)
+        return Setup(config, folder, header, stations, with_groups, with_settings)
 
     return with_groups(groups)
 
@@ -200,10 +213,32 @@ def prepare_again(
             "this run names code that you have not run from here before, so it is not loaded: "
             "give the plant's TOML file with --plant"
         )
-    setup = grouped_as(setup, header)
+    is_chosen = "learner.algorithm" in dotted(overrides or {})
+    setup = grouped_as(acting_as(setup, header.spec, None if is_chosen else header.config.learner.algorithm), header)
     check_same_plant(setup, header.spec, header.layout)
     if isinstance(source, str | Path):
         _check_parameters(setup.header.config, header.config, overrides or {})
+    return setup
+
+
+def on_grid(setup: Setup) -> Setup:
+    return setup.with_settings({"plant.action_levels": DEFAULT_LEVELS}) if setup.header.spec.box else setup
+
+
+def acting_as(setup: Setup, spec: PlantSpec, algorithm: str | None = None) -> Setup:
+    """With the grid or the box of an earlier run, where that follows from the algorithm alone.
+
+    Any algorithm can use a grid. For a box, the run's own `algorithm` takes over, if it is given.
+    """
+    if not spec.box:
+        return on_grid(setup)
+    if not recipe_type(ours := setup.config.learner.algorithm).takes_box:
+        if algorithm is None:
+            raise InputError(
+                f"the run's actions are continuous, and the algorithm {ours} needs a grid of them: "
+                "keep the run's algorithm, or start a new folder"
+            )
+        return setup.with_settings({"learner.algorithm": algorithm})
     return setup
 
 

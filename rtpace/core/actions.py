@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rtpace.core.arrays import Flags, Floats
+from rtpace.core.arrays import Flags, Floats, Ints
 from rtpace.core.errors import InputError
 
 MAX_ACTIONS = 256
@@ -81,6 +81,11 @@ class Box:
         low, high = np.array(self.low), np.array(self.high)
         slack = tolerance * (high - low)
         return np.asarray(((low - slack <= values) & (values <= high + slack)).all(axis=-1))
+
+    def levels_of(self, values: Floats, levels: int) -> Ints:
+        """For each value, which of so many evenly spaced ones along its dimension is nearest."""
+        shares = (values - self.low) / np.subtract(self.high, self.low)
+        return np.asarray(np.rint(shares * (levels - 1)), np.int64)
 
     def name_of(self, values: Sequence[float]) -> str:
         return " ".join(f"{name}={x:.6g}" for name, x in zip(self.names, values, strict=True))

@@ -99,6 +99,10 @@ class Layout:
     def input_count(self) -> int:
         return (self.features or self.observations) + self.contexts
 
+    @property
+    def action_field(self) -> str:
+        return "action_values" if self.action_values else "action"
+
     def records(self, packed: bytes | memoryview) -> Records:
         return np.frombuffer(packed, self.dtype)
 

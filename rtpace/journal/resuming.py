@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rtpace.config.plants import changed_parameters
-from rtpace.config.setup import Setup, grouped_as
+from rtpace.config.setup import Setup, acting_as, grouped_as
 from rtpace.config.terms import Role, Terms, device_reward_terms, differences, terms_of
 from rtpace.config.trust import remember
 from rtpace.core.errors import InputError, RtpaceError
@@ -88,9 +88,10 @@ def _check_parameters(setup: Setup, journal: Journal) -> None:
 
 
 def as_begun_in(setup: Setup, folder: str | Path | None) -> Setup:
-    """For going on in a folder, if it has a journal. Its samples carry their groups, so those must stay."""
+    """For going on in a folder, if it has a journal. Its samples carry their groups and actions, so those must stay."""
     if folder is None or (header := header_of(Path(folder))) is None:
         return setup
+    setup = acting_as(setup, header.spec)
     ours, theirs = ([(e.parameters, e.context) for e in one.config.plants] for one in (setup.header, header))
     resumed = grouped_as(setup, header) if ours == theirs else setup
     if len(set(resumed.header.groups or ())) < len(set(setup.header.groups or ())):

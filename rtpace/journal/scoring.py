@@ -38,8 +38,13 @@ class Yardstick:
 def plant_models(setup: Setup) -> tuple[str, list[Model | None]]:
     """The kind of reference, and each plant's model. Called before a run too, so that a mistake shows at once."""
     wanted = setup.config.tce.reference
-    if wanted == "learned":
-        return wanted, [None] * len(setup.stations)
+    if wanted == "learned" or (wanted is None and setup.header.spec.box):
+        return "learned", [None] * len(setup.stations)
+    if setup.header.spec.box:
+        raise InputError(
+            f"tce.reference is {wanted!r}, but a model knows only a grid of actions, and these are continuous: "
+            'use "learned", or give plant.action_levels'
+        )
     try:
         models = [station.plant.model() for station in setup.stations]
     except Exception as error:

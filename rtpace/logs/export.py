@@ -64,7 +64,8 @@ def sample_arrays(header: Header, steps: Records) -> dict[str, Records]:
         "plant": np.where(steps["plant"] == PRIOR_PLANT, steps["boot"], steps["plant"]),
         **{name: steps[name] for name in ("episode", "step")},
         "obs": steps["obs"].astype(states, copy=False),
-        **{name: steps[name] for name in ("action", "reward")},
+        "action": steps[layout.action_field],
+        "reward": steps["reward"],
         "next_obs": steps["next_obs"].astype(states, copy=False),
         **{name: steps[name].view(np.uint8) for name in ("terminated", "truncated")},
         "time_s": steps["time_ns"] / 1e9,
@@ -72,7 +73,7 @@ def sample_arrays(header: Header, steps: Records) -> dict[str, Records]:
     # A group of plants is recorded as one more context value, but it belongs to the configuration.
     if layout.contexts and (contexts := layout.contexts - bool(recorded_groups(header))):
         arrays["context"] = steps["context"][:, :contexts]
-    if layout.mask_bytes:
+    if layout.mask_bytes and not spec.box:
         for name in ("mask", "next_mask"):
             arrays[name] = allowed(steps[name], len(spec.actions)).view(np.uint8)
     return arrays

@@ -11,6 +11,8 @@ from rtpace.config.safety import safety_of
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.errors import InputError
+from rtpace.core.plant import Plant
+from rtpace.core.spec import PlantSpec
 from rtpace.journal.store.journal import read_run
 from rtpace.logs.export import sample_arrays
 from rtpace.logs.likeness import check_same_device, contexts_of, other_plant
@@ -25,28 +27,39 @@ def run_blocks(run: Path, setup: Setup, ledger: Ledger) -> Iterator[Block]:
     header, theirs, plant = record.header, record.header.spec, setup.stations[0].plant
     if not set(ours.observations) <= set(theirs.observations) or ours.states != theirs.states:
         raise InputError(f"it has other observations than this plant: {', '.join(theirs.observations)}")
-    if not set(theirs.actions) <= set(ours.actions):
+    if not _has_our_actions(theirs, ours, plant):
         raise InputError(f"it has other actions than this plant: {', '.join(theirs.actions[:12])}")
     _compare_rewards(header, setup, ledger)
     observations = [theirs.observations.index(name) for name in ours.observations]
-    actions = np.array([ours.actions.index(name) for name in theirs.actions])
+    by_value = bool(ours.box or theirs.box)
+    actions = np.array(theirs.action_values if by_value else [ours.actions.index(name) for name in theirs.actions])
     contexts = contexts_of(header) if setup.header.layout.contexts else None
     order = record.full_order()
     for start in range(0, len(order), BLOCK_ROWS):
         arrays = sample_arrays(header, record.steps[order[start : start + BLOCK_ROWS]])
-        arrays["action"] = actions[arrays["action"]]
+        if not theirs.box:
+            arrays["action"] = actions[arrays["action"]]
         if header.config.device and isinstance(plant, Rig):  # so that they are known for a limit's doing
             arrays["reward"] = np.where(_hit_limits(header, arrays), _BELOW_ANY_RANGE, arrays["reward"])
         for prefix in ("", "next_"):
             arrays[f"{prefix}obs"] = arrays[f"{prefix}obs"][:, observations]
             if header.config.device and isinstance(plant, Rig):
                 _renumber_actions(arrays[f"{prefix}obs"], plant, actions)
-            if (masks := arrays.get(f"{prefix}mask")) is not None:
+            if (masks := arrays.pop(f"{prefix}mask", None)) is not None and not by_value:
                 arrays[f"{prefix}mask"] = np.zeros((len(masks), len(ours.actions)), np.uint8)
                 arrays[f"{prefix}mask"][:, actions] = masks
         if "context" not in arrays and contexts is not None:
             arrays["context"] = np.tile(contexts[0], (len(arrays["action"]), 1))
         yield array_block(arrays, start)
+
+
+def _has_our_actions(theirs: PlantSpec, ours: PlantSpec, plant: Plant) -> bool:
+    """Between a box and a grid it is enough that the dimensions agree. Each value is then checked as any log's is."""
+    if theirs.box:
+        return plant.action_range is not None and theirs.actions == tuple(plant.actions)
+    if ours.box:
+        return bool(theirs.action_values) and not np.isnan(list(map(ours.box.values_in, theirs.actions))).any()
+    return set(theirs.actions) <= set(ours.actions)
 
 
 def _compare_rewards(header: Header, setup: Setup, ledger: Ledger) -> None:

@@ -78,7 +78,8 @@ class Logs:
                 return rows
         records = np.zeros(len(rows), self._layout.dtype)
         records["plant"], records["boot"], records["chooser"] = PRIOR_PLANT, rows["plant"], Chooser.OTHER
-        for name in ("obs", "action", "reward", "next_obs", "terminated", "truncated"):
+        records[self._layout.action_field] = rows["action"]
+        for name in ("obs", "reward", "next_obs", "terminated", "truncated"):
             records[name] = rows[name]
         self._describe_states(records, rows, self._set_contexts(records, rows, ledger), ledger)
         for plant in np.unique(rows["plant"]).tolist():

@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.core.actions import allowed
-from rtpace.core.arrays import Flags, Ints, Records
+from rtpace.core.actions import Box, allowed
+from rtpace.core.arrays import Flags, Floats, Ints, Records
 from rtpace.core.policy import questions
 from rtpace.core.snapshot import Epoch, HeldPolicy, SimulatedDelay, Snapshot
 from rtpace.learners.publisher import built_on, learned_epoch
 from rtpace.logs.sieve import fed
 
 MAX_COMPARED = 50_000
+AGREEING_WITHIN = 0.1
+"""Of each dimension's range, for continuous actions."""
+_LEVELS = 5
 _SLICES = 10
 _REGIONS_NAMED = 3
 
@@ -59,41 +62,67 @@ class Shadow:
         self._delay.send(snapshot, self.steps - 1)
 
     def watch(self, records: Records) -> None:
-        delay = self._delay
-        for question, logged in zip(_questions(self._header, records), records["action"].tolist(), strict=True):
+        delay, picked = self._delay, []
+        for question in _questions(self._header, records):
             delay.adopt_before(delay.horizon(self.steps))
-            self.agreed += delay.held.policy.decide(*question) == logged
+            picked.append(delay.held.policy.decide(*question))
             self.steps += 1
+        if picked:
+            self.agreed += int(_agree(self._header, np.array(picked), records).sum())
+
+
+def _agree(header: Header, picked: Records, steps: Records) -> Flags:
+    if not (box := header.spec.box):
+        return np.asarray(picked == steps["action"])
+    gaps = np.abs(picked - steps["action_values"]) / np.subtract(box.high, box.low)
+    return np.asarray((gaps <= AGREEING_WITHIN).all(axis=1))
 
 
 def compare(header: Header, explored: Epoch, samples: Records, steps: Records) -> dict[str, Any]:
-    """What is learned from `samples`, on `steps`. An action is unknown where it is allowed, and has no data nearby."""
-    task, names = header.task, header.spec.actions
+    """What is learned from `samples`, on `steps`. An action is unknown where it is allowed, and has no data nearby.
+
+    Of continuous actions, only the policy's own can be asked about.
+    """
+    task, spec = header.task, header.spec
     learned = tried = built_on(task, learned_epoch(task, explored, len(samples)), samples).learner
-    if type(learned.recipe) is not type(explored.recipe):  # a plan has values for every action, tried there or not
+    # A plan has values for every action, tried there or not.
+    if type(learned.recipe) is not type(explored.recipe) and not spec.box:
         tried = fed(explored.recipe.learner(task), samples)
     picked = np.array([learned.policy.decide(*question) for question in _questions(header, steps)])
     inputs = np.ascontiguousarray(header.layout.inputs(steps))
-    actions = (np.full(len(steps), action, np.int32) for action in range(len(names)))
+    actions = (np.full(len(steps), action, np.int32) for action in range(spec.choice_count))
     unknown = ~np.column_stack([tried.policy.has_data(inputs, own, 1.0) for own in actions])
     if header.layout.mask_bytes:
-        unknown &= allowed(steps["mask"], len(names))
+        unknown &= allowed(steps["mask"], spec.choice_count)
     ignorant = np.asarray(unknown.any(axis=1))
+    kinds = (
+        _by_level(spec.box, steps["action_values"], picked, ignorant)
+        if spec.box
+        else ((name, steps["action"] == n, picked == n, unknown[:, n]) for n, name in enumerate(spec.actions))
+    )
     return {
         "states_compared": len(steps),
-        "agreement": float(np.mean(picked == steps["action"])),
+        "agreement": float(_agree(header, picked, steps).mean()),
+        **({"agreeing_within": AGREEING_WITHIN} if spec.box else {}),
         "states_with_unknown_action": float(ignorant.mean()),
         "actions": [
             {
                 "name": name,
-                "logged": float(np.mean(steps["action"] == action)),
-                "picked": float(np.mean(picked == action)),
-                "unknown": float(unknown[:, action].mean()),
+                **{key: float(own.mean()) for key, own in zip(("logged", "picked", "unknown"), flags, strict=True)},
             }
-            for action, name in enumerate(names)
+            for name, *flags in kinds
         ],
         "least_known": _least_known(header, steps, ignorant),
     }
+
+
+def _by_level(box: Box, logged: Floats, picked: Floats, ignorant: Flags) -> Iterator[tuple[str, Flags, Flags, Flags]]:
+    """For a few levels of each dimension: the steps where it was logged, picked, and picked with no data."""
+    theirs, ours = box.levels_of(logged, _LEVELS), box.levels_of(picked, _LEVELS)
+    for part, name in enumerate(box.names):
+        for level, value in enumerate(np.linspace(box.low[part], box.high[part], _LEVELS)):
+            is_picked = ours[:, part] == level
+            yield f"{name}≈{value:.3g}", theirs[:, part] == level, is_picked, is_picked & ignorant
 
 
 def _least_known(header: Header, steps: Records, ignorant: Flags) -> list[dict[str, Any]]:

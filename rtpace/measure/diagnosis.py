@@ -81,7 +81,8 @@ def _not_learning(record: RunRecord, order: Ints, suspect: Flags) -> list[Findin
         or _flat_reward(sound)
         or (at_the_bound(record.header, units, sound, recent[~suspect]) if units else None)
     )
-    hidden = _hidden_state(record, recipe.metric, sound) if recipe.metric else ()
+    # It compares steps that took the same action, and continuous ones never repeat.
+    hidden = _hidden_state(record, recipe.metric, sound) if recipe.metric and not record.header.spec.box else ()
     return [*filter(None, (root, _unconverged(record.steps[recent], record.header.gamma, units))), *hidden]
 
 

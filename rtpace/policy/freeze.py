@@ -11,7 +11,7 @@ from rtpace.config.header import Header
 from rtpace.config.rig import derived_of
 from rtpace.config.safety import safety_of, sides_text
 from rtpace.config.schema.phases import MAX_NEARBY
-from rtpace.config.setup import PlantSource, Setup, as_frozen_with, check_same_plant, prepare
+from rtpace.config.setup import PlantSource, Setup, acting_as, as_frozen_with, check_same_plant, prepare
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Limit
 from rtpace.core.settings import LearnerSettings
@@ -88,7 +88,8 @@ def setup_for(policy: FrozenPolicy, plant: PlantSource, settings: Mapping[str, A
     about = policy.description
     limits = {about.spec.observations[limit.source]: _limit_entry(limit) for limit in about.safety.hand_overs}
     own = {"fallback": None} if about.nearby is None else {"fallback.nearby": about.nearby, "fallback.limits": limits}
-    setup = as_frozen_with(prepare(plant, {**own, **(settings or {})}), about.layout)
+    setup = acting_as(prepare(plant, {**own, **(settings or {})}), about.spec, policy.held.epoch.recipe.name)
+    setup = as_frozen_with(setup, about.layout)
     if about.nearby is not None and not setup.config.fallback.given:
         raise InputError("this policy hands over to a fallback: give the plant fallback.controller or fallback.action")
     if about.has_when != (setup.config.fallback.when is not None):

@@ -16,6 +16,8 @@ from rtpace.core.snapshot import HeldPolicy, Snapshot
 from rtpace.core.spec import PlantSpec
 from rtpace.core.states import checked_bound, checked_vector, packed_mask, shaped_vector
 
+_GIVEN = ("features", "context", "bound", "when")
+
 
 @dataclass(frozen=True)
 class Description:
@@ -40,9 +42,8 @@ class Description:
     @property
     def needs(self) -> tuple[str, ...]:
         """What the run got from the user's code, and the caller must now give with each observation."""
-        layout = self.layout
-        used = {"features": layout.features, "context": layout.contexts, "bound": layout.bounds, "when": self.has_when}
-        return tuple(name for name, size in used.items() if size)
+        sizes = self.layout.features, self.layout.contexts, self.layout.bounds, self.has_when
+        return tuple(name for name, size in zip(_GIVEN, sizes, strict=True) if size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,15 @@ class FrozenPolicy:
     def arbiter(self) -> Arbiter:
         return Arbiter(self.description.safety)
 
+    @cached_property
+    def _is_guarded(self) -> bool:
+        """With no limit, range or fallback, the arbiter can only ever say that the policy acts."""
+        return self.description.safety != Safety()
+
+    @cached_property
+    def _unneeded(self) -> tuple[bool, ...]:
+        return tuple(name not in self.description.needs for name in _GIVEN)
+
     def start(self) -> None:
         """Re-arm the limits that have latched, as `rtpace start` does."""
         self.arbiter.latched.clear()
@@ -87,23 +97,30 @@ class FrozenPolicy:
 
         `allowed` has a flag for each action.
         """
-        about, layout, arbiter = self.description, self.description.layout, self.arbiter
+        about, arbiter, held = self.description, self.arbiter, self.held
+        layout, is_guarded = about.layout, self._is_guarded
         read = checked_vector if about.safe_action is None else shaped_vector  # a device's sensor may have failed
         inputs = observation = read(observation, layout.observations, "the observation")
-        judged = arbiter.judge(observation.tolist())
-        if (ground := arbiter.rule(judged)) not in CONTROLLING:
-            return arbiter.action(judged, ground)
-        for name, value in (("features", features), ("context", context), ("bound", bound), ("when", when)):
-            if (value is None) == (name in about.needs):
-                raise InputError(f"this policy {'needs' if value is None else 'takes no'} `{name}`")
+        if is_guarded:
+            judged = arbiter.judge(observation.tolist())
+            if (ground := arbiter.rule(judged)) not in CONTROLLING:
+                return arbiter.action(judged, ground)
+        if (absent := (features is None, context is None, bound is None, when is None)) != self._unneeded:
+            name, lacks = next((n, a) for n, a, u in zip(_GIVEN, absent, self._unneeded, strict=True) if a != u)
+            raise InputError(f"this policy {'needs' if lacks else 'takes no'} `{name}`")
         if layout.features:
             inputs = checked_vector(features, layout.features, "`features`")
         if layout.contexts:
             inputs = np.concatenate([inputs, checked_vector(context, layout.contexts, "`context`")])
         cap = math.inf if bound is None else float(checked_bound(bound, "`bound`")[0])
-        mask = packed_mask(allowed, about.spec.choice_count, final=True)
-        if not any(mask):
-            return None
-        action = self.held.policy.decide(inputs, mask, cap, 0, 0)
-        has_data = about.nearby is None or self.held.has_data(inputs, action, about.nearby)
+        mask = b""
+        if allowed is not None:
+            if about.spec.box:
+                raise InputError("this policy's action is continuous, so it takes no `allowed`")
+            if not any(mask := packed_mask(allowed, len(self.action_names), final=True)):
+                return None
+        action = held.policy.decide(inputs, mask, cap, 0, 0)
+        if not is_guarded:
+            return action
+        has_data = about.nearby is None or held.has_data(inputs, action, about.nearby)
         return action if arbiter.rule(judged, when=bool(when), has_data=has_data) is POLICY else None

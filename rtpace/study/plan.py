@@ -229,6 +229,11 @@ def _checked_setup(source: StudySource, arm: Arm) -> Setup:
 
 
 def _common_reference(setups: list[Setup]) -> str:
+    if len({setup.header.spec.box is None for setup in setups}) > 1:
+        raise InputError(
+            "some arms have continuous actions and others a grid, so no one reference can score them: "
+            "give plant.action_levels, or compare returns alone with --no-tce"
+        )
     kinds = {plant_models(setup)[0] for setup in setups}
     if len(kinds) > 1:
         raise InputError(f"the arms have different references ({', '.join(sorted(kinds))}): give --no-tce")

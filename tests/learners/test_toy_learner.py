@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import toy_learner
-from support.commands import refusal, run, steps_of, succeed
+from support.commands import install, refusal, run, steps_of, succeed
 from support.pages import Page
 
 import rtpace
@@ -23,14 +23,7 @@ SOURCE = Path(toy_learner.__file__)
 
 @pytest.fixture(autouse=True)
 def installed(tmp_path, monkeypatch):
-    """As pip would leave a package that registers it."""
-    about = tmp_path / "site" / "toy-1.dist-info"
-    about.mkdir(parents=True)
-    (about / "METADATA").write_text("Name: toy\nVersion: 1\n")
-    (about / "entry_points.txt").write_text("[rtpace.learners]\ntoy = toy_learner:Toy\n")
-    (about.parent / SOURCE.name).write_text(SOURCE.read_text())
-    monkeypatch.syspath_prepend(about.parent)
-    monkeypatch.setenv("PYTHONPATH", str(about.parent))
+    install(toy_learner.Toy, tmp_path, monkeypatch)
     Path("toy.toml").write_text('plant.class = "rtpace.sim.chain:Chain"\nlearner.algorithm = "toy"\n')
 
 

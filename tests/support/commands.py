@@ -68,6 +68,17 @@ def run(plant, *options):
     return rtpace.Result(folder, json.loads(succeed("run", plant, *options, "--out", folder, "--json")))
 
 
+def install(recipe, folder, monkeypatch):
+    """As pip would leave a package that registers it."""
+    source, about = Path(inspect.getfile(recipe)), folder / "site" / f"{recipe.name}-1.dist-info"
+    about.mkdir(parents=True)
+    (about / "METADATA").write_text(f"Name: {recipe.name}\nVersion: 1\n")
+    (about / "entry_points.txt").write_text(f"[rtpace.learners]\n{recipe.name} = {source.stem}:{recipe.__name__}\n")
+    (about.parent / source.name).write_text(source.read_text())
+    monkeypatch.syspath_prepend(about.parent)
+    monkeypatch.setenv("PYTHONPATH", str(about.parent))
+
+
 def steps_of(folder):
     """A run's export, as a column of floats for each name. An empty cell is NaN."""
     path = Path(folder, "steps.csv")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rtpace.core.arrays import Flags, Floats, Ints, Records
+from rtpace.core.arrays import Flags, Floats, Ids, Ints, Records
 from rtpace.core.samples import Layout
 
 LARGEST = 1e306
@@ -21,7 +21,7 @@ class Trail:
         """Where each sample is in `records`."""
         self.before: Floats = layout.inputs(records)[:, sources][self.rows]
         self.after: Floats = layout.inputs(records, "next_")[:, sources][self.rows]
-        self.actions = records["action"][self.rows]
+        self.actions = _action_kinds(layout, records)[self.rows]
         self.rewards: Floats = records["reward"][self.rows]
         self.terminated: Flags = records["terminated"][self.rows]
         self.begins: Flags = np.ones(len(records), bool)
@@ -49,6 +49,14 @@ class Trail:
     def touching(self, readings: Flags) -> Flags:
         """The samples that start or end in one of these."""
         return readings[self.reached - 1] | readings[self.reached]
+
+
+def _action_kinds(layout: Layout, records: Records) -> Ids:
+    """Continuous actions never repeat, so those count as the same that lie in the same third of each dimension."""
+    if not layout.action_values:
+        return records["action"]
+    thirds = [np.searchsorted(quantiles(part, 1 / 3, 2 / 3), part) for part in records["action_values"].T]
+    return np.asarray(np.ravel_multi_index(thirds, (3,) * len(thirds)), np.int32)
 
 
 def quantiles(values: Floats, *shares: float) -> list[float]:

@@ -16,6 +16,8 @@ from rtpace.host.whole_files import FileKind, check_replaceable, has_array, open
 from rtpace.logs.tables.block import flat_columns
 
 FORMAT = 1
+CONTINUOUS_FORMAT = 2
+"""An action is a row of values, not an index."""
 
 StepArrays = Mapping[str, Records]
 """Arrays by name, with one number or several for each step. NaN stands for a value that was not computed."""
@@ -23,7 +25,7 @@ StepArrays = Mapping[str, Records]
 _BLOCK_ROWS = 16_384
 # A CSV has no room for a mark. With a column more or less, or as a spreadsheet saves it, it is the user's work.
 _CSV_HEADER = (
-    rb"plant,episode,step,(obs_\d+,)+action,reward,(next_obs_\d+,)+terminated,truncated,time_s,"
+    rb"plant,episode,step,(obs_\d+,)+(action(_\d+)?,)+reward,(next_obs_\d+,)+terminated,truncated,time_s,"
     rb"((context|mask|next_mask)_\d+,)*snapshot,updating,delay_step,tce(,boot)?(,chooser)?\n"
 )
 _MCAP_HEADER = rb"\x89MCAP0\r\n\x01\x0e\0{11}\x06\0{3}rtpace"  # no profile, and rtpace as the library
@@ -65,9 +67,10 @@ def _is_our_parquet(path: Path) -> bool:
 
 
 def _description(spec: PlantSpec) -> str:
-    return json.dumps(
-        {"format": FORMAT, "plant": spec.name, "observations": spec.observations, "actions": spec.actions}
-    )
+    about = {"format": FORMAT, "plant": spec.name, "observations": spec.observations, "actions": spec.actions}
+    if spec.box:
+        about |= {"format": CONTINUOUS_FORMAT, "action_range": (spec.box.low, spec.box.high)}
+    return json.dumps(about)
 
 
 def _rows(table: StepArrays) -> Iterator[tuple[Any, ...]]:
@@ -101,11 +104,15 @@ def _write_npz(table: StepArrays, spec: PlantSpec, path: Path) -> None:
 
 
 def _write_mcap(table: StepArrays, spec: PlantSpec, path: Path) -> None:
-    """One JSON message for each step, on the topic /plant_N, with the observations by name."""
+    """One JSON message for each step, on the topic /plant_N, with observations and continuous actions by name."""
     numbers = [name for name, array in table.items() if array.ndim == 1 and not np.isnan(array).all()]
     number = {"type": "number"}
-    state = {"type": "object", "properties": dict.fromkeys(spec.observations, number)}
-    properties = {**dict.fromkeys(numbers, number), "obs": state, "next_obs": state, "action_name": {"type": "string"}}
+    vectors = {"obs": spec.observations, "next_obs": spec.observations} | ({"action": spec.actions} if spec.box else {})
+    properties: dict[str, Any] = dict.fromkeys(numbers, number)
+    for name, parts in vectors.items():
+        properties[name] = {"type": "object", "properties": dict.fromkeys(parts, number)}
+    if not spec.box:
+        properties["action_name"] = {"type": "string"}
     times_ns = _unbroken_times_ns(table)
     with path.open("wb") as file:
         writer = needs("mcap.writer", "mcap").Writer(file)
@@ -117,12 +124,13 @@ def _write_mcap(table: StepArrays, spec: PlantSpec, path: Path) -> None:
         channels = {
             p: writer.register_channel(f"/plant_{p}", "json", schema) for p in np.unique(table["plant"]).tolist()
         }
-        rows = _rows({"ns": times_ns, **{name: table[name] for name in ("obs", "next_obs", *numbers)}})
-        for time_ns, before, after, *values in rows:
-            step = {name: value for name, value in zip(numbers, values, strict=True) if value is not None}
-            step["action_name"] = spec.actions[step["action"]]
-            for name, observation in (("obs", before), ("next_obs", after)):
-                step[name] = dict(zip(spec.observations, observation, strict=True))
+        names = (*numbers, *vectors)
+        for time_ns, *values in _rows({"ns": times_ns, **{name: table[name] for name in names}}):
+            step = {name: value for name, value in zip(names, values, strict=True) if value is not None}
+            if not spec.box:
+                step["action_name"] = spec.actions[step["action"]]
+            for name, parts in vectors.items():
+                step[name] = dict(zip(parts, step[name], strict=True))
             writer.add_message(channels[step["plant"]], time_ns, json.dumps(step).encode(), time_ns)
         writer.finish()
 

@@ -1,25 +1,41 @@
 """Logged actions, which may be indices, names or values."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rtpace.config.schema.log import LogSection
-from rtpace.core.arrays import Floats, Ints
+from rtpace.core.actions import DEFAULT_LEVELS, Box
+from rtpace.core.arrays import Flags, Floats
 from rtpace.core.errors import InputError
 from rtpace.core.spec import PlantSpec
 from rtpace.logs.tables import cells
-from rtpace.logs.tables.block import Block, Cells
+from rtpace.logs.tables.block import Block, Cells, Ledger
 from rtpace.logs.tables.columns import folded
 
 UNKNOWN = -1
+
+Actions = NDArray[Any]
+"""For each row an index or UNKNOWN, or for a box its values or NaN."""
+
+
+def is_unknown(actions: Actions) -> Flags:
+    return np.asarray(actions == UNKNOWN if actions.ndim == 1 else np.isnan(actions).any(axis=1))
+
+
+def action_reader(spec: PlantSpec, settings: LogSection, favours_indices: bool = False) -> "ActionReader":
+    if spec.box:
+        return _BoxReader(spec, spec.box, settings, favours_indices)
+    return ActionReader(spec, settings, favours_indices)
 
 
 class ActionReader:
     """The first block settles which of the three a log uses. If that is open to doubt, the user has to say."""
 
-    def __init__(self, spec: PlantSpec, settings: LogSection, favours_indices: bool = False) -> None:
+    def __init__(self, spec: PlantSpec, settings: LogSection, favours_indices: bool) -> None:
         self.way: str | None = settings.actions_are or ("names" if settings.actions else None)
         self._spec = spec
         self._favours_indices = favours_indices
@@ -33,32 +49,36 @@ class ActionReader:
         steps = [np.diff(np.unique(part)) for part in self._values.T]
         self._margins = np.array([step.min() if len(step) else 1.0 for step in steps]) * settings.action_tolerance
 
-    def read(self, block: Block, columns: Sequence[str], may_be_missing: bool) -> Ints:
+    def read(self, block: Block, columns: Sequence[str], may_be_missing: bool) -> Actions:
         if len(columns) > 1:
             self.way = "values"
             parts = np.column_stack([cells.numbers(block, name, may_be_missing) for name in columns])
             actions = self._by_value(parts)
-            wrong = (actions == UNKNOWN) & ~np.isnan(parts).all(axis=1)
+            wrong = is_unknown(actions) & ~np.isnan(parts).all(axis=1)
         else:
             column = block.columns[columns[0]]
-            actions = self.indices(column, block.decimal)
-            wrong = actions == UNKNOWN
+            actions = self.of_column(column, block.decimal)
+            wrong = is_unknown(actions)
             if may_be_missing:
                 wrong[wrong] = [not cells.is_missing(cell) for cell in column[wrong].tolist()]
         block.blame(wrong, columns[0], self.complaint())
         return actions
 
-    def indices(self, column: Cells, decimal: str) -> Ints:
+    def of_column(self, column: Cells, decimal: str) -> Actions:
         words, places = cells.distinct(column)
         numbers = np.array([cells.number(word, decimal) for word in words])
         is_index = np.isin(numbers, np.arange(len(self._spec.actions)))
+        named = np.array([self._exact.get(w, self._names.get(_key(w, decimal), UNKNOWN)) for w in words])
         readings = {
-            "indices": np.where(is_index, numbers, UNKNOWN).astype(np.int64),
-            "names": np.array([self._exact.get(w, self._names.get(_key(w, decimal), UNKNOWN)) for w in words]),
+            "indices": self._by_index(np.where(is_index, numbers, UNKNOWN).astype(np.int64)),
+            "names": self._by_index(named),
             "values": self._by_value(numbers[:, None]),
         }
         self.way = self.way or self._settle({way: reading[places] for way, reading in readings.items()}, column)
         return readings[self.way or "names"][places]
+
+    def account(self, ledger: Ledger) -> None:
+        ledger.actions_are = self.way
 
     def complaint(self) -> str:
         names = self._spec.actions
@@ -69,11 +89,12 @@ class ActionReader:
             return f"is not within log.action_tolerance of an action's value ({values})"
         return f"is not one of the actions ({', '.join(names[:12])}), nor in log.actions"
 
-    def _settle(self, readings: dict[str, Ints], column: Cells) -> str | None:
-        fits = {way: int((reading != UNKNOWN).sum()) for way, reading in readings.items()}
+    def _settle(self, readings: dict[str, Actions], column: Cells) -> str | None:
+        fits = {way: int((~is_unknown(reading)).sum()) for way, reading in readings.items()}
         best, *rivals = [way for way, count in fits.items() if count == max(fits.values())]
         for rival in rivals:
-            differs = readings[rival] != readings[best]
+            one, other = (np.nan_to_num(readings[way], nan=np.inf).reshape(len(column), -1) for way in (best, rival))
+            differs = (one != other).any(axis=1)
             if differs.any() and not (self._favours_indices and best == "indices"):
                 (cell,) = column[differs][:1].tolist()
                 raise InputError(
@@ -82,12 +103,43 @@ class ActionReader:
                 )
         return best if fits[best] else None
 
-    def _by_value(self, parts: Floats) -> Ints:
+    def _by_index(self, indices: Actions) -> Actions:
+        return indices
+
+    def _by_value(self, parts: Floats) -> Actions:
         actions = np.full(len(parts), UNKNOWN)
         if parts.shape[1] == self._values.shape[1]:
             for index, value in reversed(list(enumerate(self._values))):
                 actions[(np.abs(parts - value) <= self._margins).all(axis=1)] = index
         return actions
+
+
+class _BoxReader(ActionReader):
+    """Any value in the box is an action. Indices and names are those of the grid that other algorithms get."""
+
+    def __init__(self, spec: PlantSpec, box: Box, settings: LogSection, favours_indices: bool) -> None:
+        grid = box.grid(DEFAULT_LEVELS)
+        super().__init__(replace(spec, actions=grid.names, action_values=grid.values), settings, favours_indices)
+        self._box, self._tolerance = box, settings.action_tolerance
+
+    def account(self, ledger: Ledger) -> None:
+        super().account(ledger)
+        if self.way == "indices":
+            ledger.note(f"Its actions are indices, and are taken for those of a grid of {DEFAULT_LEVELS} levels.")
+
+    def complaint(self) -> str:
+        if self.way == "values":
+            return f"is not within log.action_tolerance of the action's range ({self._box})"
+        return f"{super().complaint()} (for another grid than the default, give plant.action_levels)"
+
+    def _by_index(self, indices: Actions) -> Actions:
+        return np.where(indices[:, None] == UNKNOWN, np.nan, self._values[indices])
+
+    def _by_value(self, parts: Floats) -> Actions:
+        box = self._box
+        if parts.shape[1] != len(box.names):
+            return np.full((len(parts), len(box.names)), np.nan)
+        return np.where(box.holds(parts, self._tolerance)[:, None], parts.clip(box.low, box.high), np.nan)
 
 
 def _key(word: Any, decimal: str) -> float | str:

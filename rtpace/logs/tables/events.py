@@ -12,7 +12,7 @@ import numpy as np
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.errors import InputError
 from rtpace.logs.tables import cells
-from rtpace.logs.tables.actions import UNKNOWN, ActionReader
+from rtpace.logs.tables.actions import UNKNOWN, action_reader, is_unknown
 from rtpace.logs.tables.block import BAD_ROW, BLOCK_ROWS, NAMES_LISTED, Block, Ledger
 from rtpace.logs.tables.columns import plain
 from rtpace.logs.tables.rows import PlantNumbers, Target, make_rows
@@ -37,6 +37,11 @@ class _Signal(NamedTuple):
 def ticks(blocks: Iterable[Block], target: Target, ledger: Ledger) -> Iterator[Records]:
     """Rows one period apart, plant after plant. From here on the ledger counts ticks, not changes."""
     names = (*target.vocabulary.signals, "action", *([] if target.computes_reward else ["reward"]))
+    if target.spec.box and len(target.spec.actions) > 1:
+        raise InputError(
+            f"an event log has one signal for the action, and this one has {len(target.spec.actions)} continuous "
+            "dimensions: give plant.action_levels, and log the actions' names"
+        )
     ages = target.settings.max_age_s
     for name in ages if isinstance(ages, dict) else ():
         if name not in names:
@@ -58,7 +63,7 @@ class _Collector:
     def __init__(self, names: tuple[str, ...], target: Target, ledger: Ledger) -> None:
         self._names, self._target, self._ledger = names, target, ledger
         self._plants = PlantNumbers(ledger)
-        self._actions = ActionReader(target.spec, target.settings)
+        self._actions = action_reader(target.spec, target.settings)
         self._parts: list[Records] = []
         self._count = 0
         self._bad_lines: list[int] = []
@@ -80,8 +85,9 @@ class _Collector:
         values = np.array([cells.number_or_word(word, block.decimal) for word in words])[places]
         acts = (signals == self._names.index("action")) & ~is_gap
         if acts.any():
-            values[acts] = self._actions.indices(column[acts], block.decimal)
-            block.blame(acts & (values == UNKNOWN), roles["value"], self._actions.complaint())
+            actions, wrong = self._actions.of_column(column[acts], block.decimal), acts.copy()
+            values[acts], wrong[acts] = actions.ravel(), is_unknown(actions)
+            block.blame(wrong, roles["value"], self._actions.complaint())
         block.blame(used & ~is_gap & ~np.isfinite(values), roles["value"], "is not a finite number, or unavailable")
         if "reward" in self._names:
             self._target.check_rewards(block, roles["value"], values, signals == len(self._names) - 1)
@@ -122,7 +128,7 @@ class _Collector:
                 fix += ", or set device.reward" if name == "reward" else ""
                 raise InputError(f"it has no signal for {name}: {others}. {fix}")
         self._ledger.columns = self._found | ({"plant": self._plant_column} if self._plant_column else {})
-        self._ledger.actions_are = self._actions.way
+        self._actions.account(self._ledger)
         changes, self._parts = np.concatenate(self._parts), []
         plants: dict[int, dict[str, _Signal]] = {}
         for plant in np.unique(changes["plant"]).tolist():
@@ -205,7 +211,9 @@ def _sample(plant: int, signals: dict[str, _Signal], target: Target, ledger: Led
             "episode": 0,
             "time_s": times_s,
             "obs": np.column_stack([values[name] for name in target.vocabulary.signals]),
-            "action": np.nan_to_num(values["action"]).astype(np.int64),
+            "action": values["action"][:, None]
+            if target.spec.box
+            else np.nan_to_num(values["action"]).astype(np.int64),
             "reward": values.get("reward", np.nan),
             "terminated": False,
             "truncated": False,

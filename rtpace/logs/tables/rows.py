@@ -2,7 +2,7 @@
 
 Rows are a structured array. They always have `line`, `skipped`, `plant`, `episode`, `obs`, `action`, `reward`,
 `terminated` and `truncated`, and have `next_obs`, `time_s`, `step`, `first`, `context`, `mask` and `next_mask`
-if the log does.
+if the log does. A continuous `action` is a row of values.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ from rtpace.core.arrays import Flags, Floats, Ints, Records
 from rtpace.core.errors import InputError
 from rtpace.core.spec import PlantSpec
 from rtpace.logs.tables import cells
-from rtpace.logs.tables.actions import ActionReader
+from rtpace.logs.tables.actions import action_reader
 from rtpace.logs.tables.block import BAD_ROW, NAMES_LISTED, Block, Ledger
 from rtpace.logs.tables.columns import Columns, Vocabulary, folded
 
@@ -88,7 +88,10 @@ class RowReader:
         self._is_series = not columns.next_obs
         self._roles = self._roles_in_use(columns)
         self._plants = PlantNumbers(ledger)
-        self._actions = ActionReader(target.spec, target.settings, favours_indices="next_obs_0" in columns.next_obs)
+        # rtpace itself writes an index as `action`, and values as `action_0` and so on.
+        are_values = target.is_our_own and columns.action[0].endswith("_0")
+        settings = target.settings.model_copy(update={"actions_are": "values"} if are_values else {})
+        self._actions = action_reader(target.spec, settings, favours_indices="next_obs_0" in columns.next_obs)
         ledger.columns = {role.removeprefix("obs:"): name for role, name in self._roles.items()}
         used = {*self._roles.values(), *columns.context, *columns.mask, *columns.next_mask}
         ledger.ignored = [name[:60] for name in names if name and name not in used][:NAMES_LISTED]
@@ -114,7 +117,7 @@ class RowReader:
             roles.pop("first", None)
             if not target.needs_times:
                 roles.pop("time", None)
-        for masks in (columns.mask, columns.next_mask):
+        for masks in () if target.spec.box else (columns.mask, columns.next_mask):
             if len(masks) not in (0, len(target.spec.actions)):
                 raise InputError(f"its masks have {len(masks)} columns, for {len(target.spec.actions)} actions")
         return roles
@@ -155,7 +158,7 @@ class RowReader:
             block.blame(fields["terminated"], roles["terminated"], f"ends a plant that cannot terminate: {hint}")
         skipped_before = self._ledger.dropped[BAD_ROW]
         good = self._ledger.good_rows(block)
-        self._ledger.actions_are = self._actions.way
+        self._actions.account(self._ledger)
         rows = make_rows({**fields, "skipped": skipped_before + np.cumsum(~good)})
         return rows if good.all() else rows[good]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Records
-from rtpace.logs.tables.actions import UNKNOWN
+from rtpace.logs.tables.actions import is_unknown
 from rtpace.logs.tables.block import Ledger
 from rtpace.logs.tables.rows import Target, has, make_rows
 
@@ -93,7 +93,7 @@ class _Pairer:
     def _transitions(self, before: Records, after: Records) -> Records:
         acted = after if self._target.settings.action_row == "next" else before
         outcome = after if self._outcome_is_next else before
-        no_action = acted["action"] == UNKNOWN
+        no_action = is_unknown(acted["action"])
         no_reward = np.isnan(outcome["reward"]) & (not self._target.computes_reward)
         for row in np.flatnonzero(no_action | no_reward).tolist():
             role, setting, rows = ("action", "action", acted) if no_action[row] else ("reward", "outcome", outcome)

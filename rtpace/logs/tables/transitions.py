@@ -45,5 +45,7 @@ def transitions(blocks: Iterator[Block], target: Target, ledger: Ledger) -> Iter
 
 def for_our_own(target: Target) -> Target:
     """What the configuration says about the rig's logs does not apply to a log whose layout is fixed."""
-    settings = LogSection(actions_are="indices", skip_bad_rows=target.settings.skip_bad_rows)
+    settings = LogSection(
+        actions_are="indices", **target.settings.model_dump(include={"skip_bad_rows", "action_tolerance"})
+    )
     return replace(target, settings=settings, vocabulary=target.vocabulary.without_mapping(), is_our_own=True)

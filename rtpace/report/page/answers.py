@@ -221,11 +221,14 @@ def _of_replay(view: RunView) -> list[Answer]:
     changes = _faults(view)
     if view.replay:
         what_if, logged = view.replay["what_if"], sum(log["used"] for log in view.replay["logs"])
-        agreement = f"In {percent(what_if['agreement'])} of the logged states."
+        within = what_if.get("agreeing_within")
+        near = f", to {percent(within)} of the action's range" if within else ""
+        agreement = f"In {percent(what_if['agreement'])} of the logged states{near}."
         text = f"It has {counted(view.units, 'unit')}, from {counted(logged, 'logged step')}. Agreeing says nothing of "
         result.append(Answer("Does it agree with the log?", "plain", agreement, text + "which of the two is better."))
         share = what_if["states_with_unknown_action"]
-        text = f"In {percent(share)} of the logged states, some action was never tried nearby."
+        untried = "its own action" if within else "some action"
+        text = f"In {percent(share)} of the logged states, {untried} was never tried nearby."
         for region in what_if["least_known"][:1]:
             where = f"{region['observation']} is {number(region['from'])} to {number(region['to'])}"
             changes.append(f"The log is thinnest where {where}. Log more there, with every action.")

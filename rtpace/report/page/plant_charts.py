@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from rtpace.core.actions import Box
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.samples import by_fallback
+from rtpace.core.spec import PlantSpec
 from rtpace.host.text import counted
 from rtpace.report.page.colours import BLUE, GREY, INK, ORANGE, PALETTE, RED
 from rtpace.report.page.episodes import SHOWN_STEPS
@@ -18,11 +20,15 @@ MAX_COMPARED_ACTIONS = 24
 ROW_HEIGHT = 96
 MAP_HEIGHT = 380
 
+_BAR: Spec = {"thickness": 12, "outlinewidth": 0}
+_BACK_TO_FORWARD = (BLUE, "#cfd5dd", ORANGE)
+
 
 def plant_charts(view: RunView) -> list[Chart]:
     charts = [_against_log(view)] if view.replay else [_episodes(view)] if view.trace.steps else []
     if view.policy_map:
-        charts += (_maps if len(view.policy_map.centres) == 2 else _strip)(view, view.policy_map)
+        draw = _maps if len(view.policy_map.centres) == 2 else _curves if view.header.spec.box else _strip
+        charts += draw(view, view.policy_map)
     return charts
 
 
@@ -33,15 +39,15 @@ def _episodes(view: RunView) -> Chart:
     if np.array_equal(first[["boot", "sequence"]], last[["boot", "sequence"]]):
         del columns[1]
     names = spec.observations[:MAX_OBSERVATIONS]
-    floors, rows = log_floors(view.header, view.explored.recipe), len(names) + 1
+    action_axes = _action_axes(spec)
+    floors, rows = log_floors(view.header, view.explored.recipe), len(names) + len(action_axes)
     height = 80 + rows * (ROW_HEIGHT if rows > 3 else 110)
     grid = {"rows": rows, "columns": len(columns), "pattern": "coupled", "xgap": 0.05, "ygap": 0.16}
     axes: Spec = {"grid": grid, "height": height, "showlegend": False, "annotations": [], "hovermode": "x"}
     for row, name in enumerate(names):
         scale = _scale(np.append(first["obs"][:, row], last["obs"][:, row]), floors[row])
         axes[f"yaxis{_suffix(row)}"] = axis(label(name, 15), **scale)
-    named = named_ticks([label(name, 14) for name in spec.actions]) if len(spec.actions) <= MAX_NAMED_ACTIONS else {}
-    axes[f"yaxis{rows}"] = axis("action", range=[-0.5, len(spec.actions) - 0.5], **named)
+    axes |= {f"yaxis{row}": own for row, own in enumerate(action_axes, len(names) + 1)}
 
     data = []
     for column, (which, steps, colour) in enumerate(columns):
@@ -52,16 +58,29 @@ def _episodes(view: RunView) -> Chart:
         for row, name in enumerate(names):
             values = steps["obs"][:, row].clip(min=floors[row] or -np.inf)
             data.append(line(x, values, label(name), colour, 1.5, line=shape, xaxis=on, yaxis=f"y{_suffix(row)}"))
-        place, taken = {"xaxis": on, "yaxis": f"y{rows}"}, by_fallback(steps)
-        data.append(line(x, steps["action"], "action", colour, 1.1, line={"shape": "hv"}, **place))
-        if taken.any():
-            data.append(dots(x[taken], steps["action"][taken], "by the fallback", RED, 5, **place))
+        taken = by_fallback(steps)
+        for part, values in enumerate(np.atleast_2d(steps[view.header.layout.action_field].T)):
+            place, name = {"xaxis": on, "yaxis": f"y{len(names) + 1 + part}"}, action_axes[part]["title"]["text"]
+            data.append(line(x, values, name, colour, 1.1, line={"shape": "hv"}, **place))
+            if taken.any():
+                data.append(dots(x[taken], values[taken], "by the fallback", RED, 5, **place))
     caption = "What the plant did at the start of the run, and at its end."
     caption += f" This is plant {first['plant'][0]}." if len(view.trace.plants) > 1 else ""
     caption += " Red dots are the fallback's actions." if view.trace.fallback_steps else ""
     caption += " Another controller chose the actions." if view.only_watched else ""
     caption += f" Only the first {len(names)} observations are shown." if len(spec.observations) > len(names) else ""
     return Chart("episodes", "First and last episode", caption, data, axes, wide=True)
+
+
+def _action_axes(spec: PlantSpec) -> list[Spec]:
+    """One for a choice, or one for each dimension of a box."""
+    if box := spec.box:
+        return [
+            axis(label(name, 15), range=[low - (high - low) / 12, high + (high - low) / 12], nticks=5)
+            for name, low, high in zip(box.names, box.low, box.high, strict=True)
+        ]
+    named = named_ticks([label(name, 14) for name in spec.actions]) if len(spec.actions) <= MAX_NAMED_ACTIONS else {}
+    return [axis("action", range=[-0.5, len(spec.actions) - 0.5], **named)]
 
 
 def _scale(values: Floats, log_floor: float) -> Spec:
@@ -104,24 +123,63 @@ def _source_text(view: RunView, drawn: PolicyMap) -> str:
     return f"{text} It is for the first plant's context." if view.header.layout.contexts else text
 
 
-def _maps(view: RunView, drawn: PolicyMap) -> list[Chart]:
-    names = [label(name, 16) for name in view.header.spec.actions]
-    cells = {"type": "heatmap", "x": listed(drawn.centres[0]), "y": listed(drawn.centres[1]), "hoverongaps": False}
-    bar = {"thickness": 12, "outlinewidth": 0}
+def _choice_map(spec: PlantSpec, drawn: PolicyMap) -> Spec:
+    names = [label(name, 16) for name in spec.actions]
     policy: Spec = {"z": listed(drawn.actions.T), "zmin": -0.5, "zmax": len(names) - 0.5, "name": "action"}
     if len(names) <= MAX_NAMED_ACTIONS:
-        colours = (BLUE, "#cfd5dd", ORANGE) if len(names) == 3 else PALETTE  # often back, nothing and forward
+        colours = _BACK_TO_FORWARD if len(names) == 3 else PALETTE  # often back, nothing and forward
         bands = [[(place + side) / len(names), colours[place]] for place in range(len(names)) for side in (0, 1)]
-        policy |= {"colorscale": bands, "colorbar": bar | named_ticks(names)}
+        policy |= {"colorscale": bands, "colorbar": _BAR | named_ticks(names)}
     else:
-        policy |= {"colorscale": "Cividis", "colorbar": bar | {"title": {"text": "action"}}}
-    value = {"z": listed(drawn.values.T), "colorscale": "Viridis", "name": "value", "colorbar": bar}
+        policy |= {"colorscale": "Cividis", "colorbar": _BAR | {"title": {"text": "action"}}}
+    return policy
+
+
+def _continuous_map(box: Box, drawn: PolicyMap, part: int) -> Spec:
+    name, scale = label(box.names[part], 16), [[place / 2, colour] for place, colour in enumerate(_BACK_TO_FORWARD)]
+    ends = {"zmin": box.low[part], "zmax": box.high[part]}
+    return {
+        "z": listed(drawn.actions[part].T),
+        **ends,
+        "name": name,
+        "colorscale": scale,
+        "colorbar": _BAR | {"title": {"text": name}},
+    }
+
+
+def _policy_chart_names(spec: PlantSpec) -> list[tuple[str, str]]:
+    """The id and the title for each dimension of a box, or of the one chart of choices."""
+    if not spec.box or len(spec.actions) == 1:
+        return [("policy", "Learned policy")]
+    return [(f"policy{_suffix(part)}", f"Learned policy: {name:.32}") for part, name in enumerate(spec.actions)]
+
+
+def _maps(view: RunView, drawn: PolicyMap) -> list[Chart]:
+    spec, box = view.header.spec, view.header.spec.box
+    cells = {"type": "heatmap", "x": listed(drawn.centres[0]), "y": listed(drawn.centres[1]), "hoverongaps": False}
+    maps = [_continuous_map(box, drawn, part) for part in range(len(box.names))] if box else [_choice_map(spec, drawn)]
+    value = {"z": listed(drawn.values.T), "colorscale": "Viridis", "name": "value", "colorbar": _BAR}
     axes = layout(_map_axis(view, drawn, 0), _map_axis(view, drawn, 1), height=MAP_HEIGHT)
     blank = f"The action in each state. White was never visited. {_source_text(view, drawn)}"
     return [
-        Chart("policy", "Learned policy", blank, [cells | policy], axes),
+        *(
+            Chart(*names, blank, [cells | own], axes)
+            for names, own in zip(_policy_chart_names(spec), maps, strict=True)
+        ),
         Chart("value", "Learned value", _value_text(view), [cells | value], axes),
     ]
+
+
+def _curves(view: RunView, drawn: PolicyMap) -> list[Chart]:
+    """Continuous actions over one observation."""
+    spec, x_axis = view.header.spec, _map_axis(view, drawn, 0)
+    caption = f"The action in each state that was visited. {_source_text(view, drawn)}"
+    policies = [
+        Chart(*names, caption, [dots(drawn.centres[0], values, "action", BLUE, 7)], layout(x_axis, y_axis))
+        for names, values, y_axis in zip(_policy_chart_names(spec), drawn.actions, _action_axes(spec), strict=True)
+    ]
+    value = [dots(drawn.centres[0], drawn.values, "value", BLUE, 7)]
+    return [*policies, Chart("value", "Learned value", _value_text(view), value, layout(x_axis, axis("value")))]
 
 
 def _strip(view: RunView, drawn: PolicyMap) -> list[Chart]:

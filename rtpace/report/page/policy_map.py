@@ -8,6 +8,8 @@ from rtpace.config.header import Header
 from rtpace.core.actions import allowed
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.learner import Recipe
+from rtpace.core.policy import questions
+from rtpace.core.samples import Chooser
 from rtpace.learners.publisher import Publisher
 
 MAX_OBSERVATIONS = 2
@@ -24,7 +26,10 @@ class PolicyMap:
     log_floors: list[float]
     actions: Floats
     values: Floats
-    """These two have an axis for each observation, and NaN where the plant never was."""
+    """These two have an axis for each observation, and NaN where the plant never was.
+
+    Continuous actions have one more axis in front, for their dimensions.
+    """
     samples: int
     """That the policy was learned from."""
     tied_share: float
@@ -56,11 +61,17 @@ def policy_map(header: Header, explored: Recipe, learned: Publisher, steps: Reco
     visited, firsts = np.unique(cells[most_central_first], return_index=True)
     shown = steps[rows[most_central_first[firsts]]]
 
-    q = learned.learner.policy.values(np.ascontiguousarray(layout.inputs(shown)))
-    if layout.mask_bytes:
-        q[~allowed(shown["mask"], q.shape[1])] = -np.inf
-    actions, values = np.full(shape, np.nan), np.full(shape, np.nan)
-    actions.flat[visited], values.flat[visited] = q.argmax(axis=1), q.max(axis=1)
+    policy = learned.learner.policy
+    q = policy.values(np.ascontiguousarray(layout.inputs(shown)))
+    if layout.action_values:
+        picked = np.array([policy.decide(*question) for question in questions(layout, header.seed, shown)])
+        picked = np.where((shown["chooser"] == Chooser.LIMIT)[:, None], shown["action_values"], picked).T
+    else:
+        if layout.mask_bytes:
+            q[~allowed(shown["mask"], q.shape[1])] = -np.inf
+        picked = q.argmax(axis=1)
+    actions, values = np.full((*picked.shape[:-1], *shape), np.nan), np.full(shape, np.nan)
+    actions.reshape(-1, values.size)[:, visited], values.flat[visited] = picked, q.max(axis=1)
     tied = (q == q.max(axis=1, keepdims=True)).sum(axis=1) > 1
     return PolicyMap(
         [centres for centres, _, _ in axes], floors, actions, values, learned.processed, float(tied.mean())
