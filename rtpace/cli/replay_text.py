@@ -40,5 +40,10 @@ def replay_rows(replay: dict[str, Any]) -> Rows:
 
 def learner_rows(summary: dict[str, Any], folder: Path) -> Rows:
     learner = summary["learner"]
-    state = f"{summary['status']}: {summary['algorithm']}, {learner['units']:,} units"
+    state = f"{summary['status']}: {summary['algorithm']}"
+    if not (outlook := summary["outlook"]):
+        state += f", {learner['units']:,} units"
+    elif outlook["predicted_return"] is not None:
+        state += f", which predicts a return of {outlook['predicted_return']:.4g}"
+        state += " and would explore further" if outlook["exploring"] else ""
     return [("Learner", state), *refused_rows(learner), ("Folder", str(folder))]

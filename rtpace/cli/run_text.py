@@ -10,6 +10,7 @@ from rtpace.host.text import clock_text, counted, printable
 from rtpace.logs.account_text import labelled, table
 from rtpace.measure.episodes import compared_count
 from rtpace.measure.summary import Summary
+from rtpace.runtime.plants.progress import outlook_text
 
 _Rows = Iterator[tuple[str, str]]
 
@@ -111,8 +112,13 @@ def _summary_rows(summary: Summary) -> _Rows:
         yield "Mean return", f"{fmean(returns[:count]):.4g} in the {first}, {fmean(returns[-count:]):.4g} in the {last}"
     if learner:
         state = "converged" if learner["converged"] else "not converged"
-        yield "Learner", f"{counted(learner['units'], 'unit')}, {counted(learner['snapshots'], 'snapshot')}, {state}"
+        units = "" if learner["units"] is None else f"{counted(learner['units'], 'unit')}, "
+        yield "Learner", f"{units}{counted(learner['snapshots'], 'snapshot')}, {state}"
         yield from refused_rows(learner)
+    if outlook := summary["outlook"]:
+        yield "Policy", outlook_text(outlook)
+        if count := outlook["measured_episodes"]:
+            yield "", f"measured return {outlook['measured_return']:.4g}, in {counted(count, 'whole episode')} since"
     yield "Samples", _samples_text(samples)
     if (phases := summary["phases"]) and phases["exploit_steps"]:
         yield "Phases", f"{counted(phases['explore_steps'], 'step')} exploring, {phases['exploit_steps']:,} exploiting"

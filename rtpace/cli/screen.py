@@ -12,7 +12,7 @@ from rich.text import Text
 
 from rtpace.host.children import Note, child_main, receive
 from rtpace.host.text import clock_text, printable
-from rtpace.runtime.plants.progress import RECENT_RETURNS, Progress
+from rtpace.runtime.plants.progress import RECENT_RETURNS, Progress, outlook_text
 
 _WIDTH = 80
 _LABEL_WIDTH = 9
@@ -31,7 +31,8 @@ def render(progress: Progress, ascii_only: bool = False) -> RenderableType:
         rows.add_row("", Text(sparkline(returns, "_.-=+*#@" if ascii_only else "▁▂▃▄▅▆▇█"), "green", no_wrap=True))
     if progress.final_observation:
         rows.add_row("end state", _end_state(progress))
-    rows.add_row("learner", Text(f"{progress.units:,} units, {progress.learner_lag_samples:,} samples behind"))
+    policy = outlook_text(progress.outlook) if progress.outlook else f"{progress.units:,} units"
+    rows.add_row("learner", Text(f"{policy}, {progress.learner_lag_samples:,} samples behind"))
     missed = "" if progress.missed_ticks is None else f", {progress.missed_ticks:,} missed ticks"
     rows.add_row("timing", Text(f"{progress.delay_steps:,} delay steps{missed}"))
     title = (printable(progress.plant), "bold"), f" {printable(progress.state)}: {progress.position_text()}"

@@ -52,6 +52,8 @@ def study_text(study: Study) -> str:
         "mean_return": "mean return",
         "return_shortfall": "shortfall",
         "final_return": "final return",
+        "settled_at_step": "settled at step",
+        "predicted_return": "predicted return",
         "steps_to_target": "steps to target",
         "mean_delay": "mean D" if arms[0]["delay_model"] == "measured" else "",
     }
@@ -78,15 +80,17 @@ def study_text(study: Study) -> str:
         notes.append(f"TCE is against the {table['reference']} reference.")
     if table["target_return"] is not None and any(row["steps_to_target"] is None for row in arms):
         notes.append("Steps to target are given only where every plant of every seed got there.")
+    if any(row.get("exploring") for row in arms):
+        notes.append("Some runs were still exploring at their end, so their arms have no step at which they settled.")
     lines = [line.rstrip() for line in captured.get().splitlines()]
     return "\n".join([*lines, "", *notes, f"Tables and study.html are in {study.folder}"])
 
 
 def _estimate(row: Row, name: str) -> str:
-    mean, high = row[name], row[f"{name}_high"]
+    mean, high = row.get(name), row.get(f"{name}_high")
     if mean is None:
         return "-"
-    return _number(mean, 4) if high in (None, mean) else f"{_number(mean, 4)} ± {_number(high - mean, 2)}"
+    return _number(mean, 4) if high is None or high == mean else f"{_number(mean, 4)} ± {_number(high - mean, 2)}"
 
 
 def _number(value: float, digits: int) -> str:

@@ -33,6 +33,8 @@ class Header:
     config_folder: str
     groups: Groups | None = None
     """None in a journal from 0.1.0, which has only the groups that its configuration states."""
+    episode_steps: int | None = None
+    """The most of any plant, if all have a limit. An older journal has only the one that its configuration states."""
 
     @cached_property
     def config(self) -> Config:
@@ -40,7 +42,7 @@ class Header:
 
     @cached_property
     def task(self) -> Task:
-        return task_of(self.config, self.spec, self.layout, self.groups)
+        return task_of(self.config, self.spec, self.layout, self.groups, self.episode_steps)
 
     @property
     def gamma(self) -> float:
@@ -58,7 +60,9 @@ class Header:
         return flags
 
 
-def task_of(config: Config, spec: PlantSpec, layout: Layout, groups: Groups | None) -> Task:
+def task_of(
+    config: Config, spec: PlantSpec, layout: Layout, groups: Groups | None, episode_steps: int | None = None
+) -> Task:
     echoes: tuple[int, ...] = ()
     if device := config.device:
         echoes = tuple(
@@ -66,4 +70,5 @@ def task_of(config: Config, spec: PlantSpec, layout: Layout, groups: Groups | No
             for signal in device.observations
         )
         echoes = (max(echoes, default=0),) * layout.features or echoes  # a feature may read any signal
-    return Task(spec, layout, config.learner, config.metric, bool(groups), echoes)
+    episode_steps = episode_steps or config.plant.episode_steps
+    return Task(spec, layout, config.learner, config.metric, bool(groups), echoes, config.run.seed, episode_steps)

@@ -130,11 +130,13 @@ def _set_up(
             group = groups[index] if groups else None
             reader = StateReader(layout, spec.choice_count, contexts[index], safety, group, features, bound, fallback)
             stations.append(_station(config, index, plant, reader))
-        recipe = recipe_type(config.learner.algorithm).configure(task_of(config, spec, layout, groups))
+        limits = [station.episode_steps or 0 for station in stations]
+        longest = int(max(limits)) if all(limits) else None
+        recipe = recipe_type(config.learner.algorithm).configure(task_of(config, spec, layout, groups, longest))
         if config.device and config.device.limits and 0 < recipe.reward_log_floor < 1:
             raise InputError("with device.limits, learner.log_reward_floor must be 1 or more, or a limit would pay off")
         epoch = Epoch(recipe, arithmetic=recipe.arithmetic)
-        header = Header(spec, layout, epoch, config.run.seed, config.run.learners, stored, str(folder), groups)
+        header = Header(spec, layout, epoch, config.run.seed, config.run.learners, stored, str(folder), groups, longest)
         return Setup(config, folder, header, stations, with_groups, with_settings)
 
     return with_groups(groups)

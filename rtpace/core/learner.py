@@ -32,7 +32,10 @@ class Task:
     seed: int = 0
     episode_steps: int | None = None
     reward: Callable[[Floats, int, Floats], float] | None = None
-    """The user's own, of an observation, an action and the next observation. It is NaN where their function fails."""
+    """What a step would be paid, from an observation, an action and the next observation.
+
+    It is NaN where the user's function fails, and the worst return beyond a device's limit.
+    """
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -43,7 +46,8 @@ class Task:
 class Learner(ABC):
     """A bit-exact function of its recipe, the order of its samples, and the work allowed between them.
 
-    That is its whole state, so a restart and `--verify` build it again from the journal.
+    That is its whole state, so a restart and `--verify` build it again from the journal. If its recipe is not
+    bit-exact, its last snapshot takes the place of the work.
     """
 
     refused = 0
@@ -55,11 +59,13 @@ class Learner(ABC):
         self.recipe = recipe
         self.policy = policy
 
-    def take_up(self, arrays: Arrays) -> None:  # noqa: B027
+    def take_up(self, arrays: Arrays) -> None:
         """Go on from the whole policy that an earlier learner published. It comes before the samples.
 
-        Only a learner that is not bit-exact is given one.
+        Only a learner that is not bit-exact is given one. `policy` must be that one at once, since `work` may never
+        be called.
         """
+        self.policy.apply(arrays)
 
     @abstractmethod
     def ingest(self, records: Records) -> Flags:
@@ -69,7 +75,8 @@ class Learner(ABC):
     def work(self, budget: int) -> tuple[int, bool]:
         """Improve `policy`. Returns the work done, and whether it has converged. 100 million take about a second.
 
-        Repeating a call with the work that it returned must do the same.
+        It has converged only once `policy` takes account of every updating sample so far. The budget may be 0.
+        If it is bit-exact, repeating a call with the work that it returned must do the same.
         """
 
     def changes(self) -> Arrays:
@@ -87,6 +94,8 @@ class Recipe(ABC):
     """Counts up whenever the same samples may give other snapshots."""
     is_bit_exact: ClassVar[bool] = True
     """If not, the journal keeps its snapshots. Its `changes` are then the whole policy, or empty if nothing changed."""
+    screens_samples: ClassVar[bool] = False
+    """Its learner leaves out bad readings by itself. So it gets every sample, and is never rebuilt to be rid of one."""
     takes_box: ClassVar[bool] = False
     """It can choose continuous values. Other learners get a grid of them."""
 

@@ -32,6 +32,7 @@ class Policy(ABC):
 
     @property
     def outlook(self) -> Outlook | None:
+        """Only for a learner that is not bit-exact. If any of its policies has one, so has the empty one."""
         return None
 
     def decide(self, inputs: Floats, mask: bytes, bound: float, key: int, sequence: int) -> Action:

@@ -76,6 +76,8 @@ class Publication(NamedTuple):
     digest: int
     epoch: Epoch | None = None
     """Set if the snapshot starts one."""
+    stored: bytes = b""
+    """Its arrays, packed, if the learner is not bit-exact. Empty if it changed nothing."""
 
 
 class HeldPolicy:

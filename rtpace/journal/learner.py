@@ -2,9 +2,13 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from rtpace.config.rig import reward_for_learner
+from rtpace.config.setup import Setup
 from rtpace.core.arrays import Flags, Records
 from rtpace.core.learner import UNTIL_CONVERGED
 from rtpace.core.snapshot import ORDERED_PHASES, Publication, Snapshot
@@ -14,15 +18,24 @@ from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher, Slices, built
 from rtpace.learners.revisions import Revisions
 from rtpace.measure.delay import DelayTotal
+from rtpace.measure.phases import Settling, settles
 from rtpace.measure.record import last_explored
 
 _RELAY_POLL_S = 0.02
+_POLICIES_AT_ONCE = 256
 
 
 class JournalledLearner:
-    def __init__(self, journal: Journal, index: int, writes_steps: bool = False) -> None:
+    def __init__(self, journal: Journal, index: int, writes_steps: bool = False, setup: Setup | None = None) -> None:
+        """The journal's configuration is this process's own, so its code may be loaded, unless a `setup` brings it."""
         header = journal.header
-        self.publisher = Publisher(header.task, header.epoch)
+        if setup is None:
+            reward = reward_for_learner(header.config, Path(header.config_folder))
+        else:
+            reward = reward_for_learner(setup.config, setup.folder, setup.stations[0].plant)
+        self.publisher = Publisher(replace(header.task, reward=reward), header.epoch)
+        self.settling = Settling(header) if settles(journal.configured_epoch().recipe) else None
+        """As of the last commit."""
         explore_steps = header.config.phases.explore_steps
         self.revisions = Revisions(self.publisher, journal.configured_epoch(), self._history, explore_steps)
         self.index = index
@@ -37,10 +50,17 @@ class JournalledLearner:
         self._publications: list[Publication] = []
 
     def resume(self, on_progress: Callable[[int], None] = lambda samples: None) -> None:
-        """Learn the journal's samples again, as a new epoch, and then those of its steps that were never processed."""
+        """Learn the journal's samples again, as a new epoch, and then those of its steps that were never processed.
+
+        A stored policy is published as it is. Any plan that is due is left to the caller's slices.
+        """
         journal, publisher, revisions = self.journal, self.publisher, self.revisions
         count, self.resumed_at = journal.position(self.index)
-        epochs = journal.epochs(self.index)
+        epochs, stored = journal.epochs(self.index), journal.stored_policy(self.index)
+        work_budget = 0 if stored else UNTIL_CONVERGED
+        if self.settling:
+            for after in range(0, self.resumed_at, _POLICIES_AT_ONCE):
+                self.settling.add_snapshots(journal.publications(self.index, after, _POLICIES_AT_ONCE))
         revisions.resume(last_explored(epochs), count)
         revisions.ordered = ORDERED_PHASES.get(journal.fact("phase"))
 
@@ -48,18 +68,24 @@ class JournalledLearner:
             on_progress(start)
             records = journal.processed_steps(self.index, start, stop)
             revisions.add(records)
+            if self.settling:
+                self.settling.add_steps(records)
             return records
 
         if count or epochs != [publisher.epoch]:
             publisher.published = self.resumed_at
-            publisher.revise(built(journal.header.task, epochs[-1], count, read))
-            self.publish()
+            publisher.revise(built(publisher.task, epochs[-1], count, read, stored))
+            self.publish(work_budget)
         for records in journal.steps_after(publisher.includes):
             on_progress(publisher.processed)
             self.ingest(records.tobytes())
             self.commit()
-        self.update()
+        self.update(work_budget)
         self.commit()
+
+    def take_up(self, stored: bytes) -> None:
+        """Begin with the policy that another run made of the samples that are to come."""
+        self.publisher.revise(Publisher(self.publisher.task, self.publisher.epoch, stored))
 
     def order(self, order: str) -> None:
         """One of `ORDERED_PHASES`."""
@@ -95,15 +121,17 @@ class JournalledLearner:
         self._samples.append(packed)
         self._updating.append(updating)
 
-    def publish(self, work_budget: int = UNTIL_CONVERGED) -> Snapshot:
-        snapshot, publication = self.publisher.publish(work_budget)
-        self._publications.append(publication)
-        return snapshot
+    def publish(self, work_budget: int = UNTIL_CONVERGED) -> Snapshot | None:
+        """None if the budget ended within a plan that has changed nothing yet."""
+        if (news := self.publisher.publish_news(work_budget)) is None:
+            return None
+        self._publications.append(news[1])
+        return news[0]
 
-    def update(self) -> Snapshot | None:
+    def update(self, work_budget: int = UNTIL_CONVERGED) -> Snapshot | None:
         """For a driver with no clock: revise and converge at once. None if there is nothing new."""
         self.revisions.revise_if_due()
-        return self.publish() if self.publisher.update else None
+        return self.publish(work_budget) if self.publisher.update else None
 
     def commit(self) -> None:
         """Write all that happened since the last commit, in one transaction."""
@@ -113,6 +141,9 @@ class JournalledLearner:
             position = self.publisher.processed - len(records)
             intake = Intake.of(self.index, position, records, updating, self._publications)
             self.journal.add_intake(intake, records if self._writes_steps else None)
+            if self.settling:
+                self.settling.add_snapshots(self._publications)
+                self.settling.add_steps(records)
             epochs = [line.epoch for line in self._publications if line.epoch and self.index == 0]
             self._samples, self._updating, self._publications = [], [], []
             for epoch in epochs:

@@ -26,7 +26,7 @@ from rtpace.journal.store.file import (
     kind_of,
     remove_drafts,
 )
-from rtpace.journal.store.format import APPLICATION_ID, FORMAT
+from rtpace.journal.store.format import APPLICATION_ID
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.rebuilding import NoHeaderError, rebuild, upgrade
 from rtpace.journal.store.sqlite_pages import MAGIC
@@ -62,7 +62,7 @@ def _damage(path: Path, thoroughly: bool) -> DamagedError | None:
     is_marked = beside(path, _MARK).exists()
     try:
         with Journal(path) as journal:
-            journal.check(thoroughly or is_marked or journal.format < FORMAT or path.stat().st_size < MAX_CHECKED_BYTES)
+            journal.check(thoroughly or is_marked or journal.format == 1 or path.stat().st_size < MAX_CHECKED_BYTES)
     except DamagedError as error:
         return error
     beside(path, _MARK).unlink(missing_ok=True)

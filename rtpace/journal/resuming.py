@@ -14,7 +14,6 @@ from rtpace.host.faults import log
 from rtpace.journal.recovery import add_checksums, mark_damaged, recover
 from rtpace.journal.run_folder import make_run_folder
 from rtpace.journal.store.file import DamagedError, is_recovering
-from rtpace.journal.store.format import FORMAT
 from rtpace.journal.store.journal import FILE_NAME, Journal
 from rtpace.journal.store.remains import header_of
 
@@ -31,7 +30,7 @@ def resumed_journal(setup: Setup, folder: Path, role: Role, check_all: bool = Fa
         recover(path, setup.header, role, check_all)
         with Journal(folder) as journal:
             _check(setup, journal, role, reward)
-        if journal.format < FORMAT:
+        if journal.format == 1:
             Journal(folder, writable=True).close()
             add_checksums(path)
         journal = Journal(folder, writable=True)

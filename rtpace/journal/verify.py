@@ -1,4 +1,7 @@
-"""`rtpace replay --verify`: rebuild every snapshot from the journal, and take every decision again."""
+"""`rtpace replay --verify`: rebuild every snapshot from the journal, and take every decision again.
+
+The snapshots of a learner that is not bit-exact cannot be rebuilt. They are read, and checked against their digests.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +12,12 @@ from rtpace.core.arrays import Ints
 from rtpace.core.errors import RtpaceError
 from rtpace.core.policy import questions
 from rtpace.core.samples import Chooser
-from rtpace.core.snapshot import HeldPolicy
+from rtpace.core.snapshot import HeldPolicy, Publication, Snapshot
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.rebuilding import Salvage
 from rtpace.learners.publisher import Publisher, built_on
-from rtpace.measure.record import RunRecord, Schedule
+from rtpace.learners.stored import unpack_arrays
+from rtpace.measure.record import RunRecord, Schedule, with_epochs
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Verified:
     unchecked_actions: int = 0
     unchecked_snapshots: int = 0
     """Of a salvaged run, only what came before its first loss can be rebuilt."""
+    stored_snapshots: int = 0
+    """Those of `snapshots` that were read and not rebuilt."""
 
 
 def verify(run: str | Path) -> Verified:
@@ -39,7 +45,8 @@ def verify(run: str | Path) -> Verified:
             intact = Schedule(schedule.order[:samples], schedule.updating[:samples], lines)
         _verify_learner(record, index, intact, rows)
         checked = len(intact.publications)
-        counts.append((len(rows), checked, len(served) - len(rows), len(schedule.publications) - checked))
+        stored = sum(not one.recipe.is_bit_exact for one, _ in with_epochs(record.header.epoch, intact.publications))
+        counts.append((len(rows), checked, len(served) - len(rows), len(schedule.publications) - checked, stored))
     return Verified(*map(sum, zip(*counts, strict=True)))
 
 
@@ -64,6 +71,8 @@ def _verify_learner(record: RunRecord, index: int, schedule: Schedule, served: I
         )
 
     def ingest_up_to(position: int) -> None:
+        if not epoch.recipe.is_bit_exact:
+            return
         start, rows = learner.processed, schedule.order[learner.processed : position]
         try:
             differs = learner.ingest(steps[rows]) != schedule.updating[start:position]
@@ -75,15 +84,30 @@ def _verify_learner(record: RunRecord, index: int, schedule: Schedule, served: I
     _check_actions(record, held, served[: starts[1]])
     for number, logged in enumerate(schedule.publications, 1):
         ingest_up_to(logged.processed)
-        if logged.epoch is not None:
-            epoch = logged.epoch
-            learner.revise(built_on(header.task, epoch, steps, schedule.order[: logged.processed]))
-        snapshot, rebuilt = learner.publish(logged.work)
-        if rebuilt != logged:
-            raise difference(f"snapshot {number} of learner {index} does not follow from the logged samples")
-        held.adopt(snapshot)
+        epoch = logged.epoch or epoch
+        if epoch.recipe.is_bit_exact:
+            if logged.epoch is not None:
+                learner.published = number - 1
+                learner.revise(built_on(header.task, epoch, steps, schedule.order[: logged.processed]))
+            snapshot, rebuilt = learner.publish(logged.work)
+            if rebuilt != logged:
+                raise difference(f"snapshot {number} of learner {index} does not follow from the logged samples")
+            held.adopt(snapshot)
+        else:
+            _adopt_stored(held, logged, index)
         _check_actions(record, held, served[starts[number] : starts[number + 1]])
     ingest_up_to(len(schedule.order))
+
+
+def _adopt_stored(held: HeldPolicy, line: Publication, learner: int) -> None:
+    try:
+        first, arrays = line.number if line.epoch else held.first, unpack_arrays(line.stored)
+        snapshot = Snapshot(line.number, first, line.converged, {}, line.units, arrays, line.epoch)
+        if snapshot.digest() != line.digest:
+            raise ValueError("it does not match its digest")
+        held.adopt(snapshot)
+    except ValueError as error:
+        raise RtpaceError(f"snapshot {line.number} of learner {learner} is not as it was published: {error}") from None
 
 
 def _check_actions(record: RunRecord, held: HeldPolicy, rows: Ints) -> None:

@@ -88,7 +88,8 @@ class Revisions:
     def add(self, records: Records) -> None:
         if self._steps_left:
             self._steps_left = max(0, self._steps_left - int(np.count_nonzero(records["plant"] != PRIOR_PLANT)))
-        self._lookout.add(records)
+        if not self._configured.recipe.screens_samples:
+            self._lookout.add(records)
         if self._meanwhile is not None:
             self._meanwhile += records.tobytes()
         if self._for_tuning is not None:
@@ -112,7 +113,9 @@ class Revisions:
         exploits = wanted is Phase.EXPLOITING
         following = learned_epoch(task, self.explored, count) if exploits else replace(self.explored, samples=count)
         self._meanwhile, history = bytearray(), self._history()
-        return lambda: built(task, following, count, history)
+        # A frozen policy gets no later plan. And one that was fitted to bad samples must not be taken up.
+        stored = b"" if stays else self._publisher.stored
+        return lambda: built(task, following, count, history, stored, replans=exploits)
 
     def _start_tuning(self) -> Callable[[], Publisher]:
         task, records = self._task, self._task.layout.records(bytes(self._for_tuning or b""))

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from rtpace.config.documents import Document
+from rtpace.config.header import Header
 from rtpace.config.setup import PlantSource, Setup, prepare, prepare_document
 from rtpace.config.trust import is_trusted, remember
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
-from rtpace.core.snapshot import Epoch
 from rtpace.host.faults import LOG_INTERVAL_S
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.run_folder import make_run_folder
 from rtpace.journal.scoring import Result, Scorer
-from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.journal import Journal, read_run
 from rtpace.logs.likeness import other_plant
 from rtpace.logs.samples import Logs
 from rtpace.logs.sieve import Sieve
@@ -103,13 +103,15 @@ def replay_setup(
             if not logs.ledgers[0].used:
                 raise InputError("stopped before the first step was read")
 
-        run = setup.config.run
+        run, learner = setup.config.run, JournalledLearner(journal, 0, writes_steps=True, setup=setup)
         if run.delay is None and run.update_every is None:
-            epoch, samples, agreement = *_learn_at_once(journal, batches()), None
+            samples, agreement = _learn_at_once(learner, batches(), sources), None
         else:
-            epoch, samples, agreement = _learn_as_if_live(journal, batches(), run.update_every or 1)
+            samples, agreement = _learn_as_if_live(learner, batches(), run.update_every or 1)
+        epoch, stored = learner.publisher.epoch, learner.publisher.stored
+        del learner
         gc.collect()  # the exploring learner is in a cycle with its revisions, and the next one needs its room
-        what_if = compare(setup.header, epoch, samples, excerpt.records)
+        what_if = compare(setup.header, epoch, samples, excerpt.records, stored)
         replayed = {
             "logs": logs.accounts(),
             "journalled": len(samples),
@@ -149,23 +151,40 @@ def _until_shutdown(batches: Iterator[Records], shutdown: Shutdown) -> Iterator[
         yield records
 
 
-def _learn_at_once(journal: Journal, batches: Iterator[Records]) -> tuple[Epoch, Records]:
-    sieve = Sieve(journal.header)
+def _same_runs_policy(header: Header, sources: Sequence[LogSource], samples: Records) -> bytes:
+    """What a lone run stored, if this replay gives the same learner the same samples. Otherwise it learns anew."""
+    if header.epoch.recipe.is_bit_exact or len(sources) > 1 or not is_run(sources[0]):
+        return b""
+    record = read_run(Path(str(sources[0])))
+    ours, theirs = (
+        (recipe, one.seed, one.layout, one.config.metric, one.config.learner.model_dump(exclude={"prior"}))
+        for one, recipe in ((header, header.epoch.recipe), (record.header, record.explored.recipe))
+    )
+    order, fields = record.full_order(), ("action", "reward", "terminated", *header.layout.vector_fields)
+    is_same = ours == theirs and all(np.array_equal(record.steps[name][order], samples[name]) for name in fields)
+    return record.schedules[0].stored if is_same else b""
+
+
+def _learn_at_once(learner: JournalledLearner, batches: Iterator[Records], sources: Sequence[LogSource]) -> Records:
+    sieve = Sieve(learner.journal.header)
     for records in batches:
         sieve.add(records)
-    samples, learner = sieve.finish(), JournalledLearner(journal, 0, writes_steps=True)
+    samples = sieve.finish()
+    if stored := _same_runs_policy(learner.journal.header, sources, samples):
+        learner.take_up(stored)
     for start in range(0, len(samples), BLOCK_ROWS):
         learner.ingest(samples[start : start + BLOCK_ROWS].tobytes())
         learner.commit()
     learner.update()
     learner.commit()
-    return learner.publisher.epoch, samples
+    return samples
 
 
-def _learn_as_if_live(journal: Journal, batches: Iterator[Records], update_every: int) -> tuple[Epoch, Records, float]:
+def _learn_as_if_live(
+    learner: JournalledLearner, batches: Iterator[Records], update_every: int
+) -> tuple[Records, float]:
     """Also returns how often the exploring policy, as it stood at each step, agreed with the log."""
-    sieve, shadow = Sieve(journal.header), Shadow(journal.header)
-    learner = JournalledLearner(journal, 0, writes_steps=True)
+    sieve, shadow = Sieve(learner.journal.header), Shadow(learner.journal.header)
     for records in batches:
         for part in np.split(records, range(-shadow.steps % update_every, len(records), update_every)):
             shadow.watch(part)
@@ -176,4 +195,4 @@ def _learn_as_if_live(journal: Journal, batches: Iterator[Records], update_every
         learner.commit()
     learner.update()
     learner.commit()
-    return learner.publisher.epoch, sieve.finish(), shadow.agreed / shadow.steps
+    return sieve.finish(), shadow.agreed / shadow.steps

@@ -78,15 +78,15 @@ def _agree(header: Header, picked: Records, steps: Records) -> Flags:
     return np.asarray((gaps <= AGREEING_WITHIN).all(axis=1))
 
 
-def compare(header: Header, explored: Epoch, samples: Records, steps: Records) -> dict[str, Any]:
+def compare(header: Header, explored: Epoch, samples: Records, steps: Records, stored: bytes = b"") -> dict[str, Any]:
     """What is learned from `samples`, on `steps`. An action is unknown where it is allowed, and has no data nearby.
 
     Of continuous actions, only the policy's own can be asked about.
     """
     task, spec = header.task, header.spec
-    learned = tried = built_on(task, learned_epoch(task, explored, len(samples)), samples).learner
+    learned = tried = built_on(task, learned_epoch(task, explored, len(samples)), samples, stored=stored).learner
     # A plan has values for every action, tried there or not.
-    if type(learned.recipe) is not type(explored.recipe) and not spec.box:
+    if type(learned.recipe) is not type(explored.recipe) and not (spec.box or stored):
         tried = fed(explored.recipe.learner(task), samples)
     picked = np.array([learned.policy.decide(*question) for question in _questions(header, steps)])
     inputs = np.ascontiguousarray(header.layout.inputs(steps))

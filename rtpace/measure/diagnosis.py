@@ -10,7 +10,7 @@ from rtpace.core.samples import PRIOR_PLANT
 from rtpace.learners.pac.units import UnitRecipe
 from rtpace.learners.screen.suspects import Glitch, Suspects, suspects, without
 from rtpace.measure.finding import Finding
-from rtpace.measure.phases import exploiting
+from rtpace.measure.phases import exploiting, settles
 from rtpace.measure.prediction import prediction_errors
 from rtpace.measure.record import RunRecord
 from rtpace.measure.unit_diagnosis import at_the_bound, unit_count
@@ -19,6 +19,7 @@ MIN_STEPS = 5000
 """Before this, a healthy run has the same symptoms."""
 RECENT_STEPS = 2000
 UNCONVERGED_SHARE = 0.9
+LATE_PLAN_SHARE = 0.5
 GLITCHES_NAMED = 3
 HIDDEN_STATE_SIGNS = ((0.25, 1 / 3), (0.8, 0.6))
 """The least share of a change that the state leaves unexplained, and the most of that which the step before leaves.
@@ -33,7 +34,7 @@ def diagnose(record: RunRecord) -> list[Finding]:
     found = suspects(record.header.task, record.explored.recipe, record.steps, order)
     suspect = np.zeros(len(record.steps), bool)
     suspect[order] = found.flags
-    return [*_bad_readings(record, order, found), *_not_learning(record, order, suspect)]
+    return [*_bad_readings(record, order, found), *_late_first_plan(record), *_not_learning(record, order, suspect)]
 
 
 def _bad_readings(record: RunRecord, order: Ints, found: Suspects) -> Iterator[Finding]:
@@ -55,6 +56,21 @@ def _bad_readings(record: RunRecord, order: Ints, found: Suspects) -> Iterator[F
         "Unless the plant can really do that, check the sensors, their wiring and the reward. "
         "The samples stay in the journal.",
     )
+
+
+def _late_first_plan(record: RunRecord) -> Iterator[Finding]:
+    schedule, steps = record.schedules[0], record.steps
+    if record.header.config.run.virtual or not settles(record.explored.recipe) or not schedule.updating.any():
+        return
+    since = schedule.order[schedule.updating.argmax() :]
+    first = next((line.number for line in schedule.publications if line.stored), np.inf)
+    waited = (record.header.serves(0, steps) & (steps["snapshot"] < first))[since].sum()
+    if waited > LATE_PLAN_SHARE * (produced := record.produced.sum()):
+        yield Finding(
+            "late_first_plan",
+            f"{waited / produced:.0%} of the steps were taken while the learner was making its first plan.",
+            "Run for longer, lower run.rate_hz, or give a simulated plant --virtual.",
+        )
 
 
 def _place(record: RunRecord, row: int) -> str:

@@ -19,7 +19,7 @@ def learned_reference(record: RunRecord) -> LearnedReference:
     header, explored, order = record.header, record.explored, record.schedules[0].order
     recipe = explored.recipe.reference(header.task, len(order), own_value_range(header, record.steps["reward"]))
     epoch = replace(explored, recipe=recipe, samples=len(order))
-    policy = built_on(header.task, epoch, record.steps, order).learner.policy
+    policy = built_on(header.task, epoch, record.steps, order, record.schedules[0].stored).learner.policy
 
     def values(steps: Records, prefix: str) -> Floats:
         q = policy.values(header.layout.inputs(steps, prefix))

@@ -1,6 +1,6 @@
 """What a run leaves behind, as the measurements read it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, starmap
@@ -30,6 +30,22 @@ class Schedule:
     @property
     def last(self) -> Publication:
         return self.publications[-1] if self.publications else UNPUBLISHED
+
+    @property
+    def stored(self) -> bytes:
+        return newest_stored(self.publications)
+
+
+def newest_stored(lines: Sequence[Publication], before: bytes = b"") -> bytes:
+    """The packed policy in force after these snapshots. Empty if the learner is bit-exact, or has none yet."""
+    return next((line.stored for line in reversed(lines) if line.stored or line.epoch), before)
+
+
+def with_epochs(epoch: Epoch, lines: Iterable[Publication]) -> Iterator[tuple[Epoch, Publication]]:
+    """Each line with the epoch that it is in. `epoch` is the one before them."""
+    for line in lines:
+        epoch = line.epoch or epoch
+        yield epoch, line
 
 
 def units_at(lines: Sequence[Publication], positions: Ints) -> Ints:
@@ -91,4 +107,6 @@ def learned_policy(record: RunRecord, settings: LearnerSettings | None = None) -
     epoch = own = learned_epoch(task, record.explored, len(order))
     if settings is not None and type(settings) is type(task.settings):
         epoch = learned_epoch(replace(task, settings=settings), record.explored, len(order))
-    return built_on(task, last if last.exploits and epoch == own else epoch, record.steps, order)
+    if epoch != own:
+        return built_on(task, epoch, record.steps, order)
+    return built_on(task, last if last.exploits else own, record.steps, order, record.schedules[0].stored)

@@ -14,7 +14,7 @@ from rtpace.measure.diagnosis import diagnose
 from rtpace.measure.episodes import episode_returns
 from rtpace.measure.link_statistics import LinkStatistics
 from rtpace.measure.memory import Memory
-from rtpace.measure.phases import exploiting, interventions
+from rtpace.measure.phases import exploiting, interventions, settling_of
 from rtpace.measure.record import RunRecord
 from rtpace.measure.tce import Cost, add_costs
 
@@ -49,7 +49,7 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
     header, steps, first, produced = record.header, record.steps, record.schedules[0], record.produced
     processed = min(int(produced[schedule.order].sum()) for schedule in record.schedules)
     ends, returns = episode_returns(steps)
-    exploited = exploiting(record)
+    exploited, outlook = exploiting(record), settling_of(record).figures()
     in_order_of_completion = np.argsort(np.argsort(record.full_order())[ends])
     returns, earned_by = returns[in_order_of_completion], steps["plant"][ends[in_order_of_completion]]
 
@@ -86,11 +86,12 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
             "prior": int((~produced).sum()),
         },
         "learner": {
-            "units": first.last.units,
+            "units": None if outlook else first.last.units,
             "snapshots": len(first.publications),
             "converged": all(schedule.last.converged for schedule in record.schedules),
             "refused_units": first.last.refused,
         },
+        "outlook": outlook,
         "diagnosis": [finding._asdict() for finding in diagnose(record)],
     }
     summary["plants"] = [
@@ -121,7 +122,7 @@ def count_losses(summary: Summary, losses: Losses) -> None:
     if spool:
         if not spool.is_known:
             samples["processed"] = samples["spooled"] = None
-        samples["updating"] = summary["learner"] = None
+        samples["updating"] = summary["learner"] = summary["outlook"] = None
         for part in (summary, *summary["plants"]):
             part["delay"] = part["phases"] = None
 

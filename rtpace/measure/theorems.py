@@ -35,7 +35,7 @@ def bounds(
     setup = prepare(plant, settings)
     recipe = setup.header.epoch.recipe
     if not isinstance(recipe, UnitRecipe):
-        raise InputError(f"the theorems are about the papers' learners, not {recipe.name}")
+        raise InputError(f"the theorems are about the papers' learners, not {recipe.name}: give --algorithm concurrent")
     reading, is_cpace = recipe.reading, isinstance(recipe, Cpace)
     if recipe.automatic:
         raise InputError(

@@ -1,7 +1,5 @@
 """The causes that are particular to a learner with units: too many, too few, or values at their bound."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from rtpace.config.header import Header
@@ -9,13 +7,12 @@ from rtpace.core.arrays import Flags, Records
 from rtpace.core.metric import APART
 from rtpace.core.policy import questions
 from rtpace.core.samples import Chooser
-from rtpace.core.snapshot import Publication
 from rtpace.core.spec import value_range
 from rtpace.learners.pac.settings import settings_of
 from rtpace.learners.pac.units import UnitRecipe
 from rtpace.learners.pac.variants import Cpace
 from rtpace.measure.finding import Finding
-from rtpace.measure.record import RunRecord, Schedule
+from rtpace.measure.record import RunRecord, with_epochs
 from rtpace.measure.tce import episode_ends, sum_ahead
 
 NEW_UNIT_SHARE = 0.98
@@ -32,7 +29,7 @@ def unit_count(record: RunRecord, recipe: UnitRecipe, recent: Flags) -> Finding 
     schedule, steps = record.schedules[0], record.steps
     last = record.epochs[-1]
     samples = last.samples if last.exploits else len(schedule.order)
-    lines = list(_while_exploring(schedule))
+    lines = [line for epoch, line in with_epochs(record.header.epoch, schedule.publications) if not epoch.exploits]
     if not lines or all(axis.weight == APART and not axis.cell for axis in recipe.metric.axes):
         return None
     units, pinned = lines[-1].units, "radius" not in recipe.automatic
@@ -57,14 +54,6 @@ def unit_count(record: RunRecord, recipe: UnitRecipe, recent: Flags) -> Finding 
                 "Lower metric.radius, or raise the metric.weights of the observations that matter.",
             )
     return None
-
-
-def _while_exploring(schedule: Schedule) -> Iterator[Publication]:
-    frozen = False
-    for line in schedule.publications:
-        frozen = line.epoch.exploits if line.epoch else frozen
-        if not frozen:
-            yield line
 
 
 def at_the_bound(header: Header, recipe: UnitRecipe, steps: Records, recent: Flags) -> Finding | None:

@@ -17,6 +17,7 @@ from rtpace.journal.store.connection import journal_path
 from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher
 from rtpace.measure.delay import run_delays
+from rtpace.measure.phases import settling_of
 from rtpace.measure.record import UNPUBLISHED, RunRecord, learned_policy, units_at
 from rtpace.measure.summary import device_summary
 from rtpace.report.page.html import MAX_RUNS, content, page
@@ -94,7 +95,8 @@ def read_view(run: Path, name: str, references: References | None = None) -> Run
     if view.origin == "controller":
         view.trace.add(record.steps[order], None)
     elif view.origin == "replay":
-        _add_replayed_units(view, record)
+        if view.has_units:
+            _add_replayed_units(view, record)
     else:
         delay_step = _add_steps(view, record, order)
         if summary and summary.tce and costs is not None:
@@ -103,6 +105,7 @@ def read_view(run: Path, name: str, references: References | None = None) -> Run
                 view.notes.append(f"TCE covers the first {summary.steps:,} steps: `rtpace score` brings it up to date.")
     if view.origin != "controller":
         view.diagnose(record)
+        view.outlook = settling_of(record).figures()
     view.device = device_summary(memory)
     if view.units and is_mappable(header):
         view.policy_map = policy_map(header, view.explored.recipe, learned_policy(record), record.steps)

@@ -20,10 +20,11 @@ from rtpace.host.timer import new_event_loop
 from rtpace.journal.losses import MEMORY_FACT, MEMORY_JSON, memory_of
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.step_writer import StepWriter
+from rtpace.measure.phases import OutlookFigures, Settling
 from rtpace.runtime.counts import Counts
 from rtpace.runtime.lifecycle import STANDINGS, PolicyEvent, Stage, Standing
 from rtpace.runtime.operator.controller_presence import ControllerPresence
-from rtpace.runtime.operator.status import MAX_REPORTED_PLANTS, OwnStatus
+from rtpace.runtime.operator.status import MAX_REPORTED_PLANTS, OwnStatus, policy_figures
 from rtpace.runtime.operator.status_text import holds_text
 from rtpace.runtime.plants.devices import Devices
 from rtpace.runtime.plants.holds import SharedHolds
@@ -59,6 +60,7 @@ class ControlLoop(ABC):
         self.clock_ns = endpoint.clock_ns
         self.shutdown = shutdown
         self.scoreboard = Scoreboard(setup)
+        self.settling = Settling(setup.header)
         self.memory = memory_of(journal)
         self.writer = StepWriter(journal, setup.config.journal.max_bytes)
         self.presence: ControllerPresence | None = None
@@ -172,6 +174,11 @@ class ControlLoop(ABC):
             return self.stage.value
         return (self.standing is Standing.IN_FORCE and holds_text(self.holds)) or self.standing.value
 
+    @property
+    def outlook(self) -> OutlookFigures | None:
+        self.settling.follow(self.uplink.replicas[0].held, self.scoreboard.steps)
+        return self.settling.figures()
+
     def report(self) -> OwnStatus:
         held, returns = self.uplink.replicas[0].held, self.scoreboard.returns
         plants = self.source.status() if self.source else {}
@@ -183,7 +190,7 @@ class ControlLoop(ABC):
                 "episodes": self.scoreboard.episodes,
                 **({"mean_return": sum(returns) / len(returns)} if returns else {}),
                 "missed_ticks": self.counts.missed_ticks,
-                "units": held.policy.size,
+                **policy_figures(held.policy.size, self.outlook),
                 "snapshot": held.snapshot,
                 "learner_heard": self.uplink.is_heard(self.clock_ns()),
                 "learner_full": self.uplink.is_full(self.clock_ns()),
@@ -198,6 +205,7 @@ class ControlLoop(ABC):
     def _record(self, controller: Controller, sample: bytes) -> None:
         source = controller.plant, controller.boot
         self._controllers[source] = controller
+        self.settling.follow(self.uplink.replicas[0].held, self.scoreboard.steps - 1)
         if self.recording:
             self.writer.add(sample)
             self.uplink.submit(source, controller.sequence - 1, sample, self.clock_ns())

@@ -22,7 +22,7 @@ from rtpace.transport.transfer import WINDOW_CHUNKS, Shelf
 from rtpace.transport.wire import Acknowledgement, Request
 
 WORK_PER_SNAPSHOT = 4_000_000
-"""Tens of milliseconds. If that is not enough to converge, the learner publishes anyway and takes new samples."""
+"""Tens of milliseconds. If that is not enough to converge, the learner publishes what it has and takes new samples."""
 SAMPLES_PER_ROUND = 4096
 HEARTBEAT_NS = 50_000_000
 MAX_WAITING_REQUESTS = 1024
@@ -87,8 +87,7 @@ class LearnerService:
         elif self._revision is not None and self._revision.done():
             learner.revisions.finish(self._revision.result())
             self._revision = None
-        if learner.publisher.update:
-            snapshot = learner.publish(WORK_PER_SNAPSHOT)
+        if learner.publisher.update and (snapshot := learner.publish(WORK_PER_SNAPSHOT)):
             learner.commit()  # first, so that every snapshot a controller has seen can be rebuilt
             if snapshot.epoch is None or snapshot.size <= BROADCAST_UNITS:
                 await self._send(self._out_topic, wire.encode_snapshot(_for_sending(snapshot)))

@@ -12,6 +12,7 @@ from rtpace.journal.losses import full_journal
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.relay import Relay
 from rtpace.journal.store.step_writer import StepWriter
+from rtpace.measure.phases import settles, settling_of
 from rtpace.runtime.control_loop import ControlLoop, with_budgets_left
 from rtpace.runtime.lifecycle import Stage
 from rtpace.runtime.plants.progress import Display
@@ -44,6 +45,8 @@ class _Run(ControlLoop):
         super().__init__(setup, with_budgets_left(setup.stations, steps, episodes), journal, endpoint, shutdown, topics)
         self.scoreboard.steps = sum(steps[station.index] for station in setup.stations)
         self.scoreboard.episodes = sum(episodes[station.index] for station in setup.stations)
+        if steps and settles(setup.header.epoch.recipe):
+            self.settling = settling_of(journal.read())
         self.writer.relays = relays
         self._children = children
         self._show = show
@@ -119,6 +122,7 @@ class _Run(ControlLoop):
                 self.state,
                 (now_ns - self.started_ns) / 1e9,
                 units=replicas[0].held.policy.size,
+                outlook=self.outlook,
                 learner_lag_samples=self.uplink.outbox.unacknowledged,
                 delay_steps=sum(last.delay_steps for replica in replicas if (last := replica.acknowledgement)),
                 missed_ticks=self.counts.missed_ticks,

@@ -12,6 +12,7 @@ from rtpace.host.stopping import Shutdown
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.losses import full_journal
 from rtpace.journal.store.journal import Journal
+from rtpace.measure.phases import Settling, settles
 from rtpace.runtime.plants.progress import Display
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation
 
@@ -53,9 +54,9 @@ class _LazyLearner:
     def start_with(self, prior: bytes) -> None:
         self.learner.ingest(prior)
         self.learner.revisions.revise_if_due()
-        snapshot = self.learner.publish()
-        for seat in self._seats:
-            seat.delay.held.adopt(snapshot)
+        if snapshot := self.learner.publish():
+            for seat in self._seats:
+                seat.delay.held.adopt(snapshot)
 
     def learn_before(self, horizon: Moment) -> None:
         while self.moments and self.moments[0] < horizon:
@@ -82,6 +83,7 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, shu
     unwritten: list[bytes] = []
     started_s = shown_s = time.monotonic()
     is_writable = True
+    settling = Settling(header) if settles(header.epoch.recipe) else None
 
     def commit() -> None:
         """As one transaction, so that a full disk keeps no step without its snapshot."""
@@ -100,6 +102,7 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, shu
                 "running",
                 time.monotonic() - started_s,
                 units=learners[0].learner.publisher.units,
+                outlook=settling and settling.figures(),
                 learner_lag_samples=len(learners[0].samples),
                 delay_steps=sum(lazy.learner.delay_steps for lazy in learners),
             )
@@ -108,7 +111,7 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, shu
     if prior:
         for lazy in learners:
             lazy.start_with(prior)
-    due = sorted(seat.moment(0) for seat in seats)
+    due, followed = sorted(seat.moment(0) for seat in seats), 0
     try:
         while due and not shutdown.requested:
             moment = heapq.heappop(due)
@@ -116,6 +119,9 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, shu
             horizon = seat.horizon()
             learners[header.learner_of(moment[1])].learn_before(horizon)
             seat.delay.adopt_before(horizon)
+            if settling and seat.delay.held.snapshot > followed and header.learner_of(moment[1]) == 0:
+                followed = seat.delay.held.snapshot
+                settling.follow(seat.delay.held, scoreboard.steps)
             sample = seat.simulation.tick(moment[0])
             unwritten.append(sample)
             for lazy in learners:

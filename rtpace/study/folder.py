@@ -171,8 +171,9 @@ class StudyFolder:
 def _write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     with replacing(path, _TABLE) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(_cell, rows[0]))
-        writer.writerows(map(_cell, row.values()) for row in rows)
+        names = dict.fromkeys(name for row in rows for name in row)  # some are only of some learners
+        writer.writerow(map(_cell, names))
+        writer.writerows((_cell(row.get(name)) for name in names) for row in rows)
 
 
 def _cell(value: Any) -> Any:

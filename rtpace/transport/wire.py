@@ -6,7 +6,7 @@ import struct
 import zlib
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import Snapshot
 from rtpace.core.spec import value_range
-from rtpace.learners.stored import EPOCH
+from rtpace.learners.stored import EPOCH, array_parts, unpack_arrays
 
 VERSION = 2
 MAX_MESSAGE_BYTES = 64 * 1024
@@ -27,11 +27,9 @@ MAX_SNAPSHOT_BYTES = 2**31
 _ENVELOPE = struct.Struct("<2sBBI")  # b"rp", version, kind, CRC-32 of the rest
 _CHUNK = struct.Struct("<qIII?3x")  # snapshot, index, count, CRC-32 of the whole body, whole
 _SNAPSHOT = struct.Struct("<qqqIII?3x")  # number, its epoch's first, size, how many of each part follow, converged
-_ARRAY = struct.Struct("<24s4sB3x3Q")  # name, NumPy's type, dimensions, shape. Its data follows, padded to 8 bytes
 _ACKNOWLEDGEMENT = struct.Struct("<q?qqqI?")  # its fields in order, but for the includes, which follow
 _REQUEST = struct.Struct("<qI")
 _INCLUDE = struct.Struct("<iiq")
-_ARRAY_TYPES = {np.dtype(f"<{code}").str.encode().ljust(4, b"\0"): np.dtype(f"<{code}") for code in "?bBhHiIqQfd"}
 _CHUNK_BYTES = MAX_MESSAGE_BYTES - _ENVELOPE.size - _CHUNK.size
 
 
@@ -154,20 +152,10 @@ def encode_snapshot(snapshot: Snapshot) -> list[bytes]:
     epoch = b"" if snapshot.epoch is None else EPOCH.dump_json(snapshot.epoch)
     counts = (len(snapshot.includes), len(snapshot.arrays), len(epoch))
     head = _SNAPSHOT.pack(snapshot.number, snapshot.first, snapshot.size, *counts, snapshot.converged)
-    parts = [head, _pack_includes(snapshot.includes)]
-    for name, array in snapshot.arrays.items():
-        parts += (_array_head(name, array.dtype, array.shape), array.tobytes(), bytes(-array.nbytes % 8))
-    body = b"".join([*parts, epoch])
+    body = b"".join([head, _pack_includes(snapshot.includes), *array_parts(snapshot.arrays), epoch])
     starts, checksum = range(0, len(body), _CHUNK_BYTES), zlib.crc32(body)
     heads = (_CHUNK.pack(snapshot.number, index, len(starts), checksum, bool(epoch)) for index in range(len(starts)))
     return [seal(Kind.CHUNK, head + body[at : at + _CHUNK_BYTES]) for head, at in zip(heads, starts, strict=True)]
-
-
-def _array_head(name: str, kind: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    code = kind.str.encode().ljust(4, b"\0")
-    if code not in _ARRAY_TYPES or len(shape) > 3 or len(name.encode()) > 24:
-        raise ValueError(f"a snapshot holds numbers in up to 3 dimensions, by names of up to 24 bytes: not {name}")
-    return _ARRAY.pack(name.encode(), code, len(shape), *(*shape, 0, 0, 0)[:3])
 
 
 @dataclass(frozen=True)
@@ -186,17 +174,12 @@ class Parcel:
         try:
             number, first, size, sources, count, epoch_bytes, converged = _SNAPSHOT.unpack_from(body)
             offset = _SNAPSHOT.size + sources * _INCLUDE.size
-            includes, arrays = _unpack_includes(body[_SNAPSHOT.size : offset]), {}
-            for _ in range(count):
-                name, kind, dimensions, *shape = _ARRAY.unpack_from(body, offset)
-                array = np.ndarray(shape[:dimensions], _ARRAY_TYPES[kind], body, offset + _ARRAY.size)
-                if array.ndim != dimensions:
-                    raise ValueError
-                arrays[name.rstrip(b"\0").decode()] = array
-                offset += _ARRAY.size + array.nbytes + -array.nbytes % 8
-            if offset + epoch_bytes != len(body) or (number, bool(epoch_bytes)) != (self.number, self.whole):
+            end = len(body) - epoch_bytes
+            includes = _unpack_includes(body[_SNAPSHOT.size : offset])
+            arrays = unpack_arrays(memoryview(body)[offset:end])
+            if offset > end or (len(arrays), number, bool(epoch_bytes)) != (count, self.number, self.whole):
                 raise ValueError
-            epoch = EPOCH.validate_json(bytes(body[offset:])) if epoch_bytes else None
+            epoch = EPOCH.validate_json(bytes(body[end:])) if epoch_bytes else None
         except (struct.error, KeyError, TypeError, ValueError, OverflowError):
             raise BadMessageError("a malformed snapshot") from None
         except InputError as error:

@@ -65,7 +65,7 @@ def test_a_relay_holds_back_what_names_an_unwritten_step(chain):
             journal.add_intake(part)
         relay.receive()
         assert relay.take([steps[3].tobytes(), steps[5].tobytes()]) == parts[0]
-        assert relay.take() == (0, 2, parts[1].samples + parts[2].samples, [])
+        assert relay.take() == (0, 2, parts[1].samples + parts[2].samples, [], [])
         assert relay.take() is None
 
 

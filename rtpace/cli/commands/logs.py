@@ -9,7 +9,7 @@ import click
 from rtpace.cli.options import json_option, out_option, plant_option, run_argument, settings_options
 from rtpace.cli.output import print_result
 from rtpace.core.errors import InputError
-from rtpace.host.text import printable
+from rtpace.host.text import counted, printable
 
 
 @click.command()
@@ -81,10 +81,17 @@ def _verify(run: str) -> str:
 
     verified = verify(run)
     checked = f"{verified.actions:,} actions and {verified.snapshots:,} snapshots"
+    verb, caveat = "Reproduced", ""
+    if verified.stored_snapshots:
+        verb = "Checked"
+        caveat = (
+            f". The learner is not bit-exact, so {counted(verified.stored_snapshots, 'snapshot')} came from the "
+            "journal with no planning. Each matches its digest, and gives the logged actions"
+        )
     if not (verified.unchecked_actions or verified.unchecked_snapshots):
-        return f"Reproduced all {checked}"
+        return f"{verb} all {checked}{caveat}"
     rest = f"{verified.unchecked_actions:,} actions and {verified.unchecked_snapshots:,} snapshots"
-    return f"Reproduced the first {checked}. The run was salvaged, and the other {rest} cannot be checked"
+    return f"{verb} the first {checked}. The run was salvaged, and the other {rest} cannot be checked{caveat}"
 
 
 @click.command()

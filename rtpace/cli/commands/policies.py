@@ -41,7 +41,8 @@ def freeze(run: Path, file: Path, nearby: float | None) -> None:
     from rtpace.policy.freeze import freeze, usage_notes
 
     policy = freeze(run, file, nearby=nearby)
-    click.echo(f"Wrote a policy of {policy.held.policy.size:,} units to {file}", err=True)
+    units = "" if policy.held.policy.outlook else f" of {policy.held.policy.size:,} units"
+    click.echo(f"Wrote a policy{units} to {file}", err=True)
     for note in usage_notes(policy.description):
         click.echo(printable(note), err=True)
 

@@ -201,10 +201,8 @@ def reward_of(rig: Rig, step: Transition) -> float:
     if rig.is_beyond_limit(after):
         return rig.limit_reward
     if rig.reward is not None:
-        acting, names = rig.actions[int(before[-1]) if rig.at_next_tick else step.action], rig.observations
-        arguments = dict(zip(names, before, strict=True)), acting, dict(zip(names, after, strict=True))
         try:
-            reward = float(rig.reward(*arguments))
+            reward = rig.ask_reward(before, step.action, after)
         except (Exception, SystemExit) as error:  # one odd reading must not end a month's run, so it spoils one step
             raise BadReportError("bad reward", str(failure("device.reward", error))) from error
     elif math.isnan(reward):

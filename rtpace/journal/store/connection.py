@@ -20,6 +20,7 @@ from rtpace.journal.store.format import (
     FACT_TABLES,
     FILE_NAME,
     FORMAT,
+    FORMAT_WITHOUT_POLICIES,
     HEADER,
     PAGE_BYTES,
     SPARED_FACTS,
@@ -96,7 +97,7 @@ class Connection:
         if FORMAT < version <= MAX_FORMAT:
             raise newer_format(self.path, version)
         has_tally = self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'tally'").fetchone()
-        if version != (FORMAT if has_tally else 1):
+        if version not in ((FORMAT_WITHOUT_POLICIES, FORMAT) if has_tally else (1,)):
             raise ValueError(f"its tables are not those of format {version}")
         return int(version)
 
@@ -113,7 +114,7 @@ class Connection:
                 with contextlib.closing(sqlite3.connect(draft)) as db, db:
                     db.executescript(
                         f"PRAGMA page_size = {PAGE_BYTES}; BEGIN; PRAGMA application_id = {APPLICATION_ID};"
-                        f"PRAGMA user_version = {FORMAT}; {FACT_TABLES}"
+                        f"PRAGMA user_version = {FORMAT_WITHOUT_POLICIES}; {FACT_TABLES}"
                     )
                     db.executemany("INSERT INTO facts VALUES (?, ?, ?)", facts)
                     db.execute("INSERT INTO tally VALUES (?, ?, ?)", tally.row())

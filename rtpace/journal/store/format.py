@@ -2,7 +2,7 @@
 
 A row's checksum shows that the row is as it was written, key included. The tally, which every transaction rewrites,
 says how many rows there are and which version of each fact, and so shows a row that is missing or outdated.
-Format 1 has neither.
+Format 1 has neither. A journal of format 2 becomes one of format 3 when it first gets a row of `policies`.
 """
 
 import json
@@ -24,7 +24,8 @@ from rtpace.core.snapshot import Publication
 from rtpace.learners.stored import EPOCH
 
 FILE_NAME = "journal.sqlite"
-FORMAT = 2
+FORMAT = 3
+FORMAT_WITHOUT_POLICIES = 2
 APPLICATION_ID = int.from_bytes(b"rtpc")
 PAGE_BYTES = 4096
 INTAKE = np.dtype([("plant", "<i4"), ("boot", "<i4"), ("sequence", "<i8"), ("updating", "?")])
@@ -51,6 +52,11 @@ CREATE TABLE snapshots (
 CREATE TABLE costs (
     plant INTEGER, position INTEGER, tce BLOB NOT NULL, checksum INTEGER, PRIMARY KEY (plant, position)
 );
+"""
+POLICY_TABLE = """
+CREATE TABLE policies (
+    learner INTEGER, number INTEGER, arrays BLOB NOT NULL, checksum INTEGER, PRIMARY KEY (learner, number)
+)
 """
 
 SqlRow = tuple[Any, ...]
@@ -87,6 +93,7 @@ class Tally:
     missed: int = 0
     """Ticks, those before trimmed steps included."""
     costs: int = 0
+    policies: int = 0
     facts: dict[str, int] = field(default_factory=dict)
     """Each one's checksum."""
 
@@ -99,16 +106,18 @@ class Tally:
         return cls(**json.loads(row[1]))
 
     def row(self) -> SqlRow:
-        return sealed("tally", self.revision, json.dumps(vars(self)))
+        counts = {name: count for name, count in vars(self).items() if count or name != "policies"}
+        return sealed("tally", self.revision, json.dumps(counts))
 
 
 class Intake(NamedTuple):
-    """What a learner did next: the samples that it processed from `position` on, and its rows of `snapshots`."""
+    """What a learner did next: the samples that it processed from `position` on, and the rows of its snapshots."""
 
     learner: int
     position: int
     samples: bytes
     snapshots: Sequence[SqlRow]
+    policies: Sequence[SqlRow] = ()
 
     @classmethod
     def of(cls, learner: int, position: int, keys: Records, updating: Flags, lines: Sequence[Publication]) -> Self:
@@ -117,10 +126,11 @@ class Intake(NamedTuple):
             samples[name] = keys[name]
         samples["updating"] = updating
         rows = [
-            sealed("snapshots", learner, *map(int, line[:-1]), line.epoch and EPOCH.dump_json(line.epoch).decode())
+            sealed("snapshots", learner, *map(int, line[:7]), line.epoch and EPOCH.dump_json(line.epoch).decode())
             for line in lines
         ]
-        return cls(learner, position, samples.tobytes(), rows)
+        policies = [sealed("policies", learner, line.number, line.stored) for line in lines if line.stored]
+        return cls(learner, position, samples.tobytes(), rows, policies)
 
 
 def _with_sound_settings(header: Header) -> Header:
@@ -136,8 +146,8 @@ def _with_sound_settings(header: Header) -> Header:
 HEADER: TypeAdapter[Header] = TypeAdapter(Annotated[Header, AfterValidator(_with_sound_settings)])
 
 
-def publication_of(row: SqlRow) -> Publication:
-    return Publication._make((*row[1:8], row[8] and EPOCH.validate_json(row[8])))
+def publication_of(row: SqlRow, stored: bytes = b"") -> Publication:
+    return Publication._make((*row[1:8], row[8] and EPOCH.validate_json(row[8]), stored))
 
 
 class StepRows:

@@ -19,8 +19,10 @@ from rtpace.journal.store.connection import Connection, header_json
 from rtpace.journal.store.costs import joined_costs, load_costs, remove_costs
 from rtpace.journal.store.format import FILE_NAME as FILE_NAME
 from rtpace.journal.store.format import (
+    FORMAT,
     GAPS_FACT,
     INTAKE,
+    POLICY_TABLE,
     Intake,
     SqlRow,
     StepRows,
@@ -75,7 +77,7 @@ class Journal(Connection):
 
     def add_intake(self, intake: Intake, steps: Records | None = None) -> None:
         """Record what a learner did next. Give the `steps` that it processed, unless they are journalled already."""
-        learner, position, samples, snapshots = intake
+        learner, position, samples, snapshots, policies = intake
         with self.writing() as tally:
             if steps is not None:
                 self.add_steps(steps)
@@ -85,6 +87,37 @@ class Journal(Connection):
             self._insert("snapshots", snapshots)
             tally.snapshots[learner] += len(snapshots)
             tally.epochs[learner] += sum(row[8] is not None for row in snapshots)
+            if policies:
+                self._add_policies(policies)
+
+    def _add_policies(self, rows: Sequence[SqlRow]) -> None:
+        if self._tally is None:
+            raise RtpaceError(f"{self.path} could not be given checksums, so it cannot keep this learner's policies")
+        if not self._tally.policies:
+            self._db.execute(POLICY_TABLE)
+            self._db.execute(f"PRAGMA user_version = {FORMAT}")
+        self._insert("policies", rows)
+        self._tally.policies += len(rows)
+
+    def _policies(self, clauses: str, *values: int) -> dict[int, bytes]:
+        """Their packed arrays, by the snapshot's number."""
+        with self.reading() as tally:
+            if not (tally and tally.policies):
+                return {}
+            if self._db.execute("SELECT count(*) FROM policies").fetchone()[0] != tally.policies:
+                raise ValueError("some of its policies are missing")
+            return {number: arrays for _, number, arrays, _ in self._select("policies", clauses, values)}
+
+    def stored_policy(self, learner: int) -> bytes:
+        """The newest of the last of `epochs`, packed. Empty if there is none."""
+        starts = "SELECT max(number) FROM snapshots WHERE learner = ? AND rule NOT NULL"
+        with self.reading() as tally:
+            if not (tally and tally.policies):
+                return b""
+            after = change["after"][learner] if (change := self.fact("rule")) else 0
+            first = max(self._db.execute(starts, (learner,)).fetchone()[0] or 0, after + 1)
+            newest = self._policies("WHERE learner = ? AND number >= ? ORDER BY number DESC LIMIT 1", learner, first)
+            return b"".join(newest.values())
 
     def step_counts(self) -> dict[Source, int]:
         """How many steps each source has taken. It seeks from one to the next, and scans no steps."""
@@ -211,10 +244,12 @@ class Journal(Connection):
         following = "WHERE learner = ? AND number > ? ORDER BY number LIMIT ?"
         with self.reading():
             lines: list[Publication] = []
+            last = after + most if most >= 0 else self.position(learner)[1]
+            stored = self._policies("WHERE learner = ? AND number > ? AND number <= ?", learner, after, last)
             for row in self._select("snapshots", following, (learner, after, most)):
                 if row[:2] != (learner, after + len(lines) + 1):
                     break
-                lines.append(publication_of(row))
+                lines.append(publication_of(row, stored.get(row[1], b"")))
             if len(lines) != most and after + len(lines) < self.position(learner)[1]:
                 raise ValueError(f"snapshot {after + len(lines) + 1:,} is missing")
             return lines

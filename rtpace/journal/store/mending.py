@@ -12,9 +12,9 @@ import numpy as np
 
 from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.samples import PRIOR_PLANT
-from rtpace.core.snapshot import Publication
+from rtpace.core.snapshot import Epoch, Publication
 from rtpace.journal.store.format import INTAKE, find_rows, source_keys
-from rtpace.measure.record import UNPUBLISHED, Schedule
+from rtpace.measure.record import UNPUBLISHED, Schedule, with_epochs
 
 _NEVER = 2**62
 
@@ -29,7 +29,7 @@ class Mended(NamedTuple):
 
 
 def mend(
-    steps: Records, blocks: dict[int, bytes], lines: Sequence[Publication], samples: int, snapshots: int
+    steps: Records, blocks: dict[int, bytes], first: Epoch, lines: Sequence[Publication], samples: int, snapshots: int
 ) -> Mended:
     """`blocks` are those of the intake, by position. There were at least so many samples and snapshots."""
     entries = np.frombuffer(b"".join(blocks.values()), INTAKE)
@@ -51,12 +51,17 @@ def mend(
     exact_samples = int(min(holes.min(initial=samples), positions[~found].min(initial=samples)))
     survivors = {line.number: line for line in lines}
     newest = max([snapshots, *survivors])
-    first_lost = next(n for n in range(1, newest + 2) if n not in survivors or survivors[n].processed > exact_samples)
+    whole = {
+        line.number
+        for epoch, line in with_epochs(first, sorted(lines))
+        if epoch.recipe.is_bit_exact or line.stored or not line.digest
+    }
+    first_lost = next(n for n in range(1, newest + 2) if n not in whole or survivors[n].processed > exact_samples)
     publications = _renumbered(survivors, newest, places[order])
     if first_lost <= newest:  # what came after it was learned by a learner that had published it
         exact_samples = survivors[first_lost - 1].processed if first_lost > 1 else 0
     schedule = Schedule(order, updating[order], publications)
-    return Mended(schedule, int((~is_known[order]).sum()), newest - len(survivors), exact_samples, first_lost - 1)
+    return Mended(schedule, int((~is_known[order]).sum()), newest - len(whole), exact_samples, first_lost - 1)
 
 
 def _keep_each_source_in_order(steps: Records, places: Ints, is_known: Flags) -> None:
@@ -76,6 +81,6 @@ def _renumbered(survivors: dict[int, Publication], newest: int, places: Ints) ->
                 epoch = replace(epoch, samples=max(int(places.searchsorted(epoch.samples)), 1))
             last = line._replace(processed=max(int(places.searchsorted(line.processed)), last.processed), epoch=epoch)
         else:
-            last = last._replace(number=number, work=0, digest=0, epoch=None)
+            last = last._replace(number=number, work=0, digest=0, epoch=None, stored=b"")
         publications.append(last)
     return publications

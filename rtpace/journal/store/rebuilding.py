@@ -194,10 +194,11 @@ def _add_schedules(draft: _Draft, remains: Remains, salvage: Salvage) -> int:
     for learner in range(learners):
         blocks = {row[1]: row[2] for row in reversed(remains.rows["intake"]) if row[0] == learner}
         rows = (row for row in reversed(remains.rows["snapshots"]) if row[0] == learner and row[1] <= most_snapshots)
-        lines = list({row[1]: publication_of(row) for row in rows}.values())
+        stored = {number: arrays for owner, number, arrays, _ in remains.rows["policies"] if owner == learner}
+        lines = list({row[1]: publication_of(row, stored.get(row[1], b"")) for row in rows}.values())
         used = steps["snapshot"][(steps["plant"] >= 0) & (steps["plant"] % learners == learner)]
         snapshots = max(tally.snapshots[learner], int(used[used <= most_snapshots].max(initial=0)))
-        mended = mend(steps, blocks, lines, tally.intake[learner], snapshots)
+        mended = mend(steps, blocks, draft.header.epoch, lines, tally.intake[learner], snapshots)
         draft.add_schedule(learner, steps, mended.schedule)
         salvage.unordered_steps += mended.unordered_steps
         salvage.lost_snapshots += mended.lost_snapshots

@@ -10,7 +10,7 @@ import json
 import os
 import struct
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -21,7 +21,8 @@ from rtpace.journal.store.journal import Journal
 PIPE_BYTES = 2**20
 """Where the system allows it. A learner waits while its pipe is full."""
 
-_FRAME = struct.Struct("<qII")  # position, then the bytes of the samples and of the snapshots
+_FRAME = struct.Struct("<qIII")  # position, then the bytes of the samples, the snapshots and the policies
+_POLICY = struct.Struct("<qiI")  # number, checksum, the bytes that follow
 _FRAMES_AT_ONCE = 8
 _KEY_BYTES = INTAKE.itemsize - 1  # a sample record and its entry in the intake start alike
 
@@ -35,7 +36,11 @@ class RelayedJournal(Journal):
 
     def add_intake(self, intake: Intake, steps: Records | None = None) -> None:
         snapshots = json.dumps(intake.snapshots).encode() if intake.snapshots else b""
-        frame = _FRAME.pack(intake.position, len(intake.samples), len(snapshots)) + intake.samples + snapshots
+        policies = b"".join(
+            _POLICY.pack(number, checksum, len(arrays)) + arrays for _, number, arrays, checksum in intake.policies
+        )
+        parts = intake.samples, snapshots, policies
+        frame = b"".join([_FRAME.pack(intake.position, *map(len, parts)), *parts])
         while frame:
             frame = frame[os.write(self._pipe, frame) :]
 
@@ -70,19 +75,27 @@ class Relay:
     def take(self, unwritten: Iterable[bytes] = ()) -> Intake | None:
         """All that was received, as one. It stops before the first part that names an unwritten sample."""
         unread, start, barred = self._unread, 0, {sample[:_KEY_BYTES] for sample in unwritten}
-        positions, samples, snapshots = [], [], list[SqlRow]()
+        positions, samples, snapshots, policies = [], [], list[SqlRow](), list[SqlRow]()
         while start + _FRAME.size <= len(unread):
-            position, sample_bytes, snapshot_bytes = _FRAME.unpack_from(unread, start)
+            position, sample_bytes, snapshot_bytes, policy_bytes = _FRAME.unpack_from(unread, start)
             middle = start + _FRAME.size + sample_bytes
+            end = middle + snapshot_bytes + policy_bytes
             keys = (unread[at : at + _KEY_BYTES] for at in range(start + _FRAME.size, middle, INTAKE.itemsize))
-            if middle + snapshot_bytes > len(unread) or (barred and not barred.isdisjoint(keys)):
+            if end > len(unread) or (barred and not barred.isdisjoint(keys)):
                 break
             if sample_bytes or snapshot_bytes:
                 positions.append(position)
                 samples.append(unread[start + _FRAME.size : middle])
                 snapshots += json.loads(unread[middle : middle + snapshot_bytes]) if snapshot_bytes else ()
+                policies += self._policies(unread, end - policy_bytes, end)
                 if len(positions) % _FRAMES_AT_ONCE == 0:
                     time.sleep(0)  # lets a tick have the GIL
-            start = middle + snapshot_bytes
+            start = end
         self._unread = unread[start:]
-        return Intake(self._learner, positions[0], b"".join(samples), snapshots) if positions else None
+        return Intake(self._learner, positions[0], b"".join(samples), snapshots, policies) if positions else None
+
+    def _policies(self, unread: bytes, start: int, end: int) -> Iterator[SqlRow]:
+        while start < end:
+            number, checksum, size = _POLICY.unpack_from(unread, start)
+            start += _POLICY.size + size
+            yield self._learner, number, unread[start - size : start], checksum

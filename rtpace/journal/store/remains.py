@@ -38,6 +38,7 @@ _COLUMNS = {
     "tally": [INTEGER, STRING],
     "intake": [INTEGER, INTEGER, STRING],
     "costs": [INTEGER, INTEGER, STRING],
+    "policies": [INTEGER, INTEGER, STRING],
     "snapshots": [*[INTEGER] * 8, STRING_OR_NULL],
 }
 _TABLES_OF_FORMAT_1 = ("facts", "intake", "snapshots")

@@ -1,5 +1,6 @@
 """Follows a deployment by listening on its broker. It publishes nothing, so it asks nothing of any other process."""
 
+import contextlib
 import time
 from collections import deque
 from typing import NamedTuple
@@ -12,10 +13,12 @@ from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import Snapshot
+from rtpace.learners.stored import array_parts
+from rtpace.measure.record import UNPUBLISHED
 from rtpace.report.live.live_run import LiveRun
 from rtpace.report.page.episodes import joined
 from rtpace.report.page.view import RunView
-from rtpace.runtime.operator.status import Status, decode
+from rtpace.runtime.operator.status import OUTLOOK_FIGURES, Status, decode
 from rtpace.runtime.operator.status_text import status_text
 from rtpace.transport import wire
 from rtpace.transport.address import endpoint_of
@@ -135,11 +138,17 @@ class BrokerSource:
     def _on_snapshot(self, snapshot: Snapshot) -> None:
         view = self._live.view
         if snapshot.epoch is None:
-            new_units = snapshot.size - view.units if view.units else 0  # it may have come late
+            new_units = snapshot.size - view.units if view.units and view.has_units else 0  # it may have come late
             self._snapshots.append(_Heard(snapshot.number, snapshot.includes, new_units, snapshot.size))
         elif not snapshot.epoch.exploits:
             view.explored = snapshot.epoch
         view.units = snapshot.size
+        is_stored = not (snapshot.epoch or view.explored).recipe.is_bit_exact
+        if snapshot.epoch or (is_stored and snapshot.arrays):
+            stored = b"".join(array_parts(snapshot.arrays)) if is_stored else b""
+            line = UNPUBLISHED._replace(number=snapshot.number, epoch=snapshot.epoch, stored=stored)
+            with contextlib.suppress(InputError):  # it is of a recipe that was not heard of
+                self._live.add_snapshots([line])
 
     def _add_acknowledged(self) -> None:
         """The wire does not say which samples were updating.
@@ -176,6 +185,11 @@ class BrokerSource:
                 view.policy_map = None
         statuses = [status for heard_s, status in self._statuses.values() if now_s - heard_s < SILENT_AFTER_S]
         view.notes = ["The charts begin when this watcher joined the broker.", *self._live.notes]
+        for figures in (status.figures for status in statuses if status.epoch and status.terms == self._terms):
+            if "exploring" in figures:  # a learner's own, which counts from before this watcher came
+                told = {name: figures.get(name) for name in OUTLOOK_FIGURES}
+                told["settled_at_step"] = None if told["exploring"] else round(told["settled_at_step"] or 0)
+                view.outlook = {"measured_return": None, "measured_episodes": 0, **(view.outlook or {}), **told}
         if statuses:
             view.notes.append(status_text(sorted(statuses, key=lambda status: (status.role, status.claims))))
         if self.link.problem:

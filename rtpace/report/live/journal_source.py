@@ -117,6 +117,8 @@ class JournalSource:
         stop = min(end, start + SLICE_STEPS, lines[-1].processed if len(lines) == SLICE_STEPS else end)
         lines = [line for line in lines if line.processed <= stop]
         processed = np.array([line.processed for line in lines], np.int64)
+        if learner == 0:
+            self._live.add_snapshots(lines)
         if stop > start:
             positions = np.arange(start, stop)
             updating = journal.intake(learner, start, stop)["updating"]

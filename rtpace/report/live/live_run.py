@@ -1,15 +1,19 @@
 """A run's view that grows with each batch of steps, at a cost that does not depend on the steps before."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from rtpace.config.header import Header
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Flags, Ints, Records
+from rtpace.core.snapshot import Publication
 from rtpace.learners.publisher import built_on, learned_epoch
 from rtpace.logs.what_if import Excerpt
 from rtpace.measure.delay import MAX_OPEN_INTERVALS, DelayCounter, Intervals, Updates
+from rtpace.measure.phases import Settling
+from rtpace.measure.record import newest_stored
 from rtpace.measure.tce import episode_ends, score
 from rtpace.report.live.pace import Pace
 from rtpace.report.page.episodes import joined
@@ -33,6 +37,13 @@ class LiveRun:
         self._excerpt = Excerpt(header)
         self._unscored: dict[int, tuple[Records, Ints, Flags]] = {}
         self._referenced_episodes = 0
+        self._settling, self._stored = Settling(header), b""
+
+    def add_snapshots(self, lines: Sequence[Publication]) -> None:
+        """The first learner's next ones, before the steps that were taken on them."""
+        self._settling.add_snapshots(lines)
+        self._stored = newest_stored(lines, self._stored)
+        self.view.outlook = self._settling.figures()
 
     def add(self, learner: int, steps: Records, needs: Ints, units: Ints) -> None:
         """The next samples in a learner's order. `needs` is as for `Updates.among`."""
@@ -50,6 +61,9 @@ class LiveRun:
         positions = view.trace.add(steps[served], learning)
         if self.references and self.references.kind in ("exact", "grid"):  # a planner takes seconds
             self._score(self.references, steps[served], positions, learning.delay_step)
+        if learner == 0:
+            self._settling.add_steps(steps)
+            view.outlook = view.outlook and self._settling.figures()
         if learner == 0 and is_mappable(view.header):
             self._excerpt.add(steps)
 
@@ -84,8 +98,9 @@ class LiveRun:
             self._referenced_episodes = returns.curve.count
             view.reference_return = self.references.mean_return(returns.starts)
         samples, header = self._excerpt.records, view.header
-        if len(samples):
-            learned = built_on(header.task, learned_epoch(header.task, view.explored, len(samples)), samples)
+        if len(samples) and (self._stored or view.explored.recipe.is_bit_exact):  # a page never plans anew
+            epoch = learned_epoch(header.task, view.explored, len(samples))
+            learned = built_on(header.task, epoch, samples, stored=self._stored)
             view.policy_map = policy_map(header, view.explored.recipe, learned, samples)
 
     @property

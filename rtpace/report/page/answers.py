@@ -53,7 +53,7 @@ def answers(view: RunView) -> list[Answer]:
     if not view.trace.steps:
         return [Answer(LEARN, "plain", "Too early to tell.", "There is no step yet.")]
     learning, rate = _learning(view), _rate(view)
-    return [learning, rate, *_safety(view), _delay(view), _change(view, learning, rate)]
+    return [learning, *_settling(view), rate, *_safety(view), _delay(view), _change(view, learning, rate)]
 
 
 def _trend(first: Floats, last: Floats) -> int:
@@ -115,6 +115,24 @@ def _is_near(view: RunView, reference: float, mean_return: float) -> bool:
     lowest, highest = view.header.spec.declared_rewards
     unearned = float(np.clip(0, lowest, highest)) * view.trace.steps / view.trace.returns.curve.count
     return reference - mean_return <= NEAR_SHARE * abs(reference - unearned)
+
+
+def _settling(view: RunView) -> Iterator[Answer]:
+    if not (outlook := view.outlook):
+        return
+    question, text = "Is it still exploring?", _prediction(view) or "It has no model to predict a return from yet."
+    if outlook["exploring"]:
+        yield Answer(question, "mixed", "Yes.", text)
+        return
+    if count := outlook["measured_episodes"]:
+        text += f" The mean return since was {number(outlook['measured_return'], 4)}, in {counted(count, 'episode')}."
+    yield Answer(question, "good", f"No, it has been settled since step {outlook['settled_at_step']:,}.", text)
+
+
+def _prediction(view: RunView) -> str:
+    if not view.outlook or (predicted := view.outlook["predicted_return"]) is None:
+        return ""
+    return f"Its model predicts a return of {number(predicted, 4)} for the policy that you would deploy."
 
 
 def _rate(view: RunView) -> Answer:
@@ -205,11 +223,14 @@ def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
     text = f"The diagnosis needs {MIN_STEPS:,} steps of exploring." if is_short else "The diagnosis found no fault."
     positions, units = trace.units.means(10)
     growth = (units[-1] - units[-2]) / (positions[-1] - positions[-2]) if len(units) > 1 else 0.0
-    if growth > EXPLORING_SHARE:
+    is_exploring = view.has_units and growth > EXPLORING_SHARE
+    if view.outlook and view.outlook["exploring"]:
+        is_exploring, text = True, f"{text} It has not settled yet."
+    elif is_exploring:
         text += f" It is still exploring: {percent(min(growth, 1))} of the last steps made a new unit."
     if trace.stale_steps > STALE_SHARE * trace.steps:
         text += " Most steps were on a stale policy, and `rtpace study` measures what less delay would gain."
-    if learning.tone != "good" or growth > EXPLORING_SHARE:
+    if learning.tone != "good" or is_exploring:
         return Answer(CHANGE, "mixed", "Explore for longer." if view.exploit_steps else "Run for longer.", text)
     return Answer(CHANGE, "plain" if is_short else "good", "Nothing stands out.", text)
 
@@ -217,14 +238,15 @@ def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
 def _of_replay(view: RunView) -> list[Answer]:
     unknown = "This policy was learned from a log and has not acted, so it has no return, rate or delay. "
     unknown += "`rtpace evaluate` runs it on a model of the plant."
-    result = [Answer(LEARN, "plain", "Not known.", unknown)]
+    result = [Answer(LEARN, "plain", "Not known.", f"{unknown} {_prediction(view)}".strip())]
     changes = _faults(view)
     if view.replay:
         what_if, logged = view.replay["what_if"], sum(log["used"] for log in view.replay["logs"])
         within = what_if.get("agreeing_within")
         near = f", to {percent(within)} of the action's range" if within else ""
         agreement = f"In {percent(what_if['agreement'])} of the logged states{near}."
-        text = f"It has {counted(view.units, 'unit')}, from {counted(logged, 'logged step')}. Agreeing says nothing of "
+        made = f"has {counted(view.units, 'unit')}," if view.has_units else "was learned"
+        text = f"It {made} from {counted(logged, 'logged step')}. Agreeing says nothing of "
         result.append(Answer("Does it agree with the log?", "plain", agreement, text + "which of the two is better."))
         share = what_if["states_with_unknown_action"]
         untried = "its own action" if within else "some action"

@@ -73,7 +73,11 @@ def _results(view: RunView) -> Iterator[tuple[str, str]]:
     if view.rate_hz and trace.steps:
         yield "Missed ticks", f"{view.missed_ticks:,}"
         yield "Lateness, 99th percentile", duration(trace.latenesses_ns.quantile(0.99))
-    if view.origin != "controller":
+    if outlook := view.outlook:
+        yield "Settled at step", "still exploring" if outlook["exploring"] else f"{outlook['settled_at_step']:,}"
+        for name, key in (("Predicted return", "predicted_return"), ("Mean return since settling", "measured_return")):
+            yield name, _NONE if outlook[key] is None else number(outlook[key], 4)
+    elif view.origin != "controller" and view.has_units:
         yield "Units", f"{view.units:,}"
 
 

@@ -19,9 +19,10 @@ _FROM_ZERO = {"rangemode": "tozero"}
 
 
 def run_charts(views: Views) -> list[Chart]:
+    units = [_units(views)] if any(view.has_units for view in views) else []
     if all(view.origin == "replay" for view in views):
-        return [_units(views)]
-    return [_learning(views), _tce(views), _delays(views), _lag(views), _units(views), _lateness(views)]
+        return units
+    return [_learning(views), _tce(views), _delays(views), _lag(views), *units, _lateness(views)]
 
 
 def _each(views: Views, has: Callable[[RunView], object]) -> Iterator[tuple[RunView, str, Spec]]:
@@ -60,6 +61,8 @@ def _learning(views: Views) -> Chart:
     end = max((trace["x"][-1] for trace in data), default=1)
     for place, (level, colour) in enumerate(references.values()):
         data.append(_level(level, end, "reference policy", INK if len(references) == 1 else colour, place == 0))
+    if by_episode and len(views) == 1 and (predicted := (views[0].outlook or {}).get("predicted_return")) is not None:
+        data.append(_level(predicted, end, "predicted for the learned policy", ORANGE, True))
     caption = f"The {what} in the plant's own units, while exploring too."
     if references:
         caption += " The reference policy is solved from the plant's model, and run from the same starts."
@@ -128,7 +131,7 @@ def _delays(views: Views) -> Chart:
         bars = {"type": "bar", "y": listed(100 * counts / counts.sum()), "marker": {"color": colour}}
         hover = {"customdata": listed(counts), "hovertemplate": "%{customdata:,} samples, %{y:.3g}%<extra></extra>"}
         data.append({**bars, **hover, "name": _name(views, view, "samples"), **group})
-    caption = "How many steps passed from a sample that changed the values until the plant acted on the result. "
+    caption = "How many steps passed from a sample that called for an update until the plant acted on the result. "
     caption += "1 is an instant update."
     if any(view.origin == "broker" for view in views):
         caption += " From a broker, these are lower bounds."
@@ -154,7 +157,7 @@ def _lag(views: Views) -> Chart:
 def _units(views: Views) -> Chart:
     data = [
         line(*view.trace.units.extremes(), _name(views, view, "units"), colour, **group)
-        for view, colour, group in _each(views, lambda view: view.trace.units.count)
+        for view, colour, group in _each(views, lambda view: view.has_units and view.trace.units.count)
     ]
     caption = "The state-actions that the learner keeps. The count levels off once it meets nothing new."
     axes = layout(_steps_axis(views), axis("units", **_FROM_ZERO))

@@ -11,7 +11,7 @@ from rtpace.core.samples import Chooser, by_fallback
 from rtpace.core.snapshot import Epoch
 from rtpace.measure.diagnosis import diagnose
 from rtpace.measure.finding import Finding
-from rtpace.measure.phases import exploiting, interventions
+from rtpace.measure.phases import OutlookFigures, exploiting, interventions, settles
 from rtpace.measure.record import RunRecord
 from rtpace.measure.summary import tick_rate_hz
 from rtpace.report.page.episodes import Returns, Trajectories
@@ -100,6 +100,8 @@ class RunView:
     trace: Trace
     units: int = 0
     refused_units: int = 0
+    outlook: OutlookFigures | None = None
+    """None too where it is not known."""
     tce_reference: str | None = None
     """None if no step is scored."""
     tce_error: float | None = None
@@ -118,6 +120,10 @@ class RunView:
     def missed_ticks(self) -> int:
         """The steps alone do not show the ticks that a device missed after its last one."""
         return max(self.counted_missed_ticks, round(self.trace.missed.total))
+
+    @property
+    def has_units(self) -> bool:
+        return not settles(self.explored.recipe)
 
     def diagnose(self, record: RunRecord) -> None:
         self.findings, self.exploit_steps = diagnose(record), int(exploiting(record).sum())

@@ -15,6 +15,7 @@ from rtpace.host.faults import log
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.store.journal import Journal
+from rtpace.measure.phases import Settling
 from rtpace.policy.saved import remove_policy, restore_policy, save_policy
 from rtpace.runtime.control_loop import ControlLoop
 from rtpace.runtime.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
@@ -105,6 +106,7 @@ class _Controller(ControlLoop):
         self.uplink.start_over()
         self.on_policy_event(PolicyEvent.DROPPED_LEARNED if self.memory.exploiting else PolicyEvent.DROPPED)
         self.counts.start_over()
+        self.settling = Settling(self.setup.header)
         until_ns = self.clock_ns() + LAST_SAMPLES_NS
         await self.watch(
             Stage.STARTING, lambda now: self.shutdown.requested or self.uplink.is_heard(now) or now > until_ns
@@ -144,8 +146,7 @@ class _Controller(ControlLoop):
     def report(self) -> OwnStatus:
         report = super().report()
         if self.source:
-            growth = self._growth.per_day(self.clock_ns() / 1e9, self.writer.used_bytes, report.figures["units"])
-            report.figures.update(growth)
+            report.figures.update(self._growth.per_day(self.clock_ns() / 1e9, report.figures))
         return report
 
     def _keep(self) -> None:
@@ -171,7 +172,8 @@ class _Controller(ControlLoop):
         except (OSError, InputError) as error:
             self.faults.note("cannot read the last policy", str(error))
         if held.snapshot:
-            log.info("resumed with snapshot %s, of %s units", f"{held.snapshot:,}", f"{held.policy.size:,}")
+            units = "" if held.policy.outlook else f", of {held.policy.size:,} units"
+            log.info("resumed with snapshot %s%s", f"{held.snapshot:,}", units)
         return held.snapshot
 
 

@@ -20,7 +20,7 @@ from rtpace.runtime.daemon.told_counts import ToldCounts
 from rtpace.runtime.learner_service import LearnerService
 from rtpace.runtime.lifecycle import Stage
 from rtpace.runtime.operator.presence import Presence
-from rtpace.runtime.operator.status import Order, OwnStatus
+from rtpace.runtime.operator.status import Order, OwnStatus, policy_figures
 from rtpace.transport.address import Endpoint, endpoint_of
 
 MAX_SUMMARISED_STEPS = 1_000_000
@@ -39,7 +39,7 @@ class _Learner:
         self._endpoint = endpoint
         self._shutdown = shutdown
         self._growth = Growth()
-        self._learner = JournalledLearner(journal, 0, writes_steps=True)
+        self._learner = JournalledLearner(journal, 0, writes_steps=True, setup=setup)
         self._told = ToldCounts(journal)
         self._service: LearnerService | None = None
         self._stage = Stage.STARTING
@@ -96,19 +96,19 @@ class _Learner:
     def _report(self) -> OwnStatus:
         if self._service is None:  # another thread has the learner
             return OwnStatus(self._stage, Phase.EXPLORING, {"samples": self._resumed_samples}, {})
-        publisher = self._learner.publisher
+        publisher, settling = self._learner.publisher, self._learner.settling
         figures: dict[str, float] = {
             "samples": publisher.processed,
             "waiting_samples": self._service.inbox.waiting,
             "unrecorded_steps": self._told.total("unrecorded_steps"),
             "delay_steps": self._learner.delay_steps,
-            "units": publisher.units,
-            "refused_units": publisher.learner.refused,
+            **policy_figures(publisher.units, settling.figures() if settling else None),
+            **({} if settling else {"refused_units": publisher.learner.refused}),
             "snapshot": publisher.published,
             "converged": not publisher.update,
             "journal_bytes": self._used_bytes,
         }
-        growth = self._growth.per_day(self._endpoint.clock_ns() / 1e9, self._used_bytes, publisher.units)
+        growth = self._growth.per_day(self._endpoint.clock_ns() / 1e9, figures)
         return OwnStatus(self._stage, publisher.epoch.phase, figures | growth, {}, self._learner.revisions.explored)
 
 

@@ -6,7 +6,7 @@ import os
 import socket
 import time
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 from rtpace.config.setup import Setup
@@ -45,15 +45,14 @@ class Growth:
     def __init__(self) -> None:
         self._marks: deque[tuple[float, float, float]] = deque(maxlen=60)
 
-    def per_day(self, now_s: float, journal_bytes: float, units: float) -> dict[str, float]:
+    def per_day(self, now_s: float, figures: Mapping[str, float]) -> dict[str, float]:
+        journal_bytes, units = figures["journal_bytes"], figures.get("units", 0)
         if not self._marks or now_s - self._marks[-1][0] >= 60:
             self._marks.append((now_s, journal_bytes, units))
         then_s, bytes_then, units_then = self._marks[0]
         days = max(now_s - then_s, 1.0) / DAY_S
-        return {
-            "journal_bytes_per_day": round(max(journal_bytes - bytes_then, 0) / days),
-            "units_per_day": round(max(units - units_then, 0) / days),
-        }
+        growth = {"journal_bytes": journal_bytes - bytes_then, "units": units - units_then}
+        return {f"{name}_per_day": round(max(more, 0) / days) for name, more in growth.items() if name in figures}
 
 
 @contextlib.asynccontextmanager

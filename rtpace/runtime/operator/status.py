@@ -9,9 +9,11 @@ from rtpace.config.terms import Role, Terms
 from rtpace.core.errors import InputError
 from rtpace.core.snapshot import Phase
 from rtpace.learners.stored import StoredEpoch
+from rtpace.measure.phases import OutlookFigures
 from rtpace.transport.wire import MAX_MESSAGE_BYTES, BadMessageError
 
 MAX_REPORTED_PLANTS = 64
+OUTLOOK_FIGURES = ("exploring", "settled_at_step", "predicted_return")
 
 Order = Literal["stop", "start", "explore", "exploit"]
 PlantFigures = dict[int, dict[str, float | str]]
@@ -26,6 +28,12 @@ class OwnStatus(NamedTuple):
     plants: PlantFigures
     epoch: StoredEpoch | None = None
     suspended: Sequence[str] = ()
+
+
+def policy_figures(units: int, outlook: OutlookFigures | None) -> dict[str, float]:
+    if outlook is None:
+        return {"units": units}
+    return {name: float(outlook[name]) for name in OUTLOOK_FIGURES if outlook[name] is not None}
 
 
 class _Message(BaseModel):

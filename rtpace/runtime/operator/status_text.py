@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from rtpace.core.snapshot import Phase
 from rtpace.host.text import printable
 from rtpace.runtime.operator.status import Status
 from rtpace.runtime.plants.holds import SharedHolds
@@ -11,6 +12,7 @@ _FLAGS = {
     "learner_full": ("", "LEARNER FULL"),
     "converged": ("not converged", "converged"),
     "journal_id": ("", ""),
+    "exploring": ("", ""),
 }
 
 
@@ -22,12 +24,16 @@ def holds_text(holds: SharedHolds) -> str:
     return f"limit {min(limits)} is latched until `rtpace start`" if limits else ""
 
 
+def _phase(status: Status) -> str:
+    return "settled" if status.phase is Phase.EXPLORING and status.figures.get("exploring") == 0 else status.phase
+
+
 def status_line(status: Status) -> str:
-    return printable(f"{status.state}, {status.phase}: {_figures(status.figures)}")
+    return printable(f"{status.state}, {_phase(status)}: {_figures(status.figures)}")
 
 
 def headline(status: Status) -> str:
-    return printable(f"{status.role}, {status.where}: {status.state}, {status.phase}")
+    return printable(f"{status.role}, {status.where}: {status.state}, {_phase(status)}")
 
 
 def suspensions(status: Status) -> list[str]:

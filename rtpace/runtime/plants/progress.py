@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rtpace.host.text import clock_text, printable
+from rtpace.measure.phases import OutlookFigures
 
 RECENT_RETURNS = 60
 _RETURNS_IN_MEAN = 10
@@ -24,6 +25,8 @@ class Progress:
     final_observation: tuple[float, ...] = ()
     """Where the last finished episode ended."""
     units: int = 0
+    outlook: OutlookFigures | None = None
+    """Of a learner that settles by itself, as in summary.json but with no measured return."""
     learner_lag_samples: int = 0
     delay_steps: int = 0
     missed_ticks: int | None = None
@@ -52,10 +55,17 @@ class Progress:
     def line(self) -> str:
         """One line of plain text."""
         missed = "" if self.missed_ticks is None else f", missed ticks {self.missed_ticks:,}"
+        policy = outlook_text(self.outlook) if self.outlook else f"units {self.units:,}"
         return printable(
             f"{clock_text(self.elapsed_s)} {self.plant} {self.state}: {self.position_text()}, {self.return_text()}, "
-            f"units {self.units:,}, learner lag {self.learner_lag_samples:,}, delay steps {self.delay_steps:,}{missed}"
+            f"{policy}, learner lag {self.learner_lag_samples:,}, delay steps {self.delay_steps:,}{missed}"
         )
+
+
+def outlook_text(outlook: OutlookFigures) -> str:
+    text = "still exploring" if outlook["exploring"] else f"settled since step {outlook['settled_at_step']:,}"
+    predicted = outlook["predicted_return"]
+    return text if predicted is None else f"{text}, predicted return {predicted:.4g}"
 
 
 def _of(done: int, total: int | None) -> str:
