@@ -142,17 +142,6 @@ def started(*arguments, **environment):
             process.kill()
 
 
-def install(recipe, folder, monkeypatch):
-    """As pip would leave a package that registers this learner."""
-    source, about = Path(inspect.getfile(recipe)), folder / "site" / f"{recipe.name}-1.dist-info"
-    about.mkdir(parents=True)
-    (about / "METADATA").write_text(f"Name: {recipe.name}\nVersion: 1\n")
-    (about / "entry_points.txt").write_text(f"[rtpace.learners]\n{recipe.name} = {source.stem}:{recipe.__name__}\n")
-    (about.parent / source.name).write_text(source.read_text())
-    monkeypatch.syspath_prepend(about.parent)
-    monkeypatch.setenv("PYTHONPATH", str(about.parent))
-
-
 def toml_value(value):
     """A class or function is written as the name that loads it."""
     if callable(value):
