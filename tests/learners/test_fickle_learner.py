@@ -17,11 +17,15 @@ from support.pages import Page
 import rtpace
 from rtpace.config.rig import reward_for_learner
 from rtpace.config.setup import prepare
+from rtpace.config.terms import digest, terms_of
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.format import sealed
 from rtpace.journal.store.journal import Journal, read_run
+from rtpace.learners.publisher import Publisher
 from rtpace.learners.stored import unpack_arrays
+from rtpace.report.live.broker_source import BrokerSource
 from rtpace.report.live.journal_source import JournalSource
+from rtpace.transport import wire
 
 PLANT = 'plant = { class = "rtpace.sim.chain:Chain", episode_steps = 50 }\nlearner.algorithm = "fickle"\n'
 
@@ -138,6 +142,22 @@ def test_a_switch_of_phase_either_way_and_a_restart_keep_the_policy():
         assert slices[0] is None and slices[-1].converged and plans()[3:] == [400]
         learner.commit()
     assert rtpace.verify(folder).actions == 400
+
+
+def test_a_watcher_on_the_broker_shows_the_policy_that_it_hears():
+    record = read_run(virtual(steps=400).folder)
+    source = BrokerSource(prepare("fickle.toml", {"run.broker": "mqtt://127.0.0.1", "tce.enabled": False}))
+    learner, terms = Publisher(record.header.task, record.header.epoch), digest(terms_of(record.header))
+    for stop in (0, 20, 40, 80, 160, 320, 400):
+        learner.ingest(steps := record.steps[learner.processed : stop])
+        messages = wire.encode_snapshot(learner.publish()[0]) if learner.update else []
+        messages.append(wire.encode_acknowledgement(wire.Acknowledgement(learner.includes, 0, True, 0, terms=terms)))
+        for message in (wire.seal(wire.Kind.SAMPLES, steps.tobytes()), *messages):
+            source._queue("rtpace/x/learner/0/out/a", message, False)
+        source.keep_up()
+    view, deployed = source.view(), learner.learner.policy.held["deployed"]
+    assert (view.outlook["settled_at_step"], view.outlook["predicted_return"]) == (320, deployed[0].max())
+    assert view.policy_map.values[0] == deployed[0].max()
 
 
 def test_the_task_has_the_seed_and_the_plants_own_limit():

@@ -123,7 +123,7 @@ def test_an_order_that_nobody_hears_fails(mosquitto, timeouts):
 def test_growth_is_that_of_the_last_hour():
     growth = Growth()
     for minute in range(200):
-        latest = growth.per_day(60.0 * minute, 1000 * minute, min(minute, 100))
+        latest = growth.per_day(60.0 * minute, {"journal_bytes": 1000 * minute, "units": min(minute, 100)})
     assert latest == {"journal_bytes_per_day": 1_440_000, "units_per_day": 0}
 
 

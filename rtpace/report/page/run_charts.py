@@ -136,6 +136,7 @@ def _delays(views: Views) -> Chart:
     if any(view.origin == "broker" for view in views):
         caption += " From a broker, these are lower bounds."
     ticks = named_ticks(names) | {"range": [-0.5, len(names) - 0.5], "showgrid": False, "tickfont": {"size": 11}}
+    ticks["tickangle"] = -30 if max(map(len, names)) > 5 else "auto"  # turned the other way, the last is cut off
     axes = layout(axis("delay D, in steps", **ticks), axis("updating samples", ticksuffix="%"), bargap=0.15)
     return Chart("delay", "Delay per sample", caption if data else _why_no_learner(views), data, axes)
 
