@@ -13,6 +13,7 @@ from libc.string cimport memcpy, memmove
 import numpy as np
 
 include "memory.pxi"
+include "portable.pxi"
 include "space.pxi"
 include "tree.pxi"
 include "growth.pxi"

@@ -25,20 +25,6 @@ cdef enum:
 cdef double LARGEST_COORDINATE = 1e37  # fits a float
 
 
-cdef inline double portable_log10(double x) noexcept nogil:
-    """Within a few ulp, from basic operations alone: libm's last bit depends on the processor."""
-    cdef int exponent, term
-    cdef double mantissa = frexp(x, &exponent), ratio, square, series = 0
-    if mantissa < 0.7071067811865476:
-        mantissa *= 2
-        exponent -= 1
-    ratio = (mantissa - 1) / (mantissa + 1)
-    square = ratio * ratio
-    for term in range(21, 0, -2):
-        series = series * square + 1.0 / term
-    return exponent * 0.3010299956639812 + ratio * series * 0.8685889638065036
-
-
 def floored_log10(const double[:] values, double lowest):
     result = np.empty(values.shape[0])
     cdef double[::1] view = result

@@ -15,21 +15,9 @@ cdef struct Query:
     int worst  # the place in `best` that the next better unit takes
 
 
-cdef inline uint64_t mixed(uint64_t x) noexcept nogil:
-    """The SplitMix64 finaliser (Steele, Lea and Flood 2014)."""
-    x += 0x9E3779B97F4A7C15ULL
-    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ULL
-    x = (x ^ (x >> 27)) * 0x94D049BB133111EBULL
-    return x ^ (x >> 31)
-
-
 def stream_key(uint64_t seed, int64_t plant, int64_t boot):
     """The part of a tie-break's hash that is the same for every step of one controller."""
     return mixed(mixed(mixed(seed) ^ <uint64_t>plant) ^ <uint64_t>boot)
-
-
-cdef inline bint is_allowed(const uint8_t* mask, int action) noexcept nogil:
-    return mask == NULL or (mask[action >> 3] >> (action & 7)) & 1
 
 
 @cython.final

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Singles = NDArray[np.floating[Any]]
+"""float32. NumPy's stubs lose track of that in arithmetic."""
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Ids = NDArray[np.int32]

@@ -15,6 +15,7 @@ ENTRY_POINTS = "rtpace.learners"
 """The group in which another package registers its recipes."""
 
 _CONFIGURABLE = {
+    "model": "model.recipe:ModelRecipe",
     "concurrent": "pac.variants:Concurrent",
     "cpace": "pac.variants:Cpace",
     "random": "baselines:Random",

@@ -1,0 +1,160 @@
+"""What the model learner publishes, and the policy that reads it."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rtpace.core.actions import Action, Box
+from rtpace.core.arrays import Arrays, Flags, Floats, Ids, Singles
+from rtpace.core.policy import Outlook, Policy
+from rtpace.cython_ext.networks import Perceptron
+
+DITHER = 0.3
+"""At full optimism: the share of choices that are random, or of half its range by which a value is varied."""
+NETWORKS = ("actor", "critic", "explorer")
+RANK_SHARE = 1e-3
+
+
+class Figures(NamedTuple):
+    value_centre: float = 0.0
+    value_spread: float = 0.0
+    """A value is the centre, plus the spread times the critic's output."""
+    radius: float = 0.0
+    """Of a cell."""
+    optimism: float = 1.0
+    """0 once it has settled."""
+    predicted_return: float = math.nan
+    due: float = 0.0
+    """The count of samples at which to plan again, or 0 before the first plan."""
+    forgotten: float = 0.0
+    exploring_from: float = 0.0
+    """These two count samples too."""
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """All that is published for one group of plants."""
+
+    features: Floats
+    actor: list[Singles]
+    """The one to deploy."""
+    critic: list[Singles]
+    explorer: list[Singles]
+    centres: Singles
+    """Of the cells that hold data."""
+    figures: Figures
+
+    @classmethod
+    def blank(cls, outputs: int) -> Self:
+        actor, critic = (
+            [np.zeros(shape, np.float32) for shape in ((1, 1), (2, 1), (2, last))] for last in (outputs, 1)
+        )
+        return cls(np.zeros((0, 5)), actor, critic, actor, np.zeros((0, 0), np.float32), Figures())
+
+    @classmethod
+    def read(cls, arrays: Arrays, group: int) -> Self:
+        def part(name: str, kind: type, dimensions: int = 2) -> np.ndarray:
+            array = arrays[f"{group}.{name}"]
+            if array.dtype != kind or array.ndim != dimensions or (dimensions > 1 and not np.isfinite(array).all()):
+                raise ValueError(f"a snapshot whose array {name} is damaged")
+            return np.array(array, order="C")
+
+        if len(figures := part("figures", np.float64, 1)) != len(Figures._fields):
+            raise ValueError("a snapshot with other figures than this version has")
+        actor, critic, explorer = ([part(f"{name}{at}", np.float32) for at in range(3)] for name in NETWORKS)
+        features, centres = part("features", np.float64), part("centres", np.float32)
+        return cls(features, actor, critic, explorer, centres, Figures(*figures.tolist()))
+
+    def arrays(self, group: int) -> Arrays:
+        layers = {f"{name}{at}": layer for name in NETWORKS for at, layer in enumerate(getattr(self, name))}
+        own = {"features": self.features, **layers, "centres": self.centres, "figures": np.array(self.figures, float)}
+        return {f"{group}.{name}": array for name, array in own.items()}
+
+
+class _Reader(NamedTuple):
+    strategy: Strategy
+    actor: Perceptron
+    critic: Perceptron
+    dither: float
+
+
+class NetworkPolicy(Policy):
+    """With `is_grouped`, the last input says whose strategy to follow. A group without one acts at random."""
+
+    def __init__(self, inputs: int, outputs: int, box: Box | None, is_grouped: bool, explores: bool) -> None:
+        self.inputs, self.outputs, self.box, self.is_grouped, self.explores = inputs, outputs, box, is_grouped, explores
+        self._readers: dict[int, _Reader] = {}
+        self._blank = self._reader(Strategy.blank(outputs))._replace(dither=1.0)
+
+    @property
+    def strategies(self) -> dict[int, Strategy]:
+        return {group: reader.strategy for group, reader in self._readers.items()}
+
+    @property
+    def size(self) -> int:
+        return sum(len(strategy.centres) for strategy in self.strategies.values())
+
+    @property
+    def outlook(self) -> Outlook:
+        figures = [strategy.figures for strategy in self.strategies.values()]
+        returns = [one.predicted_return for one in figures if math.isfinite(one.predicted_return)]
+        is_exploring = self.explores and (not figures or any(one.optimism for one in figures))
+        return Outlook(is_exploring, sum(returns) / len(returns) if returns else None)
+
+    def decide(self, inputs: Floats, mask: bytes, bound: float, key: int, sequence: int) -> Action:
+        _, actor, _, dither = self._readers.get(inputs[-1] if self.is_grouped else 0, self._blank)
+        if (box := self.box) is None:
+            return actor.choose(inputs, mask, dither, key, sequence)
+        return actor.steer(inputs, box.low, box.high, dither, key, sequence)
+
+    def values(self, inputs: Floats) -> Floats:
+        """Only the best action has a value of its own. The others lie just below it, in the actor's order."""
+        q = np.zeros((len(inputs), 1 if self.box else self.outputs))
+        for (strategy, actor, critic, _), rows, own in self._parts(inputs):
+            outputs = critic.results(own).astype(float)
+            if self.box is None:
+                scores = actor.results(own).astype(float)
+                outputs = outputs + RANK_SHARE * (scores - scores.max(axis=1, keepdims=True))
+            q[rows] = strategy.figures.value_centre + strategy.figures.value_spread * outputs
+        return q
+
+    def has_data(self, inputs: Floats, actions: Ids, radii: float) -> Flags:
+        flags = np.zeros(len(inputs), bool)
+        for (strategy, actor, _, _), rows, own in self._parts(inputs):
+            flags[rows] = actor.is_near(own, strategy.centres, radii * strategy.figures.radius)
+        return flags
+
+    def apply(self, arrays: Arrays) -> None:
+        if arrays:
+            groups = {int(name.partition(".")[0]) for name in arrays}
+            self._readers = {group: self._reader(Strategy.read(arrays, group)) for group in sorted(groups)}
+
+    def arrays(self) -> Arrays:
+        return arrays_of(self.strategies)
+
+    def copy(self) -> Self:
+        """Nothing is ever changed in place."""
+        return copy.copy(self)
+
+    def _reader(self, strategy: Strategy) -> _Reader:
+        optimism = strategy.figures.optimism if self.explores else 0.0
+        actor = Perceptron(self.inputs, strategy.features, *(strategy.explorer if optimism else strategy.actor))
+        critic = Perceptron(self.inputs, strategy.features, *strategy.critic)
+        if (actor.outputs, critic.outputs, strategy.centres.shape[1]) != (self.outputs, 1, len(strategy.features)):
+            raise ValueError("a snapshot whose networks do not fit the plant")
+        if not 0 <= optimism <= 1:
+            raise ValueError(f"a snapshot with an optimism of {optimism}")
+        return _Reader(strategy, actor, critic, DITHER * optimism)
+
+    def _parts(self, inputs: Floats) -> Iterator[tuple[_Reader, Flags, Floats]]:
+        for group, reader in self._readers.items():
+            rows = inputs[:, -1] == group if self.is_grouped else np.ones(len(inputs), bool)
+            yield reader, rows, np.ascontiguousarray(inputs[rows])
+
+
+def arrays_of(strategies: dict[int, Strategy]) -> Arrays:
+    return {name: array for group, one in strategies.items() for name, array in one.arrays(group).items()}
