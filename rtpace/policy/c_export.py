@@ -1,30 +1,37 @@
-"""A frozen policy as one C file: policy.c.in, filled with its tables."""
+"""A frozen policy as one C file: policy.c.in has the arbiter, and each kind of policy brings its own part."""
 
-import itertools
-import math
 import re
 import textwrap
-from collections.abc import Iterable
-from importlib import resources
+from collections.abc import Callable
 from pathlib import Path
 from string import Template
+from typing import Any
 
-import numpy as np
-
-from rtpace.core.arrays import Floats, Ints
 from rtpace.core.errors import InputError
+from rtpace.core.policy import Policy
 from rtpace.core.safety import Limit
 from rtpace.host.whole_files import FileKind, opens_with, write_bytes
+from rtpace.learners.model.policy import NetworkPolicy
 from rtpace.learners.nearby.units import UnitPolicy
+from rtpace.policy.c_network import network_part
+from rtpace.policy.c_part import Part, filled, number, rows
+from rtpace.policy.c_units import units_part
 from rtpace.policy.file import SUFFIX
 from rtpace.policy.frozen import Description, FrozenPolicy
 
-MAX_UNITS = 2_000_000
-LEAF_UNITS = 4
 _LONGEST_STRING_BYTES = 4095  # that C99 promises
 KIND = FileKind("a frozen policy", opens_with(rb"/\* A frozen rtpace policy"))
 
+_PARTS: dict[type[Policy], Callable[[Any, float | None], Part | None]] = {
+    UnitPolicy: units_part,
+    NetworkPolicy: network_part,
+}
+"""Each takes a policy and `nearby`, and gives None if the policy still explores."""
+
 _ARGUMENTS = {
+    "observation": ("const {real} *observation", "in the order of the names"),
+    "allowed": ("const unsigned char *allowed", "a flag for each action, or NULL to allow all"),
+    "action": ("{real} *action", "gets a value for each of the action's names, and is left as it is on a hand-over"),
     "features": ("const {real} *features", "the {layout.features} numbers that metric.features gives"),
     "context": (
         "const {real} *context",
@@ -49,49 +56,39 @@ int ${name}_decide_with(unsigned char *memory, $arguments);
 
 def write_c(policy: FrozenPolicy, path: Path) -> None:
     """Its public names start with the file's."""
-    about, units = policy.description, policy.held.policy
-    if not isinstance(units, UnitPolicy) or units.reading != units.reading.without_optimism(units.reading.slope):
-        raise InputError(f"C is written only for a learned policy of units: save this one as {SUFFIX}")
-    metric, count = units.reading.metric, units.size
-    points, actions, values = (policy.snapshot.arrays[name] for name in ("points", "actions", "values"))
-    if count > MAX_UNITS:
-        raise InputError(f"the policy has {count:,} units, and C is written for at most {MAX_UNITS:,}")
+    about, part = policy.description, _part_of(policy)
     name = re.sub(r"^(?![a-z])", "policy_", re.sub(r"[^a-z0-9]+", "_", path.stem.lower()))
-    real = f"{name.upper()}_REAL"
-    arguments = ", ".join(
-        [f"const {real} *observation, const unsigned char *allowed"]
-        + [_ARGUMENTS[need][0].format(real=real) for need in about.needs]
-    )
-    order = np.argsort(actions, kind="stable")
-    first_units = np.searchsorted(actions[order], np.arange(metric.actions + 1)).tolist()
-    split_axes = _arrange_trees(points, order, first_units)
-    text = Template(resources.files(__package__).joinpath("policy.c.in").read_text("ascii")).substitute(
+    passed = "observation", "action" if about.spec.box else "allowed", *about.needs
+    arguments = ", ".join(_ARGUMENTS[one][0].format(real=f"{name.upper()}_REAL") for one in passed)
+    text = filled(
+        "policy.c.in",
         name=name,
         NAME=name.upper(),
+        contents=part.contents,
+        result="0" if about.spec.box else "The index of an action",
         arguments=arguments,
-        argument_names=", ".join(["observation", "allowed", *about.needs]),
+        argument_names=", ".join(passed),
+        argument_notes="".join(f"\n *   {one:<13}{_ARGUMENTS[one][1].format(layout=about.layout)}" for one in passed),
         device_declarations=_device_declarations(about, name, arguments),
-        argument_notes="".join(
-            f"\n *   {need:<13}{_ARGUMENTS[need][1].format(layout=about.layout)}" for need in about.needs
-        ),
-        defines=_defines(about, units),
-        unit_count=count,
+        defines="\n".join(f"#define {key} {number(value)}" for key, value in (_sizes(about) | part.defines).items()),
         observation_count=len(about.spec.observations),
-        action_count=metric.actions,
+        action_count=len(about.spec.actions),
         observation_names=", ".join(map(_string, about.spec.observations)),
         action_names=", ".join(map(_string, about.spec.actions)),
-        axes=_rows((axis.source, axis.weight, axis.log_floor, axis.period, axis.cell) for axis in metric.axes),
-        ranges=_rows(about.ranges),
-        trips=_rows(map(_limit_row, about.safety.trips)),
-        hand_overs=_rows(map(_limit_row, about.safety.hand_overs)),
-        action_points=_rows(metric.action_points or ()),
-        first_units=", ".join(map(str, first_units)),
-        units=_rows(np.column_stack([points, values])[order].tolist()),
-        split_axes=_wrapped(split_axes),
-        serial_type="uint16_t" if count <= 2**16 else "uint32_t",
-        serials=_wrapped(order),
+        ranges=rows(about.ranges),
+        trips=rows(map(_limit_row, about.safety.trips)),
+        hand_overs=rows(map(_limit_row, about.safety.hand_overs)),
+        part=part.code,
     )
     write_bytes(path, text.encode("ascii"), KIND)
+
+
+def _part_of(frozen: FrozenPolicy) -> Part:
+    policy = frozen.held.policy
+    for kind, part_of in _PARTS.items():
+        if isinstance(policy, kind) and (part := part_of(policy, frozen.description.nearby)):
+            return part
+    raise InputError(f"C is written only for a learned policy of units or a network: save this one as {SUFFIX}")
 
 
 def _device_declarations(about: Description, name: str, arguments: str) -> str:
@@ -111,28 +108,12 @@ def _limit_row(limit: Limit) -> tuple[float, ...]:
     return limit.source, limit.action or 0, int(limit.latches), limit.low, limit.high, *limit.inner
 
 
-def _arrange_trees(points: Floats, order: Ints, first_units: list[int]) -> Ints:
-    """Reorders each action's part of `order` into a k-d tree, and returns the axis on which each place splits."""
-    split_axes = np.zeros(len(order), np.int64)
-    ranges = list(itertools.pairwise(first_units))
-    while ranges:
-        start, stop = ranges.pop()
-        if stop - start > LEAF_UNITS:
-            part, middle = order[start:stop], start + (stop - start) // 2
-            split_axes[middle] = axis = np.ptp(points[part], axis=0).argmax()
-            part[:] = part[np.argsort(points[part, axis], kind="stable")]
-            ranges += [(start, middle), (middle + 1, stop)]
-    return split_axes
-
-
-def _defines(about: Description, units: UnitPolicy) -> str:
-    layout, reading, metric = about.layout, units.reading, units.reading.metric
-    sizes = {
-        "UNITS": units.size,
-        "LEAF_UNITS": LEAF_UNITS,
+def _sizes(about: Description) -> dict[str, int]:
+    layout = about.layout
+    return {
         "OBSERVATIONS": layout.observations,
         "FEATURES": layout.features,
-        "OWN_INPUTS": metric.inputs - layout.contexts,
+        "OWN_INPUTS": layout.input_count - layout.contexts,
         "CONTEXTS": layout.contexts,
         "HAS_BOUND": layout.bounds,
         "HAS_WHEN": about.has_when,
@@ -140,34 +121,9 @@ def _defines(about: Description, units: UnitPolicy) -> str:
         "TRIPS": len(about.safety.trips),
         "HAND_OVERS": len(about.safety.hand_overs),
         "SAFE_ACTION": -1 if about.safe_action is None else about.safe_action,
-        "AXES": len(metric.axes),
-        "EUCLIDEAN": metric.euclidean,
-        "ACTIONS": metric.actions,
-        "ACTION_AXES": len(metric.action_points[0]) if metric.action_points else 0,
-        "NEIGHBOURS": reading.neighbours,
+        "ACTIONS": len(about.spec.actions),
+        "IS_BOX": about.spec.box is not None,
     }
-    reals = {
-        "SLOPE": reading.slope,
-        "FREE_RADIUS": reading.free_radius,
-        "REACH": reading.reach,
-        "LOWEST": reading.lowest,
-        "HIGHEST": reading.highest,
-        "NEARBY": math.inf if about.nearby is None else about.nearby * units.radius,
-    }
-    lines = [f"#define {key} {int(size)}" for key, size in sizes.items()]
-    return "\n".join(lines + [f"#define {key} {_number(float(value))}" for key, value in reals.items()])
-
-
-def _number(value: float) -> str:
-    return str(value) if isinstance(value, int) else f"R({float(value)!r})".replace("inf", "INFINITY")
-
-
-def _rows(rows: Iterable[Iterable[float]]) -> str:
-    return "\n".join(f"    {{{', '.join(map(_number, row))}}}," for row in rows)
-
-
-def _wrapped(numbers: Ints) -> str:
-    return textwrap.fill(", ".join(map(str, numbers.tolist())), 120, initial_indent="    ", subsequent_indent="    ")
 
 
 def _string(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -83,8 +84,10 @@ def _fits_together(frozen: FrozenPolicy) -> bool:
     actions = [about.safe_action, *(limit.action for limit in about.safety.trips)]
     is_device = bool(about.ranges or about.safety.trips or about.safe_action is not None)
     sides = set(map(len, (spec.actions, spec.box.names, spec.box.low, spec.box.high))) if spec.box else {0}
+    policy, inputs = frozen.held.policy, np.zeros(layout.input_count)
     return (
-        frozen.held.policy.values(np.zeros((1, layout.input_count))).shape == (1, spec.choice_count)
+        policy.values(inputs[None]).shape == (1, spec.choice_count)
+        and np.shape(policy.decide(inputs, b"", math.inf, 0, 0)) == ((layout.action_values,) if spec.box else ())
         and len(spec.action_values or spec.actions) == len(spec.actions)
         and sides == {layout.action_values}
         and not (spec.box and is_device)

@@ -68,7 +68,7 @@ def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: in
     return {
         "format": 1,
         **_statistics([value for returns in per_plant for value in returns]),
-        "units": held.policy.size,
+        "units": None if held.policy.outlook else held.policy.size,
         "fallback": interventions(header, header.layout.records(memoryview(samples))),
         "plants": [{"plant": index, **_statistics(returns)} for index, returns in enumerate(per_plant)],
     }

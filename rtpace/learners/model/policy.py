@@ -2,13 +2,14 @@
 
 import copy
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from rtpace.core.actions import Action, Box
+from rtpace.core.actions import MAX_ACTIONS, Action, Box
 from rtpace.core.arrays import Arrays, Flags, Floats, Ids, Singles
 from rtpace.core.policy import Outlook, Policy
 from rtpace.cython_ext.networks import Perceptron
@@ -17,6 +18,8 @@ DITHER = 0.3
 """At full optimism: the share of choices that are random, or of half its range by which a value is varied."""
 NETWORKS = ("actor", "critic", "explorer")
 RANK_SHARE = 1e-3
+_GROUP = re.compile(r"0|[1-9][0-9]{0,3}")
+"""A run has fewer groups than that, and each number is exact in an exported `int` or `float`."""
 
 
 class Figures(NamedTuple):
@@ -33,6 +36,11 @@ class Figures(NamedTuple):
     forgotten: float = 0.0
     exploring_from: float = 0.0
     """These two count samples too."""
+
+    @property
+    def are_sound(self) -> bool:
+        is_finite = all(map(math.isfinite, self._replace(predicted_return=0.0)))
+        return is_finite and 0 <= self.optimism <= 1 and min(self.radius, self.forgotten) >= 0
 
 
 @dataclass(frozen=True)
@@ -58,16 +66,20 @@ class Strategy:
     @classmethod
     def read(cls, arrays: Arrays, group: int) -> Self:
         def part(name: str, kind: type, dimensions: int = 2) -> np.ndarray:
-            array = arrays[f"{group}.{name}"]
-            if array.dtype != kind or array.ndim != dimensions or (dimensions > 1 and not np.isfinite(array).all()):
+            if (array := arrays.get(f"{group}.{name}")) is None:
+                raise ValueError(f"a snapshot without the array {name} of group {group}")
+            is_shaped = array.dtype == kind and array.ndim == dimensions and array.size
+            if not is_shaped or (dimensions > 1 and not np.isfinite(array).all()):
                 raise ValueError(f"a snapshot whose array {name} is damaged")
             return np.array(array, order="C")
 
-        if len(figures := part("figures", np.float64, 1)) != len(Figures._fields):
+        if len(numbers := part("figures", np.float64, 1)) != len(Figures._fields):
             raise ValueError("a snapshot with other figures than this version has")
+        if not (figures := Figures(*numbers.tolist())).are_sound:
+            raise ValueError(f"a snapshot with impossible {figures}")
         actor, critic, explorer = ([part(f"{name}{at}", np.float32) for at in range(3)] for name in NETWORKS)
         features, centres = part("features", np.float64), part("centres", np.float32)
-        return cls(features, actor, critic, explorer, centres, Figures(*figures.tolist()))
+        return cls(features, actor, critic, explorer, centres, figures)
 
     def arrays(self, group: int) -> Arrays:
         layers = {f"{name}{at}": layer for name in NETWORKS for at, layer in enumerate(getattr(self, name))}
@@ -86,6 +98,9 @@ class NetworkPolicy(Policy):
     """With `is_grouped`, the last input says whose strategy to follow. A group without one acts at random."""
 
     def __init__(self, inputs: int, outputs: int, box: Box | None, is_grouped: bool, explores: bool) -> None:
+        sides = zip(box.low, box.high, strict=True) if box else ()
+        if not (0 < outputs <= MAX_ACTIONS and all(-math.inf < low <= high < math.inf for low, high in sides)):
+            raise ValueError("a recipe with impossible actions")
         self.inputs, self.outputs, self.box, self.is_grouped, self.explores = inputs, outputs, box, is_grouped, explores
         self._readers: dict[int, _Reader] = {}
         self._blank = self._reader(Strategy.blank(outputs))._replace(dither=1.0)
@@ -129,9 +144,14 @@ class NetworkPolicy(Policy):
         return flags
 
     def apply(self, arrays: Arrays) -> None:
-        if arrays:
-            groups = {int(name.partition(".")[0]) for name in arrays}
-            self._readers = {group: self._reader(Strategy.read(arrays, group)) for group in sorted(groups)}
+        groups = {name.partition(".")[0] for name in arrays}
+        if not all(_GROUP.fullmatch(group) and (self.is_grouped or group == "0") for group in groups):
+            raise ValueError("a snapshot for a group of plants that cannot exist")
+        strategies = {group: Strategy.read(arrays, group) for group in sorted(map(int, groups))}
+        if len(arrays_of(strategies)) != len(arrays):
+            raise ValueError("a snapshot with other arrays than this version has")
+        if strategies:
+            self._readers = {group: self._reader(strategy) for group, strategy in strategies.items()}
 
     def arrays(self) -> Arrays:
         return arrays_of(self.strategies)
@@ -142,13 +162,11 @@ class NetworkPolicy(Policy):
 
     def _reader(self, strategy: Strategy) -> _Reader:
         optimism = strategy.figures.optimism if self.explores else 0.0
-        actor = Perceptron(self.inputs, strategy.features, *(strategy.explorer if optimism else strategy.actor))
-        critic = Perceptron(self.inputs, strategy.features, *strategy.critic)
-        if (actor.outputs, critic.outputs, strategy.centres.shape[1]) != (self.outputs, 1, len(strategy.features)):
+        actor, critic, explorer = (Perceptron(self.inputs, strategy.features, *getattr(strategy, n)) for n in NETWORKS)
+        widths = actor.outputs, critic.outputs, explorer.outputs, strategy.centres.shape[1]
+        if widths != (self.outputs, 1, self.outputs, len(strategy.features)):
             raise ValueError("a snapshot whose networks do not fit the plant")
-        if not 0 <= optimism <= 1:
-            raise ValueError(f"a snapshot with an optimism of {optimism}")
-        return _Reader(strategy, actor, critic, DITHER * optimism)
+        return _Reader(strategy, explorer if optimism else actor, critic, DITHER * optimism)
 
     def _parts(self, inputs: Floats) -> Iterator[tuple[_Reader, Flags, Floats]]:
         for group, reader in self._readers.items():
