@@ -24,7 +24,7 @@ cdef struct Edge:
     int32_t samples
 
 
-cdef struct Backup:  # F(Q, u) = constant + γ × Σ samples × V(successor) / active
+cdef struct Backup:  # F(Q, u) = constant + γ × Σ samples × V(successor) / active, and any bonus for noise
     double constant
     int32_t first_edge  # or the sole successor
     int32_t edges
@@ -35,6 +35,10 @@ cdef struct Stride:  # under the greedy policy, the unit's value is gain + γ ×
     int32_t unit
 
 
+cdef inline double squared_excess(double value, double mean) noexcept nogil:
+    return (value - mean) * (value - mean) if value > mean else 0
+
+
 @cython.final
 cdef class Solver:
     """Units outside `stale` are within the tolerance of their backup, so an empty `stale` means converged."""
@@ -42,7 +46,7 @@ cdef class Solver:
     cdef readonly Units units
     cdef Successors successors
     cdef Worklist stale, moved, unsent_values, unsent_counts
-    cdef double gamma, tolerance
+    cdef double gamma, tolerance, trial_bonus, noise_bonus
     cdef Backup* backups
     cdef Edge* edges
     cdef IdList last_edges  # for each successor, to merge a unit's samples that lead to it
@@ -59,6 +63,7 @@ cdef class Solver:
         self.unsent_values, self.unsent_counts = Worklist(), Worklist()
         self.successors = Successors(self.units, self.stale)
         self.gamma, self.tolerance = recipe.gamma, recipe.tolerance
+        self.trial_bonus, self.noise_bonus = recipe.reading.trial_bonus, recipe.reading.noise_bonus
 
     def __dealloc__(self):
         free(self.backups)
@@ -99,6 +104,8 @@ cdef class Solver:
                 self.successors.add_reader(successor, unit)
         self.units.active[unit] = active
         backup.constant = self.units.bonus_of(unit) + rewards / active
+        if self.trial_bonus or self.noise_bonus:
+            backup.constant += self.fading_bonus(samples, held, active, rewards / active)
         self.stale.add(unit)
         if not self.under_way:  # or a stream of new samples would keep the pass from ever reaching the old units
             self.stale.restart()
@@ -108,6 +115,32 @@ cdef class Solver:
         if were_active == 0 or self.units.bonus:
             self.successors.offer(unit)
         return 0
+
+    cdef inline double noise_term(self, double squares, int32_t active) noexcept nogil:
+        """From the squares of how far samples lie above their mean.
+
+        With only those, and a weight of at most 1, a backup never falls when a value rises. So it still contracts.
+        """
+        return min(1.0, self.noise_bonus / sqrt(active)) * sqrt(squares / active)
+
+    cdef double fading_bonus(self, const Sample* samples, const int32_t* held, int32_t active,
+                             double mean_reward) noexcept nogil:
+        """The part of it that no value changes."""
+        cdef double squares = 0
+        cdef int32_t index
+        for index in range(active):
+            squares += squared_excess(samples[held[index]].reward, mean_reward)
+        return self.trial_bonus / active / active + self.noise_term(squares, active)
+
+    cdef double next_state_noise(self, const Backup* backup, int32_t active, double mean) noexcept nogil:
+        cdef double squares = 0
+        cdef int32_t index, terminal = active
+        cdef Edge edge
+        for index in range(backup.first_edge, backup.first_edge + backup.edges):
+            edge = self.edges[index]
+            squares += edge.samples * squared_excess(self.successors.value(edge.successor), mean)
+            terminal -= edge.samples
+        return self.noise_term(squares + terminal * squared_excess(0, mean), active)
 
     cdef int build_edges(self, int32_t unit, const Sample* samples, const int32_t* held, int32_t were_active,
                          int32_t active) except -1 nogil:
@@ -133,12 +166,15 @@ cdef class Solver:
     cdef inline double back_up(self, int32_t unit) noexcept nogil:
         cdef const Backup* backup = &self.backups[unit]
         cdef double total = 0
-        cdef int32_t index
+        cdef int32_t index, active
         if backup.edges == SOLE:
             return backup.constant + self.gamma * self.successors.value(backup.first_edge)
         for index in range(backup.first_edge, backup.first_edge + backup.edges):
             total += self.edges[index].samples * self.successors.value(self.edges[index].successor)
-        return backup.constant + self.gamma * total / self.units.active[unit]
+        active = self.units.active[unit]
+        if self.noise_bonus:
+            total += active * self.next_state_noise(backup, active, total / active)
+        return backup.constant + self.gamma * total / active
 
     cdef inline int64_t assign(self, int32_t unit, double value) noexcept nogil:
         """Returns the number of links followed."""

@@ -41,6 +41,10 @@ class Reading:
     """A missing neighbour counts as `highest`. Otherwise it is left out, and an action with none is worth `lowest`."""
     random_share: float = 0.0
     """The share of actions picked at random, for baselines."""
+    trial_bonus: float = 0.0
+    """A unit's value includes this over the square of its active samples."""
+    noise_bonus: float = 0.0
+    """It also includes this many standard errors of its rewards and next values, from those above the mean."""
 
     def __post_init__(self) -> None:
         """It may come from a file or the network, and the kernels trust these two to bound a search."""
@@ -49,9 +53,8 @@ class Reading:
 
     def without_optimism(self, slope: float = 0.0) -> Self:
         """No bonus, and distance is ignored or held against a unit."""
-        return replace(
-            self, optimistic=False, bonus=0.0, slope=slope, reach=HORIZON, approximation=0.0, random_share=0.0
-        )
+        plain = replace(self, bonus=0.0, trial_bonus=0.0, noise_bonus=0.0)
+        return replace(plain, optimistic=False, slope=slope, reach=HORIZON, approximation=0.0, random_share=0.0)
 
     def units(self) -> Units:
         return Units(self.metric.space(), self)

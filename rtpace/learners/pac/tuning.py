@@ -15,7 +15,7 @@ from rtpace.learners.nearby.neighbours import gaps_to_older, moves
 from rtpace.learners.nearby.scaling import rms
 from rtpace.learners.pac.axes import measured_axis
 from rtpace.learners.pac.noise import without_noise
-from rtpace.learners.pac.units import FINITE_BONUS_SHARE, UnitRecipe, reach_of
+from rtpace.learners.pac.units import UnitRecipe, reach_of, with_finite_bonus
 
 KNOWN_SHARE = 0.7
 """The radius is such that this share of the newest samples was known already, so it shrinks as the data fills in."""
@@ -68,9 +68,8 @@ def _with_bounds(recipe: UnitRecipe, running: Floats, rewards: Floats, span: flo
     share = TOLERANCE_SHARE if recipe.local_model else BOUNDS_TOLERANCE_SHARE
     tolerance = max(share * span, 1e-12 * max(abs(lowest), abs(highest)))
     tolerance = tolerance if "tolerance" in recipe.automatic else recipe.tolerance
-    bonus = FINITE_BONUS_SHARE * span if "exploration_bonus" in recipe.automatic else recipe.reading.bonus
-    reading = replace(recipe.reading, lowest=lowest, highest=highest, bonus=bonus)
-    return replace(recipe, reading=reading, tolerance=tolerance)
+    reading = with_finite_bonus(recipe.reading, span) if "exploration_bonus" in recipe.automatic else recipe.reading
+    return replace(recipe, reading=replace(reading, lowest=lowest, highest=highest), tolerance=tolerance)
 
 
 def _with_metric(start: UnitRecipe, layout: Layout, records: Records, span: float) -> UnitRecipe:

@@ -11,17 +11,27 @@ from rtpace.core.learner import Learner, Recipe, Task
 from rtpace.core.metric import HORIZON
 from rtpace.core.samples import Layout
 from rtpace.cython_ext.kernels import SampleSet, floored_log10
-from rtpace.learners.nearby.units import CHANGES, ReadingRecipe, UnitPolicy
+from rtpace.learners.nearby.units import CHANGES, Reading, ReadingRecipe, UnitPolicy
 from rtpace.learners.pac.planned import Plan
 from rtpace.learners.pac.settings import PacSettings, settings_of
 
 FINITE_BONUS_SHARE = 0.3
-"""Of the reward range. With much less, a few unlucky samples can hide the best action of a noisy MDP for ever."""
+"""Of the reward range, for a finite plant whose k is given."""
+TRIAL_BONUS_SHARE = 16.0
+"""Of the reward range. It outweighs bad luck in a unit's first samples, which may be too few to show their noise."""
+NOISE_BONUS = 2.0
 
 
 def reach_of(radius: float, lipschitz: float, width: float) -> float:
     """The distance from which on Q is Qmax anyway, if values and bonus span `width`."""
     return min(HORIZON, radius + width / lipschitz)
+
+
+def with_finite_bonus(reading: Reading, reward_width: float) -> Reading:
+    """Size whichever kind of bonus the reading has."""
+    if reading.noise_bonus:
+        return replace(reading, trial_bonus=TRIAL_BONUS_SHARE * reward_width)
+    return replace(reading, bonus=FINITE_BONUS_SHARE * reward_width)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from rtpace.learners.nearby.units import Reading
 from rtpace.learners.pac import tuning
 from rtpace.learners.pac.metrics import metric_of, settings_for
 from rtpace.learners.pac.settings import MAX_NEIGHBOURS, PacSettings, settings_of
-from rtpace.learners.pac.units import FINITE_BONUS_SHARE, UnitRecipe, reach_of
+from rtpace.learners.pac.units import NOISE_BONUS, UnitRecipe, reach_of, with_finite_bonus
 
 TOLERANCE_SHARE = 1e-3
 """By default, values are solved to within this share of the reward range."""
@@ -51,9 +51,7 @@ class Concurrent(UnitRecipe):
         lipschitz, radius = settings.lipschitz or 1.0, settings.radius or 0.0
         lowest, highest, reward_width = _value_bounds(learner, None if has_open_metric else spec.reward_range, spec)
         k = learner.samples_per_unit or (cls.finite_samples_per_unit if tabular else 1)
-        bonus = learner.exploration_bonus
-        if bonus is None:
-            bonus = FINITE_BONUS_SHARE * reward_width if tabular and k > 1 else 0.0
+        bonus = learner.exploration_bonus or 0.0
         reading = Reading(
             metric_of(task, tabular),
             lowest,
@@ -61,12 +59,16 @@ class Concurrent(UnitRecipe):
             neighbours=1 if cls.has_own_neighbours else _neighbours(learner, k, bonus, has_open_metric),
             slope=lipschitz,
             free_radius=radius,
-            reach=0.0 if has_open_metric else reach_of(radius, lipschitz, highest - lowest + bonus),
             bonus=bonus,
             samples_per_unit=k,
         )
+        if tabular and k > 1 and learner.exploration_bonus is None:
+            # No one ε_b suits both the state-actions whose outcomes differ much and those whose outcomes hardly do.
+            noise_bonus = 0.0 if learner.samples_per_unit else NOISE_BONUS
+            reading = with_finite_bonus(replace(reading, noise_bonus=noise_bonus), reward_width)
+        reach = 0.0 if has_open_metric else reach_of(radius, lipschitz, highest - lowest + reading.bonus)
         return cls(
-            reading,
+            replace(reading, reach=reach),
             learner.gamma,
             radius,
             learner.max_units,
@@ -82,9 +84,9 @@ class Concurrent(UnitRecipe):
 
     def pinned(self, task: Task) -> dict[str, dict[str, Any]]:
         reading = self.reading
+        averaging = {"samples_per_unit": reading.samples_per_unit, "exploration_bonus": reading.bonus}
         learner = {
-            "samples_per_unit": reading.samples_per_unit,
-            "exploration_bonus": reading.bonus,
+            **({} if reading.noise_bonus else averaging),  # giving either would bring the paper's bonus
             "q_min": reading.lowest,
             "q_max": reading.highest,
             "tolerance": self.tolerance,
