@@ -7,6 +7,7 @@ import numpy as np
 
 import rtpace
 from bench.speed.scipy_learner import ScipyLearner
+from bench.speed.streams import PEER_HIV
 from bench.speed.tables import add_row, begin_table, times
 from rtpace.config.setup import prepare
 
@@ -18,12 +19,12 @@ SEEDS = range(5)
 def ours(seed: int) -> list[float]:
     settings = {"run": {"seed": seed, "episodes": EPISODES, "virtual": True, "update_every": UPDATE_EVERY}}
     with tempfile.TemporaryDirectory() as folder:
-        result = rtpace.run_plant("hiv", out=folder, settings=settings | {"tce.enabled": False})
+        result = rtpace.run_plant("hiv", out=folder, settings=settings | PEER_HIV | {"tce.enabled": False})
     return result.summary["episode_returns"]
 
 
 def peer(seed: int) -> list[float]:
-    setup, rng = prepare("hiv"), np.random.default_rng(seed)
+    setup, rng = prepare("hiv", PEER_HIV), np.random.default_rng(seed)
     station, learner = setup.stations[0], ScipyLearner(setup.header.epoch.recipe)
     returns, batch = [], []
     kind = [("obs", float, 6), ("action", int), ("reward", float), ("next_obs", float, 6)]

@@ -10,6 +10,7 @@ import numpy as np
 
 import rtpace
 from bench.speed.scipy_learner import ScipyLearner
+from bench.speed.streams import PEER_HIV
 from bench.speed.tables import add_row, begin_table
 from bench.speed.updates import converging
 from rtpace.core.arrays import Flags, Records
@@ -38,13 +39,15 @@ def mean_delay_steps(learn: Callable[[Records], object], steps: Records, updatin
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"run.virtual": True, "tce.enabled": False}
+        settings = PEER_HIV | {"run.virtual": True, "tce.enabled": False}
         record = read_run(rtpace.run_plant("hiv", out=Path(folder, "run"), settings=settings).folder)
         task, epoch = record.header.task, record.header.epoch
         learners = {"rtpace": converging(Publisher(task, epoch)), "SciPy": ScipyLearner(epoch.recipe).learn}
         delays = [mean_delay_steps(learn, record.steps, record.schedules[0].updating) for learn in learners.values()]
         vary = {"run.delay": [round(delay) - 1 for delay in delays]}  # D is one more than the latency
-        arms = rtpace.run_study("hiv", vary=vary, seeds=SEEDS, out=Path(folder, "study")).table["arms"]
+        arms = rtpace.run_study("hiv", settings=PEER_HIV, vary=vary, seeds=SEEDS, out=Path(folder, "study")).table[
+            "arms"
+        ]
     begin_table("HIV at 1 kHz", "Learner", "Mean delay D", "TCE", "Added TCE", "95% interval from", "to")
     for name, delay, arm in zip(learners, delays, arms, strict=True):
         add_row(name, delay, arm["tce"], arm["tce_increase"], arm["tce_increase_low"], arm["tce_increase_high"])

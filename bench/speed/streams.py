@@ -17,6 +17,14 @@ ACTIONS = 4
 VISITED = ("hiv", "pendulum")
 UNIFORM = ("uniform-6", "uniform-12")
 SIZES = (10_000, 100_000, 1_000_000)
+PEER_HIV = {
+    "learner.samples_per_unit": 1,
+    "learner.tolerance": 0.01,
+    "metric.weights": {"T1": 10, "E": 10},
+    "metric.radius": 0.2,
+    "metric.lipschitz": 1.0,
+}
+"""Settings for `hiv` that suit k = 1, which is all that the SciPy learner does."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ class Stream:
 def stream(name: str, length: int, seed: int) -> Stream:
     """The preset's recipe in the max-norm, with k = 1 and radius 0, so that every new state-action makes a unit."""
     rng = np.random.default_rng(seed)
-    setup = prepare(name if name in VISITED else "pendulum")
+    setup = prepare(name if name in VISITED else "pendulum", PEER_HIV if name == "hiv" else {})
     recipe = setup.header.epoch.recipe
     if name in VISITED:
         layout, records = setup.header.layout, _visit(setup, length, rng)
