@@ -255,26 +255,6 @@ cdef class Units:
                     unit_view[row, place], distance_view[row, place] = best[place].unit, best[place].distance
         return units, distances
 
-    def add_spaced(self, const double[:, :] inputs, double radius):
-        """Add a unit of action 0 at each state that has none within `radius`, and return which those were."""
-        self.space.check_inputs(inputs.shape[1])
-        result = np.empty(inputs.shape[0], np.bool_)
-        cdef uint8_t[::1] added = result
-        cdef IdList near = IdList(NULL, 0, 0)
-        cdef Probe probe
-        cdef Py_ssize_t row
-        try:
-            with nogil:
-                for row in range(inputs.shape[0]):
-                    self.space.place(&inputs[row, 0], inputs.strides[1], &probe)
-                    self.collect(&probe, 0, radius, &near)
-                    added[row] = near.count == 0
-                    if added[row]:
-                        self.add(&probe, 0)
-        finally:
-            free(near.ids)
-        return result
-
     def apply(self, const double[:, ::1] points, const int32_t[::1] actions, const int32_t[::1] value_ids,
               const double[::1] values, const int32_t[::1] active_ids, const int32_t[::1] active):
         """Append units and overwrite values and active counts. Nothing changes unless all of it is valid."""

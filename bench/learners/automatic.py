@@ -73,14 +73,14 @@ class Disguised(rtpace.Plant):
         return np.concatenate([self._state * self._scales, self._noise])
 
 
-def trial(name: str, seed: int, disguise: Disguise) -> tuple[float, float]:
+def trial(name: str, seed: int, disguise: Disguise, algorithm: str) -> tuple[float, float]:
     """The learned policy's mean return, and that of the last fifth of the exploring episodes, in original units."""
     built_in = {"hiv": Hiv, "pendulum": Pendulum}
     plant = built_in[name]() if name in built_in else as_plant(gymnasium.make(name))
     plant = Disguised(plant, disguise, seed)
     settings = {
         "run": {"virtual": True, "update_every": UPDATE_EVERY, "steps": TASKS[name].steps, "seed": seed},
-        "learner.gamma": TASKS[name].gamma,
+        "learner": {"algorithm": algorithm, "gamma": TASKS[name].gamma},
         "tce.enabled": False,
     }
     with tempfile.TemporaryDirectory() as folder:
@@ -96,15 +96,12 @@ def trial(name: str, seed: int, disguise: Disguise) -> tuple[float, float]:
 @click.option("--rescale", is_flag=True, help="Multiply each observation and the reward by a factor from 1e-3 to 1e3.")
 @click.option("--noise-columns", default=0)
 @click.option("--noise-memory", default=0.0, help="From 0 for white noise to 1 for a random walk.")
-def main(
-    names: tuple[str, ...], seeds: int, first_seed: int, rescale: bool, noise_columns: int, noise_memory: float
-) -> None:
+@click.option("--algorithm", default="concurrent")
+def main(names: tuple[str, ...], seeds: int, first_seed: int, algorithm: str, **disguise: Any) -> None:
     print("| Plant | Steps | Target | Median | Each seed | While exploring | CPU seconds a seed |\n" + "|---" * 7 + "|")
     for name in names or TASKS:
         started_s = time.process_time()
-        results = [
-            trial(name, first_seed + seed, Disguise(rescale, noise_columns, noise_memory)) for seed in range(seeds)
-        ]
+        results = [trial(name, first_seed + seed, Disguise(**disguise), algorithm) for seed in range(seeds)]
         learned, exploring = np.array(results).T
         each = ", ".join(f"{value:.3g}" for value in learned)
         print(

@@ -44,7 +44,7 @@ def schedule(amount: str, kind: str, steps: int, seed: int) -> dict[int, str]:
 def trial(task: Task, glitches: dict[int, str], seed: int) -> float:
     settings = {
         "run": {"virtual": True, "update_every": UPDATE_EVERY, "steps": task.steps, "seed": seed},
-        "learner.gamma": task.gamma,
+        "learner": {"algorithm": "concurrent", "gamma": task.gamma},
         "tce.enabled": False,
     }
     with tempfile.TemporaryDirectory() as folder:

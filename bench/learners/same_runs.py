@@ -26,8 +26,8 @@ PRESETS = {
     "patients": "--steps 400 --no-tce",
     "pendulums": "--steps 300 --no-tce",
 }
-HEATER = "run {examples}/lagged_heater.toml --virtual --steps 2400 --update-every 50"
-GYM = "run gym:Pendulum-v1 --virtual --steps 2400 --update-every 50 --no-tce"
+HEATER = "run {examples}/lagged_heater.toml --algorithm concurrent --virtual --steps 2400 --update-every 50"
+GYM = "run gym:Pendulum-v1 --algorithm concurrent --virtual --steps 2400 --update-every 50 --no-tce"
 SOURCE = "run pendulum --virtual --steps 900 --seed 7 --no-tce"
 """Made as the folder `source`, for the runs that name it."""
 

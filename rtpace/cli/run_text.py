@@ -38,11 +38,12 @@ def plan_text(setup: Setup) -> str:
         if not run.virtual:
             end_s = max(s.start_s + (s.most_steps or 0) / s.rate_hz for s in stations)
             budget += f", {clock_text(end_s) if end_s >= 1 else 'under a second'} of wall time"
+    learning = f"Algorithm: {printable(setup.config.learner.algorithm)}. Horizon: {horizon:.0f} steps"
     if run.virtual:
         model = f"an update every {run.update_every} steps" if run.update_every else f"delay {run.delay or 0}"
-        return f"{plants} in virtual time, with {model}. Horizon: {horizon:.0f} steps. Budget: {budget}."
+        return f"{plants} in virtual time, with {model}. {learning}. Budget: {budget}."
     rate_hz = max(station.rate_hz for station in stations)
-    return f"{plants} at {rate_hz:g} Hz. Horizon: {horizon:.0f} steps, {horizon / rate_hz:.3g} s. Budget: {budget}."
+    return f"{plants} at {rate_hz:g} Hz. {learning}, {horizon / rate_hz:.3g} s. Budget: {budget}."
 
 
 def fallback_text(fallback: Summary) -> str:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-PENDING_ACTION = "pending_action"
-
 
 class Derived(NamedTuple):
     """A number of the state that is computed from recent reports."""

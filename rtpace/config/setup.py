@@ -15,7 +15,7 @@ from rtpace.config.plant_kinds import as_plant
 from rtpace.config.plants import common_spec, make_plants
 from rtpace.config.rig import Rig
 from rtpace.config.safety import make_fallback, safety_of
-from rtpace.config.schema.loading import as_stored, dotted, make_config, other_algorithms
+from rtpace.config.schema.loading import as_stored, dotted, make_config, named_algorithm, other_algorithms
 from rtpace.config.schema.whole import Config
 from rtpace.config.trust import is_trusted
 from rtpace.core.actions import DEFAULT_LEVELS
@@ -24,7 +24,7 @@ from rtpace.core.controller import Station
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 from rtpace.core.samples import Layout
-from rtpace.core.settings import python_object_name
+from rtpace.core.settings import DEFAULT_ALGORITHM, PAPERS_ALGORITHM, python_object_name
 from rtpace.core.snapshot import Epoch
 from rtpace.core.spec import MAX_OBSERVATIONS, PlantSpec
 from rtpace.core.states import StateFunction, StateReader, checked_vector
@@ -49,6 +49,9 @@ class Setup:
     """The same plants, grouped as they were in an earlier run."""
     with_settings: Callable[[Mapping[str, Any]], "Setup"] = field(repr=False, compare=False)
     """The same plants, under further overrides."""
+    with_default: Callable[[str], "Setup"] = field(repr=False, compare=False)
+    """The same plants under this algorithm, unless the user has named one."""
+    is_algorithm_named: bool
 
 
 def prepare(source: PlantSource, overrides: Mapping[str, Any] | None = None) -> Setup:
@@ -86,10 +89,28 @@ def prepare_document(
 
 
 def _set_up(
-    document: Document, overrides: Mapping[str, Any], config: Config, plants: list[Plant], given: Sequence[Any]
+    document: Document,
+    overrides: Mapping[str, Any],
+    config: Config,
+    plants: list[Plant],
+    given: Sequence[Any],
+    default: str | None = None,
 ) -> Setup:
-    folder = document.folder
+    folder, is_named = document.folder, named_algorithm(document.tree, overrides) is not None
+
+    def with_settings(more: Mapping[str, Any], default: str | None = default) -> Setup:
+        changed = {**overrides, **more}
+        new = make_config(document.tree, changed, default)
+        # What a device's limit costs depends on the discount.
+        return _set_up(document, changed, new, make_plants(new, folder) if new.device else plants, given, default)
+
+    def with_default(algorithm: str) -> Setup:
+        stays = is_named or algorithm == config.learner.algorithm
+        return with_groups(groups) if stays else with_settings({}, algorithm)
+
     spec = common_spec(config.plant.name or document.name, config, plants)
+    if spec.states is not None and not is_named and config.learner.algorithm == DEFAULT_ALGORITHM:
+        return with_settings({}, PAPERS_ALGORITHM)
     features, bound = (
         None if code is None else load_callable(code, folder, setting)
         for code, setting in ((config.metric.features, "metric.features"), (config.learner.q_bound, "learner.q_bound"))
@@ -117,11 +138,7 @@ def _set_up(
         bounds=int(bound is not None),
         action_values=len(spec.actions) if spec.box else 0,
     )
-    stored = as_stored(config) | other_algorithms(document.tree, overrides)
-
-    def with_settings(more: Mapping[str, Any]) -> Setup:
-        changed = {**overrides, **more}
-        return _set_up(document, changed, make_config(document.tree, changed), plants, given)
+    stored = as_stored(config) | other_algorithms(config, document.tree, overrides)
 
     def with_groups(groups: Groups) -> Setup:
         layout = replace(ungrouped, contexts=ungrouped.contexts + bool(groups))
@@ -137,7 +154,7 @@ def _set_up(
             raise InputError("with device.limits, learner.log_reward_floor must be 1 or more, or a limit would pay off")
         epoch = Epoch(recipe, arithmetic=recipe.arithmetic)
         header = Header(spec, layout, epoch, config.run.seed, config.run.learners, stored, str(folder), groups, longest)
-        return Setup(config, folder, header, stations, with_groups, with_settings)
+        return Setup(config, folder, header, stations, with_groups, with_settings, with_default, is_named)
 
     return with_groups(groups)
 
@@ -215,8 +232,8 @@ def prepare_again(
             "this run names code that you have not run from here before, so it is not loaded: "
             "give the plant's TOML file with --plant"
         )
-    is_chosen = "learner.algorithm" in dotted(overrides or {})
-    setup = grouped_as(acting_as(setup, header.spec, None if is_chosen else header.config.learner.algorithm), header)
+    algorithm, is_chosen = header.config.learner.algorithm, "learner.algorithm" in dotted(overrides or {})
+    setup = grouped_as(acting_as(setup.with_default(algorithm), header.spec, None if is_chosen else algorithm), header)
     check_same_plant(setup, header.spec, header.layout)
     if isinstance(source, str | Path):
         _check_parameters(setup.header.config, header.config, overrides or {})

@@ -98,6 +98,8 @@ class Recipe(ABC):
     """Its learner leaves out bad readings by itself. So it gets every sample, and is never rebuilt to be rid of one."""
     takes_box: ClassVar[bool] = False
     """It can choose continuous values. Other learners get a grid of them."""
+    is_retired: ClassVar[bool] = False
+    """A learned policy that only an earlier version could make. It still decides, but has no learner."""
 
     automatic: tuple[str, ...] = ()
     """The settings that `tuned` chooses from the samples."""

@@ -17,7 +17,11 @@ from pydantic_core import PydanticCustomError
 
 from rtpace.core.errors import InputError
 
-DEFAULT_ALGORITHM = "concurrent"
+DEFAULT_ALGORITHM = "model"
+PAPERS_ALGORITHM = "concurrent"
+"""The default for a finite plant, and for settings that the model learner has no use for."""
+PENDING_ACTION = "pending_action"
+"""The observation that a device gets if its actions apply at the next tick."""
 LOG_FLOOR = 1e-9
 
 Weight = Annotated[float, Field(ge=0, le=1e15)]
@@ -93,3 +97,8 @@ class MetricSection(Section):
     context_weights: list[Weight] | None = None
     action_weights: list[Weight] | None = None
     unrelated: bool = False
+
+    @property
+    def categories(self) -> set[str]:
+        """Those that the user named."""
+        return set(self.discrete) - {PENDING_ACTION}

@@ -19,7 +19,7 @@ from rtpace.learners.publisher import Publisher, Slices, built
 from rtpace.learners.revisions import Revisions
 from rtpace.measure.delay import DelayTotal
 from rtpace.measure.phases import Settling, settles
-from rtpace.measure.record import last_explored
+from rtpace.measure.record import epoch_to_rebuild, last_explored
 
 _RELAY_POLL_S = 0.02
 _POLICIES_AT_ONCE = 256
@@ -74,7 +74,7 @@ class JournalledLearner:
 
         if count or epochs != [publisher.epoch]:
             publisher.published = self.resumed_at
-            publisher.revise(built(publisher.task, epochs[-1], count, read, stored))
+            publisher.revise(built(publisher.task, epoch_to_rebuild(publisher.task, epochs), count, read, stored))
             self.publish(work_budget)
         for records in journal.steps_after(publisher.includes):
             on_progress(publisher.processed)

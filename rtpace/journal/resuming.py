@@ -87,10 +87,16 @@ def _check_parameters(setup: Setup, journal: Journal) -> None:
 
 
 def as_begun_in(setup: Setup, folder: str | Path | None) -> Setup:
-    """For going on in a folder, if it has a journal. Its samples carry their groups and actions, so those must stay."""
+    """For going on in a folder, if it has a journal. Its samples carry their groups and actions, so those must stay.
+
+    So does its algorithm, unless another is named.
+    """
     if folder is None or (header := header_of(Path(folder))) is None:
         return setup
-    setup = acting_as(setup, header.spec)
+    usual, own = setup.config.learner.algorithm, header.config.learner.algorithm
+    if own != usual and not setup.is_algorithm_named:
+        log.warning('%s keeps its algorithm. A new folder gets %s, unless learner.algorithm = "%s"', folder, usual, own)
+    setup = acting_as(setup.with_default(own), header.spec)
     ours, theirs = ([(e.parameters, e.context) for e in one.config.plants] for one in (setup.header, header))
     resumed = grouped_as(setup, header) if ours == theirs else setup
     if len(set(resumed.header.groups or ())) < len(set(setup.header.groups or ())):

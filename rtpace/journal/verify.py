@@ -1,6 +1,7 @@
 """`rtpace replay --verify`: rebuild every snapshot from the journal, and take every decision again.
 
 The snapshots of a learner that is not bit-exact cannot be rebuilt. They are read, and checked against their digests.
+Those of a retired recipe can be neither, so they and their actions are left out.
 """
 
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ class Verified:
     """Of a salvaged run, only what came before its first loss can be rebuilt."""
     stored_snapshots: int = 0
     """Those of `snapshots` that were read and not rebuilt."""
+    retired_snapshots: int = 0
+    """Those of `unchecked_snapshots` that only another version can make."""
 
 
 def verify(run: str | Path) -> Verified:
@@ -43,10 +46,13 @@ def verify(run: str | Path) -> Verified:
             samples, snapshots = limits[index]
             rows, lines = served[steps["snapshot"][served] <= snapshots], schedule.publications[: max(snapshots, 0)]
             intact = Schedule(schedule.order[:samples], schedule.updating[:samples], lines)
+        recipes = {line.number: one.recipe for one, line in with_epochs(record.header.epoch, intact.publications)}
+        retired = [number for number, recipe in recipes.items() if recipe.is_retired]
+        rows = rows[~np.isin(steps["snapshot"][rows], retired)]
         _verify_learner(record, index, intact, rows)
-        checked = len(intact.publications)
-        stored = sum(not one.recipe.is_bit_exact for one, _ in with_epochs(record.header.epoch, intact.publications))
-        counts.append((len(rows), checked, len(served) - len(rows), len(schedule.publications) - checked, stored))
+        checked, stored = len(recipes) - len(retired), sum(not recipe.is_bit_exact for recipe in recipes.values())
+        unchecked = len(served) - len(rows), len(schedule.publications) - checked
+        counts.append((len(rows), checked, *unchecked, stored, len(retired)))
     return Verified(*map(sum, zip(*counts, strict=True)))
 
 
@@ -71,7 +77,7 @@ def _verify_learner(record: RunRecord, index: int, schedule: Schedule, served: I
         )
 
     def ingest_up_to(position: int) -> None:
-        if not epoch.recipe.is_bit_exact:
+        if epoch.recipe.is_retired or not epoch.recipe.is_bit_exact:
             return
         start, rows = learner.processed, schedule.order[learner.processed : position]
         try:
@@ -85,6 +91,8 @@ def _verify_learner(record: RunRecord, index: int, schedule: Schedule, served: I
     for number, logged in enumerate(schedule.publications, 1):
         ingest_up_to(logged.processed)
         epoch = logged.epoch or epoch
+        if epoch.recipe.is_retired:
+            continue
         if epoch.recipe.is_bit_exact:
             if logged.epoch is not None:
                 learner.published = number - 1

@@ -122,7 +122,7 @@ def built(task: Task, epoch: Epoch, count: int, read: Slices, stored: bytes = b"
         )
     if replans or not publisher.stored:
         learner.work(UNTIL_CONVERGED)  # the slow part of a revision, done before it is published
-    publisher.epoch = replace(epoch, recipe=learner.recipe, arithmetic=learner.recipe.arithmetic)
+    publisher.epoch = replace(epoch, arithmetic=epoch.recipe.arithmetic)
     for start in range(screened, count, SLICE_ROWS):
         publisher.ingest(read(start, min(start + SLICE_ROWS, count)))
     return publisher

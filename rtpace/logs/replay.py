@@ -11,10 +11,12 @@ import numpy as np
 
 from rtpace.config.documents import Document
 from rtpace.config.header import Header
+from rtpace.config.schema.loading import dotted, suited_algorithm
 from rtpace.config.setup import PlantSource, Setup, prepare, prepare_document
 from rtpace.config.trust import is_trusted, remember
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
+from rtpace.core.settings import DEFAULT_ALGORITHM
 from rtpace.host.faults import LOG_INTERVAL_S
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.learner import JournalledLearner
@@ -83,6 +85,8 @@ def _lent_setup(sources: Sequence[LogSource], settings: Mapping[str, Any]) -> Se
         header = journal.header
     if not is_trusted(header):
         raise InputError("this run names code that you have not run from here before: give its TOML file with --plant")
+    if header.config.learner.algorithm == DEFAULT_ALGORITHM:  # which would ignore a metric that is to be tried
+        settings = {"learner.algorithm": suited_algorithm({}, dotted(settings)), **dotted(settings)}
     return prepare_document(Document(header.spec.name, header.document, Path(header.config_folder)), settings)
 
 

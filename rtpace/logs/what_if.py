@@ -10,8 +10,9 @@ from rtpace.core.actions import Box, allowed
 from rtpace.core.arrays import Flags, Floats, Ints, Records
 from rtpace.core.policy import questions
 from rtpace.core.snapshot import Epoch, HeldPolicy, SimulatedDelay, Snapshot
-from rtpace.learners.publisher import built_on, learned_epoch
+from rtpace.learners.publisher import learned_epoch
 from rtpace.logs.sieve import fed
+from rtpace.measure.record import built_once
 
 MAX_COMPARED = 50_000
 AGREEING_WITHIN = 0.1
@@ -84,7 +85,8 @@ def compare(header: Header, explored: Epoch, samples: Records, steps: Records, s
     Of continuous actions, only the policy's own can be asked about.
     """
     task, spec = header.task, header.spec
-    learned = tried = built_on(task, learned_epoch(task, explored, len(samples)), samples, stored=stored).learner
+    epoch = learned_epoch(task, explored, len(samples))
+    learned = tried = built_once(task, epoch, samples, np.arange(len(samples)), stored).learner
     # A plan has values for every action, tried there or not.
     if type(learned.recipe) is not type(explored.recipe) and not (spec.box or stored):
         tried = fed(explored.recipe.learner(task), samples)

@@ -7,9 +7,8 @@ import numpy as np
 from rtpace.core.actions import allowed
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.learner import Recipe, Task
-from rtpace.learners.publisher import built_on
 from rtpace.learners.screen.suspects import suspects
-from rtpace.measure.record import RunRecord
+from rtpace.measure.record import RunRecord, built_once
 from rtpace.measure.references import LearnedReference
 from rtpace.measure.summary import own_value_range
 
@@ -19,7 +18,7 @@ def learned_reference(record: RunRecord) -> LearnedReference:
     header, explored, order = record.header, record.explored, record.schedules[0].order
     recipe = explored.recipe.reference(header.task, len(order), own_value_range(header, record.steps["reward"]))
     epoch = replace(explored, recipe=recipe, samples=len(order))
-    policy = built_on(header.task, epoch, record.steps, order, record.schedules[0].stored).learner.policy
+    policy = built_once(header.task, epoch, record.steps, order, record.schedules[0].stored).learner.policy
 
     def values(steps: Records, prefix: str) -> Floats:
         q = policy.values(header.layout.inputs(steps, prefix))

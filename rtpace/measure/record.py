@@ -3,19 +3,25 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise, starmap
+from itertools import chain, pairwise, starmap
 
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.core.arrays import Flags, Ints, Records
+from rtpace.core.arrays import Flags, Floats, Ints, Records
+from rtpace.core.learner import Task
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.settings import LearnerSettings
 from rtpace.core.snapshot import Epoch, Publication
+from rtpace.host.faults import log
 from rtpace.learners.publisher import Publisher, built_on, learned_epoch
+from rtpace.learners.stored import array_parts
+from rtpace.measure.references.cache import ReferenceCache
+from rtpace.measure.references.store import stored_values
 
 UNPUBLISHED = Publication(number=0, processed=0, work=0, converged=True, units=0, refused=0, digest=0)
 """Stands for snapshot 0, the empty policy."""
+_PLANNED_ANEW = "this policy differs from the one that an earlier rtpace learned from the same run: it is planned anew"
 
 
 @dataclass(frozen=True)
@@ -97,16 +103,46 @@ def last_explored(epochs: Sequence[Epoch]) -> Epoch:
     return next(epoch for epoch in reversed(epochs) if not epoch.exploits)
 
 
+def epoch_to_rebuild(task: Task, epochs: Sequence[Epoch]) -> Epoch:
+    """The last one or, if this version cannot make that, the learned policy of the same samples."""
+    last = epochs[-1]
+    if not last.recipe.is_retired:
+        return last
+    log.warning(_PLANNED_ANEW)
+    return learned_epoch(task, last_explored(epochs), last.samples)
+
+
 def learned_policy(record: RunRecord, settings: LearnerSettings | None = None) -> Publisher:
     """The best that its samples support, with no exploring.
 
     If the run ended while exploiting, this is the policy that it ran then, unless `settings` ask for another.
     """
-    task, order, last = record.header.task, record.schedules[0].order, record.epochs[-1]
+    task, order = record.header.task, record.schedules[0].order
+    last = epoch_to_rebuild(task, record.epochs)
     order = order[: last.samples] if last.exploits else order
     epoch = own = learned_epoch(task, record.explored, len(order))
     if settings is not None and type(settings) is type(task.settings):
         epoch = learned_epoch(replace(task, settings=settings), record.explored, len(order))
+    if not last.exploits and last.arithmetic < last.recipe.arithmetic and own.recipe.name != last.recipe.name:
+        log.warning(_PLANNED_ANEW)
     if epoch != own:
         return built_on(task, epoch, record.steps, order)
-    return built_on(task, last if last.exploits else own, record.steps, order, record.schedules[0].stored)
+    return built_once(task, last if last.exploits else own, record.steps, order, record.schedules[0].stored)
+
+
+def built_once(task: Task, epoch: Epoch, steps: Records, order: Ints, stored: bytes) -> Publisher:
+    """As `built_on`. A plan that no journal holds is cached, since it takes seconds and need not repeat its bits."""
+    if stored or epoch.recipe.is_bit_exact:
+        return built_on(task, epoch, steps, order, stored)
+
+    def plan() -> Floats:
+        packed = b"".join(array_parts(built_on(task, epoch, steps, order).learner.policy.arrays()))
+        return np.frombuffer(packed)  # its parts are padded to 8 bytes
+
+    from importlib.metadata import version  # slow, and seldom needed
+
+    given = task.seed, task.settings.gamma, task.episode_steps, task.echoes, task.spec, task.layout
+    about = repr((version("rtpace"), epoch.recipe.arithmetic, epoch.recipe, given)).encode()
+    samples = (steps[name][order] for name in steps.dtype.names or ())  # a whole record has padding
+    packed = stored_values(ReferenceCache(), "plan", chain([np.frombuffer(about, np.uint8)], samples), plan)
+    return built_on(task, epoch, steps, order, packed.tobytes())

@@ -7,6 +7,7 @@ from typing import Any
 
 from rtpace.config.setup import PlantSource, Setup, prepare
 from rtpace.core.errors import InputError
+from rtpace.core.settings import PAPERS_ALGORITHM
 from rtpace.core.spec import value_range
 from rtpace.learners.pac.settings import settings_of
 from rtpace.learners.pac.units import UnitRecipe
@@ -32,7 +33,7 @@ def bounds(
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """What each theorem requires and promises, and whether the settings meet it. See docs/algorithms.md."""
-    setup = prepare(plant, settings)
+    setup = prepare(plant, settings).with_default(PAPERS_ALGORITHM)
     recipe = setup.header.epoch.recipe
     if not isinstance(recipe, UnitRecipe):
         raise InputError(f"the theorems are about the papers' learners, not {recipe.name}: give --algorithm concurrent")

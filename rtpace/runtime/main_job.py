@@ -41,14 +41,15 @@ def run_plant(
     as {"run.episodes": 50}. `progress` is called between ticks about five times a second, and must be quick.
     `resume` goes on with the run in `out`, for what is left of the budget.
     """
-    return run_setup(prepare(plant, settings), out, progress or (lambda _: None), resume)
+    setup = as_begun_in(prepare(plant, settings), out if resume else None)
+    return run_setup(setup, out, progress or (lambda _: None), resume)
 
 
 def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool = False) -> Result:
+    """To resume, it takes a set-up that is `as_begun_in` the folder."""
     check_may_command(setup.config)
     if resume:
         _check_resumable(setup, out)
-        setup = as_begun_in(setup, out)
     if setup.config.tce.enabled:
         plant_models(setup)
     prior = setup.header.layout.records(b"") if resume else load_prior(setup)

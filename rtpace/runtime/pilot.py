@@ -9,13 +9,20 @@ import numpy as np
 
 from rtpace.config.setup import Setup, prepare
 from rtpace.core.actions import DEFAULT_LEVELS
+from rtpace.core.settings import PAPERS_ALGORITHM
 from rtpace.journal.pinning import pinned_toml
 from rtpace.journal.store.journal import read_run
 from rtpace.measure.record import RunRecord
 from rtpace.runtime.main_job import run_plant
 
 PILOT_STEPS = 2000
-_PILOT = {"run.virtual": True, "run.steps": PILOT_STEPS, "run.update_every": 100, "tce.enabled": False}
+_PILOT = {
+    "run.virtual": True,
+    "run.steps": PILOT_STEPS,
+    "run.update_every": 100,
+    "tce.enabled": False,
+    "learner.algorithm": PAPERS_ALGORITHM,  # it is quicker, and only its choices can be written down
+}
 
 
 def starting_configuration(name: str) -> str:
@@ -45,7 +52,7 @@ def starting_configuration(name: str) -> str:
         chosen = pinned_toml(record.header, record.explored).partition("[learner]\n")[2]
         lines += [
             "",
-            "## A run chooses the rest as it learns. To keep the pilot's choice instead, uncomment it.",
+            "## A run needs none of the rest. For the papers' learner as the pilot tuned it, uncomment it.",
             textwrap.indent(chosen.strip(), "# "),
         ]
     return "\n".join(lines) + "\n"

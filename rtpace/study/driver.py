@@ -5,18 +5,20 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rtpace.config.setup import PlantSource
 from rtpace.core.errors import InputError, RtpaceError
+from rtpace.core.settings import PAPERS_ALGORITHM
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.store.journal import read_run
 from rtpace.study.charts import study_page
 from rtpace.study.cluster import run_on_cluster
-from rtpace.study.folder import FORMAT, StudyFolder, default_path
+from rtpace.study.folder import ALGORITHM_PART, FORMAT, StudyFolder, default_path
 from rtpace.study.local import run_locally
-from rtpace.study.plan import StudyPlan, StudySource, Trial, digest, make_plan, plain, public_settings
+from rtpace.study.plan import StudyPlan, StudySource, Trial, checked_axes, digest, make_plan, plain, public_settings
 from rtpace.study.table import CONFIDENCE, Table, tabulate
 
 SEEDS = 5
@@ -55,17 +57,16 @@ def run_study(
         raise InputError(f"--jobs counts local processes: give 1 to {MAX_JOBS}, and no --scheduler")
     if target_return is not None and not math.isfinite(target_return):
         raise InputError(f"--target-return must be a finite number, not {target_return}")
-    plan = make_plan(plant, vary or {}, settings or {}, seeds, share_budget)
+    axes = checked_axes(vary or {}, settings or {})
+    plan, folder = _plan_and_folder(partial(make_plan, plant, axes, settings or {}, seeds, share_budget), out)
     if plan.on_device and not on_device:
         raise InputError("this study would command a real device: give --on-device if you mean that")
     if plan.on_device and (scheduler is not None or (jobs or 1) > 1):
         raise InputError("runs side by side would all command the same device: leave out --jobs and --scheduler")
     # Real-time runs that share the processors would lengthen each other's delays.
     jobs = jobs or (_processors() if plan.virtual else 1)
-    folder = StudyFolder(
-        default_path(plan.name, digest(plan.identity | plan.dependencies)) if out is None else Path(out)
-    )
-    with folder.claim(plan.identity, plan.dependencies), Shutdown() as shutdown:
+    identity = plan.identity | {ALGORITHM_PART: str(plan.source.default_algorithm)}
+    with folder.claim(identity, plan.dependencies), Shutdown() as shutdown:
         runner = _Runner(folder, jobs, scheduler, progress or (lambda *_: None), shutdown)
         source, reference_run = plan.source, None
         if plan.reference == "learned":
@@ -77,6 +78,21 @@ def run_study(
         folder.write_tables(table)
         folder.write_page(study_page(table))
     return Study(folder.path, table)
+
+
+def _plan_and_folder(make: Callable[[str | None], StudyPlan], out: str | Path | None) -> tuple[StudyPlan, StudyFolder]:
+    """A study that began with the papers' learner keeps it."""
+
+    def with_folder(plan: StudyPlan) -> tuple[StudyPlan, StudyFolder]:
+        usual = default_path(plan.name, digest(plan.identity | plan.dependencies))
+        return plan, StudyFolder(usual if out is None else Path(out))
+
+    if out is None or os.path.exists(out):
+        with contextlib.suppress(InputError):
+            plan, folder = with_folder(make(PAPERS_ALGORITHM))
+            if folder.default_algorithm() == PAPERS_ALGORITHM:
+                return plan, folder
+    return with_folder(make(None))
 
 
 def _processors() -> int:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rtpace.core.errors import InputError
+from rtpace.core.settings import PAPERS_ALGORITHM
 from rtpace.host.faults import log
 from rtpace.host.whole_files import FileKind, check_replaceable, opens_with, replacing, write_bytes
 from rtpace.journal.run_folder import JSON, RUN_FILES, write_json
@@ -21,6 +22,8 @@ from rtpace.journal.store.journal import FILE_NAME
 FORMAT = 1
 VERSION_PART = "rtpace version"
 """The one part of a study's identity that may change in its folder."""
+ALGORITHM_PART = "default algorithm"
+"""Of the arms that name none."""
 
 _MANIFEST = "manifest.json"
 _REFERENCE = "reference.json"
@@ -78,12 +81,19 @@ class StudyFolder:
             if any(path == self.scratch or not path.name.startswith(".") for path in self.path.iterdir()):
                 raise InputError(f"{self.path} is not empty and holds no study: choose another --out")
             write_json(self.path / _MANIFEST, {"format": FORMAT, **identity, **dependencies})
-        manifest = {**dependencies, **self._read(self.path / _MANIFEST)}
+        manifest = {**dependencies, **self._manifest()}
         changed = [part for part, value in {**identity, **dependencies}.items() if manifest.get(part) != value]
         if refused := [part for part in changed if part != VERSION_PART]:
             raise InputError(f"{self.path} holds a study with a different {refused[0]}: choose another --out")
         if changed:
             log.warning("%s keeps runs that another version of rtpace made. A new --out makes all anew", self.path)
+
+    def _manifest(self) -> dict[str, Any]:
+        return {ALGORITHM_PART: PAPERS_ALGORITHM, **self._read(self.path / _MANIFEST)}  # as it was before it was noted
+
+    def default_algorithm(self) -> str | None:
+        """None if it holds no study."""
+        return self._manifest()[ALGORITHM_PART] if os.path.exists(self.path / _MANIFEST) else None
 
     def _tidy(self) -> None:
         """A study that never finished a run leaves nothing that would refuse the corrected command."""

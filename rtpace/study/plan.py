@@ -18,7 +18,7 @@ from rtpace.config.safety import check_may_command
 from rtpace.config.schema.loading import dotted
 from rtpace.config.setup import PlantSource, Setup, prepare, prepare_document
 from rtpace.core.errors import InputError, RtpaceError
-from rtpace.core.settings import python_object_name
+from rtpace.core.settings import DEFAULT_ALGORITHM, PAPERS_ALGORITHM, python_object_name
 from rtpace.journal.scoring import Yardstick, plant_models
 from rtpace.measure.learned_reference import learned_reference
 from rtpace.measure.record import RunRecord
@@ -59,6 +59,8 @@ class StudySource:
     plant: Document | PlantSource
     settings: dict[str, Any]
     share_budget: bool
+    default_algorithm: str | None = None
+    """For the arms that name none. Without it, each gets the one that its settings call for."""
     gamma: float | None = None
     """The discount that every run is scored with. None if there is no scoring."""
     reference_run: RunRecord | None = None
@@ -86,10 +88,12 @@ class StudySource:
 
     def _prepare(self, settings: dict[str, Any]) -> Setup:
         if isinstance(self.plant, Document):
-            return prepare_document(self.plant, settings)
-        with sending():
-            fresh = copy.deepcopy(self.plant)  # a plant must not carry its state into the next run
-        return prepare(fresh, settings)
+            setup = prepare_document(self.plant, settings)
+        else:
+            with sending():
+                fresh = copy.deepcopy(self.plant)  # a plant must not carry its state into the next run
+            setup = prepare(fresh, settings)
+        return setup.with_default(self.default_algorithm) if self.default_algorithm else setup
 
 
 @contextlib.contextmanager
@@ -135,13 +139,13 @@ def digest(value: Any) -> str:
 
 def make_plan(
     plant: PlantSource,
-    vary: Mapping[str, Iterable[Any]],
+    axes: Mapping[str, list[Any]],
     settings: Mapping[str, Any],
     seeds: int,
     share_budget: bool,
+    default_algorithm: str | None = None,
 ) -> StudyPlan:
     settings = dotted(settings)
-    axes = _checked_axes(vary, settings)
     arm_count = math.prod(map(len, axes.values()))
     if seeds < 1:
         raise InputError(f"a study needs 1 or more seeds, not {seeds}")
@@ -152,9 +156,9 @@ def make_plan(
         )
     arms = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     given = read_document(plant) if isinstance(plant, str | Path) else plant
-    source = StudySource(given, {**_clock(given, axes, settings), **settings}, share_budget)
+    source = StudySource(given, {**_clock(given, axes, settings), **settings}, share_budget, default_algorithm)
 
-    setups = [_checked_setup(source, arm) for arm in arms]
+    source, setups = _with_common_defaults(source, arms)
     first = setups[0].config
     if first.run.virtual and first.device:
         raise InputError("a device keeps its own time: leave out --virtual, --delay and --update-every")
@@ -202,12 +206,12 @@ def public_settings(source: StudySource) -> dict[str, Any]:
     return {path: plain(value) for path, value in source.settings.items() if path not in ("run.broker", "run.seed")}
 
 
-def _checked_axes(vary: Mapping[str, Iterable[Any]], settings: Mapping[str, Any]) -> dict[str, list[Any]]:
+def checked_axes(vary: Mapping[str, Iterable[Any]], settings: Mapping[str, Any]) -> dict[str, list[Any]]:
     axes = {}
     for path, given in vary.items():
         if any(path == fixed or path.startswith(f"{fixed}.") for fixed in _SAME_IN_ALL_ARMS):
             raise InputError(f"{path} cannot be varied: all arms share their seeds, their clock and their scoring")
-        if path in settings:
+        if path in dotted(settings):
             raise InputError(f"{path} is both varied and set")
         if isinstance(given, str) or not isinstance(given, Iterable):
             raise InputError(f"{path} needs a list of values, not {given!r:.80}")
@@ -216,6 +220,20 @@ def _checked_axes(vary: Mapping[str, Iterable[Any]], settings: Mapping[str, Any]
             raise InputError(f"{path} needs one or more values that all differ, not {plain(values)!r:.200}")
         axes[path] = values
     return axes
+
+
+def _with_common_defaults(source: StudySource, arms: list[Arm]) -> tuple[StudySource, list[Setup]]:
+    """Arms differ only in what is varied, and not in the algorithm or the discount that would follow from it."""
+    setups = [_checked_setup(source, arm) for arm in arms]
+    unnamed = {setup.config.learner.algorithm for setup in setups if not setup.is_algorithm_named}
+    default = DEFAULT_ALGORITHM if unnamed == {DEFAULT_ALGORITHM} else PAPERS_ALGORITHM
+    source = replace(source, default_algorithm=default)
+    setups = [setup.with_default(default) for setup in setups]
+    learners = [setup.config.learner for setup in setups]
+    if len({one.gamma for one in learners}) > 1 and not any("gamma" in one.model_fields_set for one in learners):
+        source = replace(source, settings=source.settings | {"learner.gamma": max(one.gamma for one in learners)})
+        setups = [_checked_setup(source, arm) for arm in arms]
+    return source, setups
 
 
 def _checked_setup(source: StudySource, arm: Arm) -> Setup:

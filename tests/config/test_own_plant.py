@@ -19,7 +19,7 @@ def test_the_starter_plant_learns_from_any_folder(monkeypatch):
     succeed("init")
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
-    result = run("../heater.toml", "--virtual", "--update-every", 20)
+    result = run("../heater.toml", "--virtual", "--episodes", 3)
     assert result.summary["tce"]["reference"] == "learned"
     assert rtpace.evaluate(result.folder, episodes=10)["mean_return"] > result.summary["episode_returns"][0] / 2
 
@@ -28,7 +28,7 @@ def test_the_starter_configuration_still_fits_when_the_plant_is_edited():
     succeed("init")
     code = Path("heater.py")
     code.write_text(code.read_text().replace('("temperature",)', '("level",)'))
-    assert run("heater.toml", "--virtual", "--steps", 50).summary["steps"] == 50
+    assert run("heater.toml", "--virtual", "--steps", 50, "--no-tce").summary["steps"] == 50
 
 
 def test_what_a_plant_prints_stays_out_of_the_json():
@@ -36,7 +36,7 @@ def test_what_a_plant_prints_stays_out_of_the_json():
     code = Path("heater.py")
     code.write_text(code.read_text().replace("self.target = target", "self.target = target; print('hello')"))
     configuration = Path("heater.toml")
-    configuration.write_text(configuration.read_text().replace("\n# ", "\n"))  # the settings by hand, for `bounds`
+    configuration.write_text(configuration.read_text() + "[metric]\nradius = 0.1\nlipschitz = 5.0\n")  # for `bounds`
     rtpace.run_plant(configuration, out="run", settings={"run.virtual": True, "run.steps": 5})
     again = ("run", "heater.toml", "--virtual", "--steps", 5)
     for command in (("score", "run"), ("bounds", "heater.toml"), ("evaluate", "run", "--episodes", 1), again):

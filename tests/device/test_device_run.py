@@ -9,17 +9,18 @@ from pathlib import Path
 
 import pytest
 from support.commands import cli, refusal, run, started, steps_of, succeed, wait_until
-from support.device_rigs import FIRMWARE, Client, command_ages_us, running
+from support.device_rigs import FIRMWARE, Client, command_ages_us, pendulum_rig, running
 
 PREFIX = "rtpace/rig"
 TIMING = ("--set", "run.rate_hz=25", "--set", "device.period_tolerance=0.5", "--set", "device.max_lag=0.5")
 FORGIVING = (*TIMING, "--no-tce")
+UNPLANNED = ("--set", "learner.local_model=false")
 
 
 @pytest.fixture
 def rig(mosquitto):
     """The preset's file, and the option that names the broker."""
-    Path("rig.toml").write_text(succeed("init", "device"))
+    Path("rig.toml").write_text(pendulum_rig())
     return "rig.toml", "--broker", mosquitto.url
 
 
@@ -140,7 +141,7 @@ def test_the_micropython_heater_has_the_same_derived_state_and_reward_live_and_i
         client.next_observations()
     lines = (f"rtpace/heater/device/0/obs {json.dumps(seen)}\n" for seen in client.observations)
     Path("capture.txt").write_text("".join(lines))
-    succeed("replay", "capture.txt", "--plant", FIRMWARE / "heater.toml", *TIMING, "--out", "replayed")
+    succeed("replay", "capture.txt", "--plant", FIRMWARE / "heater.toml", *TIMING, *UNPLANNED, "--out", "replayed")
     names = ("obs_0", "obs_1", "action", "reward", "next_obs_0", "next_obs_1")
     live, replayed = (set(zip(*map(one.get, names), strict=True)) for one in (steps, steps_of("replayed")))
     assert live <= replayed

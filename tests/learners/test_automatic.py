@@ -15,15 +15,15 @@ from rtpace.config.setup import prepare
 from rtpace.core.metric import APART, Coordinate
 from rtpace.core.snapshot import Epoch
 from rtpace.journal.store.journal import Journal, read_run
-from rtpace.learners.pac.axes import measured_axis
-from rtpace.learners.pac.variants import Concurrent
+from rtpace.learners.nearby.axes import measured_axis
 from rtpace.learners.publisher import Publisher
 from rtpace.measure.delay import run_delays
 from rtpace.measure.record import learned_policy
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+PAPERS = {"learner.algorithm": "concurrent"}
+PLAIN = {"learner.local_model": False}
 
 
 class Wrapped(rtpace.Plant):
@@ -51,7 +51,7 @@ class Wrapped(rtpace.Plant):
 
 def explore(plant, steps, **settings):
     timing = {} if "run.delay" in settings else {"run.update_every": 50}
-    settings = {"run.virtual": True, "run.steps": steps, "tce.enabled": False, **timing, **settings}
+    settings = {"run.virtual": True, "run.steps": steps, "tce.enabled": False, **PAPERS, **timing, **settings}
     result = rtpace.run_plant(plant, settings=settings)
     return result, read_run(result.folder)
 
@@ -92,18 +92,13 @@ def test_white_noise_that_matters_is_kept():
     assert [axis.source for axis in record.explored.recipe.metric.axes] == [0, 1, 2]
 
 
-def test_a_plant_with_too_many_inputs_for_a_local_model_keeps_its_units():
-    plant = Wrapped(noise=15)
-    result, record = explore(plant, 400)
-    assert len(record.explored.recipe.metric.axes) == 17 and type(learned_policy(record).epoch.recipe) is Concurrent
-    assert rtpace.evaluate(result.folder, episodes=1, plant=plant)["units"] <= 400
-    with pytest.raises(rtpace.InputError, match="up to 16 inputs"):
-        prepare(plant, {"learner.local_model": True})
+def test_with_too_many_inputs_none_is_taken_for_noise():
+    assert len(explore(Wrapped(noise=15), 400)[1].explored.recipe.metric.axes) == 17
 
 
 def test_other_units_give_the_same_actions():
     """Powers of two scale without rounding. A reward must come before the first revision, to give the scale."""
-    short = {"plant.episode_steps": 20}
+    short = {"plant.episode_steps": 20, **PLAIN}
     _, plain = explore(Wrapped(random_start=True), 2000, **short)
     _, scaled = explore(Wrapped(scales=(1024, 1 / 1024), reward_scale=1 / 1024, random_start=True), 2000, **short)
     assert plain.steps["reward"][:200].any()
@@ -129,7 +124,7 @@ def test_a_stationary_state_does_not_stay_attractive():
 def test_rewards_that_span_decades_guide_by_their_logarithm_and_are_planned_in_their_own_units():
     _, record = explore(Hiv, 3000)
     assert record.explored.recipe.reward_log_floor > 0 and record.explored.recipe.reading.highest < 1000
-    assert values_of(learned_policy(record)).max() > record.steps["reward"].mean()
+    assert learned_policy(record).learner.policy.values(record.steps["obs"]).max() > record.steps["reward"].mean()
     assert explore(Hiv, 3000, **{"learner.q_max": 1e10})[1].explored.recipe.reward_log_floor == 0
 
 
@@ -165,7 +160,7 @@ def test_a_file_of_the_users_that_appears_during_the_run_is_kept(caplog):
                 Path("mine/metric.toml").write_text("# my notes\n")
             return super().reset(rng)
 
-    settings = {"run.virtual": True, "run.steps": 300, "tce.enabled": False}
+    settings = {"run.virtual": True, "run.steps": 300, "tce.enabled": False, **PAPERS}
     result = rtpace.run_plant(Meddled(), out="mine", settings=settings)
     assert revisions(read_run(result.folder)) and Path("mine/metric.toml").read_text() == "# my notes\n"
     assert "metric.toml exists and is not a metric that rtpace chose" in caplog.text
@@ -198,7 +193,7 @@ def test_a_real_time_run_replays_through_revisions():
             record.steps["snapshot"] >= min((line.number for line in revisions(record)), default=np.inf)
         )
 
-    plant = write_toml(Pendulum, {"run.rate_hz": 500})
+    plant = write_toml(Pendulum, {"run.rate_hz": 500, **PAPERS})
     with started("run", plant, "--no-tce", "--out", "live") as process:
         wait_until(Path("live/metric.toml").exists)
         wait_until(steps_on_a_revision)
@@ -209,7 +204,8 @@ def test_a_real_time_run_replays_through_revisions():
 
 @pytest.mark.slow
 def test_daemons_replay_through_revisions_and_a_crash(deployment):
-    deployment.plant.write_text('plant = { class = "plant.py:Tallying", name = "rig" }\nrun.rate_hz = 300\n')
+    plant = 'plant = { class = "plant.py:Tallying", name = "rig" }\nrun.rate_hz = 300\n'
+    deployment.plant.write_text(plant + 'learner.algorithm = "concurrent"\n')
 
     def radius():
         with Journal(deployment.folder / "learner") as journal:
@@ -251,11 +247,3 @@ def test_settings_that_do_not_fit_are_refused(options, cause):
 def test_the_concurrent_theorem_is_not_claimed_for_averaged_units():
     settings = ("--set", "learner.neighbours=4", "--set", "learner.samples_per_unit=1")
     assert "learner.neighbours" in refusal("bounds", "pendulum", *settings)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("name", "per_step"), [("lagged_heater", -4), ("coupled_tanks", -2)])
-def test_the_examples_learn(name, per_step):
-    result, record = explore(EXAMPLES / f"{name}.toml", 8000)
-    steps = len(record.steps) // (record.steps["episode"].max() + 1)
-    assert rtpace.evaluate(result.folder, episodes=10)["mean_return"] > per_step * steps

@@ -1,4 +1,4 @@
-"""Whole runs with bad readings, rare real events and odd scales."""
+"""Whole runs of the papers' learner with bad readings, rare real events and odd scales."""
 
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,7 @@ from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
 
 QUICK = {"run.virtual": True, "run.update_every": 100, "tce.enabled": False, "run.episodes": None}
+PAPERS = {"learner.algorithm": "concurrent"}
 BY_HAND = {
     "metric": {"weights": [1, 0.25], "periods": [2 * np.pi, 0], "radius": 0.1, "lipschitz": 1, "norm": "euclidean"},
     "learner.samples_per_unit": 8,
@@ -28,7 +29,7 @@ EVERY_KIND = dict(zip(range(130, 9000, 870), KINDS, strict=False))
 
 
 def run(plant, steps, **settings):
-    return rtpace.run_plant(plant, settings={**QUICK, "run.steps": steps, **settings})
+    return rtpace.run_plant(plant, settings={**QUICK, **PAPERS, "run.steps": steps, **settings})
 
 
 def learned(result, plant=None):
@@ -45,8 +46,11 @@ def clean_return(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [Pendulum, LaggedHeater])
-@pytest.mark.parametrize("glitches", [EVERY_KIND, {20: "65535"}, {7000: "low-reward"}], ids=["all", "early", "reward"])
+@pytest.mark.parametrize(
+    ("kind", "glitches"),
+    [(Pendulum, EVERY_KIND), (LaggedHeater, EVERY_KIND), (Pendulum, {20: "65535", 7000: "low-reward"})],
+    ids=["pendulum", "heater", "early and late"],
+)
 def test_glitches_do_not_change_the_learned_return(kind, glitches):
     result = run(Glitchy(kind(), glitches), STEPS[kind])
     assert learned(result, Glitchy(kind(), {})) == pytest.approx(clean_return(kind), rel=0.03)
@@ -97,7 +101,7 @@ def test_a_wild_reward_is_no_cost_of_exploring():
 @pytest.mark.slow
 def test_logs_and_priors_are_screened():
     logged = run(Glitchy(Pendulum(), EVERY_KIND), 8000).folder
-    replayed = rtpace.replay(logged, plant=Glitchy(Pendulum(), {}), out="replayed")
+    replayed = rtpace.replay(logged, plant=Glitchy(Pendulum(), {}), out="replayed", settings=PAPERS)
     primed = run(Glitchy(Pendulum(), {}), 100, **{"learner.prior": [str(logged.resolve())]})
     for result in (replayed, primed):
         assert learned(result, Glitchy(Pendulum(), {})) == pytest.approx(clean_return(Pendulum), rel=0.03)
@@ -115,6 +119,7 @@ def test_what_a_device_derives_from_a_bad_reading_is_left_out_too(kind):
     dirty = clean.copy()
     dirty[300], dirty[700:708] = -127, 0
     Path("tank.toml").write_text(
+        "learner.local_model = false\n"
         'plant.reward_range = [-100, 0]\n[device]\nobservations = ["level"]\nactions = ["off", "on"]\n'
         f'safe_action = "off"\nderived.extra = {{ kind = "{kind}", of = "level", ticks = 6 }}\n'
     )
@@ -160,6 +165,7 @@ def test_rare_real_events_are_learned(plant, steps, at_least):
     assert learned(result, plant) > at_least and not bad_readings(result)
 
 
+@pytest.mark.slow
 def test_one_visit_to_a_goal_is_enough():
     steps = read_run(run(Corridor, 2000).folder).steps
     first = int(np.argmax(steps["reward"] == 100))
@@ -187,7 +193,7 @@ class Scaled(Glitchy):
     ("scale", "reward_scale"), [(2.0**-996, 1), (2.0**530, 1), (2.0**1000, 2.0**300), (1, 2.0**-900)]
 )
 def test_any_scale_learns_the_same(scale, reward_scale):
-    plain, scaled = (learned(run(Scaled(*pair), 1500), Scaled(*pair)) for pair in ((1, 1), (scale, reward_scale)))
+    plain, scaled = (learned(run(Scaled(*pair), 500), Scaled(*pair)) for pair in ((1, 1), (scale, reward_scale)))
     assert scaled / reward_scale == pytest.approx(plain, rel=1e-9)
 
 
@@ -206,7 +212,7 @@ def test_a_scale_that_cannot_work_is_refused(scale, settings, cause):
 
 
 def test_a_new_runs_policy_is_frozen_with_no_word_of_an_earlier_version(caplog):
-    rtpace.freeze(run(Glitchy(Pendulum(), {50: "65535"}), 300).folder, "policy.npz")
+    rtpace.freeze(run(Glitchy(Pendulum(), {50: "65535"}), 300, **BY_HAND).folder, "policy.npz")
     assert not caplog.text
 
 

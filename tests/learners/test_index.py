@@ -61,25 +61,6 @@ def test_equal_distances_go_to_the_lowest_index():
     assert nearest(indexed(points), np.zeros((1, 1)))[0][0] == 0
 
 
-@pytest.mark.parametrize("period", [0.0, 4.0])
-@pytest.mark.parametrize("euclidean", [False, True])
-@pytest.mark.parametrize("radius", [0.0, 0.25, 1.0])
-def test_spaced_units_are_those_of_a_plain_loop(radius, euclidean, period):
-    """On a lattice, so that states repeat and some lie at exactly the radius."""
-    states = np.random.default_rng(6).integers(-24, 24, (1500, 2)) / 8
-    expected = np.zeros(len(states), bool)
-    for row, state in enumerate(states):
-        gaps = np.abs(states[expected] - state)
-        gaps = np.minimum(gaps % period, -gaps % period) if period else gaps
-        expected[row] = (np.linalg.norm(gaps, 2 if euclidean else np.inf, axis=1) > radius).all()
-    units = Reading(plain_metric(2, 1, euclidean, period=period)).units()
-    batches = np.split(np.asfortranarray(states), [0, 1, 400])
-    np.testing.assert_array_equal(np.concatenate([units.add_spaced(batch, radius) for batch in batches]), expected)
-    np.testing.assert_array_equal(units.contents()[0], units.space.points(states[expected]))
-    with pytest.raises(ValueError, match="inputs"):
-        units.add_spaced(np.zeros((1, 3)), radius)
-
-
 def test_log10_agrees_with_numpy():
     values = 10.0 ** np.random.default_rng(2).uniform(-12, 12, 10_000)
     np.testing.assert_allclose(floored_log10(values, 1e-9), np.log10(np.maximum(values, 1e-9)), rtol=1e-15, atol=1e-15)

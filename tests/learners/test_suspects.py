@@ -340,11 +340,10 @@ def test_a_table_has_no_distances_and_its_declared_range_vouches_for_a_lottery()
     assert marked(records, recipe_for(1, APART, automatic=())) == []
 
 
-@pytest.mark.parametrize("local_model", [False, True])
-def test_the_learned_policy_is_that_of_the_other_samples(local_model):
+def test_the_learned_policy_is_that_of_the_other_samples():
     readings = wander(steps=2000)
     readings[0, 20, 1], readings[5, 100:104] = 65535, 0
-    records, recipe = samples(readings), recipe_for(2, local_model=local_model)
+    records, recipe = samples(readings), recipe_for(2)
     records["reward"][777] = -1e6
     sound = np.setdiff1d(np.arange(2000), [19, 20, 777, *range(1099, 1104)])
     screened, clean = (learned_from(task_of(Layout(2)), recipe, records[rows]) for rows in (np.arange(2000), sound))

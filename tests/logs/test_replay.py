@@ -84,6 +84,7 @@ def test_the_shadow_policy_agrees_with_a_log_only_under_the_logs_own_delay(optio
     succeed("replay", "same", "--verify")
 
 
+@pytest.mark.slow
 def test_what_if_counts_agreement_and_finds_where_an_action_was_never_tried():
     """Going right earns 1 and stays put. It is logged at negative angles only."""
     angles = np.linspace(-3, 3, 100)
@@ -136,7 +137,7 @@ def test_a_prior_may_be_a_minari_id():
 def test_a_metric_is_chosen_from_the_log_when_none_is_given():
     source = run("pendulum", *QUICK, "--steps", 900, "--algorithm", "random", "--update-every", 900)
     plant = write("bare.toml", '[plant]\nclass = "rtpace.sim.pendulum:Pendulum"\n')
-    assert replayed(source.folder, "--plant", plant)["learner"]["units"] > 50
+    assert replayed(source.folder, "--plant", plant, "--set", "learner.local_model=false")["learner"]["units"] > 50
     assert read_run(Path("replayed")).explored.samples == 900
     succeed("replay", "replayed", "--verify")
 

@@ -16,7 +16,7 @@ from rtpace.runtime.learner_service import WORK_PER_SNAPSHOT
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation
 from rtpace.sim.pendulum import Pendulum
 
-QUICK = {"run.virtual": True, "run.update_every": 100, "tce.enabled": False}
+QUICK = {"run.virtual": True, "run.update_every": 100, "tce.enabled": False, "learner.algorithm": "concurrent"}
 SHORT = {"run.steps": 8000}
 PENDULUM = {"metric": {"weights": [1, 0.25], "radius": 0.07, "lipschitz": 5}, **SHORT}
 

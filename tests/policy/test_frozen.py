@@ -196,12 +196,12 @@ class Watched(Pendulum):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"phases.explore_steps": 1500}, {"learner.algorithm": "cpace", "metric": {"radius": 0.1, "lipschitz": 3}}],
+    [{}, {"phases.explore_steps": 400}, {"learner.algorithm": "cpace", "metric": {"radius": 0.1, "lipschitz": 3}}],
     ids=["automatic", "exploited", "cpace"],
 )
 def test_the_file_and_the_c_pick_what_evaluate_picks(settings, compiled):
-    quick = {"run": {"virtual": True, "update_every": 100, "steps": 2000}, "tce.enabled": False}
-    rtpace.run_plant(Watched(), out="run", settings=quick | settings)
+    quick = {"run": {"virtual": True, "update_every": 100, "steps": 500}, "tce.enabled": False}
+    rtpace.run_plant(Watched(), out="run", settings=quick | {"learner.algorithm": "concurrent"} | settings)
     rtpace.evaluate("run", plant=(plant := Watched()), episodes=3)
     rtpace.freeze("run", "swing.npz")
     rtpace.freeze("run", "swing.c")

@@ -22,6 +22,7 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[ROOT / "docs" / page], re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_python_examples_run_as_one_script():
     Path("examples.py").write_text("\n".join(examples("python.md", "python")), "utf-8")
     assert runpy.run_path("examples.py")["machine"].summary["status"] == "done"

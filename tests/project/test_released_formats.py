@@ -19,6 +19,10 @@ LIVE = ["live", "live-cpace", "live-baseline", "live-guarded", "live-automatic",
 LEARNERS = ["exploring-learner", "exploiting-learner"]
 SAME_ARITHMETIC = [*VIRTUAL, *LIVE, *LEARNERS]
 """All but live-glitch, whose bad reading 0.1.0 learned from."""
+PLANNED = ["virtual-planned", "live-planned", "exploiting-learner"]
+"""They exploited a plan of 0.1.0, which their journals do not hold."""
+AUTOMATIC = ["virtual-automatic", "live-automatic", *PLANNED]
+"""Their learned policy is now the model learner's."""
 
 
 def summary_of(folder):
@@ -53,18 +57,42 @@ def decisions(policy, observations):
     return [policy.decide(observation) for observation in observations]
 
 
-@pytest.mark.parametrize("name", SAME_ARITHMETIC)
-def test_a_run_opens_whole_and_is_left_as_it_was(released, name):
+def policy_steps(summary):
+    return summary["steps"] - (summary["fallback"] or {}).get("steps", 0)
+
+
+@pytest.mark.parametrize("name", [name for name in SAME_ARITHMETIC if name not in AUTOMATIC])
+def test_a_run_opens_whole_and_is_left_as_it_was(released, name, caplog):
     recorded, summary, journal = released["runs"][name], summary_of(name), Path(name, "journal.sqlite").read_bytes()
     assert export_digest(name) == recorded["export_sha256"]
     assert len(rtpace.load_run(name).steps["reward"]) == summary["steps"]
-    assert rtpace.verify(name).actions == summary["steps"] - (summary["fallback"] or {}).get("steps", 0)
+    assert rtpace.verify(name).actions == policy_steps(summary)
     assert f"{summary['steps']:,} steps" in rtpace.write_report(name).read_text()
     evaluated = rtpace.evaluate(name, plant=recorded["plant"], episodes=3)
     assert evaluated["plants"][0]["episode_returns"] == pytest.approx(recorded["returns"])
     assert decisions(rtpace.freeze(name, "again.npz"), recorded["observations"]) == recorded["decisions"]
     assert Path(name, "journal.sqlite").read_bytes() == journal
     assert_keeps(json.loads(succeed("score", name, "--plant", recorded["plant"], "--json")), summary)
+    assert "earlier rtpace" not in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", AUTOMATIC)
+def test_an_automatic_run_opens_whole_and_says_that_it_is_planned_anew(released, name, caplog):
+    recorded, summary, journal = released["runs"][name], summary_of(name), Path(name, "journal.sqlite").read_bytes()
+    assert export_digest(name) == recorded["export_sha256"]
+    verified, phases = rtpace.verify(name), summary["phases"]
+    assert (verified.actions, verified.unchecked_actions) == (phases["explore_steps"], phases["exploit_steps"])
+    assert ("Another version of rtpace" in succeed("replay", name, "--verify")) == (name in PLANNED)
+    evaluated = rtpace.evaluate(name, plant=recorded["plant"], episodes=3)
+    assert "differs from the one that an earlier rtpace learned" in caplog.text
+    assert evaluated["mean_return"] > np.mean(recorded["returns"]) - 10  # of at most 50
+    assert f"{summary['steps']:,} steps" in rtpace.write_report(name).read_text()
+    assert Path(name, "journal.sqlite").read_bytes() == journal
+    scored = json.loads(succeed("score", name, "--plant", recorded["plant"], "--json"))
+    for part in (summary, *summary["plants"]):
+        part["tce"] = {"reference": "learned"}
+    assert_keeps(scored, summary)
 
 
 @pytest.mark.parametrize("name", [*SAME_ARITHMETIC, "live-glitch"])
@@ -91,28 +119,25 @@ def test_a_run_resumes(released, name):
     before, old = summary_of(name), rtpace.load_run(name).steps
     plants = len(before["plants"])
     budget = ["--steps", before["steps"] // plants + 50, "--rate", 1000, "--plants", plants]
-    options = [*budget, "--algorithm", before["algorithm"], "--no-tce"]
+    options = [*budget, "--no-tce"]
     options += ["--explore-steps", 100] * (name == "live-planned")
     succeed("run", released["runs"][name]["plant"], "--resume", "--out", name, *options)
     after, steps = summary_of(name), rtpace.load_run(name).steps
     assert (after["steps"], after["samples"]["lost"]) == (before["steps"] + 50 * plants, 0)
     for column in old.keys() - {"tce", "delay_step"}:
         assert np.array_equal(steps[column][: before["steps"]], old[column]), column
-    assert rtpace.verify(name).actions == after["steps"] - (after["fallback"] or {}).get("steps", 0)
-
-
-@pytest.mark.parametrize("name", ["live-automatic", "live-glitch"])
-def test_a_runs_policy_does_not_change_silently(released, name, caplog):
-    rtpace.freeze(name, "policy.npz")
-    assert ("differs from the one that an earlier rtpace learned" in caplog.text) == (name == "live-glitch")
+    assert (after["algorithm"], after["gamma"]) == (before["algorithm"], before["gamma"])
+    assert rtpace.verify(name).actions == policy_steps(after) - before["phases"]["exploit_steps"]
 
 
 @pytest.mark.slow
-def test_a_run_that_learned_from_a_bad_reading_says_so_and_goes_on(released):
+def test_a_run_that_learned_from_a_bad_reading_says_so_and_goes_on(released, caplog):
     name, recorded = "live-glitch", released["runs"]["live-glitch"]
     assert export_digest(name) == recorded["export_sha256"]
     assert "another version of rtpace" in refusal("replay", name, "--verify", status=1)
     assert "angular_speed was 65535" in " ".join(succeed("score", name, "--plant", "glitch.toml").split())
+    rtpace.freeze(name, "policy.npz")
+    assert "differs from the one that an earlier rtpace learned" in caplog.text
     succeed("run", "glitch.toml", "--out", name, "--resume", "--steps", 315, "--no-tce")
     assert journalled(name) == 315
     assert tomllib.loads(Path(name, "metric.toml").read_text())["metric"]["weights"]["angular_speed"] > 0.1
@@ -168,7 +193,9 @@ def test_a_controller_acts_on_its_saved_policy_and_then_delivers_its_spool(relea
     if name == "exploiting":
         assert decisions(rtpace.load_policy(f"{learner}.npz"), steps[:, 3:]) == steps[:, 2].tolist()
         assert summary_of(learner)["phases"]["explore_steps"] == 300
-    assert rtpace.verify(learner).actions == journalled(learner) == journalled(controller)
+    verified = rtpace.verify(learner)
+    assert verified.actions + verified.unchecked_actions == journalled(learner) == journalled(controller)
+    assert verified.actions >= (300 if name == "exploiting" else journalled(learner))
 
 
 def test_damaged_settings_are_named_as_damage_and_salvaged(released):

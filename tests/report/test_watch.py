@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from support.commands import refusal, run, sql, started, succeed, write_toml
+from support.commands import refusal, run, sql, started, write_toml
+from support.device_rigs import pendulum_rig
 from support.pages import ALL_CHARTS, Page, live_page, report, request, watching
 from support.secure_broker import password_of, secure
 from support.toy_plants import Sorter
@@ -186,7 +187,7 @@ def test_daemons_are_watched_under_the_shipped_acl_and_their_folders_open(deploy
 
 @pytest.mark.slow
 def test_a_run_on_a_device_is_watched_on_its_broker_and_reported(mosquitto):
-    Path("rig.toml").write_text(succeed("init", "device"))
+    Path("rig.toml").write_text(pendulum_rig())
     broker, forgiving = (
         ("--broker", mosquitto.url),
         ("--set", "device.period_tolerance=0.5", "--set", "device.max_lag=0.5"),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support.commands import refusal, run, started, succeed, wait_until
 from support.deployment import outage_steps, soak
-from support.device_rigs import Client, oven
+from support.device_rigs import Client, oven, pendulum_rig
 
 import rtpace
 from rtpace.config.setup import prepare
@@ -188,7 +188,7 @@ def test_a_plant_that_exploits_does_not_explore_when_its_policy_is_lost(deployme
 
 
 def test_a_controller_whose_disk_is_full_leaves_its_device_on_the_safe_action(deployment):
-    deployment.plant.write_text(succeed("init", "device"))
+    deployment.plant.write_text(pendulum_rig())
     rate, url = ("--rate", 50), deployment.broker.url
     device = ("device", "pendulum", "--safe-action", "none", "--topic", "rtpace/rig", "--broker", url, *rate)
     forgiving = ("--set", "device.period_tolerance=0.5", "--set", "device.max_lag=0.5", "--set", "device.expiry_s=600")

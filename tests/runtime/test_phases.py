@@ -167,6 +167,7 @@ def test_a_prior_is_exploited_with_a_metric_chosen_from_it():
     rtpace.verify(result.folder)
 
 
+@pytest.mark.slow
 def test_an_operator_switches_back_and_forth_while_samples_keep_coming():
     setup = prepare("pendulum", {"run.virtual": True, "metric.radius": None, "metric.lipschitz": None})
     header, policy = setup.header, HeldPolicy(setup.header.epoch)

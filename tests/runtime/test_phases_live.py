@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import run, started, succeed, wait_until
-from support.device_rigs import Client
+from support.device_rigs import Client, pendulum_rig
 
 import rtpace
 from rtpace.core.samples import Chooser, by_fallback
@@ -87,7 +87,7 @@ def test_daemons_exploit_after_their_budget_and_obey_an_operator(deployment):
 
 
 def test_a_device_is_kept_within_limits_and_then_exploited(deployment):
-    preset = succeed("init", "device").replace("episodes = 100", "")
+    preset = pendulum_rig().replace("episodes = 100", "")
     forgiving = "[device]\nperiod_tolerance = 0.5\nmax_lag = 0.5"
     deployment.plant.write_text(preset.replace("[device]", forgiving).replace("rate_hz = 100", "rate_hz = 40") + SLOW)
     options = ("--safe-action", "none", "--rate", 40, "--topic", "rtpace/rig", "--broker", deployment.broker.url)
@@ -104,7 +104,7 @@ def test_a_device_is_kept_within_limits_and_then_exploited(deployment):
 def test_a_fallback_does_not_wind_up_while_a_device_is_not_ready(mosquitto):
     Path("impatient.py").write_text(IMPATIENT)
     fallback = '[fallback]\ncontroller = "impatient.py:Impatient"\nwhen = "impatient.py:always"\n'
-    Path("rig.toml").write_text(succeed("init", "device").replace("resets = true", "resets = false") + fallback)
+    Path("rig.toml").write_text(pendulum_rig().replace("resets = true", "resets = false") + fallback)
     options = ("--broker", mosquitto.url, "--set", "device.ready.angle=[-1, 1]", "--out", "run", "--no-tce")
     with Client(mosquitto.port, "rtpace/rig") as device, started("run", "rig.toml", *options):
         ticks = itertools.count()

@@ -68,10 +68,13 @@ class Sampler(gymnasium.Env):
 
 @pytest.fixture
 def run(tmp_path):
+    """With the papers' learner and its plain learned policy, which take no time to plan."""
+
     def run(plant, steps=200, **settings):
         settings = {name.replace("__", "."): value for name, value in settings.items()}
         out = tmp_path / f"run{len(list(tmp_path.iterdir()))}"
-        return rtpace.run_plant(plant, out=out, settings={"run.virtual": True, "run.steps": steps} | settings)
+        quick = {"run.virtual": True, "run.steps": steps, "learner.local_model": False}
+        return rtpace.run_plant(plant, out=out, settings=quick | settings)
 
     return run
 
@@ -266,7 +269,8 @@ def test_init_prints_a_configuration_that_runs_and_pins_no_guess(run, tmp_path, 
 def test_the_pilots_choice_can_be_uncommented(run, tmp_path):
     head, marker, choice = CliRunner().invoke(group, ["init", "gym:CartPole-v1"]).stdout.partition("\n## ")
     (tmp_path / "start.toml").write_text(head + marker + re.sub("(?m)^# ", "", choice))
-    assert read_run(run(tmp_path / "start.toml").folder).header.epoch.recipe.automatic == ()
+    recipe = prepare(tmp_path / "start.toml").header.epoch.recipe
+    assert (recipe.name, recipe.automatic, run(tmp_path / "start.toml").summary["steps"]) == ("concurrent", (), 200)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -229,7 +229,7 @@ def test_settings_given_as_tables_choose_the_clock_and_keep_the_broker_private(f
 
 
 def test_a_device_is_studied_only_on_request_in_real_time_and_by_one_run_at_a_time(tmp_path):
-    assert not make_plan("device", {"metric.radius": [0.05, 0.1]}, {}, 1, False).virtual
+    assert not make_plan("device", {"learner.gamma": [0.9, 0.99]}, {"tce.enabled": False}, 1, False).virtual
     with pytest.raises(InputError, match="give --on-device"):
         command("device", "--out", tmp_path)
     with pytest.raises(InputError, match="the same device"):

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 
 import paho.mqtt.client as paho
 
-from rtpace.config.documents import Document
+from rtpace.config.documents import Document, preset_text
 from rtpace.config.setup import prepare_document
 from rtpace.core.controller import Controller
 from rtpace.core.snapshot import HeldPolicy
@@ -29,6 +29,22 @@ from rtpace.transport.topics import Topics
 
 FIRMWARE = Path(__file__).parents[2] / "deploy" / "firmware"
 PATIENCE_S = 120
+BY_HAND = """
+[learner]
+samples_per_unit = 16
+tolerance = 0.001
+
+[metric]
+weights.angular_speed = 0.25
+periods.angle = 6.283185307179586
+radius = 0.07
+lipschitz = 5.0
+"""
+
+
+def pendulum_rig():
+    """The text of the `device` preset, with the papers' learner, which takes no time to plan."""
+    return preset_text("device") + BY_HAND
 
 
 def oven(settings=None):

@@ -133,3 +133,19 @@ class Faulty(Sorter):
             "info as the fourth": ([0.0], 0.0, False, {"power": 1}),
             "several flags": ([0.0], 0.0, np.array([False, False])),
         }[self.fault]
+
+
+class Tank(rtpace.Plant):
+    """A valve fills it, and it leaks. If it `says_so`, the wanted level is its context."""
+
+    observations, actions, episode_steps, reward_range = ("level",), ("closed", "open"), 25, (-1.0, 0.0)
+
+    def __init__(self, wanted=0.75, says_so=False):
+        self.wanted, self.context = wanted, (wanted,) * says_so
+
+    def reset(self, rng):
+        return [rng.uniform(0.2, 0.8)]
+
+    def step(self, observation, action, rng):
+        level = 0.85 * observation[0] + 0.15 * action * rng.uniform(0.9, 1)
+        return [level], -abs(level - self.wanted), False

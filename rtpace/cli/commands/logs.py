@@ -90,7 +90,9 @@ def _verify(run: str) -> str:
         )
     if not (verified.unchecked_actions or verified.unchecked_snapshots):
         return f"{verb} all {checked}{caveat}"
-    rest = f"{verified.unchecked_actions:,} actions and {verified.unchecked_snapshots:,} snapshots"
+    rest = f"{counted(verified.unchecked_actions, 'action')} and {counted(verified.unchecked_snapshots, 'snapshot')}"
+    if verified.retired_snapshots:
+        return f"{verb} {checked}. Another version of rtpace made a plan, so the other {rest} cannot be checked{caveat}"
     return f"{verb} the first {checked}. The run was salvaged, and the other {rest} cannot be checked{caveat}"
 
 

@@ -35,6 +35,7 @@ def run(
     from rtpace.cli.display import progress_display
     from rtpace.cli.run_text import plan_text, summary_text
     from rtpace.config.setup import prepare, prepare_again
+    from rtpace.journal.resuming import as_begun_in
     from rtpace.journal.store.journal import read_run
     from rtpace.journal.store.remains import header_of
     from rtpace.report.live.beside_run import watched_folder
@@ -48,6 +49,7 @@ def run(
         out = Path(plant).parent if Path(plant).is_file() else Path(plant)
     else:
         setup = prepare(plant, settings)
+    setup = as_begun_in(setup, out if resume else None)
     click.echo(plan_text(setup), err=True)
     with contextlib.ExitStack() as stack:
         if watch:

@@ -10,6 +10,7 @@ from rtpace.cli.options import json_option, settings_options
 from rtpace.cli.output import print_result
 from rtpace.config.documents import parse_value
 from rtpace.core.errors import InputError
+from rtpace.learners.registry import ALGORITHMS
 
 _SWEEPS = {
     "delay": "run.delay",
@@ -26,7 +27,7 @@ _SWEEPS = {
 @click.option("--update-every", metavar="N,...", help="Batch sizes, in steps.")
 @click.option("--rate", metavar="HZ,...", help="Tick rates. The runs are then in real time.")
 @click.option("--plants", metavar="N,...", help="Numbers of plants that explore together.")
-@click.option("--algorithm", metavar="NAME,...", help="concurrent, cpace, random, epsilon-greedy or discretised.")
+@click.option("--algorithm", metavar="NAME,...", help=f"Any of {', '.join(ALGORITHMS)}.")
 @click.option("--vary", multiple=True, metavar="SECTION.KEY=VALUE,...", help="Sweep any setting. Repeatable.")
 @click.option("--seeds", default=5, show_default=True, help="How many seeds, counting up from --seed.")
 @settings_options("seed", "episodes", "steps", "broker", "virtual", "no-tce")

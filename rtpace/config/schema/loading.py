@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from rtpace.config.schema.whole import Config, config_type
 from rtpace.core.errors import InputError
-from rtpace.core.settings import DEFAULT_ALGORITHM, Section, python_object_name
+from rtpace.core.settings import DEFAULT_ALGORITHM, PAPERS_ALGORITHM, PENDING_ACTION, Section, python_object_name
 from rtpace.learners.registry import ALGORITHMS, installed
 
 # Overriding one of a pair drops the file's other, so that `--steps` is not cut short by a preset's episodes.
@@ -21,17 +21,56 @@ _RIVALS = {
     "run.delay": "update_every",
     "run.update_every": "delay",
 }
+_METRIC_FOR_ALL = ("features", "unrelated")
 
 
-def make_config(document: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Config:
-    """Check a parsed file. A table named after the algorithm in use is laid over it, then the dotted overrides."""
-    tree, overrides = _copy_tables(document), dotted(overrides or {})
-    learner = section if isinstance(section := tree.get("learner"), dict) else {}
-    written_for = str(learner.get("algorithm") or DEFAULT_ALGORITHM)
-    root = config_type(algorithm := str(overrides.get("learner.algorithm", written_for) or DEFAULT_ALGORITHM))
+def make_config(
+    document: Mapping[str, Any], overrides: Mapping[str, Any] | None = None, default: str | None = None
+) -> Config:
+    """Check a parsed file. If it and the overrides name no algorithm, that is `default`, or follows from the rest."""
+    overrides = dotted(overrides or {})
+    algorithm = named_algorithm(document, overrides) or default or suited_algorithm(document, overrides)
+    root = config_type(algorithm)
+    try:
+        return root.model_validate(_laid_over(document, overrides, algorithm))
+    except ValidationError as error:
+        raise InputError(_explain(root, error)) from None
+
+
+def named_algorithm(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> str | None:
+    settings = dotted(overrides)
+    in_file = _table(settings if "learner" in settings else document, "learner").get("algorithm")
+    name = settings.get("learner.algorithm", in_file)
+    return str(name) if name else None
+
+
+def suited_algorithm(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> str:
+    """The papers' learner, if it would be given a setting that the model learner has no use for."""
+    tree, defaults = _laid_over(document, overrides, PAPERS_ALGORITHM), config_type(PAPERS_ALGORITHM).model_fields
+    shared = {"learner": {*_known_keys(config_type(DEFAULT_ALGORITHM), ["learner"])} - {"q_bound"}}
+    for section, keys in (shared | {"metric": {*_METRIC_FOR_ALL}}).items():
+        fields = getattr(defaults[section].annotation, "model_fields", {})
+        for key, value in _table(tree, section).items():
+            # A run's stored configuration spells out every default, and what a device has set by itself.
+            idle = [fields[key].default, [PENDING_ACTION]] if key in fields else []
+            if key not in keys and (f"{section}.{key}" in overrides or repr(value) not in map(repr, idle)):
+                return PAPERS_ALGORITHM
+    return DEFAULT_ALGORITHM
+
+
+def _table(tree: Mapping[str, Any], section: str) -> dict[str, Any]:
+    return table if isinstance(table := tree.get(section), dict) else {}
+
+
+def _laid_over(document: Mapping[str, Any], settings: Mapping[str, Any], algorithm: str) -> dict[str, Any]:
+    """The file, with the table that is named after the algorithm laid over it, and then the dotted settings."""
+    tree, overrides, root = _copy_tables(document), dict(settings), config_type(algorithm)
     with contextlib.suppress(InputError):  # settings that only the file's algorithm has do not outlast a switch
-        for key in {*_known_keys(config_type(written_for), ["learner"])} - {*_known_keys(root, ["learner"])}:
-            learner.pop(key, None)
+        written_for = config_type(named_algorithm(document, {}) or PAPERS_ALGORITHM)
+        for key in {*_known_keys(written_for, ["learner"])} - {*_known_keys(root, ["learner"])}:
+            _table(tree, "learner").pop(key, None)
+            if overrides.get(f"learner.{key}") is None:  # clearing it may be what brought the switch
+                overrides.pop(f"learner.{key}", None)
     tables = _beyond_sections(tree, overrides)
     algorithms = [name for name in tables if name in ALGORITHMS or name in installed().names]
     for path in [path for path in overrides if path.partition(".")[0] in algorithms]:
@@ -43,10 +82,9 @@ def make_config(document: Mapping[str, Any], overrides: Mapping[str, Any] | None
         if path in _RIVALS and f"run.{_RIVALS[path]}" not in overrides:
             _assign(root, tree, f"run.{_RIVALS[path]}", None)
         _assign(root, tree, path, value)
-    try:
-        return root.model_validate(tree)
-    except ValidationError as error:
-        raise InputError(_explain(root, error)) from None
+    if isinstance(tree.setdefault("learner", {}), dict):
+        tree["learner"]["algorithm"] = algorithm
+    return dict(tree)
 
 
 def _beyond_sections(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[str]:
@@ -57,12 +95,12 @@ def as_stored(config: Config) -> dict[str, Any]:
     return config.model_dump(mode="json", fallback=python_object_name)
 
 
-def other_algorithms(document: Mapping[str, Any], overrides: Mapping[str, Any] | None) -> dict[str, Any]:
+def other_algorithms(config: Config, document: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Tables that turn the configuration in force into the one that each other algorithm would have had."""
-    overrides = dotted(overrides or {})
+    overrides = dotted(overrides)
     if not _beyond_sections(document, overrides):
         return {}
-    in_force = dotted(as_stored(make_config(document, overrides)))
+    in_force = dotted(as_stored(config))
     tables: dict[str, Any] = {}
     for algorithm in ALGORITHMS:
         with contextlib.suppress(InputError):

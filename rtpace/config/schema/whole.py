@@ -5,12 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, ValidationInfo, create_model, field_validator, model_validator
 
-from rtpace.config.derived import PENDING_ACTION
 from rtpace.config.schema.deployment import JournalSection, MqttSection, RealtimeSection
 from rtpace.config.schema.device import DeviceSection
 from rtpace.config.schema.log import LogSection
 from rtpace.config.schema.phases import FallbackSection, PhasesSection
-from rtpace.core.settings import Code, LearnerSettings, MetricSection, Section
+from rtpace.core.settings import PENDING_ACTION, Code, LearnerSettings, MetricSection, Section
 from rtpace.learners.registry import recipe_type
 
 MAX_PLANTS = 1024

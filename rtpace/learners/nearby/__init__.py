@@ -1,1 +1,1 @@
-"""Distances between states, and fits to the samples nearby."""
+"""How inputs are scaled, distances between states, and policies that read the units nearby."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rtpace.core.arrays import Flags, Floats, Ids, Records
+from rtpace.core.arrays import Floats, Ids, Records
 from rtpace.core.metric import Metric
 from rtpace.core.samples import Layout
 from rtpace.learners.nearby.units import Reading
@@ -19,11 +19,6 @@ class SampleIndex:
     def nearest(self, inputs: Floats, actions: Ids) -> tuple[Ids, Floats]:
         """Rows and distances, nearest first. A missing one is −1, at infinity."""
         return self._units.neighbours_of(inputs, actions)
-
-
-def spaced(metric: Metric, inputs: Floats, radius: float) -> Flags:
-    """Marks each state that is farther than `radius` from all those marked before it."""
-    return Reading(metric).units().add_spaced(inputs, radius)
 
 
 def gaps_to_older(metric: Metric, inputs: Floats, actions: Ids, count: int) -> Floats:

@@ -7,18 +7,22 @@ import numpy as np
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.metric import APART, Metric
 from rtpace.core.samples import Layout
-from rtpace.learners.nearby.local_fit import fit_at_origin
 from rtpace.learners.nearby.neighbours import SampleIndex, moves, wrapped
 from rtpace.learners.nearby.scaling import rms, unit_of
+from rtpace.learners.pac.local_fit import fit_at_origin
 
 FORGETFUL = 1.2
 """The change in one step, in standard deviations, from which an input is suspected. For white noise it is √2."""
+MAX_AXES = 16
+"""With more, a fit needs so many samples that they are no longer nearby."""
 TRAINING_SAMPLES = 8000
 TEST_SAMPLES = 1000
 
 
 def without_noise(metric: Metric, layout: Layout, records: Records) -> Metric:
     """Leaves out each input that forgets its value within a step, unless it helps to predict something else."""
+    if len(metric.axes) > MAX_AXES:
+        return metric
     records = records[:: len(records) // TRAINING_SAMPLES + 1]
     _, next_points, changes = moves(metric, layout, records)
     suspects = [

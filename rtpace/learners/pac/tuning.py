@@ -10,10 +10,9 @@ from rtpace.core.errors import InputError
 from rtpace.core.metric import APART, Metric
 from rtpace.core.samples import Layout
 from rtpace.core.spec import value_range
-from rtpace.learners.nearby.local_model import MAX_AXES
+from rtpace.learners.nearby.axes import measured_axis
 from rtpace.learners.nearby.neighbours import gaps_to_older, moves
 from rtpace.learners.nearby.scaling import rms
-from rtpace.learners.pac.axes import measured_axis
 from rtpace.learners.pac.noise import without_noise
 from rtpace.learners.pac.units import UnitRecipe, reach_of, with_finite_bonus
 
@@ -78,8 +77,7 @@ def _with_metric(start: UnitRecipe, layout: Layout, records: Records, span: floa
     if "weights" in start.automatic:
         measured = (measured_axis(axis, before[:, axis.source], after[:, axis.source]) for axis in metric.axes)
         metric = replace(metric, axes=tuple(axis for axis in measured if axis.weight) or metric.axes)
-        if len(metric.axes) <= MAX_AXES:
-            metric = without_noise(metric, layout, records)
+        metric = without_noise(metric, layout, records)
     else:
         _check_weights(metric, after)
     by_axis = zip(metric.axes, moves(metric, layout, records)[2].T, strict=True)

@@ -11,8 +11,8 @@ from rtpace.core.learner import Learner, Recipe, Task
 from rtpace.core.metric import HORIZON
 from rtpace.core.samples import Layout
 from rtpace.cython_ext.kernels import SampleSet, floored_log10
+from rtpace.learners.model.recipe import ModelRecipe
 from rtpace.learners.nearby.units import CHANGES, Reading, ReadingRecipe, UnitPolicy
-from rtpace.learners.pac.planned import Plan
 from rtpace.learners.pac.settings import PacSettings, settings_of
 
 FINITE_BONUS_SHARE = 0.3
@@ -34,6 +34,11 @@ def with_finite_bonus(reading: Reading, reward_width: float) -> Reading:
     return replace(reading, bonus=FINITE_BONUS_SHARE * reward_width)
 
 
+def suits_a_model(task: Task) -> bool:
+    """The model learner reads every input as a quantity, and knows no bound on a state's value."""
+    return task.spec.states is None and not task.layout.bounds and not task.metric.categories
+
+
 @dataclass(frozen=True)
 class UnitRecipe(ReadingRecipe):
     settings: ClassVar = PacSettings
@@ -42,7 +47,7 @@ class UnitRecipe(ReadingRecipe):
     tolerance: float
     lipschitz: float
     local_model: bool = False
-    """Its learned policy is a plan on a local model of the samples."""
+    """Its learned policy is the model learner's plan on its samples."""
     reward_log_floor: float = 0.0
     automatic: tuple[str, ...] = ()
 
@@ -50,26 +55,25 @@ class UnitRecipe(ReadingRecipe):
         return UnitLearner(self, task.layout)
 
     def learned(self, task: Task, samples: int) -> Recipe:
-        return self._without_optimism(samples, settings_of(task).pessimism)
+        return self._without_optimism(task, settings_of(task).pessimism)
 
     def reference(self, task: Task, samples: int, value_range: tuple[float, float]) -> Recipe:
         own = self
-        if self.reward_log_floor and not self.local_model:  # a plan is in the plant's own reward already
+        if self.reward_log_floor:
             (lowest, highest), reading = value_range, self.reading
-            tolerance = self.tolerance * (highest - lowest) / (reading.highest - reading.lowest)
+            tolerance = self.tolerance * (highest - lowest) / (reading.highest - reading.lowest or highest - lowest)
             reading = replace(reading, lowest=lowest, highest=highest)
             own = replace(self, reading=reading, tolerance=tolerance, reward_log_floor=0.0)
-        return own._without_optimism(samples, 0.0)
+        return own._without_optimism(task, 0.0)
 
-    def _without_optimism(self, samples: int, pessimism: float) -> Recipe:
+    def _without_optimism(self, task: Task, pessimism: float) -> Recipe:
         if pessimism and self.local_model:
             raise InputError(
                 "learner.pessimism has no effect on a run with learner.local_model: give it from the start"
             )
-        reading = self.reading.without_optimism(-pessimism * self.lipschitz)
-        if self.local_model:
-            return Plan(reading, self.gamma, self.radius, self.max_units, samples, self.automatic)
-        return replace(self, reading=reading)
+        if self.local_model and suits_a_model(task):  # an earlier version's recipe did not ask that
+            return replace(ModelRecipe.configure(task), explores=False)
+        return replace(self, reading=self.reading.without_optimism(-pessimism * self.lipschitz))
 
     def as_learned(self, rewards: Floats) -> Floats:
         return floored_log10(rewards, self.reward_log_floor) if self.reward_log_floor else rewards

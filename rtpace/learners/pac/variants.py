@@ -7,14 +7,13 @@ from typing import Any, ClassVar, Self
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.core.learner import Task
-from rtpace.core.metric import HORIZON, Metric
+from rtpace.core.metric import HORIZON
 from rtpace.core.spec import PlantSpec, value_range
-from rtpace.learners.nearby.local_model import MAX_AXES
 from rtpace.learners.nearby.units import Reading
 from rtpace.learners.pac import tuning
 from rtpace.learners.pac.metrics import metric_of, settings_for
 from rtpace.learners.pac.settings import MAX_NEIGHBOURS, PacSettings, settings_of
-from rtpace.learners.pac.units import NOISE_BONUS, UnitRecipe, reach_of, with_finite_bonus
+from rtpace.learners.pac.units import NOISE_BONUS, UnitRecipe, reach_of, suits_a_model, with_finite_bonus
 
 TOLERANCE_SHARE = 1e-3
 """By default, values are solved to within this share of the reward range."""
@@ -46,7 +45,7 @@ class Concurrent(UnitRecipe):
         if (has_open_metric := "radius" in automatic) and cls.has_own_neighbours:
             raise InputError(
                 f"the automatic metric does not tune the {cls.name} learner: give metric.lipschitz and "
-                "metric.radius, such as those in the metric.toml of a run with the default learner"
+                "metric.radius, such as those in the metric.toml of a run with --algorithm concurrent"
             )
         lipschitz, radius = settings.lipschitz or 1.0, settings.radius or 0.0
         lowest, highest, reward_width = _value_bounds(learner, None if has_open_metric else spec.reward_range, spec)
@@ -74,7 +73,7 @@ class Concurrent(UnitRecipe):
             learner.max_units,
             _tolerance(learner, lowest, highest, reward_width),
             lipschitz,
-            local_model=_has_local_model(learner, reading.metric, has_open_metric),
+            local_model=_wants_model(learner, has_open_metric) and suits_a_model(task),
             reward_log_floor=learner.log_reward_floor or 0.0,
             automatic=automatic,
         )
@@ -158,13 +157,10 @@ def _neighbours(learner: PacSettings, samples_per_unit: int, bonus: float, autom
     return learner.neighbours or (AUTOMATIC_NEIGHBOURS if automatic and not within_units else 1)
 
 
-def _has_local_model(learner: PacSettings, metric: Metric, automatic: bool) -> bool:
-    if learner.local_model and len(metric.axes) > MAX_AXES:
-        raise InputError(f"learner.local_model works with up to {MAX_AXES} inputs, and there are {len(metric.axes)}")
+def _wants_model(learner: PacSettings, automatic: bool) -> bool:
     if learner.local_model and learner.pessimism:
         raise InputError("learner.pessimism has no effect with learner.local_model: give one or the other")
-    by_default = automatic and len(metric.axes) <= MAX_AXES and not learner.pessimism
-    return by_default if learner.local_model is None else learner.local_model
+    return automatic and not learner.pessimism if learner.local_model is None else learner.local_model
 
 
 def _value_bounds(

@@ -98,7 +98,7 @@ class LiveRun:
             self._referenced_episodes = returns.curve.count
             view.reference_return = self.references.mean_return(returns.starts)
         samples, header = self._excerpt.records, view.header
-        if len(samples) and (self._stored or view.explored.recipe.is_bit_exact):  # a page never plans anew
+        if len(samples) and (self._stored or view.explored.recipe.is_bit_exact):  # else it awaits the learner's plan
             epoch = learned_epoch(header.task, view.explored, len(samples))
             learned = built_on(header.task, epoch, samples, stored=self._stored)
             view.policy_map = policy_map(header, view.explored.recipe, learned, samples)

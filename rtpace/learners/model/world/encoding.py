@@ -9,8 +9,8 @@ import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Singles
 from rtpace.core.metric import Coordinate
+from rtpace.learners.nearby.axes import measured_axis
 from rtpace.learners.nearby.scaling import deviation
-from rtpace.learners.pac.axes import measured_axis
 
 MARGIN = 0.3
 """How far an imagined state may lie outside the data, as a share of its range."""

@@ -1,4 +1,4 @@
-"""How each input enters the distance: its scale, whether it wraps, and its weight."""
+"""How each input is best read: its scale, whether it wraps, and its weight."""
 
 import math
 from dataclasses import replace

@@ -9,27 +9,13 @@ from rtpace.core.arrays import Floats
 
 FIT_RIDGE = 1e-3
 """Keeps a slope at 0 along a direction in which the neighbours hardly differ."""
-MIX_RIDGE = 1e-2
-MIX_ROUNDS = 2
 
 
 def fit_at_origin(offsets: Floats, distances: Floats, outcomes: Floats) -> Floats:
     """Linear regression of outcomes on offsets, read at offset 0."""
     weights, scaled = _weighted(offsets, distances)
-    shares = _centred(weights, scaled, FIT_RIDGE)
+    shares = _centred(weights, scaled)
     return np.asarray(sum(shares[:, None] * outcomes.transpose(1, 2, 0))).T
-
-
-def mixture_at_origin(offsets: Floats, distances: Floats) -> Floats:
-    """Shares of the neighbours, [neighbour, fit], that are at least 0, add up to 1, and put their mean near offset 0.
-
-    A plain average leans to where the neighbours are many. A planner would mistake that for a force, and use it.
-    """
-    shares, scaled = _weighted(offsets, distances)
-    for _ in range(MIX_ROUNDS):
-        shares = np.maximum(_centred(shares, scaled, MIX_RIDGE), 0)
-        shares /= sum(shares)
-    return shares
 
 
 def _weighted(offsets: Floats, distances: Floats) -> tuple[Floats, Floats]:
@@ -44,12 +30,12 @@ def _weighted(offsets: Floats, distances: Floats) -> tuple[Floats, Floats]:
     return weights / sum(weights), np.ascontiguousarray(scaled.transpose(1, 2, 0))
 
 
-def _centred(weights: Floats, scaled: Floats, ridge: float) -> Floats:
+def _centred(weights: Floats, scaled: Floats) -> Floats:
     """Each neighbour's share in the fit's value at 0."""
     centre = np.asarray(sum(weights[:, None] * scaled))
     centred = scaled - centre
     spread = sum(weight * row * row[:, None] for weight, row in zip(weights, centred, strict=True))
-    direction = _solved(spread + ridge * np.eye(len(centre))[..., None], -centre)
+    direction = _solved(spread + FIT_RIDGE * np.eye(len(centre))[..., None], -centre)
     return np.asarray(weights * (1 + sum((centred * direction).swapaxes(0, 1))))
 
 
