@@ -23,8 +23,16 @@ class Network:
         self._buffers: dict[int, tuple[list[Singles], list[Singles]]] = {}
 
     @classmethod
-    def drawn(cls, inputs: int, outputs: int, rng: np.random.Generator) -> "Network":
-        shapes = pairwise((inputs, HIDDEN, HIDDEN, outputs))
+    def fitting(
+        cls, inputs: int, outputs: int, rng: np.random.Generator, earlier: "Network | None" = None, hidden: int = HIDDEN
+    ) -> "Network":
+        """The earlier one if it has that shape, or else a random one.
+
+        Its weights stay as they are when the inputs are scaled anew. Making up for that would soon saturate it.
+        """
+        if earlier is not None and len(earlier.layers[0]) == inputs + 1:
+            return earlier.copy()
+        shapes = pairwise((inputs, hidden, hidden, outputs))
         first, second, last = (rng.normal(0, (2 / (rows + 1)) ** 0.5, (rows + 1, width)) for rows, width in shapes)
         return cls([layer.astype(np.float32) for layer in (first, second, 0.01 * last)])
 

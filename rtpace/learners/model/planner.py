@@ -27,9 +27,15 @@ RESTART = 0.03
 STARTS = 4096
 FIRST_SHARE = 0.25
 """Of those, that began a real episode."""
+SHAKEN_SHARE = 0.25
+"""Of those, that lie only near a real state, since the next episode may start where none has been."""
 BATCH = 256
 CRITIC_RATE = 0.01
 ACTOR_RATE = 0.005
+DECAY = 1e-5
+"""Slight, but enough to bring back units that have fallen silent."""
+LOST_RADII = 5
+"""Farther from the data, the model is no guide."""
 CAUTION = 0.1
 """What a step far from all data costs, in the model's units of reward."""
 
@@ -42,8 +48,12 @@ class Solution:
     spread: float = 1.0
     """A value is the centre, plus the spread times the critic's output."""
 
-    def converted(self, old: Singles, new: Singles) -> "Solution":
-        return replace(self, actor=self.actor.converted(old, new), critic=self.critic.converted(old, new))
+    @classmethod
+    def fitting(cls, world: World, earlier: "Solution | None") -> "Solution":
+        width, rng = len(world.evidence.encoding.table), world.evidence.rng
+        actor = Network.fitting(width, world.evidence.acting.outputs, rng, earlier.actor if earlier else None)
+        critic = Network.fitting(width, 1, rng, earlier.critic if earlier else None)
+        return replace(earlier, actor=actor, critic=critic) if earlier else cls(actor, critic)
 
     def follow(self, values: Singles) -> None:
         """Move the scale towards that of these, and leave what the critic says as it is."""
@@ -72,11 +82,18 @@ def starts(world: World, count: int, first_share: float) -> Singles:
     rows, firsts = evidence.drawn(count), np.flatnonzero(evidence.records["step"] == 0)
     if len(firsts):
         rows[: int(first_share * count)] = evidence.rng.choice(firsts, int(first_share * count))
-    return np.asarray(evidence.states.take(rows, axis=1))
+    states = evidence.states.take(rows, axis=1)
+    states[:, -int(SHAKEN_SHARE * count) :] = evidence.around(states[:, -int(SHAKEN_SHARE * count) :])
+    return np.asarray(states)
 
 
 def caution(sight: Sight) -> Singles:
     return np.asarray(CAUTION * np.minimum(np.maximum(sight.gaps - 1.5, 0) / 2, 1))
+
+
+def lost_value(world: World, steps: float) -> float:
+    """Of so many steps, for an episode that has left the data behind."""
+    return min(world.rewards.poor * steps, world.endings.spread.lowest if world.endings else np.inf)
 
 
 def lack(world: World, sight: Sight) -> Singles:
@@ -89,27 +106,28 @@ def lack(world: World, sight: Sight) -> Singles:
 class Iteration:
     """With optimism, a lack of data is worth up to so many units of reward in each step. Without, it costs."""
 
-    def __init__(self, plan: Solution, world: World, gamma: float, optimism: float) -> None:
-        self._plan, self._world, self._gamma, self._optimism = plan, world, gamma, optimism
-        self._rng, outcomes = world.evidence.rng, world.outcomes
+    def __init__(self, solution: Solution, world: World, gamma: float, optimism: float) -> None:
+        self._solution, self._world, self._gamma, self._optimism = solution, world, gamma, optimism
+        self._rng, running = world.evidence.rng, world.rewards.spread
         self._starts = starts(world, STARTS, FIRST_SHARE)
         self._states = self._restarted(EPISODES)
         # Until a goal is seen, what moving costs would only keep it from looking for one.
         self._ignores_rewards = optimism > 0 and not world.is_aimed
-        lowest, highest = (0.0, 0.0) if self._ignores_rewards else outcomes.running_range
+        lowest, highest = (0.0, 0.0) if self._ignores_rewards else (running.lowest, running.highest)
         self._lowest, self._highest = value_range((lowest - CAUTION, highest + optimism), gamma, False)
-        if outcomes.can_end:
-            self._lowest = min(self._lowest, outcomes.final_range[0] + min(lowest, 0) / (1 - gamma))
-            self._highest = max(self._highest, outcomes.final_range[1] + max(highest, 0) / (1 - gamma))
+        self._lost_value = lost_value(world, 1 / (1 - gamma))
+        if world.endings:
+            self._lowest = min(self._lowest, world.endings.spread.lowest + min(lowest, 0) / (1 - gamma))
+            self._highest = max(self._highest, world.endings.spread.highest + max(highest, 0) / (1 - gamma))
 
     def improve(self, rounds: int) -> Iterator[None]:
-        plan, acting = self._plan, self._world.evidence.acting
-        actor, critic = Trainer(plan.actor), Trainer(plan.critic)
+        solution, acting = self._solution, self._world.evidence.acting
+        actor, critic = Trainer(solution.actor), Trainer(solution.critic)
         for done in range(rounds):
             backups = [self._back_up() for _ in range(DEPTH)]
             targets = self._values(backups)
-            plan.follow(targets)
-            targets = (targets - plan.centre) / plan.spread
+            solution.follow(targets)
+            targets = (targets - solution.centre) / solution.spread
             features, outputs, actions, q = (
                 np.concatenate(part, axis=-1) for part in list(zip(*backups, strict=True))[:4]
             )
@@ -117,23 +135,29 @@ class Iteration:
             pace = min(1.0, 0.1 + 1.5 * (1 - (done + 1) / rounds))
             for rows in self._rng.permutation(len(targets)).reshape(-1, BATCH):
                 given = features.take(rows, axis=1)
-                critic.step((plan.critic(given, True) - targets[rows]) / BATCH, CRITIC_RATE * pace)
-                errors = acting.errors(plan.actor(given, True), lesson.take(rows, axis=1))
-                actor.step(errors / BATCH, ACTOR_RATE * pace)
+                critic.step((solution.critic(given, True) - targets[rows]) / BATCH, CRITIC_RATE * pace, DECAY)
+                errors = acting.errors(solution.actor(given, True), lesson.take(rows, axis=1))
+                actor.step(errors / BATCH, ACTOR_RATE * pace, DECAY)
             yield
 
     def _back_up(self) -> _Backup:
-        plan, world, luck = self._plan, self._world, self._rng.random((4, EPISODES))
+        solution, world, luck = self._solution, self._world, self._rng.random((4, EPISODES))
         sight = world.look(self._states, luck[0])
-        outputs = plan.actor(sight.features)
+        outputs = solution.actor(sight.features)
         actions, followed = world.evidence.acting.candidates(outputs, sight.allowed, self._rng)
         reached, rewards, goes_on = world.advance(sight, actions, luck[1])
-        values = plan.critic(world.evidence.encoding.features(reached))[0] * plan.spread + plan.centre
+        values = solution.critic(world.evidence.encoding.features(reached))[0] * solution.spread + solution.centre
         values = np.minimum(np.maximum(values, self._lowest), self._highest)
         q = (self._gamma * goes_on * values + (0 if self._ignores_rewards else rewards)).reshape(-1, EPISODES)
-        q += self._optimism * lack(world, sight) if self._optimism else -caution(sight)
+        is_lost = sight.gaps > LOST_RADII
+        if self._optimism:
+            q += self._optimism * lack(world, sight)
+            q[:, is_lost] = q[0, is_lost]
+        else:
+            q -= caution(sight)
+            q[:, is_lost] = self._lost_value
         picks = followed * EPISODES + np.arange(EPISODES)
-        restarts = (luck[2] > goes_on[picks]) | (luck[3] < RESTART)
+        restarts = (luck[2] > goes_on[picks]) | (luck[3] < RESTART) | is_lost
         self._states = reached.take(picks, axis=1)
         self._states[:, restarts] = self._restarted(int(np.count_nonzero(restarts)))
         passed_back = np.float32(self._gamma * TRACE) * ~restarts

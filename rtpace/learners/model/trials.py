@@ -1,43 +1,61 @@
 """Actors tried on the model, from the same states and with the same luck, before one of them is published."""
 
+import math
 from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
 
+from rtpace.core.learner import Task
 from rtpace.learners.model.network import Network
-from rtpace.learners.model.planner import caution, starts
+from rtpace.learners.model.planner import LOST_RADII, caution, lost_value, starts
 from rtpace.learners.model.world.fitting import World
 
 EPISODES = 128
 """Half begin as real episodes did, and half anywhere in the data."""
-STEPS_AT_ONCE = 50
+MAX_STEPS = 1000
+"""A longer episode is taken to go on as it did in the last quarter of these."""
+FARSIGHT = 3
+"""A score looks so many times as far as the discount does, to catch an actor that slowly drifts away."""
+STEPS_AT_ONCE = 25
 
 
 class Rehearsal(NamedTuple):
     episode_return: float
-    """In the plant's own reward."""
+    """In the plant's own reward. NaN for a plant whose episodes never end."""
     score: float
     """Over all the episodes, with caution, in the model's units."""
     steps: float
+    """Discounted as the score is."""
 
 
-def tried(actors: list[Network], world: World, horizon: int) -> Generator[None, None, list[Rehearsal]]:
-    rng, count, outcomes = world.evidence.rng, len(actors), world.outcomes
+def tried(actors: list[Network], world: World, task: Task) -> Generator[None, None, list[Rehearsal]]:
+    evidence, count, gamma = world.evidence, len(actors), task.settings.gamma
+    limit = task.episode_steps or int(evidence.records["step"][evidence.records["truncated"]].max(initial=-1)) + 1
+    horizon, discount = min(limit or MAX_STEPS, MAX_STEPS), 1 - (1 - gamma) / FARSIGHT
+    beyond = 4 * max(limit - horizon, 0) / horizon
     states = np.tile(starts(world, EPISODES, 0.5), count)
-    alive, totals = np.ones(count * EPISODES), np.zeros((3, count * EPISODES))
+    alive, returns, scores, steps = np.ones(count * EPISODES), *np.zeros((3, count * EPISODES))
     for step in range(horizon):
-        luck = np.tile(rng.random((2, EPISODES)), count)
+        luck, weight = np.tile(evidence.rng.random((2, EPISODES)), count), discount**step
         sight = world.look(states, luck[0])
+        if (lost := alive * (sight.gaps > LOST_RADII)).any():
+            left = min(horizon - step, 1 / (1 - gamma))
+            scores += weight * lost * lost_value(world, left)
+            returns += lost * (lost_value(world, left) * world.rewards.unit + (horizon - step) * world.rewards.offset)
+            alive -= lost
         own = sight.features.reshape(-1, count, EPISODES)
         outputs = np.hstack([actor(own[:, at]) for at, actor in enumerate(actors)])
-        states, rewards, goes_on = world.advance(sight, world.evidence.acting.greedy(outputs, sight.allowed), luck[1])
-        totals += alive * np.stack([rewards, rewards - caution(sight), np.ones_like(rewards)])
+        states, rewards, goes_on = world.advance(sight, evidence.acting.greedy(outputs, sight.allowed), luck[1])
+        paid = rewards.astype(float) * world.rewards.unit + world.rewards.offset
+        returns += alive * paid * (1 + beyond if 4 * step >= 3 * horizon else 1)
+        scores += weight * alive * (rewards - caution(sight))
+        steps += weight * alive
         alive *= goes_on
         if alive.max() < 1e-3:
             break
         if step % STEPS_AT_ONCE == 0:
             yield
-    returns, scores, steps = totals.reshape(3, count, EPISODES)
-    returns = (returns * outcomes.unit + steps * outcomes.offset)[:, : EPISODES // 2]
-    return [Rehearsal(*map(float, means)) for means in zip(returns.mean(1), scores.mean(1), steps.mean(1), strict=True)]
+    returns = returns.reshape(count, 2, -1)[:, 0] if limit or world.endings else np.full(count, math.nan)
+    means = (totals.reshape(count, -1).mean(axis=1).tolist() for totals in (returns, scores, steps + 1e-9))
+    return [Rehearsal(*one) for one in zip(*means, strict=True)]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -34,13 +35,25 @@ class Encoding:
     """Of the states so far."""
     read: Flags
     """The features of other inputs are 0."""
+    circles: tuple[tuple[int, int, float, float], ...]
+    """Two inputs that are the sine and cosine of one angle, and the amplitude of each."""
 
     @classmethod
     def of(cls, before: Floats, after: Floats) -> Self:
         """From the inputs at the two ends of each step, with a row for each."""
         columns = [_measured(source, before[:, source], after[:, source]) for source in range(before.shape[1])]
         floors, wraps, centres, scales, spacings, lows, highs = np.array(columns).T
-        return cls(floors, wraps > 0, centres, scales, spacings, lows, highs, scales > 0)
+        return cls(
+            floors,
+            wraps > 0,
+            centres,
+            scales,
+            spacings,
+            lows,
+            highs,
+            scales > 0,
+            _circles(after, (scales > 0) & (floors + wraps + spacings == 0)),
+        )
 
     def reading(self, wanted: Flags) -> Self:
         return replace(self, read=self.read & wanted)
@@ -67,6 +80,14 @@ class Encoding:
         for row in wrapping:
             states[row] -= np.rint(states[row] - np.float32(0.5) - np.float32(self.lows[row]))
         np.minimum(np.maximum(states, lows, out=states), highs, out=states)
+        for one, other, *amplitudes in self.circles:  # small errors would add up, and lead off the circle
+            zeros = [-float(self.centres[row] * self.scales[row]) for row in (one, other)]
+            x, y = states[one] - zeros[0], states[other] - zeros[1]
+            radii = (
+                np.hypot(x / float(amplitudes[0] * self.scales[one]), y / float(amplitudes[1] * self.scales[other]))
+                + 1e-9
+            )
+            states[one], states[other] = zeros[0] + x / radii, zeros[1] + y / radii
         for row in switches:
             low, spacing = float(self.lows[row]), float(self.spacings[row])
             states[row] = low + spacing * np.rint((states[row] - low) / spacing)
@@ -100,6 +121,21 @@ class Encoding:
         room = np.where(self.spacings > 0, 0, MARGIN * (self.highs - self.lows))
         lows, highs = (ends[:, None].astype(np.float32) for ends in (self.lows - room, self.highs + room))
         return lows, highs, np.flatnonzero(self.wraps).tolist(), np.flatnonzero(self.spacings).tolist()
+
+
+def _circles(inputs: Floats, are_plain: Flags) -> tuple[tuple[int, int, float, float], ...]:
+    found, inputs = [], inputs[:: len(inputs) // 256 + 1]
+    sizes = np.abs(inputs).max(axis=0)
+    plain = [
+        row for row in np.flatnonzero(are_plain).tolist() if len(np.unique(np.abs(inputs[:, row]))) > 2 * MAX_LEVELS
+    ]
+    for pair in combinations(plain, 2):
+        squares = np.square(inputs[:, pair] / sizes[[*pair]])
+        weights = np.linalg.lstsq(squares, np.ones(len(squares)))[0]
+        terms = squares * weights
+        if (weights > 0).all() and np.abs(terms.sum(axis=1) - 1).max() < 1e-3 * np.ptp(terms[:, 0]):
+            found.append((*pair, *(sizes[[*pair]] / np.sqrt(weights)).tolist()))
+    return tuple(found)
 
 
 def _measured(source: int, before: Floats, after: Floats) -> tuple[float, ...]:

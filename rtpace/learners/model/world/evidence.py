@@ -15,6 +15,7 @@ BATCH = 128
 BATCHES_AT_ONCE = 50
 PRIOR = 1.0
 """The precision of the prior on each weight."""
+SPREAD = 1.0
 MIN_ERROR = 0.003
 """As a share of the typical size of what is predicted."""
 
@@ -57,24 +58,22 @@ class Evidence:
         given[len(features) :] = codes
         return given
 
-    def converting(self, earlier: "Evidence") -> tuple[Singles, Singles]:
-        """The same few samples, as an earlier model read them and as this one does."""
-        rows = self.drawn(512)
-        return earlier.question(earlier.encoding.states(self.inputs[rows]), self.actions[..., rows]), self.given[
-            :, rows
-        ]
-
     def drawn(self, count: int) -> Ints:
         return self.rng.choice(len(self.shares), count, p=self.shares)
 
-    def lessons(self, stint: Stint) -> Iterator[tuple[Ints, Floats]]:
-        """Some batches of steps that did not terminate, and a learning rate for each."""
-        shares = self.shares.copy()
+    def around(self, states: Singles) -> Singles:
+        """Each moved at random, some a little and some far."""
+        spreads = SPREAD * self.rng.random(states.shape[1]) * np.where(self.encoding.wraps, 0.3, 1)[:, None]
+        return self.encoding.possible((states + spreads * self.rng.standard_normal(states.shape)).astype(np.float32))
+
+    def lessons(self, stint: Stint, among: Ints | None = None) -> Iterator[tuple[Ints, Floats]]:
+        """Some batches of rows, and a learning rate for each."""
+        shares, rows = self.shares.copy(), np.arange(len(self.shares)) if among is None else among
         shares[stint.held] = 0
-        shares = shares[self.going_on] / shares[self.going_on].sum()
+        shares = shares[rows] / shares[rows].sum()
         rates = np.linspace(*stint.rates, stint.steps)
         for part in parts(stint.steps, BATCHES_AT_ONCE):
-            yield self.rng.choice(self.going_on, (len(rates[part]), BATCH), p=shares), rates[part]
+            yield self.rng.choice(rows, (len(rates[part]), BATCH), p=shares), rates[part]
 
 
 def parts(count: int, size: int = 2048) -> Iterator[slice]:

@@ -14,16 +14,14 @@ from rtpace.learners.model.network import Network, Trainer, chance
 from rtpace.learners.model.world.dynamics import Dynamics
 from rtpace.learners.model.world.encoding import Encoding
 from rtpace.learners.model.world.evidence import BATCH, PRIOR, Evidence, Stint
-from rtpace.learners.model.world.outcomes import Payoffs, examples_of
+from rtpace.learners.model.world.noise import Noise
+from rtpace.learners.model.world.payoffs import Endings, Rewards
 from rtpace.learners.model.world.relevance import relevant_inputs
 
 RATE = 0.02
 HELD_SHARE = 0.3
 """Of the fresh samples, in the first stint."""
 HELD_RANGE = (4, 512)
-SURPRISE = 8
-"""An error of so many times the usual one."""
-LEAST_SURPRISE = 0.1
 
 
 class Sight(NamedTuple):
@@ -41,7 +39,10 @@ class Sight(NamedTuple):
 class World:
     evidence: Evidence
     dynamics: Dynamics
-    outcomes: Payoffs
+    noise: Noise
+    rewards: Rewards
+    endings: Endings | None
+    """None until an episode has terminated."""
     masks: Network | None
     """The odds that each action is allowed."""
     is_aimed: bool
@@ -57,30 +58,39 @@ class World:
     def advance(self, sight: Sight, actions: Actions, luck: Floats) -> tuple[Singles, Singles, Singles]:
         """For one or more sets of actions: the states reached, the mean rewards, and the chances of going on."""
         given = self.evidence.question(sight.states, actions)
-        return self.dynamics.reached(sight.states, given, sight.cells, actions, luck), *self.outcomes.of(given)
+        reached, count = self.dynamics.moves(given) + self.noise.drawn(given, sight.cells, actions, luck), len(luck)
+        reached.reshape(len(reached), -1, count)[:] += sight.states[:, None]
+        rewards = self.rewards.of(given, self.evidence.encoding.features(self.evidence.encoding.possible(reached)))
+        if self.endings is None:
+            return reached, rewards, np.ones_like(rewards)
+        ends, final = self.endings.of(given)
+        return reached, rewards + ends * (final - rewards), 1 - ends
 
-    def surprising_share(self, records: Records, errors: Floats) -> float:
-        """Of these real steps: those that began where there is data, and that the model missed by far."""
-        evidence, layout, encoding = self.evidence, self.evidence.layout, self.evidence.encoding
-        states, reached = (encoding.states(layout.inputs(records, prefix)) for prefix in ("", "next_"))
+    def misses(self, records: Records, predicting: "World") -> Floats:
+        """How far a model is from these real steps, in each input and then the reward, on this one's scales."""
+        evidence, paid = predicting.evidence, records["reward"]
+        states, reached = (evidence.encoding.states(evidence.layout.inputs(records, at)) for at in ("", "next_"))
         given = evidence.question(states, evidence.acting.taken(records))
-        misses = np.vstack(
-            [
-                self.dynamics.misses(given, encoding.moves(states, reached)) * encoding.read[:, None],
-                self.outcomes.misses(given, records["reward"]),
-            ]
-        )
-        is_known = evidence.cells.locate(given[: len(encoding.table)])[1] <= 1
-        return float(np.mean(is_known & (misses > np.maximum(SURPRISE * errors, LEAST_SURPRISE)).any(axis=0)))
+        encoding, rewards = self.evidence.encoding, predicting.rewards
+        predicted = encoding.states(evidence.encoding.inputs(states + predicting.dynamics.moves(given)))
+        in_moves = encoding.moves(predicted, encoding.states(evidence.layout.inputs(records, "next_")))
+        in_reward = (rewards.in_units(paid) - rewards.of(given, evidence.encoding.features(reached))) * rewards.unit
+        in_reward /= self.rewards.unit * max(self.rewards.spread.deviation, 0.01)
+        is_judged = (encoding.read & (encoding.spacings == 0))[:, None]
+        return np.abs(np.vstack([self.dynamics.in_units(in_moves) * is_judged, in_reward])) * ~records["terminated"]
 
-    @property
-    def errors(self) -> Floats:
-        """The usual ones, of each input and then of the reward."""
-        return np.vstack([self.dynamics.errors, [[self.outcomes.error]]])
+    def usual_misses(self, records: Records) -> tuple[Floats, Flags]:
+        """What they should be, and which of the steps began where there is data."""
+        evidence = self.evidence
+        states = evidence.encoding.states(evidence.layout.inputs(records))
+        given = evidence.question(states, evidence.acting.taken(records))
+        in_moves = np.maximum(self.dynamics.in_units(self.noise.sizes(given)), self.dynamics.errors)
+        is_known = evidence.cells.locate(given[: len(evidence.encoding.table)])[1] <= 1
+        return np.vstack([in_moves, np.full(len(records), self.rewards.error)]), is_known
 
 
 def fitted(
-    task: Task, acting: Acting, records: Records, is_fresh: Flags, earlier: World | None, steps: int, seed: int
+    task: Task, acting: Acting, records: Records, is_fresh: Flags, earlier: World | None, steps: int, seed: list[int]
 ) -> Generator[None, None, World]:
     """The first stint holds samples out, to measure errors and relevance. The second reads only what matters."""
     layout, rng = task.layout, np.random.default_rng(seed)
@@ -91,30 +101,29 @@ def fitted(
     first = Stint(2 * steps // 3, (RATE, RATE / 3), held if len(held) >= HELD_RANGE[0] else held[:0])
     dynamics = Dynamics(evidence, earlier.dynamics if earlier else None)
     yield from dynamics.fit(first)
-    outcomes = _outcomes(task, dynamics, earlier.outcomes if earlier else None)
-    yield from outcomes.fit(first)
+    # From features, there is no way back to the observations that a reward function needs.
+    function = None if layout.features or task.spec.box else task.reward
+    rewards = Rewards(dynamics, function, earlier.rewards if earlier else None)
+    yield from rewards.fit(first)
+    endings = Endings(rewards, earlier.endings if earlier else None) if evidence.terminated.any() else None
+    yield from endings.fit(first) if endings else ()
 
-    relevant, is_aimed = relevant_inputs(dynamics, outcomes, _runs_away(evidence.states, is_fresh))
+    runs_away = _runs_away(evidence.states, is_fresh)
+    relevant, is_aimed = relevant_inputs(dynamics, rewards, endings, first.held, runs_away)
     if (encoding.read & ~relevant).any():
         evidence = Evidence(records, layout, encoding.reading(relevant), acting, rng)
         dynamics = Dynamics(evidence, dynamics)
-        outcomes = _outcomes(task, dynamics, outcomes)
-    second = Stint(steps // 3, (RATE / 3, 0.0), held[:0])
-    yield from dynamics.fit(second)
-    yield from outcomes.fit(second)
-    dynamics.file_noise()
+        rewards = Rewards(dynamics, function, rewards)
+        endings = endings and Endings(rewards, endings)
+    for part in (dynamics, rewards, endings):
+        yield from part.fit(Stint(steps // 3, (RATE / 3, 0.0), held[:0])) if part else ()
+    noise = Noise(dynamics)
+    yield from noise.fit(Stint(steps // 3, (RATE, 0.0), held[:0]))
     masks = None
     if layout.mask_bytes and not task.spec.box:
-        masks = Network.drawn(len(encoding.table), acting.outputs, rng)
+        masks = Network.fitting(len(encoding.table), acting.outputs, rng)
         yield from _fit_masks(masks, evidence, Stint(steps, (RATE, 0.0), held[:0]))
-    return World(evidence, dynamics, outcomes, masks, is_aimed)
-
-
-def _outcomes(task: Task, dynamics: Dynamics, earlier: Payoffs | None) -> Payoffs:
-    """From features, there is no way back to the observations that a reward function needs."""
-    is_known = task.reward is not None and not task.layout.features and not task.spec.box
-    examples = examples_of(task.reward, dynamics) if is_known and task.reward else None
-    return Payoffs(dynamics.evidence, examples, earlier)
+    return World(evidence, dynamics, noise, rewards, endings, masks, is_aimed)
 
 
 def _runs_away(states: Singles, is_fresh: Flags) -> Flags:

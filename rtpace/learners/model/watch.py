@@ -1,0 +1,64 @@
+"""Telling a plant that has changed from a model that merely lacked data.
+
+Either way, steps surprise the model. But only after a change can no model fit both them and the older ones.
+"""
+
+import numpy as np
+
+from rtpace.core.arrays import Flags, Records
+from rtpace.learners.model.world.fitting import World
+
+WINDOW_SAMPLES = 64
+SURPRISE = 8
+"""A miss of so many times the usual one."""
+LEAST_SURPRISE = 0.1
+"""As a share of a typical move, or of the rewards' deviation."""
+SUSPICIOUS_SHARE = 0.2
+"""Of a window."""
+PATIENCE_WINDOWS = 8
+"""So many in a row with few surprises end a suspicion."""
+ALARM_SAMPLES = 64
+
+
+class Watch:
+    """It judges by the model that it was made with."""
+
+    def __init__(self, world: World) -> None:
+        self.since = 0
+        """The number of the first surprising sample."""
+        self._world = world
+        self._surprises: list[Records] = []
+        self._quiet_windows = 0
+
+    @property
+    def is_suspicious(self) -> bool:
+        return bool(self._surprises)
+
+    @property
+    def is_alarmed(self) -> bool:
+        return sum(map(len, self._surprises)) >= ALARM_SAMPLES
+
+    def look(self, window: Records, first_number: int) -> None:
+        flags = self._are_surprising(window, self._world)
+        if flags.mean() >= SUSPICIOUS_SHARE:
+            self.since = self.since if self._surprises else first_number + int(flags.argmax())
+            self._surprises.append(window[flags])
+            self._quiet_windows = 0
+        else:
+            self._quiet_windows += 1
+            if self._quiet_windows >= PATIENCE_WINDOWS:
+                self._surprises = []
+
+    def finds_change(self, refitted: World) -> bool:
+        """Whether a model that was fitted to all the samples still misses the surprises, or now misses older ones."""
+        evidence = self._world.evidence
+        older = evidence.records[evidence.drawn(1024)]
+        lost = self._are_surprising(older, refitted) & ~self._are_surprising(older, self._world)
+        kept = self._are_surprising(np.concatenate(self._surprises, dtype=older.dtype), refitted)
+        return bool(kept.mean() > 0.3 or lost.mean() > 0.1)
+
+    def _are_surprising(self, records: Records, predicting: World) -> Flags:
+        """Only steps that began where there was data can be."""
+        usual, is_known = self._world.usual_misses(records)
+        tolerated = np.maximum(SURPRISE * usual, LEAST_SURPRISE)
+        return np.asarray(is_known & (self._world.misses(records, predicting) > tolerated).any(axis=0))
