@@ -84,7 +84,7 @@ def outcome(name: str, steps: int, seed: int, scores: bool) -> Outcome:
         if scores:
             budget = {**settings, "run": {**settings["run"], "steps": steps}, "tce.enabled": True}
             rtpace.run_plant(plant_of(name), out=Path(scratch, "scored"), settings=budget)
-            tenths = rtpace.load_run(Path(scratch, "scored")).steps["cost"].reshape(10, -1).sum(axis=1)
+            tenths = rtpace.load_run(Path(scratch, "scored")).steps["tce"].reshape(10, -1).sum(axis=1)
     own, settled_at = (
         np.mean(summary["episode_returns"][begun : begun + EPISODES]),
         summary["outlook"]["settled_at_step"],

@@ -117,13 +117,13 @@ class Recipe(ABC):
     @abstractmethod
     def learner(self, task: Task) -> Learner: ...
 
-    def learned(self, task: Task, samples: int) -> "Recipe":
-        """The recipe of the best policy that so many samples support, with no exploring."""
+    def learned(self, task: Task) -> "Recipe":
+        """The recipe of the best policy that the samples support, with no exploring."""
         return self
 
-    def reference(self, task: Task, samples: int, value_range: tuple[float, float]) -> "Recipe":
+    def reference(self, task: Task, value_range: tuple[float, float]) -> "Recipe":
         """The same with unbiased values in the plant's own reward, for measuring TCE where there is no model."""
-        return self.learned(task, samples)
+        return self.learned(task)
 
     def tuned(self, task: Task, records: Records) -> "Recipe":
         return self

@@ -136,7 +136,7 @@ def built_on(task: Task, epoch: Epoch, steps: Records, order: Ints | None = None
 
 def learned_epoch(task: Task, explored: Epoch, samples: int) -> Epoch:
     """That of the learned policy: the best that the samples support, with no exploring."""
-    return Epoch(explored.recipe.learned(task, samples), samples, Phase.EXPLOITING, explored.arithmetic)
+    return Epoch(explored.recipe.learned(task), samples, Phase.EXPLOITING, explored.arithmetic)
 
 
 def tuned_epoch(task: Task, configured: Epoch, records: Records) -> Epoch:

@@ -16,7 +16,7 @@ from rtpace.measure.summary import own_value_range
 def learned_reference(record: RunRecord) -> LearnedReference:
     """The values of the learned policy, in the plant's own reward."""
     header, explored, order = record.header, record.explored, record.schedules[0].order
-    recipe = explored.recipe.reference(header.task, len(order), own_value_range(header, record.steps["reward"]))
+    recipe = explored.recipe.reference(header.task, own_value_range(header, record.steps["reward"]))
     epoch = replace(explored, recipe=recipe, samples=len(order))
     policy = built_once(header.task, epoch, record.steps, order, record.schedules[0].stored).learner.policy
 

@@ -90,5 +90,5 @@ def test_a_recipe_that_was_stored_with_no_fading_bonus_has_none():
 
 def test_the_learned_policy_has_no_bonus():
     header = prepare(NoisyMdp).header
-    exploring, learned = header.epoch.recipe.reading, header.epoch.recipe.learned(header.task, 0).reading
+    exploring, learned = header.epoch.recipe.reading, header.epoch.recipe.learned(header.task).reading
     assert exploring.trial_bonus and exploring.noise_bonus and not (learned.trial_bonus or learned.noise_bonus)

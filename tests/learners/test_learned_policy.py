@@ -90,7 +90,7 @@ def test_pessimism_is_not_silently_ignored():
 )
 def test_the_units_serve_where_a_model_is_not_wanted_or_is_no_fit(plant, settings, learned):
     header = prepare(plant, AUTOMATIC | settings).header
-    assert header.epoch.recipe.learned(header.task, 0).name == learned
+    assert header.epoch.recipe.learned(header.task).name == learned
 
 
 def test_so_they_do_for_a_stored_recipe_that_asks_for_a_model():

@@ -32,7 +32,7 @@ class Search(Recipe):
         box = task.spec.box
         return cls(CELLS**task.layout.input_count, *((box.low, box.high) if box else ((), ())))
 
-    def learned(self, task, samples):
+    def learned(self, task):
         return replace(self, explores=False)
 
     def policy(self):

@@ -33,7 +33,7 @@ class Fickle(Recipe):
     def configure(cls, task):
         return cls((task.spec.states or 1, len(task.spec.actions)), task.settings.settles_after)
 
-    def learned(self, task, samples):
+    def learned(self, task):
         return replace(self, reads="deployed")
 
     def policy(self):

@@ -26,7 +26,7 @@ class Toy(Recipe):
         best = task.spec.reward_range[1] / (1 - task.settings.gamma)
         return cls((task.spec.states, len(task.spec.actions)), task.settings.known_after, best)
 
-    def learned(self, task, samples):
+    def learned(self, task):
         return Toy(self.shape, 1, 0.0)
 
     def policy(self):

@@ -9,6 +9,8 @@ import math
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from rtpace.core.arrays import Records
 from rtpace.core.learner import Recipe, Task
 from rtpace.core.samples import PRIOR_PLANT
@@ -18,7 +20,8 @@ from rtpace.learners.model.experience import Experience
 from rtpace.learners.model.network import Network
 from rtpace.learners.model.planner import Iteration, Solution
 from rtpace.learners.model.policy import Figures, Strategy
-from rtpace.learners.model.trials import tried
+from rtpace.learners.model.probation import Probation
+from rtpace.learners.model.trials import Rehearsal, tried
 from rtpace.learners.model.watch import WINDOW_SAMPLES, Watch
 from rtpace.learners.model.world.fitting import World, fitted
 
@@ -34,9 +37,10 @@ BASE_SAMPLES = 300
 MAX_ATTEMPTS = 3
 LEAST_GAIN = 0.01
 """For each step, in the model's units of reward. With less, planning has done what it can."""
-PAYING_GAIN = 0.03
-"""With less, the exploring since the last plan did not pay."""
-FADE_PAYING, FADE_IDLE = 0.78, 0.6
+PAYING_GAIN = 0.25
+FADES = (0.58, 0.95)
+"""The share of the optimism that is left after a plan with no gain, and after one with that much."""
+AIMLESS_FADE = 0.9
 LEAST_OPTIMISM = 0.1
 
 
@@ -52,23 +56,31 @@ class Course:
         self._solutions: list[Solution] = []
         """The cautious one and the optimistic one."""
         self._watch: Watch | None = None
+        self._probation = Probation(self._experience)
         self._fitted = self._watched = 0
 
     @property
     def is_due(self) -> bool:
-        return self._experience.count >= self._figures.due or bool(self._watch and self._watch.is_alarmed)
+        is_alarmed = self._watch is not None and self._watch.is_alarmed
+        return self._experience.count >= self._figures.due or is_alarmed or self._probation.has_failed
 
     def add(self, records: Records) -> None:
         experience = self._experience
         experience.add(records)
         if records["plant"][-1] == PRIOR_PLANT:  # a prior needs one plan, and exploring begins after it
-            self._figures = self._figures._replace(exploring_from=experience.count)
-        if self._watch and experience.count >= self._watched + WINDOW_SAMPLES and not self._watch.is_alarmed:
+            self._figures = self._figures._replace(exploring_from=max(experience.count, self._figures.exploring_from))
+        if self._watch and experience.count >= self._watched + WINDOW_SAMPLES and not self.is_due:
             self._watch.look(experience.newest(WINDOW_SAMPLES), experience.count - WINDOW_SAMPLES)
+            self._probation.look()
             self._watched = experience.count
 
     def plan(self) -> Iterator[None]:
         """Yields after each small piece of work, between which samples may be added."""
+        if self._probation.has_failed:
+            proven = self._probation.revert()
+            self._figures = proven.figures._replace(due=self._figures.due)
+            self.strategy = replace(proven, figures=self._figures)
+            return
         count, watch = self._experience.count, self._watch
         is_alarmed = watch is not None and watch.is_alarmed
         world, newness = yield from self._fit(count)
@@ -79,11 +91,12 @@ class Course:
         if world is None:
             self._figures, self._watch = self._figures._replace(due=count + GAP_RANGE[0]), None
             return
-        yield from self._solve(
-            world, count, int(ROUNDS * _effort(world.evidence.records) ** 0.35 * max(1, 2 * newness))
-        )
-        if watch is None or is_alarmed or not watch.is_suspicious:
-            self._watch = None if self._figures.optimism else Watch(world)
+        rounds = ROUNDS * _effort(world.evidence.records) ** 0.35 * max(1, 2 * newness)
+        yield from self._solve(world, count, int(rounds))
+        if self._figures.optimism:
+            self._watch = None
+        elif watch is None or is_alarmed or not watch.is_suspicious:
+            self._watch = Watch(world)
 
     def _fit(self, count: int) -> Generator[None, None, tuple[World | None, float]]:
         """The model, if there is a sound sample, and the share of its samples that no earlier model saw."""
@@ -99,38 +112,45 @@ class Course:
 
     def _solve(self, world: World, count: int, rounds: int) -> Iterator[None]:
         evidence, rewards, gamma = world.evidence, world.rewards, self._task.settings.gamma
-        deployed, (cautious, optimistic) = self._inherited(world)
-        gains = 0.0
-        for _ in range(MAX_ATTEMPTS):
-            if not rewards.is_flat:
-                yield from Iteration(cautious, world, gamma, 0.0).improve(rounds)
-            best, new = yield from tried([deployed, cautious.actor], world, self._task)
-            gain = (new.score - best.score) / max(best.steps, new.steps)
-            # While data is scarce, the actor that has seen more of it gets the benefit of the doubt.
-            if gain > (-LEAST_GAIN if self._figures.optimism and self._explores and not gains else 0):
-                deployed, best, gains = cautious.actor.copy(), new, gains + max(gain, 0)
-            if gain < LEAST_GAIN:
-                break
-        optimism = self._faded(gains, world)
+        inherited, (cautious, optimistic) = self._inherited(world)
+        deployed, rehearsal, gain = yield from self._best(inherited, cautious, world, rounds)
+        optimism = self._faded(gain, world)
         if optimism and self._explores:
             yield from Iteration(optimistic, world, gamma, optimism).improve(rounds)
         else:
             optimistic = replace(cautious, actor=deployed.copy(), critic=cautious.critic.copy())
-        growth = GROWTH if optimism or gains >= LEAST_GAIN else SETTLED_GROWTH
+        if self._figures.optimism or deployed is not inherited:
+            self._probation.begin(None if self._figures.optimism else self.strategy, rehearsal, rewards.unit)
+        growth = GROWTH if optimism or gain >= LEAST_GAIN else SETTLED_GROWTH
         gap = growth * (count - (self._figures.exploring_from if optimism else self._figures.forgotten))
-        self._figures = self._figures._replace(
+        self._figures = figures = self._figures._replace(
             value_centre=cautious.centre * rewards.unit + rewards.offset / (1 - gamma),
             value_spread=cautious.spread * rewards.unit,
             radius=evidence.cells.radius,
             optimism=optimism,
-            predicted_return=best.episode_return,
+            predicted_return=rehearsal.episode_return,
             due=count + math.ceil(min(max(gap, GAP_RANGE[0]), GAP_RANGE[1])),
         )
         actor, critic, explorer = (one.copy().layers for one in (deployed, cautious.critic, optimistic.actor))
-        self.strategy = Strategy(
-            evidence.encoding.table, actor, critic, explorer, evidence.cells.centres, self._figures
-        )
+        self.strategy = Strategy(evidence.encoding.table, actor, critic, explorer, evidence.cells.centres, figures)
         self._solutions = [cautious, optimistic]
+
+    def _best(
+        self, deployed: Network, cautious: Solution, world: World, rounds: int
+    ) -> Generator[None, None, tuple[Network, Rehearsal, float]]:
+        """The actor to deploy, how it did on the model, and what it gains over the present one in each step."""
+        gains, is_exploring = 0.0, self._explores and self._figures.optimism > 0
+        for _ in range(MAX_ATTEMPTS):
+            if not world.rewards.is_flat:
+                yield from Iteration(cautious, world, self._task.settings.gamma, 0.0).improve(rounds)
+            best, new = yield from tried([deployed, cautious.actor], world, self._task)
+            gain = (new.score - best.score) / max(best.steps, new.steps)
+            # While data is scarce, the actor that has seen more of it gets the benefit of the doubt.
+            if gain > (-LEAST_GAIN if is_exploring and not gains else 0):
+                deployed, best, gains = cautious.actor.copy(), new, gains + max(gain, 0)
+            if gain < LEAST_GAIN:
+                break
+        return deployed, best, gains
 
     def _inherited(self, world: World) -> tuple[Network, list[Solution]]:
         """The deployed actor, made to read the new model's features, and the two solutions to go on from."""
@@ -152,7 +172,7 @@ class Course:
         """While every step has earned the same, exploring costs nothing."""
         optimism = self._figures.optimism
         if self._explores and not world.rewards.is_flat:
-            optimism *= FADE_PAYING if gain >= PAYING_GAIN or not world.is_aimed else FADE_IDLE
+            optimism *= float(np.interp(gain, (0, PAYING_GAIN), FADES)) if world.is_aimed else AIMLESS_FADE
         return optimism if optimism >= LEAST_OPTIMISM else 0.0
 
 

@@ -78,7 +78,7 @@ class Trainer:
         """`errors` is the loss's gradient for the outputs of the last call, which must have kept its slopes."""
         layers = self._network.layers
         given, slopes = self._network.buffers(errors.shape[1])
-        chain = [errors]
+        chain: list[Singles] = [errors.astype(np.float32, copy=False)]
         for layer, slope in zip(layers[:0:-1], slopes[::-1], strict=True):
             chain.insert(0, layer[:-1] @ chain[0])
             chain[0] *= slope

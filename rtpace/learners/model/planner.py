@@ -34,8 +34,8 @@ CRITIC_RATE = 0.01
 ACTOR_RATE = 0.005
 DECAY = 1e-5
 """Slight, but enough to bring back units that have fallen silent."""
-LOST_RADII = 5
-"""Farther from the data, the model is no guide."""
+LOST = 5
+"""Straying farther, the model is no guide."""
 CAUTION = 0.1
 """What a step far from all data costs, in the model's units of reward."""
 
@@ -88,7 +88,7 @@ def starts(world: World, count: int, first_share: float) -> Singles:
 
 
 def caution(sight: Sight) -> Singles:
-    return np.asarray(CAUTION * np.minimum(np.maximum(sight.gaps - 1.5, 0) / 2, 1))
+    return np.asarray(CAUTION * np.minimum(np.maximum(sight.straying - 1.5, 0) / 2, 1))
 
 
 def lost_value(world: World, steps: float) -> float:
@@ -149,7 +149,7 @@ class Iteration:
         values = solution.critic(world.evidence.encoding.features(reached))[0] * solution.spread + solution.centre
         values = np.minimum(np.maximum(values, self._lowest), self._highest)
         q = (self._gamma * goes_on * values + (0 if self._ignores_rewards else rewards)).reshape(-1, EPISODES)
-        is_lost = sight.gaps > LOST_RADII
+        is_lost = sight.straying > LOST
         if self._optimism:
             q += self._optimism * lack(world, sight)
             q[:, is_lost] = q[0, is_lost]

@@ -49,5 +49,5 @@ class ModelRecipe(Recipe):
 
         return ModelLearner(self, task, self.policy())
 
-    def learned(self, task: Task, samples: int) -> Recipe:
+    def learned(self, task: Task) -> Recipe:
         return replace(self, explores=False)

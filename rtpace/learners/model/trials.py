@@ -8,7 +8,7 @@ import numpy as np
 
 from rtpace.core.learner import Task
 from rtpace.learners.model.network import Network
-from rtpace.learners.model.planner import LOST_RADII, caution, lost_value, starts
+from rtpace.learners.model.planner import LOST, caution, lost_value, starts
 from rtpace.learners.model.world.fitting import World
 
 EPISODES = 128
@@ -23,6 +23,7 @@ STEPS_AT_ONCE = 25
 class Rehearsal(NamedTuple):
     episode_return: float
     """In the plant's own reward. NaN for a plant whose episodes never end."""
+    deviation: float
     score: float
     """Over all the episodes, with caution, in the model's units."""
     steps: float
@@ -39,7 +40,7 @@ def tried(actors: list[Network], world: World, task: Task) -> Generator[None, No
     for step in range(horizon):
         luck, weight = np.tile(evidence.rng.random((2, EPISODES)), count), discount**step
         sight = world.look(states, luck[0])
-        if (lost := alive * (sight.gaps > LOST_RADII)).any():
+        if (lost := alive * (sight.straying > LOST)).any():
             left = min(horizon - step, 1 / (1 - gamma))
             scores += weight * lost * lost_value(world, left)
             returns += lost * (lost_value(world, left) * world.rewards.unit + (horizon - step) * world.rewards.offset)
@@ -56,6 +57,9 @@ def tried(actors: list[Network], world: World, task: Task) -> Generator[None, No
             break
         if step % STEPS_AT_ONCE == 0:
             yield
-    returns = returns.reshape(count, 2, -1)[:, 0] if limit or world.endings else np.full(count, math.nan)
-    means = (totals.reshape(count, -1).mean(axis=1).tolist() for totals in (returns, scores, steps + 1e-9))
-    return [Rehearsal(*one) for one in zip(*means, strict=True)]
+    has_episodes = limit or world.endings
+    totals = zip(returns.reshape(count, 2, -1)[:, 0], scores.reshape(count, -1), steps.reshape(count, -1), strict=True)
+    return [
+        Rehearsal(*map(float, (own.mean() if has_episodes else math.nan, own.std(), score.mean(), lived.mean() + 1e-9)))
+        for own, score, lived in totals
+    ]

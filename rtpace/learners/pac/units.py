@@ -54,10 +54,10 @@ class UnitRecipe(ReadingRecipe):
     def learner(self, task: Task) -> "UnitLearner":
         return UnitLearner(self, task.layout)
 
-    def learned(self, task: Task, samples: int) -> Recipe:
+    def learned(self, task: Task) -> Recipe:
         return self._without_optimism(task, settings_of(task).pessimism)
 
-    def reference(self, task: Task, samples: int, value_range: tuple[float, float]) -> Recipe:
+    def reference(self, task: Task, value_range: tuple[float, float]) -> Recipe:
         own = self
         if self.reward_log_floor:
             (lowest, highest), reading = value_range, self.reading

@@ -8,6 +8,7 @@ from rtpace.cython_ext.networks import least_in_columns
 MAX_CELLS = 256
 SAMPLES_PER_CELL = 4
 MAX_CANDIDATES = 8192
+LEAST_RADIUS = 0.05
 
 
 class Cells:
@@ -18,16 +19,22 @@ class Cells:
         self._doubled = np.hstack([-2 * centres, np.square(centres).sum(axis=1, keepdims=True)])
 
     @classmethod
-    def over(cls, features: Singles, rng: np.random.Generator) -> "Cells":
+    def over(
+        cls,
+        features: Singles,
+        rng: np.random.Generator,
+        per_cell: int = SAMPLES_PER_CELL,
+        least_radius: float = LEAST_RADIUS,
+    ) -> "Cells":
         """Each new centre is the state that is farthest from the others."""
-        count = min(MAX_CELLS, max(1, features.shape[1] // SAMPLES_PER_CELL))
+        count = min(MAX_CELLS, max(1, features.shape[1] // per_cell))
         candidates = features.take(rng.permutation(features.shape[1])[:MAX_CANDIDATES], axis=1)
         chosen: list[int] = []
         gaps = np.full(candidates.shape[1], np.inf, np.float32)
         while len(chosen) < count and gaps.max() > 0:
             chosen.append(int(gaps.argmax()))
             np.minimum(gaps, np.square(candidates - candidates[:, chosen[-1], None]).sum(axis=0), out=gaps)
-        return cls(np.ascontiguousarray(candidates[:, chosen].T), max(float(np.sqrt(gaps.max())), 0.05))
+        return cls(np.ascontiguousarray(candidates[:, chosen].T), max(float(np.sqrt(gaps.max())), least_radius))
 
     def locate(self, features: Singles) -> tuple[Ids, Singles]:
         """Each state's cell, and its distance from that centre in radii."""

@@ -134,7 +134,8 @@ def _circles(inputs: Floats, are_plain: Flags) -> tuple[tuple[int, int, float, f
         weights = np.linalg.lstsq(squares, np.ones(len(squares)))[0]
         terms = squares * weights
         if (weights > 0).all() and np.abs(terms.sum(axis=1) - 1).max() < 1e-3 * np.ptp(terms[:, 0]):
-            found.append((*pair, *(sizes[[*pair]] / np.sqrt(weights)).tolist()))
+            one, other = (sizes[[*pair]] / np.sqrt(weights)).tolist()
+            found.append((pair[0], pair[1], one, other))
     return tuple(found)
 
 

@@ -19,6 +19,7 @@ from rtpace.learners.model.world.payoffs import Endings, Rewards
 from rtpace.learners.model.world.relevance import relevant_inputs
 
 RATE = 0.02
+LEAST_REACH = 0.35
 HELD_SHARE = 0.3
 """Of the fresh samples, in the first stint."""
 HELD_RANGE = (4, 512)
@@ -32,6 +33,8 @@ class Sight(NamedTuple):
     cells: Ids
     gaps: Singles
     """From the cell's centre, in radii."""
+    straying: Singles
+    """The same in radii of at least `LEAST_REACH`, since a model reaches no less far as its data grows denser."""
     allowed: Flags | None
 
 
@@ -53,7 +56,8 @@ class World:
         if self.masks is not None:
             chances = chance(self.masks(features))
             flags = (chances > 0.1 + 0.8 * luck) | (chances == chances.max(axis=0))
-        return Sight(states, features, *self.evidence.cells.locate(features), flags)
+        cells, gaps = self.evidence.cells.locate(features)
+        return Sight(states, features, cells, gaps, gaps * min(1.0, self.evidence.cells.radius / LEAST_REACH), flags)
 
     def advance(self, sight: Sight, actions: Actions, luck: Floats) -> tuple[Singles, Singles, Singles]:
         """For one or more sets of actions: the states reached, the mean rewards, and the chances of going on."""
@@ -63,7 +67,7 @@ class World:
         rewards = self.rewards.of(given, self.evidence.encoding.features(self.evidence.encoding.possible(reached)))
         if self.endings is None:
             return reached, rewards, np.ones_like(rewards)
-        ends, final = self.endings.of(given)
+        ends, final = self.endings.of(given, sight.features)
         return reached, rewards + ends * (final - rewards), 1 - ends
 
     def misses(self, records: Records, predicting: "World") -> Floats:
@@ -77,7 +81,8 @@ class World:
         in_reward = (rewards.in_units(paid) - rewards.of(given, evidence.encoding.features(reached))) * rewards.unit
         in_reward /= self.rewards.unit * max(self.rewards.spread.deviation, 0.01)
         is_judged = (encoding.read & (encoding.spacings == 0))[:, None]
-        return np.abs(np.vstack([self.dynamics.in_units(in_moves) * is_judged, in_reward])) * ~records["terminated"]
+        misses = np.abs(np.vstack([self.dynamics.in_units(in_moves) * is_judged, in_reward]))
+        return np.where(records["terminated"], 0.0, misses)
 
     def usual_misses(self, records: Records) -> tuple[Floats, Flags]:
         """What they should be, and which of the steps began where there is data."""
@@ -105,7 +110,11 @@ def fitted(
     function = None if layout.features or task.spec.box else task.reward
     rewards = Rewards(dynamics, function, earlier.rewards if earlier else None)
     yield from rewards.fit(first)
-    endings = Endings(rewards, earlier.endings if earlier else None) if evidence.terminated.any() else None
+    endings = (
+        Endings(rewards, task.settings.gamma, earlier.endings if earlier else None)
+        if evidence.terminated.any()
+        else None
+    )
     yield from endings.fit(first) if endings else ()
 
     runs_away = _runs_away(evidence.states, is_fresh)
@@ -114,7 +123,7 @@ def fitted(
         evidence = Evidence(records, layout, encoding.reading(relevant), acting, rng)
         dynamics = Dynamics(evidence, dynamics)
         rewards = Rewards(dynamics, function, rewards)
-        endings = endings and Endings(rewards, endings)
+        endings = endings and Endings(rewards, task.settings.gamma, endings)
     for part in (dynamics, rewards, endings):
         yield from part.fit(Stint(steps // 3, (RATE / 3, 0.0), held[:0])) if part else ()
     noise = Noise(dynamics)

@@ -1,4 +1,4 @@
-"""What a step earns, and whether it ends the episode. Rewards are in multiples of a unit: what is at stake in a step."""
+"""What a step earns, and whether it ends the episode. The unit of reward is what is at stake in one step."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -8,6 +8,7 @@ import numpy as np
 
 from rtpace.core.arrays import Floats, Singles
 from rtpace.learners.model.network import Network, Trainer, chance
+from rtpace.learners.model.world.coverage import Cells
 from rtpace.learners.model.world.dynamics import Dynamics
 from rtpace.learners.model.world.evidence import BATCH, MIN_ERROR, PRIOR, Stint
 
@@ -15,6 +16,7 @@ MIN_ENDINGS = 8
 """In a batch, however rare they are. The odds are corrected for that afterwards."""
 ENDING_WEIGHT = 10.0
 MIN_REWARD_ERROR = 0.1
+GOAL_RADII = 2.5
 MAX_JOLT = 10
 POTENTIAL_SCALE = 5
 EXAMPLES = 4096
@@ -128,11 +130,14 @@ class Endings:
     It does not read the move. A crash shows in the move, and the dynamics may not be able to imagine one.
     """
 
-    def __init__(self, rewards: Rewards, earlier: "Endings | None") -> None:
+    def __init__(self, rewards: Rewards, gamma: float, earlier: "Endings | None") -> None:
         self.evidence = evidence = rewards.evidence
         self._rows, paid = np.flatnonzero(evidence.terminated), rewards.in_units(evidence.records["reward"])
         self.spread = _Spread.of(paid[self._rows])
         self._targets = self.spread.targets(paid) * evidence.terminated
+        self._going_on = rewards.spread.mean / (1 - gamma)
+        welcome = evidence.given[: len(evidence.encoding.table), evidence.terminated & (paid > self._going_on)]
+        self._goals = Cells.over(welcome, evidence.rng, 1, evidence.cells.radius) if welcome.size else None
         share = min(float(evidence.shares[self._rows].sum()), 0.999)
         self._batched = count = min(BATCH // 2, max(MIN_ENDINGS, round(share * BATCH)))
         self._odds_shift = math.log(share / (1 - share) * (BATCH - count) / count)
@@ -151,7 +156,14 @@ class Endings:
                 trainer.step(errors / BATCH, rate, PRIOR / len(evidence.records))
             yield
 
-    def of(self, given: Singles) -> tuple[Singles, Singles]:
-        """The chance of an end, and its reward."""
+    def of(self, given: Singles, features: Singles) -> tuple[Singles, Singles]:
+        """The chance of an end, and its reward. `given` holds one or more sets of actions for the same `features`.
+
+        A welcome end is believed only near a real one, or a planner would find every place where the network errs.
+        """
         odds, paid = self.network(given)
-        return chance(odds + self._odds_shift), self.spread.rewards(paid)
+        ends, final = chance(odds + self._odds_shift), self.spread.rewards(paid)
+        if self._goals is not None:
+            is_far = np.tile(self._goals.locate(features)[1] > GOAL_RADII, len(ends) // features.shape[1])
+            ends[is_far & (final > self._going_on)] = 0
+        return ends, final
