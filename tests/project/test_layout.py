@@ -10,7 +10,17 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 MAX_LOOSE_MODULES = 15
-BENCH_EXTRAS = {"faiss", "gymnasium", "matplotlib", "PIL", "rlberry", "selenium", "sklearn"}
+BENCH_EXTRAS = {
+    "faiss",
+    "gymnasium",
+    "matplotlib",
+    "PIL",
+    "rlberry",
+    "selenium",
+    "sklearn",
+    "stable_baselines3",
+    "torch",
+}
 
 
 def modules(*folders):
