@@ -3,9 +3,11 @@
 import resource
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
-import rtpace
+from bench.speed.runs import run
 from bench.speed.tables import add_row, begin_table
+from bench.speed.ticks import bare, compiled_loop
 from rtpace.config.setup import prepare
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.runtime.learner_service import WORK_PER_SNAPSHOT
@@ -16,11 +18,14 @@ SAMPLES, BATCH = 1_000_000, 100
 
 
 def show_ticks() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        summary = rtpace.run_plant("pendulum", out=folder, settings=MODEL).summary
-    begin_table("30 s at 1 kHz", "Ticks missed", "Delay steps", "Settled at", "Last return")
-    missed, outlook = summary["timing"]["missed_ticks"], summary["outlook"]
-    add_row(missed, summary["delay"]["steps"], outlook["settled_at_step"], summary["episode_returns"][-1])
+    """The C loop runs at the same time, so it meets the same busy machine."""
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        in_c = pool.submit(bare, compiled_loop(folder), 1000, 30_000)
+        measured = run("pendulum", "--algorithm", "model", "--no-tce")
+        begin_table("30 s at 1 kHz", "Missed %", "In C", "Delay steps", "Settled at", "Last return", "Peak MB")
+        summary, missed = measured.summary, (100 * measured.missed_share, in_c.result()[2])
+    learning = summary["delay"]["steps"], summary["outlook"]["settled_at_step"], summary["episode_returns"][-1]
+    add_row(*missed, *learning, measured.peak_bytes // 2**20)
 
 
 def show_plans() -> None:

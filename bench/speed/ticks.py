@@ -27,6 +27,12 @@ def figures(ticks: list[tuple[int, int]]) -> Figures:
     return float(p50_us), float(p99_us), float(100 * missed.sum() / (missed.sum() + len(missed)))
 
 
+def compiled_loop(folder: str) -> Path:
+    program = Path(folder, "bare_loop")
+    subprocess.run(["cc", "-O2", Path(__file__).with_name("bare_loop.c"), "-o", program], check=True)
+    return program
+
+
 def bare(program: Path, rate_hz: int, ticks: int, slack_ns: int = 0) -> Figures:
     output = subprocess.check_output([program, str(rate_hz), str(ticks), str(slack_ns)], text=True)
     return figures(np.loadtxt(output.splitlines(), np.int64).tolist())
@@ -50,8 +56,7 @@ def ours(plant: str, rate_hz: int, ticks: int) -> Figures:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder, "bare_loop")
-        subprocess.run(["cc", "-O2", Path(__file__).with_name("bare_loop.c"), "-o", program], check=True)
+        program = compiled_loop(folder)
         begin_table("Lateness at 1 kHz", "Loop", "p50 µs", "p99 µs", "Missed %")
         add_row("C, default slack", *bare(program, 1000, LATENESS_TICKS))
         add_row("C, 1 ns slack", *bare(program, 1000, LATENESS_TICKS, slack_ns=1))

@@ -130,11 +130,14 @@ def _unconverged(recent: Records, gamma: float, units: UnitRecipe | None) -> Fin
     share = float(np.mean(recent["snapshot"] != recent["settled"]))
     if share < UNCONVERGED_SHARE:
         return None
-    opening = f"Raise learner.tolerance (now {units.tolerance:.3g}), or lower" if units else "Lower"
+    advice = "Its plans come ever more seldom, so run for longer, or lower run.rate_hz."
+    if units:
+        advice = (
+            f"Raise learner.tolerance (now {units.tolerance:.3g}), or lower learner.gamma "
+            f"(a horizon of {1 / (1 - gamma):,.0f} steps) or run.rate_hz."
+        )
     return Finding(
-        "never_converges",
-        f"{share:.0%} of the last steps were taken on values that had not converged.",
-        f"{opening} learner.gamma (a horizon of {1 / (1 - gamma):,.0f} steps) or run.rate_hz.",
+        "never_converges", f"{share:.0%} of the last steps were taken on values that had not converged.", advice
     )
 
 

@@ -41,6 +41,7 @@ PAYING_GAIN = 0.25
 FADES = (0.58, 0.95)
 """The share of the optimism that is left after a plan with no gain, and after one with that much."""
 AIMLESS_FADE = 0.9
+MAX_PERIODS = 3
 LEAST_OPTIMISM = 0.1
 
 
@@ -81,40 +82,42 @@ class Course:
             self._figures = proven.figures._replace(due=self._figures.due)
             self.strategy = replace(proven, figures=self._figures)
             return
-        count, watch = self._experience.count, self._watch
-        is_alarmed = watch is not None and watch.is_alarmed
-        world, newness = yield from self._fit(count)
+        count, watch, last_count = self._experience.count, self._watch, self._fitted
+        is_alarmed, is_anew = watch is not None and watch.is_alarmed, self.strategy is None
+        # At its own pace it may have missed some plans, and optimism fades as if it had made them.
+        periods = min(max(1.0, (count - last_count) / max(1.0, self._figures.due - last_count)), MAX_PERIODS)
+        world = yield from self._fit(count)
         if watch and world and is_alarmed and watch.finds_change(world):
-            self._experience.first, self._fitted = watch.since, 0
+            self._experience.first, self._fitted, is_anew = watch.since, 0, True
             self._figures = Figures(forgotten=watch.since, exploring_from=watch.since)
-            world, newness = yield from self._fit(count)
+            world = yield from self._fit(count)
         if world is None:
             self._figures, self._watch = self._figures._replace(due=count + GAP_RANGE[0]), None
             return
-        rounds = ROUNDS * _effort(world.evidence.records) ** 0.35 * max(1, 2 * newness)
-        yield from self._solve(world, count, int(rounds))
+        rounds = int(ROUNDS * _effort(world.evidence.records) ** 0.35 * (2 if is_anew else 1))
+        yield from self._solve(world, count, rounds, 1.0 if is_anew else periods)
         if self._figures.optimism:
             self._watch = None
         elif watch is None or is_alarmed or not watch.is_suspicious:
             self._watch = Watch(world)
 
-    def _fit(self, count: int) -> Generator[None, None, tuple[World | None, float]]:
-        """The model, if there is a sound sample, and the share of its samples that no earlier model saw."""
+    def _fit(self, count: int) -> Generator[None, None, World | None]:
+        """None if there is no sound sample."""
         records, numbers = self._experience.samples()
         records, is_fresh = records[numbers < count], numbers[numbers < count] >= self._fitted
         if not len(records):
-            return None, 0.0
-        newness, seed = float(is_fresh.mean()), [self._task.seed, self._group, count]
-        steps = int(FIT_STEPS * _effort(records) ** 0.5 * max(1, 3 * newness))
+            return None
+        steps = int(FIT_STEPS * _effort(records) ** 0.5 * (3 if is_fresh.all() else 1))
+        seed = [self._task.seed, self._group, count]
         self._world = yield from fitted(self._task, self._acting, records, is_fresh, self._world, steps, seed)
         self._fitted = count
-        return self._world, newness
+        return self._world
 
-    def _solve(self, world: World, count: int, rounds: int) -> Iterator[None]:
+    def _solve(self, world: World, count: int, rounds: int, periods: float) -> Iterator[None]:
         evidence, rewards, gamma = world.evidence, world.rewards, self._task.settings.gamma
         inherited, (cautious, optimistic) = self._inherited(world)
         deployed, rehearsal, gain = yield from self._best(inherited, cautious, world, rounds)
-        optimism = self._faded(gain, world)
+        optimism = self._faded(gain, world, periods)
         if optimism and self._explores:
             yield from Iteration(optimistic, world, gamma, optimism).improve(rounds)
         else:
@@ -168,11 +171,12 @@ class Course:
         )
         return deployed, [Solution.fitting(world, earlier) for earlier in self._solutions or stored]
 
-    def _faded(self, gain: float, world: World) -> float:
+    def _faded(self, gain: float, world: World, periods: float) -> float:
         """While every step has earned the same, exploring costs nothing."""
         optimism = self._figures.optimism
         if self._explores and not world.rewards.is_flat:
-            optimism *= float(np.interp(gain, (0, PAYING_GAIN), FADES)) if world.is_aimed else AIMLESS_FADE
+            fade = float(np.interp(gain, (0, PAYING_GAIN), FADES)) if world.is_aimed else AIMLESS_FADE
+            optimism *= fade**periods
         return optimism if optimism >= LEAST_OPTIMISM else 0.0
 
 
