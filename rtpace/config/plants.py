@@ -131,4 +131,4 @@ def _box(names: tuple[str, ...], action_range: Any) -> Box:
         low, high = (checked_vector(corner, len(names), "a side of action_range") for corner in action_range)
         if (low < high).all():
             return Box(names, tuple(low.tolist()), tuple(high.tolist()))
-    raise InputError("action_range must be (lowest values, highest values)")
+    raise InputError("action_range must be (lowest values, highest values), with each lowest below its highest")

@@ -34,7 +34,7 @@ class Task:
     reward: Callable[[Floats, int, Floats], float] | None = None
     """What a step would be paid, from an observation, an action and the next observation.
 
-    It is NaN where the user's function fails, and the worst return beyond a device's limit.
+    It is NaN where the user's function fails, and the lowest reward beyond a device's limit.
     """
 
     @property

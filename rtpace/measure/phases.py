@@ -12,6 +12,7 @@ from rtpace.core.learner import Recipe
 from rtpace.core.policy import Policy
 from rtpace.core.samples import PRIOR_PLANT, Chooser, by_fallback
 from rtpace.core.snapshot import Epoch, HeldPolicy, Publication
+from rtpace.host.faults import log
 from rtpace.learners.stored import restore
 from rtpace.measure.episodes import Episodes
 from rtpace.measure.record import RunRecord
@@ -55,8 +56,10 @@ class Settling:
     def follow(self, held: HeldPolicy, steps: int) -> None:
         """`steps` were taken before now. An empty policy says nothing of a learner that has only just been met."""
         if held.snapshot and held.snapshot != self._followed:
-            self._followed = held.snapshot
+            self._followed, was_settled = held.snapshot, self._snapshot
             self._note(held.snapshot, held.epoch, held.policy)
+            if was_settled and not self._snapshot:
+                log.warning("the learner explores again after step %s, so some actions are random", f"{steps:,}")
             if self._snapshot and self._step is None:
                 self._step = steps
 

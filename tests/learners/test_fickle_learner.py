@@ -194,7 +194,7 @@ def test_a_learner_may_ask_what_a_device_pays_and_only_then_is_the_code_loaded()
     reward = reward_for_learner(header.config, Path())
     assert header.task.reward is None and not Path("loaded").exists()
     paid = [reward(np.array([20.0]), action, np.array([after])) for action, after in [(0, 22), (1, 24), (0, 51)]]
-    assert paid == [-0.5, -1.25, -20]
+    assert paid == [-0.5, -1.25, -10]
     assert all(math.isnan(reward(np.array([20.0]), 0, np.array([after]))) for after in (20.0, 19.0))
 
     heat = 20 + np.arange(31.0)[:, None] / 2

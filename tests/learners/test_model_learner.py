@@ -45,6 +45,16 @@ class Slider(rtpace.Plant):
         return [place], -max(abs(place) - 0.12, 0), False
 
 
+def slides(header, gains):
+    """A random step for each gain."""
+    rng, records = np.random.default_rng(0), np.zeros(len(gains), header.layout.dtype)
+    records["sequence"], records["action"] = np.arange(len(gains)), rng.integers(3, size=len(gains))
+    records["obs"][:, 0] = rng.uniform(-1, 0.8, len(gains))
+    records["next_obs"][:, 0] = records["obs"][:, 0] + gains * (records["action"] - 1)
+    records["reward"] = -0.01 * records["next_obs"][:, 0]
+    return records
+
+
 class PendulumInOtherUnits(Pendulum):
     reward_range = None
 
@@ -132,11 +142,26 @@ class Rewired(Slider):
         return super().step(observation, action, rng)
 
 
-def test_it_explores_again_when_the_plant_changes_and_forgets_the_old_one():
+def test_it_explores_again_when_the_plant_changes_and_forgets_the_old_one(caplog):
     summary = learn(Rewired, 2000)
     returns = summary["episode_returns"]
     assert np.mean(returns[40:50]) > -1.5 and returns[51] < -10 and np.mean(returns[-15:]) > -1.5
     assert 1000 <= strategy().figures.forgotten < 1064 < summary["outlook"]["settled_at_step"]
+    assert caplog.text.count("explores again after step 1,") == 1
+
+
+@pytest.mark.parametrize("gain", [0.2, -0.2])
+def test_after_a_restart_it_still_tells_whether_the_plant_has_changed(gain):
+    header = prepare(Slider, {"learner.gamma": 0.9}).header
+    records = slides(header, np.repeat([0.2, gain], [300, 140]))
+    first, second = (header.epoch.recipe.learner(header.task) for _ in range(2))
+    first.ingest(records[:300])
+    first.work(UNTIL_CONVERGED)
+    planned = first.policy.strategies[0]
+    second.take_up(replace(planned, figures=planned.figures._replace(optimism=0.0, due=480)).arrays(0))
+    second.ingest(records)
+    second.work(UNTIL_CONVERGED)
+    assert second.policy.outlook.is_exploring == bool(second.changes()) == (gain < 0)
 
 
 class Glitchy(Slider):
@@ -183,12 +208,7 @@ def test_it_plans_only_with_the_actions_that_will_be_allowed():
 
 def test_a_reward_function_shows_it_a_goal_that_no_sample_reached():
     header = prepare(Slider, {"learner.gamma": 0.9}).header
-    rng, records = np.random.default_rng(0), np.zeros(200, header.layout.dtype)
-    records["sequence"], records["action"] = np.arange(200), rng.integers(3, size=200)
-    records["obs"][:, 0] = rng.uniform(-1, 0.8, 200)
-    records["next_obs"][:, 0] = records["obs"][:, 0] + 0.2 * (records["action"] - 1)
-    records["reward"] = -0.01 * records["next_obs"][:, 0]
-    choices = []
+    records, choices = slides(header, np.full(200, 0.2)), []
     for reward in (None, lambda before, action, after: 1.0 if after[0] > 1.1 else -0.01 * after[0]):
         task = replace(header.task, reward=reward)
         learner = header.epoch.recipe.learned(task).learner(task)

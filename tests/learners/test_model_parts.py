@@ -1,16 +1,20 @@
 """The parts of the model learner that train no network."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from rtpace.config.setup import prepare
 from rtpace.cython_ext.networks import Perceptron
 from rtpace.learners.model import experience as store
+from rtpace.learners.model.actions import Choosing
 from rtpace.learners.model.network import Network
 from rtpace.learners.model.probation import Probation, returns_after
-from rtpace.learners.model.trials import Rehearsal
+from rtpace.learners.model.trials import Rehearsal, episode_limit
 from rtpace.learners.model.world.coverage import Cells
 from rtpace.learners.model.world.encoding import Encoding
+from rtpace.learners.model.world.evidence import Evidence
 from rtpace.sim.pendulum import Pendulum
 
 
@@ -47,6 +51,24 @@ def test_imagined_states_stay_on_their_circle_and_a_switch_at_its_values():
     shaken = encoding.inputs(encoding.possible(states + np.random.default_rng(0).normal(0, 2, states.shape)))
     assert np.hypot(shaken[:, 1] / 5, shaken[:, 2] / 1e-3) == pytest.approx(1, abs=1e-4)
     assert set(shaken[:, 4].round(5)) == {0, 1} and set(shaken[:, 5]) == {4} and np.abs(shaken[:, 0]).max() < 3.15
+
+
+def test_a_reward_function_is_shown_the_exact_values_of_a_switch(header):
+    rng, records = np.random.default_rng(0), np.zeros(100, header.layout.dtype)
+    records["obs"], records["next_obs"] = rng.normal(size=(2, 100, 2))
+    records["obs"][:, 1], records["next_obs"][:, 1] = rng.integers(4, size=(2, 100))
+    encoding = Encoding.of(records["obs"], records["next_obs"])
+    evidence = Evidence(records, header.layout, encoding, Choosing(header.spec.choices), rng)
+    assert evidence.observed(evidence.states) == pytest.approx(records["obs"], abs=1e-5)
+    assert set(evidence.observed(evidence.around(evidence.states))[:, 1]) == {0, 1, 2, 3}
+
+
+def test_one_early_truncation_does_not_pass_for_the_episodes_limit(header):
+    task, records = replace(header.task, episode_steps=None), np.zeros(504, header.layout.dtype)
+    records["step"] = [*range(4), *range(500)]
+    assert episode_limit(task, records) == 0
+    records["truncated"][3] = True
+    assert (episode_limit(task, records[:6]), episode_limit(task, records)) == (4, 500)
 
 
 def test_an_actor_that_is_converted_to_other_scales_acts_the_same():

@@ -81,7 +81,7 @@ class Steering:
         self._low, self._span = np.array(box.low), np.subtract(box.high, box.low)
 
     def taken(self, records: Records) -> Actions:
-        shares = (records["action_values"] - self._low) / np.where(self._span, self._span, np.inf)
+        shares = (records["action_values"] - self._low) / self._span
         taken = np.ascontiguousarray(2 * shares.T - 1, np.float32)
         # Where the fallback takes over, it is part of the plant: the model learns that our action then does nothing.
         forced = records["chooser"] == Chooser.LIMIT

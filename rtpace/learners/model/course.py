@@ -2,7 +2,8 @@
 
 Each plan fits the model again and improves two actors on it. The cautious one replaces the deployed one if it does
 better on the model. The optimistic one acts while exploring, and its optimism fades with each plan: quickly if the new
-data made the deployed actor no better.
+data made the deployed actor no better. Once that is gone, a new actor is on `Probation`, and a `Watch` begins exploring
+again if the plant changes.
 """
 
 import math
@@ -22,7 +23,7 @@ from rtpace.learners.model.planner import Iteration, Solution
 from rtpace.learners.model.policy import Figures, Strategy
 from rtpace.learners.model.probation import Probation
 from rtpace.learners.model.trials import Rehearsal, tried
-from rtpace.learners.model.watch import WINDOW_SAMPLES, Watch
+from rtpace.learners.model.watch import PATIENCE_WINDOWS, WINDOW_SAMPLES, Watch
 from rtpace.learners.model.world.fitting import World, fitted
 
 FIRST_PLAN_SAMPLES = 100
@@ -41,6 +42,7 @@ PAYING_GAIN = 0.25
 FADES = (0.58, 0.95)
 """The share of the optimism that is left after a plan with no gain, and after one with that much."""
 AIMLESS_FADE = 0.9
+"""In their place, while no state has been better than another."""
 MAX_PERIODS = 3
 LEAST_OPTIMISM = 0.1
 
@@ -59,11 +61,14 @@ class Course:
         self._watch: Watch | None = None
         self._probation = Probation(self._experience)
         self._fitted = self._watched = 0
+        self._refit_samples = _planned_on(self._figures) if explores and not self._figures.optimism else math.inf
+        """A settled strategy is taken up without its model. Once so many have come, one is fitted for the watch."""
 
     @property
     def is_due(self) -> bool:
         is_alarmed = self._watch is not None and self._watch.is_alarmed
-        return self._experience.count >= self._figures.due or is_alarmed or self._probation.has_failed
+        due = min(self._figures.due, self._refit_samples)
+        return self._experience.count >= due or is_alarmed or self._probation.has_failed
 
     def add(self, records: Records) -> None:
         experience = self._experience
@@ -81,6 +86,9 @@ class Course:
             proven = self._probation.revert()
             self._figures = proven.figures._replace(due=self._figures.due)
             self.strategy = replace(proven, figures=self._figures)
+            return
+        if self._refit_samples < math.inf:
+            yield from self._watch_again()
             return
         count, watch, last_count = self._experience.count, self._watch, self._fitted
         is_alarmed, is_anew = watch is not None and watch.is_alarmed, self.strategy is None
@@ -100,6 +108,18 @@ class Course:
             self._watch = None
         elif watch is None or is_alarmed or not watch.is_suspicious:
             self._watch = Watch(world)
+
+    def _watch_again(self) -> Iterator[None]:
+        """The plant may have changed since the strategy was planned, so the newest samples are judged at once."""
+        experience, planned = self._experience, int(self._refit_samples)
+        world = yield from self._fit(planned)
+        self._refit_samples, self._watched = math.inf, experience.count
+        self._probation.hand_over()
+        if world:
+            self._watch = Watch(world)
+            for back in range(min((experience.count - planned) // WINDOW_SAMPLES, PATIENCE_WINDOWS), 0, -1):
+                since = back * WINDOW_SAMPLES
+                self._watch.look(experience.newest(since)[:WINDOW_SAMPLES], experience.count - since)
 
     def _fit(self, count: int) -> Generator[None, None, World | None]:
         """None if there is no sound sample."""
@@ -178,6 +198,12 @@ class Course:
             fade = float(np.interp(gain, (0, PAYING_GAIN), FADES)) if world.is_aimed else AIMLESS_FADE
             optimism *= fade**periods
         return optimism if optimism >= LEAST_OPTIMISM else 0.0
+
+
+def _planned_on(settled: Figures) -> float:
+    """The fewest samples after which the next plan could have been set for `due`."""
+    by_growth = (settled.due - 1 + SETTLED_GROWTH * settled.forgotten) / (1 + SETTLED_GROWTH)
+    return min(max(by_growth, settled.due - GAP_RANGE[1]), settled.due - GAP_RANGE[0])
 
 
 def _effort(records: Records) -> float:

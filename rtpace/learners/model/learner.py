@@ -29,7 +29,7 @@ class ModelLearner(Learner):
     def ingest(self, records: Records) -> Flags:
         """A sample is updating if it is a group's last, and a plan has come due with it."""
         updating = np.zeros(len(records), bool)
-        groups = records["context"][:, -1] if self._task.is_grouped else updating
+        groups = records["context"][:, -1] if self._task.is_grouped else np.zeros(len(records))
         for group in set(groups.tolist()):
             rows, course = (groups == group).nonzero()[0], self._course(int(group))
             was_due = course.is_due
@@ -65,7 +65,8 @@ class ModelLearner(Learner):
     def _plan_all(self) -> Iterator[bool]:
         for group, course in list(self._courses.items()):
             if course.is_due:
+                before = course.strategy
                 yield from (True for _ in course.plan())
-                if course.strategy is not None:
+                if course.strategy is not None and course.strategy is not before:
                     self.policy.apply(arrays_of(self.policy.strategies | {group: course.strategy}))
                     self._has_changed = True

@@ -34,7 +34,7 @@ class Probation:
             self._proven, self._proven_returns = replaced, returns
             self._deviation = max(rehearsal.deviation, float(returns.std()))  # a few real ones may agree by chance
             self._margin = FORGIVEN_LOSS * reward_unit * rehearsal.steps
-        self._hand_over()
+        self.hand_over()
 
     def look(self) -> None:
         if self._proven is not None and len(returns := self._returns()):
@@ -47,10 +47,11 @@ class Probation:
         """What to deploy again, once it `has_failed`."""
         assert self._proven is not None
         proven, self._proven, self.has_failed = self._proven, None, False
-        self._hand_over()
+        self.hand_over()
         return proven
 
-    def _hand_over(self) -> None:
+    def hand_over(self) -> None:
+        """Only episodes from now on are the present actor's."""
         self._last_snapshot = int(self._experience.newest(1)["snapshot"].max(initial=0))
 
     def _returns(self) -> Floats:

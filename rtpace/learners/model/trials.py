@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtpace.core.arrays import Records
 from rtpace.core.learner import Task
 from rtpace.learners.model.network import Network
 from rtpace.learners.model.planner import LOST, caution, lost_value, starts
@@ -30,9 +31,14 @@ class Rehearsal(NamedTuple):
     """Discounted as the score is."""
 
 
+def episode_limit(task: Task, records: Records) -> int:
+    """0 if there is none. Where the plant truncates by itself, it is the longest episode, finished or not."""
+    return task.episode_steps or (int(records["step"].max()) + 1 if records["truncated"].any() else 0)
+
+
 def tried(actors: list[Network], world: World, task: Task) -> Generator[None, None, list[Rehearsal]]:
     evidence, count, gamma = world.evidence, len(actors), task.settings.gamma
-    limit = task.episode_steps or int(evidence.records["step"][evidence.records["truncated"]].max(initial=-1)) + 1
+    limit = episode_limit(task, evidence.records)
     horizon, discount = min(limit or MAX_STEPS, MAX_STEPS), 1 - (1 - gamma) / FARSIGHT
     beyond = 4 * max(limit - horizon, 0) / horizon
     states = np.tile(starts(world, EPISODES, 0.5), count)

@@ -27,9 +27,8 @@ class Dynamics:
         """The loss grows slowly for large errors, so a rare jump shows as noise and does not shift the rest."""
         evidence, network, trainer = self.evidence, self.network, Trainer(self.network)
         targets, decay = self.in_units(evidence.moves), PRIOR / len(evidence.records)
-        softness = np.where(evidence.encoding.spacings[:, None] > 0, 0, 0.25).astype(
-            np.float32
-        )  # a switch needs its mean
+        is_switch = evidence.encoding.spacings[:, None] > 0
+        softness = np.where(is_switch, 0, 0.25).astype(np.float32)  # a switch needs its mean
         for batches, rates in evidence.lessons(stint):
             if len(stint.held):
                 misses = self.misses(evidence.given[:, stint.held], evidence.moves[:, stint.held])

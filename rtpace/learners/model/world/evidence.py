@@ -16,6 +16,7 @@ BATCHES_AT_ONCE = 50
 PRIOR = 1.0
 """The precision of the prior on each weight."""
 SPREAD = 1.0
+"""The most by which `around` moves a state, as a standard deviation."""
 MIN_ERROR = 0.003
 """As a share of the typical size of what is predicted."""
 
@@ -57,6 +58,14 @@ class Evidence:
         given[: len(features)].reshape(len(features), -1, states.shape[1])[:] = features[:, None]
         given[len(features) :] = codes
         return given
+
+    def observed(self, states: Singles) -> Floats:
+        """As observations. A switch gets exactly one of its real values, since the user's code may compare them."""
+        inputs = self.encoding.inputs(states)
+        for row in np.flatnonzero(self.encoding.spacings):
+            levels = np.union1d(self.inputs[:, row], self.layout.inputs(self.records, "next_")[:, row])
+            inputs[:, row] = levels[np.abs(inputs[:, row, None] - levels).argmin(axis=1)]
+        return inputs[:, : self.layout.observations]
 
     def drawn(self, count: int) -> Ints:
         return self.rng.choice(len(self.shares), count, p=self.shares)

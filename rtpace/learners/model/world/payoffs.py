@@ -55,9 +55,8 @@ class Rewards:
         self._given, self._reached = evidence.given, encoding.features(evidence.states + evidence.moves)
         running, final = paid[evidence.going_on], paid[evidence.terminated]
         # A jolt comes with a reward that is hard to predict, and must not outweigh all the quiet steps.
-        jolts = np.square(dynamics.in_units(evidence.moves)[encoding.read]).sum(axis=0) / max(
-            1, int(encoding.read.sum())
-        )
+        moves = dynamics.in_units(evidence.moves)[encoding.read]
+        jolts = np.square(moves).sum(axis=0) / max(1, len(moves))
         self._weights = 1 / (0.3 + np.minimum(jolts, MAX_JOLT))
         if function is not None:
             given, reached, known = _examples(function, dynamics)
@@ -113,13 +112,13 @@ class Rewards:
 def _examples(function: RewardFunction, dynamics: Dynamics) -> tuple[Singles, Singles, Floats]:
     """Imagined steps, around and beyond the real ones, and what the user's own function pays for them."""
     evidence = dynamics.evidence
-    encoding, rng, own = evidence.encoding, evidence.rng, slice(evidence.layout.observations)
+    encoding, rng = evidence.encoding, evidence.rng
     states = evidence.around(evidence.states[:, evidence.drawn(EXAMPLES)])
     actions = rng.integers(evidence.acting.kinds, size=EXAMPLES)
     given = evidence.question(states, actions)
     reached = encoding.possible(states + dynamics.moves(given))
-    steps = zip(encoding.inputs(states)[:, own], actions.tolist(), encoding.inputs(reached)[:, own], strict=True)
-    paid = np.array([function(*step) for step in steps])
+    before, after = (evidence.observed(one) for one in (states, reached))
+    paid = np.array([function(*step) for step in zip(before, actions.tolist(), after, strict=True)])
     is_known = np.isfinite(paid)
     return given[:, is_known], encoding.features(reached[:, is_known]), paid[is_known]
 
