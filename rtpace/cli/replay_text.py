@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rtpace.cli.run_text import refused_rows
-from rtpace.logs.account_text import Rows, labelled, reading_rows
+from rtpace.logs.account_text import Rows, ignorance_text, labelled, reading_rows
 
 
 def replay_rows(replay: dict[str, Any]) -> Rows:
@@ -14,18 +14,17 @@ def replay_rows(replay: dict[str, Any]) -> Rows:
         return rows
     if replay["journalled"] < (used := sum(account["used"] for account in replay["logs"])):
         rows.append(("Journal", f"{replay['journalled']:,} of the {used:,} steps: the others taught nothing new"))
-    within, untried = what_if.get("agreeing_within"), "some action"
     logged = "the logged action"
-    if within:
-        logged, untried = f"{logged}, to {within:.0%} of its range,", "its own action"
+    if within := what_if.get("agreeing_within"):
+        logged += f", to {within:.0%} of its range,"
     agreement = [f"the learned policy picks {logged} in {what_if['agreement']:.1%} of the logged states"]
     if what_if["agreement_while_learning"] is not None:
         agreement.append(f"while still learning, it would have in {what_if['agreement_while_learning']:.1%}")
     ignorance = [
-        f"in {what_if['states_with_unknown_action']:.1%} of the logged states, {untried} was never tried nearby",
+        f"in {what_if['states_with_unknown_action']:.1%} of the logged states, {ignorance_text(what_if)}",
         *(
-            f"{action['name']}: logged in {action['logged']:.1%}, picked in {action['picked']:.1%}, "
-            f"unknown in {action['unknown']:.1%}"
+            f"{action['name']}: logged in {action['logged']:.1%}, picked in {action['picked']:.1%}"
+            + ("" if what_if.get("unknown_by_state") else f", unknown in {action['unknown']:.1%}")
             for action in sorted(what_if["actions"], key=lambda action: -action["unknown"])[:8]
         ),
         *(

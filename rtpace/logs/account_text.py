@@ -36,3 +36,10 @@ def reading_rows(account: dict[str, Any]) -> Rows:
 
 def labelled(label: str, texts: Iterable[str]) -> Rows:
     return [("" if place else label, text) for place, text in enumerate(texts)]
+
+
+def ignorance_text(what_if: dict[str, Any]) -> str:
+    """What holds in the `states_with_unknown_action`."""
+    if what_if.get("unknown_by_state"):
+        return "it has no data nearby (it does not count each action's own)"
+    return f"{'its own' if what_if.get('agreeing_within') else 'some'} action was never tried nearby"

@@ -107,6 +107,7 @@ def compare(header: Header, explored: Epoch, samples: Records, steps: Records, s
         "agreement": float(_agree(header, picked, steps).mean()),
         **({"agreeing_within": AGREEING_WITHIN} if spec.box else {}),
         "states_with_unknown_action": float(ignorant.mean()),
+        **({"unknown_by_state": True} if tried.policy.outlook else {}),
         "actions": [
             {
                 "name": name,

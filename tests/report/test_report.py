@@ -16,7 +16,7 @@ import rtpace
 from rtpace.journal.store.journal import Journal, read_run
 from rtpace.report.folders import read_view
 from rtpace.report.live.journal_source import JournalSource
-from rtpace.report.page.answers import answers
+from rtpace.report.page.answers import answers, lies_far_below
 from rtpace.report.page.numbers import number, percent
 from rtpace.report.page.series import BUCKETS, Curve, Distribution
 from rtpace.report.page.view import Trace
@@ -175,6 +175,12 @@ def test_a_run_that_died_long_ago_is_not_shown_as_live(chains):
     for file in folder.iterdir():
         os.utime(file, (0, 0))
     assert JournalSource(folder).view().state == "no new steps"
+
+
+def test_one_episode_passes_for_far_below_others_of_its_kind_1_time_in_100():
+    returns = np.random.default_rng(0).normal(size=(4000, 6))
+    assert np.mean([lies_far_below(row[0], row[1:]) for row in returns]) == pytest.approx(0.01, abs=0.005)
+    assert all(lies_far_below(row[0] - 15, row[1:]) for row in returns[:100])
 
 
 def test_the_map_says_where_the_policy_has_no_preference():

@@ -111,6 +111,7 @@ def test_a_log_is_replayed_and_is_a_prior():
     replayed = rtpace.replay("log.csv", file)
     assert replayed.summary["algorithm"] == "model" and worst_return(replayed.folder) > GOOD
     assert 0.3 < replayed.summary["replay"]["what_if"]["agreement"] < 0.7
+    assert "it has no data nearby" in rtpace.write_report(replayed.folder).read_text()
     primed = run(file, *BATCHES, "--steps", 50, "--prior", "log.csv")
     assert primed.summary["samples"]["prior"] == 200 and read_run(primed.folder).steps["snapshot"][200:].all()
     assert worst_return(primed.folder) > GOOD

@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 
 from rtpace.core.arrays import Floats
 from rtpace.host.text import counted
+from rtpace.logs.account_text import ignorance_text
 from rtpace.measure.diagnosis import MIN_STEPS
 from rtpace.report.page.numbers import duration, number, percent, with_error
 from rtpace.report.page.view import RunView
@@ -64,6 +65,12 @@ def _trend(first: Floats, last: Floats) -> int:
     return int(np.sign(rise)) * bool(abs(rise) > stdtrit(len(first) - 1, 0.975) * error + rounding)
 
 
+def lies_far_below(one: float, others: Floats) -> bool:
+    """Whether another of their kind would be so low only 1 time in 100."""
+    error = others.std(ddof=1) * np.sqrt(1 + 1 / len(others))
+    return bool(others.mean() - one > stdtrit(len(others) - 1, 0.99) * error + 1e-9 * abs(one))
+
+
 def _learning(view: RunView) -> Answer:
     trace, reference = view.trace, view.reference_return
     if view.only_watched:
@@ -97,6 +104,9 @@ def _learning(view: RunView) -> Answer:
     if trend == 0 and trace.has_episodes and len(last) >= MIN_RANKED_EPISODES and first[:2].max() < last.min():
         trend, before = 1, float(first[:2].mean())
         text += f" Each of those last ones beat the first two, which earned {number(before, digits)} on average."
+    elif trend == 0 and trace.has_episodes and view.outlook and lies_far_below(first[0], last):
+        trend, before = 1, float(first[0])  # it may have learned all within one episode
+        text += f" The very first earned {number(before, digits)}, far less than those last ones."
     is_near = reference is not None and _is_near(view, reference, after)
     if trend > 0:
         if reference is None or is_near or after - before >= CLOSED_SHARE * (reference - before):
@@ -220,7 +230,8 @@ def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
         text = "`rtpace report` on the learner's folder looks for reasons why a run does not learn."
         return Answer(CHANGE, "plain", "Not diagnosed here.", text)
     is_short = trace.steps - view.exploit_steps < MIN_STEPS
-    text = f"The diagnosis needs {MIN_STEPS:,} steps of exploring." if is_short else "The diagnosis found no fault."
+    needed = f"{MIN_STEPS:,} steps{' before the policy is frozen' if view.exploit_steps else ''}"
+    text = f"The diagnosis needs {needed}." if is_short else "The diagnosis found no fault."
     positions, units = trace.units.means(10)
     growth = (units[-1] - units[-2]) / (positions[-1] - positions[-2]) if len(units) > 1 else 0.0
     is_exploring = view.has_units and growth > EXPLORING_SHARE
@@ -248,9 +259,7 @@ def _of_replay(view: RunView) -> list[Answer]:
         made = f"has {counted(view.units, 'unit')}," if view.has_units else "was learned"
         text = f"It {made} from {counted(logged, 'logged step')}. Agreeing says nothing of "
         result.append(Answer("Does it agree with the log?", "plain", agreement, text + "which of the two is better."))
-        share = what_if["states_with_unknown_action"]
-        untried = "its own action" if within else "some action"
-        text = f"In {percent(share)} of the logged states, {untried} was never tried nearby."
+        text = f"In {percent(what_if['states_with_unknown_action'])} of the logged states, {ignorance_text(what_if)}."
         for region in what_if["least_known"][:1]:
             where = f"{region['observation']} is {number(region['from'])} to {number(region['to'])}"
             changes.append(f"The log is thinnest where {where}. Log more there, with every action.")

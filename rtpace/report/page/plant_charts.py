@@ -117,7 +117,9 @@ def _value_text(view: RunView) -> str:
 
 
 def _source_text(view: RunView, drawn: PolicyMap) -> str:
-    text = f"Learned from {counted(drawn.samples, 'sample')}, with exploring switched off."
+    samples = counted(drawn.samples, "sample")
+    source = f"Learned from {samples}" if view.has_units else f"The last plan that was made within {samples}"
+    text = f"{source}, with exploring switched off."
     if tied := drawn.tied_share:
         text += f" In {percent(tied)} of these states it has no preference, and takes the first of the best."
     return f"{text} It is for the first plant's context." if view.header.layout.contexts else text
@@ -200,7 +202,7 @@ def _against_log(view: RunView) -> Chart:
     series = (
         ("logged", "in the log", GREY),
         ("picked", "picked by the policy", BLUE),
-        ("unknown", "never tried nearby", ORANGE),
+        ("unknown", "no data nearby", ORANGE),
     )
     data = [
         {"type": "bar", "y": [100 * action[key] for action in actions], "name": name, "marker": {"color": colour}}
