@@ -96,7 +96,7 @@ def trial(name: str, seed: int, disguise: Disguise, algorithm: str) -> tuple[flo
 @click.option("--rescale", is_flag=True, help="Multiply each observation and the reward by a factor from 1e-3 to 1e3.")
 @click.option("--noise-columns", default=0)
 @click.option("--noise-memory", default=0.0, help="From 0 for white noise to 1 for a random walk.")
-@click.option("--algorithm", default="concurrent")
+@click.option("--algorithm", default="model")
 def main(names: tuple[str, ...], seeds: int, first_seed: int, algorithm: str, **disguise: Any) -> None:
     print("| Plant | Steps | Target | Median | Each seed | While exploring | CPU seconds a seed |\n" + "|---" * 7 + "|")
     for name in names or TASKS:

@@ -54,12 +54,9 @@ def mean_return(plant: rtpace.Plant, new_controller: Callable[[], Controller], s
     return total / episodes
 
 
-def tuned_pid(plant: rtpace.Plant, name: str, levels: int | None) -> Callable[[], Controller]:
-    """With `levels`, its output is rounded to as many values as the learner has."""
-
+def tuned_pid(plant: rtpace.Plant, name: str) -> Callable[[], Controller]:
     def with_gains(log_gains: Floats) -> Controller:
-        pid = Pid(10.0**log_gains, ERRORS[name])
-        return pid if levels is None else lambda observation: round(pid(observation) * (levels - 1)) / (levels - 1)
+        return Pid(10.0**log_gains, ERRORS[name])
 
     def cost(log_gains: Floats) -> float:
         return -mean_return(plant, lambda: with_gains(log_gains), TUNING_SEED, TUNING_EPISODES)
@@ -70,33 +67,34 @@ def tuned_pid(plant: rtpace.Plant, name: str, levels: int | None) -> Callable[[]
     return lambda: with_gains(best)
 
 
-def learned(file: Path, seed: int, levels: int) -> Callable[[], Controller]:
-    settings = {"run.virtual": True, "run.update_every": 100, "run.seed": seed, "tce.enabled": False}
+def learned(file: Path, plant: rtpace.Plant, seed: int, steps: int) -> Callable[[], Controller]:
+    settings = {"run": {"virtual": True, "update_every": 100, "seed": seed, "steps": steps}, "tce.enabled": False}
     with tempfile.TemporaryDirectory() as folder:
         rtpace.run_plant(file, out=folder, settings=settings)
         policy = rtpace.freeze(folder, Path(folder, "policy.npz"))
-    return lambda: lambda observation: policy.decide(observation) / (levels - 1)
+    (low,), (high,) = plant.action_range
+    return lambda: lambda observation: (policy.decide(observation)[0] - low) / (high - low)
 
 
 @click.command(help=__doc__)
 @click.option("--seeds", default=5)
 @click.option("--first-seed", default=0)
-def main(seeds: int, first_seed: int) -> None:
-    print("| Plant | Learned | Each seed | PID, same levels | PID, continuous |\n" + "|---" * 5 + "|")
+@click.option("--steps", default=30_000)
+def main(seeds: int, first_seed: int, steps: int) -> None:
+    print("| Plant | Learned | Each seed | PID |\n" + "|---" * 4 + "|")
     for name in ERRORS:
         file = EXAMPLES / f"{name}.toml"
-        setup = prepare(file)
-        plant, levels = setup.stations[0].plant, len(setup.header.spec.actions)
-        pids = [tuned_pid(plant, name, levels), tuned_pid(plant, name, None)]
+        plant = prepare(file).stations[0].plant
+        pid = tuned_pid(plant, name)
         returns = np.array(
             [
-                [mean_return(plant, each, seed, EPISODES) for each in (learned(file, seed, levels), *pids)]
+                [mean_return(plant, each, seed, EPISODES) for each in (learned(file, plant, seed, steps), pid)]
                 for seed in range(first_seed, first_seed + seeds)
             ]
         )
-        ours, rounded, continuous = np.median(returns, axis=0)
+        ours, theirs = np.median(returns, axis=0)
         each = ", ".join(f"{value:.1f}" for value in returns[:, 0])
-        print(f"| `{name}` | {ours:.1f} | {each} | {rounded:.1f} | {continuous:.1f} |", flush=True)
+        print(f"| `{name}` | {ours:.1f} | {each} | {theirs:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

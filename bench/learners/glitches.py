@@ -41,10 +41,10 @@ def schedule(amount: str, kind: str, steps: int, seed: int) -> dict[int, str]:
     return {step: KINDS[(first + turn) % len(KINDS)] if kind == "mixed" else kind for turn, step in enumerate(places)}
 
 
-def trial(task: Task, glitches: dict[int, str], seed: int) -> float:
+def trial(task: Task, glitches: dict[int, str], seed: int, algorithm: str) -> float:
     settings = {
         "run": {"virtual": True, "update_every": UPDATE_EVERY, "steps": task.steps, "seed": seed},
-        "learner": {"algorithm": "concurrent", "gamma": task.gamma},
+        "learner": {"algorithm": algorithm, "gamma": task.gamma},
         "tce.enabled": False,
     }
     with tempfile.TemporaryDirectory() as folder:
@@ -67,6 +67,8 @@ def trial(task: Task, glitches: dict[int, str], seed: int) -> float:
     type=click.Choice(["many", "one", "early"]),
     help=f"{SHARE:.1%} of the steps, one step, or one of the first {EARLY_STEPS}.",
 )
+@click.option("--algorithm", default="model")
+@click.option("--steps", type=int, help="In place of each plant's own.")
 def main(
     names: tuple[str, ...],
     seeds: int,
@@ -74,14 +76,16 @@ def main(
     kinds: tuple[str, ...],
     each_kind: bool,
     amounts: tuple[str, ...],
+    algorithm: str,
+    steps: int | None,
 ) -> None:
     print("| Plant | Glitches | Median | Against clean | Mean against clean | Each seed |\n" + "|---" * 6 + "|")
     rows = [("none", "clean")] + [(amount, kind) for amount in amounts for kind in (KINDS if each_kind else kinds)]
     for name in names or TASKS:
-        task, clean = TASKS[name], []
+        task, clean = TASKS[name]._replace(steps=steps or TASKS[name].steps), []
         for amount, kind in rows:
             returns = [
-                trial(task, schedule(amount, kind, task.steps, seed), seed)
+                trial(task, schedule(amount, kind, task.steps, seed), seed, algorithm)
                 for seed in range(first_seed, first_seed + seeds)
             ]
             clean = clean or returns

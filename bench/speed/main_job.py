@@ -5,7 +5,7 @@ import numpy as np
 from bench.speed.runs import run
 from bench.speed.tables import add_row, begin_table
 
-SEEDS = range(5)
+SEEDS = range(3)
 JOBS = (("hiv", 400, 50), ("pendulum", 100, 20))
 """The plant, its episodes, and how many of the last ones are averaged."""
 
