@@ -164,6 +164,22 @@ def test_after_a_restart_it_still_tells_whether_the_plant_has_changed(gain):
     assert second.policy.outlook.is_exploring == bool(second.changes()) == (gain < 0)
 
 
+class Sticking(Slider):
+    steps = 0
+
+    def reset(self, rng):
+        return [0.5] if self.steps >= 500 else super().reset(rng)
+
+    def step(self, observation, action, rng):
+        self.steps += 1
+        return ([0.5], -0.38, False) if self.steps > 500 else super().step(observation, action, rng)
+
+
+def test_a_stuck_sensor_is_not_taken_for_a_changed_plant():
+    outlook = learn(Sticking, 800)["outlook"]
+    assert outlook["settled_at_step"] < 500 and strategy().figures.forgotten == 0
+
+
 class Glitchy(Slider):
     def reset(self, rng):
         self.true = super().reset(rng)

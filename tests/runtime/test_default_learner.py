@@ -100,9 +100,10 @@ def test_a_fallback_guards_the_exploring_and_then_the_frozen_policy_acts():
 @pytest.mark.parametrize("says_so", [True, False], ids=["contexts", "groups"])
 def test_plants_that_differ_each_get_their_own_policy(says_so):
     plants = [{"parameters": {"wanted": wanted, "says_so": says_so}} for wanted in (0.25, 0.75)]
-    folder = run(tank(plants=plants), "--virtual", "--update-every", 150, "--steps", 150, "--no-tce").folder
+    folder = run(tank(plants=plants), "--virtual", "--steps", 170, "--no-tce").folder
+    assert says_so or sum(bool(line.stored) for line in read_run(folder).schedules[0].publications) == 2
     assert read_run(folder).header.groups == (() if says_so else (0, 1))
-    assert worst_return(folder) > GOOD and rtpace.verify(folder).actions == 300
+    assert worst_return(folder) > GOOD and rtpace.verify(folder).actions == 340
 
 
 def test_a_log_is_replayed_and_is_a_prior():

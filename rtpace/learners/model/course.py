@@ -31,6 +31,8 @@ GAP_RANGE = (60, 100_000)
 """Samples between two plans. Within it, the gap is a share of those so far."""
 GROWTH = 0.25
 SETTLED_GROWTH = 0.6
+EARLY_SHARE = 0.3
+"""Of the gap: so much earlier a group plans, if another is due."""
 FIT_STEPS = 400
 ROUNDS = 12
 """These two are for `BASE_SAMPLES`, and grow slowly with more."""
@@ -61,7 +63,7 @@ class Course:
         self._watch: Watch | None = None
         self._probation = Probation(self._experience)
         self._fitted = self._watched = 0
-        self._refit_samples = _planned_on(self._figures) if explores and not self._figures.optimism else math.inf
+        self._refit_samples = self._figures.planned if explores and not self._figures.optimism else math.inf
         """A settled strategy is taken up without its model. Once so many have come, one is fitted for the watch."""
 
     @property
@@ -69,6 +71,11 @@ class Course:
         is_alarmed = self._watch is not None and self._watch.is_alarmed
         due = min(self._figures.due, self._refit_samples)
         return self._experience.count >= due or is_alarmed or self._probation.has_failed
+
+    @property
+    def is_nearly_due(self) -> bool:
+        figures = self._figures
+        return self.is_due or figures.due - self._experience.count <= EARLY_SHARE * (figures.due - figures.planned)
 
     def add(self, records: Records) -> None:
         experience = self._experience
@@ -84,7 +91,7 @@ class Course:
         """Yields after each small piece of work, between which samples may be added."""
         if self._probation.has_failed:
             proven = self._probation.revert()
-            self._figures = proven.figures._replace(due=self._figures.due)
+            self._figures = proven.figures._replace(planned=self._figures.planned, due=self._figures.due)
             self.strategy = replace(proven, figures=self._figures)
             return
         if self._refit_samples < math.inf:
@@ -152,6 +159,7 @@ class Course:
             radius=evidence.cells.radius,
             optimism=optimism,
             predicted_return=rehearsal.episode_return,
+            planned=count,
             due=count + math.ceil(min(max(gap, GAP_RANGE[0]), GAP_RANGE[1])),
         )
         actor, critic, explorer = (one.copy().layers for one in (deployed, cautious.critic, optimistic.actor))
@@ -198,12 +206,6 @@ class Course:
             fade = float(np.interp(gain, (0, PAYING_GAIN), FADES)) if world.is_aimed else AIMLESS_FADE
             optimism *= fade**periods
         return optimism if optimism >= LEAST_OPTIMISM else 0.0
-
-
-def _planned_on(settled: Figures) -> float:
-    """The fewest samples after which the next plan could have been set for `due`."""
-    by_growth = (settled.due - 1 + SETTLED_GROWTH * settled.forgotten) / (1 + SETTLED_GROWTH)
-    return min(max(by_growth, settled.due - GAP_RANGE[1]), settled.due - GAP_RANGE[0])
 
 
 def _effort(records: Records) -> float:

@@ -63,10 +63,14 @@ class ModelLearner(Learner):
         return self._courses[group]
 
     def _plan_all(self) -> Iterator[bool]:
+        """A snapshot holds every group, so groups plan together and publish once."""
+        before, planned = self.policy.strategies, {}
         for group, course in list(self._courses.items()):
-            if course.is_due:
-                before = course.strategy
+            if course.is_nearly_due:
+                earlier = course.strategy
                 yield from (True for _ in course.plan())
-                if course.strategy is not None and course.strategy is not before:
-                    self.policy.apply(arrays_of(self.policy.strategies | {group: course.strategy}))
-                    self._has_changed = True
+                if course.strategy is not None and course.strategy is not earlier:
+                    planned[group] = course.strategy
+        if planned:
+            self.policy.apply(arrays_of(before | planned))
+            self._has_changed = True

@@ -35,7 +35,8 @@ class Figures(NamedTuple):
     """The count of samples at which to plan again, or 0 before the first plan."""
     forgotten: float = 0.0
     exploring_from: float = 0.0
-    """These two count samples too."""
+    planned: float = 0.0
+    """These three count samples too. The last is the count at the last plan."""
 
     @property
     def are_sound(self) -> bool:

@@ -58,7 +58,8 @@ class Watch:
         return bool(kept.mean() > 0.3 or lost.mean() > 0.1)
 
     def _are_surprising(self, records: Records, predicting: World) -> Flags:
-        """Only steps that began where there was data can be."""
-        usual, is_known = self._world.usual_misses(records)
-        tolerated = np.maximum(SURPRISE * usual, LEAST_SURPRISE)
-        return np.asarray(is_known & (self._world.misses(records, predicting) > tolerated).any(axis=0))
+        """Only steps that began where there was data can be. A stuck sensor is no reason to explore."""
+        (usual, is_known), layout = self._world.usual_misses(records), self._world.evidence.layout
+        are_missed = self._world.misses(records, predicting) > np.maximum(SURPRISE * usual, LEAST_SURPRISE)
+        are_stuck = are_missed[:-1] & (np.ptp(layout.inputs(records), axis=0) == 0)[:, None]
+        return np.asarray(is_known & are_missed.any(axis=0) & ~are_stuck.any(axis=0))
