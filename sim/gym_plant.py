@@ -44,6 +44,7 @@ class GymPlant(Plant):
             self.episode_steps = env.spec.max_episode_steps
         self._time_limits = [layer for layer in _wrappers_of(env) if isinstance(layer, wrappers.TimeLimit)]
         self.env = env
+        self.period_s = getattr(env.unwrapped, "dt", None)  # as the classic and MuJoCo environments call it
         parts = env.observation_space.spaces if isinstance(env.observation_space, spaces.Dict) else {}
         self._observes_masks = MASK_KEY in parts
         self._space = _without_mask(parts, spaces.Dict) if self._observes_masks else env.observation_space

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Union
 import numpy as np
 
 from rtpace.config.documents import Document, read_document
+from rtpace.config.goal import with_goal
 from rtpace.config.groups import plant_groups, recorded_groups, stated_groups, traits_of
 from rtpace.config.header import Groups, Header, task_of
 from rtpace.config.plant_kinds import as_plant
@@ -22,6 +23,7 @@ from rtpace.core.actions import DEFAULT_LEVELS
 from rtpace.core.arrays import Floats
 from rtpace.core.controller import Station
 from rtpace.core.errors import InputError
+from rtpace.core.goal.set_points import SetPoints
 from rtpace.core.plant import Plant
 from rtpace.core.samples import Layout
 from rtpace.core.settings import DEFAULT_ALGORITHM, PAPERS_ALGORITHM, python_object_name
@@ -117,6 +119,7 @@ def _set_up(
     )
     fallback = make_fallback(config, spec, folder)
     safety = plants[0].safety if isinstance(plants[0], Rig) else safety_of(config, spec.observations)
+    spec = with_goal(spec, config, plants[0], safety.limits)
     masked = safety.is_guarded or any(plant.masks_actions for plant in plants)
     contexts = _contexts(config, plants)
     groups = plant_groups(config, traits_of(config, plants, given), contexts)
@@ -146,10 +149,15 @@ def _set_up(
         for index, plant in enumerate(plants):
             group = groups[index] if groups else None
             reader = StateReader(layout, spec.choice_count, contexts[index], safety, group, features, bound, fallback)
-            stations.append(_station(config, index, plant, reader))
+            stations.append(_station(config, index, plant, reader, spec))
         limits = [station.episode_steps or 0 for station in stations]
         longest = int(max(limits)) if all(limits) else None
         recipe = recipe_type(config.learner.algorithm).configure(task_of(config, spec, layout, groups, longest))
+        if spec.goal and spec.can_terminate and recipe.policy().new_recall() is None:
+            raise InputError(
+                f"a goal only has costs, so the algorithm {recipe.name} would learn to end episodes: "
+                "use --algorithm model, or a plant with can_terminate = False"
+            )
         if config.device and config.device.limits and 0 < recipe.reward_log_floor < 1:
             raise InputError("with device.limits, learner.log_reward_floor must be 1 or more, or a limit would pay off")
         epoch = Epoch(recipe, arithmetic=recipe.arithmetic)
@@ -159,11 +167,12 @@ def _set_up(
     return with_groups(groups)
 
 
-def _station(config: Config, index: int, plant: Plant, reader: StateReader) -> Station:
+def _station(config: Config, index: int, plant: Plant, reader: StateReader, spec: PlantSpec) -> Station:
     entry = config.entry(index)
     budget = entry if entry.episodes or entry.steps else config.run
     rate_hz, episode_steps = config.rate_hz(index), config.plant.episode_steps or plant.episode_steps
-    return Station(index, plant, reader, rate_hz, entry.start_s, episode_steps, budget.steps, budget.episodes)
+    budgets, set_points = (budget.steps, budget.episodes), spec.goal and SetPoints(spec.goal)
+    return Station(index, plant, reader, rate_hz, entry.start_s, episode_steps, *budgets, set_points)
 
 
 def prepare_without_budgets(source: str | Path, overrides: Mapping[str, Any]) -> Setup:

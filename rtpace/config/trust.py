@@ -15,7 +15,12 @@ import platformdirs
 
 from rtpace.config.header import Header
 
-_BUILT_IN = {"rtpace.sim.chain:Chain", "rtpace.sim.hiv:Hiv", "rtpace.sim.pendulum:Pendulum"}
+_BUILT_IN = {
+    "rtpace.sim.chain:Chain",
+    "rtpace.sim.hiv:Hiv",
+    "rtpace.sim.pendulum:Pendulum",
+    "rtpace.sim.thermal:Thermal",
+}
 
 
 def _code_names(node: object, path: str = "") -> Iterator[tuple[str, str]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rtpace.core.actions import Action
+from rtpace.core.goal.set_points import SetPoints
 from rtpace.core.plant import Plant
 from rtpace.core.safety import POLICY, Arbiter, Ground, Judgement
 from rtpace.core.samples import HEAD, Chooser
@@ -39,6 +40,7 @@ class Station:
     episode_steps: int | None
     steps: int | None
     episodes: int | None
+    set_points: SetPoints | None = None
 
     @property
     def most_steps(self) -> int | None:
@@ -79,17 +81,22 @@ class Controller:
         dimensions = reader.layout.action_values
         self._values = struct.Struct(f"<{dimensions}d") if dimensions else None
         self._fallback = fallback = reader.fallback
+        self._recall = held.policy.new_recall()
         self._awaits_frozen = fallback is not None and fallback.awaits_frozen
 
-    def decide(self, state: State, judged: Judgement, has_policy: bool) -> Decision:
+    def decide(self, state: State, judged: Judgement, has_policy: bool, missed: int = 0) -> Decision:
         """It runs none of the user's code, so a decision with the chooser NO_DATA still needs `ask_fallback`.
 
         Ties are broken by a hash of the step's identity, so any step can be replayed by itself.
+        `missed` is for a plant that went on during the ticks that the step will record as missed.
         """
-        held, fallback, has_data = self.held, self._fallback, True
-        action = held.policy.decide(state.inputs, state.mask, state.bound, self._key, self.sequence)
-        if fallback is not None and held.epoch.exploits:
-            self._awaits_frozen, has_data = False, held.has_data(state.inputs, action, fallback.nearby)
+        held, fallback, recall, inputs, has_data = self.held, self._fallback, self._recall, state.inputs, True
+        if recall is not None:
+            inputs = recall.before(state.observation, missed if self.step else 0, self.reader.recorded_context)
+        action = held.policy.decide(inputs, state.mask, state.bound, self._key, self.sequence)
+        if fallback is not None and (held.epoch.exploits or held.policy.doubts_while_learning):
+            self._awaits_frozen = self._awaits_frozen and not held.epoch.exploits
+            has_data = held.has_data(inputs, action, fallback.nearby)
         has_policy = has_policy and not self._awaits_frozen
         ground = self.arbiter.rule(judged, has_policy=has_policy, when=state.when, has_data=has_data)
         if ground is POLICY:
@@ -136,6 +143,8 @@ class Controller:
             truncated,
             decision.chooser,
         )
+        if self._recall is not None:
+            self._recall.add(decision.state.observation, timing[3] if self.step else 0, reached.observation)
         self.sequence += 1
         self.step += 1
         self._return += reward

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -108,7 +108,7 @@ class Recipe(ABC):
 
     @classmethod
     @abstractmethod
-    def configure(cls, task: Task) -> Self:
+    def configure(cls, task: Task) -> "Recipe":
         """Raise an InputError for settings that do not fit together."""
 
     @abstractmethod

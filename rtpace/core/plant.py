@@ -29,6 +29,8 @@ class Plant(ABC):
     """The lowest and highest reward of one step, if known. A reward outside it stops the run."""
     episode_steps: int | None = None
     """The time limit of an episode. None lets it run until `step` ends it."""
+    period_s: float | None = None
+    """The plant's own time in one step, for a goal's schedule and figures. None is 1 / run.rate_hz."""
     can_terminate: bool = True
     """False promises that `step` never terminates, which can tighten the bounds on Q."""
     states: int | None = None

@@ -3,13 +3,14 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Iterator
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from rtpace.core.actions import Action, allowed
-from rtpace.core.arrays import Arrays, Flags, Floats, Ids, Records
+from rtpace.core.arrays import Arrays, Flags, Floats, Ids, Ints, Records
+from rtpace.core.goal.recall import Recall
 from rtpace.core.samples import Layout
 from rtpace.cython_ext.kernels import stream_key
 
@@ -20,10 +21,15 @@ class Outlook(NamedTuple):
     is_exploring: bool
     predicted_return: float | None
     """For an episode of the policy that a user would deploy. None until it has a model to predict from."""
+    remarks: tuple[str, ...] = ()
+    """What keeps it from doing better, for the user."""
 
 
 class Policy(ABC):
-    """It starts empty, and changes only in `apply`. `inputs` are those of `Layout.inputs`."""
+    """It starts empty, and changes only in `apply`. `inputs` are those of `Layout.inputs`, or of its `Recall`."""
+
+    doubts_while_learning: ClassVar[bool] = False
+    """Where it has no data it hands over to the fallback even before it is frozen, in place of exploring there."""
 
     @property
     @abstractmethod
@@ -33,6 +39,10 @@ class Policy(ABC):
     @property
     def outlook(self) -> Outlook | None:
         """Only for a learner that is not bit-exact. If any of its policies has one, so has the empty one."""
+        return None
+
+    def new_recall(self) -> Recall | None:
+        """If it decides on a plant's recent past: one that is empty. Every policy of a run gives the same."""
         return None
 
     def decide(self, inputs: Floats, mask: bytes, bound: float, key: int, sequence: int) -> Action:
@@ -68,10 +78,17 @@ class Policy(ABC):
         return copy.deepcopy(self)
 
 
-def questions(layout: Layout, seed: int, steps: Records) -> Iterator[tuple[Floats, bytes, float, int, int]]:
-    """The arguments with which each step's controller called `decide`."""
-    fields = (steps[name].tolist() for name in ("plant", "boot", "sequence", "mask", "bound"))
-    for inputs, plant, boot, sequence, mask, bound in zip(
-        np.ascontiguousarray(layout.inputs(steps)), *fields, strict=True
-    ):
+def questions(
+    policy: Policy, layout: Layout, seed: int, steps: Records, rows: Ints | None = None
+) -> Iterator[tuple[Floats, bytes, float, int, int]]:
+    """The arguments with which the controller called `decide` in each of these rows, by default in all.
+
+    A policy may look at the steps before a row, so give each plant's steps together and in order.
+    """
+    asked, recall = steps if rows is None else steps[rows], policy.new_recall()
+    each: Iterable[Floats] = np.ascontiguousarray(layout.inputs(asked))
+    if recall is not None:
+        each = recall.replayed(steps, range(len(steps)) if rows is None else rows.tolist())
+    fields = (asked[name].tolist() for name in ("plant", "boot", "sequence", "mask", "bound"))
+    for inputs, plant, boot, sequence, mask, bound in zip(each, *fields, strict=True):
         yield inputs, bytes(mask), bound[0] if bound else math.inf, stream_key(seed, plant, boot), sequence

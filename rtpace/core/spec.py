@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rtpace.core.actions import Box, Choices
+from rtpace.core.goal.definition import Goal
 
 MAX_OBSERVATIONS = 64
 MAX_REWARD = 1e100
@@ -30,6 +31,8 @@ class PlantSpec:
     action_values: tuple[tuple[float, ...], ...] | None = None
     box: Box | None = None
     """Set if the actions are continuous. `actions` then names their dimensions."""
+    goal: Goal | None = None
+    """With one, `observations` ends with those that it adds."""
 
     @property
     def choices(self) -> Choices:

@@ -1,5 +1,6 @@
 """Steps a plant that runs in this process, and checks what it returns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,10 @@ import numpy as np
 from rtpace.core.actions import Action
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
+from rtpace.core.goal.set_points import SetPoints
 from rtpace.core.plant import Plant
 from rtpace.core.spec import PlantSpec
+from rtpace.core.states import checked_vector
 
 
 class Stepper:
@@ -27,12 +30,7 @@ class Stepper:
 
     def step(self, observation: Floats, action: Action) -> tuple[Any, float, bool, bool]:
         """The next observation, the reward, terminated and truncated."""
-        command: Any = action
-        if self._takes_vectors:
-            command = np.array(action if isinstance(action, tuple) else self._grid[action])
-        outcome: Any = self._plant.step(observation, command, self._rng)
-        if not isinstance(outcome, tuple | list) or len(outcome) not in (3, 4):
-            raise InputError(f"step must return (observation, reward, terminated), not {outcome!r:.200}")
+        outcome = self._outcome(observation, action)
         try:
             reward = float(outcome[1])
         except (TypeError, ValueError):
@@ -43,10 +41,63 @@ class Stepper:
                 raise InputError("the reward is NaN")
             lowest, highest = self._spec.declared_rewards
             raise InputError(f"the reward {reward} is outside the reward_range [{lowest:g}, {highest:g}]")
+        return outcome[0], reward, *self._ending(outcome)
+
+    def allowed_actions(self, observation: Floats) -> Any:
+        return self._plant.allowed_actions(observation)
+
+    def _command(self, action: Action) -> Any:
+        return np.array(action if isinstance(action, tuple) else self._grid[action]) if self._takes_vectors else action
+
+    def _outcome(self, observation: Floats, action: Action) -> Any:
+        outcome: Any = self._plant.step(observation, self._command(action), self._rng)
+        if not isinstance(outcome, tuple | list) or len(outcome) not in (3, 4):
+            raise InputError(f"step must return (observation, reward, terminated), not {outcome!r:.200}")
+        return outcome
+
+    def _ending(self, outcome: Any) -> tuple[bool, bool]:
         terminated = outcome[2] is not False and _checked_flag(outcome[2], "terminated")
         if terminated and not self._spec.can_terminate:
             raise InputError("step terminated the episode, but the plant declares can_terminate = False")
-        return outcome[0], reward, terminated, len(outcome) == 4 and _checked_flag(outcome[3], "truncated")
+        return terminated, len(outcome) == 4 and _checked_flag(outcome[3], "truncated")
+
+
+class GoalStepper(Stepper):
+    """Adds the goal's observations, and pays its reward. The plant's time starts at midnight."""
+
+    def __init__(self, plant: Plant, spec: PlantSpec, seed: list[int], set_points: SetPoints) -> None:
+        super().__init__(plant, spec, seed)
+        assert spec.goal is not None
+        self._goal, self._set_points = spec.goal, set_points
+        self._steps = 0
+        self._reached: Floats | None = None
+
+    def reset(self) -> Floats:
+        """A rig whose readings are as they were has not been reset, so its outputs stand too."""
+        goal, reached = self._goal, self._reached
+        own, readings = checked_vector(super().reset(), goal.given, "the observation"), list(goal.readings)
+        stands = reached is not None and (own[readings] == reached[readings]).all()
+        return self._observed(
+            own, [reached[one.last] if reached is not None and stands else one.rest for one in goal.outputs]
+        )
+
+    def step(self, observation: Floats, action: Action) -> tuple[Floats, float, bool, bool]:
+        goal = self._goal
+        outcome: Any = self._plant.step(observation[: goal.given].copy(), self._command(action), self._rng)
+        has_flags = isinstance(outcome, tuple | list) and len(outcome) in (3, 4)
+        if not (has_flags and (len(outcome) != goal.given or np.ndim(outcome[0]))):
+            outcome = outcome, None, False  # with no reward to give, a plant may return its observation alone
+        self._steps += 1
+        own = checked_vector(outcome[0], goal.given, "the observation")
+        self._reached = reached = self._observed(own, goal.values_of(action))
+        return reached, goal.reward(observation.tolist(), reached.tolist()), *self._ending(outcome)
+
+    def allowed_actions(self, observation: Floats) -> Any:
+        return super().allowed_actions(observation[: self._goal.given])
+
+    def _observed(self, own: Floats, outputs: Sequence[float]) -> Floats:
+        time_s = self._steps * self._goal.period_s
+        return np.array([*own.tolist(), *self._set_points.observe(time_s, time_s), *outputs])
 
 
 def _checked_flag(value: Any, name: str) -> bool:

@@ -38,8 +38,12 @@ class Yardstick:
 def plant_models(setup: Setup) -> tuple[str, list[Model | None]]:
     """The kind of reference, and each plant's model. Called before a run too, so that a mistake shows at once."""
     wanted = setup.config.tce.reference
-    if wanted == "learned" or (wanted is None and setup.header.spec.box):
+    if wanted == "learned" or (wanted is None and (setup.header.spec.box or setup.header.spec.goal)):
         return "learned", [None] * len(setup.stations)
+    if setup.header.spec.goal:
+        raise InputError(
+            f'tce.reference is {wanted!r}, but a model has its own reward and not the goal\'s: use "learned"'
+        )
     if setup.header.spec.box:
         raise InputError(
             f"tce.reference is {wanted!r}, but a model knows only a grid of actions, and these are continuous: "

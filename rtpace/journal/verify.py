@@ -119,10 +119,9 @@ def _adopt_stored(held: HeldPolicy, line: Publication, learner: int) -> None:
 
 
 def _check_actions(record: RunRecord, held: HeldPolicy, rows: Ints) -> None:
-    header, steps = record.header, record.steps[rows]
-    for row, logged, question in zip(
-        rows, header.layout.actions(steps), questions(header.layout, header.seed, steps), strict=True
-    ):
+    layout = record.header.layout
+    asked = questions(held.policy, layout, record.header.seed, record.steps, rows)
+    for row, logged, question in zip(rows, layout.actions(record.steps[rows]), asked, strict=True):
         if (action := held.policy.decide(*question)) != logged:
             raise RtpaceError(
                 f"{_name(record, row)} logged action {logged}, but snapshot {held.snapshot} gives {action}"

@@ -22,7 +22,7 @@ _CONFIGURABLE = {
     "epsilon-greedy": "baselines:EpsilonGreedy",
     "discretised": "baselines:Discretised",
 }
-_RECIPES = _CONFIGURABLE | {"plan": "pac.planned:Plan"}
+_RECIPES = _CONFIGURABLE | {"plan": "pac.planned:Plan", "tracking": "model.tracking.recipe:TrackingRecipe"}
 
 ALGORITHMS = tuple(_CONFIGURABLE)
 

@@ -8,7 +8,7 @@ import numpy as np
 from rtpace.config.header import Header
 from rtpace.core.actions import Box, allowed
 from rtpace.core.arrays import Flags, Floats, Ints, Records
-from rtpace.core.policy import questions
+from rtpace.core.policy import Policy, questions
 from rtpace.core.snapshot import Epoch, HeldPolicy, SimulatedDelay, Snapshot
 from rtpace.learners.publisher import learned_epoch
 from rtpace.logs.sieve import fed
@@ -42,11 +42,11 @@ class Excerpt:
             self._picked = bytearray(self.records[self._rng.random(count) < 0.5].tobytes())
 
 
-def _questions(header: Header, records: Records) -> Iterator[tuple[Any, ...]]:
+def _questions(policy: Policy, header: Header, records: Records) -> Iterator[tuple[Any, ...]]:
     """Ties fall as they would for the first controller of the plant, whose number a logged step has as its boot."""
     steps = records.copy()
     steps["plant"], steps["boot"] = records["boot"], 0
-    return questions(header.layout, header.seed, steps)
+    return questions(policy, header.layout, header.seed, steps)
 
 
 class Shadow:
@@ -64,7 +64,7 @@ class Shadow:
 
     def watch(self, records: Records) -> None:
         delay, picked = self._delay, []
-        for question in _questions(self._header, records):
+        for question in _questions(delay.held.policy, self._header, records):
             delay.adopt_before(delay.horizon(self.steps))
             picked.append(delay.held.policy.decide(*question))
             self.steps += 1
@@ -90,7 +90,7 @@ def compare(header: Header, explored: Epoch, samples: Records, steps: Records, s
     # A plan has values for every action, tried there or not.
     if type(learned.recipe) is not type(explored.recipe) and not (spec.box or stored):
         tried = fed(explored.recipe.learner(task), samples)
-    picked = np.array([learned.policy.decide(*question) for question in _questions(header, steps)])
+    picked = np.array([learned.policy.decide(*question) for question in _questions(learned.policy, header, steps)])
     inputs = np.ascontiguousarray(header.layout.inputs(steps))
     actions = (np.full(len(steps), action, np.int32) for action in range(spec.choice_count))
     unknown = ~np.column_stack([tried.policy.has_data(inputs, own, 1.0) for own in actions])

@@ -97,7 +97,9 @@ def _ties(header: Header, recipe: UnitRecipe, steps: Records) -> float:
     """
     steps = steps[(steps["chooser"] == Chooser.POLICY) & (steps["snapshot"] > 0)]  # snapshot 0 has no values yet
     empty, ties = recipe.policy(), 0.0
-    for action, question in zip(steps["action"].tolist(), questions(header.layout, header.seed, steps), strict=True):
+    for action, question in zip(
+        steps["action"].tolist(), questions(empty, header.layout, header.seed, steps), strict=True
+    ):
         choices = int.from_bytes(question[1]).bit_count() or recipe.metric.actions
         if choices > 1:
             ties += (choices * (empty.decide(*question) == action) - 1) / (choices - 1)

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, ValidationInfo, create_model, fiel
 
 from rtpace.config.schema.deployment import JournalSection, MqttSection, RealtimeSection
 from rtpace.config.schema.device import DeviceSection
+from rtpace.config.schema.goal import GoalSection
 from rtpace.config.schema.log import LogSection
 from rtpace.config.schema.phases import FallbackSection, PhasesSection
 from rtpace.core.settings import PENDING_ACTION, Code, LearnerSettings, MetricSection, Section
@@ -77,6 +78,7 @@ class Config(Section):
     run: RunSection = RunSection()
     learner: LearnerSettings = LearnerSettings()
     device: DeviceSection | None = None
+    goal: GoalSection | None = None
     metric: MetricSection = Field(default=MetricSection(), validate_default=True)
     tce: TceSection = TceSection()
     phases: PhasesSection = PhasesSection()

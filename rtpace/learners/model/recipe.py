@@ -1,7 +1,7 @@
 """`--algorithm model`: its settings and its recipe."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -10,6 +10,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.learner import Learner, Recipe, Task
 from rtpace.core.settings import LearnerSettings
 from rtpace.learners.model.policy import NetworkPolicy
+from rtpace.learners.registry import recipe_type
 
 
 class ModelSettings(LearnerSettings):
@@ -32,13 +33,15 @@ class ModelRecipe(Recipe):
     explores: bool = True
 
     @classmethod
-    def configure(cls, task: Task) -> Self:
+    def configure(cls, task: Task) -> Recipe:
         if task.spec.states is not None:
             raise InputError(
                 "the model learner needs measured quantities: for a finite plant use --algorithm concurrent"
             )
         if task.layout.bounds:
             raise InputError("learner.q_bound is for the papers' learners: leave it out, or use --algorithm concurrent")
+        if task.spec.goal:
+            return recipe_type("tracking").configure(task)
         return cls(task.layout.input_count, len(task.spec.actions), task.spec.box, task.is_grouped)
 
     def policy(self) -> NetworkPolicy:

@@ -64,7 +64,7 @@ def policy_map(header: Header, explored: Recipe, learned: Publisher, steps: Reco
     policy = learned.learner.policy
     q = policy.values(np.ascontiguousarray(layout.inputs(shown)))
     if layout.action_values:
-        picked = np.array([policy.decide(*question) for question in questions(layout, header.seed, shown)])
+        picked = np.array([policy.decide(*question) for question in questions(policy, layout, header.seed, shown)])
         picked = np.where((shown["chooser"] == Chooser.LIMIT)[:, None], shown["action_values"], picked).T
     else:
         if layout.mask_bytes:

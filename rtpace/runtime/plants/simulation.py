@@ -10,7 +10,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.samples import Chooser
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.core.states import State
-from rtpace.host.stepping import Stepper
+from rtpace.host.stepping import GoalStepper, Stepper
 from rtpace.host.stopping import Hung
 from rtpace.host.timeouts import Clock
 from rtpace.host.user_code import failure
@@ -55,8 +55,9 @@ class Simulation:
         self, station: Station, header: Header, held: HeldPolicy, totals: Totals, clock_ns: Clock = int, boot: int = 0
     ) -> None:
         self.controller = Controller(station, held, header.seed, boot, totals)
-        self._plant = Stepper(station.plant, header.spec, [header.seed, station.index, boot])
-        self._allowed_actions = station.plant.allowed_actions
+        stepped = station.plant, header.spec, [header.seed, station.index, boot]
+        self._plant = GoalStepper(*stepped, station.set_points) if station.set_points else Stepper(*stepped)
+        self._allowed_actions = self._plant.allowed_actions
         self._spec = header.spec
         self._clock_ns = clock_ns
         self._state: State | None = None

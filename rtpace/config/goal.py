@@ -1,0 +1,163 @@
+"""From the `goal` section and what a plant declares, to a checked goal and the observations that it adds."""
+
+import contextlib
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rtpace.config.schema.goal import GoalSection, TrackEntry
+from rtpace.config.schema.whole import Config
+from rtpace.core.actions import MAX_CONTINUOUS
+from rtpace.core.errors import InputError
+from rtpace.core.goal.definition import MAX_MEASURED, MAX_READINGS, Band, Goal, Output, Schedule, Track
+from rtpace.core.goal.set_points import check_set_point
+from rtpace.core.plant import Plant
+from rtpace.core.safety import Limit
+from rtpace.core.settings import index_of
+from rtpace.core.spec import MAX_OBSERVATIONS, PlantSpec
+
+_TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?")
+
+
+def with_goal(spec: PlantSpec, config: Config, plant: Plant, limits: Sequence[Limit]) -> PlantSpec:
+    """The spec, with the goal and its observations."""
+    if (section := config.goal) is None:
+        return spec
+    _check_settings(config, spec)
+    own, names = spec.observations, list(spec.observations)
+    wanted = {entry.to for entry in section.track.values() if isinstance(entry.to, str)}
+    measured = config.device.observations if config.device else own
+    readings = [name for name in measured if name not in wanted]
+    bands = _bands(section, own, readings, limits)
+    tracks = []
+    for name, entry in section.track.items():
+        index_of(readings, name, "goal.track")
+        tracks.append(_track(name, entry, own, len(names), bands))
+        if not isinstance(entry.to, str):
+            names += [
+                f"{name}_set_point",
+                *([f"{name}_next_set_point", f"{name}_steps_to_next"] * bool(entry.schedule)),
+            ]
+    levels = _levels(spec)
+    outputs = _outputs(section, spec, plant, levels, len(names))
+    names += [f"last_{output.name}" for output in outputs]
+    _check_sizes(names, len(readings), len({one.reading for one in (*tracks, *bands)}))
+    period_s = plant.period_s or 1 / config.run.rate_hz
+    goal = Goal(tuple(tracks), bands, outputs, tuple(map(own.index, readings)), len(own), period_s, levels)
+    return replace(spec, observations=tuple(names), reward_range=None, goal=goal)
+
+
+def _check_settings(config: Config, spec: PlantSpec) -> None:
+    replaced = {
+        "plant.reward_range": config.plant.reward_range,
+        "device.reward": config.device and config.device.reward,
+        "metric.features": config.metric.features,
+    }
+    for setting, value in replaced.items():
+        if value is not None:
+            raise InputError(f"a goal takes the place of {setting}: leave out one of the two")
+    if spec.states is not None:
+        raise InputError("a goal needs measured quantities, and this plant has only numbered states")
+
+
+def _check_sizes(names: list[str], measured: int, aimed: int) -> None:
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"the goal adds an observation {twice[0]}, and the plant has one of that name: rename it")
+    for what, count, most in (
+        ("observations, its own included", len(names), MAX_OBSERVATIONS),
+        ("readings", measured, MAX_MEASURED),
+        ("readings that are tracked or have a band or a limit", aimed, MAX_READINGS),
+    ):
+        if count > most:
+            raise InputError(f"a goal works with at most {most} {what}, and there are {count}")
+
+
+def _bands(section: GoalSection, own: Sequence[str], readings: list[str], limits: Sequence[Limit]) -> tuple[Band, ...]:
+    bands = []
+    for name, entry in section.within.items():
+        index_of(readings, name, "goal.within")
+        if entry.low is None and entry.high is None:
+            raise InputError(f"goal.within.{name} needs low, high or both")
+        if entry.low is not None and entry.high is not None and entry.low >= entry.high:
+            raise InputError(f"goal.within.{name} leaves no room between low and high")
+        bands.append(Band(own.index(name), entry.low, entry.high, is_limit=False))
+    for limit in limits:
+        if own[limit.source] in readings:  # a fallback takes over at its margin, and a trip only at the limit itself
+            sides = limit.inner if limit.action is None else (limit.low, limit.high)
+            low, high = (side if math.isfinite(side) else None for side in sides)
+            bands.append(Band(limit.source, low, high, is_limit=True))
+    return tuple(bands)
+
+
+def _track(name: str, entry: TrackEntry, own: Sequence[str], place: int, bands: Sequence[Band]) -> Track:
+    setting, reading = f"goal.track.{name}", own.index(name)
+    if entry.range and entry.range[0] >= entry.range[1]:
+        raise InputError(f"{setting}.range must be [lowest, highest], not [{entry.range[0]:g}, {entry.range[1]:g}]")
+    sides = [(band.low, band.high) for band in bands if band.reading == reading] + [entry.range or (None, None)]
+    lows, highs = ([side for side in column if side is not None] for column in zip(*sides, strict=True))
+    allowed = max(lows, default=None), min(highs, default=None)
+    if isinstance(entry.to, str):
+        if entry.schedule:
+            raise InputError(f"{setting} takes its set point from {entry.to}, so it can have no schedule")
+        return Track(name, reading, index_of(own, entry.to, f"{setting}.to"), entry.weight, None, allowed)
+    schedule = _schedule(entry.schedule, f"{setting}.schedule") if entry.schedule else None
+    if entry.to is None and not (schedule and (schedule.is_daily or schedule.times_s[0] == 0)):
+        raise InputError(f"{setting}.to is missing: give a number, or the name of the observation that holds it")
+    values = [*([] if entry.to is None else [entry.to]), *(schedule.values if schedule else ())]
+    track = Track(name, reading, place, entry.weight, values[0], allowed, schedule)
+    for value in values:
+        check_set_point(track, value)
+    return track
+
+
+def _schedule(entries: Mapping[str, float], setting: str) -> Schedule:
+    by_time: dict[float, float] = {}
+    kinds = set()
+    for text, value in entries.items():
+        time_s = math.nan
+        if clock := _TIME_OF_DAY.fullmatch(text.strip()):
+            time_s = sum(int(part or 0) * unit_s for part, unit_s in zip(clock.groups(), (3600, 60, 1), strict=True))
+        with contextlib.suppress(ValueError):
+            time_s = float(text)
+        if not 0 <= time_s < math.inf:
+            raise InputError(f'{setting} has {text!r:.40}, where "HH:MM" or the seconds since the start are expected')
+        if time_s in by_time:
+            raise InputError(f"{setting} has the time {text!r:.40} twice")
+        by_time[time_s] = value
+        kinds.add(bool(clock))
+    if len(kinds) > 1:
+        raise InputError(f"{setting} mixes times of day with seconds since the start: give one kind")
+    times_s = tuple(sorted(by_time))
+    return Schedule(times_s, tuple(by_time[time_s] for time_s in times_s), kinds.pop())
+
+
+def _levels(spec: PlantSpec) -> tuple[tuple[float, ...], ...]:
+    if spec.box or spec.action_values:
+        return spec.action_values or ()
+    if len(spec.actions) != 2:
+        raise InputError(
+            f"a goal must know how much each of the {len(spec.actions)} actions does: give them values, "
+            "with a plant's action_values or with device.action_values"
+        )
+    return (0.0,), (1.0,)
+
+
+def _outputs(
+    section: GoalSection, spec: PlantSpec, plant: Plant, levels: Sequence[Sequence[float]], place: int
+) -> tuple[Output, ...]:
+    lows, highs = (spec.box.low, spec.box.high) if spec.box else (np.min(levels, axis=0), np.max(levels, axis=0))
+    if len(lows) > MAX_CONTINUOUS:
+        raise InputError(f"a goal works with at most {MAX_CONTINUOUS} outputs, and there are {len(lows)}")
+    numbered = ["action"] if len(lows) == 1 else [f"action_{at}" for at in range(len(lows))]
+    names = numbered if plant.action_range is None else list(plant.actions)
+    costs = {index_of(names, name, "goal.costs"): entry.model_dump() for name, entry in section.costs.items()}
+    rests = np.clip(0.0, lows, highs) if spec.box else levels[np.abs(levels).sum(axis=1).argmin()]
+    if (fixed := np.equal(lows, highs)).any():
+        raise InputError(f"the output {names[fixed.argmax()]} has one value in every action, so it cannot be driven")
+    return tuple(
+        Output(name, place + at, float(lows[at]), float(highs[at]), float(rests[at]), **costs.get(at, {}))
+        for at, name in enumerate(names)
+    )

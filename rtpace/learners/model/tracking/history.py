@@ -1,0 +1,168 @@
+"""The stretches of observations that models are fitted to. They are bounded, and a still loop pushes nothing out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rtpace.core.arrays import Flags, Floats, Ids, Ints, Records
+from rtpace.core.goal.definition import Goal
+from rtpace.core.goal.recall import bridge, missed_within_episode
+from rtpace.core.samples import Source
+from rtpace.learners.model.tracking.strategy import aimed_readings
+
+PIECE_ROWS = 64
+NEWEST_ROWS = 256
+"""These are kept whatever they show."""
+LIVELY_ROWS = 2048
+WARM_UP_ROWS = 32
+"""After a cut, the observer needs so many before its errors count."""
+LIVELY_NOISES = 12
+LIVELY_SHARE = 0.3
+"""A piece is lively if a reading spans so many times its noise, or an output this share of its range."""
+SPIKE_NOISES = 10
+
+
+@dataclass(eq=False)
+class _Stretch:
+    rows: Floats
+    numbers: Ints
+    """Of the sample that brought each row."""
+    is_restart: bool
+    source: Source
+
+
+@dataclass(frozen=True)
+class Data:
+    rows: Floats
+    stretches: Ids
+    """As `prediction_errors` takes them."""
+    numbers: Ints
+    counts: Flags
+    """The rows whose errors count."""
+
+    @cached_property
+    def size(self) -> int:
+        return int(self.counts.sum())
+
+    def since(self, number: int) -> "Data":
+        return Data(self.rows, self.stretches, self.numbers, self.counts & (self.numbers >= number))
+
+
+class History:
+    def __init__(self, goal: Goal, first: int) -> None:
+        self.count = 0
+        self.first = first
+        """Samples before this one are of a plant that has changed since."""
+        self.lively_rows = 0
+        """A running count."""
+        self._goal, self._readings = goal, aimed_readings(goal)
+        self._stretches: list[_Stretch] = []
+        self._open: dict[Source, _Stretch] = {}
+        self._unjudged: dict[Source, int] = {}
+
+    def add(self, records: Records) -> None:
+        for start in range(0, len(records), LIVELY_ROWS):
+            part = records[start : start + LIVELY_ROWS]
+            numbers = self.count + np.arange(len(part))
+            self.count += len(part)
+            for source in dict.fromkeys(zip(part["plant"].tolist(), part["boot"].tolist(), strict=True)):
+                own = (part["plant"] == source[0]) & (part["boot"] == source[1])
+                self._extend(source, part[own], numbers[own])
+            if sum(len(one.rows) for one in self._stretches) > 2 * LIVELY_ROWS:
+                self._thin()
+
+    def data(self, newest_rows: int | None = None) -> Data:
+        """All that is kept, or each plant's newest rows."""
+        if newest_rows is None:
+            self._thin()
+            stretches = self._stretches
+        else:
+            stretches = [_cut(one, max(len(one.rows) - newest_rows, 0), len(one.rows)) for one in self._open.values()]
+        ends = np.cumsum([len(one.rows) for one in stretches])
+        table = [(end - len(one.rows), end, one.is_restart) for one, end in zip(stretches, ends, strict=True)]
+        counts = [np.arange(len(one.rows)) >= (1 if one.is_restart else WARM_UP_ROWS) for one in stretches]
+        rows, numbers = (np.concatenate([getattr(one, name) for one in stretches]) for name in ("rows", "numbers"))
+        for reading in self._goal.readings:
+            rows[:, reading] = _without_spikes(rows[:, reading])
+        return Data(rows, np.array(table, np.int32), numbers, np.concatenate(counts)).since(self.first)
+
+    def _extend(self, source: Source, records: Records, numbers: Ints) -> None:
+        before, after, missed = records["obs"], records["next_obs"], missed_within_episode(records)
+        starts = [0, *(1 + np.flatnonzero((before[1:] != after[:-1]).any(axis=1))).tolist()]
+        for start, stop in zip(starts, [*starts[1:], len(records)], strict=True):
+            stretch = self._open.get(source)
+            between = stretch and bridge(self._goal, stretch.rows[-1], before[start], int(missed[start]))
+            if stretch is None or between is None:
+                stretch = self._open[source] = _Stretch(before[:0], numbers[:0], True, source)
+                self._stretches.append(stretch)
+                between = before[start : start + 1]
+            stretch.rows = np.concatenate([stretch.rows, between, after[start:stop]])
+            stretch.numbers = np.concatenate(
+                [stretch.numbers, numbers[start].repeat(len(between)), numbers[start:stop]]
+            )
+        unjudged = self._unjudged[source] = self._unjudged.get(source, 0) + len(records)
+        if unjudged >= PIECE_ROWS // 2:
+            newest = self._open[source].rows[-max(unjudged, PIECE_ROWS) :]
+            self.lively_rows += unjudged * self._is_lively(newest, self._noises())
+            self._unjudged[source] = 0
+
+    def _noises(self) -> Floats:
+        rows = np.concatenate([one.rows[:, self._readings] for one in self._stretches])
+        return np.array([noise_of(column) for column in rows.T])
+
+    def _is_lively(self, rows: Floats, noises: Floats) -> bool:
+        outputs, spans = self._goal.outputs, np.ptp(rows, axis=0)
+        is_driven = any(spans[one.last] > LIVELY_SHARE * (one.high - one.low) for one in outputs)
+        return is_driven or bool((spans[self._readings] > LIVELY_NOISES * noises).any())
+
+    def _thin(self) -> None:
+        """Keeps the newest rows, and the newest lively pieces with their neighbours."""
+        if sum(len(one.rows) for one in self._stretches) <= 2 * NEWEST_ROWS:
+            return
+        noises, pieces = self._noises(), []
+        for at, one in enumerate(self._stretches):
+            starts = range(0, len(one.rows), PIECE_ROWS)
+            lively = [self._is_lively(one.rows[start : start + PIECE_ROWS + 1], noises) for start in starts]
+            for place, start in enumerate(starts):
+                numbers = one.numbers[start : start + PIECE_ROWS]
+                pieces.append((int(numbers[-1]), at, start, len(numbers), any(lively[max(place - 1, 0) : place + 2])))
+        kept, total = [np.zeros(len(one.rows), bool) for one in self._stretches], 0
+        for number, at, start, size, is_lively in sorted(pieces, reverse=True):
+            if total < NEWEST_ROWS or (is_lively and total < LIVELY_ROWS and number >= self.first):
+                kept[at][start : start + size], total = True, total + size
+        stretches = []
+        for one, flags in zip(self._stretches, kept, strict=True):
+            edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
+            stretches += [_cut(one, start, stop) for start, stop in edges]
+            if self._open.get(one.source) is one:
+                del self._open[one.source]
+                if flags[-1]:
+                    self._open[one.source] = stretches[-1]
+        self._stretches = stretches
+
+
+def _cut(stretch: _Stretch, start: int, stop: int) -> _Stretch:
+    rows, numbers = stretch.rows[start:stop], stretch.numbers[start:stop]
+    return _Stretch(rows, numbers, stretch.is_restart and not start, stretch.source)
+
+
+def noise_of(series: Floats) -> float:
+    """About a sensor's standard deviation. A coarse one counts with its rounding, and a perfect one with a little."""
+    if len(series) < 3:
+        return 0.0
+    changes = np.abs(np.diff(series))
+    rounding = changes[changes > 0].min() / 12**0.5 if 0 < np.count_nonzero(changes) < len(changes) else 0.0
+    spread = np.subtract(*np.percentile(series, [99, 1]))
+    return float(max(0.6 * np.median(np.abs(np.diff(series, 2))), min(rounding, spread / 20), spread / 1000))
+
+
+def _without_spikes(series: Floats) -> Floats:
+    """A lone reading far from two neighbours that agree, by more than the series otherwise ever moves."""
+    if len(series) < PIECE_ROWS // 4:
+        return series
+    middle = np.median([series[:-2], series[1:-1], series[2:]], axis=0)
+    least = max(SPIKE_NOISES * noise_of(middle), 3 * np.abs(np.diff(middle)).max())
+    return np.concatenate(
+        [series[:1], np.where(np.abs(series[1:-1] - middle) > least, middle, series[1:-1]), series[-1:]]
+    )

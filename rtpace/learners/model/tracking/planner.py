@@ -1,0 +1,195 @@
+"""From fitted models to a strategy: how far to look ahead, and how hard to drive, as trials on the models show."""
+
+import math
+from collections.abc import Generator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from rtpace.core.arrays import Floats, Ids
+from rtpace.core.goal.recall import RECALL_STEPS
+from rtpace.cython_ext.tracking import BLOCKS, Aim, Drive, Path, Reading, prediction_errors
+from rtpace.learners.model.tracking.fitting import POLES, Fit
+from rtpace.learners.model.tracking.policy import TrackingPolicy
+from rtpace.learners.model.tracking.responses import step_responses
+from rtpace.learners.model.tracking.strategy import UNBOUNDED, Figures, Strategy, aims_of, drives_of, paths_of
+
+HORIZON_RANGE = (16, 400)
+"""Steps after the dead time."""
+TRAVEL_EXPONENT = 0.25
+"""Unless moves have a cost, trials minimise error times travel to this power: twice the travel must save a sixth."""
+TRIAL_STEP, TRIAL_LOAD = 0.15, 0.05
+"""In shares of the outputs' ranges."""
+TRIAL_STEPS_RANGE = (40, 150)
+LEAST_DOUBT = 0.2
+"""One of the plants in a trial is at least so much stronger than the model, and it is later too."""
+CALMNESS_RANGE, CALMNESS_STEP = (-9.0, 7.0), 1.0
+HASTE_RANGE, HASTE_STEP = (-1.0, 3.0), 0.7
+MAX_TRIALS = 14
+
+
+class Planner:
+    def __init__(self, policy: TrackingPolicy, fits: list[Fit]) -> None:
+        self._policy, self._goal, self._fits = policy, policy.goal, fits
+        self._outputs = outputs = len(policy.goal.outputs)
+        self._models = models = np.array([fit.model for fit in fits])
+        self._usual = np.median(fits[0].data.rows[fits[0].data.counts], axis=0)
+        self._drives = drives_of(self._goal)
+        self._spans = self._drives[:, Drive.O_HIGH] - self._drives[:, Drive.O_LOW]
+        self._usual[self._drives[:, Drive.O_SOURCE].astype(int)] = (
+            self._drives[:, Drive.O_LOW] + self._spans * self._middles
+        )
+        each = [step_responses(models, outputs, self._usual, path) for path in range(outputs)]
+        self._responses = np.stack(each, axis=1) * self._spans[:, None]
+        """Of each reading, to each output's whole range."""
+        self._has_effect = paths_of(models)[:, :outputs, Path.P_GAIN] != 0
+        self.delay = int(paths_of(models)[:, :outputs, Path.P_DELAY].max(initial=0, where=self._has_effect))
+        self.errors = np.array([fit.noise for fit in fits]) * models[:, Reading.R_SCALE]
+        self.horizon = self.delay + max(self._reaching_steps(), 4 * self._goal.dwell_steps)
+        self._responses = self._responses[..., : self.horizon]
+        self.reaches = np.abs(self._responses).max(axis=2).sum(axis=1)
+        self._weights = self._weighed()
+
+    @cached_property
+    def _middles(self) -> Floats:
+        data = self._fits[0].data
+        means = data.rows[data.counts][:, self._drives[:, Drive.O_SOURCE].astype(int)].mean(axis=0)
+        return np.asarray(((means - self._drives[:, Drive.O_LOW]) / self._spans).clip(0.3, 0.7))
+
+    def _reaching_steps(self) -> int:
+        """Until the readings have settled or, if slow, have long been at full speed and crossed all their data."""
+        steps, strengths = HORIZON_RANGE[0], np.abs(self._responses).max(axis=2)
+        for reading, output in zip(
+            *(self._has_effect & (strengths.max(axis=1) / 4 <= strengths.T).T).nonzero(), strict=True
+        ):
+            rising = self._responses[reading, output] * np.sign(self._responses[reading, output, -1])
+            slopes = np.diff(rising, prepend=0.0)
+            settled = np.flatnonzero(np.abs(rising - rising[-1]) > 0.1 * rising[-1]).max(initial=0)
+            crossed = np.count_nonzero(rising < 8 * self._models[reading, Reading.R_SCALE])
+            quickest = (slopes >= 0.8 * slopes.max()).argmax()
+            steps = max(steps, min(settled, crossed) - self.delay, 5 * (quickest - self.delay))
+        return int(min(steps, HORIZON_RANGE[1]))
+
+    def _weighed(self) -> Floats:
+        """Where the goal gives no costs, each reading counts by how far the outputs can move it."""
+        goal = self._goal
+        if any(track.weight for track in goal.tracks) or any(one.move or one.use for one in goal.outputs):
+            return aims_of(goal)[:, Aim.A_WEIGHT]
+        return np.asarray(1 / np.where(self.reaches > 0, self.reaches, self._models[:, Reading.R_SCALE]))
+
+    @cached_property
+    def doubts(self) -> Floats:
+        """For each output, its responses' standard error over their size, until they have done most of their rise."""
+        variances, squares = np.zeros(self._outputs), np.zeros(self._outputs)
+        steps = self.delay + (self.horizon - self.delay) // 2
+        for fit, weight, acts in zip(self._fits, self._weights, self._has_effect, strict=True):
+            covariance, (models, sizes) = fit.covariance(fit.free)[0], fit.varied(fit.free)
+            for output in acts.nonzero()[0]:
+                each = weight * step_responses(models, self._outputs, self._usual, output, steps)
+                slopes = (each[1:] - each[0]).T / sizes
+                variances[output] += ((slopes @ covariance) * slopes).sum()
+                squares[output] += each[0] @ each[0]
+        return np.sqrt(np.divide(variances, squares, out=np.ones(self._outputs), where=squares > 0).clip(0, 1))
+
+    def tuned(self, figures: Figures) -> Generator[None, None, Strategy]:
+        """It climbs from the earlier choice, a step at a time."""
+        best, costs = (figures.calmness, figures.haste), {}
+        moves = [(-CALMNESS_STEP, 0.0), (CALMNESS_STEP, 0.0), (0.0, HASTE_STEP), (0.0, -HASTE_STEP)]
+        waiting = [(0.0, 0.0), *moves] if self._has_effect.any() else []
+        while waiting and len(costs) < MAX_TRIALS:
+            move = waiting.pop(0)
+            tried = (
+                round(float(np.clip(best[0] + move[0], *CALMNESS_RANGE)), 3),
+                round(float(np.clip(best[1] + move[1], *HASTE_RANGE)), 3),
+            )
+            if tried not in costs:
+                costs[tried] = self._trial(self._strategy(figures._replace(calmness=tried[0], haste=tried[1])))
+                yield
+                if costs[tried] < costs.get(best, math.inf):
+                    best, waiting = tried, [move, *moves]
+        return self._guarded(self._strategy(figures._replace(calmness=best[0], haste=best[1])))
+
+    def _strategy(self, figures: Figures) -> Strategy:
+        goal, models, drives = self._goal, self._models.copy(), self._drives.copy()
+        models[:, POLES] = (models[:, POLES] ** math.exp(figures.haste)).clip(max=0.96)
+        slowest = max(models[:, POLES].max(), paths_of(models)[..., Path.P_LAG].max())
+        memory = paths_of(models)[..., Path.P_DELAY].max() + 24 + 8 / (1 - slowest)
+        scales = models[:, Reading.R_SCALE]
+        aims = aims_of(goal, 4 * self.errors + (0.04 + self.doubts.max() / 4) * scales)
+        aims[:, Aim.A_WEIGHT] = self._weights
+        away = np.sign(1 - 2 * drives[:, Drive.O_REST]) * np.isin(drives[:, Drive.O_REST], (0, 1))
+        efforts = np.sign(self._responses[..., -1]) * away
+        aims[:, Aim.A_EFFORT] = np.trunc(efforts.sum(axis=1) / np.maximum(self._has_effect.sum(axis=1), 1))
+        power = np.mean((self._weights[:, None, None] * self._responses[..., self.delay :]) ** 2, axis=2).sum(axis=0)
+        least = [(one.move or 0.0) ** 2 for one in goal.outputs]
+        drives[:, Drive.O_MOVE] = np.where(power > 0, np.maximum(power * math.exp(figures.calmness), least), 1.0)
+        idle = ~self._has_effect.any(axis=0)
+        drives[idle, Drive.O_FLOOR] = drives[idle, Drive.O_CEILING] = drives[idle, Drive.O_REST]
+        probes, nudges = np.tile([-1.0, -1.0, 0.0, 1.0], (self._outputs, 1)), np.zeros(len(models))
+        figures = figures._replace(memory_steps=float(min(int(memory), RECALL_STEPS)))
+        return Strategy(
+            models, aims, drives, self._starts, self._usual, self.errors, self.doubts, probes, nudges, figures
+        )
+
+    @cached_property
+    def _starts(self) -> Ids:
+        first = self._goal.dwell_steps
+        inner = np.geomspace(first, max((self.horizon - self.delay) / 2, first), BLOCKS - 1).round()
+        return np.array([0, *np.maximum(inner, first + np.arange(BLOCKS - 1)), self.horizon], np.int32)
+
+    def _guarded(self, strategy: Strategy) -> Strategy:
+        """With the errors of prediction that its own observers make on the data."""
+        data, models = self._fits[0].data, strategy.models.copy()
+        errors, biases = prediction_errors(models, self._outputs, data.rows, data.stretches)
+        sizes = np.abs(np.nan_to_num(errors[:, data.counts])).clip(max=UNBOUNDED)
+        usual = np.maximum(np.percentile(sizes, 95, axis=1), self.errors / models[:, Reading.R_SCALE])
+        is_young = data.size < 2 * RECALL_STEPS
+        models[:, Reading.R_POOR] = np.maximum((6 if is_young else 3) * usual, 0.01)
+        models[:, Reading.R_WILD] = np.maximum(3 * sizes.max(axis=1), np.maximum(10 * usual, 1.0 if is_young else 0.3))
+        if not is_young and data.stretches[:, 2].sum() < 2:  # a break will find the plant as it is now
+            models[:, Reading.R_BIAS] = np.nan_to_num(biases)
+        return replace(strategy, models=models)
+
+    @cached_property
+    def _scene(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """Rows with set points that the outputs can reach, those alone, the loads, and noise."""
+        goal, models, outputs = self._goal, self._models, self._outputs
+        part = int(np.clip(self.horizon + self.delay, *TRIAL_STEPS_RANGE)) + 2 * goal.dwell_steps
+        rows = np.tile(self._usual, (RECALL_STEPS + 3 * part, 1))
+        pattern = np.where(np.arange(outputs) % 2, -0.5, 1.0)
+        sizes = self._responses[..., -1] @ pattern * TRIAL_STEP
+        sizes = np.sign(sizes) * np.minimum(np.maximum(np.abs(sizes), 10 * self.errors), self.reaches / 4)
+        targets = np.tile(self._usual[models[:, Reading.R_SOURCE].astype(int)], (len(rows), 1))
+        targets[RECALL_STEPS : RECALL_STEPS + part] += sizes
+        rows = np.hstack([rows, targets])
+        loads, paths = np.zeros_like(targets), paths_of(models)[:, :outputs]
+        loads[RECALL_STEPS + 2 * part :] = paths[..., Path.P_GAIN] / paths[..., Path.P_SCALE] @ self._spans * TRIAL_LOAD
+        noise = np.random.default_rng(0).normal(size=targets.shape) * self.errors
+        return rows, targets, loads, noise
+
+    def _trial(self, strategy: Strategy) -> float:
+        """The cost of two steps and a load, on the model and on a plant that is stronger and later."""
+        (rows, targets, loads, noise), aims, goal = self._scene, strategy.aims.copy(), self._goal
+        count = len(goal.tracks) or len(aims)  # with bands alone, it holds the readings where they are
+        aims[:count, Aim.A_SET_POINT] = len(self._usual) + np.arange(count)
+        aims[:, [Aim.A_HAS_SCHEDULE, Aim.A_LOW, Aim.A_HIGH]] = 0, -UNBOUNDED, UNBOUNDED
+        drives = strategy.drives.copy()
+        drives[:, Drive.O_USE] = 0
+        tracker = self._policy.tracker(replace(strategy, aims=aims), drives, rows.shape[1])
+        harder = self._models.copy()
+        paths = paths_of(harder)[:, : self._outputs]
+        paths[..., [Path.P_GAIN, Path.P_KICK]] *= 1 + np.maximum(self.doubts, LEAST_DOUBT)[:, None]
+        paths[..., Path.P_DELAY] += 0.3 + paths[..., Path.P_DELAY] / 20
+        error, travels = 0.0, np.zeros(self._outputs)
+        for plants in (self._models, harder):
+            acted = rows.copy()
+            readings = tracker.rehearse(plants, acted, loads, noise, goal.dwell_steps)
+            error += float(np.abs(readings - targets)[RECALL_STEPS:, :count].sum(axis=0) @ self._weights[:count])
+            travels += (
+                np.abs(np.diff(acted[:, drives[:, Drive.O_SOURCE].astype(int)], axis=0)).sum(axis=0) / self._spans
+            )
+        moves = [one.move for one in goal.outputs]
+        unpriced = sum(travel for travel, move in zip(travels, moves, strict=True) if move is None)
+        priced = sum(travel * move for travel, move in zip(travels, moves, strict=True) if move is not None)
+        return float(np.nan_to_num((error + priced) * (unpriced + TRIAL_STEP) ** TRAVEL_EXPONENT, nan=math.inf))
