@@ -18,7 +18,11 @@ enum loop_reading {
     R_WILD, R_POOR,               /* errors of prediction: one that is no reading at all, and one that is too large */
     R_FIELDS
 };
-enum loop_path { P_SOURCE, P_CENTRE, P_SCALE, P_GAIN, P_DELAY, P_LAG, P_KICK, P_TILT, P_BOW, P_FIELDS };
+enum loop_path {
+    P_SOURCE, P_CENTRE, P_SCALE, P_GAIN, P_DELAY, P_LAG, P_KICK, P_TILT, P_BOW,
+    P_BEFORE, /* how far from its first value the input was before a restart */
+    P_FIELDS
+};
 
 #define LOOP_RESTART_AGE 12 /* after a break, the usual bias is trusted as much as so many readings */
 #define LOOP_JUDGED_STEPS 24
@@ -75,8 +79,9 @@ static loop_real loop_input(const loop_real *path, loop_real value, loop_real *s
 static loop_real loop_recalled(const loop_real *path, const struct loop_past *past, int row, int is_output) {
     loop_real slope;
     row += is_output - (int)path[P_DELAY];
+    const loop_real before = past->is_restart && row <= past->first ? path[P_BEFORE] : 0;
     row = row < past->first ? past->first : row > past->last ? past->last : row;
-    return loop_input(path, past->rows[row * past->width + (int)path[P_SOURCE]], &slope);
+    return loop_input(path, past->rows[row * past->width + (int)path[P_SOURCE]], &slope) + before;
 }
 
 /* One step of a path. It is linear, so it also carries derivatives. */
@@ -113,7 +118,7 @@ static int loop_start(const loop_real *model, int paths, const struct loop_past 
     int longest = 0;
     for (int at = 0; at < paths; at++) {
         const loop_real *path = loop_path_of(model, at);
-        state->input[at] = state->lagged[at] = loop_input(path, row[(int)path[P_SOURCE]], &slope);
+        state->input[at] = state->lagged[at] = loop_recalled(path, past, past->first, 0);
         drive += path[P_GAIN] * state->lagged[at];
         if (path[P_GAIN] != 0 && path[P_DELAY] > longest) longest = (int)path[P_DELAY];
     }

@@ -22,7 +22,7 @@ cdef extern from *:
         R_POLE_1, R_POLE_2, R_POLE_3, R_WILD, R_POOR, R_FIELDS
 
     cpdef enum Path "loop_path":
-        P_SOURCE, P_CENTRE, P_SCALE, P_GAIN, P_DELAY, P_LAG, P_KICK, P_TILT, P_BOW, P_FIELDS
+        P_SOURCE, P_CENTRE, P_SCALE, P_GAIN, P_DELAY, P_LAG, P_KICK, P_TILT, P_BOW, P_BEFORE, P_FIELDS
 
     cpdef enum Aim "loop_aim":
         A_SET_POINT, A_HAS_SCHEDULE, A_WEIGHT, A_LOW, A_HIGH, A_EFFORT, A_PRICE, A_FIELDS

@@ -29,7 +29,7 @@ from rtpace.learners.model.tracking.strategy import (
     probe_shares,
 )
 
-EXPLORING_GROWTH, SETTLED_GROWTH = 0.15, 0.3
+EXPLORING_GROWTH, SETTLED_GROWTH = 0.15, 0.2
 """The share by which the data grows between two fits."""
 LOOK_SAMPLES = 16
 SETTLING_ROWS = 40
@@ -41,6 +41,7 @@ NUDGE_REACH, NUDGE_ERRORS = 0.03, 5
 SURPRISE, CHANGE = 2.0, 1.5
 """Ratios of mean errors: new data's to old, and on new data, that of a model of all data to that of its own."""
 CHANGE_ROWS = 30
+FIRST_CHOICES = {"calmness": -2.0, "haste": 0.0}
 
 
 class Course:
@@ -105,7 +106,8 @@ class Course:
                     fits, history.first, self._tried = own, since, 1
                     figures = figures._replace(is_exploring=1.0, forgotten=float(since), tried=1.0)
             planner = Planner(self._policy, fits)
-            strategy = yield from planner.tuned(figures)
+            is_known = (before.doubts < USABLE_DOUBT).any()
+            strategy = yield from planner.tuned(figures if is_known else figures._replace(**FIRST_CHOICES))
             self._strategy, self._fitted_rows = self._exploring(strategy, planner, fits[0].data), fits[0].data.size
         gap = max(2.0, EXPLORING_GROWTH * self._fitted_rows) if self._strategy.figures.is_exploring else LOOK_SAMPLES
         self._due, self._surprised_since, self.is_due = figures.planned + gap, None, False
@@ -143,9 +145,8 @@ class Course:
         nudges = np.maximum(NUDGE_REACH * planner.reaches, NUDGE_ERRORS * planner.errors)
         if is_probed.any() or not is_nudged:
             nudges[:] = 0
-        hold_steps = (
-            max(FIRST_HOLD_STEPS, figures.tried // 6) if is_probed.any() else planner.delay + planner.horizon // 3
-        )
+        doubling_steps = max(FIRST_HOLD_STEPS, 2 ** int(figures.tried // 4).bit_length())
+        hold_steps = doubling_steps if is_probed.any() else planner.delay + planner.horizon // 3
         figures = figures._replace(is_exploring=1.0, hold_steps=float(max(hold_steps, self._goal.dwell_steps)))
         return replace(strategy, probes=np.hstack([pairs, bounds]), nudges=nudges, figures=figures)
 

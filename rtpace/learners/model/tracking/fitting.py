@@ -22,6 +22,8 @@ LEAST_ERROR = 1e-3
 """In scaled units. A perfect simulator would otherwise make every detail significant."""
 RICH_ROWS = 40
 """With fewer, a model is linear and its observer is not fitted."""
+START_ROWS = 150
+"""With fewer for each restart, it matters what the outputs were before it."""
 EVALUATIONS = 12
 MAX_ADDITIONS = 3
 CURVE_SPREAD = 0.5
@@ -61,15 +63,13 @@ class Fit:
 
     @cached_property
     def options(self) -> list[Part]:
-        return [*(_place(path, part) for path in self.paths for part in (Path.P_KICK, Path.P_LAG)), *self.curves]
+        parts = [_place(path, part) for path in self.paths for part in (Path.P_KICK, Path.P_LAG)]
+        starts = [_place(path, Path.P_BEFORE) for path in self.paths if path < self.outputs and self.data.restarts]
+        return [*parts, *starts, *self.curves]
 
     @cached_property
     def free(self) -> list[int]:
-        counted = np.add.reduceat(self.data.counts, self.data.stretches[:, 0])
-        is_begun = (
-            self.data.counts[np.minimum(self.data.stretches[:, 0] + 1, len(self.data.rows) - 1)] * counted
-        ).any()
-        own = [Reading.R_LEAK, Reading.R_MOMENTUM, *[Reading.R_BIAS] * bool(is_begun)]
+        own = [Reading.R_LEAK, Reading.R_MOMENTUM, *[Reading.R_BIAS] * bool(self.data.restarts)]
         paths = [at for path in self.paths for at in _place(path, Path.P_GAIN, Path.P_DELAY)]
         options = [at for part in self.options for at in part if self.model[at]]
         return [*own, *POLES * (self.data.size >= RICH_ROWS), *paths, *options]
@@ -164,7 +164,9 @@ def fitted(
     candidates = [at for at in candidates if np.ptp(data.rows[:, int(paths_of(blank)[at, Path.P_SOURCE])])]
     starts = [] if earlier is None else [_carried_over(earlier, blank, candidates)]
     if is_searching or earlier is None:
-        guesses = (first_guess(blank, data, outputs, candidates, has_kick) for has_kick in (False, True))
+        guesses = [first_guess(blank, data, outputs, candidates, has_kick) for has_kick in (False, True)]
+        if data.restarts * START_ROWS > data.size:
+            guesses.append(first_guess(_begun_midway(blank, data, outputs), data, outputs, candidates, False))
         starts += [_balanced(guess, data) for guess in guesses]
     fits = []
     for start in starts:
@@ -228,6 +230,15 @@ def _scaled(model: Floats, goal: Goal, data: Data) -> Floats:
     return model
 
 
+def _begun_midway(blank: Floats, data: Data, outputs: int) -> Floats:
+    """A simulated plant need not start from rest, though nothing else is recorded of its outputs."""
+    model = blank.copy()
+    paths = paths_of(model)[:outputs]
+    values = data.rows[:, paths[:, Path.P_SOURCE].astype(int)]
+    paths[:, Path.P_BEFORE] = (values.mean(axis=0) - values[data.stretches[:, 0]].mean(axis=0)) / paths[:, Path.P_SCALE]
+    return model
+
+
 def _carried_over(earlier: Floats, blank: Floats, candidates: list[int]) -> Floats:
     """The earlier model in the blank's scales. It is the same if it is linear, and otherwise a start."""
     model = earlier.copy()
@@ -238,6 +249,7 @@ def _carried_over(earlier: Floats, blank: Floats, candidates: list[int]) -> Floa
         model[Reading.R_BIAS] + paths[:, Path.P_GAIN] @ offsets - model[Reading.R_LEAK] * offset
     )
     paths[:, [Path.P_GAIN, Path.P_KICK]] *= shrink * (new_paths[:, Path.P_SCALE] / paths[:, Path.P_SCALE])[:, None]
+    paths[:, Path.P_BEFORE] *= paths[:, Path.P_SCALE] / new_paths[:, Path.P_SCALE]
     paths[:, : Path.P_GAIN] = new_paths[:, : Path.P_GAIN]
     paths[[at not in candidates for at in range(len(paths))], Path.P_GAIN :] = 0
     for own in (Reading.R_CENTRE, Reading.R_SCALE, Reading.R_WILD, Reading.R_POOR):

@@ -40,6 +40,7 @@ def first_guess(blank: Floats, data: Data, outputs: int, candidates: list[int], 
             chosen = others | {at: int(left.argmin())} if helps or not is_last else others
     model, (momentum, leak, _, *gains) = blank.copy(), solved([terms(chosen)])[1][0]
     model[Reading.R_MOMENTUM], model[Reading.R_LEAK] = np.clip(momentum, 0.01, 0.97), np.clip(-leak, 1e-4, 0.99)
+    paths_of(model)[[path for at, path in enumerate(candidates) if at not in chosen], Path.P_BEFORE] = 0
     for (at, delay), own in zip(chosen.items(), np.reshape(gains, (-1, taps)), strict=True):
         # Half a step, so that the fit can move it either way.
         found = own.sum(), delay + 0.01 if has_kick else max(delay - 0.2, 0.2), -own[1:].sum()
@@ -58,6 +59,8 @@ def _smoothed_columns(model: Floats, data: Data, outputs: int, candidates: list[
         for at in candidates:
             path = paths_of(model)[at]
             signal = (rows[:, int(path[Path.P_SOURCE])] - rows[0, int(path[Path.P_SOURCE])]) / path[Path.P_SCALE]
+            if is_restart:
+                signal[1:] -= path[Path.P_BEFORE]
             columns.append(signal[np.maximum(steps[:, None] + (at < outputs) - np.arange(delays), 0)])
         if len(steps):
             smoothed = lfilter([1, -1], np.poly([SMOOTHING_POLE] * 3), np.hstack(columns), axis=0)

@@ -45,6 +45,11 @@ class Data:
     def size(self) -> int:
         return int(self.counts.sum())
 
+    @cached_property
+    def restarts(self) -> int:
+        """Those whose first errors count."""
+        return sum(bool(self.counts[start : start + 2].any()) for start, _, is_restart in self.stretches if is_restart)
+
     def since(self, number: int) -> "Data":
         return Data(self.rows, self.stretches, self.numbers, self.counts & (self.numbers >= number))
 

@@ -17,12 +17,12 @@ from rtpace.learners.model.tracking.strategy import UNBOUNDED, Figures, Strategy
 
 HORIZON_RANGE = (16, 400)
 """Steps after the dead time."""
-TRAVEL_EXPONENT = 0.25
-"""Unless moves have a cost, trials minimise error times travel to this power: twice the travel must save a sixth."""
-TRIAL_STEP, TRIAL_LOAD = 0.15, 0.05
+TRAVEL_EXPONENT = 0.2
+"""Unless moves have a cost, trials minimise error times travel to this power: twice the travel must save an eighth."""
+TRIAL_STEP, TRIAL_LOAD = 0.15, 0.02
 """In shares of the outputs' ranges."""
 TRIAL_STEPS_RANGE = (40, 150)
-LEAST_DOUBT = 0.2
+LEAST_DOUBT = 0.15
 """One of the plants in a trial is at least so much stronger than the model, and it is later too."""
 CALMNESS_RANGE, CALMNESS_STEP = (-9.0, 7.0), 1.0
 HASTE_RANGE, HASTE_STEP = (-1.0, 3.0), 0.7
@@ -147,8 +147,8 @@ class Planner:
         is_young = data.size < 2 * RECALL_STEPS
         models[:, Reading.R_POOR] = np.maximum((6 if is_young else 3) * usual, 0.01)
         models[:, Reading.R_WILD] = np.maximum(3 * sizes.max(axis=1), np.maximum(10 * usual, 1.0 if is_young else 0.3))
-        if not is_young and data.stretches[:, 2].sum() < 2:  # a break will find the plant as it is now
-            models[:, Reading.R_BIAS] = np.nan_to_num(biases)
+        if not is_young and data.restarts < 2:  # a break will find the plant as it is now
+            models[:, Reading.R_BIAS], paths_of(models)[..., Path.P_BEFORE] = np.nan_to_num(biases), 0
         return replace(strategy, models=models)
 
     @cached_property

@@ -137,4 +137,4 @@ class TrackingPolicy(Policy):
 def _side(key: int, sequence: int, hold_steps: int, signal: int, signals: int) -> int:
     """0 or 1. Each pair of holds has both, so that an integrator goes nowhere, and no two signals change together."""
     pair, half = divmod((sequence + signal * hold_steps // signals) // hold_steps, 2)
-    return half ^ (stream_key(key >> 1, signal, pair % 2**31) >> 17 & 1 if pair else 0)
+    return half ^ (stream_key(key >> 1, signal, pair % 2**31) >> 17 & 1 if pair > 1 or (pair and signal) else 0)
