@@ -26,7 +26,7 @@ from statistics import fmean, median
 from typing import Any
 
 import numpy as np
-from support.device_rigs import Relay, build_pendulum, running
+from support.device_rigs import Relay, build_firmware, running
 from support.mosquitto import Mosquitto
 
 import rtpace
@@ -79,7 +79,7 @@ def learn(folder: Path, broker: Mosquitto, arguments: argparse.Namespace) -> Non
     rough, rng = arguments.scenario == "rough", random.Random(arguments.seed)
     rate_hz = 50 if rough else 100
     (folder / "clock.c").write_text(DRIFTING_CLOCK)
-    firmware = build_pendulum(folder, *["-Dclock_gettime=drifting_clock", folder / "clock.c"] * rough)
+    firmware = build_firmware("pendulum", folder, *["-Dclock_gettime=drifting_clock", folder / "clock.c"] * rough)
     options = ["--seed", arguments.seed, "--episodes", arguments.episodes, "--rate", rate_hz]
     options += ["--set", "device.apply=next"] * rough
     with (
@@ -128,7 +128,7 @@ def false_transitions(folder: Path, relay: Relay, rate_hz: int, at_next_tick: bo
 
 
 def expire(folder: Path, broker: Mosquitto, trials: int) -> None:
-    firmware = build_pendulum(folder)
+    firmware = build_firmware("pendulum", folder)
     for fault in ("controller killed", "network cut"):
         ages_us: list[int] = []
         for attempt in itertools.count():

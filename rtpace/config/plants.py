@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from rtpace.config.outputs import grid_of
 from rtpace.config.plant_kinds import plant_maker, take_over_environments
 from rtpace.config.rig import Rig
 from rtpace.config.schema.whole import Config
-from rtpace.core.actions import DEFAULT_LEVELS, MAX_ACTIONS, MAX_CONTINUOUS, Box
+from rtpace.core.actions import DEFAULT_LEVELS, MAX_ACTIONS, Box
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 from rtpace.core.spec import MAX_OBSERVATIONS, MAX_REWARD, PlantSpec
 from rtpace.core.states import checked_vector
 from rtpace.host.user_code import failure
-from rtpace.learners.registry import recipe_type
 
 
 def make_plants(config: Config, folder: Path, given: Sequence[Plant] = ()) -> list[Plant]:
@@ -81,9 +81,7 @@ def _spec(name: str, config: Config, plant: Plant) -> PlantSpec:
     box, levels = None, config.plant.action_levels
     if plant.action_range is not None:
         box, values = _box(actions, plant.action_range), None
-        is_continuous = recipe_type(config.learner.algorithm).takes_box and len(actions) <= MAX_CONTINUOUS
-        if levels is not None or not is_continuous or plant.masks_actions:  # a mask has a flag for each of a grid
-            grid = box.grid(DEFAULT_LEVELS if levels is None else levels)
+        if grid := grid_of(box, config, plant.masks_actions):
             box, actions, values = None, grid.names, grid.values
     elif values is not None:
         if not isinstance(values, list | tuple | np.ndarray) or len(values) != len(actions):

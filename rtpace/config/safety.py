@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rtpace.config.schema.device import DeviceSection, Window
+from rtpace.config.schema.device import MAX_MAGNITUDE, DeviceSection, Window
 from rtpace.config.schema.whole import Config
-from rtpace.core.actions import Box
+from rtpace.core.actions import Action, Box
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Limit, Safety
 from rtpace.core.settings import index_of
@@ -17,16 +17,13 @@ from rtpace.core.spec import PlantSpec
 from rtpace.core.states import Fallback
 from rtpace.host.user_code import load_callable
 
-MAX_MAGNITUDE = 1e30
-"""Far from overflow in any distance or derived rate, and below the largest float that sensors use for "no reading"."""
-
 
 def safety_of(config: Config, observations: Sequence[str]) -> Safety:
     device, fallback = config.device, config.fallback
     hand_overs, has_when = fallback.limits_on(observations), fallback.when is not None
     if device is None:
         return Safety(hand_overs, has_fallback=fallback.given, has_when=has_when)
-    safe_action = index_of(device.actions, device.safe_action, "device.safe_action")
+    safe_action = _protective(device, None, "device.safe_action")
     given = windows_of(device.observations, device.ranges, "device.ranges")
     widest = -MAX_MAGNITUDE, MAX_MAGNITUDE
     ranges = tuple(
@@ -48,9 +45,32 @@ def _trip(device: DeviceSection, name: str) -> Limit:
                 f"device.ranges.{entry.of} [{lowest:g}, {highest:g}] counts as a sensor fault: "
                 "make the range wider than the limit"
             )
-    wanted = device.safe_action if entry.action is None else entry.action
-    action = index_of(device.actions, wanted, f"device.limits.{name}.action")
+    action = _protective(device, entry.action, f"device.limits.{name}.action")
     return Limit(source, *entry.inside, entry.margin, name, action, latches=not entry.rearm)
+
+
+def _protective(device: DeviceSection, given: str | dict[str, float] | None, setting: str) -> Action:
+    """Whatever is not given is safe."""
+    if not device.outputs:
+        if not isinstance(name := device.safe_action if given is None else given, str):
+            raise InputError(f"{setting} must be one of {', '.join(device.actions)}: values need device.outputs")
+        return index_of(device.actions, name, setting)
+    if isinstance(given, str):
+        raise InputError(f"{setting} must be a table of values, such as {{ {next(iter(device.outputs))} = 0 }}")
+    values = given or {}
+    for name, value in values.items():
+        index_of(list(device.outputs), name, setting)
+        lowest, highest = device.outputs[name].range
+        if not lowest <= value <= highest:
+            raise InputError(f"{setting}.{name} is {value:g}, outside its range [{lowest:g}, {highest:g}]")
+    return tuple(values.get(name, output.safe) for name, output in device.outputs.items())
+
+
+def action_text(names: Sequence[str], action: Action) -> str:
+    """`names` are those of the actions, or of the outputs."""
+    if isinstance(action, tuple):
+        return " ".join(f"{name}={value:g}" for name, value in zip(names, action, strict=True))
+    return names[action]
 
 
 def make_fallback(config: Config, spec: PlantSpec, folder: Path) -> Fallback | None:
@@ -106,11 +126,14 @@ def suspended_by_stop(config: Config) -> list[str]:
     device, fallback = config.device, config.fallback
     if device and device.shadow:
         return []
-    suspended = [
-        f"limit {name} ({limit.action} when {limit.of} is {sides_text(*limit.inside)})"
-        for name, limit in (device.limits.items() if device else ())
-        if device and limit.action not in (None, device.safe_action)
-    ]
+    suspended = []
+    if device:
+        names, safe_action = device.actions or list(device.outputs), _protective(device, None, "device.safe_action")
+        suspended = [
+            f"limit {name} ({action_text(names, action)} when {limit.of} is {sides_text(*limit.inside)})"
+            for name, limit in device.limits.items()
+            if (action := _protective(device, limit.action, f"device.limits.{name}.action")) != safe_action
+        ]
     if guarded := [*fallback.limits, *([] if fallback.when is None else ["fallback.when"])]:
         suspended.append(f"the fallback ({', '.join(guarded)})")
     return suspended

@@ -39,7 +39,7 @@ def terms_of(header: Header) -> Terms:
         "run.seed": header.seed,  # it breaks the ties that `replay --verify` checks
     }
     if device := config.device:
-        shared = device.model_dump(include={"derived", "apply", "limits"})
+        shared = device.model_dump(include={"derived", "apply", "limits", *(["outputs"] if device.outputs else [])})
         values |= {f"device.{key}": value for key, value in shared.items()}
         values |= {"device.reward": object_name(device.reward), "run.rate_hz": config.run.rate_hz}
     return _as_terms(values)
@@ -84,9 +84,13 @@ def _checksum(reward: Callable[..., Any], rig: Rig) -> int:
     def state() -> dict[str, float]:
         return {name: (1 if draw() < 0.7 else -1) * 10 ** (7 * draw() - 2) for name in rig.observations}
 
+    def action(step: int) -> str | dict[str, float]:
+        values = tuple(one.low + draw() * (one.high - one.low) for one in rig.stated_outputs.values())
+        return rig.for_reward(values or step % len(rig.actions))
+
     for step in range(TRIAL_STEPS):
         try:
-            result = f"{round(float(reward(state(), rig.actions[step % len(rig.actions)], state())), 9) + 0.0:.5g}"
+            result = f"{round(float(reward(state(), action(step), state())), 9) + 0.0:.5g}"
         except (Exception, SystemExit):
             result = "error"
         checksum = zlib.crc32(result.encode(), checksum)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from rtpace.core.actions import Action
+
 Values = Sequence[float]
 """An observation. A value that is not known is NaN."""
 
@@ -55,7 +57,7 @@ class Limit:
     high: float
     margin: float
     name: str = ""
-    action: int | None = None
+    action: Action | None = None
     latches: bool = False
 
     @property
@@ -77,8 +79,8 @@ class Safety:
     limits: tuple[Limit, ...] = ()
     ranges: tuple[tuple[float, float], ...] = ()
     """Of a device's readings, which come first in an observation."""
-    safe_action: int | None = None
-    """Only a device has one."""
+    safe_action: Action | None = None
+    """Only a device has one. With continuous outputs, this and a limit's action are values, even on a grid."""
     has_fallback: bool = False
     has_when: bool = False
     """The user's function also says when the fallback must act."""
@@ -208,7 +210,7 @@ class Arbiter:
             return Ground.NO_DATA
         return POLICY
 
-    def action(self, judged: Judgement, ground: Ground) -> int:
+    def action(self, judged: Judgement, ground: Ground) -> Action:
         """Where neither the policy nor the fallback acts.
 
         A limit's own action lasts only until it clears: "too cold: heat" must not heat until an operator comes.

@@ -31,6 +31,8 @@ class Chooser(IntEnum):
     """The fallback, because the state was near a limit."""
     NO_DATA = 3
     """The fallback, because the learned policy had no data nearby."""
+    SLEWED = 4
+    """The policy, but a device's slew limit held its values back."""
 
 
 def by_fallback(steps: Records) -> Flags:

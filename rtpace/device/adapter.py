@@ -6,7 +6,9 @@ Limits, pairing and the safe action sit above it, in `supervision`, and are the 
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
+from rtpace.config.outputs import Output
 from rtpace.config.rig import Rig
+from rtpace.core.actions import Action
 
 End = Literal["terminated", "truncated"]
 
@@ -20,8 +22,8 @@ class Report(NamedTuple):
     interval_us: float
     signals: tuple[float, ...]
     """NaN where a sensor has failed."""
-    action: int
-    """The action in force as the report is sent."""
+    action: Action
+    """The action in force as the report is sent. With continuous outputs it is their values, even on a grid."""
     reward: float | None = None
     episode: int = 0
     end: End | None = None
@@ -32,6 +34,8 @@ class Report(NamedTuple):
     """From the tick before to the last change of action between the two. 0 if there was none."""
     round_trip_us: float | None = None
     """From the tick before to the arrival of its answer."""
+    outputs: tuple[Output, ...] = ()
+    """What the device says of its continuous outputs, if anything."""
 
 
 class Command(NamedTuple):
@@ -39,11 +43,13 @@ class Command(NamedTuple):
 
     power_up: int
     tick: int
-    action: int
+    action: Action
     expiry_ms: int
     """Counted from the tick that it answers, so time spent in the network is not added."""
     at_next_tick: bool = False
     reset: bool = False
+    jump: bool = False
+    """The values are safe ones or a limit's, so no slew limit holds them back."""
 
 
 class SafeCommand(NamedTuple):

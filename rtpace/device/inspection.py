@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rtpace.config.rig import Rig
+from rtpace.config.safety import action_text
 from rtpace.core.arrays import Floats
 from rtpace.device.adapter import BadReportError, Report
+from rtpace.device.protocol.declarations import contradictions
 from rtpace.device.supervision.pairing import Drop, Paired, Pairing
 
 MAX_REPORTS = 100_000
@@ -23,6 +25,7 @@ _ADVICE = {
     Drop.LOST: '"n" must rise by 1 each tick, and each observation must be published',
     Drop.MIXED: 'commands come late in the period: lower the rate, or set device.apply = "next"',
     Drop.UNDATED: 'publish first, then change the action, and say in the next "lag" when that was',
+    Drop.NO_ACTION: '"u" must lie within device.outputs, and only a learner that takes a box learns from any value',
     Drop.BETWEEN_EPISODES: 'the device is seldom ready, keeps saying "end", or keeps changing "ep"',
 }
 
@@ -143,7 +146,12 @@ class Inspection:
         reports = [heard.report for heard in self._heard]
         if any(report.command is not None for report in reports):
             yield Verdict(False, "a controller is commanding this device")
-        unsafe = [one.action for one in reports if one.command is None and one.ready and one.action != rig.safe_action]
+        for text in contradictions(rig, reports[-1]):
+            yield Verdict(True, text)
+        uncommanded = (one.action for one in reports if one.command is None and one.ready)
+        unsafe = [action for action in uncommanded if not rig.is_same_action(action, rig.safe_action)]
         if unsafe and not rig.shadow:
-            text = f"with no command the device applies {rig.actions[unsafe[0]]}, not {rig.actions[rig.safe_action]}"
-            yield Verdict(True, f"{text}: it must fall back to device.safe_action (or check with --shadow)")
+            applied, safe = (action_text(rig.actions, action) for action in (unsafe[0], rig.safe_action))
+            text = f"with no command the device applies {applied}, not {safe}"
+            setting = "the safe values of device.outputs" if rig.outputs else "device.safe_action"
+            yield Verdict(True, f"{text}: it must fall back to {setting} (or check with --shadow)")

@@ -1,19 +1,24 @@
 """`rtpace device`: simulated plants behind the device protocol, as hardware would be."""
 
 import asyncio
+import math
 import secrets
 import time
+from collections.abc import Mapping
 
 import numpy as np
 
 from rtpace.config.header import Header
+from rtpace.config.outputs import Output
 from rtpace.config.setup import Setup
+from rtpace.core.actions import MAX_CONTINUOUS
 from rtpace.core.controller import Station
 from rtpace.core.errors import InputError
+from rtpace.core.settings import index_of
 from rtpace.core.states import checked_vector
 from rtpace.device.adapter import BadReportError, End, Report
 from rtpace.device.protocol import wire
-from rtpace.device.protocol.firmware import Firmware
+from rtpace.device.protocol.firmware import Firmware, OutputFirmware
 from rtpace.host.stepping import Stepper
 from rtpace.host.stopping import Shutdown
 from rtpace.host.timer import Ticker, new_event_loop
@@ -21,6 +26,9 @@ from rtpace.host.user_code import failure
 from rtpace.transport.address import Endpoint, endpoint_of
 
 WATCH_EVERY_S = 0.05
+
+Actuators = int | dict[str, Output]
+"""The safe one of the plant's named actions, or its continuous outputs."""
 
 
 def _now_us() -> int:
@@ -30,8 +38,12 @@ def _now_us() -> int:
 class SimulatedDevice:
     """Each tick is one step of the plant, under the action in force at its end. An ended episode awaits a reset."""
 
-    def __init__(self, station: Station, header: Header, safe_action: int) -> None:
-        self.firmware = Firmware(secrets.randbits(31), len(header.spec.actions), safe_action, _now_us())
+    def __init__(self, station: Station, header: Header, actuators: Actuators) -> None:
+        self.firmware = (
+            Firmware(secrets.randbits(31), len(header.spec.actions), actuators, _now_us())
+            if isinstance(actuators, int)
+            else OutputFirmware(secrets.randbits(31), actuators, 1 / station.rate_hz, _now_us())
+        )
         self._plant = Stepper(station.plant, header.spec, [header.seed, station.index])
         self._size = len(header.spec.observations)
         self._episode: int | None = None
@@ -60,25 +72,50 @@ class SimulatedDevice:
         return reward
 
 
-def safe_action_index(setup: Setup, safe_action: str | None) -> int:
-    actions = setup.header.spec.actions
+def actuators_of(
+    setup: Setup, safe_action: str | None, safe_values: Mapping[str, float], slews_per_s: Mapping[str, float]
+) -> Actuators:
+    actions, plant = setup.header.spec.actions, setup.stations[0].plant
     if setup.config.device:
         raise InputError("that file describes a device: name the plant to simulate, such as pendulum")
-    if safe_action is None or safe_action not in actions:
-        raise InputError(f"--safe-action must be one of {', '.join(actions)}")
-    return actions.index(safe_action)
+    if not (safe_values or slews_per_s):
+        if safe_action is None or safe_action not in actions:
+            advice = (
+                ""
+                if plant.action_range is None
+                else f". For continuous outputs, give --safe-value {plant.actions[0]}=…"
+            )
+            raise InputError(f"--safe-action must be one of {', '.join(actions)}{advice}")
+        return actions.index(safe_action)
+    if safe_action is not None or plant.action_range is None or len(plant.actions) > MAX_CONTINUOUS:
+        raise InputError(
+            f"--safe-value and --slew replace --safe-action, for a continuous action of up to {MAX_CONTINUOUS} values"
+        )
+    for option, given in (("--safe-value", safe_values), ("--slew", slews_per_s)):
+        for name in given:
+            index_of(plant.actions, name, option)
+    outputs = {}
+    for name, low, high in zip(plant.actions, *plant.action_range, strict=True):
+        outputs[name] = one = Output(
+            float(low), float(high), safe_values.get(name, math.nan), slews_per_s.get(name, math.inf)
+        )
+        if not low <= one.safe <= high:
+            raise InputError(f"{name} needs a --safe-value from {low:g} to {high:g}")
+        if not one.slew_per_s > 0:
+            raise InputError(f"the --slew of {name} must be above 0")
+    return outputs
 
 
-def simulate_devices(setup: Setup, safe_action: int) -> None:
+def simulate_devices(setup: Setup, actuators: Actuators) -> None:
     """Until Ctrl-C or SIGTERM."""
     with Shutdown() as shutdown, asyncio.Runner(loop_factory=new_event_loop) as runner:
-        runner.run(_serve(setup, endpoint_of(setup), safe_action, shutdown))
+        runner.run(_serve(setup, endpoint_of(setup), actuators, shutdown))
 
 
-async def _serve(setup: Setup, endpoint: Endpoint, safe_action: int, shutdown: Shutdown) -> None:
+async def _serve(setup: Setup, endpoint: Endpoint, actuators: Actuators, shutdown: Shutdown) -> None:
     prefix, faults = endpoint.topics.prefix, endpoint.faults
     devices = {
-        wire.command_topic(prefix, station.index): SimulatedDevice(station, setup.header, safe_action)
+        wire.command_topic(prefix, station.index): SimulatedDevice(station, setup.header, actuators)
         for station in setup.stations
     }
 

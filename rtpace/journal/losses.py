@@ -31,7 +31,8 @@ def _device_missed(memory: Memory) -> dict[int, int]:
 
 
 def missed_ticks_of(journal: Journal, memory: Memory) -> int:
-    if devices := _device_missed(memory):
+    # A device's steps also count the ticks that it rightly spent between episodes, or stopped.
+    if (devices := _device_missed(memory)) or journal.header.config.device:
         return sum(devices.values())
     return journal.missed_ticks() + (memory.counts or KeptCounts()).unrecorded_missed
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rtpace.config.outputs import agree
 from rtpace.core.arrays import Ints
 from rtpace.core.errors import RtpaceError
 from rtpace.core.policy import questions
@@ -120,10 +121,12 @@ def _adopt_stored(held: HeldPolicy, line: Publication, learner: int) -> None:
 
 def _check_actions(record: RunRecord, held: HeldPolicy, rows: Ints) -> None:
     header, steps = record.header, record.steps[rows]
+    rounded = header.spec.box if header.config.device else None  # a device's samples have the values that it reported
     for row, logged, question in zip(
         rows, header.layout.actions(steps), questions(header.layout, header.seed, steps), strict=True
     ):
-        if (action := held.policy.decide(*question)) != logged:
+        action = held.policy.decide(*question)
+        if action != logged and not (rounded and agree(rounded, action, logged)):
             raise RtpaceError(
                 f"{_name(record, row)} logged action {logged}, but snapshot {held.snapshot} gives {action}"
             )

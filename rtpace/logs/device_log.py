@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rtpace.config.rig import Rig
+from rtpace.core.actions import Action
 from rtpace.core.arrays import Records
 from rtpace.core.spec import MAX_REWARD, accepted_rewards
 from rtpace.device.adapter import BadReportError, End, Report
@@ -69,10 +70,11 @@ def _as_reports(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterato
     names = ("line", "plant", "episode", "obs", "action", "reward", "next_obs", "terminated", "truncated")
     for rows in batches:
         times_s = rows["time_s"].tolist() if has(rows, "time_s") else [None] * len(rows)
-        for line, plant, episode, before, action, reward, after, terminated, truncated, time_s in zip(
+        for line, plant, episode, before, logged_action, reward, after, terminated, truncated, time_s in zip(
             *(rows[name].tolist() for name in names), times_s, strict=True
         ):
             chain, interval_us = chains[plant], rig.period_s * 1e6
+            action = rig.outputs.values_of(_as_action(logged_action)) if rig.outputs else logged_action
             if episode != chain.episode:
                 ledger.drop(EPISODE_END, chain.waiting is not None)
                 chain.episode, chain.waiting = episode, None
@@ -89,6 +91,10 @@ def _as_reports(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterato
             if not chain.waiting:
                 yield logged
     ledger.drop(EPISODE_END, sum(chain.waiting is not None for chain in chains.values()))
+
+
+def _as_action(logged: int | list[float]) -> Action:
+    return tuple(logged) if isinstance(logged, list) else logged
 
 
 def _pair(logs: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterator[tuple[int, int, int, float, Transition]]:
@@ -145,7 +151,8 @@ def _rejudge(rows: Records, rig: Rig, ledger: Ledger) -> Records:
 
 
 def _reward(row: Records, rig: Rig) -> float:
-    if rig.at_next_tick and (pending := row["obs"][-1]) not in range(len(rig.actions)):
+    if rig.at_next_tick and not rig.outputs and (pending := row["obs"][-1]) not in range(len(rig.actions)):
         raise BadReportError("unknown action", f"its pending action is {pending:g}, with {len(rig.actions)} actions")
-    before, after, action = Situation(row["obs"], None), Situation(row["next_obs"], None), int(row["action"])
+    before, after = Situation(row["obs"], None), Situation(row["next_obs"], None)
+    action = _as_action(row["action"].tolist())
     return reward_of(rig, Transition(before, action, np.nan, after, False, False))

@@ -43,7 +43,7 @@ def run_blocks(run: Path, setup: Setup, ledger: Ledger) -> Iterator[Block]:
             arrays["reward"] = np.where(_hit_limits(header, arrays), _BELOW_ANY_RANGE, arrays["reward"])
         for prefix in ("", "next_"):
             arrays[f"{prefix}obs"] = arrays[f"{prefix}obs"][:, observations]
-            if header.config.device and isinstance(plant, Rig):
+            if header.config.device and isinstance(plant, Rig) and not plant.outputs:
                 _renumber_actions(arrays[f"{prefix}obs"], plant, actions)
             if (masks := arrays.pop(f"{prefix}mask", None)) is not None and not by_value:
                 arrays[f"{prefix}mask"] = np.zeros((len(masks), len(ours.actions)), np.uint8)

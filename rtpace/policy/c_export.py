@@ -7,6 +7,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from rtpace.core.actions import Action
 from rtpace.core.errors import InputError
 from rtpace.core.policy import Policy
 from rtpace.core.safety import Limit
@@ -39,6 +40,10 @@ _ARGUMENTS = {
     ),
     "bound": ("{real} bound", "what learner.q_bound gives"),
     "when": ("int when", "what fallback.when gives"),
+    "outputs": (
+        "const {real} *outputs",
+        "the values in force, from which slew limits count. It may be `action` itself",
+    ),
 }
 _MEMORY_DECLARATIONS = Template("""
 /* ${name}_decide applies the device's limits, and remembers which have tripped. One that latches holds the safe action
@@ -56,28 +61,30 @@ int ${name}_decide_with(unsigned char *memory, $arguments);
 
 def write_c(policy: FrozenPolicy, path: Path) -> None:
     """Its public names start with the file's."""
-    about, part = policy.description, _part_of(policy)
+    about, part, outputs = policy.description, _part_of(policy), policy.description.outputs
     name = re.sub(r"^(?![a-z])", "policy_", re.sub(r"[^a-z0-9]+", "_", path.stem.lower()))
-    passed = "observation", "action" if about.spec.box else "allowed", *about.needs
+    passed = "observation", "action" if about.gives_values else "allowed", *about.needs
     arguments = ", ".join(_ARGUMENTS[one][0].format(real=f"{name.upper()}_REAL") for one in passed)
     text = filled(
         "policy.c.in",
         name=name,
         NAME=name.upper(),
         contents=part.contents,
-        result="0" if about.spec.box else "The index of an action",
+        result="0" if about.gives_values else "The index of an action",
         arguments=arguments,
         argument_names=", ".join(passed),
         argument_notes="".join(f"\n *   {one:<13}{_ARGUMENTS[one][1].format(layout=about.layout)}" for one in passed),
         device_declarations=_device_declarations(about, name, arguments),
         defines="\n".join(f"#define {key} {number(value)}" for key, value in (_sizes(about) | part.defines).items()),
         observation_count=len(about.spec.observations),
-        action_count=len(about.spec.actions),
+        action_count=len(about.action_names),
         observation_names=", ".join(map(_string, about.spec.observations)),
-        action_names=", ".join(map(_string, about.spec.actions)),
+        action_names=", ".join(map(_string, about.action_names)),
         ranges=rows(about.ranges),
-        trips=rows(map(_limit_row, about.safety.trips)),
-        hand_overs=rows(map(_limit_row, about.safety.hand_overs)),
+        trips=rows(_limit_row(about, limit) for limit in about.safety.trips),
+        hand_overs=rows(_limit_row(about, limit) for limit in about.safety.hand_overs),
+        output_values=rows(_output_values(about)),
+        slews=rows(zip(outputs.box.low, outputs.box.high, outputs.slew_per_step, strict=True)) if outputs else "",
         part=part.code,
     )
     write_bytes(path, text.encode("ascii"), KIND)
@@ -95,7 +102,9 @@ def _device_declarations(about: Description, name: str, arguments: str) -> str:
     """Observations go by number, since a name could end the comment."""
     text = ""
     if about.derivation:
-        sentences = about.derivation.sentences([f"observation[{n}]" for n in range(about.layout.observations)])
+        names = [f"observation[{n}]" for n in range(about.layout.observations)]
+        outputs = [f"action[{n}]" for n in range(len(about.action_names)) if about.outputs]
+        sentences = about.derivation.sentences(names, outputs)
         sentences.append(f"A reading that is NaN or outside its range gets the safe action, {about.safe_action}.")
         lines = (line for sentence in sentences for line in textwrap.wrap(sentence, 115))
         text += "\n/* " + "\n * ".join(lines) + "\n */\n"
@@ -104,8 +113,19 @@ def _device_declarations(about: Description, name: str, arguments: str) -> str:
     return text
 
 
-def _limit_row(limit: Limit) -> tuple[float, ...]:
-    return limit.source, limit.action or 0, int(limit.latches), limit.low, limit.high, *limit.inner
+def _output_values(about: Description) -> list[tuple[float, ...]]:
+    """Those of a grid's actions, by their index, and then the safe ones and the limits'."""
+    grid = about.outputs.grid if about.outputs else None
+    protective = about.safe_action, *(limit.action for limit in about.safety.trips)
+    return [*(grid or ()), *(action for action in protective if isinstance(action, tuple))]
+
+
+def _index(about: Description, action: Action | None) -> int:
+    return _output_values(about).index(action) if isinstance(action, tuple) else -1 if action is None else action
+
+
+def _limit_row(about: Description, limit: Limit) -> tuple[float, ...]:
+    return limit.source, _index(about, limit.action), int(limit.latches), limit.low, limit.high, *limit.inner
 
 
 def _sizes(about: Description) -> dict[str, int]:
@@ -120,7 +140,9 @@ def _sizes(about: Description) -> dict[str, int]:
         "READINGS": len(about.ranges),
         "TRIPS": len(about.safety.trips),
         "HAND_OVERS": len(about.safety.hand_overs),
-        "SAFE_ACTION": -1 if about.safe_action is None else about.safe_action,
+        "SAFE_ACTION": _index(about, about.safe_action),
+        "OUTPUTS": len(about.action_names) if about.outputs else 0,
+        "HAS_SLEW": "outputs" in about.needs,
         "ACTIONS": len(about.spec.actions),
         "IS_BOX": about.spec.box is not None,
     }

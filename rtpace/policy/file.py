@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveInt, TypeAdapter
 
+from rtpace.core.actions import Action
 from rtpace.core.errors import InputError
 from rtpace.core.snapshot import Snapshot
 from rtpace.host.faults import log
@@ -17,8 +18,8 @@ from rtpace.host.whole_files import FileKind, has_array, replacing
 from rtpace.learners.stored import EPOCH
 from rtpace.policy.frozen import Description, FrozenPolicy
 
-FORMAT = 2
-"""Version 1 has no device's limits, and is always of the papers' learners."""
+FORMAT = 3
+"""Version 2 has no device's outputs. Version 1 has no device's limits, and is always of the papers' learners."""
 SUFFIX = ".npz"
 KIND = FileKind("a frozen policy", has_array("rtpace_policy"))
 MAX_BYTES = 2**31
@@ -84,15 +85,34 @@ def _fits_together(frozen: FrozenPolicy) -> bool:
     actions = [about.safe_action, *(limit.action for limit in about.safety.trips)]
     is_device = bool(about.ranges or about.safety.trips or about.safe_action is not None)
     sides = set(map(len, (spec.actions, spec.box.names, spec.box.low, spec.box.high))) if spec.box else {0}
+    outputs = len(about.action_names) if about.outputs else 0
     policy, inputs = frozen.held.policy, np.zeros(layout.input_count)
     return (
         policy.values(inputs[None]).shape == (1, spec.choice_count)
         and np.shape(policy.decide(inputs, b"", math.inf, 0, 0)) == ((layout.action_values,) if spec.box else ())
         and len(spec.action_values or spec.actions) == len(spec.actions)
         and sides == {layout.action_values}
-        and not (spec.box and is_device)
+        and (_outputs_fit(about) and is_device if about.outputs else not (spec.box and is_device))
         and len(spec.observations) == layout.observations
         and all(source in range(layout.observations) for source in sources)
+        and all(one.output is None or one.output in range(outputs) for one in derived)
         and len(about.ranges) + len(derived) <= layout.observations
-        and (not is_device or (bool(about.ranges) and all(one in range(len(spec.actions)) for one in actions)))
+        and (not is_device or (bool(about.ranges) and all(_is_action(about, one) for one in actions)))
     )
+
+
+def _outputs_fit(about: Description) -> bool:
+    outputs, spec = about.outputs, about.spec
+    assert outputs is not None
+    rows = outputs.box.names, outputs.box.low, outputs.box.high, outputs.slew_per_step, *(outputs.grid or ())
+    return (
+        len(set(map(len, rows))) == 1
+        and all(step > 0 for step in outputs.slew_per_step)
+        and (spec.box, spec.action_values) == (None if outputs.grid else outputs.box, outputs.grid)
+    )
+
+
+def _is_action(about: Description, action: Action | None) -> bool:
+    if about.outputs:
+        return np.shape(action or 0) == (len(about.action_names),) and bool(about.outputs.box.holds(np.array(action)))
+    return action in range(len(about.action_names))

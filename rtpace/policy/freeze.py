@@ -8,8 +8,9 @@ from typing import Any
 
 from rtpace.config.derived import Derivation
 from rtpace.config.header import Header
+from rtpace.config.outputs import outputs_of
 from rtpace.config.rig import derived_of
-from rtpace.config.safety import safety_of, sides_text
+from rtpace.config.safety import action_text, safety_of, sides_text
 from rtpace.config.schema.phases import MAX_NEARBY
 from rtpace.config.setup import PlantSource, Setup, acting_as, as_frozen_with, check_same_plant, prepare
 from rtpace.core.errors import InputError
@@ -56,30 +57,34 @@ def frozen_policy(record: RunRecord, settings: LearnerSettings | None = None) ->
 
 def description_of(header: Header) -> Description:
     config = header.config
-    safety, derivation = safety_of(config, header.spec.observations), None
+    safety, derivation, outputs = safety_of(config, header.spec.observations), None, None
     if device := config.device:
         rates_hz = {config.rate_hz(plant) for plant in range(config.plant_count)}
         has_minimum_times = any([*device.min_on_s.values(), *device.min_off_s.values()])
         period_s = 1 / min(rates_hz) if len(rates_hz) == 1 else None
         derivation = Derivation(period_s, derived_of(device), device.apply == "next", has_minimum_times)
+        outputs = outputs_of(config, 1 / max(rates_hz))
     nearby = config.fallback.nearby if safety.has_fallback else None
-    own = header.spec, header.layout
-    return Description(*own, safety.limits, nearby, safety.has_when, safety.ranges, safety.safe_action, derivation)
+    own = header.spec, header.layout, safety.limits, nearby, safety.has_when
+    return Description(*own, safety.ranges, safety.safe_action, derivation, outputs)
 
 
 def usage_notes(about: Description) -> list[str]:
     """What the policy does by itself, and what is left to its caller."""
-    names, actions = about.spec.observations, about.spec.actions
+    names, actions = about.spec.observations, about.action_names
     notes = [
-        f"Limit {limit.name}: {actions[limit.action]} when {names[limit.source]} is {sides_text(limit.low, limit.high)}"
+        f"Limit {limit.name}: {action_text(actions, limit.action)} "
+        f"when {names[limit.source]} is {sides_text(limit.low, limit.high)}"
         + (", and then the safe action until it is re-armed" if limit.latches else "")
         for limit in about.limits
         if limit.action is not None
     ]
     if about.derivation:
-        notes += about.derivation.sentences(names)
-    if about.needs:
-        notes.append(f"It holds none of your Python code, so its caller must pass: {', '.join(about.needs)}")
+        notes += about.derivation.sentences(names, actions if about.outputs else ())
+    if from_code := [name for name in about.needs if name != "outputs"]:
+        notes.append(f"It holds none of your Python code, so its caller must pass: {', '.join(from_code)}")
+    if "outputs" in about.needs:
+        notes.append("It keeps to the slew limits, so its caller must pass the values in force as: outputs")
     return notes
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rtpace.config.derived import Derivation
+from rtpace.config.outputs import Outputs
 from rtpace.core.actions import Action
 from rtpace.core.errors import InputError
 from rtpace.core.safety import CONTROLLING, POLICY, Arbiter, Limit, Safety
@@ -16,7 +17,7 @@ from rtpace.core.snapshot import HeldPolicy, Snapshot
 from rtpace.core.spec import PlantSpec
 from rtpace.core.states import checked_bound, checked_vector, packed_mask, shaped_vector
 
-_GIVEN = ("features", "context", "bound", "when")
+_GIVEN = ("features", "context", "bound", "when", "outputs")
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,18 @@ class Description:
     has_when: bool
     """The run had a function that says when to hand over."""
     ranges: tuple[tuple[float, float], ...] = ()
-    safe_action: int | None = None
+    safe_action: Action | None = None
     derivation: Derivation | None = None
-    """These three are a device's."""
+    outputs: Outputs | None = None
+    """These four are a device's. With outputs, the answer is always their values, even from a policy on a grid."""
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return self.outputs.box.names if self.outputs else self.spec.actions
+
+    @property
+    def gives_values(self) -> bool:
+        return bool(self.spec.box or self.outputs)
 
     @property
     def safety(self) -> Safety:
@@ -41,8 +51,9 @@ class Description:
 
     @property
     def needs(self) -> tuple[str, ...]:
-        """What the run got from the user's code, and the caller must now give with each observation."""
-        sizes = self.layout.features, self.layout.contexts, self.layout.bounds, self.has_when
+        """What the run got from the user's code or the device, and the caller must now give with each observation."""
+        has_slew = self.outputs is not None and self.outputs.has_slew
+        sizes = self.layout.features, self.layout.contexts, self.layout.bounds, self.has_when, has_slew
         return tuple(name for name, size in zip(_GIVEN, sizes, strict=True) if size)
 
 
@@ -56,7 +67,7 @@ class FrozenPolicy:
 
     @property
     def action_names(self) -> tuple[str, ...]:
-        return self.description.spec.actions
+        return self.description.action_names
 
     @cached_property
     def held(self) -> HeldPolicy:
@@ -92,10 +103,11 @@ class FrozenPolicy:
         context: Any = None,
         bound: float | None = None,
         when: bool | None = None,
+        outputs: Any = None,
     ) -> Action | None:
         """An action's index, or its values if it is continuous. None if the fallback should act.
 
-        `allowed` has a flag for each action.
+        `allowed` has a flag for each action. `outputs` are the values in force, from which slew limits count.
         """
         about, arbiter, held = self.description, self.arbiter, self.held
         layout, is_guarded = about.layout, self._is_guarded
@@ -105,7 +117,8 @@ class FrozenPolicy:
             judged = arbiter.judge(observation.tolist())
             if (ground := arbiter.rule(judged)) not in CONTROLLING:
                 return arbiter.action(judged, ground)
-        if (absent := (features is None, context is None, bound is None, when is None)) != self._unneeded:
+        absent = features is None, context is None, bound is None, when is None, outputs is None
+        if absent != self._unneeded:
             name, lacks = next((n, a) for n, a, u in zip(_GIVEN, absent, self._unneeded, strict=True) if a != u)
             raise InputError(f"this policy {'needs' if lacks else 'takes no'} `{name}`")
         if layout.features:
@@ -113,9 +126,11 @@ class FrozenPolicy:
         if layout.contexts:
             inputs = np.concatenate([inputs, checked_vector(context, layout.contexts, "`context`")])
         cap = math.inf if bound is None else float(checked_bound(bound, "`bound`")[0])
+        if outputs is not None:
+            outputs = tuple(checked_vector(outputs, len(self.action_names), "`outputs`").tolist())
         mask = b""
         if allowed is not None:
-            if about.spec.box:
+            if about.gives_values:
                 raise InputError("this policy's action is continuous, so it takes no `allowed`")
             if not any(mask := packed_mask(allowed, len(self.action_names), final=True)):
                 return None
@@ -123,4 +138,6 @@ class FrozenPolicy:
         if not is_guarded:
             return action
         has_data = about.nearby is None or held.has_data(inputs, action, about.nearby)
-        return action if arbiter.rule(judged, when=bool(when), has_data=has_data) is POLICY else None
+        if arbiter.rule(judged, when=bool(when), has_data=has_data) is not POLICY:
+            return None
+        return about.outputs.towards(action, outputs or action) if about.outputs else action

@@ -10,7 +10,7 @@ from rtpace.device.protocol.wire import as_reading, with_json_spelling
 from rtpace.policy.frozen import FrozenPolicy
 
 MAX_LINE_BYTES = 65_536
-_KEYS = {"observation", "allowed", "features", "context", "bound", "when", "start"}
+_KEYS = {"observation", "allowed", "features", "context", "bound", "when", "outputs", "start"}
 
 
 def answers(policy: FrozenPolicy, requests: BinaryIO) -> Iterator[dict[str, Any]]:
@@ -30,14 +30,13 @@ def _answer(policy: FrozenPolicy, action: Action | None) -> dict[str, Any]:
     spec, arbiter = policy.description.spec, policy.arbiter
     if action is None:
         return {"action": None}
-    if isinstance(action, tuple):
-        return {"action": action, "values": action}
+    name = {} if isinstance(action, tuple) else {"name": spec.actions[action]}
     further = {
-        "values": spec.action_values and spec.action_values[action],
+        "values": action if isinstance(action, tuple) else spec.action_values and spec.action_values[action],
         "tripped": [limit.name for limit in arbiter.tripped],
         "latched": sorted(arbiter.latched),
     }
-    return {"action": action, "name": spec.actions[action], **{key: value for key, value in further.items() if value}}
+    return {"action": action, **name, **{key: value for key, value in further.items() if value}}
 
 
 def _request(line: bytes) -> dict[str, Any]:

@@ -1,15 +1,19 @@
 """`rtpace evaluate`: run the learned policy, with no exploring and no learning."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rtpace.config.outputs import Outputs
 from rtpace.config.setup import PlantSource, Setup, prepare_again
+from rtpace.core.actions import Action
+from rtpace.core.controller import Decision
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Arbiter
+from rtpace.core.samples import Chooser
 from rtpace.journal.store.journal import read_run
 from rtpace.measure.phases import interventions
 from rtpace.policy.file import load_policy
@@ -59,6 +63,8 @@ def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: in
         while not simulation.controller.finished:
             if simulation.controller.step == 0:
                 simulation.controller.arbiter = Arbiter(safety)  # a latch lasts for its episode
+                if (outputs := frozen.description.outputs) and device.safe_action:
+                    simulation.actuate = _actuator(outputs, device.safe_action)
             sample = simulation.tick()
             if station.reader.fallback is not None:
                 samples += sample
@@ -72,6 +78,19 @@ def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: in
         "fallback": interventions(header, header.layout.records(memoryview(samples))),
         "plants": [{"plant": index, **_statistics(returns)} for index, returns in enumerate(per_plant)],
     }
+
+
+def _actuator(outputs: Outputs, in_force: Action) -> Callable[[Decision], Action]:
+    """Within the slew limits, unless the values are safe ones or a limit's."""
+
+    def actuate(decision: Decision) -> Action:
+        nonlocal in_force
+        in_force = outputs.towards(decision.action, decision.action if decision.chooser is Chooser.OTHER else in_force)
+        if outputs.grid and decision.chooser is Chooser.OTHER:
+            decision.action = 0  # a sample has no room for values off the grid, and only its chooser is read here
+        return in_force
+
+    return actuate
 
 
 def _statistics(returns: list[float]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The two example firmwares and `rtpace device`, through mosquitto, against the rules of docs/protocol.md."""
+"""The example firmwares and `rtpace device`, through mosquitto, against the rules of docs/protocol.md."""
 
 import contextlib
 import itertools
@@ -7,14 +7,25 @@ import os
 import random
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
-from support.commands import PATIENCE_S, wait_until
-from support.device_rigs import FIRMWARE, Client, Relay, build_pendulum, command_ages_us, running
+from support.commands import PATIENCE_S, run, steps_of, succeed, wait_until
+from support.device_rigs import FIRMWARE, Client, Relay, build_firmware, command_ages_us, in_front_of, running
+
+import rtpace
 
 pytestmark = pytest.mark.slow
 
 PREFIX, RATE_HZ, FOR_EVER_MS = "test/rig", 25, 400_000
+
+
+def built(name, program, folder, *options):
+    headers = "#include <mosquitto.h>\n#include <cjson/cJSON.h>\n"
+    if subprocess.run([program("cc"), "-E", "-"], input=headers, text=True, capture_output=True).returncode:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("libmosquitto or cJSON is not installed")
+    return build_firmware(name, folder, *options)
 
 
 @pytest.fixture(scope="module", params=["C", "MicroPython", "rtpace device"])
@@ -26,10 +37,7 @@ def firmware(request, program, tmp_path_factory):
     if request.param == "MicroPython":
         start, actions = (program("micropython"), FIRMWARE / "heater.py"), (0, 1)
     else:
-        headers = "#include <mosquitto.h>\n#include <cjson/cJSON.h>\n"
-        if subprocess.run([program("cc"), "-E", "-"], input=headers, text=True, capture_output=True).returncode:
-            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("libmosquitto or cJSON is not installed")
-        start, actions = (build_pendulum(tmp_path_factory.mktemp("firmware")),), (1, 2)
+        start, actions = (built("pendulum", program, tmp_path_factory.mktemp("firmware")),), (1, 2)
     return lambda port: (*start, "127.0.0.1", port, PREFIX, RATE_HZ), *actions
 
 
@@ -141,3 +149,84 @@ def test_safe_within_the_expiry_when_the_network_is_cut_and_back_after_a_broker_
         mosquitto.stop()
         mosquitto.start()
         assert client.next_observations(3, was_answered)[-1]["boot"] == boot
+
+
+HEATER = """
+import rtpace
+
+class Heater(rtpace.Plant):
+    observations, actions, action_range = ["temperature"], ["power"], ([0], [100])
+
+    def reset(self, rng):
+        return [20]
+
+    def step(self, observation, action, rng):
+        return action, 0, False
+"""
+TIMING = [f"--set={one}" for one in (f"run.rate_hz={RATE_HZ}", "device.period_tolerance=0.5", "device.max_lag=0.5")]
+
+
+@pytest.fixture(scope="module")
+def two_heaters(program, tmp_path_factory):
+    return built("two_heaters", program, tmp_path_factory.mktemp("firmware"), "-DSLEW_PER_S=1000")
+
+
+@pytest.fixture(params=["C", "MicroPython", "rtpace device"])
+def continuous(request, program, mosquitto):
+    """A running device whose outputs go from 0 to 100, by at most 40 a tick."""
+    place = ("127.0.0.1", mosquitto.port, PREFIX, RATE_HZ)
+    if request.param == "C":
+        return in_front_of(lambda heaters: heaters, request.getfixturevalue("two_heaters"), *place)
+    if request.param == "MicroPython":
+        return running(program("micropython"), FIRMWARE / "dimmer.py", *place)
+    Path("heater.py").write_text(HEATER)
+    Path("heater.toml").write_text('plant.class = "heater.py:Heater"')
+    options = ("--safe-value", "power=0", "--slew", "power=1000", "--rate", RATE_HZ, "--topic", PREFIX, "--broker")
+    return running(sys.executable, "-m", "rtpace", "device", "heater.toml", *options, mosquitto.url)
+
+
+def test_a_device_enforces_its_own_ranges_slews_and_safe_values(continuous, mosquitto):
+    with Client(mosquitto.port, PREFIX) as client, continuous:
+        first = client.next_observations()[0]
+        count = len(first["u"])
+        assert (first["v"], first["u"], first["out"]) == (2, [0] * count, [[0, 100, 0, 1000]] * count)
+
+        def values(value, **changes):
+            return answers(0, **{"v": 2, "u": [value] * count} | changes)
+
+        def way_to(value, answer):
+            start, client.answer = len(client.observations) - 1, answer
+            client.next_observations(where=lambda seen: seen["u"] == [value] * count)
+            return [level for level, _ in itertools.groupby(seen["u"][0] for seen in client.observations[start:])]
+
+        ignored = [values(odd) for odd in (None, "7", float("nan"), [7])]
+        ignored += [values(7, v=1), values(7, u=[7] * 3), values(7, u=7), values(7, u=[]), values(7, ttl=0)]
+        client.answer = lambda seen: [message for make in ignored for message in make(seen)]
+        assert all(map(is_uncommanded, client.next_observations(4)))
+
+        assert way_to(100, values(1e9)) == pytest.approx([0, 40, 80, 100])
+        assert way_to(0, values(-5, next=True)) == pytest.approx([100, 60, 20, 0])
+        assert way_to(100, values(100, jump=True, ttl=200)) == [0, 100]
+        assert way_to(0, lambda seen: []) == [100, 0], "an expiry"
+        way_to(100, values(100, jump=True))
+        assert way_to(0, lambda seen: [{"v": 1, "stop": True}]) == [100, 0]
+
+
+def test_two_heaters_learn_what_the_board_got_and_replay_alike(two_heaters, mosquitto):
+    file, prefix = FIRMWARE / "two_heaters.toml", "rtpace/two-heaters"
+    settings = [*TIMING, *(f"--set=device.outputs.{name}.slew_per_s=1000" for name in ("Q1", "Q2"))]
+    place = ("127.0.0.1", mosquitto.port, prefix, RATE_HZ)
+    with (
+        Client(mosquitto.port, prefix) as client,
+        in_front_of(lambda heaters: np.divide(heaters, 2), two_heaters, *place),
+    ):
+        folder = run(file, "--broker", mosquitto.url, *settings, "--steps", 40, "--no-tce").folder
+        assert client.next_observations(where=is_uncommanded)[0]["u"] == [0, 0]
+    steps = steps_of(folder)
+    for place in (0, 1):
+        assert steps[f"next_obs_{place}"] == pytest.approx(steps[f"action_{place}"] / 2, rel=1e-6)
+        assert 30 < np.abs(steps[f"action_{place}"] - steps[f"obs_{2 + place}"]).max() < 40.001
+    assert rtpace.verify(folder).actions == (steps["chooser"] == 0).sum() > 0 and (steps["chooser"] == 4).any()
+    Path("capture.txt").write_text("".join(f"{prefix}/device/0/obs {json.dumps(one)}\n" for one in client.observations))
+    told = succeed("replay", "capture.txt", "--plant", file, *settings, "--skip-bad-rows", "--dry-run", "--json")
+    assert json.loads(told)["logs"][0]["used"] >= 40

@@ -246,7 +246,7 @@ def test_bad_files_are_refused_and_never_unpickled():
     with np.load("good.npz") as archive:
         good = dict(archive)
     changes = {
-        "has format 3": {"rtpace_policy": 3},
+        "has format 4": {"rtpace_policy": 4},
         "damaged": {"values": np.array([Trap()])},
         "or it is damaged": {"actions": good["actions"] + 1},
         "not an rtpace policy": {"points": good["points"][:, :2]},

@@ -13,7 +13,7 @@ from support.pages import Page
 import rtpace
 from rtpace.config.setup import on_grid, prepare
 from rtpace.core.samples import Chooser
-from rtpace.device.simulator import SimulatedDevice, safe_action_index
+from rtpace.device.simulator import SimulatedDevice, actuators_of
 from rtpace.journal.store.journal import read_run
 from rtpace.policy.serve import answers
 from rtpace.transport.wire import BadMessageError, decode_samples
@@ -218,7 +218,7 @@ def test_a_folder_keeps_its_kind_of_action():
 
 def test_a_simulated_device_has_named_actions():
     setup = on_grid(prepare(plant := Valve(), SEARCH))
-    device = SimulatedDevice(setup.stations[0], setup.header, safe_action_index(setup, "valve=2"))
+    device = SimulatedDevice(setup.stations[0], setup.header, actuators_of(setup, "valve=2", {}, {}))
     device.tick(0), device.tick(1)
     assert plant.given == [[2]]
 

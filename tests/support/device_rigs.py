@@ -97,9 +97,9 @@ def wiring_of(setup, link, clock_ns=time.monotonic_ns, **parts):
     return Wiring(**usual | parts)
 
 
-def build_pendulum(folder, *options):
-    program = Path(folder, "pendulum")
-    sources = ["-O2", "-Wall", "-Wextra", "-Werror", FIRMWARE / "pendulum.c", *options]
+def build_firmware(name, folder, *options):
+    program = Path(folder, name)
+    sources = ["-O2", "-Wall", "-Wextra", "-Werror", FIRMWARE / f"{name}.c", *options]
     subprocess.run(["cc", *sources, "-o", program, "-lmosquitto", "-lcjson", "-lm"], check=True)
     return program
 
@@ -111,6 +111,24 @@ def running(*command, **options):
             yield process
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def in_front_of(board, *command):
+    """Runs two_heaters.c. At each tick, `board` gets the heaters' values for a period, and returns the temperatures."""
+
+    def serve():
+        with contextlib.suppress(OSError, ValueError):
+            for line in firmware.stdout:
+                word, *numbers = line.split()
+                if word == b"set":
+                    heaters = list(map(float, numbers))
+                else:
+                    firmware.stdin.write(b"%s %.9g %.9g\n" % (numbers[0], *board(heaters)))
+
+    with running(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as firmware:
+        threading.Thread(target=serve, daemon=True).start()
+        yield firmware
 
 
 class Client:

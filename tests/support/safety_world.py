@@ -24,7 +24,10 @@ from rtpace.runtime.plants.holds import ALL_PLANTS, STOP, Holds, SharedHolds, de
 from support.device_rigs import wiring_of
 
 ACTIONS = OFF, HEAT, COOL, VENT, BRAKE, GO = "off", "heat", "cool", "vent", "brake", "go"
-"""One for each who may act: the safe action, three limits, the fallback and the policy."""
+"""One for each who may act: the safe action, three limits, the fallback and the policy.
+
+On a rig with a continuous output, each stands for the value that is its index.
+"""
 PERIOD_S, TICKS = 0.1, 120
 RANGES = {"T": (-20, 150), "P": (0, 10)}
 LIMITS = {
@@ -67,11 +70,11 @@ def when(observation, context):
 
 
 def brake(observation, context):
-    return Code.call("brake", BRAKE, observation)
+    return Code.call("brake", ACTIONS.index(BRAKE), observation)
 
 
 @functools.cache
-def rig_of(fallback, left_out):
+def rig_of(fallback, left_out, is_continuous):
     """A set-up, and a learned policy that says GO and has data up to a pressure of 3."""
     device = {
         "observations": ["T", "P"],
@@ -82,9 +85,14 @@ def rig_of(fallback, left_out):
         "derived": {"warming": {"kind": "rate", "of": "T"}, "smooth": {"kind": "mean", "of": "P", "ticks": 3}},
         "limits": {name: limit for name, limit in LIMITS.items() if name not in left_out},
     }
+    if is_continuous:
+        del device["actions"], device["safe_action"]
+        device["outputs"] = {"u": {"range": [0, len(ACTIONS) - 1], "safe": 0}}
+        for name, limit in device["limits"].items():
+            device["limits"][name] = limit | {"action": {"u": ACTIONS.index(limit.get("action", OFF))}}
     near = {"controller": brake, "limits": {"T": {"high": 75, "margin": 5}}}
     tree = {
-        "plant": {"reward_range": [0, 1]},
+        "plant": {"reward_range": [0, 1], "action_levels": len(ACTIONS) if is_continuous else None},
         "run": {"rate_hz": 1 / PERIOD_S},
         "device": device,
         "metric": {"lipschitz": 1, "radius": 1, "features": features},
@@ -231,7 +239,8 @@ class World:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.fallback = rng.choice([None, "limits", "when"])
-        self.setup, self.policy = rig_of(self.fallback, rng.choice([(), (), ("runaway",), ("runaway", "hot")]))
+        self.is_continuous, left_out = seed % 4 == 3, rng.choice([(), (), ("runaway",), ("runaway", "hot")])
+        self.setup, self.policy = rig_of(self.fallback, left_out, self.is_continuous)
         self.limits = {name: LIMITS[name] for name in self.setup.config.device.limits}
         self.stopped = self.latched = False
         self.row, self.action = None, OFF
@@ -332,11 +341,10 @@ class World:
 
     def message(self, tick, readings, **fields):
         message = {"v": 1, "boot": 1, "n": tick, "dt": round(PERIOD_S * 1e6), "obs": list(readings.values())}
-        return (
-            json.dumps(message | {"a": ACTIONS.index(self.action), "lag": 1000} | fields)
-            .replace('"nan"', "nan")
-            .encode()
-        )
+        message |= {"a": ACTIONS.index(self.action), "lag": 1000} | fields
+        if self.is_continuous:
+            message |= {"v": 2, "u": [None if (value := message.pop("a")) == 99 else value], "out": [[0, 5, 0]]}
+        return json.dumps(message).replace('"nan"', "nan").encode()
 
     def report(self):
         rng, process, tick = self.rng, self.process, self.tick
@@ -358,8 +366,9 @@ class World:
             process.run_code()
         code = "hung" if was_hung else "late" if self.hung_ticks else "failed" if Code.has_raised else "ok"
         row, action = process.model.answer(limit, is_ready, process.has_policy, code)
-        sent = [OFF if command.get("stop") else ACTIONS[command["a"]] for command in self.commands]
+        sent = [ACTIONS[int(one["u"][0] if "u" in one else one.get("a", 0))] for one in self.commands]
         assert sent == [action] * (action is not None), f"tick {tick}: {row} calls for {action}, not {sent}: {payload}"
+        assert all(("jump" in one) != (row in CHOOSERS) for one in self.commands if "u" in one), f"{row} and its slew"
         assert all(command.get("n", tick) == tick for command in self.commands), "an old observation was answered"
         for step in self.setup.header.layout.records(b"".join(self.samples[kept:])):
             if step["chooser"] != Chooser.OTHER:

@@ -110,7 +110,8 @@ class Config(Section):
     @classmethod
     def _pending_actions_are_apart(cls, metric: MetricSection, info: ValidationInfo) -> MetricSection:
         device = info.data.get("device")
-        if device and device.apply == "next" and metric.features is None and PENDING_ACTION not in metric.discrete:
+        has_index = device and device.actions and device.apply == "next"
+        if has_index and metric.features is None and PENDING_ACTION not in metric.discrete:
             return metric.model_copy(update={"discrete": [*metric.discrete, PENDING_ACTION]})
         return metric
 

@@ -8,10 +8,14 @@ import sys
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from rtpace.config.outputs import Output
 from rtpace.config.rig import Rig
+from rtpace.config.schema.device import MAX_MAGNITUDE
+from rtpace.core.actions import Action
 from rtpace.device.adapter import BadReportError, Command, Glimpse, Message, Report, SafeCommand
 
-VERSION = 1
+NAMED, CONTINUOUS = 1, 2
+"""The protocol's versions."""
 MAX_MESSAGE_BYTES = 4096
 MAX_COUNT = 2**53
 
@@ -26,12 +30,17 @@ class OwnProtocol:
     def __init__(self, rig: Rig, prefix: str, plant: int) -> None:
         self.topics: Sequence[str] = [report_topic(prefix, plant)]
         self._command_topic = command_topic(prefix, plant)
+        self._version = version_for(rig.safe_action)
 
     def read(self, message: Message | None, now_ns: int) -> Report | None:
-        return decode_report(message.payload, message.retained) if message else None
+        return decode_report(message.payload, message.retained, self._version) if message else None
 
     def write(self, command: Command | SafeCommand) -> list[tuple[str, bytes]]:
         return [(self._command_topic, encode_command(command))]
+
+
+def version_for(action: Action) -> int:
+    return CONTINUOUS if isinstance(action, tuple) else NAMED
 
 
 def report_topic(prefix: str, plant: int) -> str:
@@ -44,11 +53,13 @@ def command_topic(prefix: str, plant: int) -> str:
 
 def encode_report(report: Report) -> bytes:
     return _encode(
+        v=version_for(report.action),
         boot=report.power_up,
         n=report.tick,
         dt=report.interval_us,
         obs=report.signals,
-        a=report.action,
+        **_action_field(report.action),
+        out=[one if math.isfinite(one.slew_per_s) else one[:-1] for one in report.outputs] or None,
         cmd=report.command,
         lag=report.lag_us or None,
         rtt=report.round_trip_us,
@@ -59,13 +70,17 @@ def encode_report(report: Report) -> bytes:
     )
 
 
-def decode_report(payload: bytes, retained: bool = False) -> Report:
+def decode_report(payload: bytes, retained: bool = False, version: int = NAMED) -> Report:
     if retained:
         raise BadReportError("retained message", "the broker kept it, so its age is unknown: publish without retain")
     fields = _decode(payload)
     if not isinstance(readings := _required(fields, "obs"), list):
         raise _bad_field("obs", readings, "a list of numbers")
     signals = tuple(map(as_reading, readings))
+    if fields["v"] != version:  # it would ignore a limit's action, so it gets no answer but a stop
+        has, needs = ("named actions", "actions") if fields["v"] == NAMED else ("continuous outputs", "outputs")
+        detail = f"the device speaks version {fields['v']} and so has {has}: the file needs device.{needs}"
+        raise BadReportError("wrong version", detail, Glimpse(signals, None))
     try:
         return _report(fields, signals)
     except BadReportError as error:
@@ -84,7 +99,7 @@ def _report(fields: dict[str, Any], signals: tuple[float, ...]) -> Report:
         tick=_count(fields, "n"),
         interval_us=_duration(fields, "dt"),
         signals=signals,
-        action=_count(fields, "a"),
+        action=_action(fields),
         reward=as_reading(fields["r"]) if "r" in fields else None,
         episode=_count(fields, "ep") if "ep" in fields else 0,
         end=end,
@@ -92,19 +107,48 @@ def _report(fields: dict[str, Any], signals: tuple[float, ...]) -> Report:
         command=_count(fields, "cmd") if "cmd" in fields else None,
         lag_us=_duration(fields, "lag") if "lag" in fields else 0,
         round_trip_us=_duration(fields, "rtt") if "rtt" in fields else None,
+        outputs=_outputs(fields) if fields["v"] == CONTINUOUS else (),
     )
+
+
+def _action_field(action: Action) -> dict[str, Action]:
+    return {"u" if isinstance(action, tuple) else "a": action}
+
+
+def _action(fields: dict[str, Any]) -> Action:
+    if fields["v"] == NAMED:
+        return _count(fields, "a")
+    if not (values := _numbers(_required(fields, "u"))):
+        raise BadReportError("bad field", '"u" must be a list with a number for each output')
+    return values
+
+
+def _outputs(fields: dict[str, Any]) -> tuple[Output, ...]:
+    given = _required(fields, "out")
+    rows = list(map(_numbers, given)) if isinstance(given, list) else []
+    if len(rows) != len(fields["u"]) or any(len(row) not in (3, 4) for row in rows):
+        raise BadReportError("bad field", '"out" must have [lowest, highest, safe] and any slew for each value of "u"')
+    return tuple(Output(*row) for row in rows)
+
+
+def _numbers(given: Any) -> tuple[float, ...]:
+    """Empty unless it is a list of finite numbers."""
+    numbers = tuple(map(as_reading, given)) if isinstance(given, list) else ()
+    return numbers if all(abs(number) <= MAX_MAGNITUDE for number in numbers) else ()
 
 
 def encode_command(command: Command | SafeCommand) -> bytes:
     if isinstance(command, SafeCommand):
-        return _encode(stop=True)
+        return _encode(v=NAMED, stop=True)  # which a device of either version obeys
     return _encode(
+        v=version_for(command.action),
         boot=command.power_up,
         n=command.tick,
-        a=command.action,
+        **_action_field(command.action),
         ttl=command.expiry_ms,
         next=command.at_next_tick or None,
         reset=command.reset or None,
+        jump=command.jump or None,
     )
 
 
@@ -112,8 +156,9 @@ def decode_command(payload: bytes) -> Command | SafeCommand:
     fields = _decode(payload)
     if _flag(fields, "stop", False):
         return SafeCommand()
-    power_up, tick, action, expiry_ms = (_count(fields, key) for key in ("boot", "n", "a", "ttl"))
-    return Command(power_up, tick, action, expiry_ms, _flag(fields, "next", False), _flag(fields, "reset", False))
+    power_up, tick, expiry_ms = (_count(fields, key) for key in ("boot", "n", "ttl"))
+    flags = (_flag(fields, key, False) for key in ("next", "reset", "jump"))
+    return Command(power_up, tick, _action(fields), expiry_ms, *flags)
 
 
 def with_json_spelling(payload: bytes) -> bytes:
@@ -123,7 +168,7 @@ def with_json_spelling(payload: bytes) -> bytes:
 
 def _encode(**fields: Any) -> bytes:
     present = {key: value for key, value in fields.items() if value is not None}
-    return json.dumps({"v": VERSION, **present}, separators=(",", ":")).encode()
+    return json.dumps(present, separators=(",", ":")).encode()
 
 
 def _decode(payload: bytes) -> dict[str, Any]:
@@ -137,8 +182,8 @@ def _decode(payload: bytes) -> dict[str, Any]:
         raise BadReportError("not JSON", repr(payload[:200])) from None
     if not isinstance(fields, dict):
         raise BadReportError("not a JSON object", repr(payload[:200]))
-    if (version := _count(fields, "v")) != VERSION:
-        raise BadReportError("wrong version", f'"v" is {version}, and this rtpace speaks {VERSION}')
+    if (version := _count(fields, "v")) not in (NAMED, CONTINUOUS):
+        raise BadReportError("wrong version", f'"v" is {version}, and this rtpace speaks {NAMED} and {CONTINUOUS}')
     return fields
 
 

@@ -6,6 +6,7 @@ from collections import deque
 
 from rtpace.config.derived import Derived
 from rtpace.config.rig import Rig
+from rtpace.core.actions import Action
 from rtpace.device.adapter import Report
 
 
@@ -23,7 +24,7 @@ class History:
         """The rig's observations. Those that need a longer history are NaN."""
         self._newest_first.appendleft(report)
         values = [*report.signals, *map(self._derive, self._rig.derived)]
-        return [*values, float(report.action)] if self._rig.at_next_tick else values
+        return [*values, *_numbers(report.action)] if self._rig.at_next_tick else values
 
     def _derive(self, derived: Derived) -> float:
         # An action applied at once is reported a tick later, so the newest report already holds the last one.
@@ -32,7 +33,8 @@ class History:
         if len(self._newest_first) < count:
             return math.nan
         reports = itertools.islice(self._newest_first, count)
-        series = [float(one.action) if derived.signal is None else one.signals[derived.signal] for one in reports]
+        signal, output = derived.signal, derived.output or 0
+        series = [_numbers(one.action)[output] if signal is None else one.signals[signal] for one in reports]
         if derived.kind == "past":
             return series[-1]
         if derived.kind == "mean":
@@ -41,6 +43,10 @@ class History:
         if derived.wrap:
             changes = [math.remainder(change, derived.wrap) for change in changes]
         return math.fsum(changes) / (derived.ticks * self._rig.period_s)
+
+
+def _numbers(action: Action) -> tuple[float, ...]:
+    return action if isinstance(action, tuple) else (float(action),)
 
 
 class Dwell:
@@ -61,7 +67,8 @@ class Dwell:
     def advance(self, interval_us: float) -> None:
         self._now_us += interval_us
 
-    def note(self, action: int) -> None:
+    def note(self, action: Action) -> None:
+        assert not isinstance(action, tuple)  # continuous outputs have no minimum times
         if action != self._action:
             if self._action is not None:
                 self._left_us[self._action] = self._now_us

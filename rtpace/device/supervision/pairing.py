@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rtpace.config.rig import Rig
-from rtpace.config.safety import MAX_MAGNITUDE
+from rtpace.config.schema.device import MAX_MAGNITUDE
+from rtpace.core.actions import Action
 from rtpace.core.arrays import Floats
 from rtpace.core.spec import accepted_rewards
 from rtpace.device.adapter import BadReportError, Glimpse, Report
@@ -30,6 +31,7 @@ class Drop(StrEnum):
     MISTIMED = "mistimed"
     MIXED = "action changed in mid-period"
     UNDATED = "action changed with no lag"
+    NO_ACTION = "outputs outside the range or off the grid"
     BEYOND_LIMIT = "beyond a limit"
     NO_HISTORY = "too little history"
     BAD_READING = "after a bad reading"
@@ -42,7 +44,8 @@ class Situation(NamedTuple):
 
 class Transition(NamedTuple):
     before: Situation
-    action: int
+    action: Action
+    """As the learner knows it."""
     reward: float
     after: Situation
     terminated: bool
@@ -84,7 +87,7 @@ class Pairing:
             return paired._replace(transition=step._replace(reward=reward_of(self.rig, step)))
         return paired
 
-    def take(self, report: Report, commanded: int | None = None) -> Paired:
+    def take(self, report: Report, commanded: Action | None = None) -> Paired:
         """It runs none of the user's code, so a transition has the device's reward or NaN, and awaits `reward_of`.
 
         `commanded` is the action last asked for. It may have come and gone between two reports.
@@ -105,21 +108,27 @@ class Pairing:
         self._previous = seen = Paired(report, None, dropped, values, situation, fault=fault)
         if previous is None:
             return seen
-        if dropped := dropped or self._unusable(previous, seen):
+        outputs = self.rig.outputs
+        action = outputs.action_of(report.action, previous.report.action) if outputs else report.action
+        if dropped := dropped or self._unusable(previous, seen) or (Drop.NO_ACTION if action is None else None):
             new_episode = dropped is Drop.REBOOT or report.episode != previous.report.episode
             return Paired(report, None, dropped, values, situation, new_episode, fault)
-        assert previous.situation is not None and situation is not None
+        assert previous.situation is not None and situation is not None and action is not None
         terminated = report.end == "terminated" or self.rig.is_beyond_limit(values)
         truncated = not terminated and report.end == "truncated"
         reward = math.nan if report.reward is None else report.reward
-        step = Transition(previous.situation, report.action, reward, situation, terminated, truncated)
+        step = Transition(previous.situation, action, reward, situation, terminated, truncated)
         return Paired(report, step, None, values, situation)
 
     def _check_shape(self, report: Report) -> None:
         rig = self.rig
         if len(report.signals) != len(rig.signals):
             raise BadReportError("wrong length", f'"obs" has {len(report.signals)} numbers, not {len(rig.signals)}')
-        if not 0 <= report.action < len(rig.actions):
+        if isinstance(report.action, tuple):
+            if len(report.action) != len(rig.actions):  # it would ignore a limit's values, so it is not answered
+                detail = f'"u" has {len(report.action)} numbers, and device.outputs {len(rig.actions)}'
+                raise BadReportError("wrong length", detail, Glimpse(report.signals, None))
+        elif not 0 <= report.action < len(rig.actions):
             detail = f'"a" is {report.action}, with {len(rig.actions)} actions'
             raise BadReportError("unknown action", detail, Glimpse(report.signals, (report.power_up, report.tick)))
 
@@ -144,7 +153,7 @@ class Pairing:
         sound = tuple(math.nan if index in unusable else value for index, value in enumerate(report.signals))
         return [*report.signals, *self._history.add(report._replace(signals=sound))[len(sound) :]]
 
-    def _allowed(self, report: Report, dropped: Drop | None, commanded: int | None) -> tuple[bool, ...] | None:
+    def _allowed(self, report: Report, dropped: Drop | None, commanded: Action | None) -> tuple[bool, ...] | None:
         if not self._dwell:
             return None
         if dropped not in (Drop.FIRST, Drop.REBOOT):  # a first tick's interval can be anything

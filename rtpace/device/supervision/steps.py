@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from rtpace.config.rig import Rig
+from rtpace.core.actions import Action
 from rtpace.core.controller import Controller, Decision
 from rtpace.core.safety import Judgement
 from rtpace.core.samples import Chooser
@@ -15,13 +16,24 @@ from rtpace.device.supervision.backlog import Call
 from rtpace.device.supervision.monitor import Monitor
 from rtpace.device.supervision.pairing import Drop, Paired, Transition, reward_of
 
+MAX_MISSED = 2**31 - 1
+"""What a sample can hold."""
+
 _Result = TypeVar("_Result")
 
 
 class OpenStep(NamedTuple):
     decision: Decision
+    commanded: Action
+    """For continuous outputs, the decision's values within the slew limits."""
     time_ns: int
     decide_ns: int
+
+
+class _StepEnd(NamedTuple):
+    tick: int | None
+    """None once the device has restarted, and counts anew."""
+    time_ns: int
 
 
 class Steps:
@@ -35,10 +47,12 @@ class Steps:
         self._state_code = " or ".join(controller.reader.code_names)
         self._reward_code = "" if rig.reward is None else "device.reward"
         self._fallback_code = "" if (one := controller.reader.fallback) and one.is_constant else "fallback.controller"
-        self._missed = 0
+        self._last_end: _StepEnd | None = None
         self._is_running = False
 
-    def begin(self, state: State, judged: Judgement, has_policy: bool) -> Generator[Call, Any, BadReportError | None]:
+    def begin(
+        self, report: Report, state: State, judged: Judgement, has_policy: bool
+    ) -> Generator[Call, Any, BadReportError | None]:
         """Opens a step with the controller's decision, or returns how the fallback failed."""
         controller, started_ns = self._controller, self._clock_ns()
         decision = controller.decide(state, judged, has_policy)
@@ -48,7 +62,9 @@ class Steps:
             except BadReportError as error:
                 self._monitor.note_fault(error)
                 return error
-        self.open = OpenStep(decision, started_ns, self._clock_ns() - started_ns)
+        outputs = self._rig.outputs
+        commanded = outputs.towards(decision.action, report.action) if outputs else decision.action
+        self.open = OpenStep(decision, commanded, started_ns, self._clock_ns() - started_ns)
         return None
 
     def end(
@@ -56,24 +72,28 @@ class Steps:
     ) -> Generator[Call, Any, tuple[State | None, bytes | None, BadReportError | None]]:
         """The state that was reached, the open step's sample, and how the user's code failed."""
         step, self.open, state, fault = self.open, None, None, None
+        if paired.dropped in (Drop.FIRST, Drop.REBOOT) and self._last_end:
+            self._last_end = self._last_end._replace(tick=None)
+        if (seen := paired.transition) and step:
+            step = step._replace(decision=self._as_it_acted(step, seen, paired.report))
+            seen = seen._replace(action=step.decision.action)
         if step or needs_state:
             try:
-                if paired.transition:
-                    reward = yield from _run(self._reward_code, reward_of, self._rig, paired.transition)
+                if seen:
+                    reward = yield from _run(self._reward_code, reward_of, self._rig, seen)
                 if now := paired.situation:
                     read = self._controller.reader.read
                     state = yield from _run(self._state_code, read, now.observation, lambda _: now.allowed, False)
             except BadReportError as error:
                 self._monitor.note_fault(fault := error)
-        if step and state and paired.transition:
-            return state, self._record(step, paired.transition, reward, state, paired.report), None
+        if step and state and seen:
+            return state, self._record(step, seen, reward, state, paired.report), None
         self.miss(step)
         return state, None, fault
 
     def miss(self, step: OpenStep | None) -> None:
         if step:
             self.open = None
-            self._missed += 1
             self._monitor.statistics.totals["missed"] += 1
 
     def follow_episodes(self, paired: Paired) -> None:
@@ -104,13 +124,29 @@ class Steps:
             self._controller.end_episode()
         self._is_running, self.needs_reset = False, self._resets
 
+    def _as_it_acted(self, step: OpenStep, seen: Transition, report: Report) -> Decision:
+        """A box's values are those that the device reports, so `verify` allows for the same rounding as this does."""
+        rig, decision = self._rig, step.decision
+        if rig.shadow or not rig.is_same_action(step.commanded, report.action):
+            return replace(decision, action=seen.action, chooser=Chooser.OTHER)
+        if not isinstance(seen.action, tuple):
+            return decision
+        is_slewed = decision.chooser is Chooser.POLICY and not rig.is_same_action(decision.action, seen.action)
+        return replace(decision, action=seen.action, chooser=Chooser.SLEWED if is_slewed else decision.chooser)
+
+    def _ticks_missed(self, step: OpenStep, report: Report) -> int:
+        """Since the last recorded step ended. Across a restart of the device, only our own clock can tell."""
+        if (last := self._last_end) is None:
+            return 0
+        if last.tick is None:
+            return min(max(1, round((step.time_ns - last.time_ns) / 1e9 / self._rig.period_s)), MAX_MISSED)
+        return min(report.tick - 1 - last.tick, MAX_MISSED)
+
     def _record(self, step: OpenStep, seen: Transition, reward: float, reached: State, report: Report) -> bytes:
-        decision = step.decision
-        if self._rig.shadow or seen.action != decision.action:
-            decision = replace(decision, action=seen.action, chooser=Chooser.OTHER)
         lateness_ns = round(1e3 * max(0, report.interval_us - self._rig.period_s * 1e6))
-        timing, self._missed = (step.time_ns, lateness_ns, step.decide_ns, self._missed), 0
-        sample = self._controller.record(decision, reward, reached, seen.terminated, seen.truncated, timing)
+        timing = step.time_ns, lateness_ns, step.decide_ns, self._ticks_missed(step, report)
+        self._last_end = _StepEnd(report.tick, self._clock_ns())
+        sample = self._controller.record(step.decision, reward, reached, seen.terminated, seen.truncated, timing)
         if not self._controller.step:
             self.leave_episode()
         return sample

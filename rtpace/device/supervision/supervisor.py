@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rtpace.config.rig import Rig
+from rtpace.core.actions import Action
 from rtpace.core.controller import Controller
 from rtpace.core.safety import CONTROLLING, PROTECTIVE, Ground, Judgement, Limit
 from rtpace.device.adapter import BadReportError, Command, Report, SafeCommand
+from rtpace.device.protocol.declarations import contradictions
 from rtpace.device.supervision.backlog import Backlog, Call, Work
 from rtpace.device.supervision.monitor import Monitor
 from rtpace.device.supervision.pairing import Drop, Paired, Pairing
@@ -58,6 +60,8 @@ class Supervisor:
             paired = self._pairing.take(report, self._sent.action if self._sent else None)
         except BadReportError as error:
             return self.on_bad_message(error)
+        if contradiction := next(contradictions(self.rig, report), None):
+            paired = paired._replace(fault=BadReportError("other outputs", contradiction))
         if not paired.fault:
             self._monitor.count(paired, self._sent)
         if paired.dropped is Drop.OLD:
@@ -89,7 +93,7 @@ class Supervisor:
             ground = arbiter.rule(judged, failing=bool(fault), waiting=bool(awaited), has_policy=has_policy)
             if state and ground in CONTROLLING:
                 steps.enter_episode_if_ready(paired)
-                if fault := (yield from steps.begin(state, judged, has_policy)):
+                if fault := (yield from steps.begin(report, state, judged, has_policy)):
                     ground = arbiter.rule(judged, failing=True)
             if report is self._unanswered and ground is not Ground.INCOMPLETE:
                 self._command(report, judged, ground, fault, awaited)
@@ -107,7 +111,7 @@ class Supervisor:
         self._steps.miss(self._steps.open)
         if glimpse and glimpse.power_up_and_tick and action != self.rig.safe_action:
             self._unanswered, self.activity = None, self._monitor.activity(judged, ground, error)
-            self._send(Command(*glimpse.power_up_and_tick, action, self.rig.expiry_ms))
+            self._send_protective(*glimpse.power_up_and_tick, action)
         else:
             self.interrupt(self._monitor.activity(judged, ground, error))
 
@@ -158,7 +162,7 @@ class Supervisor:
         if ground is Ground.STOP or (action == rig.safe_action and (paired.fault or pauses_reset)):
             return self._send(SafeCommand())
         is_due = self._steps.needs_reset and self.backlog.is_empty and not (paired.new_episode or fault)
-        self._send(Command(report.power_up, report.tick, action, rig.expiry_ms, reset=is_due and self._may_reset))
+        self._send_protective(report.power_up, report.tick, action, reset=is_due and self._may_reset)
 
     def _command(
         self, report: Report, judged: Judgement, ground: Ground, fault: BadReportError | None, awaited: str | None
@@ -166,13 +170,16 @@ class Supervisor:
         self._unanswered, rig, is_waiting = None, self.rig, ground is Ground.WAITING
         self.activity = f"waiting for {awaited}" if is_waiting else self._monitor.activity(judged, ground, fault)
         if step := self._steps.open:
-            assert not isinstance(step.decision.action, tuple)  # a device has named actions
-            self._send(Command(report.power_up, report.tick, step.decision.action, rig.expiry_ms, rig.at_next_tick))
+            self._send(Command(report.power_up, report.tick, step.commanded, rig.expiry_ms, rig.at_next_tick))
         elif ground in PROTECTIVE:
             self._send(SafeCommand())
         else:
             reset = self._steps.needs_reset and is_waiting
-            self._send(Command(report.power_up, report.tick, rig.safe_action, rig.expiry_ms, reset=reset))
+            self._send_protective(report.power_up, report.tick, rig.safe_action, reset=reset)
+
+    def _send_protective(self, power_up: int, tick: int, action: Action, reset: bool = False) -> None:
+        """It waits neither for the next tick nor for a slew limit."""
+        self._send(Command(power_up, tick, action, self.rig.expiry_ms, reset=reset, jump=bool(self.rig.outputs)))
 
     def _send(self, command: Command | SafeCommand) -> None:
         if not self.rig.shadow:

@@ -68,7 +68,10 @@ class Trace:
         self.rewards.add(positions, steps["reward"])
         self.lateness_ns.add(positions, steps["lateness_ns"])
         self.latenesses_ns.add(steps["lateness_ns"])
-        self.missed.add(positions, steps["missed"])
+        missed = steps["missed"]
+        if self._header.config.device:  # its ticks are missed only by a decision, and none is taken between episodes
+            missed = np.minimum(missed, steps["step"] > 0)
+        self.missed.add(positions, missed)
         if learning:
             self.stale_steps += int(learning.stale_step.sum())
             self.delay_steps.add(positions, learning.delay_step)

@@ -1,11 +1,13 @@
 """One tick of a plant that runs in this process."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from rtpace.config.header import Header
 from rtpace.config.setup import Setup
-from rtpace.core.controller import Controller, Station, Totals
+from rtpace.core.actions import Action
+from rtpace.core.controller import Controller, Decision, Station, Totals
 from rtpace.core.errors import InputError
 from rtpace.core.samples import Chooser
 from rtpace.core.snapshot import HeldPolicy
@@ -55,6 +57,8 @@ class Simulation:
         self, station: Station, header: Header, held: HeldPolicy, totals: Totals, clock_ns: Clock = int, boot: int = 0
     ) -> None:
         self.controller = Controller(station, held, header.seed, boot, totals)
+        self.actuate: Callable[[Decision], Action] | None = None
+        """Stands between a decision and the plant, as a device's outputs do."""
         self._plant = Stepper(station.plant, header.spec, [header.seed, station.index, boot])
         self._allowed_actions = station.plant.allowed_actions
         self._spec = header.spec
@@ -72,7 +76,8 @@ class Simulation:
             if decision.chooser is _NO_DATA:
                 decision = controller.ask_fallback(decision)
             timing = (time_ns, lateness_ns, self._clock_ns() - started_ns, missed)
-            observation, reward, terminated, truncated = plant.step(state.observation, decision.action)
+            action = decision.action if self.actuate is None else self.actuate(decision)
+            observation, reward, terminated, truncated = plant.step(state.observation, action)
             reached = self._read(observation, terminated)
         except (Exception, SystemExit, Hung) as error:
             where = f"episode {controller.episode}, step {controller.step}"
