@@ -26,11 +26,15 @@ class Device:
         self.boot = int.from_bytes(os.urandom(3), "big")
         self.n = -1
         self.tick_us = time.ticks_us()
-        self.action = self.safe_action
+        self.action = self.apply(self.safe_action)
         self.in_force = self.pending = None
         self.awaits_answer = False
         self.timing = {}
-        rig.apply(self.safe_action)
+
+    def apply(self, action):
+        """Returns what really acts."""
+        applied = self.rig.apply(action)
+        return applied if self.outputs else action
 
     def since_tick_us(self):
         return time.ticks_diff(time.ticks_us(), self.tick_us)
@@ -59,8 +63,7 @@ class Device:
         if command and self.outputs:
             action = self.within_limits(action, command[3])
         if action != self.action:
-            applied = self.rig.apply(action)
-            action = applied if self.outputs else action
+            action = self.apply(action)
         if action != self.action and not at_tick:
             self.timing["lag"] = max(1, self.since_tick_us())
         self.action, self.in_force = action, command

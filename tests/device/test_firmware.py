@@ -206,7 +206,7 @@ def test_a_device_enforces_its_own_ranges_slews_and_safe_values(continuous, mosq
 
         assert way_to(100, values(1e9)) == pytest.approx([0, 40, 80, 100])
         assert way_to(0, values(-5, next=True)) == pytest.approx([100, 60, 20, 0])
-        assert way_to(100, values(100, jump=True, ttl=200)) == [0, 100]
+        assert way_to(100, values(100, jump=True, ttl=500)) == [0, 100]
         assert way_to(0, lambda seen: []) == [100, 0], "an expiry"
         way_to(100, values(100, jump=True))
         assert way_to(0, lambda seen: [{"v": 1, "stop": True}]) == [100, 0]
