@@ -146,7 +146,8 @@ static void tick(struct mosquitto *client, micros now_us) {
     double readings[READINGS], reward = rig_measure(now_us, reset_asked, readings);
     if (pending.n >= 0 && now_us < pending.expires_us) apply(pending, now_us);
     char text[256 + 16 * READINGS + 80 * VALUES], *end = text;
-    end += sprintf(end, "{\"v\":%d,\"boot\":%lld,\"n\":%lld,\"dt\":%lld,\"obs\":", VERSION, boot, ++n, now_us - tick_us);
+    end += sprintf(end, "{\"v\":%d,\"boot\":%lld,\"n\":%lld,\"dt\":%lld,\"obs\":",
+                   VERSION, boot, ++n, now_us - tick_us);
     end = write_action(write_list(end, readings, READINGS));
     if (!isnan(reward)) end += sprintf(end, ",\"r\":%g", reward);
     end += sprintf(end, ",\"ep\":%lld", episode);

@@ -105,7 +105,8 @@ def _device_declarations(about: Description, name: str, arguments: str) -> str:
         names = [f"observation[{n}]" for n in range(about.layout.observations)]
         outputs = [f"action[{n}]" for n in range(len(about.action_names)) if about.outputs]
         sentences = about.derivation.sentences(names, outputs)
-        sentences.append(f"A reading that is NaN or outside its range gets the safe action, {about.safe_action}.")
+        safe = list(about.safe_action) if isinstance(about.safe_action, tuple) else about.safe_action
+        sentences.append(f"A reading that is NaN or outside its range gets the safe action, {safe}.")
         lines = (line for sentence in sentences for line in textwrap.wrap(sentence, 115))
         text += "\n/* " + "\n * ".join(lines) + "\n */\n"
     if trips := about.safety.trips:
