@@ -1,11 +1,13 @@
 """One tick of a plant that runs in this process."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from rtpace.config.header import Header
 from rtpace.config.setup import Setup
-from rtpace.core.controller import Controller, Station, Totals
+from rtpace.core.actions import Action
+from rtpace.core.controller import Controller, Decision, Station, Totals
 from rtpace.core.errors import InputError
 from rtpace.core.samples import Chooser
 from rtpace.core.snapshot import HeldPolicy
@@ -58,6 +60,8 @@ class Simulation:
         stepped = station.plant, header.spec, [header.seed, station.index, boot]
         self._plant = GoalStepper(*stepped, station.set_points) if station.set_points else Stepper(*stepped)
         self._allowed_actions = self._plant.allowed_actions
+        self.actuate: Callable[[Decision], Action] | None = None
+        """Stands between a decision and the plant, as a device's outputs do."""
         self._spec = header.spec
         self._clock_ns = clock_ns
         self._state: State | None = None
@@ -73,7 +77,8 @@ class Simulation:
             if decision.chooser is _NO_DATA:
                 decision = controller.ask_fallback(decision)
             timing = (time_ns, lateness_ns, self._clock_ns() - started_ns, missed)
-            observation, reward, terminated, truncated = plant.step(state.observation, decision.action)
+            action = decision.action if self.actuate is None else self.actuate(decision)
+            observation, reward, terminated, truncated = plant.step(state.observation, action)
             reached = self._read(observation, terminated)
         except (Exception, SystemExit, Hung) as error:
             where = f"episode {controller.episode}, step {controller.step}"
