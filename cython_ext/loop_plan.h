@@ -9,6 +9,7 @@ enum loop_aim {
     A_SET_POINT, A_HAS_SCHEDULE, A_WEIGHT, A_LOW, A_HIGH,
     A_EFFORT, /* the sign of a change that takes more of the outputs, or 0 */
     A_PRICE,  /* of an error of 1, in the reward */
+    A_QUIET,  /* an error that noise could explain */
     A_FIELDS
 };
 /* For each output. After its range, all are in shares of that. */
@@ -18,6 +19,7 @@ enum loop_output { O_SOURCE, O_LOW, O_HIGH, O_REST, O_SLEW, O_FLOOR, O_CEILING, 
 #define LOOP_MAX_VARIABLES (LOOP_MAX_OUTPUTS * LOOP_BLOCKS)
 #define LOOP_ITERATIONS 8
 #define LOOP_BAND_WEIGHT 1000
+#define LOOP_QUIET_FACTOR 16 /* moves cost so many times more while the errors that lie ahead may be just noise */
 #define LOOP_EARLY_DIVISOR 200 /* so much less does it cost to be on the way to a coming set point */
 
 struct loop_plan {
@@ -43,6 +45,8 @@ struct loop_work {
     loop_real gradient[LOOP_MAX_VARIABLES], hessian[LOOP_MAX_VARIABLES][LOOP_MAX_VARIABLES]; /* its lower half */
     loop_real factors[LOOP_MAX_VARIABLES][LOOP_MAX_VARIABLES];
     loop_real cost, value; /* the sum of squares, and the discounted reward of the errors */
+    loop_real unrest;      /* the mean square of the errors, in units of quiet ones */
+    loop_real caution;     /* a factor on the cost of moves, or 0 until the first pass has found it */
 };
 
 static const loop_real *loop_model_of(const struct loop_plan *plan, int reading) {
@@ -167,6 +171,8 @@ static void loop_foresee(const struct loop_plan *plan, const struct loop_questio
             const loop_real tracking = aim[A_SET_POINT] < 0 ? 0 : is_early ? unit / LOOP_EARLY_DIVISOR : unit;
             weight = excess != 0 ? LOOP_BAND_WEIGHT * unit : 0;
             work->cost += tracking * error * error + weight * excess * excess;
+            work->unrest += (error * error + excess * excess) / (aim[A_QUIET] * aim[A_QUIET]) * (loop_real)(step - counted) /
+                            (loop_real)(horizon - soonest);
             for (int i = 0; i < count; i++) slopes[i] = d_y[i] * sizes[i];
             if (tracking + weight > 0)
                 loop_add_square(work, count, slopes, tracking + weight, tracking * error + weight * excess);
@@ -177,12 +183,13 @@ static void loop_foresee(const struct loop_plan *plan, const struct loop_questio
 
 static void loop_linearise(const struct loop_plan *plan, const struct loop_question *question, struct loop_work *work) {
     const int count = plan->outputs * LOOP_BLOCKS;
-    work->cost = work->value = 0;
+    work->cost = work->value = work->unrest = 0;
     for (int i = 0; i < count; i++) {
         work->gradient[i] = 0;
         for (int j = 0; j <= i; j++) work->hessian[i][j] = 0;
     }
     for (int reading = 0; reading < plan->readings; reading++) loop_foresee(plan, question, reading, work);
+    if (work->caution == 0) work->caution = plan->level_count ? 1 : 1 + (LOOP_QUIET_FACTOR - 1) / (1 + work->unrest);
     for (int i = 0; i < count; i++) {
         const loop_real *drive = plan->drives + i / LOOP_BLOCKS * O_FIELDS;
         const int block = i % LOOP_BLOCKS;
@@ -190,7 +197,7 @@ static void loop_linearise(const struct loop_plan *plan, const struct loop_quest
         const loop_real moved = work->shares[i] - before, used = work->shares[i] - drive[O_REST];
         const loop_real use = drive[O_USE] * (loop_real)(plan->starts[block + 1] - plan->starts[block]);
         /* After a named action, the later blocks stand for a duty cycle, and going over to one is no move. */
-        const loop_real move = block == 1 && plan->level_count ? 0 : drive[O_MOVE];
+        const loop_real move = block == 1 && plan->level_count ? 0 : work->caution * drive[O_MOVE];
         work->cost += move * moved * moved + use * used * used;
         work->gradient[i] += move * moved + use * used;
         work->hessian[i][i] += move + use;
@@ -300,6 +307,7 @@ static int loop_decide(const struct loop_plan *plan, const struct loop_question 
     const int count = plan->outputs * LOOP_BLOCKS;
     loop_real best[LOOP_MAX_VARIABLES], next[LOOP_MAX_VARIABLES], lowest = 0, value = 0;
     loop_bound(plan, question, work);
+    work->caution = 0;
     for (int i = 0; i < count; i++) best[i] = work->shares[i];
     for (int round = 0; round < LOOP_ITERATIONS; round++) {
         loop_linearise(plan, question, work);

@@ -27,6 +27,8 @@ LEAST_DOUBT = 0.15
 CALMNESS_RANGE, CALMNESS_STEP = (-9.0, 7.0), 1.0
 HASTE_RANGE, HASTE_STEP = (-1.0, 3.0), 0.7
 MAX_TRIALS = 14
+QUIET_ERRORS = 2.0
+HARDER_SHARE = 0.25
 
 
 class Planner:
@@ -117,7 +119,7 @@ class Planner:
         memory = paths_of(models)[..., Path.P_DELAY].max() + 24 + 8 / (1 - slowest)
         scales = models[:, Reading.R_SCALE]
         aims = aims_of(goal, 4 * self.errors + (0.04 + self.doubts.max() / 4) * scales)
-        aims[:, Aim.A_WEIGHT] = self._weights
+        aims[:, Aim.A_WEIGHT], aims[:, Aim.A_QUIET] = self._weights, QUIET_ERRORS * self.errors
         away = np.sign(1 - 2 * drives[:, Drive.O_REST]) * np.isin(drives[:, Drive.O_REST], (0, 1))
         efforts = np.sign(self._responses[..., -1]) * away
         aims[:, Aim.A_EFFORT] = np.trunc(efforts.sum(axis=1) / np.maximum(self._has_effect.sum(axis=1), 1))
@@ -182,14 +184,14 @@ class Planner:
         paths[..., [Path.P_GAIN, Path.P_KICK]] *= 1 + np.maximum(self.doubts, LEAST_DOUBT)[:, None]
         paths[..., Path.P_DELAY] += 0.3 + paths[..., Path.P_DELAY] / 20
         error, travels = 0.0, np.zeros(self._outputs)
-        for plants in (self._models, harder):
+        for plants, share in ((self._models, 1 - HARDER_SHARE), (harder, HARDER_SHARE)):
             acted = rows.copy()
             readings = tracker.rehearse(plants, acted, loads, noise, goal.dwell_steps)
-            error += float(np.abs(readings - targets)[RECALL_STEPS:, :count].sum(axis=0) @ self._weights[:count])
-            travels += (
+            error += share * float(np.abs(readings - targets)[RECALL_STEPS:, :count].sum(axis=0) @ self._weights[:count])
+            travels += share * (
                 np.abs(np.diff(acted[:, drives[:, Drive.O_SOURCE].astype(int)], axis=0)).sum(axis=0) / self._spans
             )
         moves = [one.move for one in goal.outputs]
         unpriced = sum(travel for travel, move in zip(travels, moves, strict=True) if move is None)
         priced = sum(travel * move for travel, move in zip(travels, moves, strict=True) if move is not None)
-        return float(np.nan_to_num((error + priced) * (unpriced + TRIAL_STEP) ** TRAVEL_EXPONENT, nan=math.inf))
+        return float(np.nan_to_num((error + priced) * (unpriced + TRIAL_STEP / 2) ** TRAVEL_EXPONENT, nan=math.inf))

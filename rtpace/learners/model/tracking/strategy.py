@@ -123,7 +123,7 @@ def aims_of(goal: Goal, margins: Floats | None = None) -> Floats:
     """With each limit drawn in by its reading's margin."""
     readings = aimed_readings(goal)
     aims = np.zeros((len(readings), Aim.A_FIELDS))
-    aims[:, [Aim.A_SET_POINT, Aim.A_LOW, Aim.A_HIGH]] = -1, -UNBOUNDED, UNBOUNDED
+    aims[:, [Aim.A_SET_POINT, Aim.A_LOW, Aim.A_HIGH, Aim.A_QUIET]] = -1, -UNBOUNDED, UNBOUNDED, 1
     aims[:, Aim.A_WEIGHT] = aims[:, Aim.A_PRICE] = [goal.weight_of(reading) for reading in readings]
     for aim, track in zip(aims, goal.tracks, strict=False):
         aim[[Aim.A_SET_POINT, Aim.A_HAS_SCHEDULE]] = track.set_point, track.schedule is not None
