@@ -210,12 +210,10 @@ cdef class Tracker:
         level = loop_decide(&self.plan, &question, &work, values)
         return level if self.plan.level_count else tuple([values[at] for at in range(self.plan.outputs)])
 
-    def rehearse(self, const double[:, ::1] plants, double[:, ::1] rows, const double[:, ::1] loads,
-                 const double[:, ::1] noise, int dwell_steps):
-        """Controls `plants`, which are models too, and returns their true readings at each row.
+    def rehearse(self, const double[:, ::1] plants, double[:, ::1] rows, const double[:, ::1] loads, int dwell_steps):
+        """Controls `plants`, which are models too, with the loads added to their biases.
 
-        They rest during the first `steps` rows. In the others, this fills in the readings and outputs. A load is added
-        to a plant's bias, and noise to its reading.
+        They rest during the first `steps` rows. In the others, this fills in the readings and the outputs.
         """
         cdef int count = rows.shape[0], readings = self.plan.readings, outputs = self.plan.outputs
         cdef int row, at, level, held = 0, last_level = -1
@@ -224,8 +222,7 @@ cdef class Tracker:
         cdef loop_question question
         cdef loop_work work
         cdef double values[LOOP_MAX_OUTPUTS]
-        cdef double[:, ::1] reached = np.zeros((count, readings))
-        fits = loads.shape[0] == noise.shape[0] == count and loads.shape[1] == noise.shape[1] == readings
+        fits = loads.shape[0] == count and loads.shape[1] == readings
         if not fits or rows.shape[1] != self.width or count < self.steps or plants.shape[0] != readings:
             raise ValueError("a rehearsal whose tables do not fit together")
         whole.rows, whole.width, whole.first, whole.last, whole.is_restart = &rows[0, 0], self.width, 0, count - 1, 0
@@ -249,6 +246,6 @@ cdef class Tracker:
                     rows[row + 1, <int>self.plan.drives[at * O_FIELDS + O_SOURCE]] = values[at]
                 for at in range(readings):
                     states[at].bias += loads[row, at] - loads[row - 1, at] if row else 0
-                    reached[row + 1, at] = advance(&plants[at, 0], self.plan.paths, outputs, &whole, row, &states[at])
-                    rows[row + 1, <int>plants[at, <int>R_SOURCE]] = reached[row + 1, at] + noise[row + 1, at]
-        return np.asarray(reached)
+                    rows[row + 1, <int>plants[at, <int>R_SOURCE]] = advance(
+                        &plants[at, 0], self.plan.paths, outputs, &whole, row, &states[at]
+                    )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy.signal import lfilter
 
 from rtpace.core.arrays import Floats, Ids
 from rtpace.core.goal.recall import RECALL_STEPS
@@ -19,7 +20,7 @@ HORIZON_RANGE = (16, 400)
 """Steps after the dead time."""
 TRAVEL_EXPONENT = 0.2
 """Unless moves have a cost, trials minimise error times travel to this power: twice the travel must save an eighth."""
-TRIAL_STEP, TRIAL_LOAD = 0.15, 0.02
+TRIAL_STEP, TRIAL_LOAD = 0.15, 0.01
 """In shares of the outputs' ranges."""
 TRIAL_STEPS_RANGE = (40, 150)
 LEAST_DOUBT = 0.15
@@ -154,8 +155,11 @@ class Planner:
         return replace(strategy, models=models)
 
     @cached_property
-    def _scene(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """Rows with set points that the outputs can reach, those alone, the loads, and noise."""
+    def _scene(self) -> tuple[Floats, Floats, Floats]:
+        """Rows with set points that the outputs can reach, the readings that would be right, and the loads.
+
+        What could not be predicted, such as a sensor's noise, is nobody's error, and so is part of the right reading.
+        """
         goal, models, outputs = self._goal, self._models, self._outputs
         part = int(np.clip(self.horizon + self.delay, *TRIAL_STEPS_RANGE)) + 2 * goal.dwell_steps
         rows = np.tile(self._usual, (RECALL_STEPS + 3 * part, 1))
@@ -167,12 +171,23 @@ class Planner:
         rows = np.hstack([rows, targets])
         loads, paths = np.zeros_like(targets), paths_of(models)[:, :outputs]
         loads[RECALL_STEPS + 2 * part :] = paths[..., Path.P_GAIN] / paths[..., Path.P_SCALE] @ self._spans * TRIAL_LOAD
-        noise = np.random.default_rng(0).normal(size=targets.shape) * self.errors
-        return rows, targets, loads, noise
+        surprises = np.zeros_like(targets)
+        surprises[RECALL_STEPS:] = self._real_errors(3 * part)
+        for at, poles in enumerate(models[:, POLES]):  # this undoes the observer, so the data's own upsets come again
+            loads[:-1, at] += lfilter(np.poly(poles), [1, -1], surprises[1:, at])
+        return rows, targets + surprises * models[:, Reading.R_SCALE], loads
+
+    def _real_errors(self, steps: int) -> Floats:
+        """A stretch of the errors of prediction that is somewhat worse than most."""
+        errors = np.column_stack([fit.errors for fit in self._fits])
+        stretches = np.resize(errors, (max(len(errors) // steps, 1), steps, len(self._fits)))
+        order = np.argsort((np.abs(stretches) / [fit.noise for fit in self._fits]).sum(axis=(1, 2)))
+        chosen = stretches[order[len(order) * 2 // 3]]
+        return np.asarray(chosen - chosen.mean(axis=0))
 
     def _trial(self, strategy: Strategy) -> float:
         """The cost of two steps and a load, on the model and on a plant that is stronger and later."""
-        (rows, targets, loads, noise), aims, goal = self._scene, strategy.aims.copy(), self._goal
+        (rows, targets, loads), aims, goal = self._scene, strategy.aims.copy(), self._goal
         count = len(goal.tracks) or len(aims)  # with bands alone, it holds the readings where they are
         aims[:count, Aim.A_SET_POINT] = len(self._usual) + np.arange(count)
         aims[:, [Aim.A_HAS_SCHEDULE, Aim.A_LOW, Aim.A_HIGH]] = 0, -UNBOUNDED, UNBOUNDED
@@ -186,7 +201,8 @@ class Planner:
         error, travels = 0.0, np.zeros(self._outputs)
         for plants, share in ((self._models, 1 - HARDER_SHARE), (harder, HARDER_SHARE)):
             acted = rows.copy()
-            readings = tracker.rehearse(plants, acted, loads, noise, goal.dwell_steps)
+            tracker.rehearse(plants, acted, loads, goal.dwell_steps)
+            readings = acted[:, plants[:, Reading.R_SOURCE].astype(int)]
             error += share * float(np.abs(readings - targets)[RECALL_STEPS:, :count].sum(axis=0) @ self._weights[:count])
             travels += share * (
                 np.abs(np.diff(acted[:, drives[:, Drive.O_SOURCE].astype(int)], axis=0)).sum(axis=0) / self._spans
