@@ -141,6 +141,16 @@ static loop_real loop_past_drive(const loop_real *model, int paths, int outputs,
     return drive;
 }
 
+/* Whether a reading lies far to one side of both its neighbours. The newest one has no second, and is believed only if
+ * the one before it was a surprise too.
+ */
+static int loop_is_lone(const loop_real *model, const struct loop_past *past, int row) {
+    const loop_real *reading = past->rows + row * past->width + (int)model[R_SOURCE];
+    const loop_real far = model[R_WILD] * model[R_SCALE] / 2;
+    const loop_real rise = *reading - reading[-past->width], fall = *reading - reading[past->width];
+    return (rise > far && fall > far) || (rise < -far && fall < -far);
+}
+
 /* Gives the state at the last row and, if asked, the error in predicting each row after the first.
  *
  * The observer's poles begin at 0, which is rid of a wrong start at once, and grow as a least-squares fit's would.
@@ -154,11 +164,15 @@ static void loop_observe(const loop_real *model, int paths, int outputs, const s
         const loop_real drive = loop_past_drive(model, paths, outputs, past, row, state);
         const loop_real predicted = loop_next(model, state, drive, &pace, &carry);
         loop_real y = (past->rows[(row + 1) * past->width + (int)model[R_SOURCE]] - model[R_CENTRE]) / model[R_SCALE];
-        loop_real error = y - predicted;
+        loop_real error;
+        if (age <= 2 && row + 1 < past->last && loop_is_lone(model, past, row + 1)) y = state->y; /* no prediction yet */
+        error = y - predicted;
         if (errors) *errors++ = error;
         if (past->last - row <= LOOP_JUDGED_STEPS && !(loop_abs(error) <= model[R_POOR])) state->poor_steps++;
-        was_wild = !was_wild && age >= LOOP_RESTART_AGE && loop_abs(error) > model[R_WILD];
-        if (was_wild) y = predicted, error = 0; /* once only: a second one is believed */
+        if (loop_abs(error) > model[R_WILD] && age > 2 &&
+            (row + 1 < past->last ? loop_is_lone(model, past, row + 1) : !was_wild))
+            y = predicted, error = 0;
+        was_wild = loop_abs(error) > model[R_WILD];
         if (is_growing && age > 2) {
             const loop_real most = (loop_real)(age - 2) / (loop_real)(age + 2);
             const loop_real a = loop_clip(model[R_POLE_1], 0, most), b = loop_clip(model[R_POLE_2], 0, most);

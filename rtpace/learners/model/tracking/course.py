@@ -12,7 +12,7 @@ import numpy as np
 
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.samples import PRIOR_PLANT, Chooser
-from rtpace.cython_ext.tracking import Drive, Reading, prediction_errors
+from rtpace.cython_ext.tracking import Aim, Drive, Reading, prediction_errors
 from rtpace.learners.model.tracking.fitting import Fit, fitted
 from rtpace.learners.model.tracking.guesses import is_disturbance
 from rtpace.learners.model.tracking.history import PIECE_ROWS, WARM_UP_ROWS, Data, History
@@ -41,6 +41,7 @@ NUDGE_REACH, NUDGE_ERRORS = 0.03, 5
 SURPRISE, CHANGE = 2.0, 1.5
 """Ratios of mean errors: new data's to old, and on new data, that of a model of all data to that of its own."""
 CHANGE_ROWS = 30
+STUCK_ROWS, STUCK_ERRORS = 10, 10
 FIRST_CHOICES = {"calmness": -2.0, "haste": 0.0}
 
 
@@ -56,7 +57,7 @@ class Course:
         self._lively_rows = self._fitted_rows = 0
         """Both as they were at the last fit."""
         self._surprised_since: int | None = None
-        self.is_due = False
+        self._is_checking = self.is_due = False
 
     def add(self, records: Records) -> None:
         figures = self._strategy.figures
@@ -94,7 +95,7 @@ class Course:
         history, since, before = self._history, self._surprised_since, self._strategy
         data, self._lively_rows = history.data(), history.lively_rows
         figures = before.figures._replace(planned=float(history.count), tried=float(self._tried))
-        self._strategy = replace(before, figures=figures)
+        self._strategy, check = replace(before, figures=figures), None
         if data.size >= FIRST_PLAN_SAMPLES - 2:
             fits = yield from self._fit(data)
             if since is not None and (newer := data.since(since)).size >= CHANGE_ROWS // 2:
@@ -109,8 +110,15 @@ class Course:
             is_known = (before.doubts < USABLE_DOUBT).any()
             strategy = yield from planner.tuned(figures if is_known else figures._replace(**FIRST_CHOICES))
             self._strategy, self._fitted_rows = self._exploring(strategy, planner, fits[0].data), fits[0].data.size
+            if since is not None and not (self._is_checking or self._strategy.figures.is_exploring):
+                check = _check(self._strategy, planner, history.data(planner.delay + STUCK_ROWS))
+        self._is_checking = check is not None
         gap = max(2.0, EXPLORING_GROWTH * self._fitted_rows) if self._strategy.figures.is_exploring else LOOK_SAMPLES
-        self._due, self._surprised_since, self.is_due = figures.planned + gap, None, False
+        self._surprised_since = None
+        if check:
+            self._strategy, self._surprised_since = check, history.count
+            gap = max(CHANGE_ROWS, 3 * check.figures.hold_steps)
+        self._due, self.is_due = figures.planned + gap, False
         return self._strategy
 
     def _fit(self, data: Data) -> Generator[None, None, list[Fit]]:
@@ -134,7 +142,7 @@ class Course:
         is_young = data.size < SETTLING_ROWS + 2 * planner.delay
         if not (is_probed.any() or is_nudged or is_young):
             return replace(strategy, figures=figures._replace(is_exploring=0.0, tried=figures.tried))
-        shares = self._shares(data, drives)
+        shares = _shares(data.rows[data.counts], drives)
         reach = min(PROBE_SHARE * max(1.0, figures.tried / 80), 0.5)
         is_from_rest = figures.tried >= figures.planned
         middles = drives[:, Drive.O_REST].clip(0.4, 0.6) if is_from_rest else np.median(shares[-PIECE_ROWS:], axis=0)
@@ -150,7 +158,27 @@ class Course:
         figures = figures._replace(is_exploring=1.0, hold_steps=float(max(hold_steps, self._goal.dwell_steps)))
         return replace(strategy, probes=np.hstack([pairs, bounds]), nudges=nudges, figures=figures)
 
-    @staticmethod
-    def _shares(data: Data, drives: Floats) -> Floats:
-        values = data.rows[data.counts][:, drives[:, Drive.O_SOURCE].astype(int)]
-        return np.asarray((values - drives[:, Drive.O_LOW]) / (drives[:, Drive.O_HIGH] - drives[:, Drive.O_LOW]))
+
+def _shares(rows: Floats, drives: Floats) -> Floats:
+    values = rows[:, drives[:, Drive.O_SOURCE].astype(int)]
+    return np.asarray((values - drives[:, Drive.O_LOW]) / (drives[:, Drive.O_HIGH] - drives[:, Drive.O_LOW]))
+
+
+def _check(strategy: Strategy, planner: Planner, newest: Data) -> Strategy | None:
+    """After a surprise, an output that is at its end and gains nothing is moved off it briefly.
+
+    A large load looks just like a plant that has reversed, and an output that stands still cannot tell them apart.
+    """
+    rows, is_tracked = newest.rows[newest.stretches[-1, 0] :], strategy.aims[:, Aim.A_SET_POINT] >= 0
+    places = strategy.models[is_tracked, Reading.R_SOURCE], strategy.aims[is_tracked, Aim.A_SET_POINT]
+    errors, shares = np.abs(np.subtract(*(rows[:, own.astype(int)] for own in places))), _shares(rows, strategy.drives)
+    is_lost = (errors[-1] > STUCK_ERRORS * strategy.errors[is_tracked]) & (errors[-1] > 0.9 * errors[0])
+    is_stuck = (np.abs(shares - shares[-1].round()) < 0.01).all(axis=0) & strategy.has_effect[is_tracked][is_lost].any(
+        axis=0
+    )
+    if not is_stuck.any():
+        return None
+    probes, middles = strategy.probes.copy(), shares[-1].clip(PROBE_SHARE, 1 - PROBE_SHARE)
+    probes[is_stuck, :2] = probe_shares(planner.goal, middles, PROBE_SHARE)[is_stuck]
+    hold_steps = max(STUCK_ROWS, planner.horizon // 3, planner.goal.dwell_steps)
+    return replace(strategy, probes=probes, figures=strategy.figures._replace(is_exploring=1.0, hold_steps=hold_steps))

@@ -34,11 +34,11 @@ HARDER_SHARE = 0.25
 
 class Planner:
     def __init__(self, policy: TrackingPolicy, fits: list[Fit]) -> None:
-        self._policy, self._goal, self._fits = policy, policy.goal, fits
+        self._policy, self.goal, self._fits = policy, policy.goal, fits
         self._outputs = outputs = len(policy.goal.outputs)
         self._models = models = np.array([fit.model for fit in fits])
         self._usual = np.median(fits[0].data.rows[fits[0].data.counts], axis=0)
-        self._drives = drives_of(self._goal)
+        self._drives = drives_of(self.goal)
         self._spans = self._drives[:, Drive.O_HIGH] - self._drives[:, Drive.O_LOW]
         self._usual[self._drives[:, Drive.O_SOURCE].astype(int)] = (
             self._drives[:, Drive.O_LOW] + self._spans * self._middles
@@ -49,7 +49,7 @@ class Planner:
         self._has_effect = paths_of(models)[:, :outputs, Path.P_GAIN] != 0
         self.delay = int(paths_of(models)[:, :outputs, Path.P_DELAY].max(initial=0, where=self._has_effect))
         self.errors = np.array([fit.noise for fit in fits]) * models[:, Reading.R_SCALE]
-        self.horizon = self.delay + max(self._reaching_steps(), 4 * self._goal.dwell_steps)
+        self.horizon = self.delay + max(self._reaching_steps(), 4 * self.goal.dwell_steps)
         self._responses = self._responses[..., : self.horizon]
         self.reaches = np.abs(self._responses).max(axis=2).sum(axis=1)
         self._weights = self._weighed()
@@ -76,7 +76,7 @@ class Planner:
 
     def _weighed(self) -> Floats:
         """Where the goal gives no costs, each reading counts by how far the outputs can move it."""
-        goal = self._goal
+        goal = self.goal
         if any(track.weight for track in goal.tracks) or any(one.move or one.use for one in goal.outputs):
             return aims_of(goal)[:, Aim.A_WEIGHT]
         return np.asarray(1 / np.where(self.reaches > 0, self.reaches, self._models[:, Reading.R_SCALE]))
@@ -114,7 +114,7 @@ class Planner:
         return self._guarded(self._strategy(figures._replace(calmness=best[0], haste=best[1])))
 
     def _strategy(self, figures: Figures) -> Strategy:
-        goal, models, drives = self._goal, self._models.copy(), self._drives.copy()
+        goal, models, drives = self.goal, self._models.copy(), self._drives.copy()
         models[:, POLES] = (models[:, POLES] ** math.exp(figures.haste)).clip(max=0.96)
         slowest = max(models[:, POLES].max(), paths_of(models)[..., Path.P_LAG].max())
         memory = paths_of(models)[..., Path.P_DELAY].max() + 24 + 8 / (1 - slowest)
@@ -137,7 +137,7 @@ class Planner:
 
     @cached_property
     def _starts(self) -> Ids:
-        first = self._goal.dwell_steps
+        first = self.goal.dwell_steps
         inner = np.geomspace(first, max((self.horizon - self.delay) / 2, first), BLOCKS - 1).round()
         return np.array([0, *np.maximum(inner, first + np.arange(BLOCKS - 1)), self.horizon], np.int32)
 
@@ -160,7 +160,7 @@ class Planner:
 
         What could not be predicted, such as a sensor's noise, is nobody's error, and so is part of the right reading.
         """
-        goal, models, outputs = self._goal, self._models, self._outputs
+        goal, models, outputs = self.goal, self._models, self._outputs
         part = int(np.clip(self.horizon + self.delay, *TRIAL_STEPS_RANGE)) + 2 * goal.dwell_steps
         rows = np.tile(self._usual, (RECALL_STEPS + 3 * part, 1))
         pattern = np.where(np.arange(outputs) % 2, -0.5, 1.0)
@@ -187,7 +187,7 @@ class Planner:
 
     def _trial(self, strategy: Strategy) -> float:
         """The cost of two steps and a load, on the model and on a plant that is stronger and later."""
-        (rows, targets, loads), aims, goal = self._scene, strategy.aims.copy(), self._goal
+        (rows, targets, loads), aims, goal = self._scene, strategy.aims.copy(), self.goal
         count = len(goal.tracks) or len(aims)  # with bands alone, it holds the readings where they are
         aims[:count, Aim.A_SET_POINT] = len(self._usual) + np.arange(count)
         aims[:, [Aim.A_HAS_SCHEDULE, Aim.A_LOW, Aim.A_HIGH]] = 0, -UNBOUNDED, UNBOUNDED
@@ -203,7 +203,9 @@ class Planner:
             acted = rows.copy()
             tracker.rehearse(plants, acted, loads, goal.dwell_steps)
             readings = acted[:, plants[:, Reading.R_SOURCE].astype(int)]
-            error += share * float(np.abs(readings - targets)[RECALL_STEPS:, :count].sum(axis=0) @ self._weights[:count])
+            error += share * float(
+                np.abs(readings - targets)[RECALL_STEPS:, :count].sum(axis=0) @ self._weights[:count]
+            )
             travels += share * (
                 np.abs(np.diff(acted[:, drives[:, Drive.O_SOURCE].astype(int)], axis=0)).sum(axis=0) / self._spans
             )

@@ -92,6 +92,7 @@ def arrays_of(strategies: dict[Context, Strategy]) -> Arrays:
             "context": np.array(context, float),
             **{one.name: getattr(strategy, one.name) for one in fields(strategy)},
         }
+        own["figures"] = np.array(strategy.figures, float)
         arrays |= {f"{number}.{name}": np.asarray(array) for name, array in own.items()}
     return arrays
 
