@@ -5,14 +5,17 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 
 from rtpace.config.schema.goal import GoalSection, TrackEntry
+from rtpace.config.schema.phases import PidEntry
 from rtpace.config.schema.whole import Config
-from rtpace.core.actions import MAX_CONTINUOUS
+from rtpace.core.actions import MAX_CONTINUOUS, Box, Choices
 from rtpace.core.errors import InputError
 from rtpace.core.goal.definition import MAX_MEASURED, MAX_READINGS, Band, Goal, Output, Schedule, Track
+from rtpace.core.goal.pid import Pid, Tuning
 from rtpace.core.goal.set_points import check_set_point
 from rtpace.core.plant import Plant
 from rtpace.core.safety import Limit
@@ -20,6 +23,8 @@ from rtpace.core.settings import index_of
 from rtpace.core.spec import MAX_OBSERVATIONS, PlantSpec
 
 _TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?")
+_AMBIGUOUS_TIME = re.compile(r"0\d{3}|0\d\.\d\d|\d\d?\.[0-5]0")
+"""Such as 0630 and 6.30, which would pass for seconds."""
 
 
 def with_goal(spec: PlantSpec, config: Config, plant: Plant, limits: Sequence[Limit]) -> PlantSpec:
@@ -34,6 +39,8 @@ def with_goal(spec: PlantSpec, config: Config, plant: Plant, limits: Sequence[Li
     bands = _bands(section, own, readings, limits)
     tracks = []
     for name, entry in section.track.items():
+        if name in wanted and name in own:
+            raise InputError(f"{name} holds a set point, so it cannot be tracked too: see goal.track.{name}")
         index_of(readings, name, "goal.track")
         tracks.append(_track(name, entry, own, len(names), bands))
         if not isinstance(entry.to, str):
@@ -45,9 +52,25 @@ def with_goal(spec: PlantSpec, config: Config, plant: Plant, limits: Sequence[Li
     outputs = _outputs(section, spec, plant, levels, len(names))
     names += [f"last_{output.name}" for output in outputs]
     _check_sizes(names, len(readings), len({one.reading for one in (*tracks, *bands)}))
-    period_s = plant.period_s or 1 / config.run.rate_hz
-    goal = Goal(tuple(tracks), bands, outputs, tuple(map(own.index, readings)), len(own), period_s, levels)
+    period_s = 1 / config.run.rate_hz if plant.period_s is None else plant.period_s
+    if not (isinstance(period_s, Real) and 1e-9 <= float(period_s) <= 1e9):
+        raise InputError(f"the plant's period_s must be from 1e-9 to 1e9 seconds, or None, not {period_s!r:.80}")
+    goal = Goal(tuple(tracks), bands, outputs, tuple(map(own.index, readings)), len(own), float(period_s), levels)
     return replace(spec, observations=tuple(names), reward_range=None, goal=goal)
+
+
+def pid_fallback(entries: Mapping[str, PidEntry], spec: PlantSpec) -> tuple[Pid, Box | Choices]:
+    """With the actions that its values are rounded to."""
+    if (goal := spec.goal) is None or not goal.tracks:
+        raise InputError("fallback.pid takes its set points from a goal: give one, as in goal.track.NAME = { to = 20 }")
+    tunings = {}
+    for name, entry in entries.items():
+        index_of([output.name for output in goal.outputs], name, "fallback.pid")
+        track = goal.tracks[index_of([track.name for track in goal.tracks], entry.of, f"fallback.pid.{name}.of")]
+        if entry.gain == 0:
+            raise InputError(f"fallback.pid.{name}.gain is 0, so {name} would never move: to rest it, leave it out")
+        tunings[name] = Tuning(track, entry.gain, entry.integral_s, entry.derivative_s)
+    return Pid(goal.outputs, tunings, goal.period_s), spec.box or Choices(spec.actions, goal.levels)
 
 
 def _check_settings(config: Config, spec: PlantSpec) -> None:
@@ -102,7 +125,9 @@ def _track(name: str, entry: TrackEntry, own: Sequence[str], place: int, bands: 
     if isinstance(entry.to, str):
         if entry.schedule:
             raise InputError(f"{setting} takes its set point from {entry.to}, so it can have no schedule")
-        return Track(name, reading, index_of(own, entry.to, f"{setting}.to"), entry.weight, None, allowed)
+        if entry.to not in own:
+            raise InputError(f"{setting}.to is {entry.to!r:.80}, which is no number, nor one of {', '.join(own)}")
+        return Track(name, reading, own.index(entry.to), entry.weight, None, allowed)
     schedule = _schedule(entry.schedule, f"{setting}.schedule") if entry.schedule else None
     if entry.to is None and not (schedule and (schedule.is_daily or schedule.times_s[0] == 0)):
         raise InputError(f"{setting}.to is missing: give a number, or the name of the observation that holds it")
@@ -117,6 +142,10 @@ def _schedule(entries: Mapping[str, float], setting: str) -> Schedule:
     by_time: dict[float, float] = {}
     kinds = set()
     for text, value in entries.items():
+        if _AMBIGUOUS_TIME.fullmatch(text.strip()):
+            raise InputError(
+                f'{setting} has {text!r:.40}: write a time of day as "HH:MM", or seconds as {float(text):g}'
+            )
         time_s = math.nan
         if clock := _TIME_OF_DAY.fullmatch(text.strip()):
             time_s = sum(int(part or 0) * unit_s for part, unit_s in zip(clock.groups(), (3600, 60, 1), strict=True))

@@ -71,4 +71,5 @@ def task_of(
         )
         echoes = (max(echoes, default=0),) * layout.features or echoes  # a feature may read any signal
     episode_steps = episode_steps or config.plant.episode_steps
+    spec = replace(spec, goal=spec.goal.without_set_points()) if spec.goal else spec
     return Task(spec, layout, config.learner, config.metric, bool(groups), echoes, config.run.seed, episode_steps)

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from rtpace.config.goal import pid_fallback
 from rtpace.config.schema.device import MAX_MAGNITUDE, DeviceSection, Window
+from rtpace.config.schema.phases import FALLBACKS
 from rtpace.config.schema.whole import Config
 from rtpace.core.actions import Action, Box
 from rtpace.core.errors import InputError
@@ -75,19 +77,20 @@ def action_text(names: Sequence[str], action: Action) -> str:
 
 def make_fallback(config: Config, spec: PlantSpec, folder: Path) -> Fallback | None:
     settings, exploits_at_once = config.fallback, config.phases.explore_steps == 0
+    actions = spec.box or spec.choices
     if settings.controller is not None:
         controller = load_callable(settings.controller, folder, "fallback.controller")
     elif settings.action is not None:
         controller = _constant_values(settings.action, spec.box) if spec.box else _constant(settings.action, spec)
+    elif settings.pid:
+        controller, actions = pid_fallback(settings.pid, spec)
     elif exploits_at_once:
         raise InputError(
-            "phases.explore_steps = 0 needs something to act until the learned policy is there: "
-            "give fallback.controller or fallback.action"
+            f"phases.explore_steps = 0 needs something to act until the learned policy is there: give {FALLBACKS}"
         )
     else:
         return None
     when = None if settings.when is None else load_callable(settings.when, folder, "fallback.when")
-    actions = spec.box or spec.choices
     return Fallback(controller, actions, when, settings.nearby, exploits_at_once, settings.controller is None)
 
 

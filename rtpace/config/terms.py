@@ -42,7 +42,17 @@ def terms_of(header: Header) -> Terms:
         shared = device.model_dump(include={"derived", "apply", "limits", *(["outputs"] if device.outputs else [])})
         values |= {f"device.{key}": value for key, value in shared.items()}
         values |= {"device.reward": object_name(device.reward), "run.rate_hz": config.run.rate_hz}
+    if goal := config.goal:
+        plans = header.epoch.recipe.policy().new_recall() is not None
+        values |= {f"goal.track.{name}": entry.source for name, entry in goal.track.items()}
+        values |= {"whether the algorithm is model": plans}
+        return _as_terms(values) | ({} if plans else goal_terms(header))  # any other learns from recorded rewards
     return _as_terms(values)
+
+
+def goal_terms(header: Header) -> Terms:
+    """Running processes must agree on these too. A learner that restarts with others plans anew on its samples."""
+    return _as_terms(header.config.goal.prices) if header.config.goal else {}
 
 
 def fallback_terms(header: Header) -> Terms:

@@ -49,8 +49,11 @@ class Plant(ABC):
         """Start an episode and return its first observation."""
 
     @abstractmethod
-    def step(self, observation: Floats, action: Any, rng: np.random.Generator) -> Outcome:
-        """Apply an action for one period. Take all randomness from `rng`, so that a seed repeats the run."""
+    def step(self, observation: Floats, action: Any, rng: np.random.Generator) -> Outcome | ArrayLike:
+        """Apply an action for one period. Take all randomness from `rng`, so that a seed repeats the run.
+
+        With a goal, it may return the next observation alone.
+        """
 
     def allowed_actions(self, observation: Floats) -> ArrayLike | None:
         """One flag for each action in the state just reached. Override it if some actions are not always allowed."""

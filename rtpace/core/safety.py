@@ -135,11 +135,13 @@ class Arbiter:
         """Another controller may hold a latch that has yet to be heard."""
         self.tripped: tuple[Limit, ...] = ()
         """Trips that were hit and have not cleared by their margin."""
+        self.values: Values = ()
+        """The last that were judged."""
         self._trips = safety.trips
 
     def judge(self, values: Values) -> Judgement:
         """A reading outside its range can trip a limit, and can never clear one."""
-        safety, before = self.safety, self.tripped
+        safety, before, self.values = self.safety, self.tripped, values
         if not (safety.limits or safety.ranges):
             return _UNREMARKABLE
         unusable = set(safety.unusable(values))

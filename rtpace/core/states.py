@@ -10,6 +10,7 @@ import numpy as np
 from rtpace.core.actions import Action, Box, Choices
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
+from rtpace.core.goal.pid import Pid
 from rtpace.core.safety import Safety
 from rtpace.core.samples import Layout
 
@@ -37,7 +38,7 @@ class Fallback:
     """The user's own controller, which takes over from the policy where the arbiter says. One for each plant."""
 
     controller: Callable[..., Any]
-    """A function of the observation and the context, or a class of such callables, made anew at each hand-over."""
+    """A function of the observation and the context, or a class or a PID, which makes one anew at each hand-over."""
     actions: Choices | Box
     when: Callable[[Floats, Floats], Any] | None
     """Says where else to take over, such as where momentum would carry the plant past a limit."""
@@ -46,7 +47,7 @@ class Fallback:
     awaits_frozen: bool = False
     """Until a frozen policy has come, the fallback takes every step."""
     is_constant: bool = False
-    """The controller is ours, and only names an action."""
+    """The controller is ours, a constant or the PID, so it needs no thread."""
     context: Floats = field(default_factory=lambda: np.empty(0))
     _acting: Callable[..., Any] | None = field(default=None, init=False)
 
@@ -60,7 +61,7 @@ class Fallback:
 
     def action(self, observation: Floats, mask: bytes) -> Action:
         if (acting := self._acting) is None:
-            acting = self._acting = self.controller() if isinstance(self.controller, type) else self.controller
+            acting = self._acting = self.controller() if isinstance(self.controller, type | Pid) else self.controller
         return self.actions.nearest(acting(observation.copy(), self.context.copy()), mask)
 
     def release(self) -> None:

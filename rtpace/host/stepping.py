@@ -51,7 +51,10 @@ class Stepper:
 
     def _outcome(self, observation: Floats, action: Action) -> Any:
         outcome: Any = self._plant.step(observation, self._command(action), self._rng)
-        if not isinstance(outcome, tuple | list) or len(outcome) not in (3, 4):
+        has_flags = isinstance(outcome, tuple | list) and len(outcome) in (3, 4)
+        if (goal := self._spec.goal) and not (has_flags and (len(outcome) != goal.given or np.ndim(outcome[0]))):
+            return outcome, 0.0, False  # with no reward to give, a plant may return its observation alone
+        if not has_flags:
             raise InputError(f"step must return (observation, reward, terminated), not {outcome!r:.200}")
         return outcome
 
@@ -83,10 +86,7 @@ class GoalStepper(Stepper):
 
     def step(self, observation: Floats, action: Action) -> tuple[Floats, float, bool, bool]:
         goal = self._goal
-        outcome: Any = self._plant.step(observation[: goal.given].copy(), self._command(action), self._rng)
-        has_flags = isinstance(outcome, tuple | list) and len(outcome) in (3, 4)
-        if not (has_flags and (len(outcome) != goal.given or np.ndim(outcome[0]))):
-            outcome = outcome, None, False  # with no reward to give, a plant may return its observation alone
+        outcome = self._outcome(observation[: goal.given].copy(), action)
         self._steps += 1
         own = checked_vector(outcome[0], goal.given, "the observation")
         self._reached = reached = self._observed(own, goal.values_of(action))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from rtpace.core.goal.set_points import Ordered
+
 
 @dataclass
 class Acquaintance:
@@ -34,6 +36,8 @@ class Memory:
 
     holds: dict[str, str] = field(default_factory=dict)
     """Each scope's stops and latches, as the record that the broker keeps too."""
+    set_points: dict[str, dict[str, Ordered]] = field(default_factory=dict)
+    """Those that were ordered and still stand, by plant and reading."""
     exploiting: bool = False
     learner: Acquaintance = field(default_factory=Acquaintance)
     counts: KeptCounts | None = None

@@ -13,6 +13,7 @@ from typing import Any
 
 from rtpace.config.setup import Setup
 from rtpace.core.controller import Controller, Station
+from rtpace.core.safety import Values
 from rtpace.core.samples import Source
 from rtpace.device.code_thread import CodeThread
 from rtpace.host.stopping import Shutdown
@@ -24,6 +25,7 @@ from rtpace.measure.phases import OutlookFigures, Settling
 from rtpace.runtime.counts import Counts
 from rtpace.runtime.lifecycle import STANDINGS, PolicyEvent, Stage, Standing
 from rtpace.runtime.operator.controller_presence import ControllerPresence
+from rtpace.runtime.operator.loops import Loops
 from rtpace.runtime.operator.status import MAX_REPORTED_PLANTS, OwnStatus, policy_figures
 from rtpace.runtime.operator.status_text import holds_text
 from rtpace.runtime.plants.devices import Devices
@@ -72,6 +74,8 @@ class ControlLoop(ABC):
         self.recording = True
         self.counts = Counts(journal, self.memory)
         self._stations = stations
+        self._loops = Loops(setup.header.spec.goal, stations, self._observations)
+        self._loops.recall(self.memory)
         self._stalls = Stalls(shutdown, self.faults)
         self._code_thread = CodeThread()
         self._controllers: dict[Source, Controller] = {}
@@ -115,7 +119,7 @@ class ControlLoop(ABC):
         on_idle_start = functools.partial(self.on_policy_event, PolicyEvent.START_ORDERED)
         self.holds.recall(self.memory)
         self.presence = ControllerPresence(
-            self.setup, self.endpoint, plants, self.holds, self._stalls, self.report, on_idle_start
+            self.setup, self.endpoint, plants, self.holds, self._loops, self._stalls, self.report, on_idle_start
         )
         return self.presence
 
@@ -202,6 +206,9 @@ class ControlLoop(ABC):
             plants={plant: plants[plant] for plant in sorted(plants)[:MAX_REPORTED_PLANTS]},
         )
 
+    def _observations(self) -> dict[int, Values]:
+        return {one.plant: one.arbiter.values for one in (self.source.controllers if self.source else ())}
+
     def _record(self, controller: Controller, sample: bytes) -> None:
         source = controller.plant, controller.boot
         self._controllers[source] = controller
@@ -222,11 +229,12 @@ class ControlLoop(ABC):
     def _keep_memory(self) -> None:
         memory, kept = self.memory, self._kept_memory
         self.holds.remember(memory)
+        self._loops.remember(memory)
         memory.counts = self.counts.to_memory(self.uplink.outbox)
         if memory != kept:
-            is_for_safety = (memory.holds, memory.exploiting) != (kept.holds, kept.exploiting)  # outlasts a power cut
+            now, before = ((one.holds, one.set_points, one.exploiting) for one in (memory, kept))
             self._kept_memory = dataclasses.replace(memory)
-            self.writer.set_fact(MEMORY_FACT, MEMORY_JSON.dump_python(memory), durable=is_for_safety)
+            self.writer.set_fact(MEMORY_FACT, MEMORY_JSON.dump_python(memory), durable=now != before)  # for a power cut
 
 
 def with_budgets_left(stations: list[Station], steps: Counter[int], episodes: Counter[int]) -> list[Station]:

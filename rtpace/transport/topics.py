@@ -39,3 +39,7 @@ class Topics:
     @property
     def orders(self) -> str:
         return f"{self.prefix}/orders"
+
+    def set_points(self, scope: str) -> str:
+        """Apart from the other orders, so that an ACL can give a dial this and no `start`."""
+        return f"{self.prefix}/set/{scope}"

@@ -6,11 +6,13 @@ from typing import Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
+from rtpace.config.schema.goal import Amount
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Limit
 from rtpace.core.settings import Code, Section, index_of
 
 MAX_NEARBY = 1e9
+FALLBACKS = "fallback.controller, fallback.action or fallback.pid"
 
 
 class PhasesSection(Section):
@@ -24,9 +26,18 @@ class HandOverEntry(Section):
     margin: NonNegativeFloat
 
 
+class PidEntry(Section):
+    of: str
+    gain: Amount
+    integral_s: float = Field(ge=1e-9, le=1e30)
+    derivative_s: float = Field(default=0.0, ge=0, le=1e30)
+
+
 class FallbackSection(Section):
     controller: Code | None = None
     action: str | float | list[float] | None = None
+    pid: dict[str, PidEntry] = {}
+    """By the output that it drives."""
     limits: dict[str, HandOverEntry] = {}
     when: Code | None = None
     nearby: float = Field(default=3.0, ge=1, le=MAX_NEARBY)
@@ -34,7 +45,7 @@ class FallbackSection(Section):
 
     @property
     def given(self) -> bool:
-        return self.controller is not None or self.action is not None
+        return self.controller is not None or self.action is not None or bool(self.pid)
 
     def limits_on(self, observations: Sequence[str]) -> tuple[Limit, ...]:
         limits = []
@@ -50,9 +61,12 @@ class FallbackSection(Section):
 
     @model_validator(mode="after")
     def _one_fallback(self) -> Self:
-        if self.controller is not None and self.action is not None:
-            raise ValueError("fallback.controller and fallback.action are two different fallbacks: give one")
+        given = [
+            f"fallback.{name}" for name in ("controller", "action", "pid") if getattr(self, name) not in (None, {})
+        ]
+        if len(given) > 1:
+            raise ValueError(f"{given[0]} and {given[1]} are two different fallbacks: give one")
         if (self.limits or self.when) and not self.given:
             setting = "fallback.limits" if self.limits else "fallback.when"
-            raise ValueError(f"{setting} needs something to hand over to: fallback.controller or fallback.action")
+            raise ValueError(f"{setting} needs something to hand over to: {FALLBACKS}")
         return self

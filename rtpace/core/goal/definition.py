@@ -5,7 +5,7 @@ step alone, and journals, logs, limits and fallbacks need nothing new.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 BAND_WEIGHT = 10.0
@@ -86,6 +86,15 @@ class Goal:
     def wishes(self) -> tuple[int, ...]:
         """The places that say what is wanted, and not how the plant is."""
         return tuple(one.set_point + ahead for one in self.tracks for ahead in range(3 if one.schedule else 1))
+
+    def without_set_points(self) -> "Goal":
+        """As a learner is told it. Set points reach it in the observations, so editing one leaves its recipe alone."""
+        some, unbounded = Schedule((), (), False), (None, None)
+        tracks = (
+            replace(one, to=None if one.to is None else 0.0, allowed=unbounded, schedule=one.schedule and some)
+            for one in self.tracks
+        )
+        return replace(self, tracks=tuple(tracks))
 
     def values_of(self, action: int | tuple[float, ...]) -> tuple[float, ...]:
         return action if isinstance(action, tuple) else self.levels[action]

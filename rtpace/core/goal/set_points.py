@@ -1,8 +1,12 @@
 """One plant's set points as they change, by a schedule or by an order."""
 
 import bisect
+import json
 import math
+import zlib
 from collections.abc import Mapping
+from dataclasses import astuple, dataclass, replace
+from typing import Any
 
 from rtpace.core.errors import InputError
 from rtpace.core.goal.definition import Goal, Schedule, Track
@@ -12,16 +16,30 @@ NEVER_STEPS = 1e9
 """The steps until the next change, if none is coming."""
 
 
+@dataclass
+class Ordered:
+    value: float
+    basis: int
+    """A checksum of the `to` and the schedule that it overrides."""
+    entry: int | None = None
+    """How many of the schedule's entries had come at its first step."""
+    has_ended: bool = False
+
+
 class SetPoints:
-    """An order stands until the next one, or until the schedule's next change."""
+    """An order stands until the next one, or until the schedule's next entry.
+
+    Orders come on another thread. Only that one replaces the table of them, and only `observe` changes one.
+    """
 
     def __init__(self, goal: Goal) -> None:
         self._period_s = goal.period_s
         self._tracks = {track.name: track for track in goal.tracks}
         self._own = [track for track in goal.tracks if track.to is not None]
-        self.ordered: dict[str, float] = {}
+        self._orders: dict[str, Ordered] = {}
         self._entries: dict[str, int] = {}
         """For each schedule, how many of its entries had come when it was last looked at."""
+        self._planned = {track.name: None if track.schedule else track.to for track in self._own}
 
     def check(self, wanted: Mapping[str, float]) -> None:
         for name, value in wanted.items():
@@ -34,24 +52,61 @@ class SetPoints:
     def order(self, wanted: Mapping[str, float]) -> None:
         """All of them, or with an InputError none."""
         self.check(wanted)
-        self.ordered = {**self.ordered, **wanted}
+        self._orders = self._orders | {name: Ordered(x, _basis(self._tracks[name])) for name, x in wanted.items()}
+
+    def standing(self) -> dict[str, Ordered]:
+        """Copies, for a later process to `resume`."""
+        return {name: replace(order) for name, order in self._orders.items() if not order.has_ended}
+
+    def resume(self, orders: Mapping[str, Ordered]) -> list[str]:
+        """Returns why any of them no longer stands."""
+        reasons = []
+        for name, order in orders.items():
+            try:
+                self.check({name: order.value})
+                if order.basis != _basis(self._tracks[name]):
+                    raise InputError(
+                        f"goal.track.{name} has another `to` or schedule since {order.value:g} was ordered"
+                    )
+                self._orders[name] = replace(order)
+            except InputError as error:
+                reasons.append(str(error))
+        return reasons
+
+    def in_force(self, track: Track) -> float | None:
+        """None for a schedule that has not been looked at yet."""
+        order = self._orders.get(track.name)
+        return order.value if order and not order.has_ended else self._planned[track.name]
 
     def observe(self, elapsed_s: float, clock_s: float) -> list[float]:
-        """What they add to an observation. `clock_s` counts from a local midnight."""
-        values = []
+        """What they add to an observation.
+
+        `clock_s` counts from a local midnight. For a rig it must be the same one at every start, as that of 1970.
+        """
+        values: list[Any] = []
         for track in self._own:
-            assert track.to is not None
             if (schedule := track.schedule) is None:
-                values.append(self.ordered.get(track.name, track.to))
+                values.append(self.in_force(track))
                 continue
             entries, planned, coming, wait_s = _place_in(schedule, clock_s if schedule.is_daily else elapsed_s)
-            if entries > self._entries.setdefault(track.name, entries):  # the clock may also be put back
-                self._entries[track.name] = entries
-                self.ordered = {name: value for name, value in self.ordered.items() if name != track.name}
-            now = self.ordered.get(track.name, track.to if planned is None else planned)
-            steps = math.ceil(min(wait_s / self._period_s, NEVER_STEPS) - 1e-9)
+            self._planned[track.name] = track.to if planned is None else planned
+            self._follow(track.name, entries)
+            now, steps = self.in_force(track), math.ceil(min(wait_s / self._period_s, NEVER_STEPS) - 1e-9)
             values += [now, now if coming is None else coming, float(steps)]
         return values
+
+    def _follow(self, name: str, entries: int) -> None:
+        """A clock that is put back ends no order, nor does one that is then put right."""
+        if order := self._orders.get(name):
+            if order.entry is None:
+                order.entry = entries
+            elif order.entry != entries > self._entries.get(name, order.entry):
+                order.has_ended = True
+        self._entries[name] = entries
+
+
+def _basis(track: Track) -> int:
+    return zlib.crc32(json.dumps([track.to, track.schedule and astuple(track.schedule)]).encode())
 
 
 def _place_in(schedule: Schedule, time_s: float) -> tuple[int, float | None, float | None, float]:

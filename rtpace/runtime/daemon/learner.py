@@ -20,7 +20,7 @@ from rtpace.runtime.daemon.told_counts import ToldCounts
 from rtpace.runtime.learner_service import LearnerService
 from rtpace.runtime.lifecycle import Stage
 from rtpace.runtime.operator.presence import Presence
-from rtpace.runtime.operator.status import Order, OwnStatus, policy_figures
+from rtpace.runtime.operator.status import OrderMessage, OwnStatus, policy_figures
 from rtpace.transport.address import Endpoint, endpoint_of
 
 MAX_SUMMARISED_STEPS = 1_000_000
@@ -87,10 +87,10 @@ class _Learner:
             journal.configure(self._setup.header.changed("run", {"plants": plants}))
         return self._is_over()
 
-    def _obey(self, order: Order) -> bool:
-        if self._service is None or order not in ORDERED_PHASES:
+    def _obey(self, message: OrderMessage) -> bool:
+        if self._service is None or message.order not in ORDERED_PHASES:
             return False
-        self._learner.order(order)
+        self._learner.order(message.order)
         return True
 
     def _report(self) -> OwnStatus:

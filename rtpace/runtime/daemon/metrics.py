@@ -41,6 +41,12 @@ def metrics_server(address: str, latest: Callable[[], Status]) -> Iterator[None]
                     if not isinstance(figure, str):
                         plants.add_metric([str(plant), name], figure)
             yield plants
+            for side in ("reading", "set_point") if status.loops else ():
+                loops = GaugeMetricFamily(f"rtpace_{side}", "of each tracked reading", labels=["plant", "name"])
+                for loop in status.loops:
+                    if (known := getattr(loop, side)) is not None:
+                        loops.add_metric([str(loop.plant), loop.name], known)
+                yield loops
 
     registry = CollectorRegistry()
     registry.register(StatusCollector())

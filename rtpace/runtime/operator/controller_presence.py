@@ -5,6 +5,7 @@ It has a thread of its own, so that orders are obeyed and the status is true whi
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 
@@ -13,14 +14,16 @@ from rtpace.config.setup import Setup
 from rtpace.core.errors import InputError
 from rtpace.host.faults import log
 from rtpace.host.text import printable
+from rtpace.runtime.operator.loops import Loops
 from rtpace.runtime.operator.presence import Presence
-from rtpace.runtime.operator.status import Order, OrderMessage, OwnStatus, Status
+from rtpace.runtime.operator.status import OrderMessage, OwnStatus, Status, Wanted, decode
 from rtpace.runtime.operator.status_text import holds_text
 from rtpace.runtime.plants.hold_store import HoldFiles
 from rtpace.runtime.plants.holds import ALL_PLANTS, STOP, Holds, SharedHolds, decode_holds, encode_holds
 from rtpace.runtime.plants.stalls import Stalls
 from rtpace.transport.address import Endpoint
 from rtpace.transport.topics import ANY
+from rtpace.transport.wire import BadMessageError
 
 ROUNDS_TO_STORE = 20
 """If the broker has not taken a hold after this many tries, it is not going to."""
@@ -35,11 +38,13 @@ class ControllerPresence(Presence):
         endpoint: Endpoint,
         plants: list[int],
         holds: SharedHolds,
+        loops: Loops,
         stalls: Stalls,
         report: Callable[[], OwnStatus],
         on_idle_start: Callable[[], None],
     ) -> None:
         self._holds = holds
+        self._loops = loops
         self._stalls = stalls
         self._make_report = report
         self._on_idle_start = on_idle_start
@@ -89,10 +94,10 @@ class ControllerPresence(Presence):
             await self._tend()
 
     def _subscriptions(self) -> list[str]:
-        return [self._topics.holds(ANY), *super()._subscriptions()]
+        return [self._topics.holds(ANY), self._topics.set_points(ANY), *super()._subscriptions()]
 
     def _current_report(self) -> OwnStatus:
-        report, hung = self._latest_report, self._stalls.hung
+        report, hung = self._latest_report._replace(loops=self._loops.figures()), self._stalls.hung
         if not self._holds.stopped:
             return report._replace(state=hung or report.state)
         state = ", and ".join(filter(None, [holds_text(self._holds), hung]))
@@ -103,13 +108,29 @@ class ControllerPresence(Presence):
             self._holds.merge(ALL_PLANTS, Holds({message.name: STOP}))
         super()._on_order(message)
 
-    def _carry_out(self, order: Order) -> bool:
-        if order == "start" and self.holding:  # only then has it heard the holds that it is to end
+    def _carry_out(self, message: OrderMessage) -> bool:
+        if message.order == "set":
+            if message.set_points is None:
+                raise InputError("the order has no set_points")
+            if message.only not in (None, *self._claims):
+                return False
+            self._loops.order(message.set_points.root, message.only)
+            return True
+        if message.order == "start" and self.holding:  # only then has it heard the holds that it is to end
             if not any(holds.causes for holds in self._holds.copies.values()):
                 self._on_idle_start()
             self._holds.start()
             return True
-        return order == "stop"
+        return message.order == "stop"
+
+    def _on_news(self, topic: str, payload: bytes) -> None:
+        """Bare set points have no name to confirm. They come once, and the status shows what is in force."""
+        if (scope := topic.removeprefix(self._topics.set_points(""))) == topic:
+            return super()._on_news(topic, payload)
+        if not re.fullmatch(rf"{ALL_PLANTS}|[0-9]{{1,4}}", scope):
+            raise BadMessageError(f"the topic must end in {ALL_PLANTS} or a plant's index")
+        only = None if scope == ALL_PLANTS else int(scope)
+        self._answer(OrderMessage(order="set", name="", set_points=decode(Wanted, payload), only=only))
 
     def _on_connect(self) -> None:
         self._holds.doubt_broker()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import secrets
 import time
 from collections.abc import Callable, Mapping
@@ -26,8 +27,6 @@ SWITCH_TIMEOUT_S = 600.0
 REPEAT_EVERY_S = 0.1
 MAX_PROCESSES = 2048
 
-_ROLES: dict[Order, Role] = {"stop": "controller", "start": "controller", "explore": "learner", "exploit": "learner"}
-
 
 class Operator:
     def __init__(self, plant: str, settings: Mapping[str, Any]) -> None:
@@ -42,15 +41,31 @@ class Operator:
         return asyncio.run(self._listen(None, None, lambda status: True, self._endpoint.timeouts.answer_s))
 
     def order(self, order: Order) -> list[Status]:
-        """Returns once every process that it is for has carried it out."""
-        message, phase = OrderMessage(order=order, name=secrets.token_hex(8)), ORDERED_PHASES.get(order)
+        return self._give(OrderMessage(order=order, name=secrets.token_hex(8)))
+
+    def set(self, wanted: Mapping[str, float], only: int | None) -> list[Status]:
+        """The controllers judge it, since the goal that counts is the one that they run."""
+        fields = {"order": "set", "name": secrets.token_hex(8), "set_points": wanted, "only": only}
+        try:
+            message = decode(OrderMessage, json.dumps(fields).encode())
+        except BadMessageError as error:
+            raise InputError(printable(f"the order cannot be sent: {error!s:.200}")) from None
+        statuses = self._give(message)
+        if refused := next((status for status in statuses if status.refusal), None):
+            others = "".join(f". One with another goal ({one.where}) took it" for one in statuses if not one.refusal)
+            raise InputError(printable(f"the controller ({refused.where}) refuses: {refused.refusal}{others}"))
+        return statuses
+
+    def _give(self, message: OrderMessage) -> list[Status]:
+        """Returns once every process that it is for has answered."""
+        phase = ORDERED_PHASES.get(message.order)
 
         def has_obeyed(status: Status) -> bool:
             return status.last_order == message.name and phase in (None, status.phase)
 
         timeout_s = SWITCH_TIMEOUT_S if phase else self._endpoint.timeouts.answer_s
         try:
-            return asyncio.run(self._listen(_ROLES[order], message, has_obeyed, timeout_s))
+            return asyncio.run(self._listen("learner" if phase else "controller", message, has_obeyed, timeout_s))
         except RtpaceError as error:
             if not self._is_stop_stored:
                 raise
@@ -65,6 +80,7 @@ class Operator:
     ) -> list[Status]:
         heard: dict[str, Status] = {}
         stop = Holds({message.name: STOP}) if message and message.order == "stop" else None
+        only = message.only if message else None
         stops_topic, stored = self._topics.holds(ALL_PLANTS), Holds()
 
         def on_message(topic: str, payload: bytes, retained: bool) -> None:
@@ -76,7 +92,9 @@ class Operator:
             with contextlib.suppress(BadMessageError):  # the daemons count these
                 if not retained and len(heard) < MAX_PROCESSES:
                     status = decode(Status, payload)
-                    heard[status.process] = status
+                    before = heard.get(status.process)  # another operator's order may have followed ours
+                    if only in (None, *status.claims) and (is_done(status) or not (before and is_done(before))):
+                        heard[status.process] = status
 
         topics = [*[stops_topic] * bool(stop), self._topics.status(role or ANY)]
         async with self._endpoint.link(topics, on_message) as link:
@@ -92,7 +110,8 @@ class Operator:
                     silent_until_s = now_s
                     if now_s - started_s > self._endpoint.timeouts.answer_s:
                         where = f"{self._topics.prefix} at {link.broker.public_url}"
-                        raise RtpaceError(f"no {role or 'controller or learner'} is heard on {where}")
+                        who = (role or "controller or learner") + f" of plant {only}" * (only is not None)
+                        raise RtpaceError(f"no {who} is heard on {where}")
                 elif not waited_for and now_s - silent_until_s > self._endpoint.timeouts.listen_s:
                     return sorted(heard.values(), key=lambda status: (status.role, status.claims))
                 elif waited_for and now_s - started_s > timeout_s:

@@ -6,22 +6,26 @@ import os
 import secrets
 import socket
 import time
-from collections import deque
 from collections.abc import AsyncIterator, Callable
 
 from rtpace.config.setup import Setup
-from rtpace.config.terms import Role, differences, fallback_terms, reward_terms, terms_of
+from rtpace.config.terms import Role, differences, fallback_terms, goal_terms, reward_terms, terms_of
 from rtpace.core.errors import InputError
 from rtpace.host.faults import log
 from rtpace.host.text import printable
-from rtpace.runtime.operator.status import Order, OrderMessage, OwnStatus, Status, decode
+from rtpace.runtime.operator.status import OrderMessage, OwnStatus, Status, decode
 from rtpace.transport.address import Endpoint
 from rtpace.transport.topics import ANY
 from rtpace.transport.wire import BadMessageError
 
+REMEMBERED_ORDERS = 64
+
 
 class Presence:
-    """Enter `taking_part()`. Do nothing to a plant before `holding`, or after `raise_if_failed` has raised."""
+    """Enter `taking_part()`. Do nothing to a plant before `holding`, or after `raise_if_failed` has raised.
+
+    `obey` says whether it has carried an order out, and refuses one with an InputError.
+    """
 
     def __init__(
         self,
@@ -30,7 +34,7 @@ class Presence:
         role: Role,
         claims: list[int],
         report: Callable[[], OwnStatus],
-        obey: Callable[[Order], bool],
+        obey: Callable[[OrderMessage], bool],
         hear: Callable[[Status], None] = lambda _: None,
     ) -> None:
         self.holding = False
@@ -42,12 +46,14 @@ class Presence:
         self._hear = hear
         self._topics = endpoint.topics
         self._terms = terms_of(setup.header)
-        self._further_terms = fallback_terms(setup.header) | reward_terms(setup)
+        self._further_terms = fallback_terms(setup.header) | goal_terms(setup.header) | reward_terms(setup)
         self._process = secrets.token_hex(8)
         self._where = f"process {os.getpid()} on {socket.gethostname()}"
         self._started = time.time()
         self._echoes = 0
-        self._orders = deque([""], maxlen=64)
+        self._last_order = ""
+        self._refusals = {"": ""}
+        """For each recent order, by its name. It is empty for one that was carried out."""
         self.latest = self._status()
         self._speaking: asyncio.Task[None] | None = None
         topics = self._subscriptions()
@@ -92,7 +98,8 @@ class Presence:
             started=self._started,
             terms=self._terms,
             further_terms=self._further_terms,
-            last_order=self._orders[-1],
+            last_order=self._last_order,
+            refusal=self._refusals[self._last_order],
             faults=dict(self._endpoint.faults.counts),
             **self._report()._asdict(),
         )
@@ -113,18 +120,38 @@ class Presence:
         try:
             if retained:
                 raise BadMessageError("retained, so it may be of any age")
-            if topic == self._topics.orders:
-                self._on_order(decode(OrderMessage, payload))
-            elif topic == self._topics.status((status := decode(Status, payload)).role):
-                self._on_status(status)
-                self._hear(status)
+            self._on_news(topic, payload)
         except BadMessageError as error:
             self._endpoint.faults.note("bad status or order", f"{topic}: {error}")
 
+    def _on_news(self, topic: str, payload: bytes) -> None:
+        if topic == self._topics.orders:
+            self._on_order(decode(OrderMessage, payload))
+        elif topic == self._topics.status((status := decode(Status, payload)).role):
+            self._on_status(status)
+            self._hear(status)
+
     def _on_order(self, message: OrderMessage) -> None:
-        if message.name not in self._orders and self._obey(message.order):
-            self._orders.append(message.name)
-            log.info("an operator has ordered: %s", message.order)
+        """One that is repeated is only confirmed again, so that two operators at once both get their answer."""
+        if message.name not in self._refusals:
+            if (refusal := self._answer(message)) is None:
+                return
+            self._refusals = dict([*self._refusals.items(), (message.name, refusal)][-REMEMBERED_ORDERS:])
+        self._last_order = message.name
+
+    def _answer(self, message: OrderMessage) -> str | None:
+        """Why it is refused, or empty once it is carried out. None if it is not for this process, or not yet."""
+        try:
+            if not self._obey(message):
+                return None
+        except InputError as error:
+            self._endpoint.faults.note("refused order", str(error))
+            return f"{error!s:.400}"
+        values = (
+            f" {name}={value:g}" for name, value in (message.set_points.root if message.set_points else {}).items()
+        )
+        log.info("an operator has ordered: %s%.400s", message.order, printable("".join(values)))
+        return ""
 
     def _on_status(self, other: Status) -> None:
         who = printable(f"a {other.role} ({other.where:.200})")

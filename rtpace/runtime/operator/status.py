@@ -1,22 +1,37 @@
 """The JSON that processes and operators say to each other."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, RootModel, ValidationError
 
+from rtpace.config.schema.goal import Amount
 from rtpace.config.terms import Role, Terms
 from rtpace.core.errors import InputError
+from rtpace.core.goal.definition import MAX_READINGS
 from rtpace.core.snapshot import Phase
 from rtpace.learners.stored import StoredEpoch
 from rtpace.measure.phases import OutlookFigures
 from rtpace.transport.wire import MAX_MESSAGE_BYTES, BadMessageError
 
 MAX_REPORTED_PLANTS = 64
+MAX_REPORTED_LOOPS = 64
 OUTLOOK_FIGURES = ("exploring", "settled_at_step", "predicted_return")
 
-Order = Literal["stop", "start", "explore", "exploit"]
+Order = Literal["stop", "start", "explore", "exploit", "set"]
 PlantFigures = dict[int, dict[str, float | str]]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A tracked reading. None is a value that is not known."""
+
+    plant: int
+    name: str
+    reading: float | None
+    set_point: float | None
+    is_ordered: bool
 
 
 class OwnStatus(NamedTuple):
@@ -28,6 +43,7 @@ class OwnStatus(NamedTuple):
     plants: PlantFigures
     epoch: StoredEpoch | None = None
     suspended: Sequence[str] = ()
+    loops: Sequence[Loop] = ()
 
 
 def policy_figures(units: int, outlook: OutlookFigures | None) -> dict[str, float]:
@@ -58,6 +74,8 @@ class Status(_Message):
     further_terms: Terms = {}
     """Those that a controller and a learner must share, and a watcher need not."""
     last_order: str
+    refusal: str = ""
+    """Why that order was not carried out."""
     state: str
     phase: Phase
     figures: dict[str, float]
@@ -67,6 +85,7 @@ class Status(_Message):
     """The last in which a learner explored, for a watcher that comes late."""
     suspended: list[str] = []
     """The protective actions that a stop keeps a controller from taking."""
+    loops: list[Loop] = []
 
     @property
     def rank(self) -> tuple[bool, float, str]:
@@ -74,18 +93,27 @@ class Status(_Message):
         return not self.holding, self.started, self.process
 
 
+class Wanted(RootModel[dict[str, Amount]]):
+    """Set points, by the reading's name."""
+
+    root: dict[str, Amount] = Field(min_length=1, max_length=MAX_READINGS)
+
+
 class OrderMessage(_Message):
     order: Order
     name: str = Field(max_length=64)
     """The operator repeats the message until a status confirms this."""
+    set_points: Wanted | None = None
+    only: int | None = None
+    """These two are for `set`: it is for this plant, or else for all."""
 
 
-_Kind = TypeVar("_Kind", Status, OrderMessage)
+_Kind = TypeVar("_Kind", Status, OrderMessage, Wanted)
 
 
 def decode(kind: type[_Kind], payload: bytes) -> _Kind:
     if len(payload) > MAX_MESSAGE_BYTES:
-        raise BadMessageError(f"{len(payload):,} bytes")
+        raise BadMessageError(f"{len(payload):,} bytes, where the limit is {MAX_MESSAGE_BYTES:,}")
     try:
         return kind.model_validate_json(payload)
     except ValidationError as error:

@@ -40,6 +40,16 @@ def suspensions(status: Status) -> list[str]:
     return [printable(f"  SUSPENDED until `rtpace start`: {action}") for action in status.suspended]
 
 
+def loop_lines(status: Status, only: int | None = None) -> list[str]:
+    lines = []
+    for loop in status.loops:
+        if only in (None, loop.plant):
+            reading, wanted = ("not known" if x is None else f"{x:.6g}" for x in (loop.reading, loop.set_point))
+            ordered = " (ordered)" * loop.is_ordered
+            lines.append(printable(f"  plant {loop.plant}: {loop.name} {reading}, set point {wanted}{ordered}"))
+    return lines
+
+
 def status_text(statuses: list[Status]) -> str:
     lines = []
     for status in statuses:
@@ -50,6 +60,7 @@ def status_text(statuses: list[Status]) -> str:
             lines.append(
                 f"  plant {plant}: {', '.join(filter(None, [str(figures.get('state', '')), _figures(shown)]))}"
             )
+        lines += loop_lines(status)
         if status.faults:
             lines.append(f"  faults: {_figures(status.faults)}")
     heard = {status.role for status in statuses}

@@ -45,6 +45,10 @@ class Devices:
     def missed_ticks(self) -> int:
         return sum(supervisor.statistics.totals["missed"] for supervisor in self._supervisors.values())
 
+    @property
+    def controllers(self) -> list[Controller]:
+        return [supervisor.controller for supervisor in self._supervisors.values()]
+
     async def start(self) -> None:
         self._heard_ns = dict.fromkeys(self._supervisors, self._clock_ns())
         await self._stack.enter_async_context(self._link)

@@ -47,6 +47,9 @@ class StepSource(Protocol):
     @property
     def missed_ticks(self) -> int: ...
 
+    @property
+    def controllers(self) -> list[Controller]: ...
+
     async def start(self) -> None: ...
 
     async def close(self) -> None:

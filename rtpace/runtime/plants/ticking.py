@@ -18,6 +18,7 @@ class TickingPlants:
             Simulation(station, header, wiring.policy(station.index), totals, time.monotonic_ns, wiring.boot)
             for station in wiring.stations
         ]
+        self.controllers = [simulation.controller for simulation in self._simulations]
 
     async def start(self) -> None:
         """Plants with the same rate and start share a timer, and act in the order of their indices."""
@@ -38,8 +39,7 @@ class TickingPlants:
 
     def status(self) -> dict[int, dict[str, str | float]]:
         running = "running" if self._may_step() else "stopped" if self._wiring.holds.stopped else "not stepped"
-        controllers = (simulation.controller for simulation in self._simulations)
-        return {one.plant: {"state": "finished" if one.finished else running} for one in controllers}
+        return {one.plant: {"state": "finished" if one.finished else running} for one in self.controllers}
 
     def _may_step(self) -> bool:
         """A plant class has no safe action. Where a device would get it, the plant is left alone."""
