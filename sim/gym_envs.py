@@ -37,7 +37,8 @@ class PlantEnv(gymnasium.Env[Any, Any]):
         command = int(action) if self.plant.action_range is None else np.array(action, np.float64)
         if not self.action_space.contains(command):
             raise gymnasium.error.InvalidAction(f"{action!r} is not in {self.action_space}")
-        reached, reward, terminated, *truncated = self.plant.step(self._observation, command, self.np_random)
+        outcome: Any = self.plant.step(self._observation, command, self.np_random)
+        reached, reward, terminated, *truncated = outcome
         observation, info = self._reach(reached)
         return observation, float(reward), bool(terminated), any(truncated), info
 

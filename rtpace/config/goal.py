@@ -51,7 +51,7 @@ def with_goal(spec: PlantSpec, config: Config, plant: Plant, limits: Sequence[Li
     levels = _levels(spec)
     outputs = _outputs(section, spec, plant, levels, len(names))
     names += [f"last_{output.name}" for output in outputs]
-    _check_sizes(names, len(readings), len({one.reading for one in (*tracks, *bands)}))
+    _check_sizes(names, len(readings), len({one.reading for one in tracks} | {one.reading for one in bands}))
     period_s = 1 / config.run.rate_hz if plant.period_s is None else plant.period_s
     if not (isinstance(period_s, Real) and 1e-9 <= float(period_s) <= 1e9):
         raise InputError(f"the plant's period_s must be from 1e-9 to 1e9 seconds, or None, not {period_s!r:.80}")

@@ -171,7 +171,7 @@ def _station(config: Config, index: int, plant: Plant, reader: StateReader, spec
     entry = config.entry(index)
     budget = entry if entry.episodes or entry.steps else config.run
     rate_hz, episode_steps = config.rate_hz(index), config.plant.episode_steps or plant.episode_steps
-    budgets, set_points = (budget.steps, budget.episodes), spec.goal and SetPoints(spec.goal)
+    budgets, set_points = (budget.steps, budget.episodes), SetPoints(spec.goal) if spec.goal else None
     return Station(index, plant, reader, rate_hz, entry.start_s, episode_steps, *budgets, set_points)
 
 

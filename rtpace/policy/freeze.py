@@ -11,7 +11,7 @@ from rtpace.config.header import Header
 from rtpace.config.outputs import outputs_of
 from rtpace.config.rig import derived_of
 from rtpace.config.safety import action_text, safety_of, sides_text
-from rtpace.config.schema.phases import MAX_NEARBY
+from rtpace.config.schema.phases import FALLBACKS, MAX_NEARBY
 from rtpace.config.setup import PlantSource, Setup, acting_as, as_frozen_with, check_same_plant, prepare
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Limit
@@ -96,7 +96,7 @@ def setup_for(policy: FrozenPolicy, plant: PlantSource, settings: Mapping[str, A
     setup = acting_as(prepare(plant, {**own, **(settings or {})}), about.spec, policy.held.epoch.recipe.name)
     setup = as_frozen_with(setup, about.layout)
     if about.nearby is not None and not setup.config.fallback.given:
-        raise InputError("this policy hands over to a fallback: give the plant fallback.controller or fallback.action")
+        raise InputError(f"this policy hands over to a fallback: give the plant {FALLBACKS}")
     if about.has_when != (setup.config.fallback.when is not None):
         raise InputError(f"this policy was learned {'with' if about.has_when else 'without'} fallback.when")
     check_same_plant(setup, about.spec, about.layout)

@@ -76,7 +76,7 @@ def test_what_a_new_user_starts_from_gets_the_model_learner():
     succeed("init")
     root = Path(__file__).parents[2]
     for file in ("heater.toml", "device", root / "deploy/firmware/heater.toml", *root.glob("examples/*.toml")):
-        assert chosen(prepare(file))[0] == "model"
+        assert prepare(file).config.learner.algorithm == "model"
     assert chosen(prepare("device", {"device.apply": "next"}))[0] == "model"
 
 

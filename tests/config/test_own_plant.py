@@ -21,25 +21,27 @@ def test_the_starter_plant_learns_from_any_folder(monkeypatch):
     monkeypatch.chdir("elsewhere")
     result = run("../heater.toml", "--virtual", "--episodes", 3)
     assert result.summary["tce"]["reference"] == "learned"
-    assert rtpace.evaluate(result.folder, episodes=10)["mean_return"] > result.summary["episode_returns"][0] / 2
+    assert np.abs(steps_of(result.folder)["obs_0"][-50:] - 21).mean() < 0.1
+    assert rtpace.evaluate(result.folder, episodes=3)["mean_return"] > -50
 
 
-def test_the_starter_configuration_still_fits_when_the_plant_is_edited():
+def test_the_starter_says_so_when_its_goal_no_longer_fits_the_plant():
     succeed("init")
     code = Path("heater.py")
     code.write_text(code.read_text().replace('("temperature",)', '("level",)'))
-    assert run("heater.toml", "--virtual", "--steps", 50, "--no-tce").summary["steps"] == 50
+    assert "goal.track names 'temperature', which is not one of level" in refusal("run", "heater.toml")
 
 
 def test_what_a_plant_prints_stays_out_of_the_json():
     succeed("init")
     code = Path("heater.py")
-    code.write_text(code.read_text().replace("self.target = target", "self.target = target; print('hello')"))
+    code.write_text(code.read_text().replace("self.outside = outside", "self.outside = outside; print('hello')"))
     configuration = Path("heater.toml")
-    configuration.write_text(configuration.read_text() + "[metric]\nradius = 0.1\nlipschitz = 5.0\n")  # for `bounds`
     rtpace.run_plant(configuration, out="run", settings={"run.virtual": True, "run.steps": 5})
     again = ("run", "heater.toml", "--virtual", "--steps", 5)
-    for command in (("score", "run"), ("bounds", "heater.toml"), ("evaluate", "run", "--episodes", 1), again):
+    papers = ("goal=none", "plant.reward_range=[-1, 0]", "metric.radius=0.1", "metric.lipschitz=5")
+    bounds = ("bounds", "heater.toml", *(f"--set={setting}" for setting in papers))
+    for command in (("score", "run"), bounds, ("evaluate", "run", "--episodes", 1), again):
         assert json.loads(succeed(*command, "--json"))["format"] == 1
 
 

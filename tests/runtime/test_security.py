@@ -46,13 +46,14 @@ def test_a_client_certificate_stands_in_for_a_password(deployment, program, time
         ("device0", ["device/0/obs"]),
         ("controller", ["device/0/cmd", "samples/a", "status/controller", "holds/all", "holds/0"]),
         ("learner", ["learner/0/out/a", "learner/0/answer/a/b", "status/learner"]),
-        ("operator", ["orders", "holds/all"]),
+        ("operator", ["orders", "holds/all", "set/all"]),
+        ("panel", ["set/all"]),
     ],
 )
 async def test_a_user_can_publish_only_its_own_topics(deployment, program, user, allowed):
     secure(deployment, program)
     topics = ["device/0/obs", "device/1/obs", "device/0/cmd", "samples/a", "learner/0/out/a", "learner/0/answer/a/b"]
-    topics += ["status/controller", "status/learner", "orders", "holds/all", "holds/0"]
+    topics += ["status/controller", "status/learner", "orders", "holds/all", "holds/0", "set/all"]
     heard = asyncio.Queue()
 
     def link(user, *subscriptions):

@@ -11,6 +11,7 @@ from rtpace.core.errors import InputError
 from rtpace.sim.chain import Chain
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
+from rtpace.sim.thermal import Thermal
 
 # End state and return of 200 steps under each action, from RLPy's HIV simulator.
 RLPY = [
@@ -163,3 +164,24 @@ def test_a_bad_parameter_is_named(plant, name, value):
 def test_plants_do_not_import_scipy():
     code = "import sys, rtpace.sim.hiv, rtpace.sim.pendulum, rtpace.sim.chain; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(("ambient", "power_1", "power_2"), [(21, 200, 100), (5, 255, 30)])
+def test_thermal_matches_solve_ivp(ambient, power_1, power_2):
+    def equations(_, state, q1, q2):
+        h1, h2, t1, t2 = state
+        return [
+            power_1 * q1 / 5720 + (ambient - h1) / 20 - (h1 - h2) / 100,
+            power_2 * q2 / 5720 + (ambient - h2) / 20 + (h1 - h2) / 100,
+            (h1 - t1) / 140,
+            (h2 - t2) / 140,
+        ]
+
+    plant, rng, state, misses = Thermal(ambient, power_1, power_2), np.random.default_rng(0), [ambient] * 4, []
+    readings = plant.reset(rng)
+    for heating in rng.uniform(0, 100, (10, 2)).repeat(15, axis=0):
+        readings = plant.step(readings, heating, rng)[0]
+        state = solve_ivp(equations, (0, 10), state, args=tuple(heating), rtol=1e-8).y[:, -1]
+        misses.append(readings + 0.3223 / 2 - state[2:])  # a reading is rounded down
+    assert np.abs(misses).max() < 0.3223 / 2 + 4 * 0.043 and np.abs(np.mean(misses, axis=0)).max() < 0.03
+    assert (plant.reset(rng) == readings).all()

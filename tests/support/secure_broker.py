@@ -33,5 +33,5 @@ def secure(deployment, program, with_certificates=False):
     return lambda user: ("--broker", f"mqtts://{user}@127.0.0.1:{broker.port}", *TRUST)
 
 
-USERS = ("controller", "learner", "operator", "device0")
+USERS = ("controller", "learner", "operator", "panel", "device0")
 TRUST = ("--set", "mqtt.ca_file=ca.crt")
