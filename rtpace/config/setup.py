@@ -117,9 +117,9 @@ def _set_up(
         None if code is None else load_callable(code, folder, setting)
         for code, setting in ((config.metric.features, "metric.features"), (config.learner.q_bound, "learner.q_bound"))
     )
-    fallback = make_fallback(config, spec, folder)
     safety = plants[0].safety if isinstance(plants[0], Rig) else safety_of(config, spec.observations)
     spec = with_goal(spec, config, plants[0], safety.limits)
+    fallback = make_fallback(config, spec, folder)
     masked = safety.is_guarded or any(plant.masks_actions for plant in plants)
     contexts = _contexts(config, plants)
     groups = plant_groups(config, traits_of(config, plants, given), contexts)
@@ -171,7 +171,7 @@ def _station(config: Config, index: int, plant: Plant, reader: StateReader, spec
     entry = config.entry(index)
     budget = entry if entry.episodes or entry.steps else config.run
     rate_hz, episode_steps = config.rate_hz(index), config.plant.episode_steps or plant.episode_steps
-    budgets, set_points = (budget.steps, budget.episodes), spec.goal and SetPoints(spec.goal)
+    budgets, set_points = (budget.steps, budget.episodes), SetPoints(spec.goal) if spec.goal else None
     return Station(index, plant, reader, rate_hz, entry.start_s, episode_steps, *budgets, set_points)
 
 
