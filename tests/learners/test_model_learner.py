@@ -124,7 +124,7 @@ class Ledge(rtpace.Plant):
 
     def step(self, observation, action, rng):
         depth = 0.85 * observation[0] + action * (2.2 if rng.random() < 1 / 12 else -0.2)
-        return [depth], 0.1 * action - (observation[0] > 0.7), False
+        return [depth], 0.05 * action - (observation[0] > 0.7), False
 
 
 def test_it_avoids_a_risk_that_the_mean_move_hides():

@@ -50,6 +50,7 @@ def shortfalls(steps):
 
 def forks(fork_at):
     settings = {"run.virtual": True, "run.delay": 2, "run.episodes": 2, "learner.gamma": GAMMA}
+    settings["learner.samples_per_unit"] = 2  # so that the policy changes within the first episode
     # In memory where possible: otherwise hundreds of tiny runs spend their time waiting for the disk.
     with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as scratch:
         for fork in range(FORKS):

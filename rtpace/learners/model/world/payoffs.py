@@ -63,7 +63,8 @@ class Rewards:
             self._given, self._reached = np.hstack([self._given, given]), np.hstack([self._reached, reached])
             self._weights = np.append(self._weights, np.ones(len(known), np.float32))
             paid, running = np.append(paid, known), np.append(running, known)
-        at_stake = min(np.ptp(running), 4 * running.std())
+        span = np.ptp(running)
+        at_stake = span and span * min(1, 4 * (running / span).std())  # the squares of tiny rewards would be 0
         if len(final):  # staying alive is then worth the running reward, even if that never varies
             at_stake = max(at_stake, abs(running.mean()), 0.01 * np.abs(final).max())
         self.is_flat, self.unit = not at_stake, float(at_stake or abs(running[0]) or 1.0)
