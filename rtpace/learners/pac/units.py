@@ -72,7 +72,7 @@ class UnitRecipe(ReadingRecipe):
                 "learner.pessimism has no effect on a run with learner.local_model: give it from the start"
             )
         if self.local_model and suits_a_model(task):  # an earlier version's recipe did not ask that
-            return replace(ModelRecipe.configure(task), explores=False)
+            return ModelRecipe.configure(task).learned(task)
         return replace(self, reading=self.reading.without_optimism(-pessimism * self.lipschitz))
 
     def as_learned(self, rewards: Floats) -> Floats:

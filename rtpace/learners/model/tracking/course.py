@@ -35,13 +35,15 @@ LOOK_SAMPLES = 16
 SETTLING_ROWS = 40
 """And twice the dead time. With fewer it has not settled, whatever it thinks it knows."""
 USABLE_DOUBT = 0.5
-SIDE_PROBE_SAMPLES, PROBE_SAMPLES = 160, 1000
+SIDE_PROBE_SAMPLES, PROBE_SAMPLES = 160, 600
 """After so many it gives up on an output if another one works, and on anything else."""
 NUDGE_REACH, NUDGE_ERRORS = 0.03, 5
 SURPRISE, CHANGE = 2.0, 1.5
 """Ratios of mean errors: new data's to old, and on new data, that of a model of all data to that of its own."""
 CHANGE_ROWS = 30
 STUCK_ROWS, STUCK_ERRORS = 10, 10
+CHECK_ERRORS = 20
+"""A check moves an output by what would, in the end, move a reading by about twice so many errors."""
 FIRST_CHOICES = {"calmness": -2.0, "haste": 0.0}
 
 
@@ -143,10 +145,10 @@ class Course:
         if not (is_probed.any() or is_nudged or is_young):
             return replace(strategy, figures=figures._replace(is_exploring=0.0, tried=figures.tried))
         shares = _shares(data.rows[data.counts], drives)
-        reach = min(PROBE_SHARE * max(1.0, figures.tried / 80), 0.5)
         is_from_rest = figures.tried >= figures.planned
-        middles = drives[:, Drive.O_REST].clip(0.4, 0.6) if is_from_rest else np.median(shares[-PIECE_ROWS:], axis=0)
-        pairs = np.where(is_probed[:, None], probe_shares(self._goal, middles.clip(reach, 1 - reach), reach), -1.0)
+        recent = np.median(shares[-PIECE_ROWS:], axis=0).clip(PROBE_SHARE, 1 - PROBE_SHARE)
+        middles = drives[:, Drive.O_REST].clip(2 * PROBE_SHARE, 1 - 2 * PROBE_SHARE) if is_from_rest else recent
+        pairs = np.where(is_probed[:, None], probe_shares(self._goal, middles, PROBE_SHARE), -1.0)
         bounds = np.column_stack([shares.min(axis=0) - PROBE_SHARE * 2, shares.max(axis=0) + PROBE_SHARE * 2]).clip(
             0, 1
         )
@@ -178,7 +180,8 @@ def _check(strategy: Strategy, planner: Planner, newest: Data) -> Strategy | Non
     )
     if not is_stuck.any():
         return None
-    probes, middles = strategy.probes.copy(), shares[-1].clip(PROBE_SHARE, 1 - PROBE_SHARE)
-    probes[is_stuck, :2] = probe_shares(planner.goal, middles, PROBE_SHARE)[is_stuck]
+    reach = min(PROBE_SHARE, CHECK_ERRORS * float((planner.errors / planner.reaches.clip(1e-300)).max()))
+    probes = strategy.probes.copy()
+    probes[is_stuck, :2] = probe_shares(planner.goal, shares[-1].clip(reach, 1 - reach), reach)[is_stuck]
     hold_steps = max(STUCK_ROWS, planner.horizon // 3, planner.goal.dwell_steps)
     return replace(strategy, probes=probes, figures=strategy.figures._replace(is_exploring=1.0, hold_steps=hold_steps))

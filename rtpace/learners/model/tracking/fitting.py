@@ -29,7 +29,7 @@ MAX_ADDITIONS = 3
 CURVE_SPREAD = 0.5
 """Of a tilt or a bow, before any data."""
 
-_OWN_BOUNDS = {
+_OWN_BOUNDS: dict[int, tuple[float, float]] = {
     Reading.R_LEAK: (0, 1.5),
     Reading.R_MOMENTUM: (-0.2, 0.985),
     **dict.fromkeys(POLES, (0, MAX_POLE)),
@@ -143,9 +143,16 @@ class Fit:
             model[free] = numbers
             return np.vstack([self.slopes(free, model), np.diag(priors)])
 
-        start, options = model[free].clip(low, high), {"loss": "soft_l1", "f_scale": 2 * self.noise, "ftol": 1e-3}
-        model[free] = least_squares(  # type: ignore[call-overload]
-            residuals, start, jacobian, (low, high), x_scale="jac", max_nfev=EVALUATIONS, **options
+        model[free] = least_squares(
+            residuals,
+            model[free].clip(low, high),
+            jacobian,
+            (low, high),
+            ftol=1e-3,
+            x_scale="jac",
+            loss="soft_l1",
+            f_scale=2 * self.noise,
+            max_nfev=EVALUATIONS,
         ).x
         return Fit(model, self.data, self.outputs)
 

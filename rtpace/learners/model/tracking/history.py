@@ -97,7 +97,7 @@ class History:
         starts = [0, *(1 + np.flatnonzero((before[1:] != after[:-1]).any(axis=1))).tolist()]
         for start, stop in zip(starts, [*starts[1:], len(records)], strict=True):
             stretch = self._open.get(source)
-            between = stretch and bridge(self._goal, stretch.rows[-1], before[start], int(missed[start]))
+            between = bridge(self._goal, stretch.rows[-1], before[start], int(missed[start])) if stretch else None
             if stretch is None or between is None:
                 stretch = self._open[source] = _Stretch(before[:0], numbers[:0], True, source)
                 self._stretches.append(stretch)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.signal import lfilter
 
 from rtpace.core.arrays import Floats, Ids
 from rtpace.core.goal.recall import RECALL_STEPS
@@ -15,21 +14,14 @@ from rtpace.learners.model.tracking.fitting import POLES, Fit
 from rtpace.learners.model.tracking.policy import TrackingPolicy
 from rtpace.learners.model.tracking.responses import step_responses
 from rtpace.learners.model.tracking.strategy import UNBOUNDED, Figures, Strategy, aims_of, drives_of, paths_of
+from rtpace.learners.model.tracking.trials import Trials
 
 HORIZON_RANGE = (16, 400)
 """Steps after the dead time."""
-TRAVEL_EXPONENT = 0.2
-"""Unless moves have a cost, trials minimise error times travel to this power: twice the travel must save an eighth."""
-TRIAL_STEP, TRIAL_LOAD = 0.15, 0.01
-"""In shares of the outputs' ranges."""
-TRIAL_STEPS_RANGE = (40, 150)
-LEAST_DOUBT = 0.15
-"""One of the plants in a trial is at least so much stronger than the model, and it is later too."""
 CALMNESS_RANGE, CALMNESS_STEP = (-9.0, 7.0), 1.0
 HASTE_RANGE, HASTE_STEP = (-1.0, 3.0), 0.7
 MAX_TRIALS = 14
 QUIET_ERRORS = 2.0
-HARDER_SHARE = 0.25
 
 
 class Planner:
@@ -71,7 +63,7 @@ class Planner:
             settled = np.flatnonzero(np.abs(rising - rising[-1]) > 0.1 * rising[-1]).max(initial=0)
             crossed = np.count_nonzero(rising < 8 * self._models[reading, Reading.R_SCALE])
             quickest = (slopes >= 0.8 * slopes.max()).argmax()
-            steps = max(steps, min(settled, crossed) - self.delay, 5 * (quickest - self.delay))
+            steps = max(steps, int(min(settled, crossed)) - self.delay, 5 * (int(quickest) - self.delay))
         return int(min(steps, HORIZON_RANGE[1]))
 
     def _weighed(self) -> Floats:
@@ -93,11 +85,14 @@ class Planner:
                 slopes = (each[1:] - each[0]).T / sizes
                 variances[output] += ((slopes @ covariance) * slopes).sum()
                 squares[output] += each[0] @ each[0]
-        return np.sqrt(np.divide(variances, squares, out=np.ones(self._outputs), where=squares > 0).clip(0, 1))
+        shares: Floats = np.divide(variances, squares, out=np.ones(self._outputs), where=squares > 0)
+        return np.sqrt(shares.clip(0, 1))
 
     def tuned(self, figures: Figures) -> Generator[None, None, Strategy]:
         """It climbs from the earlier choice, a step at a time."""
-        best, costs = (figures.calmness, figures.haste), {}
+        best = figures.calmness, figures.haste
+        costs: dict[tuple[float, float], float] = {}
+        trials = Trials(self._policy, self._fits, self._usual, self._responses, self.horizon + self.delay)
         moves = [(-CALMNESS_STEP, 0.0), (CALMNESS_STEP, 0.0), (0.0, HASTE_STEP), (0.0, -HASTE_STEP)]
         waiting = [(0.0, 0.0), *moves] if self._has_effect.any() else []
         while waiting and len(costs) < MAX_TRIALS:
@@ -107,7 +102,7 @@ class Planner:
                 round(float(np.clip(best[1] + move[1], *HASTE_RANGE)), 3),
             )
             if tried not in costs:
-                costs[tried] = self._trial(self._strategy(figures._replace(calmness=tried[0], haste=tried[1])))
+                costs[tried] = trials.cost(self._strategy(figures._replace(calmness=tried[0], haste=tried[1])))
                 yield
                 if costs[tried] < costs.get(best, math.inf):
                     best, waiting = tried, [move, *moves]
@@ -153,63 +148,3 @@ class Planner:
         if not is_young and data.restarts < 2:  # a break will find the plant as it is now
             models[:, Reading.R_BIAS], paths_of(models)[..., Path.P_BEFORE] = np.nan_to_num(biases), 0
         return replace(strategy, models=models)
-
-    @cached_property
-    def _scene(self) -> tuple[Floats, Floats, Floats]:
-        """Rows with set points that the outputs can reach, the readings that would be right, and the loads.
-
-        What could not be predicted, such as a sensor's noise, is nobody's error, and so is part of the right reading.
-        """
-        goal, models, outputs = self.goal, self._models, self._outputs
-        part = int(np.clip(self.horizon + self.delay, *TRIAL_STEPS_RANGE)) + 2 * goal.dwell_steps
-        rows = np.tile(self._usual, (RECALL_STEPS + 3 * part, 1))
-        pattern = np.where(np.arange(outputs) % 2, -0.5, 1.0)
-        sizes = self._responses[..., -1] @ pattern * TRIAL_STEP
-        sizes = np.sign(sizes) * np.minimum(np.maximum(np.abs(sizes), 10 * self.errors), self.reaches / 4)
-        targets = np.tile(self._usual[models[:, Reading.R_SOURCE].astype(int)], (len(rows), 1))
-        targets[RECALL_STEPS : RECALL_STEPS + part] += sizes
-        rows = np.hstack([rows, targets])
-        loads, paths = np.zeros_like(targets), paths_of(models)[:, :outputs]
-        loads[RECALL_STEPS + 2 * part :] = paths[..., Path.P_GAIN] / paths[..., Path.P_SCALE] @ self._spans * TRIAL_LOAD
-        surprises = np.zeros_like(targets)
-        surprises[RECALL_STEPS:] = self._real_errors(3 * part)
-        for at, poles in enumerate(models[:, POLES]):  # this undoes the observer, so the data's own upsets come again
-            loads[:-1, at] += lfilter(np.poly(poles), [1, -1], surprises[1:, at])
-        return rows, targets + surprises * models[:, Reading.R_SCALE], loads
-
-    def _real_errors(self, steps: int) -> Floats:
-        """A stretch of the errors of prediction that is somewhat worse than most."""
-        errors = np.column_stack([fit.errors for fit in self._fits])
-        stretches = np.resize(errors, (max(len(errors) // steps, 1), steps, len(self._fits)))
-        order = np.argsort((np.abs(stretches) / [fit.noise for fit in self._fits]).sum(axis=(1, 2)))
-        chosen = stretches[order[len(order) * 2 // 3]]
-        return np.asarray(chosen - chosen.mean(axis=0))
-
-    def _trial(self, strategy: Strategy) -> float:
-        """The cost of two steps and a load, on the model and on a plant that is stronger and later."""
-        (rows, targets, loads), aims, goal = self._scene, strategy.aims.copy(), self.goal
-        count = len(goal.tracks) or len(aims)  # with bands alone, it holds the readings where they are
-        aims[:count, Aim.A_SET_POINT] = len(self._usual) + np.arange(count)
-        aims[:, [Aim.A_HAS_SCHEDULE, Aim.A_LOW, Aim.A_HIGH]] = 0, -UNBOUNDED, UNBOUNDED
-        drives = strategy.drives.copy()
-        drives[:, Drive.O_USE] = 0
-        tracker = self._policy.tracker(replace(strategy, aims=aims), drives, rows.shape[1])
-        harder = self._models.copy()
-        paths = paths_of(harder)[:, : self._outputs]
-        paths[..., [Path.P_GAIN, Path.P_KICK]] *= 1 + np.maximum(self.doubts, LEAST_DOUBT)[:, None]
-        paths[..., Path.P_DELAY] += 0.3 + paths[..., Path.P_DELAY] / 20
-        error, travels = 0.0, np.zeros(self._outputs)
-        for plants, share in ((self._models, 1 - HARDER_SHARE), (harder, HARDER_SHARE)):
-            acted = rows.copy()
-            tracker.rehearse(plants, acted, loads, goal.dwell_steps)
-            readings = acted[:, plants[:, Reading.R_SOURCE].astype(int)]
-            error += share * float(
-                np.abs(readings - targets)[RECALL_STEPS:, :count].sum(axis=0) @ self._weights[:count]
-            )
-            travels += share * (
-                np.abs(np.diff(acted[:, drives[:, Drive.O_SOURCE].astype(int)], axis=0)).sum(axis=0) / self._spans
-            )
-        moves = [one.move for one in goal.outputs]
-        unpriced = sum(travel for travel, move in zip(travels, moves, strict=True) if move is None)
-        priced = sum(travel * move for travel, move in zip(travels, moves, strict=True) if move is not None)
-        return float(np.nan_to_num((error + priced) * (unpriced + TRIAL_STEP / 2) ** TRAVEL_EXPONENT, nan=math.inf))
