@@ -177,7 +177,7 @@ def test_refusals(change, settings, message):
 
 
 def test_the_fallbacks_limits_are_judged_on_a_log():
-    guard = {"fallback.action": "Q=0", "fallback.limits.T": {"high": 44, "margin": 2}}
+    guard = {"fallback.action": "Q=0", "fallback.limits.T": {"high": 44, "margin": 2}, "goal.track.T.to": 41}
     samples, _ = read(SERIES, Bath, GOAL | guard)
     assert (samples["mask"].ravel().tolist(), samples["next_mask"].ravel().tolist()) == ([1, 1, 0], [1, 0, 0])
 
