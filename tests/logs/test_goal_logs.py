@@ -109,6 +109,14 @@ def test_an_event_log_has_a_signal_for_each_output_and_averages_a_fast_one():
     assert samples["action_values"][:, 1] == pytest.approx([40] * 4)
 
 
+def test_an_on_off_output_is_logged_by_name():
+    class Switched(Bath):
+        actions, action_range = ("off", "on"), None
+
+    samples, _ = read({"T": [40, 41, 43, 44], "action": ["on", "off", "on", "on"]}, Switched, {"goal.track.T.to": 45})
+    assert (samples["obs"][:, -1].tolist(), samples["next_obs"][:, -1].tolist()) == ([1, 1, 0], [1, 0, 1])
+
+
 def test_series_stay_unbroken_across_blocks_plants_and_the_sieve(monkeypatch):
     monkeypatch.setattr(sieve, "UNTESTED_BYTES", 1000)
     rng, count = np.random.default_rng(0), BLOCK_ROWS + 100
@@ -129,7 +137,8 @@ def test_a_short_gap_is_counted_and_a_long_one_or_a_reset_is_a_break():
     assert samples["missed"].tolist() == [0, 0, 4, 0, 0, 0, 0]
     assert breaks(samples) == 2
     folder = rtpace.replay(log, Bath, settings=GOAL).folder
-    rtpace.export(folder, "gaps.csv")
+    for _ in range(2):  # only what is known for an export is replaced
+        rtpace.export(folder, "gaps.csv")
     for source in (folder, "gaps.csv"):
         assert read(source, Bath, GOAL)[0]["missed"].tolist() == [0, 0, 4, 0, 0, 0, 0]
 

@@ -162,7 +162,7 @@ class Vocabulary:
             return None
         found = self._find(_EVENT_ROLES, names)
         if "time" not in found:
-            raise self._lacks("time", names)
+            raise self._lacks("time", names, found.values())
         return found
 
     def columns(self, names: Sequence[str]) -> Columns:
@@ -175,7 +175,7 @@ class Vocabulary:
         action = list(self._action_parts) if needs_parts else ["action"]
         for role in (*obs, *next_obs, *action):
             if role not in found:
-                raise self._lacks(role.removeprefix("obs:"), names)
+                raise self._lacks(role.removeprefix("obs:"), names, found.values())
         by_plain = {plain(name): name for name in names}
         for stems, count in ((_OBSERVATION, len(self.observations)), (_ACTION, len(action))):
             for stem in stems:
@@ -231,8 +231,8 @@ class Vocabulary:
         return found
 
     @staticmethod
-    def _lacks(name: str, names: Sequence[str]) -> InputError:
-        guess = difflib.get_close_matches(name, names, 1, 0.5) or ["COLUMN"]
+    def _lacks(name: str, names: Sequence[str], taken: Container[str]) -> InputError:
+        guess = difflib.get_close_matches(name, [one for one in names if one not in taken], 1, 0.5) or ["COLUMN"]
         return InputError(
             f"it has no column for {name}: {_listed(names)}. Name one with --set 'log.columns.{name}={guess[0]}'"
         )

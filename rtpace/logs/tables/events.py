@@ -38,7 +38,7 @@ class _Signal(NamedTuple):
         first, last = self.latest(np.array([starts_s[0], starts_s[-1] + span_s]))
         times_s = np.append(self.times_s[first : last + 1], starts_s[-1] + span_s)
         areas = np.append(0, np.cumsum(np.nan_to_num(self.values[first : last + 1]) * np.diff(times_s)))
-        return (np.interp(starts_s + span_s, times_s, areas) - np.interp(starts_s, times_s, areas)) / span_s
+        return np.asarray((np.interp(starts_s + span_s, times_s, areas) - np.interp(starts_s, times_s, areas)) / span_s)
 
 
 def _outputs(target: Target) -> tuple[str, ...]:
