@@ -9,6 +9,7 @@ from rtpace.logs.formats.text import STDIN
 from rtpace.logs.readiness import readiness_with
 from rtpace.logs.samples import Logs
 from rtpace.logs.sieve import Sieve
+from rtpace.logs.thinning import thinned
 
 
 def load_prior(setup: Setup) -> Records:
@@ -25,7 +26,7 @@ def load_prior(setup: Setup) -> Records:
     for account in logs.accounts():
         if account["dropped"] or account["notes"] or account["plants"]:
             log.warning("%s", reading_text(account))
-    samples = sieve.finish()
+    samples = thinned(setup.header, sieve.finish())
     if readiness := readiness_with(setup.header, samples):
         log.warning("%s", table(readiness_rows(readiness)))
     return samples

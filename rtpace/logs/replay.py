@@ -29,6 +29,7 @@ from rtpace.logs.samples import Logs
 from rtpace.logs.sieve import Sieve
 from rtpace.logs.sources import LogSource, is_run, name_of
 from rtpace.logs.tables.block import BLOCK_ROWS
+from rtpace.logs.thinning import thinned
 from rtpace.logs.what_if import Excerpt, Shadow, compare
 
 _ONE_LEARNER_NO_CLOCK = {
@@ -181,6 +182,8 @@ def _learn_at_once(learner: JournalledLearner, batches: Iterator[Records], sourc
     samples = sieve.finish()
     if stored := _same_runs_policy(learner.journal.header, sources, samples):
         learner.take_up(stored)
+    else:
+        samples = thinned(learner.journal.header, samples)
     for start in range(0, len(samples), BLOCK_ROWS):
         learner.ingest(samples[start : start + BLOCK_ROWS].tobytes())
         learner.commit()

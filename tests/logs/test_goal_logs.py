@@ -255,6 +255,19 @@ def test_a_still_loops_log_is_not_enough_and_the_run_probes(caplog):
 
 
 @pytest.mark.slow
+def test_of_a_long_log_the_old_changes_and_the_end_are_kept_unbroken():
+    moving, count = np.array(pi_loop([*CHANGES, *[40] * 100])), 60_000
+    noise = np.random.default_rng(0).normal(0, 0.03, count)
+    log = {"T": np.append(moving[:, 1], 40 + noise), "Q": np.append(moving[:, 3], np.full(count, 40))}
+    result = rtpace.replay(log, Bath, settings=GOAL)
+    assert result.summary["replay"]["readiness"]["enough"]
+    steps = read_run(result.folder).steps
+    assert (len(steps) < 3000, breaks(steps)) == (True, 1)
+    assert np.array_equal(steps["obs"][:400, 0], log["T"][:400])
+    assert np.array_equal(steps["next_obs"][-256:, 0], log["T"][-256:])
+
+
+@pytest.mark.slow
 def test_the_comparison_gives_the_policy_each_plants_past():
     rows = np.array(pi_loop(CHANGES[:130]))
     pair = np.stack([rows, rows[::-1] * [0, 0, 1, 0] + rows * [1, 1, 0, 1]], axis=1).reshape(-1, 4)
