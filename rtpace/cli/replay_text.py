@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rtpace.cli.run_text import refused_rows
-from rtpace.logs.account_text import Rows, ignorance_text, labelled, reading_rows
+from rtpace.logs.account_text import Rows, ignorance_text, labelled, readiness_rows, reading_rows
 
 
 def replay_rows(replay: dict[str, Any]) -> Rows:
@@ -26,6 +26,7 @@ def replay_rows(replay: dict[str, Any]) -> Rows:
             f"{action['name']}: logged in {action['logged']:.1%}, picked in {action['picked']:.1%}"
             + ("" if what_if.get("unknown_by_state") else f", unknown in {action['unknown']:.1%}")
             for action in sorted(what_if["actions"], key=lambda action: -action["unknown"])[:8]
+            if not what_if.get("unknown_by_prediction")
         ),
         *(
             f"most of all where {region['observation']} is {region['from']:.4g} to {region['to']:.4g} "
@@ -45,4 +46,6 @@ def learner_rows(summary: dict[str, Any], folder: Path) -> Rows:
     elif outlook["predicted_return"] is not None:
         state += f", which predicts a return of {outlook['predicted_return']:.4g}"
         state += " and would explore further" if outlook["exploring"] else ""
-    return [("Learner", state), *refused_rows(learner), ("Folder", str(folder))]
+    readiness = summary["replay"].get("readiness")
+    verdict = readiness_rows(readiness) if readiness else []
+    return [("Learner", state), *refused_rows(learner), ("Folder", str(folder)), *verdict]

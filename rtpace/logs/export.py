@@ -12,6 +12,7 @@ from rtpace.config.header import Header
 from rtpace.core.actions import allowed
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.errors import InputError
+from rtpace.core.goal.recall import missed_within_episode
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.journal.run_folder import SUMMARY_NAME
 from rtpace.journal.store.journal import Journal
@@ -76,6 +77,8 @@ def sample_arrays(header: Header, steps: Records) -> dict[str, Records]:
     if layout.mask_bytes and not spec.box:
         for name in ("mask", "next_mask"):
             arrays[name] = allowed(steps[name], len(spec.actions)).view(np.uint8)
+    if spec.goal:
+        arrays["missed"] = missed_within_episode(steps)
     return arrays
 
 

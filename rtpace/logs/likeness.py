@@ -43,9 +43,9 @@ def other_plant(header: Header, setup: Setup) -> str | None:
     return None
 
 
-def check_same_device(then: DeviceSection, now: DeviceSection) -> None:
+def check_same_device(then: DeviceSection, now: DeviceSection, has_goal: bool) -> None:
     """Of two `device` sections, what cannot be put right by judging the old steps again."""
-    if then.reward and not now.reward:
+    if then.reward and not (now.reward or has_goal):
         raise InputError(
             f"its rewards came from {then.reward}, and those that the device sends cannot be known for its steps: "
             "give device.reward"

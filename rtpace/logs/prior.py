@@ -3,15 +3,16 @@
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Records
 from rtpace.host.faults import log
-from rtpace.logs.account_text import reading_text
+from rtpace.logs.account_text import readiness_rows, reading_text, table
 from rtpace.logs.formats.minari_data import PREFIX
 from rtpace.logs.formats.text import STDIN
+from rtpace.logs.readiness import readiness_with
 from rtpace.logs.samples import Logs
 from rtpace.logs.sieve import Sieve
 
 
 def load_prior(setup: Setup) -> Records:
-    """The samples of `learner.prior`. A log that was not simply taken whole says so in a warning."""
+    """The samples of `learner.prior`. It says if a log was not simply taken whole, and if a goal needs probing."""
     sources = [
         setup.folder / source
         if isinstance(source, str) and source != STDIN and not source.startswith(PREFIX)
@@ -24,4 +25,7 @@ def load_prior(setup: Setup) -> Records:
     for account in logs.accounts():
         if account["dropped"] or account["notes"] or account["plants"]:
             log.warning("%s", reading_text(account))
-    return sieve.finish()
+    samples = sieve.finish()
+    if readiness := readiness_with(setup.header, samples):
+        log.warning("%s", table(readiness_rows(readiness)))
+    return samples

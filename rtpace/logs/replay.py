@@ -24,6 +24,7 @@ from rtpace.journal.run_folder import make_run_folder
 from rtpace.journal.scoring import Result, Scorer
 from rtpace.journal.store.journal import Journal, read_run
 from rtpace.logs.likeness import other_plant
+from rtpace.logs.readiness import readiness_after
 from rtpace.logs.samples import Logs
 from rtpace.logs.sieve import Sieve
 from rtpace.logs.sources import LogSource, is_run, name_of
@@ -69,6 +70,8 @@ def log_setup(sources: Sequence[LogSource], plant: PlantSource | None, settings:
 
 def _check_same_task(run: Path, setup: Setup) -> None:
     """A replay answers "what if", and a plant's step gives its reward only together with its motion."""
+    if setup.header.spec.goal:  # which pays old steps itself
+        return
     with Journal(run) as journal:
         header = journal.header
     if header.spec.observations == setup.header.spec.observations and (difference := other_plant(header, setup)):
@@ -121,6 +124,8 @@ def replay_setup(
             "journalled": len(samples),
             "what_if": {**what_if, "agreement_while_learning": agreement},
         }
+        if readiness := readiness_after(setup.header, stored):
+            replayed["readiness"] = readiness
         del samples  # the summary needs their room
         status = "interrupted" if shutdown.requested else "done"
         journal.set_fact("outcome", {"status": status, "error": None, "replay": replayed})

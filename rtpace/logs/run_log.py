@@ -25,14 +25,15 @@ def run_blocks(run: Path, setup: Setup, ledger: Ledger) -> Iterator[Block]:
     """All its samples in the order that they were learned from, its own prior included."""
     record, ours = read_run(run), setup.header.spec
     header, theirs, plant = record.header, record.header.spec, setup.stations[0].plant
-    if not set(ours.observations) <= set(theirs.observations) or ours.states != theirs.states:
+    if not set(ours.own_observations) <= set(theirs.observations) or ours.states != theirs.states:
         raise InputError(f"it has other observations than this plant: {', '.join(theirs.observations)}")
     if not _has_our_actions(theirs, ours, plant):
         raise InputError(f"it has other actions than this plant: {', '.join(theirs.actions[:12])}")
     _compare_rewards(header, setup, ledger)
-    observations = [theirs.observations.index(name) for name in ours.observations]
+    observations = [theirs.observations.index(name) for name in ours.own_observations]
     by_value = bool(ours.box or theirs.box)
     actions = np.array(theirs.action_values if by_value else [ours.actions.index(name) for name in theirs.actions])
+    stated = _stated(theirs, ours)
     contexts = contexts_of(header) if setup.header.layout.contexts else None
     order = record.full_order()
     for start in range(0, len(order), BLOCK_ROWS):
@@ -42,6 +43,7 @@ def run_blocks(run: Path, setup: Setup, ledger: Ledger) -> Iterator[Block]:
         if header.config.device and isinstance(plant, Rig):  # so that they are known for a limit's doing
             arrays["reward"] = np.where(_hit_limits(header, arrays), _BELOW_ANY_RANGE, arrays["reward"])
         for prefix in ("", "next_"):
+            arrays |= {prefix + name: arrays[f"{prefix}obs"][:, place] for name, place in stated.items()}
             arrays[f"{prefix}obs"] = arrays[f"{prefix}obs"][:, observations]
             if header.config.device and isinstance(plant, Rig) and not plant.outputs:
                 _renumber_actions(arrays[f"{prefix}obs"], plant, actions)
@@ -51,6 +53,17 @@ def run_blocks(run: Path, setup: Setup, ledger: Ledger) -> Iterator[Block]:
         if "context" not in arrays and contexts is not None:
             arrays["context"] = np.tile(contexts[0], (len(arrays["action"]), 1))
         yield array_block(arrays, start)
+
+
+def _stated(theirs: PlantSpec, ours: PlantSpec) -> dict[str, int]:
+    """Where it has those observations of our goal that its own had too."""
+    if not (theirs.goal and ours.goal):
+        return {}
+    places = list(ours.goal.wishes)
+    if (theirs.actions, theirs.goal.levels) == (ours.actions, ours.goal.levels):
+        places += [output.last for output in ours.goal.outputs]
+    names = (ours.observations[place] for place in places if place >= ours.goal.given)
+    return {name: theirs.observations.index(name) for name in names if name in theirs.observations}
 
 
 def _has_our_actions(theirs: PlantSpec, ours: PlantSpec, plant: Plant) -> bool:
@@ -65,9 +78,15 @@ def _has_our_actions(theirs: PlantSpec, ours: PlantSpec, plant: Plant) -> bool:
 def _compare_rewards(header: Header, setup: Setup, ledger: Ledger) -> None:
     then, now = header.config.device, setup.header.config.device
     if then and now:
-        check_same_device(then, now)
+        check_same_device(then, now, setup.header.spec.goal is not None)
     if now and now.reward:
         return
+    if setup.header.spec.goal:
+        if difference := other_plant(header, setup):
+            ledger.note(f"It ran with {difference}, so it misleads if this plant responds differently.")
+        return
+    if header.spec.goal:
+        raise InputError("its rewards came from a goal, and the plant's own cannot be known for its steps: give a goal")
     theirs, ours = header.spec.reward_range, setup.header.spec.reward_range
     difference = other_plant(header, setup)
     if theirs and ours and theirs != ours:

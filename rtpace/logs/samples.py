@@ -3,6 +3,7 @@
 They are all prior samples, with the log's plant as their boot. So no measurement can take them for a run's own steps.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,10 +13,12 @@ import numpy as np
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Flags, Floats, Records
 from rtpace.core.errors import InputError
+from rtpace.core.plant import Plant
 from rtpace.core.samples import PRIOR_PLANT, Chooser
 from rtpace.host.user_code import failure
 from rtpace.logs.account_text import reading_text
 from rtpace.logs.formats.capture import CAPTURE
+from rtpace.logs.goal_steps import under_goal
 from rtpace.logs.sources import LogSource, name_of, read_transitions
 from rtpace.logs.tables.block import BadRowError, Ledger
 from rtpace.logs.tables.rows import has
@@ -52,7 +55,8 @@ class Logs:
             for counter in self._counters.values():
                 counter.logged_episode = None
             try:
-                for rows in read_transitions(source, self._setup, ledger, self._needs_times):
+                batches = read_transitions(source, self._setup, ledger, self._needs_times)
+                for rows in under_goal(batches, self._setup.header.spec, ledger):
                     if len(rows) and len(records := self._records(rows, ledger)):
                         ledger.used += len(records)
                         yield records
@@ -81,6 +85,8 @@ class Logs:
         records[self._layout.action_field] = rows["action"]
         for name in ("obs", "reward", "next_obs", "terminated", "truncated"):
             records[name] = rows[name]
+        if has(rows, "missed"):
+            records["missed"] = rows["missed"]
         self._describe_states(records, rows, self._set_contexts(records, rows, ledger), ledger)
         for plant in np.unique(rows["plant"]).tolist():
             self._number(records, rows, rows["plant"] == plant, self._counters.setdefault(plant, _Counter()))
@@ -95,6 +101,8 @@ class Logs:
     def _number(records: Records, rows: Records, own: Flags, counter: _Counter) -> None:
         logged, ends = rows["episode"][own], (rows["terminated"] | rows["truncated"])[own]
         begins = np.append(counter.logged_episode != logged[0], ends[:-1] | (logged[1:] != logged[:-1]))
+        if has(rows, "stint"):
+            begins &= rows["missed"][own] == 0  # a gap is bridged only within an episode
         places = np.arange(len(logged))
         steps = places - np.maximum.accumulate(np.where(begins, places, -counter.step))
         records["sequence"][own] = counter.sequence + places
@@ -131,16 +139,24 @@ class Logs:
         has_masks = self._masks and has(rows, "mask") and has(rows, "next_mask")
         if self._masks and not has_masks and not all(station.plant.masks_any_observation for station in stations):
             raise InputError("this plant masks actions, so it needs the columns mask_0, next_mask_0 and so on")
-        if not (layout.features or layout.bounds or stations[0].reader.safety.is_guarded or self._masks != has_masks):
-            for name in ("mask", "next_mask") if has_masks else ():
-                records[name] = np.packbits(rows[name], axis=1, bitorder="little")
-            return
-        for record, row, context in zip(records, rows, contexts, strict=True):
+        safety, everything = stations[0].reader.safety, np.ones((1, self._setup.header.spec.choice_count), bool)
+        for name in ("mask", "next_mask") if layout.mask_bytes else ():
+            records[name] = np.packbits(rows[name] if has_masks else everything, axis=1, bitorder="little")
+        # The user's code is slow, so it runs only for the rows that need it.
+        is_asked = np.full(
+            len(rows), bool(layout.features or layout.bounds or safety.has_when or self._masks != has_masks)
+        )
+        for limit, name in itertools.product(safety.hand_overs, ("obs", "next_obs")):
+            values = rows[name][:, limit.source]
+            is_asked |= (values < limit.inner[0]) | (values > limit.inner[1])
+        asking = [_asking(station.plant, len(self._setup.header.spec.own_observations)) for station in stations]
+        for place in np.flatnonzero(is_asked).tolist():
+            record, row, context = records[place], rows[place], contexts[place]
             station = stations[row["plant"] % len(stations)]
             reader = replace(station.reader, context=context)
             try:
                 for prefix, final in (("", False), ("next_", bool(row["terminated"]))):
-                    allowed = _always(row[f"{prefix}mask"]) if has_masks else station.plant.allowed_actions
+                    allowed = _always(row[f"{prefix}mask"]) if has_masks else asking[row["plant"] % len(stations)]
                     state = reader.read(row[f"{prefix}obs"], allowed, final)
                     record[f"{prefix}features"] = state.inputs[: layout.features]
                     record[f"{prefix}bound"] = state.bound
@@ -155,6 +171,10 @@ def dry_run(setup: Setup, sources: Sequence[LogSource], needs_times: bool = Fals
     for _ in logs:
         pass
     return {"format": 1, "logs": logs.accounts()}
+
+
+def _asking(plant: Plant, own: int) -> Callable[[Floats], Any]:
+    return lambda observation: plant.allowed_actions(observation[:own])
 
 
 def _always(mask: Flags) -> Callable[[Floats], Flags]:

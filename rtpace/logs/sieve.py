@@ -15,16 +15,20 @@ class Sieve:
     """Collects all of the first samples, and of the rest those that change a learner.
 
     A sample that is not kept has no effect at all, so under one recipe, leaving it out gives the same learner.
+    One that looks at a plant's recent past needs its series unbroken, and gets them all.
     """
 
     def __init__(self, header: Header) -> None:
         self._header = header
         self._passed = bytearray()
+        self._keeps_all = header.epoch.recipe.policy().new_recall() is not None
         self._learner: Learner | None = None
         self._sequences: dict[int, int] = {}
 
     def add(self, records: Records) -> Records:
         """Returns those that pass, numbered without gaps, as a journal wants them."""
+        if self._keeps_all:
+            return self._collect(records.copy())
         untested = max(0, UNTESTED_BYTES - len(self._passed)) // records.dtype.itemsize
         passed = self._collect(records[:untested].copy())
         if untested >= len(records):

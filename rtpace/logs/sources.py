@@ -1,4 +1,4 @@
-"""Opens whatever the user named as a log, and gives its transitions."""
+"""Opens whatever the user named as a log, and gives its transitions between the plant's own observations."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -20,6 +20,7 @@ from rtpace.logs.formats.delimited import HEADER_WITHIN_LINES, delimited_blocks
 from rtpace.logs.formats.json_lines import json_blocks
 from rtpace.logs.formats.parquet import parquet_blocks
 from rtpace.logs.formats.text import STDIN, passages
+from rtpace.logs.goal_steps import carrying
 from rtpace.logs.run_log import run_blocks
 from rtpace.logs.tables.block import Block, Ledger
 from rtpace.logs.tables.columns import Vocabulary
@@ -91,7 +92,9 @@ def _from_blocks(blocks: Iterator[Block], target: Target, plant: Plant, ledger: 
     batches = transitions(blocks, target, ledger)
     if not isinstance(plant, Rig):
         return batches
-    return (rejudged if ledger.kind == TRANSITIONS else from_signals)(batches, plant, ledger)
+    if ledger.kind == TRANSITIONS:
+        return rejudged(batches, plant, ledger)
+    return carrying(batches, lambda series: from_signals(series, plant, ledger))
 
 
 def _target(setup: Setup, needs_times: bool) -> Target:
@@ -100,14 +103,20 @@ def _target(setup: Setup, needs_times: bool) -> Target:
     action_parts = station.plant.actions if station.plant.action_range is not None else ()
     if not action_parts and spec.action_values and len(spec.action_values[0]) > 1:
         action_parts = [f"action_{index}" for index in range(len(spec.action_values[0]))]
+    own = spec.own_observations
+    # A simulated plant may run faster than its own time, which is what a goal's model and a real log count in.
+    own_period_s = station.plant.period_s if spec.goal and not rig else None
+    if spec.goal and spec.box and not (settings.actions_are or settings.actions):
+        settings = settings.model_copy(update={"actions_are": "values"})
     return Target(
         spec=spec,
         settings=settings,
         vocabulary=Vocabulary(
-            spec.observations, len(rig.signals if rig else spec.observations), action_parts, settings.columns
+            own, len(rig.signals if rig else own), action_parts, settings.columns, spec.observations[len(own) :]
         ),
-        period_s=1 / station.rate_hz,
-        computes_reward=bool(rig and rig.reward),
+        period_s=own_period_s or 1 / station.rate_hz,
+        is_period_fixed=own_period_s is not None,
+        computes_reward=bool(spec.goal or (rig and rig.reward)),
         is_device=rig is not None,
         needs_times=needs_times,
     )

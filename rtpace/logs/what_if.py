@@ -8,6 +8,7 @@ import numpy as np
 from rtpace.config.header import Header
 from rtpace.core.actions import Box, allowed
 from rtpace.core.arrays import Flags, Floats, Ints, Records
+from rtpace.core.goal.recall import Recall, missed_within_episode
 from rtpace.core.policy import Policy, questions
 from rtpace.core.snapshot import Epoch, HeldPolicy, SimulatedDelay, Snapshot
 from rtpace.learners.publisher import learned_epoch
@@ -15,6 +16,8 @@ from rtpace.logs.sieve import fed
 from rtpace.measure.record import built_once
 
 MAX_COMPARED = 50_000
+MAX_RECALLED = 1000
+"""So many are compared by a policy that looks at the steps before each."""
 AGREEING_WITHIN = 0.1
 """Of each dimension's range, for continuous actions."""
 _LEVELS = 5
@@ -42,11 +45,11 @@ class Excerpt:
             self._picked = bytearray(self.records[self._rng.random(count) < 0.5].tobytes())
 
 
-def _questions(policy: Policy, header: Header, records: Records) -> Iterator[tuple[Any, ...]]:
+def _questions(policy: Policy, header: Header, records: Records, rows: Ints | None = None) -> Iterator[tuple[Any, ...]]:
     """Ties fall as they would for the first controller of the plant, whose number a logged step has as its boot."""
     steps = records.copy()
     steps["plant"], steps["boot"] = records["boot"], 0
-    return questions(policy, header.layout, header.seed, steps)
+    return questions(policy, header.layout, header.seed, steps, rows)
 
 
 class Shadow:
@@ -56,6 +59,7 @@ class Shadow:
         self.steps = 0
         self.agreed = 0
         self._header = header
+        self._recalls: dict[int, Recall | None] = {}
         run = header.config.run
         self._delay: SimulatedDelay[int] = SimulatedDelay(HeldPolicy(header.epoch), run.delay, run.update_every)
 
@@ -64,12 +68,24 @@ class Shadow:
 
     def watch(self, records: Records) -> None:
         delay, picked = self._delay, []
-        for question in _questions(delay.held.policy, self._header, records):
+        for question in self._with_recall(records):
             delay.adopt_before(delay.horizon(self.steps))
             picked.append(delay.held.policy.decide(*question))
             self.steps += 1
         if picked:
             self.agreed += int(_agree(self._header, np.array(picked), records).sum())
+
+    def _with_recall(self, records: Records) -> Iterator[tuple[Any, ...]]:
+        """Each plant's past reaches back before these records, so it is kept here."""
+        policy, gaps = self._delay.held.policy, missed_within_episode(records).tolist()
+        for step, missed, question in zip(records, gaps, _questions(policy, self._header, records), strict=True):
+            if (plant := int(step["boot"])) not in self._recalls:
+                self._recalls[plant] = policy.new_recall()
+            if (recall := self._recalls[plant]) is None:
+                yield question
+            else:
+                yield recall.before(step["obs"], missed, step["context"]), *question[1:]
+                recall.add(step["obs"], missed, step["next_obs"])
 
 
 def _agree(header: Header, picked: Records, steps: Records) -> Flags:
@@ -86,12 +102,18 @@ def compare(header: Header, explored: Epoch, samples: Records, steps: Records, s
     """
     task, spec = header.task, header.spec
     epoch = learned_epoch(task, explored, len(samples))
-    learned = tried = built_once(task, epoch, samples, np.arange(len(samples)), stored).learner
+    recalls = epoch.recipe.policy().new_recall() is not None
+    order = np.arange(0 if recalls and stored else len(samples))  # its stored policy is all that is asked
+    learned = tried = built_once(task, epoch, samples, order, stored).learner
     # A plan has values for every action, tried there or not.
     if type(learned.recipe) is not type(explored.recipe) and not (spec.box or stored):
         tried = fed(explored.recipe.learner(task), samples)
-    picked = np.array([learned.policy.decide(*question) for question in _questions(learned.policy, header, steps)])
-    inputs = np.ascontiguousarray(header.layout.inputs(steps))
+    if recalls:
+        steps, asked = _recalled(learned.policy, header, samples)
+    else:
+        asked = list(_questions(learned.policy, header, steps))
+    picked = np.array([learned.policy.decide(*question) for question in asked])
+    inputs = np.array([question[0] for question in asked])
     actions = (np.full(len(steps), action, np.int32) for action in range(spec.choice_count))
     unknown = ~np.column_stack([tried.policy.has_data(inputs, own, 1.0) for own in actions])
     if header.layout.mask_bytes:
@@ -108,6 +130,7 @@ def compare(header: Header, explored: Epoch, samples: Records, steps: Records, s
         **({"agreeing_within": AGREEING_WITHIN} if spec.box else {}),
         "states_with_unknown_action": float(ignorant.mean()),
         **({"unknown_by_state": True} if tried.policy.outlook else {}),
+        **({"unknown_by_prediction": True} if recalls else {}),
         "actions": [
             {
                 "name": name,
@@ -117,6 +140,14 @@ def compare(header: Header, explored: Epoch, samples: Records, steps: Records, s
         ],
         "least_known": _least_known(header, steps, ignorant),
     }
+
+
+def _recalled(policy: Policy, header: Header, samples: Records) -> tuple[Records, list[tuple[Any, ...]]]:
+    """Some steps at random, and their questions. An excerpt would not do, as it lacks the steps before them."""
+    if samples["boot"].any():
+        samples = samples[np.argsort(samples["boot"], kind="stable")]
+    rows = np.sort(np.random.default_rng(header.seed).choice(len(samples), min(len(samples), MAX_RECALLED), False))
+    return samples[rows], list(_questions(policy, header, samples, rows))
 
 
 def _by_level(box: Box, logged: Floats, picked: Floats, ignorant: Flags) -> Iterator[tuple[str, Flags, Flags, Flags]]:
@@ -131,7 +162,7 @@ def _by_level(box: Box, logged: Floats, picked: Floats, ignorant: Flags) -> Iter
 def _least_known(header: Header, steps: Records, ignorant: Flags) -> list[dict[str, Any]]:
     """Of the tenths of each observation's range, those where ignorance is most above its mean."""
     regions: list[dict[str, Any]] = []
-    for name, values in zip(header.spec.observations, steps["obs"].T, strict=True):
+    for name, values in zip(header.spec.own_observations, steps["obs"].T, strict=False):
         edges = np.linspace(values.min(), values.max(), _SLICES + 1)
         slices: Ints = np.searchsorted(edges[1:-1], values, "right")
         counts = np.bincount(slices, minlength=_SLICES)

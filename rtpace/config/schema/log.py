@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, FiniteFloat, PositiveFloat
 
 from rtpace.core.settings import Section
 
@@ -15,6 +15,8 @@ class LogSection(Section):
     actions_are: Literal["indices", "names", "values"] | None = None
     action_tolerance: float = Field(default=0.001, ge=0, le=0.5)
     """How far a logged value may be from an action's, as a share of the step between actions."""
+    action_ranges: dict[str, tuple[FiniteFloat, FiniteFloat]] = {}
+    """For a continuous action that is logged in other units: what the log has for the two ends of its range."""
     decimal: Literal[".", ","] | None = None
     action_row: Literal["same", "next"] = "same"
     outcome_row: Literal["same", "next"] = "same"

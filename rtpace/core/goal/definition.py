@@ -48,7 +48,8 @@ class Band:
     """Crossing it would trip a limit or hand over, so plans keep their distance. It has no part in the reward."""
 
     def excess(self, value: float) -> float:
-        return max(0.0 if self.low is None else self.low - value, 0.0 if self.high is None else value - self.high, 0.0)
+        below, above = 0.0 if self.low is None else self.low - value, 0.0 if self.high is None else value - self.high
+        return (below + abs(below)) / 2 + (above + abs(above)) / 2  # no `max`, so that a log's columns can pass too
 
 
 @dataclass(frozen=True)

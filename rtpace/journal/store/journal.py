@@ -13,7 +13,7 @@ import numpy as np
 from rtpace.config.header import Header
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.errors import RtpaceError
-from rtpace.core.samples import Source
+from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import Epoch, Publication
 from rtpace.journal.store.connection import Connection, header_json
 from rtpace.journal.store.costs import joined_costs, load_costs, remove_costs
@@ -70,7 +70,8 @@ class Journal(Connection):
         with self.writing() as tally:
             added = self._db.executemany(f"INSERT OR IGNORE INTO steps VALUES ({marks})", self._rows.rows(records))
             before, tally.steps = tally.steps, tally.steps + added.rowcount
-            tally.missed += int(records["missed"][len(records) - added.rowcount :].sum())
+            new = records[len(records) - added.rowcount :]
+            tally.missed += int(new["missed"][new["plant"] != PRIOR_PLANT].sum())  # a log's gaps are no missed ticks
             has_doubled = tally.steps.bit_length() > before.bit_length() and not tally.trimmed
             if self._tally and has_doubled and tally.steps >= _FIRST_SPARE_STEPS:
                 self._spare_facts()

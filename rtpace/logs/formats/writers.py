@@ -26,7 +26,7 @@ _BLOCK_ROWS = 16_384
 # A CSV has no room for a mark. With a column more or less, or as a spreadsheet saves it, it is the user's work.
 _CSV_HEADER = (
     rb"plant,episode,step,(obs_\d+,)+(action(_\d+)?,)+reward,(next_obs_\d+,)+terminated,truncated,time_s,"
-    rb"((context|mask|next_mask)_\d+,)*snapshot,updating,delay_step,tce(,boot)?(,chooser)?\n"
+    rb"((context|mask|next_mask)_\d+,)*(missed,)?snapshot,updating,delay_step,tce(,boot)?(,chooser)?\n"
 )
 _MCAP_HEADER = rb"\x89MCAP0\r\n\x01\x0e\0{11}\x06\0{3}rtpace"  # no profile, and rtpace as the library
 _OFFLINE_RL_NAMES = {

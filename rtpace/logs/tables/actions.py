@@ -1,5 +1,6 @@
 """Logged actions, which may be indices, names or values."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from rtpace.config.schema.log import LogSection
 from rtpace.core.actions import DEFAULT_LEVELS, Box
 from rtpace.core.arrays import Flags, Floats
 from rtpace.core.errors import InputError
+from rtpace.core.settings import index_of
 from rtpace.core.spec import PlantSpec
 from rtpace.logs.tables import cells
 from rtpace.logs.tables.block import Block, Cells, Ledger
@@ -27,8 +29,14 @@ def is_unknown(actions: Actions) -> Flags:
 
 
 def action_reader(spec: PlantSpec, settings: LogSection, favours_indices: bool = False) -> "ActionReader":
+    for name, (first, last) in settings.action_ranges.items():
+        if not spec.box:
+            raise InputError("log.action_ranges is for continuous actions, and these are choices: use log.actions")
+        index_of(spec.box.names, name, "log.action_ranges")
+        if not 0 < abs(last - first) < math.inf:
+            raise InputError(f"log.action_ranges.{name} needs two different numbers, not [{first:g}, {last:g}]")
     if spec.box:
-        return _BoxReader(spec, spec.box, settings, favours_indices)
+        return BoxReader(spec, spec.box, settings, favours_indices)
     return ActionReader(spec, settings, favours_indices)
 
 
@@ -61,7 +69,8 @@ class ActionReader:
             wrong = is_unknown(actions)
             if may_be_missing:
                 wrong[wrong] = [not cells.is_missing(cell) for cell in column[wrong].tolist()]
-        block.blame(wrong, columns[0], self.complaint())
+        if wrong.any():
+            self._blame(block, wrong, columns)
         return actions
 
     def of_column(self, column: Cells, decimal: str) -> Actions:
@@ -79,6 +88,9 @@ class ActionReader:
 
     def account(self, ledger: Ledger) -> None:
         ledger.actions_are = self.way
+
+    def _blame(self, block: Block, wrong: Flags, columns: Sequence[str]) -> None:
+        block.blame(wrong, columns[0], self.complaint())
 
     def complaint(self) -> str:
         names = self._spec.actions
@@ -114,22 +126,49 @@ class ActionReader:
         return actions
 
 
-class _BoxReader(ActionReader):
+class BoxReader(ActionReader):
     """Any value in the box is an action. Indices and names are those of the grid that other algorithms get."""
 
     def __init__(self, spec: PlantSpec, box: Box, settings: LogSection, favours_indices: bool) -> None:
         grid = box.grid(DEFAULT_LEVELS)
         super().__init__(replace(spec, actions=grid.names, action_values=grid.values), settings, favours_indices)
         self._box, self._tolerance = box, settings.action_tolerance
+        self._is_converted = np.isin(box.names, list(settings.action_ranges))
+        sides = zip(box.names, box.low, box.high, strict=True)
+        self._ends = np.array([settings.action_ranges.get(name, ends) for name, *ends in sides]).T
+        """Of each range, in the log's units."""
+
+    def of_column(self, column: Cells, decimal: str) -> Actions:
+        if self.way == "values" and column.dtype.kind in "iuf":  # nearly all of a PID's differ
+            return self._by_value(column[:, None].astype(np.float64))
+        return super().of_column(column, decimal)
+
+    def of_part(self, part: int, numbers: Floats) -> Floats:
+        """One dimension's values by themselves."""
+        self.way, parts = "values", np.tile(self._ends[0], (len(numbers), 1))
+        parts[:, part] = numbers
+        return self._by_value(parts)[:, part]
 
     def account(self, ledger: Ledger) -> None:
         super().account(ledger)
         if self.way == "indices":
             ledger.note(f"Its actions are indices, and are taken for those of a grid of {DEFAULT_LEVELS} levels.")
 
-    def complaint(self) -> str:
+    def _blame(self, block: Block, wrong: Flags, columns: Sequence[str]) -> None:
+        if self.way == "values" and len(columns) == len(self._box.names):
+            for part, column in enumerate(columns):
+                values = self.of_part(part, cells.numbers(replace(block, faults={}), column))
+                block.blame(wrong & np.isnan(values), column, self.complaint(part))
+        super()._blame(block, wrong, columns)
+
+    def complaint(self, part: int = 0) -> str:
         if self.way == "values":
-            return f"is not within log.action_tolerance of the action's range ({self._box})"
+            name, (first, last) = self._box.names[part], self._ends[:, part]
+            return (
+                f"is not within log.action_tolerance of the action's range ({name} from {first:g} to {last:g}). "
+                "If the output stopped at its ends, clip it with --set log.action_tolerance=0.5. If it is in other "
+                f"units, give its ends in those with --set 'log.action_ranges.{name}=[LOW, HIGH]'"
+            )
         return f"{super().complaint()} (for another grid than the default, give plant.action_levels)"
 
     def _by_index(self, indices: Actions) -> Actions:
@@ -139,6 +178,9 @@ class _BoxReader(ActionReader):
         box = self._box
         if parts.shape[1] != len(box.names):
             return np.full((len(parts), len(box.names)), np.nan)
+        if self._is_converted.any():
+            shares = (parts - self._ends[0]) / (self._ends[1] - self._ends[0])
+            parts = np.where(self._is_converted, box.low + shares * np.subtract(box.high, box.low), parts)
         return np.where(box.holds(parts, self._tolerance)[:, None], parts.clip(box.low, box.high), np.nan)
 
 

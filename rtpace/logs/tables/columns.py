@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -45,6 +45,7 @@ _ROLES: dict[str, tuple[CellKind, tuple[str, ...]]] = {
     "episode": ("label", ("episode", *_identifiers("episode", "ep", "trajectory", "traj", "rollout", "trial", "run"))),
     "step": ("number", ("step", "step_index", "frame_index", "timestep")),
     "quality": ("flag", ("quality",)),
+    "missed": ("number", ("missed",)),
 }
 _EVENT_ROLES: dict[str, tuple[CellKind, tuple[str, ...]]] = {
     "signal": ("label", ("_field", "entity_id", "signal")),
@@ -73,6 +74,9 @@ class Columns:
 
     obs: tuple[str, ...]
     next_obs: tuple[str, ...]
+    stated: tuple[str | None, ...]
+    next_stated: tuple[str | None, ...]
+    """For each observation that a goal adds."""
     action: tuple[str, ...]
     context: tuple[str, ...]
     mask: tuple[str, ...]
@@ -85,10 +89,18 @@ class Vocabulary:
     """The names that a plant's logs may use."""
 
     def __init__(
-        self, observations: Sequence[str], signals: int, action_parts: Sequence[str], mapping: Mapping[str, str]
+        self,
+        observations: Sequence[str],
+        signals: int,
+        action_parts: Sequence[str],
+        mapping: Mapping[str, str],
+        added: Sequence[str] = (),
     ) -> None:
-        """A time series holds only the first `signals` observations. `action_parts` names an action's numbers."""
-        self.observations = tuple(observations)
+        """A time series holds only the first `signals` observations. `action_parts` names an action's numbers.
+
+        A log may also hold any of the observations that a goal has `added`.
+        """
+        self.observations, self.added = tuple(observations), tuple(added)
         self.signals = self.observations[:signals]
         self._mapping = mapping
         self._action_parts = tuple(action_parts)
@@ -97,8 +109,8 @@ class Vocabulary:
             **{part: ("number", (part, *_nth(_ACTION, index, 2))) for index, part in enumerate(action_parts)},
             **_ROLES,
         }
-        for index, name in enumerate(observations):
-            general = _nth(_OBSERVATION, index, len(observations))
+        for index, name in enumerate((*observations, *added)):
+            general = _nth(_OBSERVATION, index, max(len(observations), index + 1))
             following = (f"next_{name}", f"{name}_next", *(f"next_{other}" for other in general))
             if mapping.get(name):
                 following = (f"next_{mapping[name]}", f"{mapping[name]}_next", *following)
@@ -117,7 +129,7 @@ class Vocabulary:
                 raise InputError(f"log.columns.{name} is nothing that a log can hold: there are {', '.join(ours)}")
 
     def without_mapping(self) -> "Vocabulary":
-        return Vocabulary(self.observations, len(self.signals), self._action_parts, {})
+        return Vocabulary(self.observations, len(self.signals), self._action_parts, {}, self.added)
 
     def kind(self, column: str) -> CellKind | None:
         """None for a column that cannot be of use."""
@@ -159,7 +171,8 @@ class Vocabulary:
         obs = [f"obs:{name}" for name in (self.observations if is_paired else self.signals)]
         next_obs = [f"obs:next_{name}" for name in self.observations] if is_paired else []
         by_parts = bool(self._action_parts) and all(part in found for part in self._action_parts)
-        action = list(self._action_parts) if by_parts else ["action"]
+        needs_parts = by_parts or bool(self.added and self._action_parts and "action" not in found)
+        action = list(self._action_parts) if needs_parts else ["action"]
         for role in (*obs, *next_obs, *action):
             if role not in found:
                 raise self._lacks(role.removeprefix("obs:"), names)
@@ -167,22 +180,36 @@ class Vocabulary:
         for stems, count in ((_OBSERVATION, len(self.observations)), (_ACTION, len(action))):
             for stem in stems:
                 if f"{stem}_{count}" in by_plain and by_plain.get(f"{stem}_0") in found.values():
-                    raise InputError(f"it has a column {stem}_{count}, which is more than this plant's {count}")
+                    self._check_surplus(stem, count, by_plain)
 
         def numbered(stem: str) -> tuple[str, ...]:
             count = next(index for index in range(len(names) + 1) if f"{stem}_{index}" not in by_plain)
             return tuple(by_plain[f"{stem}_{index}"] for index in range(count))
 
-        in_use = (*obs, *next_obs, *action, *(role for role in _ROLES if role in found and role != "action"))
+        stated = [f"obs:{name}" for name in self.added]
+        next_stated = [f"obs:next_{name}" for name in self.added] if is_paired else []
+        optional = (role for role in (*stated, *next_stated, *_ROLES) if role in found and role != "action")
+        in_use = (*obs, *next_obs, *action, *optional)
         return Columns(
             obs=tuple(found[role] for role in obs),
             next_obs=tuple(found[role] for role in next_obs),
+            stated=tuple(map(found.get, stated)),
+            next_stated=tuple(map(found.get, next_stated)),
             action=tuple(found[role] for role in action),
             context=numbered("context"),
             mask=numbered("mask"),
             next_mask=numbered("next_mask"),
             roles={role: found[role] for role in in_use},
         )
+
+    def _check_surplus(self, stem: str, count: int, names: Container[str]) -> None:
+        """Columns with no names can be a goal's only if there are just as many."""
+        surplus = f"it has a column {stem}_{count}, which is more than this plant's {count}"
+        if not self.added or stem in _ACTION:
+            raise InputError(surplus)
+        whole = count + len(self.added)
+        if f"{stem}_{whole - 1}" not in names or f"{stem}_{whole}" in names:
+            raise InputError(f"{surplus}, but not its goal's {whole}: of a run with another goal, give the folder")
 
     def _mapped(self, role: str) -> str | None:
         """An observation that shares its name with a role, such as `time`, has the mapping to itself."""

@@ -24,7 +24,7 @@ def ask_about_unused(first: Block, used: Mapping[str, str], target: Target, is_s
         for name in unused:
             if name in first.dated or _TIME.fullmatch(plain(name)):
                 raise _question(name, "hold the time, which shows gaps", "time")
-    lacks_terminals = target.spec.can_terminate and not target.computes_reward and not settled & {"terminated", "done"}
+    lacks_terminals = target.needs_terminals and not settled & {"terminated", "done"}
     lacks_ends = is_series and not settled & {"episode", "truncated", "done", "first"}
     roles = (["terminated"] if lacks_terminals else []) + (["truncated", "first"] if lacks_ends else [])
     for name in unused:

@@ -12,7 +12,7 @@ import numpy as np
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.errors import InputError
 from rtpace.logs.tables import cells
-from rtpace.logs.tables.actions import UNKNOWN, action_reader, is_unknown
+from rtpace.logs.tables.actions import UNKNOWN, BoxReader, action_reader, is_unknown
 from rtpace.logs.tables.block import BAD_ROW, BLOCK_ROWS, NAMES_LISTED, Block, Ledger
 from rtpace.logs.tables.columns import plain
 from rtpace.logs.tables.rows import PlantNumbers, Target, make_rows
@@ -33,20 +33,35 @@ class _Signal(NamedTuple):
     def latest(self, times_s: Floats) -> Ints:
         return np.searchsorted(self.times_s, times_s, "right") - 1
 
+    def means(self, starts_s: Floats, span_s: float) -> Floats:
+        """Over spans that begin no earlier than it does. One with an outage has no meaning."""
+        first, last = self.latest(np.array([starts_s[0], starts_s[-1] + span_s]))
+        times_s = np.append(self.times_s[first : last + 1], starts_s[-1] + span_s)
+        areas = np.append(0, np.cumsum(np.nan_to_num(self.values[first : last + 1]) * np.diff(times_s)))
+        return (np.interp(starts_s + span_s, times_s, areas) - np.interp(starts_s, times_s, areas)) / span_s
+
+
+def _outputs(target: Target) -> tuple[str, ...]:
+    """The signals that hold the action."""
+    box = target.spec.box
+    return box.names if box and len(box.names) > 1 else ("action",)
+
+
+def _set_points(target: Target) -> tuple[str, ...]:
+    """The signals that a log may lack."""
+    spec = target.spec
+    tracks = spec.goal.tracks if spec.goal else ()
+    return tuple(spec.observations[track.set_point] for track in tracks if track.to is not None)
+
 
 def ticks(blocks: Iterable[Block], target: Target, ledger: Ledger) -> Iterator[Records]:
     """Rows one period apart, plant after plant. From here on the ledger counts ticks, not changes."""
-    names = (*target.vocabulary.signals, "action", *([] if target.computes_reward else ["reward"]))
-    if target.spec.box and len(target.spec.actions) > 1:
-        raise InputError(
-            f"an event log has one signal for the action, and this one has {len(target.spec.actions)} continuous "
-            "dimensions: give plant.action_levels, and log the actions' names"
-        )
+    names = (*target.vocabulary.signals, *_outputs(target), *([] if target.computes_reward else ["reward"]))
     ages = target.settings.max_age_s
     for name in ages if isinstance(ages, dict) else ():
         if name not in names:
             raise InputError(f"log.max_age_s names {name!r}, which is not one of {', '.join(names)}")
-    collector = _Collector(names, target, ledger)
+    collector = _Collector((*_set_points(target), *names), target, ledger)
     for block in blocks:
         collector.add(block)
     plants = collector.signals()
@@ -83,11 +98,17 @@ class _Collector:
         if "quality" in roles:
             is_gap |= cells.poor_quality(block, roles["quality"])
         values = np.array([cells.number_or_word(word, block.decimal) for word in words])[places]
-        acts = (signals == self._names.index("action")) & ~is_gap
-        if acts.any():
-            actions, wrong = self._actions.of_column(column[acts], block.decimal), acts.copy()
+        reader, outputs = self._actions, _outputs(self._target)
+        for part, name in enumerate(outputs):
+            if not (acts := (signals == self._names.index(name)) & ~is_gap).any():
+                continue
+            if isinstance(reader, BoxReader) and len(outputs) > 1:
+                actions, complaint = reader.of_part(part, values[acts])[:, None], reader.complaint(part)
+            else:
+                actions, complaint = reader.of_column(column[acts], block.decimal), reader.complaint()
+            wrong = acts.copy()
             values[acts], wrong[acts] = actions.ravel(), is_unknown(actions)
-            block.blame(wrong, roles["value"], self._actions.complaint())
+            block.blame(wrong, roles["value"], complaint)
         block.blame(used & ~is_gap & ~np.isfinite(values), roles["value"], "is not a finite number, or unavailable")
         if "reward" in self._names:
             self._target.check_rewards(block, roles["value"], values, signals == len(self._names) - 1)
@@ -108,9 +129,11 @@ class _Collector:
 
     def _signal(self, label: str) -> int:
         """Home Assistant's sensor.angle is also known as angle."""
-        mapping = self._target.settings.columns
+        mapping, spec = self._target.settings.columns, self._target.spec
         for index, name in enumerate(self._names):
-            if plain(mapping.get(name, name)) in (plain(label), plain(label.partition(".")[2])) and label:
+            ours = (name, *spec.actions) if name == "action" and spec.box and spec.goal else (name,)
+            wanted = [mapping[one] for one in ours if one in mapping] or ours
+            if label and {*map(plain, filter(None, wanted))} & {plain(label), plain(label.partition(".")[2])}:
                 if plain(self._found.setdefault(name, label)) != plain(label):
                     raise InputError(
                         f"both {self._found[name]!r} and {label!r} could be {name}: say which in log.columns"
@@ -121,8 +144,9 @@ class _Collector:
         return UNKNOWN
 
     def signals(self) -> dict[int, dict[str, _Signal]]:
+        optional = [name for name in _set_points(self._target) if not self._target.settings.columns.get(name)]
         for name in self._names:
-            if name not in self._found:
+            if name not in self._found and name not in optional:
                 others = f"it also has {', '.join(map(repr, self._ledger.ignored)) or 'no others'}"
                 fix = f"Name one with --set log.columns.{name}=SIGNAL"
                 fix += ", or set device.reward" if name == "reward" else ""
@@ -134,6 +158,8 @@ class _Collector:
         for plant in np.unique(changes["plant"]).tolist():
             for index, name in enumerate(self._names):
                 own = changes[(changes["plant"] == plant) & (changes["signal"] == index)]
+                if len(own) == 0 and name in optional:
+                    continue
                 if len(own) == 0:
                     hint = f": if {self._plant_column!r} does not tell plants apart, use --set log.columns.plant="
                     label = self._ledger.named_plants.get(plant, plant)
@@ -171,8 +197,10 @@ def _are_two_series(changes: Records, order: Ints) -> bool:
 def _sample(plant: int, signals: dict[str, _Signal], target: Target, ledger: Ledger) -> Iterator[Records]:
     period_s, ages = target.period_s, target.settings.max_age_s
     margin_s = target.settings.time_tolerance * period_s / 2
-    action = signals["action"]
-    switches_s = action.times_s[1:][np.diff(action.values) != 0]
+    # A set point holds however old it is, and no step is dropped for want of one.
+    wishes = {name: signals.pop(name) for name in _set_points(target) if name in signals}
+    outputs, box = [signals[name] for name in _outputs(target)], target.spec.box
+    switches_s = np.sort(np.concatenate([one.times_s[1:][np.diff(one.values) != 0] for one in outputs]))
     outages_s = np.sort(np.concatenate([signal.times_s[np.isnan(signal.values)] for signal in signals.values()]))
     first_s = max(signal.times_s[0] for signal in signals.values())
     # Ticks fall just after the moment of the period at which the action usually changes.
@@ -204,6 +232,11 @@ def _sample(plant: int, signals: dict[str, _Signal], target: Target, ledger: Led
             reason = f"no signal changed for over {MAX_SILENT_PERIODS} periods (set log.max_age_s to hold values)"
             ledger.drop(reason, int((usable & is_silent).sum()))
             usable &= ~is_silent
+        actions = np.column_stack([values[name] for name in _outputs(target)])
+        mixed = _any_between(switches_s, times_s, times_s + period_s - 2 * margin_s)
+        if box and target.spec.goal:  # a PID may act more often than the goal will
+            means = np.column_stack([one.means(times_s, period_s) for one in outputs]).clip(box.low, box.high)
+            actions, mixed = np.where(mixed[:, None], means, actions), np.zeros(len(steps), bool)
         rows = {
             "line": ledger.rows + np.arange(len(steps)),
             "skipped": 0,
@@ -211,17 +244,25 @@ def _sample(plant: int, signals: dict[str, _Signal], target: Target, ledger: Led
             "episode": 0,
             "time_s": times_s,
             "obs": np.column_stack([values[name] for name in target.vocabulary.signals]),
-            "action": values["action"][:, None]
-            if target.spec.box
-            else np.nan_to_num(values["action"]).astype(np.int64),
+            "action": actions if box else np.nan_to_num(actions[:, 0]).astype(np.int64),
             "reward": values.get("reward", np.nan),
             "terminated": False,
             "truncated": False,
-            "mixed": _any_between(switches_s, times_s, times_s + period_s - 2 * margin_s),
+            "mixed": mixed,
             "interrupted": _any_between(outages_s, times_s, times_s + period_s),
         }
+        if added := target.vocabulary.added:
+            rows["stated"] = np.column_stack([_held(wishes.get(name), times_s) for name in added])
         ledger.rows += len(steps)
         yield make_rows(rows)[usable]
+
+
+def _held(signal: _Signal | None, times_s: Floats) -> Floats:
+    """NaN where it has no value."""
+    if signal is None:
+        return np.full(len(times_s), np.nan)
+    latest = signal.latest(times_s)
+    return np.where(latest < 0, np.nan, signal.values[latest])
 
 
 def _note_slow_signals(signals: dict[str, _Signal], target: Target, ledger: Ledger) -> None:

@@ -2,7 +2,7 @@
 
 Rows are a structured array. They always have `line`, `skipped`, `plant`, `episode`, `obs`, `action`, `reward`,
 `terminated` and `truncated`, and have `next_obs`, `time_s`, `step`, `first`, `context`, `mask` and `next_mask`
-if the log does. A continuous `action` is a row of values.
+if the log does. A continuous `action` is a row of values. For a goal, goal_steps.py names some more.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -30,12 +30,19 @@ class Target:
     settings: LogSection
     vocabulary: Vocabulary
     period_s: float
+    is_period_fixed: bool
+    """It is the plant's own, whatever the rate."""
     computes_reward: bool
-    """The plant has a reward function, so a log needs no rewards, and those that it has do not count."""
+    """There is a goal or a reward function, so a log needs no rewards, and those that it has do not count."""
     is_device: bool
     """A device that hits a limit ends its episode on less than any ordinary reward. Limits are judged later."""
     needs_times: bool
     is_our_own: bool = False
+
+    @property
+    def needs_terminals(self) -> bool:
+        """Only the log can say which steps are terminal."""
+        return self.spec.can_terminate and not (self.is_device and self.computes_reward)
 
     def check_rewards(self, block: Block, column: str, rewards: Floats, rows: Flags) -> None:
         (lowest, highest), (least, most) = self.spec.declared_rewards, self.spec.reward_limits
@@ -45,6 +52,10 @@ class Target:
 
 def has(rows: Records, name: str) -> bool:
     return name in (rows.dtype.names or ())
+
+
+def fields_of(rows: Records) -> dict[str, Any]:
+    return {name: rows[name] for name in rows.dtype.names or ()}
 
 
 def make_rows(fields: Mapping[str, Any]) -> Records:
@@ -108,10 +119,12 @@ class RowReader:
                     f"its column {done!r} does not tell a terminal state from a time limit: "
                     f"say which with --set log.columns.terminated={done} or --set log.columns.truncated={done}"
                 )
-        elif target.spec.can_terminate and "terminated" not in roles and not target.computes_reward:
+        elif target.needs_terminals and "terminated" not in roles:
             self._ledger.note("No column says which steps are terminal, so none is taken to be.")
         if self._is_series and target.computes_reward:
             roles.pop("reward", None)
+        if not (target.spec.goal and target.is_our_own):
+            roles.pop("missed", None)
         if not self._is_series:
             roles.pop("step", None)
             roles.pop("first", None)
@@ -138,6 +151,10 @@ class RowReader:
         for field, names, read in parts:
             if names:
                 fields[field] = np.column_stack([read(block, name) for name in names])
+        for field, stated in (("stated", columns.stated), ("next_stated", columns.next_stated)):
+            if stated:
+                unknown = np.full(len(block.lines), np.nan)
+                fields[field] = np.column_stack([cells.numbers(block, name) if name else unknown for name in stated])
         fields["action"] = self._actions.read(block, columns.action, self._is_series)
         fields |= self._outcomes(block)
         fields["episode"] = 0
@@ -148,6 +165,9 @@ class RowReader:
             fields["time_s"] = cells.times_s(block, roles["time"])
         if "step" in roles:
             fields["step"] = cells.numbers(block, roles["step"])
+        if "missed" in roles:
+            fields["missed"] = missed = cells.numbers(block, roles["missed"])
+            block.blame((missed < 0) | (missed >= 2**31), roles["missed"], "is not a count of ticks")
         if "first" in roles:
             fields["first"] = cells.flags(block, roles["first"])
         if "quality" in roles:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from rtpace.core.arrays import Flags, Floats, Records
+from rtpace.core.arrays import Flags, Floats, Ints, Records
 from rtpace.logs.tables.actions import is_unknown
 from rtpace.logs.tables.block import Ledger
-from rtpace.logs.tables.rows import Target, has, make_rows
+from rtpace.logs.tables.rows import Target, fields_of, has, make_rows
 
 EPISODE_END = "the last row of an episode"
 SPOILERS = {"interrupted": "a signal became unavailable in the period", "mixed": "the action changed in mid-period"}
@@ -29,22 +29,20 @@ class _Pairer:
         self._outcome_is_next = target.settings.outcome_row == "next"
         self._held: Records | None = None
         """Each plant's last row."""
-        self._chains = 0
+        self._numbered = 0
 
     def pair(self, fresh: Records) -> Records:
-        fields = {name: fresh[name] for name in fresh.dtype.names or ()}
-        rows = make_rows({**fields, "crowded": False, "chain": np.int64(0)})
+        rows = make_rows({**fields_of(fresh), "crowded": False, "chain": np.int64(0), "stint": np.int64(0)})
         if self._held is not None:
             rows = np.concatenate([self._held, rows], dtype=rows.dtype)
         if rows["plant"].any():
             rows = rows[np.argsort(rows["plant"], kind="stable")]
         is_fresh = rows["line"] >= fresh["line"][0]
         same_plant = rows["plant"][:-1] == rows["plant"][1:]
-        linked = self._links(rows, same_plant)
-        starts = is_fresh & ~np.append(False, linked)
-        rows["chain"][starts] = self._chains + 1 + np.arange(starts.sum())
-        self._chains += int(starts.sum())
-        rows["chain"] = rows["chain"][np.maximum.accumulate(np.where(starts | ~is_fresh, np.arange(len(rows)), 0))]
+        ended = _ends(rows)
+        linked = self._links(rows, same_plant, ended)
+        self._number(rows["chain"], linked, is_fresh)
+        self._number(rows["stint"], same_plant & ~ended, is_fresh)
         self._held = rows[np.append(~same_plant, True)]
 
         finals = np.flatnonzero(self._is_whole(rows) & is_fresh)
@@ -57,18 +55,22 @@ class _Pairer:
         if self._held is not None:
             self._ledger.drop(EPISODE_END, int((~self._is_whole(self._held)).sum()))
 
+    def _number(self, numbers: Ints, linked: Flags, is_fresh: Flags) -> None:
+        """Each row gets the number of the one that it is linked to, or else a new one."""
+        starts = is_fresh & ~np.append(False, linked)
+        numbers[starts] = self._numbered + 1 + np.arange(starts.sum())
+        self._numbered += int(starts.sum())
+        numbers[:] = numbers[np.maximum.accumulate(np.where(starts | ~is_fresh, np.arange(len(numbers)), 0))]
+
     def _is_whole(self, rows: Records) -> Flags:
         """A terminal step needs no next row, unless its action or reward comes from there."""
         needs_next = self._outcome_is_next or self._target.settings.action_row == "next" or self._target.computes_reward
         is_whole: Flags = rows["terminated"] & (not needs_next)
         return is_whole
 
-    def _links(self, rows: Records, same_plant: Flags) -> Flags:
+    def _links(self, rows: Records, same_plant: Flags, ended: Flags) -> Flags:
         """Whether each row is followed, one period later, by the next."""
         before, after = rows[:-1], rows[1:]
-        ended = before["terminated"] | before["truncated"] | (before["episode"] != after["episode"])
-        if has(rows, "first"):
-            ended |= after["first"]
         breaks = {EPISODE_END: ended, "followed by a bad row": before["skipped"] != after["skipped"]}
         breaks |= {reason: before[flag] for flag, reason in SPOILERS.items() if has(rows, flag)}
         gaps: list[tuple[str, Floats, float]] = []
@@ -108,10 +110,26 @@ class _Pairer:
                 "episode": before["chain"],
                 "action": acted["action"],
                 "next_obs": after["obs"],
+                **(self._for_goal(before, after) if self._target.spec.goal else {}),
             }
         )
         complete: Records = transitions[~(no_action | no_reward)]
         return complete
+
+    def _for_goal(self, before: Records, after: Records) -> dict[str, Records]:
+        fields = {"stated": before["stated"], "next_stated": after["stated"], "stint": before["stint"]}
+        if has(before, "time_s"):
+            fields["tick"] = before["time_s"] / self._target.period_s
+        elif has(before, "step"):
+            fields["tick"] = before["step"]
+        return fields
+
+
+def _ends(rows: Records) -> Flags:
+    """Whether an episode ends between each row and the next."""
+    before, after = rows[:-1], rows[1:]
+    ended: Flags = before["terminated"] | before["truncated"] | (before["episode"] != after["episode"])
+    return ended | after["first"] if has(rows, "first") else ended
 
 
 def state_assumptions(rows: Records, target: Target, ledger: Ledger) -> None:
@@ -131,8 +149,10 @@ def state_assumptions(rows: Records, target: Target, ledger: Ledger) -> None:
         if usual_s <= 0:
             ledger.note("Time does not advance from row to row: sort the log, or name its plant column.")
         elif abs(usual_s / period_s - 1) > target.settings.time_tolerance:
+            remedy = f"If one row is one step, use --rate {1 / usual_s:.4g}."
+            if target.is_period_fixed:
+                remedy = "Give a log with one row for each period, or change the plant's period_s."
             ledger.note(
                 f"Rows are usually {usual_s:.4g} s apart, but the plant's period is {period_s:.4g} s. "
-                f"If one row is one step, use --rate {1 / usual_s:.4g}. If the times are in another unit, "
-                "end their column's name in it, as in time_ms."
+                f"{remedy} If the times are in another unit, end their column's name in it, as in time_ms."
             )
