@@ -41,7 +41,7 @@ class Trace(NamedTuple):
         return np.abs(np.diff(self.outputs[steps], axis=0)).sum(axis=(0, 1))
 
 
-class _Rig(rtpace.Plant):
+class SceneRig(rtpace.Plant):
     can_terminate = False
 
     def __init__(self, scene: Scene) -> None:
@@ -67,7 +67,7 @@ class _Rig(rtpace.Plant):
 
 def with_rtpace(scene: Scene, seed: int, settings: dict[str, Any] | None = None) -> tuple[Trace, dict[str, Any]]:
     """From no knowledge, with nothing but the goal. It also returns the run's summary."""
-    rig = _Rig(scene)
+    rig = SceneRig(scene)
     goal = {"track": {f"y{at}": {"to": f"w{at}"} for at in range(scene.set_points.shape[1])}}
     run = {"virtual": True, "steps": len(scene.set_points), "seed": seed}
     with tempfile.TemporaryDirectory() as folder:

@@ -5,8 +5,11 @@
  *
  * The board, or a simulation of one, gets the line "set Q1 Q2" whenever a heater changes, in per cent. At each tick it
  * gets "read N", and answers "N T1 T2". two_heaters.toml is the controller's side. -DSLEW_PER_S=5 limits the slew.
+ * With -DREADINGS=4 the board answers with two more numbers, such as the set points of its dials.
  */
+#ifndef READINGS
 #define READINGS 2
+#endif
 #define OUTPUTS 2
 #include "device.h"
 
@@ -43,15 +46,25 @@ static bool next_line(char *line, size_t size, micros deadline_us) {
     return false;
 }
 
+static bool is_answer(char *line, long long asked, double degrees[READINGS]) {
+    char *end;
+    if (strtoll(line, &end, 10) != asked) return false;
+    for (int at = 0; at < READINGS; at++) {
+        degrees[at] = strtod(line = end, &end);
+        if (end == line) return false;
+    }
+    return true;
+}
+
 /* A board that is slow counts as failed, since waiting for it would hold up the expiry. */
 static double rig_measure(micros now_us, bool reset, double degrees[READINGS]) {
     (void)reset;
     static char line[128];
     static long long asked;
-    long long answered;
     printf("read %lld\n", ++asked);
     fflush(stdout);
     while (next_line(line, sizeof line, now_us + period_us / 2))
-        if (sscanf(line, "%lld %lf %lf", &answered, &degrees[0], &degrees[1]) == 3 && answered == asked) return NAN;
-    return degrees[0] = degrees[1] = NAN;
+        if (is_answer(line, asked, degrees)) return NAN;
+    for (int at = 0; at < READINGS; at++) degrees[at] = NAN;
+    return NAN;
 }

@@ -14,7 +14,7 @@ from rtpace.config.groups import plant_groups, recorded_groups, stated_groups, t
 from rtpace.config.header import Groups, Header, task_of
 from rtpace.config.plant_kinds import as_plant
 from rtpace.config.plants import common_spec, make_plants
-from rtpace.config.rig import Rig
+from rtpace.config.rig import Rig, goal_on_rigs
 from rtpace.config.safety import make_fallback, safety_of
 from rtpace.config.schema.loading import as_stored, dotted, make_config, named_algorithm, other_algorithms
 from rtpace.config.schema.whole import Config
@@ -119,7 +119,7 @@ def _set_up(
     )
     fallback = make_fallback(config, spec, folder)
     safety = plants[0].safety if isinstance(plants[0], Rig) else safety_of(config, spec.observations)
-    spec = with_goal(spec, config, plants[0], safety.limits)
+    spec = goal_on_rigs(with_goal(spec, config, plants[0], safety.limits), plants)
     masked = safety.is_guarded or any(plant.masks_actions for plant in plants)
     contexts = _contexts(config, plants)
     groups = plant_groups(config, traits_of(config, plants, given), contexts)

@@ -1,6 +1,7 @@
 """What is wrong with a device, judged from its messages alone."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,6 +11,8 @@ import numpy as np
 from rtpace.config.rig import Rig
 from rtpace.config.safety import action_text
 from rtpace.core.arrays import Floats
+from rtpace.core.errors import InputError
+from rtpace.core.goal.set_points import check_set_point
 from rtpace.device.adapter import BadReportError, Report
 from rtpace.device.protocol.declarations import contradictions
 from rtpace.device.supervision.pairing import Drop, Paired, Pairing
@@ -68,7 +71,7 @@ class Inspection:
         total, usable = self._outcomes.total(), self._outcomes[None]
         found.append(Verdict(usable == 0, f"{total:,} valid observations gave {usable:,} transitions"))
         if self._heard:
-            found += [*self._timing(), *self._drops(), *self._ranges(), *self._safety()]
+            found += [*self._timing(), *self._drops(), *self._ranges(), *self._set_points(), *self._safety()]
         return found
 
     def _timing(self) -> Iterator[Verdict]:
@@ -137,6 +140,16 @@ class Inspection:
             yield Verdict(False, f"{name} {extent}")
             if (window := rig.ready.get(index)) and not ((window[0] <= known) & (known <= window[1])).any():
                 yield Verdict(True, f"{name} is never within device.ready, so no episode would start")
+
+    def _set_points(self) -> Iterator[Verdict]:
+        """Those that the device itself sends."""
+        for track in self._rig.goal.tracks if self._rig.goal else ():
+            try:
+                for heard in self._heard if track.to is None else ():
+                    if not math.isnan(value := heard.values[track.set_point]):
+                        check_set_point(track, value)
+            except InputError as error:
+                yield Verdict(True, f"{self._rig.observations[track.set_point]}: {error}")
 
     def _safety(self) -> Iterator[Verdict]:
         rig = self._rig

@@ -19,7 +19,7 @@ from rtpace.core.states import checked_vector
 from rtpace.device.adapter import BadReportError, End, Report
 from rtpace.device.protocol import wire
 from rtpace.device.protocol.firmware import Firmware, OutputFirmware
-from rtpace.host.stepping import Stepper
+from rtpace.host.stepping import GoalStepper, Stepper
 from rtpace.host.stopping import Shutdown
 from rtpace.host.timer import Ticker, new_event_loop
 from rtpace.host.user_code import failure
@@ -44,8 +44,9 @@ class SimulatedDevice:
             if isinstance(actuators, int)
             else OutputFirmware(secrets.randbits(31), actuators, 1 / station.rate_hz, _now_us())
         )
-        self._plant = Stepper(station.plant, header.spec, [header.seed, station.index])
-        self._size = len(header.spec.observations)
+        stepped = station.plant, header.spec, [header.seed, station.index]
+        self._plant = GoalStepper(*stepped, station.set_points) if station.set_points else Stepper(*stepped)
+        self._spec = header.spec
         self._episode: int | None = None
         self._observation = np.empty(0)
         self._end: End | None = None
@@ -56,7 +57,8 @@ class SimulatedDevice:
             reward = self._advance()
         except Exception as error:
             raise failure("the plant's code", error) from error
-        return self.firmware.report(now_us, tuple(self._observation.tolist()), reward, self._end)
+        own = self._observation[: len(self._spec.own_observations)]  # a goal is the controller's business
+        return self.firmware.report(now_us, tuple(own.tolist()), None if self._spec.goal else reward, self._end)
 
     def _advance(self) -> float | None:
         firmware, reward = self.firmware, None
@@ -68,7 +70,7 @@ class SimulatedDevice:
         else:
             observation, reward, terminated, truncated = self._plant.step(self._observation, firmware.action)
             self._end = "terminated" if terminated else "truncated" if truncated else None
-        self._observation = checked_vector(observation, self._size, "the observation")
+        self._observation = checked_vector(observation, len(self._spec.observations), "the observation")
         return reward
 
 

@@ -11,9 +11,11 @@ import numpy as np
 from rtpace.config.rig import Rig
 from rtpace.core.actions import Action
 from rtpace.core.arrays import Records
+from rtpace.core.goal.definition import Goal
 from rtpace.core.spec import MAX_REWARD, accepted_rewards
 from rtpace.device.adapter import BadReportError, End, Report
 from rtpace.device.supervision.pairing import Drop, Pairing, Situation, Transition, reward_of
+from rtpace.device.supervision.steps import MAX_MISSED
 from rtpace.logs.tables.block import BLOCK_ROWS, Ledger
 from rtpace.logs.tables.rows import has, make_rows
 from rtpace.logs.tables.series import EPISODE_END
@@ -35,12 +37,15 @@ class _Device:
     pairing: Pairing
     episode: int = 0
     time_s: float = 0.0
+    last_end: int | None = None
+    """The tick that ended the episode's last transition."""
 
 
-def from_reports(reports: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterator[Records]:
+def from_reports(reports: Iterable[Logged], rig: Rig, ledger: Ledger, are_made_up: bool = False) -> Iterator[Records]:
+    """Reports that `are_made_up` from rows know neither the ticks that were missed, nor what acted during those."""
     paired = _pair(reports, rig, ledger)
     while batch := list(itertools.islice(paired, BLOCK_ROWS)):
-        lines, plants, episodes, times_s, transitions = zip(*batch, strict=True)
+        lines, plants, episodes, times_s, missed, transitions = zip(*batch, strict=True)
         before, actions, rewards, after, terminated, truncated = zip(*transitions, strict=True)
         fields = {"line": lines, "plant": plants, "episode": episodes, "time_s": times_s, "action": actions}
         fields |= {"reward": rewards, "terminated": terminated, "truncated": truncated}
@@ -48,12 +53,20 @@ def from_reports(reports: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterato
             fields[f"{prefix}obs"] = tuple(situation.observation for situation in situations)
             if rig.masks_actions:
                 fields[f"{prefix}mask"] = tuple(situation.allowed for situation in situations)
+        if rig.goal and not are_made_up:
+            fields |= {"missed": missed, "stated": _stated(rig.goal, before), "next_stated": _stated(rig.goal, after)}
         yield make_rows({**fields, "reward": np.array(rewards, np.float64)})
+
+
+def _stated(goal: Goal, situations: Iterable[Situation]) -> tuple[tuple[float, ...], ...]:
+    """The goal's observations. A device knows nothing of the set points among them."""
+    unknown = (np.nan,) * (goal.outputs[0].last - goal.given)
+    return tuple((*unknown, *goal.values_of(situation.in_force)) for situation in situations)
 
 
 def from_signals(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterator[Records]:
     """`batches` are transitions between rows that hold only what the device measures."""
-    return from_reports(_as_reports(batches, rig, ledger), rig, ledger)
+    return from_reports(_as_reports(batches, rig, ledger), rig, ledger, are_made_up=True)
 
 
 @dataclass
@@ -97,7 +110,7 @@ def _as_action(logged: int | list[float]) -> Action:
     return tuple(logged) if isinstance(logged, list) else logged
 
 
-def _pair(logs: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterator[tuple[int, int, int, float, Transition]]:
+def _pair(logs: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterator[tuple[int, int, int, float, int, Transition]]:
     devices: dict[int, _Device] = defaultdict(lambda: _Device(Pairing(rig)))
     for line, plant, report, time_s, is_counted in logs:
         device = devices[plant]
@@ -110,8 +123,12 @@ def _pair(logs: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterator[tuple[in
         if paired.dropped is not Drop.OLD:
             device.time_s += report.interval_us / 1e6
         device.episode += paired.new_episode
+        if paired.new_episode or paired.dropped is Drop.FIRST:
+            device.last_end = None
         if paired.transition:
-            yield line, plant, device.episode, device.time_s if time_s is None else time_s, paired.transition
+            missed = 0 if device.last_end is None else min(report.tick - 1 - device.last_end, MAX_MISSED)
+            device.last_end = report.tick
+            yield line, plant, device.episode, device.time_s if time_s is None else time_s, missed, paired.transition
         elif is_counted:
             ledger.drop(str(paired.dropped))
 
@@ -131,12 +148,15 @@ def _rejudge(rows: Records, rig: Rig, ledger: Ledger) -> Records:
     # Only a limit ends a device that never terminates, and only a limit pays less than the range allows.
     was_hit = rows["terminated"] & ((logged < accepted_rewards(rig.reward_range)[0]) | (not rig.terminates))
     freed = was_hit & ~hits & ~began_beyond
-    unknown = freed & (rig.reward is None or rig.terminates)
+    unknown = freed & (rig.sends_reward or rig.terminates)
     for reason, dropped in ((str(Drop.BEYOND_LIMIT), began_beyond), (UNKNOWN_OUTCOME, unknown)):
         ledger.drop(reason, dropped.sum())
         kept &= ~dropped
     rows["terminated"] = hits | (rows["terminated"] & ~freed)
     rows["truncated"] = ~rows["terminated"] & (rows["truncated"] | freed)
+    if rig.goal:  # which pays for every step later
+        rows["reward"][was_hit] = np.nan
+        return rows[kept]
     rows["reward"][hits] = rig.limit_reward
     for row in np.flatnonzero(kept & ~hits).tolist() if rig.reward else ():
         try:

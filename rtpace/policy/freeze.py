@@ -80,7 +80,7 @@ def usage_notes(about: Description) -> list[str]:
         if limit.action is not None
     ]
     if about.derivation:
-        notes += about.derivation.sentences(names, actions if about.outputs else ())
+        notes += about.derivation.sentences(about.spec.own_observations, actions if about.outputs else ())
     if from_code := [name for name in about.needs if name != "outputs"]:
         notes.append(f"It holds none of your Python code, so its caller must pass: {', '.join(from_code)}")
     if "outputs" in about.needs:

@@ -74,7 +74,7 @@ def test_an_unknown_plant_as_the_shell_sees_it():
     ("content", "cause"),
     [
         (None, "cannot read plant.toml"),
-        (b"", "plant is missing"),
+        (b"", "plant.class is missing"),
         (b"[plant]\nclass = heater", "line 2"),
         ("[plant]".encode("utf-16"), "UTF-8"),
         ("[plant]\r\nclass = “heater”".encode(), "line 2, column 9), where it has '“' (left double quotation mark)"),

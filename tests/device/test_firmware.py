@@ -214,7 +214,7 @@ def test_a_device_enforces_its_own_ranges_slews_and_safe_values(continuous, mosq
 
 def test_two_heaters_learn_what_the_board_got_and_replay_alike(two_heaters, mosquitto):
     file, prefix = FIRMWARE / "two_heaters.toml", "rtpace/two-heaters"
-    settings = [*TIMING, *(f"--set=device.outputs.{name}.slew_per_s=1000" for name in ("Q1", "Q2"))]
+    settings = [*TIMING, *(f"--set=device.outputs.{name}.slew_per_s=500" for name in ("Q1", "Q2"))]
     place = ("127.0.0.1", mosquitto.port, prefix, RATE_HZ)
     with (
         Client(mosquitto.port, prefix) as client,
@@ -225,8 +225,9 @@ def test_two_heaters_learn_what_the_board_got_and_replay_alike(two_heaters, mosq
     steps = steps_of(folder)
     for place in (0, 1):
         assert steps[f"next_obs_{place}"] == pytest.approx(steps[f"action_{place}"] / 2, rel=1e-6)
-        assert 30 < np.abs(steps[f"action_{place}"] - steps[f"obs_{2 + place}"]).max() < 40.001
-    assert rtpace.verify(folder).actions == (steps["chooser"] == 0).sum() > 0 and (steps["chooser"] == 4).any()
+        assert np.abs(steps[f"action_{place}"] - steps[f"obs_{4 + place}"]).max() == pytest.approx(20, abs=1e-3)
+    assert rtpace.verify(folder).actions == (steps["chooser"] == 0).sum() > 0
+    assert steps["reward"] == pytest.approx(-np.abs(steps["next_obs_0"] - 50) - np.abs(steps["next_obs_1"] - 40))
     Path("capture.txt").write_text("".join(f"{prefix}/device/0/obs {json.dumps(one)}\n" for one in client.observations))
     told = succeed("replay", "capture.txt", "--plant", file, *settings, "--skip-bad-rows", "--dry-run", "--json")
     assert json.loads(told)["logs"][0]["used"] >= 40

@@ -59,8 +59,8 @@ def oven(settings=None):
     return prepare_document(Document("oven", tree, Path.cwd()), settings)
 
 
-def supervisor_of(setup, send, record, policy=None, shadow=False, **budget):
-    """The user's code is run as soon as a report has been taken."""
+def supervisor_of(setup, send, record, policy=None, shadow=False, boot=0, clocks=(int, float), **budget):
+    """The user's code is run as soon as a report has been taken. `clocks` are the controller's and the wall's."""
     station, calls = replace(setup.stations[0], **{"episodes": None, "steps": None} | budget), []
     rig = copy.copy(station.plant)
     rig.shadow = shadow
@@ -74,8 +74,10 @@ def supervisor_of(setup, send, record, policy=None, shadow=False, **budget):
     def ignore(*_):
         pass
 
-    ports = Ports(send, record, ignore, calls.append, lambda: True, int, ignore)
-    controller = Controller(station, policy or HeldPolicy(setup.header.epoch), 0, 0, Scoreboard(setup))
+    ports = Ports(send, record, ignore, calls.append, lambda: True, clocks[0], ignore, clocks[1])
+    controller = Controller(
+        station, policy or HeldPolicy(setup.header.epoch), setup.header.seed, boot, Scoreboard(setup)
+    )
     return Prompt(rig, controller, ports, LinkStatistics())
 
 
@@ -115,7 +117,7 @@ def running(*command, **options):
 
 @contextlib.contextmanager
 def in_front_of(board, *command):
-    """Runs two_heaters.c. At each tick, `board` gets the heaters' values for a period, and returns the temperatures."""
+    """Runs two_heaters.c. At each tick, `board` gets the heaters' values for a period, and returns its readings."""
 
     def serve():
         with contextlib.suppress(OSError, ValueError):
@@ -124,7 +126,7 @@ def in_front_of(board, *command):
                 if word == b"set":
                     heaters = list(map(float, numbers))
                 else:
-                    firmware.stdin.write(b"%s %.9g %.9g\n" % (numbers[0], *board(heaters)))
+                    firmware.stdin.write(numbers[0] + b"".join(b" %.9g" % one for one in board(heaters)) + b"\n")
 
     with running(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as firmware:
         threading.Thread(target=serve, daemon=True).start()

@@ -73,7 +73,7 @@ class Config(Section):
     """`config_type` gives the subclass whose `learner` has an algorithm's own settings."""
 
     format: Literal[1] = 1
-    plant: PlantSection
+    plant: PlantSection = PlantSection()
     plants: list[PlantEntry] = Field(default=[], max_length=MAX_PLANTS)
     run: RunSection = RunSection()
     learner: LearnerSettings = LearnerSettings()

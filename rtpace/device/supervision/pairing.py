@@ -39,7 +39,10 @@ class Drop(StrEnum):
 
 class Situation(NamedTuple):
     observation: Floats
+    """Without a goal's."""
     allowed: tuple[bool, ...] | None
+    in_force: Action = 0
+    """As it was reported. It is a goal's `last_`: with `at_next_tick` too, the answer to the report before."""
 
 
 class Transition(NamedTuple):
@@ -104,7 +107,7 @@ class Pairing:
             self._history.clear()
         values = self._remember(report, unusable)
         allowed = self._allowed(report, dropped, commanded)
-        situation = None if fault or math.isnan(sum(values)) else Situation(np.array(values), allowed)
+        situation = None if fault or math.isnan(sum(values)) else Situation(np.array(values), allowed, report.action)
         self._previous = seen = Paired(report, None, dropped, values, situation, fault=fault)
         if previous is None:
             return seen
@@ -140,7 +143,7 @@ class Pairing:
                 return BadReportError("not a finite number", f'"obs" holds {_spelled(value)} for {name}')
             detail = f"{name} is {value:g}, outside device.ranges [{lowest:g}, {highest:g}]"
             return BadReportError("out of range", detail)
-        if rig.reward is None and report.reward is not None and not abs(report.reward) <= MAX_MAGNITUDE:
+        if rig.sends_reward and report.reward is not None and not abs(report.reward) <= MAX_MAGNITUDE:
             return BadReportError("not a finite number", f'"r" holds {_spelled(report.reward)}')
         if report.end == "terminated" and not rig.terminates:
             return BadReportError("undeclared end", '"end" is "terminated", but device.terminates is false')
@@ -205,7 +208,9 @@ class Pairing:
 
 
 def reward_of(rig: Rig, step: Transition) -> float:
-    """This runs `device.reward`, if there is one."""
+    """This runs `device.reward`, if there is one. With a goal it is NaN, since that needs the set points."""
+    if rig.goal:
+        return math.nan
     before, after, reward = step.before.observation.tolist(), step.after.observation.tolist(), step.reward
     if rig.is_beyond_limit(after):
         return rig.limit_reward
@@ -215,7 +220,7 @@ def reward_of(rig: Rig, step: Transition) -> float:
         except (Exception, SystemExit) as error:  # one odd reading must not end a month's run, so it spoils one step
             raise BadReportError("bad reward", str(failure("device.reward", error))) from error
     elif math.isnan(reward):
-        raise BadReportError("no reward", 'there is no "r" in the message, and no device.reward')
+        raise BadReportError("no reward", 'there is no "r" in the message, and no device.reward or [goal]')
     lowest, highest = accepted_rewards(rig.reward_range)
     if not lowest <= reward <= highest:
         lowest, highest = rig.reward_range

@@ -5,8 +5,11 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from rtpace.config.rig import Rig
 from rtpace.core.actions import Action
+from rtpace.core.arrays import Floats
 from rtpace.core.controller import Controller, Decision
 from rtpace.core.safety import Judgement
 from rtpace.core.samples import Chooser
@@ -14,7 +17,7 @@ from rtpace.core.states import State
 from rtpace.device.adapter import BadReportError, Report
 from rtpace.device.supervision.backlog import Call
 from rtpace.device.supervision.monitor import Monitor
-from rtpace.device.supervision.pairing import Drop, Paired, Transition, reward_of
+from rtpace.device.supervision.pairing import Drop, Paired, Situation, Transition, reward_of
 
 MAX_MISSED = 2**31 - 1
 """What a sample can hold."""
@@ -28,6 +31,7 @@ class OpenStep(NamedTuple):
     """For continuous outputs, the decision's values within the slew limits."""
     time_ns: int
     decide_ns: int
+    missed: int
 
 
 class _StepEnd(NamedTuple):
@@ -37,13 +41,20 @@ class _StepEnd(NamedTuple):
 
 
 class Steps:
-    def __init__(self, rig: Rig, controller: Controller, monitor: Monitor, clock_ns: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        controller: Controller,
+        monitor: Monitor,
+        clock_ns: Callable[[], int],
+        local_time_s: Callable[[], float],
+    ) -> None:
         self.open: OpenStep | None = None
         self.needs_reset = self._resets = rig.resets and not rig.shadow
         self._rig = rig
         self._controller = controller
         self._monitor = monitor
-        self._clock_ns = clock_ns
+        self._clock_ns, self._local_time_s = clock_ns, local_time_s
         self._state_code = " or ".join(controller.reader.code_names)
         self._reward_code = "" if rig.reward is None else "device.reward"
         self._fallback_code = "" if (one := controller.reader.fallback) and one.is_constant else "fallback.controller"
@@ -55,7 +66,8 @@ class Steps:
     ) -> Generator[Call, Any, BadReportError | None]:
         """Opens a step with the controller's decision, or returns how the fallback failed."""
         controller, started_ns = self._controller, self._clock_ns()
-        decision = controller.decide(state, judged, has_policy)
+        missed = self._ticks_missed(report, started_ns)
+        decision = controller.decide(state, judged, has_policy, missed)
         if decision.chooser is Chooser.NO_DATA:
             try:
                 decision = yield from _run(self._fallback_code, controller.ask_fallback, decision)
@@ -64,7 +76,7 @@ class Steps:
                 return error
         outputs = self._rig.outputs
         commanded = outputs.towards(decision.action, report.action) if outputs else decision.action
-        self.open = OpenStep(decision, commanded, started_ns, self._clock_ns() - started_ns)
+        self.open = OpenStep(decision, commanded, started_ns, self._clock_ns() - started_ns, missed)
         return None
 
     def end(
@@ -77,16 +89,20 @@ class Steps:
         if (seen := paired.transition) and step:
             step = step._replace(decision=self._as_it_acted(step, seen, paired.report))
             seen = seen._replace(action=step.decision.action)
+        set_points = self._controller.station.set_points  # a schedule goes on while nothing is learned
+        wishes = set_points.observe(self._clock_ns() / 1e9, self._local_time_s()) if set_points else []
         if step or needs_state:
             try:
                 if seen:
                     reward = yield from _run(self._reward_code, reward_of, self._rig, seen)
                 if now := paired.situation:
-                    read = self._controller.reader.read
-                    state = yield from _run(self._state_code, read, now.observation, lambda _: now.allowed, False)
+                    read, observed = self._controller.reader.read, self._observed(now, wishes)
+                    state = yield from _run(self._state_code, read, observed, lambda _: now.allowed, False)
             except BadReportError as error:
                 self._monitor.note_fault(fault := error)
         if step and state and seen:
+            if goal := self._rig.goal:
+                reward = goal.reward(step.decision.state.observation.tolist(), state.observation.tolist())
             return state, self._record(step, seen, reward, state, paired.report), None
         self.miss(step)
         return state, None, fault
@@ -124,6 +140,12 @@ class Steps:
             self._controller.end_episode()
         self._is_running, self.needs_reset = False, self._resets
 
+    def _observed(self, now: Situation, wishes: list[float]) -> Floats:
+        goal = self._rig.goal
+        return (
+            np.array([*now.observation.tolist(), *wishes, *goal.values_of(now.in_force)]) if goal else now.observation
+        )
+
     def _as_it_acted(self, step: OpenStep, seen: Transition, report: Report) -> Decision:
         """A box's values are those that the device reports, so `verify` allows for the same rounding as this does."""
         rig, decision = self._rig, step.decision
@@ -134,17 +156,17 @@ class Steps:
         is_slewed = decision.chooser is Chooser.POLICY and not rig.is_same_action(decision.action, seen.action)
         return replace(decision, action=seen.action, chooser=Chooser.SLEWED if is_slewed else decision.chooser)
 
-    def _ticks_missed(self, step: OpenStep, report: Report) -> int:
-        """Since the last recorded step ended. Across a restart of the device, only our own clock can tell."""
+    def _ticks_missed(self, report: Report, now_ns: int) -> int:
+        """From the last recorded step's end to this report. Across a device's restart, only our own clock can tell."""
         if (last := self._last_end) is None:
             return 0
         if last.tick is None:
-            return min(max(1, round((step.time_ns - last.time_ns) / 1e9 / self._rig.period_s)), MAX_MISSED)
-        return min(report.tick - 1 - last.tick, MAX_MISSED)
+            return min(max(1, round((now_ns - last.time_ns) / 1e9 / self._rig.period_s)), MAX_MISSED)
+        return min(report.tick - last.tick, MAX_MISSED)
 
     def _record(self, step: OpenStep, seen: Transition, reward: float, reached: State, report: Report) -> bytes:
         lateness_ns = round(1e3 * max(0, report.interval_us - self._rig.period_s * 1e6))
-        timing = step.time_ns, lateness_ns, step.decide_ns, self._ticks_missed(step, report)
+        timing = step.time_ns, lateness_ns, step.decide_ns, step.missed
         self._last_end = _StepEnd(report.tick, self._clock_ns())
         sample = self._controller.record(step.decision, reward, reached, seen.terminated, seen.truncated, timing)
         if not self._controller.step:

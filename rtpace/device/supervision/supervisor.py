@@ -35,6 +35,8 @@ class Ports:
     clock_ns: Callable[[], int]
     note: Callable[[str, str], None]
     """Is told of each fault, by kind."""
+    local_time_s: Callable[[], float]
+    """The wall clock, for a daily schedule. It counts from the local midnight that began 1970."""
 
 
 class Supervisor:
@@ -50,7 +52,7 @@ class Supervisor:
         self._ports = ports
         self._pairing = Pairing(rig)
         self._monitor = Monitor(rig, controller, statistics, ports.note)
-        self._steps = Steps(rig, controller, self._monitor, ports.clock_ns)
+        self._steps = Steps(rig, controller, self._monitor, ports.clock_ns, ports.local_time_s)
         self._judged = Judgement()
         self._unanswered: Report | None = None
         self._sent: Command | None = None

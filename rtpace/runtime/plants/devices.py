@@ -1,6 +1,7 @@
 """Devices as a source of steps: each observation is answered as it arrives."""
 
 import functools
+import time
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -85,6 +86,7 @@ class Devices:
             has_policy=wiring.has_policy,
             clock_ns=wiring.elapsed_ns,
             note=functools.partial(self._note, plant),
+            local_time_s=lambda: as_local_s(time.time()),
         )
         statistics = LinkStatistics(wiring.memory.device_links.get(str(plant)))
         return Supervisor(station.plant, controller, ports, statistics)
@@ -158,6 +160,10 @@ class Devices:
         memory = self._wiring.memory
         ours = {str(plant): supervisor.statistics.to_json() for plant, supervisor in self._supervisors.items()}
         memory.device_links = memory.device_links | ours
+
+
+def as_local_s(unix_s: float) -> float:
+    return unix_s + time.localtime(unix_s).tm_gmtoff
 
 
 def _status(supervisor: Supervisor) -> dict[str, str | float]:
