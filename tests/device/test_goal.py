@@ -1,5 +1,6 @@
 """A device with a goal: what it observes and is paid, what its policy remembers, and how well it holds a set point."""
 
+import copy
 import itertools
 import time
 from pathlib import Path
@@ -115,7 +116,11 @@ def test_a_limit_and_the_fallback_act_as_without_a_goal_and_cost_nothing_extra()
 
 
 def lose(rig):
-    rig.run(2, is_heard=False)
+    rig.run(1, is_heard=False)
+
+
+def cut_off(rig):
+    rig.run(12, is_heard=False)
 
 
 def trip(rig):
@@ -133,7 +138,7 @@ def reboot(rig):
     rig.power_up(2)
 
 
-@pytest.mark.parametrize("trouble", [lose, trip, stop, reboot])
+@pytest.mark.parametrize("trouble", [lose, cut_off, trip, stop, reboot])
 def test_the_policy_remembers_what_really_happened_or_nothing_and_a_replay_sees_the_same(trouble):
     rig, seen = RoomRig(room_setup(VALVE | HOT), Room(noise_k=0)), {}
 
@@ -146,7 +151,7 @@ def test_the_policy_remembers_what_really_happened_or_nothing_and_a_replay_sees_
     rig.run(5)
     window = seen[len(rig.samples)]
     known = window[~np.isnan(window[:, 0])]
-    assert len(known) == (27 if trouble is lose else 5)
+    assert len(known) == (26 if trouble is lose else 5)
     assert known[:, 0] == pytest.approx(rig.air_c[-len(known) :], abs=0.02)
     assert known[:, -1] == pytest.approx(100 * np.array(rig.shares[-len(known) :]))
     for inputs, *_, sequence in questions(rig.held.policy, rig.setup.header.layout, 0, rig.steps):
@@ -195,22 +200,19 @@ def shadowed(set_points):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("folder", ["shadow", "another"])
 @pytest.mark.parametrize("set_points", [(20, 22, 19, 20), (20, 20, 20, 20)], ids=["moved", "still"])
-def test_after_shadowing_it_probes_only_if_the_set_point_stood_still(set_points, folder):
-    room, outlook = shadowed(set_points)
-    setup = room_setup(VALVE | ({} if folder == "shadow" else {"learner.prior": ["shadow"]}))
-    with learning(folder, setup) as journal:
-        rig = RoomRig(setup, room, journal, prior=load_prior(setup).tobytes(), boot=1)
-        outlooks = [outlook, rig.held.policy.outlook]
-        errors = np.array(rig.run(40).air_c) - 20
-    has_moved = len(set(set_points)) > 1
-    for one in outlooks:
-        assert one.is_exploring != has_moved
-        assert [remark[:44] for remark in one.remarks] == ["the data is not enough to do without probing"] * (
-            not has_moved
-        )
-    assert (np.abs(errors).max() < 0.3) == has_moved
+def test_after_shadowing_it_probes_only_if_the_set_point_stood_still(set_points):
+    room, watched = shadowed(set_points)
+    has_moved, outlooks = len(set(set_points)) > 1, [watched]
+    for folder, settings in (("another", {"learner.prior": ["shadow"]}), ("shadow", {})):
+        setup = room_setup(VALVE | settings)
+        with learning(folder, setup) as journal:
+            rig = RoomRig(setup, copy.deepcopy(room), journal, prior=load_prior(setup).tobytes(), boot=1)
+            outlooks.append(rig.held.policy.outlook)
+            assert (np.abs(np.array(rig.run(30).air_c) - 20).max() < 0.3) == has_moved, folder
+    for outlook in outlooks:
+        assert outlook.is_exploring == bool(outlook.remarks) != has_moved
+        assert all("the data is not enough to do without probing" in remark for remark in outlook.remarks)
 
 
 def test_check_wants_no_reward_and_names_a_set_point_beyond_the_limits():

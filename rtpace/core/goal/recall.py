@@ -28,8 +28,9 @@ def bridge(goal: Goal, reached: Floats, observation: Floats, missed: int) -> Flo
     if not 0 < missed <= MAX_BRIDGED_STEPS or np.isnan(reached).any():
         return None
     rows = reached + np.arange(1, missed + 1)[:, None] / missed * (observation - reached)
-    lasts = [output.last for output in goal.outputs]
-    rows[:, lasts] = observation[lasts]  # an output jumps as a gap begins, to the last answer or to safety, and holds
+    # An output has held the last answer throughout, unless it is at rest: a command may expire at any point.
+    held = [output.last for output in goal.outputs if observation[output.last] != output.rest]
+    rows[:, held] = observation[held]
     rows[-1] = observation
     return rows
 
