@@ -68,7 +68,7 @@ def behind_firmware(scene: Scene, seed: int, rate_hz: float, folder: Path) -> tu
 @click.option("--rate", default=25.0, help="Ticks a second.")
 def main(seeds: int, set_points: int, rate: float) -> None:
     steps = after(LEARNING_STEPS, set_points)
-    columns = "Virtual IAE, K·s", "Behind the firmware", "Ratio", "Ratio of travel", "Ticks not learned from"
+    columns = "Virtual IAE, K·s", "Behind the firmware", "Ratio", "Ratio of travel", "Missed ticks"
     begin_table(f"For each set point of {SEGMENT_STEPS} steps, at {rate:g} Hz", "Seed", *columns)
     for seed in range(seeds):
         scene = scene_of(2, steps.stop, seed)

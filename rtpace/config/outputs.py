@@ -15,7 +15,7 @@ ROUNDING = 0.01
 """How far a device may round a value, as a share of its range. It covers 8 bits, and whole per cent."""
 
 
-class Output(NamedTuple):
+class OutputRules(NamedTuple):
     """What a device enforces by itself."""
 
     low: float
@@ -33,7 +33,7 @@ class Outputs:
     """The values of each action, for a learner that gets choices."""
 
     @classmethod
-    def of(cls, names: Sequence[str], each: Sequence[Output], period_s: float) -> "Outputs":
+    def of(cls, names: Sequence[str], each: Sequence[OutputRules], period_s: float) -> "Outputs":
         low, high, _, slews_per_s = zip(*each, strict=True)
         return cls(Box(tuple(names), low, high), tuple(slew * period_s for slew in slews_per_s))
 
@@ -81,9 +81,9 @@ def grid_of(box: Box, config: Config, is_masked: bool = False) -> Choices | None
     return box.grid(DEFAULT_LEVELS if levels is None else levels)
 
 
-def stated_outputs(config: Config) -> dict[str, Output]:
+def stated_outputs(config: Config) -> dict[str, OutputRules]:
     entries = config.device.outputs if config.device else {}
-    return {name: Output(*one.range, one.safe, one.slew_per_s or math.inf) for name, one in entries.items()}
+    return {name: OutputRules(*one.range, one.safe, one.slew_per_s or math.inf) for name, one in entries.items()}
 
 
 def outputs_of(config: Config, period_s: float) -> Outputs | None:

@@ -6,7 +6,7 @@ Limits, pairing and the safe action sit above it, in `supervision`, and are the 
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
-from rtpace.config.outputs import Output
+from rtpace.config.outputs import OutputRules
 from rtpace.config.rig import Rig
 from rtpace.core.actions import Action
 
@@ -34,7 +34,7 @@ class Report(NamedTuple):
     """From the tick before to the last change of action between the two. 0 if there was none."""
     round_trip_us: float | None = None
     """From the tick before to the arrival of its answer."""
-    outputs: tuple[Output, ...] = ()
+    outputs: tuple[OutputRules, ...] = ()
     """What the device says of its continuous outputs, if anything."""
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.config.outputs import Output
+from rtpace.config.outputs import OutputRules
 from rtpace.config.setup import Setup
 from rtpace.core.actions import MAX_CONTINUOUS
 from rtpace.core.controller import Station
@@ -27,7 +27,7 @@ from rtpace.transport.address import Endpoint, endpoint_of
 
 WATCH_EVERY_S = 0.05
 
-Actuators = int | dict[str, Output]
+Actuators = int | dict[str, OutputRules]
 """The safe one of the plant's named actions, or its continuous outputs."""
 
 
@@ -98,7 +98,7 @@ def actuators_of(
             index_of(plant.actions, name, option)
     outputs = {}
     for name, low, high in zip(plant.actions, *plant.action_range, strict=True):
-        outputs[name] = one = Output(
+        outputs[name] = one = OutputRules(
             float(low), float(high), safe_values.get(name, math.nan), slews_per_s.get(name, math.inf)
         )
         if not low <= one.safe <= high:

@@ -85,6 +85,25 @@ def test_steps_show_each_answer_a_row_later_and_logs_give_the_same(kind, timing)
     assert "warming is temperature less" in notes and bool(timing) == (" pending_" in notes)
 
 
+@pytest.mark.parametrize("timing", [{}, NEXT], ids=["now", "next"])
+def test_a_time_series_and_a_run_that_hit_a_limit_give_the_live_steps(timing):
+    setup = room_setup(VALVE | HOT | timing)
+    with learning("run", setup) as journal:
+        rig = RoomRig(setup, Room(noise_k=0), journal).run(7)
+        rig.room.air_c = 35
+        live = rig.run(1).steps
+    acting = [100 * share for share in rig.shares[1:]] + [0]
+    rows = (f"{degrees!r},{valve!r}\n" for degrees, valve in zip(map(float, rig.air_c), acting, strict=True))
+    Path("series.csv").write_text("temperature,valve\n" + "".join(rows))
+    assert live["terminated"][-1]
+    # A series does not say what acted before its first row, nor with "next" what its last answer was.
+    for source, rows in (("run", slice(None)), ("series.csv", slice(1, 6 if timing else 7))):
+        logged = np.concatenate(list(logs := Logs(setup, [source])))
+        assert "rewards are not" not in str(logs.accounts())
+        for name in ("obs", "action_values", "reward", "next_obs", "terminated"):
+            assert logged[name][rows] == pytest.approx(live[name][rows]), (source, name)
+
+
 def test_a_daily_schedule_follows_the_wall_clock_and_an_order_acts_at_the_next_report():
     rig = RoomRig(room_setup(VALVE | {"goal.track.temperature": {"schedule": {"06:00": 21, "22:00": 16}}}), Room())
     rig.midnight_s = -(20_000 * 86_400 + 6 * 3600 - 3 * PERIOD_S)

@@ -14,7 +14,7 @@ from support.commands import cli, refusal
 from support.device_rigs import oven, supervisor_of
 
 import rtpace
-from rtpace.config.outputs import Output
+from rtpace.config.outputs import OutputRules
 from rtpace.config.safety import suspended_by_stop
 from rtpace.config.terms import differences, terms_of
 from rtpace.core.samples import Chooser
@@ -28,7 +28,7 @@ from rtpace.journal.store.journal import Journal
 from rtpace.logs.samples import Logs
 from rtpace.policy.serve import answers
 
-DECLARED = {"heat": Output(0, 100, 0), "fan": Output(0.1, 1.1, 0.3)}
+DECLARED = {"heat": OutputRules(0, 100, 0), "fan": OutputRules(0.1, 1.1, 0.3)}
 SAFE, BLOWING = (0, 0.3), (0, 1.1)
 OUTPUTS = {
     "device.actions": None,
@@ -49,7 +49,7 @@ class Loop:
         self.now_us, self.samples, self.commands, self.acted = 0, [], [], []
         held = HeldPolicy(self.setup.header.epoch)
         if wanted is not None:
-            held.policy = type("Constant", (), {"decide": lambda *_: wanted})()
+            held.policy = type("Constant", (), {"decide": lambda *_: wanted, "new_recall": lambda _: None})()
         self.supervisor = supervisor_of(self.setup, self._send, self.samples.append, held, **duty)
         self.firmware = OutputFirmware(1, declared, 0.1, 0)
 
@@ -85,7 +85,7 @@ def journalled(setup, samples):
 
 @pytest.mark.parametrize(("settings", "wanted"), [(BOX, (50.0, 0.6)), (OUTPUTS, 4)], ids=["box", "grid"])
 def test_the_policy_keeps_to_the_slew_and_limits_do_not(settings, wanted):
-    declared = {"heat": Output(0, 100, 0, 200), "fan": Output(0.1, 1.1, 0.3, 1)}
+    declared = {"heat": OutputRules(0, 100, 0, 200), "fan": OutputRules(0.1, 1.1, 0.3, 1)}
     for device in (DECLARED, declared):
         loop = Loop(settings | SLEW, wanted, declared=device)
         expected = [(20, 0.4), (40, 0.5), (50, 0.6), BLOWING, SAFE]
@@ -116,7 +116,7 @@ def test_rounded_values_are_learned_as_they_acted_and_verified_as_the_policys():
 
 
 def test_values_that_are_no_action_of_the_learner_make_no_step():
-    wider = DECLARED | {"heat": Output(0, 200, 0)}
+    wider = DECLARED | {"heat": OutputRules(0, 200, 0)}
     for settings, values in ((BOX, (150, 0.6)), (OUTPUTS, (30, 0.6))):
         loop = Loop(settings, hardware=lambda _, values=values: values, declared=wider)
         loop.tick(), loop.tick()
@@ -147,7 +147,7 @@ def test_a_shadow_and_logs_give_the_same_steps():
     }
     setup, samples, commands = oven(settings), [], []
     watcher = supervisor_of(setup, commands.append, samples.append, shadow=True)
-    values, foreign = [(7.5 * tick, 0.1 * tick + 0.1) for tick in range(6)], (Output(0, 50, 9),) * 2
+    values, foreign = [(7.5 * tick, 0.1 * tick + 0.1) for tick in range(6)], (OutputRules(0, 50, 9),) * 2
     reports = [Report(1, n, 1e5, (20.0 + n,), u, lag_us=1, outputs=foreign) for n, u in enumerate(values)]
     for report in reports:
         watcher.on_report(report)
@@ -176,14 +176,14 @@ def test_missed_is_the_ticks_between_two_steps():
 @pytest.mark.parametrize(
     ("heat", "words"),
     [
-        (Output(0, 1, 0), "device.outputs.heat.range is [0, 100], beyond the device's [0, 1]"),
-        (Output(0, 100, 5), "device.outputs.heat.safe is 0, and the device's is 5"),
-        (Output(0, 100, 0, 5), "device.outputs.heat.slew_per_s is not given, and the device allows at most 5"),
-        (Output(-10, 255, 0), None),
+        (OutputRules(0, 1, 0), "device.outputs.heat.range is [0, 100], beyond the device's [0, 1]"),
+        (OutputRules(0, 100, 5), "device.outputs.heat.safe is 0, and the device's is 5"),
+        (OutputRules(0, 100, 0, 5), "device.outputs.heat.slew_per_s is not given, and the device allows at most 5"),
+        (OutputRules(-10, 255, 0), None),
     ],
 )
 def test_a_device_that_contradicts_the_file_is_named_and_kept_safe(heat, words):
-    loop = Loop(BOX, declared={"heat": heat, "fan": Output(*map(float, np.float32([0.1, 1.1, 0.3])))})
+    loop = Loop(BOX, declared={"heat": heat, "fan": OutputRules(*map(float, np.float32([0.1, 1.1, 0.3])))})
     inspection = Inspection(loop.supervisor.rig)
     for tick in range(1, 4):
         inspection.on_report(loop.firmware.report(tick * 100_000, (20,), 0), tick * 1e5)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from rtpace.config.outputs import Output, Outputs
+from rtpace.config.outputs import OutputRules, Outputs
 from rtpace.core.actions import Action
 from rtpace.device.adapter import Command, End, Report, SafeCommand
 
@@ -80,7 +80,7 @@ class Firmware:
 class OutputFirmware(Firmware):
     """Version 2: an action is a value for each output."""
 
-    def __init__(self, power_up: int, outputs: Mapping[str, Output], period_s: float, now_us: int) -> None:
+    def __init__(self, power_up: int, outputs: Mapping[str, OutputRules], period_s: float, now_us: int) -> None:
         self._declared = tuple(outputs.values())
         self._outputs = Outputs.of(list(outputs), self._declared, period_s)
         super().__init__(power_up, len(outputs), tuple(one.safe for one in self._declared), now_us)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from rtpace.config.outputs import Output
+from rtpace.config.outputs import OutputRules
 from rtpace.config.rig import Rig
 from rtpace.config.schema.device import MAX_MAGNITUDE
 from rtpace.core.actions import Action
@@ -123,12 +123,12 @@ def _action(fields: dict[str, Any]) -> Action:
     return values
 
 
-def _outputs(fields: dict[str, Any]) -> tuple[Output, ...]:
+def _outputs(fields: dict[str, Any]) -> tuple[OutputRules, ...]:
     given = _required(fields, "out")
     rows = list(map(_numbers, given)) if isinstance(given, list) else []
     if len(rows) != len(fields["u"]) or any(len(row) not in (3, 4) for row in rows):
         raise BadReportError("bad field", '"out" must have [lowest, highest, safe] and any slew for each value of "u"')
-    return tuple(Output(*row) for row in rows)
+    return tuple(OutputRules(*row) for row in rows)
 
 
 def _numbers(given: Any) -> tuple[float, ...]:
