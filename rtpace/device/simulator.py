@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.config.outputs import Output
+from rtpace.config.outputs import OutputRules
 from rtpace.config.setup import Setup
 from rtpace.core.actions import MAX_CONTINUOUS
 from rtpace.core.controller import Station
@@ -19,7 +19,7 @@ from rtpace.core.states import checked_vector
 from rtpace.device.adapter import BadReportError, End, Report
 from rtpace.device.protocol import wire
 from rtpace.device.protocol.firmware import Firmware, OutputFirmware
-from rtpace.host.stepping import Stepper
+from rtpace.host.stepping import GoalStepper, Stepper
 from rtpace.host.stopping import Shutdown
 from rtpace.host.timer import Ticker, new_event_loop
 from rtpace.host.user_code import failure
@@ -27,7 +27,7 @@ from rtpace.transport.address import Endpoint, endpoint_of
 
 WATCH_EVERY_S = 0.05
 
-Actuators = int | dict[str, Output]
+Actuators = int | dict[str, OutputRules]
 """The safe one of the plant's named actions, or its continuous outputs."""
 
 
@@ -44,8 +44,9 @@ class SimulatedDevice:
             if isinstance(actuators, int)
             else OutputFirmware(secrets.randbits(31), actuators, 1 / station.rate_hz, _now_us())
         )
-        self._plant = Stepper(station.plant, header.spec, [header.seed, station.index])
-        self._size = len(header.spec.observations)
+        stepped = station.plant, header.spec, [header.seed, station.index]
+        self._plant = GoalStepper(*stepped, station.set_points) if station.set_points else Stepper(*stepped)
+        self._spec = header.spec
         self._episode: int | None = None
         self._observation = np.empty(0)
         self._end: End | None = None
@@ -56,7 +57,8 @@ class SimulatedDevice:
             reward = self._advance()
         except Exception as error:
             raise failure("the plant's code", error) from error
-        return self.firmware.report(now_us, tuple(self._observation.tolist()), reward, self._end)
+        own = self._observation[: len(self._spec.own_observations)]  # a goal is the controller's business
+        return self.firmware.report(now_us, tuple(own.tolist()), None if self._spec.goal else reward, self._end)
 
     def _advance(self) -> float | None:
         firmware, reward = self.firmware, None
@@ -68,7 +70,7 @@ class SimulatedDevice:
         else:
             observation, reward, terminated, truncated = self._plant.step(self._observation, firmware.action)
             self._end = "terminated" if terminated else "truncated" if truncated else None
-        self._observation = checked_vector(observation, self._size, "the observation")
+        self._observation = checked_vector(observation, len(self._spec.observations), "the observation")
         return reward
 
 
@@ -96,7 +98,7 @@ def actuators_of(
             index_of(plant.actions, name, option)
     outputs = {}
     for name, low, high in zip(plant.actions, *plant.action_range, strict=True):
-        outputs[name] = one = Output(
+        outputs[name] = one = OutputRules(
             float(low), float(high), safe_values.get(name, math.nan), slews_per_s.get(name, math.inf)
         )
         if not low <= one.safe <= high:
