@@ -91,14 +91,13 @@ static int loop_look(const struct loop_plan *plan, const struct loop_past *past,
 }
 
 /* A change that takes more of the outputs is over by its time. One that takes less begins then. */
-static loop_real loop_target(const loop_real *aim, const struct loop_past *past, int step, loop_real y, int *is_early) {
+static loop_real loop_target(const loop_real *aim, const struct loop_past *past, int step, int horizon, loop_real y,
+                             int *is_early) {
     const loop_real now = loop_newest(past, aim[A_SET_POINT]);
-    loop_real coming;
-    *is_early = 0;
     if (!aim[A_HAS_SCHEDULE]) return now;
-    coming = loop_newest(past, aim[A_SET_POINT] + 1);
-    if ((coming - now) * aim[A_EFFORT] < 0) return now;
-    if (step + 1 >= loop_newest(past, aim[A_SET_POINT] + 2)) return coming;
+    const loop_real coming = loop_newest(past, aim[A_SET_POINT] + 1), wait = loop_newest(past, aim[A_SET_POINT] + 2);
+    if ((coming - now) * aim[A_EFFORT] < 0 || wait > (loop_real)horizon) return now;
+    if ((loop_real)(step + 1) >= wait || (y - coming) * (coming - now) > 0) return coming;
     *is_early = (y - now) * (coming - now) > 0;
     return now;
 }
@@ -158,7 +157,7 @@ static void loop_foresee(const struct loop_plan *plan, const struct loop_questio
         }
         y = model[R_CENTRE] + model[R_SCALE] * state.y;
         if (aim[A_SET_POINT] >= 0) {
-            const loop_real target = loop_target(aim, past, step, y, &is_early);
+            const loop_real target = loop_target(aim, past, step, horizon, y, &is_early);
             work->value -= discount * aim[A_PRICE] * loop_abs(y - target);
             error = y - loop_clip(target + (question->shifts ? question->shifts[reading] : 0), aim[A_LOW], aim[A_HIGH]);
         }

@@ -10,12 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from rtpace.core.arrays import Floats, Records
+from rtpace.core.arrays import Records
+from rtpace.core.goal.recall import RECALL_STEPS
 from rtpace.core.samples import PRIOR_PLANT, Chooser
-from rtpace.cython_ext.tracking import Aim, Drive, Reading, prediction_errors
+from rtpace.cython_ext.tracking import Drive
 from rtpace.learners.model.tracking.fitting import Fit, fitted
 from rtpace.learners.model.tracking.guesses import is_disturbance
-from rtpace.learners.model.tracking.history import PIECE_ROWS, WARM_UP_ROWS, Data, History
+from rtpace.learners.model.tracking.history import PIECE_ROWS, Data, History
 from rtpace.learners.model.tracking.planner import Planner
 from rtpace.learners.model.tracking.policy import TrackingPolicy
 from rtpace.learners.model.tracking.remarks import SETTLED_DOUBT
@@ -27,7 +28,9 @@ from rtpace.learners.model.tracking.strategy import (
     aimed_readings,
     path_sources,
     probe_shares,
+    shares_of,
 )
+from rtpace.learners.model.tracking.surprises import STUCK_ROWS, check_of, is_change, is_spoiled, is_surprising
 
 EXPLORING_GROWTH, SETTLED_GROWTH = 0.15, 0.2
 """The share by which the data grows between two fits."""
@@ -35,16 +38,15 @@ LOOK_SAMPLES = 16
 SETTLING_ROWS = 40
 """And twice the dead time. With fewer it has not settled, whatever it thinks it knows."""
 USABLE_DOUBT = 0.5
+MAX_HOLD_STEPS = 64
 SIDE_PROBE_SAMPLES, PROBE_SAMPLES = 160, 600
 """After so many it gives up on an output if another one works, and on anything else."""
+FRUITLESS_SAMPLES = 300
+"""While nothing has an effect, older ones are forgotten, so that a fault does not outlast its repair."""
 NUDGE_REACH, NUDGE_ERRORS = 0.03, 5
-SURPRISE, CHANGE = 2.0, 1.5
-"""Ratios of mean errors: new data's to old, and on new data, that of a model of all data to that of its own."""
 CHANGE_ROWS = 30
-STUCK_ROWS, STUCK_ERRORS = 10, 10
-CHECK_ERRORS = 20
-"""A check moves an output by what would, in the end, move a reading by about twice so many errors."""
-FIRST_CHOICES = {"calmness": -2.0, "haste": 0.0}
+"""After a surprise, it waits for so many before it judges."""
+FIRST_CALMNESS = -2.0
 
 
 class Course:
@@ -60,6 +62,12 @@ class Course:
         """Both as they were at the last fit."""
         self._surprised_since: int | None = None
         self._is_checking = self.is_due = False
+        if policy.explores and not (figures.is_exploring or self._strategy.has_effect.any(axis=0).all()):
+            self._tried = 1  # a restart tries an idle output again, since its wiring may have been mended
+            self._amend(
+                is_exploring=1, forgotten=figures.forgotten if self._strategy.has_effect.any() else figures.planned
+            )
+            self._history.first = int(self._strategy.figures.forgotten)
 
     def add(self, records: Records) -> None:
         figures = self._strategy.figures
@@ -81,12 +89,10 @@ class Course:
 
     def _has_news(self) -> bool:
         history, strategy = self._history, self._strategy
-        data = history.data(WARM_UP_ROWS + 2 * PIECE_ROWS).since(history.count - LOOK_SAMPLES)
-        if data.size and strategy.has_effect.any() and self._surprised_since is None:
-            errors = prediction_errors(strategy.models, len(strategy.drives), data.rows, data.stretches)[0]
-            sizes = np.abs(errors[:, data.counts]).mean(axis=1)
-            if not (sizes < strategy.models[:, Reading.R_POOR] / 2).all():
-                self._surprised_since = history.count - LOOK_SAMPLES
+        if strategy.has_effect.any() and self._surprised_since is None:
+            since = history.count - LOOK_SAMPLES
+            if is_surprising(strategy, history.data(RECALL_STEPS + LOOK_SAMPLES).since(since)):
+                self._surprised_since = since
         if self._surprised_since is not None and history.count - self._surprised_since >= CHANGE_ROWS:
             return True
         return history.lively_rows - self._lively_rows >= max(SETTLED_GROWTH * self._fitted_rows, PIECE_ROWS // 2)
@@ -94,34 +100,47 @@ class Course:
     def plan(self) -> Generator[None, None, Strategy]:
         """Yields after each small piece of work, between which samples may be added."""
         self._take_waiting()
-        history, since, before = self._history, self._surprised_since, self._strategy
-        data, self._lively_rows = history.data(), history.lively_rows
-        figures = before.figures._replace(planned=float(history.count), tried=float(self._tried))
-        self._strategy, check = replace(before, figures=figures), None
+        history, since, was_checking = self._history, self._surprised_since, self._is_checking
+        if self._tried > FRUITLESS_SAMPLES and not self._strategy.has_effect.any():
+            history.first = max(history.first, history.count - FRUITLESS_SAMPLES)
+            self._amend(forgotten=history.first)
+        data, self._lively_rows, planned = history.data(), history.lively_rows, history.count
+        self._amend(planned=planned, tried=self._tried)
+        self._surprised_since, self._is_checking = None, False
         if data.size >= FIRST_PLAN_SAMPLES - 2:
             fits = yield from self._fit(data)
-            if since is not None and (newer := data.since(since)).size >= CHANGE_ROWS // 2:
-                own = yield from self._fit(newer)
-                if any(
-                    Fit(old.model, newer, old.outputs).noise > CHANGE * new.noise
-                    for old, new in zip(fits, own, strict=True)
-                ):
-                    fits, history.first, self._tried = own, since, 1
-                    figures = figures._replace(is_exploring=1.0, forgotten=float(since), tried=1.0)
-            planner = Planner(self._policy, fits)
-            is_known = (before.doubts < USABLE_DOUBT).any()
-            strategy = yield from planner.tuned(figures if is_known else figures._replace(**FIRST_CHOICES))
+            if since is not None and data.since(since).size >= CHANGE_ROWS // 2:
+                fits = yield from self._explained(fits, since)
+            planner, figures = Planner(self._policy, fits), self._strategy.figures
+            is_known = (self._strategy.doubts < USABLE_DOUBT).any()
+            strategy = yield from planner.tuned(
+                figures if is_known else figures._replace(calmness=FIRST_CALMNESS, haste=0)
+            )
             self._strategy, self._fitted_rows = self._exploring(strategy, planner, fits[0].data), fits[0].data.size
-            if since is not None and not (self._is_checking or self._strategy.figures.is_exploring):
-                check = _check(self._strategy, planner, history.data(planner.delay + STUCK_ROWS))
-        self._is_checking = check is not None
-        gap = max(2.0, EXPLORING_GROWTH * self._fitted_rows) if self._strategy.figures.is_exploring else LOOK_SAMPLES
-        self._surprised_since = None
-        if check:
-            self._strategy, self._surprised_since = check, history.count
-            gap = max(CHANGE_ROWS, 3 * check.figures.hold_steps)
-        self._due, self.is_due = figures.planned + gap, False
+            may_check = since is not None and not (was_checking or self._strategy.figures.is_exploring)
+            if may_check and (check := check_of(self._strategy, planner, history.data(planner.delay + STUCK_ROWS))):
+                self._strategy, self._surprised_since, self._is_checking = check, planned, True
+        figures = self._strategy.figures
+        gap = max(2.0, EXPLORING_GROWTH * self._fitted_rows) if figures.is_exploring else LOOK_SAMPLES
+        self._due = planned + (max(CHANGE_ROWS, 3 * figures.hold_steps) if self._is_checking else gap)
+        self.is_due = False
         return self._strategy
+
+    def _amend(self, **figures: float) -> None:
+        self._strategy = replace(self._strategy, figures=self._strategy.figures._replace(**figures))
+
+    def _explained(self, whole: list[Fit], since: int) -> Generator[None, None, list[Fit]]:
+        """The fits to go on with, after the samples from `since` on were a surprise."""
+        history, data = self._history, whole[0].data
+        own, older = (yield from self._fit(data.since(since))), data.without(since, history.count)
+        if any(map(is_change, self._strategy.models, whole, own)):
+            history.first, self._tried = since, 1
+            self._amend(is_exploring=1, forgotten=since, tried=1)
+            return own
+        if older.size >= CHANGE_ROWS and is_spoiled(self._strategy, whole, older):
+            history.upsets.append((since, history.count))
+            return (yield from self._fit(older))
+        return whole
 
     def _fit(self, data: Data) -> Generator[None, None, list[Fit]]:
         goal, strategy, fits = self._goal, self._strategy, []
@@ -130,7 +149,7 @@ class Course:
             at for at, one in enumerate(sources) if at < outputs or is_disturbance(data, one, sources[:outputs])
         ]
         for reading, earlier, acts in zip(aimed_readings(goal), strategy.models, strategy.has_effect, strict=True):
-            fits.append((yield from fitted(goal, reading, data, candidates, earlier if acts.any() else None, True)))
+            fits.append((yield from fitted(goal, reading, data, candidates, earlier if acts.any() else None)))
         return fits
 
     def _exploring(self, strategy: Strategy, planner: Planner, data: Data) -> Strategy:
@@ -144,7 +163,7 @@ class Course:
         is_young = data.size < SETTLING_ROWS + 2 * planner.delay
         if not (is_probed.any() or is_nudged or is_young):
             return replace(strategy, figures=figures._replace(is_exploring=0.0, tried=figures.tried))
-        shares = _shares(data.rows[data.counts], drives)
+        shares = shares_of(data.rows[data.counts], strategy)
         is_from_rest = figures.tried >= figures.planned
         recent = np.median(shares[-PIECE_ROWS:], axis=0).clip(PROBE_SHARE, 1 - PROBE_SHARE)
         middles = drives[:, Drive.O_REST].clip(2 * PROBE_SHARE, 1 - 2 * PROBE_SHARE) if is_from_rest else recent
@@ -155,33 +174,7 @@ class Course:
         nudges = np.maximum(NUDGE_REACH * planner.reaches, NUDGE_ERRORS * planner.errors)
         if is_probed.any() or not is_nudged:
             nudges[:] = 0
-        doubling_steps = max(FIRST_HOLD_STEPS, 2 ** int(figures.tried // 4).bit_length())
+        doubling_steps = min(max(FIRST_HOLD_STEPS, 2 ** int(figures.tried // 4).bit_length()), MAX_HOLD_STEPS)
         hold_steps = doubling_steps if is_probed.any() else planner.delay + planner.horizon // 3
         figures = figures._replace(is_exploring=1.0, hold_steps=float(max(hold_steps, self._goal.dwell_steps)))
         return replace(strategy, probes=np.hstack([pairs, bounds]), nudges=nudges, figures=figures)
-
-
-def _shares(rows: Floats, drives: Floats) -> Floats:
-    values = rows[:, drives[:, Drive.O_SOURCE].astype(int)]
-    return np.asarray((values - drives[:, Drive.O_LOW]) / (drives[:, Drive.O_HIGH] - drives[:, Drive.O_LOW]))
-
-
-def _check(strategy: Strategy, planner: Planner, newest: Data) -> Strategy | None:
-    """After a surprise, an output that is at its end and gains nothing is moved off it briefly.
-
-    A large load looks just like a plant that has reversed, and an output that stands still cannot tell them apart.
-    """
-    rows, is_tracked = newest.rows[newest.stretches[-1, 0] :], strategy.aims[:, Aim.A_SET_POINT] >= 0
-    places = strategy.models[is_tracked, Reading.R_SOURCE], strategy.aims[is_tracked, Aim.A_SET_POINT]
-    errors, shares = np.abs(np.subtract(*(rows[:, own.astype(int)] for own in places))), _shares(rows, strategy.drives)
-    is_lost = (errors[-1] > STUCK_ERRORS * strategy.errors[is_tracked]) & (errors[-1] > 0.9 * errors[0])
-    is_stuck = (np.abs(shares - shares[-1].round()) < 0.01).all(axis=0) & strategy.has_effect[is_tracked][is_lost].any(
-        axis=0
-    )
-    if not is_stuck.any():
-        return None
-    reach = min(PROBE_SHARE, CHECK_ERRORS * float((planner.errors / planner.reaches.clip(1e-300)).max()))
-    probes = strategy.probes.copy()
-    probes[is_stuck, :2] = probe_shares(planner.goal, shares[-1].clip(reach, 1 - reach), reach)[is_stuck]
-    hold_steps = max(STUCK_ROWS, planner.horizon // 3, planner.goal.dwell_steps)
-    return replace(strategy, probes=probes, figures=strategy.figures._replace(is_exploring=1.0, hold_steps=hold_steps))

@@ -13,6 +13,7 @@ from rtpace.core.goal.definition import Goal
 from rtpace.cython_ext.tracking import Path, Reading, prediction_errors
 from rtpace.learners.model.tracking.guesses import MAX_DEAD_STEPS, first_guess
 from rtpace.learners.model.tracking.history import Data
+from rtpace.learners.model.tracking.responses import step_responses
 from rtpace.learners.model.tracking.strategy import blank_model, paths_of
 
 POLES = [Reading.R_POLE_1, Reading.R_POLE_2, Reading.R_POLE_3]
@@ -24,6 +25,8 @@ RICH_ROWS = 40
 """With fewer, a model is linear and its observer is not fitted."""
 START_ROWS = 150
 """With fewer for each restart, it matters what the outputs were before it."""
+QUICK_POLE, SLOW_POLE, SLOW_ROWS = 0.7, 0.9, 100
+"""For smoothing the data of a first guess. A weak effect under much noise needs the slow one, and that needs rows."""
 EVALUATIONS = 12
 MAX_ADDITIONS = 3
 CURVE_SPREAD = 0.5
@@ -125,6 +128,13 @@ class Fit:
         spare = max(self.data.size - len(self.free), 1) / self.data.size
         return inverse / np.outer(sizes, sizes) / spare, slopes.T @ (self.errors * weights)
 
+    def responses(self, usual: Floats, output: int, steps: int) -> tuple[Floats, Floats]:
+        """To a step of one unit, and its variance."""
+        models, sizes = self.varied(self.free)
+        each = step_responses(models, self.outputs, usual, output, steps)
+        slopes = (each[1:] - each[0]).T / sizes
+        return each[0], ((slopes @ self.covariance(self.free)[0]) * slopes).sum(axis=1)
+
     def having(self, part: Part, value: float) -> "Fit":
         model = self.model.copy()
         model[list(part)] = value
@@ -164,17 +174,17 @@ def _bounds(place: int) -> tuple[float, float]:
 
 
 def fitted(
-    goal: Goal, reading: int, data: Data, candidates: list[int], earlier: Floats | None, is_searching: bool
+    goal: Goal, reading: int, data: Data, candidates: list[int], earlier: Floats | None
 ) -> Generator[None, None, Fit]:
-    """From an earlier model and, if it is searching, from scratch. `candidates` are the paths that it may have."""
+    """From an earlier model and from scratch. `candidates` are the paths that it may have."""
     blank, outputs = _scaled(blank_model(goal, reading), goal, data), len(goal.outputs)
     candidates = [at for at in candidates if np.ptp(data.rows[:, int(paths_of(blank)[at, Path.P_SOURCE])])]
     starts = [] if earlier is None else [_carried_over(earlier, blank, candidates)]
-    if is_searching or earlier is None:
-        guesses = [first_guess(blank, data, outputs, candidates, has_kick) for has_kick in (False, True)]
-        if data.restarts * START_ROWS > data.size:
-            guesses.append(first_guess(_begun_midway(blank, data, outputs), data, outputs, candidates, False))
-        starts += [_balanced(guess, data) for guess in guesses]
+    ways = [(False, SLOW_POLE if data.size >= SLOW_ROWS else QUICK_POLE), (True, QUICK_POLE)]
+    guesses = [first_guess(blank, data, outputs, candidates, *way) for way in ways]
+    if data.restarts * START_ROWS > data.size:
+        guesses.append(first_guess(_begun_midway(blank, data, outputs), data, outputs, candidates, False, QUICK_POLE))
+    starts += [_balanced(guess, data) for guess in guesses]
     fits = []
     for start in starts:
         fits.append(Fit(start, data, outputs).improved())

@@ -11,15 +11,17 @@ from rtpace.learners.model.tracking.history import Data
 from rtpace.learners.model.tracking.strategy import paths_of
 
 MAX_DEAD_STEPS = 30
-SMOOTHING_POLE = 0.7
 _BACK_STEPS = (1, 2, 4, 8, 16, 24)
 _AHEAD_STEPS = 4
 
 
-def first_guess(blank: Floats, data: Data, outputs: int, candidates: list[int], has_kick: bool) -> Floats:
-    """A linear model with those of the candidate paths that help. `blank` has the centres and scales."""
+def first_guess(blank: Floats, data: Data, outputs: int, candidates: list[int], has_kick: bool, pole: float) -> Floats:
+    """A linear model with those of the candidate paths that help. `blank` has the centres and scales.
+
+    The data is smoothed with three such poles.
+    """
     delays, taps = min(MAX_DEAD_STEPS, max(data.size - 6, 1)), 1 + has_kick
-    columns = _smoothed_columns(blank, data, outputs, candidates, delays + 1)
+    columns = _smoothed_columns(blank, data, outputs, candidates, delays + 1, pole)
     gram = columns.T @ columns
     gram += np.diag(1e-9 * gram.diagonal() + 1e-12)
 
@@ -48,7 +50,9 @@ def first_guess(blank: Floats, data: Data, outputs: int, candidates: list[int], 
     return model
 
 
-def _smoothed_columns(model: Floats, data: Data, outputs: int, candidates: list[int], delays: int) -> Floats:
+def _smoothed_columns(
+    model: Floats, data: Data, outputs: int, candidates: list[int], delays: int, pole: float
+) -> Floats:
     """The change of the reading, its last change, its level, a start's imbalance, and each input at each delay."""
     parts = []
     for start, stop, is_restart in data.stretches.tolist():
@@ -63,7 +67,7 @@ def _smoothed_columns(model: Floats, data: Data, outputs: int, candidates: list[
                 signal[1:] -= path[Path.P_BEFORE]
             columns.append(signal[np.maximum(steps[:, None] + (at < outputs) - np.arange(delays), 0)])
         if len(steps):
-            smoothed = lfilter([1, -1], np.poly([SMOOTHING_POLE] * 3), np.hstack(columns), axis=0)
+            smoothed = lfilter([1, -1], np.poly([pole] * 3), np.hstack(columns), axis=0)
             parts.append(smoothed[data.counts[start + 1 : stop]])
     return np.concatenate(parts)
 

@@ -1,6 +1,7 @@
 """The stretches of observations that models are fitted to. They are bounded, and a still loop pushes nothing out."""
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +22,7 @@ LIVELY_NOISES = 12
 LIVELY_SHARE = 0.3
 """A piece is lively if a reading spans so many times its noise, or an output this share of its range."""
 SPIKE_NOISES = 10
+MAX_UPSETS = 64
 
 
 @dataclass(eq=False)
@@ -51,7 +53,10 @@ class Data:
         return sum(bool(self.counts[start : start + 2].any()) for start, _, is_restart in self.stretches if is_restart)
 
     def since(self, number: int) -> "Data":
-        return Data(self.rows, self.stretches, self.numbers, self.counts & (self.numbers >= number))
+        return self.without(0, number)
+
+    def without(self, start: int, stop: int) -> "Data":
+        return replace(self, counts=self.counts & ((self.numbers < start) | (self.numbers >= stop)))
 
 
 class History:
@@ -64,6 +69,8 @@ class History:
         self._goal, self._readings = goal, aimed_readings(goal)
         self._stretches: list[_Stretch] = []
         self._open: dict[Source, _Stretch] = {}
+        self.upsets: deque[tuple[int, int]] = deque(maxlen=MAX_UPSETS)
+        """Ranges of samples that no model explains, and that would only spoil one."""
         self._unjudged: dict[Source, int] = {}
 
     def add(self, records: Records) -> None:
@@ -90,7 +97,10 @@ class History:
         rows, numbers = (np.concatenate([getattr(one, name) for one in stretches]) for name in ("rows", "numbers"))
         for reading in self._goal.readings:
             rows[:, reading] = _without_spikes(rows[:, reading])
-        return Data(rows, np.array(table, np.int32), numbers, np.concatenate(counts)).since(self.first)
+        data = Data(rows, np.array(table, np.int32), numbers, np.concatenate(counts)).since(self.first)
+        for upset in self.upsets:
+            data = data.without(*upset)
+        return data
 
     def _extend(self, source: Source, records: Records, numbers: Ints) -> None:
         before, after, missed = records["obs"], records["next_obs"], missed_within_episode(records)

@@ -79,12 +79,10 @@ class Planner:
         variances, squares = np.zeros(self._outputs), np.zeros(self._outputs)
         steps = self.delay + (self.horizon - self.delay) // 2
         for fit, weight, acts in zip(self._fits, self._weights, self._has_effect, strict=True):
-            covariance, (models, sizes) = fit.covariance(fit.free)[0], fit.varied(fit.free)
             for output in acts.nonzero()[0]:
-                each = weight * step_responses(models, self._outputs, self._usual, output, steps)
-                slopes = (each[1:] - each[0]).T / sizes
-                variances[output] += ((slopes @ covariance) * slopes).sum()
-                squares[output] += each[0] @ each[0]
+                changes, variance = fit.responses(self._usual, output, steps)
+                variances[output] += weight**2 * variance.sum()
+                squares[output] += weight**2 * changes @ changes
         shares: Floats = np.divide(variances, squares, out=np.ones(self._outputs), where=squares > 0)
         return np.sqrt(shares.clip(0, 1))
 

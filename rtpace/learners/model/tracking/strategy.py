@@ -145,6 +145,12 @@ def drives_of(goal: Goal) -> Floats:
     return drives
 
 
+def shares_of(rows: Floats, strategy: Strategy) -> Floats:
+    """The last outputs in some observations, from 0 to 1."""
+    sources, lows, highs = strategy.drives[:, [Drive.O_SOURCE, Drive.O_LOW, Drive.O_HIGH]].T
+    return np.asarray((rows[:, sources.astype(int)] - lows) / (highs - lows))
+
+
 def probe_shares(goal: Goal, middles: Floats, reach: float) -> Floats:
     """For each output, the two that it alternates between. The one farther from rest is first."""
     pairs = []
