@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from rtpace.cli.run_text import refused_rows
+from rtpace.cli.run_text import model_rows, refused_rows
 from rtpace.logs.account_text import Rows, ignorance_text, labelled, reading_rows
 
 
@@ -45,4 +45,4 @@ def learner_rows(summary: dict[str, Any], folder: Path) -> Rows:
     elif outlook["predicted_return"] is not None:
         state += f", which predicts a return of {outlook['predicted_return']:.4g}"
         state += " and would explore further" if outlook["exploring"] else ""
-    return [("Learner", state), *refused_rows(learner), ("Folder", str(folder))]
+    return [("Learner", state), *refused_rows(learner), *model_rows(summary), ("Folder", str(folder))]

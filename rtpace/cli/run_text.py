@@ -6,15 +6,18 @@ from pathlib import Path
 from statistics import fmean
 
 from rtpace.config.setup import Setup
+from rtpace.core.controller import RECENT_STEPS
 from rtpace.host.text import clock_text, counted, printable
 from rtpace.logs.account_text import labelled, table
 from rtpace.measure.episodes import compared_count
+from rtpace.measure.goal.performance import GoalFigures, changes_text
 from rtpace.measure.summary import Summary
 from rtpace.runtime.plants.progress import outlook_text
 
 _Rows = Iterator[tuple[str, str]]
 
 _TEXT_COLUMNS = 87
+_RESPONSES_LISTED = 8
 _REFERENCES = {
     "exact": "against the exact optimum",
     "grid": "against a grid solution",
@@ -97,6 +100,39 @@ def refused_rows(learner: Summary) -> _Rows:
         yield "", f"learner.max_units was reached, and {learner['refused_units']:,} samples found no room"
 
 
+def _number(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,g}"
+
+
+def _goal_texts(goal: GoalFigures, steps: int) -> Iterator[str]:
+    for name, one in goal["readings"].items():
+        recent = f", and {_number(one['recent_error'])} in the last {RECENT_STEPS} steps" * (steps > RECENT_STEPS)
+        outside = f"; {counted(one['outside_steps'], 'step')} outside its band" if one["outside_steps"] else ""
+        yield f"{name}: mean error {_number(one['mean_error'])}{recent}{outside}"
+        if changes := changes_text(goal, name, _number):
+            yield f"  {changes}"
+    if steps:
+        yield f"travel: {', '.join(f'{name} {_number(travel)}' for name, travel in goal['travel'].items())}"
+
+
+def _response_text(one: Summary) -> str:
+    rise = " per s (it integrates)" if one["integrates"] else f", lag {_number(one['lag_s'])} s"
+    return (
+        f"{one['input']} to {one['reading']}: gain {_number(one['gain'])}{rise}, "
+        f"dead time {_number(one['dead_time_s'])} s, error of prediction {one['prediction_error']:.2g}"
+    )
+
+
+def model_rows(summary: Summary) -> _Rows:
+    """What the learner has found out about a goal's loops, and what it has to say."""
+    responses = (summary["goal"] or {}).get("responses") or []
+    yield from labelled("Model", map(_response_text, responses[:_RESPONSES_LISTED]))
+    if len(responses) > _RESPONSES_LISTED:
+        yield "", f"and {len(responses) - _RESPONSES_LISTED:,} more in summary.json"
+    for remark in (summary["outlook"] or {}).get("remarks", ()):
+        yield from labelled("Remark", textwrap.wrap(printable(remark), _TEXT_COLUMNS))
+
+
 def summary_text(summary: Summary, folder: Path) -> str:
     return table([*_summary_rows(summary), ("Folder", str(folder))])
 
@@ -104,8 +140,12 @@ def summary_text(summary: Summary, folder: Path) -> str:
 def _summary_rows(summary: Summary) -> _Rows:
     samples, learner, delay, ticks, tce = (summary[key] for key in ("samples", "learner", "delay", "ticks", "tce"))
     steps, returns = summary["steps"], summary["episode_returns"]
-    yield "Run", f"{summary['status']}: {counted(steps, 'step')}, {counted(summary['episodes'], 'episode')}"
-    if len(returns) == 1:
+    goal = summary["goal"]
+    episodes = "" if goal and not returns else f", {counted(summary['episodes'], 'episode')}"
+    yield "Run", f"{summary['status']}: {counted(steps, 'step')}{episodes}"
+    if goal:
+        yield from labelled("Goal", _goal_texts(goal, steps))
+    elif len(returns) == 1:
         yield "Return", f"{returns[0]:.4g}"
     elif returns:
         count = compared_count(len(returns))
@@ -118,8 +158,9 @@ def _summary_rows(summary: Summary) -> _Rows:
         yield from refused_rows(learner)
     if outlook := summary["outlook"]:
         yield "Policy", outlook_text(outlook)
-        if count := outlook["measured_episodes"]:
+        if not goal and (count := outlook["measured_episodes"]):
             yield "", f"measured return {outlook['measured_return']:.4g}, in {counted(count, 'whole episode')} since"
+    yield from model_rows(summary)
     yield "Samples", _samples_text(samples)
     if (phases := summary["phases"]) and phases["exploit_steps"]:
         yield "Phases", f"{counted(phases['explore_steps'], 'step')} exploring, {phases['exploit_steps']:,} exploiting"

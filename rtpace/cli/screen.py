@@ -26,11 +26,14 @@ def render(progress: Progress, ascii_only: bool = False) -> RenderableType:
     rows.add_column(style="dim", width=_LABEL_WIDTH, no_wrap=True)
     rows.add_column(ratio=1, overflow="fold")
     rows.add_row("progress", _bar(progress))
-    rows.add_row("returns", Text(progress.return_text()))
-    if returns := progress.recent_returns[-RECENT_RETURNS:]:
-        rows.add_row("", Text(sparkline(returns, "_.-=+*#@" if ascii_only else "▁▂▃▄▅▆▇█"), "green", no_wrap=True))
-    if progress.final_observation:
-        rows.add_row("end state", _end_state(progress))
+    if progress.loops:
+        rows.add_row("goal", Text("\n".join(map(printable, progress.loop_texts()))))
+    else:
+        rows.add_row("returns", Text(progress.return_text()))
+        if returns := progress.recent_returns[-RECENT_RETURNS:]:
+            rows.add_row("", Text(sparkline(returns, "_.-=+*#@" if ascii_only else "▁▂▃▄▅▆▇█"), "green", no_wrap=True))
+        if progress.final_observation:
+            rows.add_row("end state", _end_state(progress))
     policy = outlook_text(progress.outlook) if progress.outlook else f"{progress.units:,} units"
     rows.add_row("learner", Text(f"{policy}, {progress.learner_lag_samples:,} samples behind"))
     missed = "" if progress.missed_ticks is None else f", {progress.missed_ticks:,} missed ticks"

@@ -2,7 +2,7 @@
 
 import struct
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rtpace.core.actions import Action
@@ -23,6 +23,8 @@ class Decision:
     settled: int
     chooser: Chooser = Chooser.POLICY
 
+
+RECENT_STEPS = 50
 
 Timing = tuple[int, int, int, int]
 """time_ns, lateness_ns, decide_ns and missed ticks, as the driver measured them."""
@@ -56,6 +58,7 @@ class Totals:
     steps: int = 0
     episodes: int = 0
     final_observation: tuple[float, ...] = ()
+    recent_samples: deque[bytes] = field(default_factory=lambda: deque(maxlen=RECENT_STEPS))
 
 
 class Controller:
@@ -156,7 +159,9 @@ class Controller:
             self.totals.final_observation = tuple(reached.observation.tolist())
             self.end_episode()
         self.finished = self.sequence == self.station.steps or self._whole_episodes == self.station.episodes
-        return head + after_head + decision.state.packed + reached.packed
+        sample = head + after_head + decision.state.packed + reached.packed
+        self.totals.recent_samples.append(sample)
+        return sample
 
     def end_episode(self) -> None:
         """For a driver to call only if an episode is cut short with no last step. It then has no return."""

@@ -10,6 +10,7 @@ from rtpace.core.samples import PRIOR_PLANT
 from rtpace.learners.pac.units import UnitRecipe
 from rtpace.learners.screen.suspects import Glitch, Suspects, suspects, without
 from rtpace.measure.finding import Finding
+from rtpace.measure.goal.diagnosis import goal_findings
 from rtpace.measure.phases import exploiting, settles
 from rtpace.measure.prediction import prediction_errors
 from rtpace.measure.record import RunRecord
@@ -34,7 +35,13 @@ def diagnose(record: RunRecord) -> list[Finding]:
     found = suspects(record.header.task, record.explored.recipe, record.steps, order)
     suspect = np.zeros(len(record.steps), bool)
     suspect[order] = found.flags
-    return [*_bad_readings(record, order, found), *_late_first_plan(record), *_not_learning(record, order, suspect)]
+    goal = record.header.spec.goal
+    return [
+        *_bad_readings(record, order, found),
+        *(goal_findings(record, goal) if goal else ()),
+        *_late_first_plan(record),
+        *_not_learning(record, order, suspect),
+    ]
 
 
 def _bad_readings(record: RunRecord, order: Ints, found: Suspects) -> Iterator[Finding]:
@@ -49,12 +56,15 @@ def _bad_readings(record: RunRecord, order: Ints, found: Suspects) -> Iterator[F
         named = [f"{one.value:g} at {_place(record, order[one.row])}" for one in glitches[:GLITCHES_NAMED]]
         more = f", and {len(glitches) - len(named):,} more" if len(glitches) > len(named) else ""
         parts.append(f"{'The reward' if source is None else _name(record, source)} was {'; '.join(named)}{more}.")
+    fate, causes = ", and left out of what is learned", "the sensors, their wiring and the reward"
+    if record.header.spec.goal:
+        causes = "the sensors and their wiring"
+        if record.explored.recipe.screens_samples:
+            fate = ". The learner passes over a lone spike, but believes one that lasts"
     yield Finding(
         "bad_readings",
-        f"{count:,} of {len(order):,} samples {'is' if count == 1 else 'are'} suspect, and left out of what is "
-        f"learned. {' '.join(parts)}",
-        "Unless the plant can really do that, check the sensors, their wiring and the reward. "
-        "The samples stay in the journal.",
+        f"{count:,} of {len(order):,} samples {'is' if count == 1 else 'are'} suspect{fate}. {' '.join(parts)}",
+        f"Unless the plant can really do that, check {causes}. The samples stay in the journal.",
     )
 
 
@@ -94,7 +104,7 @@ def _not_learning(record: RunRecord, order: Ints, suspect: Flags) -> list[Findin
     root = (
         _flat_observation(record)
         or (unit_count(record, units, recent) if units else None)
-        or _flat_reward(sound)
+        or (None if record.header.spec.goal else _flat_reward(sound))  # within its bands, a goal pays 0
         or (at_the_bound(record.header, units, sound, recent[~suspect]) if units else None)
     )
     # It compares steps that took the same action, and continuous ones never repeat.
@@ -148,6 +158,8 @@ def _hidden_state(record: RunRecord, metric: Metric, steps: Records) -> Iterator
     blind, from_state, from_history = errors
     signs = [(from_state > least * blind) & (from_history < most * from_state) for least, most in HIDDEN_STATE_SIGNS]
     hidden = np.any(signs, axis=0) & (blind > 0)
+    if goal := record.header.spec.goal:
+        hidden &= [axis.source in goal.readings for axis in metric.axes]
     if hidden.any():
         axis = int(np.where(hidden, from_history / np.where(hidden, from_state, 1), np.inf).argmin())
         yield Finding(

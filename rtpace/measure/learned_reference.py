@@ -7,7 +7,9 @@ import numpy as np
 from rtpace.core.actions import allowed
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.learner import Recipe, Task
+from rtpace.learners.model.tracking.policy import TrackingPolicy
 from rtpace.learners.screen.suspects import suspects
+from rtpace.measure.goal.reference import tracking_reference
 from rtpace.measure.record import RunRecord, built_once
 from rtpace.measure.references import LearnedReference
 from rtpace.measure.summary import own_value_range
@@ -19,6 +21,8 @@ def learned_reference(record: RunRecord) -> LearnedReference:
     recipe = explored.recipe.reference(header.task, own_value_range(header, record.steps["reward"]))
     epoch = replace(explored, recipe=recipe, samples=len(order))
     policy = built_once(header.task, epoch, record.steps, order, record.schedules[0].stored).learner.policy
+    if isinstance(policy, TrackingPolicy):
+        return tracking_reference(policy, header.layout)
 
     def values(steps: Records, prefix: str) -> Floats:
         q = policy.values(header.layout.inputs(steps, prefix))

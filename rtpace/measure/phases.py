@@ -1,6 +1,7 @@
 """Who chose a run's steps: the exploring policy, the settled or frozen one, or the fallback."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ from rtpace.core.policy import Policy
 from rtpace.core.samples import PRIOR_PLANT, Chooser, by_fallback
 from rtpace.core.snapshot import Epoch, HeldPolicy, Publication
 from rtpace.host.faults import log
+from rtpace.host.text import printable
 from rtpace.learners.stored import restore
 from rtpace.measure.episodes import Episodes
 from rtpace.measure.record import RunRecord
@@ -37,6 +39,7 @@ class Settling:
         self._epoch = header.epoch
         self._outlook = header.epoch.recipe.policy().outlook if settles(header.epoch.recipe) else None
         self._followed = self._steps = 0
+        self._logged: set[str] = set()
         self._unsettle()
 
     def _unsettle(self) -> None:
@@ -62,6 +65,10 @@ class Settling:
                 log.warning("the learner explores again after step %s, so some actions are random", f"{steps:,}")
             if self._snapshot and self._step is None:
                 self._step = steps
+            for remark in self._outlook.remarks if self._outlook else ():
+                if (gist := re.sub(r"\d+%", "", remark)) not in self._logged:  # a share changes with every plan
+                    self._logged.add(gist)
+                    log.warning("%s", printable(remark))
 
     def add_snapshots(self, lines: Iterable[Publication]) -> None:
         """No later than the steps that were taken on them."""
@@ -96,6 +103,7 @@ class Settling:
             "predicted_return": float(predicted) if predicted is not None and math.isfinite(predicted) else None,
             "measured_return": self._total / self._count if self._count else None,
             "measured_episodes": self._count,
+            "remarks": list(self._outlook.remarks),
         }
 
 

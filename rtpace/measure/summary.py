@@ -12,6 +12,8 @@ from rtpace.learners.pac.settings import PacSettings
 from rtpace.measure.delay import Delay
 from rtpace.measure.diagnosis import diagnose
 from rtpace.measure.episodes import episode_returns
+from rtpace.measure.goal.performance import GoalFigures, Performance
+from rtpace.measure.goal.responses import learned_responses
 from rtpace.measure.link_statistics import LinkStatistics
 from rtpace.measure.memory import Memory
 from rtpace.measure.phases import exploiting, interventions, settling_of
@@ -92,6 +94,7 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
             "refused_units": first.last.refused,
         },
         "outlook": outlook,
+        "goal": _goal(record),
         "diagnosis": [finding._asdict() for finding in diagnose(record)],
     }
     summary["plants"] = [
@@ -99,6 +102,16 @@ def summarise(record: RunRecord, delays: dict[int, Delay], costs: dict[int, Cost
         for plant, rows in record.plant_rows.items()
     ]
     return summary
+
+
+def _goal(record: RunRecord) -> GoalFigures | None:
+    spec = record.header.spec
+    if spec.goal is None:
+        return None
+    performance = Performance(spec.goal, spec.observations)
+    performance.add(record.steps)
+    responses = learned_responses(record.explored.recipe, record.schedules[0].stored)
+    return performance.figures() | {"responses": responses and [one.figures for one in responses]}
 
 
 def count_losses(summary: Summary, losses: Losses) -> None:

@@ -83,7 +83,8 @@ def score(
     else:
         last, is_learned = episode_ends(steps), isinstance(reference, LearnedReference)
         gaps_of = partial(reference.gaps, gamma=gamma) if isinstance(reference, LearnedReference) else reference.gaps
-        gaps = np.atleast_2d(_in_slices(gaps_of, steps, STEPS_PER_SLICE, progress))
+        overlap = reference.past_steps if isinstance(reference, LearnedReference) else 0
+        gaps = np.atleast_2d(_in_slices(gaps_of, steps, STEPS_PER_SLICE, progress, overlap))
         excess = [sum_ahead(row, last, gamma) - epsilon for row in gaps]
         # Without a model the loss is as noisy as the return, and clipping it would charge even the optimal policy.
         per_step = excess[0] if is_learned else excess[0].clip(min=0)
@@ -129,12 +130,17 @@ def _error_over_episodes(per_step: Floats, last: Flags) -> float | None:
 
 
 def _in_slices(
-    compute: Callable[[np.ndarray], Floats], rows: np.ndarray, size: int, report: OnProgress = lambda fraction: None
+    compute: Callable[[np.ndarray], Floats],
+    rows: np.ndarray,
+    size: int,
+    report: OnProgress = lambda fraction: None,
+    overlap: int = 0,
 ) -> Floats:
     results = []
     for start in range(0, len(rows), size):
         report(start / len(rows))
-        results.append(compute(rows[start : start + size]))
+        before = min(start, overlap)
+        results.append(compute(rows[start - before : start + size])[..., before:])
     return np.concatenate(results, axis=-1)
 
 

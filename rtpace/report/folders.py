@@ -17,6 +17,7 @@ from rtpace.journal.store.connection import journal_path
 from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher
 from rtpace.measure.delay import run_delays
+from rtpace.measure.goal.responses import learned_responses
 from rtpace.measure.phases import settling_of
 from rtpace.measure.record import UNPUBLISHED, RunRecord, learned_policy, units_at
 from rtpace.measure.summary import device_summary
@@ -106,6 +107,7 @@ def read_view(run: Path, name: str, references: References | None = None) -> Run
     if view.origin != "controller":
         view.diagnose(record)
         view.outlook = settling_of(record).figures()
+    view.responses = learned_responses(view.explored.recipe, schedule.stored)
     view.device = device_summary(memory)
     if view.units and is_mappable(header):
         view.policy_map = policy_map(header, view.explored.recipe, learned_policy(record), record.steps)

@@ -77,7 +77,7 @@ def run_result(summary: Summary, steps: Records, gamma: float, run: RunSection) 
             "median_delay": delay["per_sample"]["p50"],
             "missed_ticks": summary["ticks"] and summary["ticks"]["missed"],
             "units": summary["learner"]["units"],
-            **(summary["outlook"] or {}),
+            **{name: value for name, value in (summary["outlook"] or {}).items() if name != "remarks"},
         },
         "plants": plants,
     }

@@ -93,6 +93,7 @@ def test_the_summary_and_the_progress_say_when_it_settled_and_what_it_earns():
         "predicted_return": newest("run")[0].max(),
         "measured_return": pytest.approx(steps_of("run")["reward"][350:].sum() / 7),
         "measured_episodes": 7,
+        "remarks": [],
     }
     assert result.summary["delay"]["steps"] == 6 * 8
     for text in (shown[-1].line(), succeed("score", "run", "--learned")):

@@ -75,6 +75,8 @@ def _suspects(task: Task, recipe: Recipe, records: Records) -> Suspects:
     odd = np.zeros(len(trail.arrival) - 1, bool)
     contexts_from = layout.input_count - layout.contexts
     measured = [column for column, source in enumerate(sources) if source not in categories and source < contexts_from]
+    if goal := task.spec.goal:  # set points and outputs may leap as they like
+        measured = [at for at in measured if sources[at] < goal.given and sources[at] not in goal.wishes]
     found = [(column, detour) for column in measured for detour in odd_readings(trail, column)]
     found += [(column, detour) for detour in blackouts(trail, measured) for column in measured]
     echoes = dict(enumerate(task.echoes))
@@ -84,7 +86,8 @@ def _suspects(task: Task, recipe: Recipe, records: Records) -> Suspects:
         glitches.append(Glitch(int(trail.rows[sample]), sources[column], value))
     suspect = trail.touching(odd)
     discrete = np.array([source in categories for source in sources])
-    for run in list(odd_rewards(trail, ~suspect, recipe.vouches_for(trail.rewards, trail.terminated), discrete)):
+    vouched = recipe.vouches_for(trail.rewards, trail.terminated)
+    for run in [] if goal else list(odd_rewards(trail, ~suspect, vouched, discrete)):  # a goal's follows from readings
         suspect[run.start : run.stop] = True
         glitches.append(Glitch(int(trail.rows[run.start]), None, float(trail.rewards[run.start])))
     if suspect.all():  # then nothing is usual

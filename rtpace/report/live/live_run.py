@@ -12,6 +12,7 @@ from rtpace.core.snapshot import Publication
 from rtpace.learners.publisher import built_on, learned_epoch
 from rtpace.logs.what_if import Excerpt
 from rtpace.measure.delay import MAX_OPEN_INTERVALS, DelayCounter, Intervals, Updates
+from rtpace.measure.goal.responses import learned_responses
 from rtpace.measure.phases import Settling
 from rtpace.measure.record import newest_stored
 from rtpace.measure.tce import episode_ends, score
@@ -38,11 +39,13 @@ class LiveRun:
         self._unscored: dict[int, tuple[Records, Ints, Flags]] = {}
         self._referenced_episodes = 0
         self._settling, self._stored = Settling(header), b""
+        self.view.responses = learned_responses(header.epoch.recipe, b"")
 
     def add_snapshots(self, lines: Sequence[Publication]) -> None:
         """The first learner's next ones, before the steps that were taken on them."""
         self._settling.add_snapshots(lines)
-        self._stored = newest_stored(lines, self._stored)
+        if (stored := newest_stored(lines, self._stored)) != self._stored:
+            self._stored, self.view.responses = stored, learned_responses(self.view.explored.recipe, stored)
         self.view.outlook = self._settling.figures()
 
     def add(self, learner: int, steps: Records, needs: Ints, units: Ints) -> None:

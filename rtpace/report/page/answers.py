@@ -7,9 +7,11 @@ import numpy as np
 from scipy.special import stdtrit
 
 from rtpace.core.arrays import Floats
+from rtpace.core.controller import RECENT_STEPS
 from rtpace.host.text import counted
 from rtpace.logs.account_text import ignorance_text
 from rtpace.measure.diagnosis import MIN_STEPS
+from rtpace.measure.goal.performance import GoalFigures, changes_text
 from rtpace.report.page.numbers import duration, number, percent, with_error
 from rtpace.report.page.view import RunView
 
@@ -53,8 +55,29 @@ def answers(view: RunView) -> list[Answer]:
         return _of_replay(view)
     if not view.trace.steps:
         return [Answer(LEARN, "plain", "Too early to tell.", "There is no step yet.")]
-    learning, rate = _learning(view), _rate(view)
+    performance = view.trace.performance
+    learning, rate = _holding(view, performance.figures()) if performance else _learning(view), _rate(view)
     return [learning, *_settling(view), rate, *_safety(view), _delay(view), _change(view, learning, rate)]
+
+
+def _holding(view: RunView, figures: GoalFigures) -> Answer:
+    """It is good if each newest change has settled, and each reading has of late been as near as that asks."""
+    trace, readings = view.trace, figures["readings"]
+    errors = ", ".join(f"{number(one['recent_error'], 2)} for {name}" for name, one in readings.items())
+    verdict = f"The mean error in the last {counted(min(trace.steps, RECENT_STEPS), 'step')} was {errors}."
+    texts = [f"{name} {text}." for name in readings if (text := changes_text(figures, name, number))]
+    for name, one in readings.items():
+        if (outside := one["outside_steps"]) is not None:
+            how_often = f"in {counted(outside, 'step')} ({percent(outside / trace.steps)})"
+            texts.append(f"{name} was outside its band {how_often}." if outside else f"{name} never left its band.")
+    if view.only_watched:
+        share = percent(trace.outside_steps / trace.steps)
+        texts.append(f"Another controller chose {share} of the actions, so these figures are its own.")
+    newest = {(change["plant"], change["reading"]): change for change in figures["changes"]}.values()
+    bands = {change["reading"]: change["settling_band"] for change in newest}
+    is_near = all(one["recent_error"] <= bands.get(name, 0.0) for name, one in readings.items())
+    is_held = is_near and all(change["settling_s"] is not None for change in newest) and not view.only_watched
+    return Answer("How well does it hold?", "good" if is_held else "plain", verdict, " ".join(texts))
 
 
 def _trend(first: Floats, last: Floats) -> int:
@@ -131,10 +154,12 @@ def _settling(view: RunView) -> Iterator[Answer]:
     if not (outlook := view.outlook):
         return
     question, text = "Is it still exploring?", _prediction(view) or "It has no model to predict a return from yet."
+    if view.header.spec.goal:
+        text = "It moves the outputs to see what they do." if outlook["exploring"] else "It learns on without probing."
     if outlook["exploring"]:
         yield Answer(question, "mixed", "Yes.", text)
         return
-    if count := outlook["measured_episodes"]:
+    if (count := outlook["measured_episodes"]) and not view.header.spec.goal:
         text += f" The mean return since was {number(outlook['measured_return'], 4)}, in {counted(count, 'episode')}."
     yield Answer(question, "good", f"No, it has been settled since step {outlook['settled_at_step']:,}.", text)
 
@@ -208,6 +233,7 @@ def _delay(view: RunView) -> Answer:
 
 def _faults(view: RunView) -> list[str]:
     found = [f"{finding.finding} {finding.advice}" for finding in view.findings or []]
+    found += [f"{remark[:1].upper()}{remark[1:]}." for remark in (view.outlook or {}).get("remarks", ())]
     if view.refused_units:
         found.append(f"{counted(view.refused_units, 'sample')} found no room for a unit. Raise learner.max_units.")
     return found
@@ -229,7 +255,8 @@ def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
     if view.findings is None:
         text = "`rtpace report` on the learner's folder looks for reasons why a run does not learn."
         return Answer(CHANGE, "plain", "Not diagnosed here.", text)
-    is_short = trace.steps - view.exploit_steps < MIN_STEPS
+    is_tracking = view.responses is not None  # such a learner needs hundreds of steps, and not thousands
+    is_short = trace.steps - view.exploit_steps < MIN_STEPS and not is_tracking
     needed = f"{MIN_STEPS:,} steps{' before the policy is frozen' if view.exploit_steps else ''}"
     text = f"The diagnosis needs {needed}." if is_short else "The diagnosis found no fault."
     positions, units = trace.units.means(10)
@@ -241,9 +268,9 @@ def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
         text += f" It is still exploring: {percent(min(growth, 1))} of the last steps made a new unit."
     if trace.stale_steps > STALE_SHARE * trace.steps:
         text += " Most steps were on a stale policy, and `rtpace study` measures what less delay would gain."
-    if learning.tone != "good" or is_exploring:
+    if is_exploring or (learning.tone != "good" and not is_tracking):
         return Answer(CHANGE, "mixed", "Explore for longer." if view.exploit_steps else "Run for longer.", text)
-    return Answer(CHANGE, "plain" if is_short else "good", "Nothing stands out.", text)
+    return Answer(CHANGE, "plain" if is_short or learning.tone != "good" else "good", "Nothing stands out.", text)
 
 
 def _of_replay(view: RunView) -> list[Answer]:

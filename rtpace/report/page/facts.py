@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rtpace.host.text import counted
-from rtpace.report.page.numbers import duration, number, percent, with_error
+from rtpace.report.page.numbers import NONE, duration, number, percent, with_error
 from rtpace.report.page.view import RunView
 
 MAX_DIFFERENCES = 20
 MAX_SETTING_CHARACTERS = 80
-_NONE = "–"
 
 
 class Comparison(NamedTuple):
@@ -21,6 +20,7 @@ class Comparison(NamedTuple):
 
 def facts(view: RunView) -> list[str]:
     header, trace, run = view.header, view.trace, view.header.config.run
+    goal, episodes = header.spec.goal, trace.returns.curve.count
     if view.origin == "replay":
         totals = ["replayed from a log"]
     else:
@@ -28,7 +28,8 @@ def facts(view: RunView) -> list[str]:
         totals = [
             *([counted(len(trace.plants), "plant")] if len(trace.plants) > 1 else []),
             counted(trace.steps, "step"),
-            counted(trace.returns.curve.count, "episode"),
+            *([] if goal and not episodes else [counted(episodes, "episode")]),
+            *([f"{number(goal.period_s)} s a step"] if goal else []),
             f"{view.rate_hz:,g} Hz" if view.rate_hz else f"virtual time, {model}",
         ]
     return [*totals, header.config.learner.algorithm, f"γ = {header.gamma:g}", f"seed {header.seed}"]
@@ -47,7 +48,7 @@ def comparison(views: Sequence[RunView]) -> Comparison | None:
 
 def _rows(columns: list[dict[str, str]]) -> list[tuple[str, list[str]]]:
     names = dict.fromkeys(name for column in sorted(columns, key=len, reverse=True) for name in column)
-    return [(name, [column.get(name, _NONE) for column in columns]) for name in names]
+    return [(name, [column.get(name, NONE) for column in columns]) for name in names]
 
 
 def _yardstick(view: RunView) -> str:
@@ -60,7 +61,11 @@ def _results(view: RunView) -> Iterator[tuple[str, str]]:
     trace = view.trace
     if trace.steps:
         yield "Steps", f"{trace.steps:,}"
-    if trace.returns.curve.count and not view.only_watched:
+    if trace.performance and trace.steps:
+        figures = trace.performance.figures()
+        yield from ((f"Mean error of {name}", number(one["mean_error"])) for name, one in figures["readings"].items())
+        yield from ((f"Travel of {name}", number(travel)) for name, travel in figures["travel"].items())
+    elif trace.returns.curve.count and not view.only_watched:
         first, last = trace.returns.first_and_last()
         yield "Mean return, first episodes", number(first.mean(), 4)
         yield "Mean return, last episodes", number(last.mean(), 4)
@@ -76,7 +81,8 @@ def _results(view: RunView) -> Iterator[tuple[str, str]]:
     if outlook := view.outlook:
         yield "Settled at step", "still exploring" if outlook["exploring"] else f"{outlook['settled_at_step']:,}"
         for name, key in (("Predicted return", "predicted_return"), ("Mean return since settling", "measured_return")):
-            yield name, _NONE if outlook[key] is None else number(outlook[key], 4)
+            if not trace.performance:
+                yield name, NONE if outlook[key] is None else number(outlook[key], 4)
     elif view.origin != "controller" and view.has_units:
         yield "Units", f"{view.units:,}"
 

@@ -34,6 +34,13 @@ TEMPLATE = {
 }
 
 
+class Table(NamedTuple):
+    title: str
+    note: str
+    heads: list[str]
+    rows: list[list[str]]
+
+
 class Chart(NamedTuple):
     id: str
     title: str
@@ -42,6 +49,8 @@ class Chart(NamedTuple):
     """Without any, the caption says why."""
     layout: Spec
     wide: bool = False
+    table: Table | None = None
+    """It stands below the chart."""
 
 
 def label(text: str, most: int = MAX_LABEL_CHARACTERS) -> str:
@@ -74,6 +83,11 @@ def _scatter(mode: str, x: NDArray[Any], y: NDArray[Any], name: str, **more: Any
 
 def axis(title: str, **more: Any) -> Spec:
     return {"title": {"text": title}, **more}
+
+
+def suffix(index: int) -> str:
+    """Of an axis: the first has none, and the second 2."""
+    return str(index + 1) if index else ""
 
 
 def named_ticks(names: list[str]) -> Spec:

@@ -18,6 +18,7 @@ from rtpace.report.page.answers import answers
 from rtpace.report.page.colours import PALETTE
 from rtpace.report.page.facts import comparison, facts
 from rtpace.report.page.figures import TEMPLATE, Chart
+from rtpace.report.page.goal_charts import goal_charts
 from rtpace.report.page.plant_charts import plant_charts
 from rtpace.report.page.run_charts import run_charts
 from rtpace.report.page.view import RunView
@@ -42,11 +43,11 @@ _TEMPLATES.filters["commands"] = _with_commands
 def content(views: Sequence[RunView]) -> Content:
     """What a page shows: its opening as HTML, and its charts."""
     if len(views) == 1:
-        sections = [("", run_charts(views) + plant_charts(views[0]))]
+        sections = [("", goal_charts(views[0]) + run_charts(views) + plant_charts(views[0]))]
     else:
         sections = [("Side by side", run_charts(views))]
         for place, view in enumerate(views):
-            own = [chart._replace(id=f"{chart.id}-{place}") for chart in plant_charts(view)]
+            own = [chart._replace(id=f"{chart.id}-{place}") for chart in goal_charts(view) + plant_charts(view)]
             own[:1] = [chart._replace(wide=True) for chart in own[:1]]  # so that the two maps stay side by side
             sections.append((view.name, own))
     title = " and ".join(dict.fromkeys(view.header.spec.name for view in views))
@@ -67,9 +68,14 @@ def _section(title: str, charts: list[Chart]) -> dict[str, Any]:
         drawn += [*others, last._replace(wide=wide or len(others) % 2 == 0)]
     return {
         "title": title,
-        "charts": [chart._asdict() | {"caption": str(_with_commands(chart.caption))} for chart in drawn],
+        "charts": [_with_html(chart) for chart in drawn],
         "absent": [f"{chart.title} is not drawn. {chart.caption}" for chart in charts if not chart.data],
     }
+
+
+def _with_html(chart: Chart) -> dict[str, Any]:
+    table = _TEMPLATES.get_template("table.html").render(table=chart.table) if chart.table else ""
+    return chart._asdict() | {"caption": str(_with_commands(chart.caption)), "table": table}
 
 
 def content_json(shown: Content) -> str:

@@ -1,5 +1,6 @@
 """Numbers as a page writes them."""
 
+NONE = "–"
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 

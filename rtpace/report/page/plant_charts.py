@@ -9,7 +9,7 @@ from rtpace.core.spec import PlantSpec
 from rtpace.host.text import counted
 from rtpace.report.page.colours import BLUE, GREY, INK, ORANGE, PALETTE, RED
 from rtpace.report.page.episodes import SHOWN_STEPS
-from rtpace.report.page.figures import Chart, Spec, axis, dots, label, layout, line, listed, named_ticks
+from rtpace.report.page.figures import Chart, Spec, axis, dots, label, layout, line, listed, named_ticks, suffix
 from rtpace.report.page.numbers import percent
 from rtpace.report.page.policy_map import PolicyMap, log_floors
 from rtpace.report.page.view import RunView
@@ -25,7 +25,8 @@ _BACK_TO_FORWARD = (BLUE, "#cfd5dd", ORANGE)
 
 
 def plant_charts(view: RunView) -> list[Chart]:
-    charts = [_against_log(view)] if view.replay else [_episodes(view)] if view.trace.steps else []
+    shows_episodes = view.trace.steps and not view.header.spec.goal
+    charts = [_against_log(view)] if view.replay else [_episodes(view)] if shows_episodes else []
     if view.policy_map:
         draw = _maps if len(view.policy_map.centres) == 2 else _curves if view.header.spec.box else _strip
         charts += draw(view, view.policy_map)
@@ -46,18 +47,18 @@ def _episodes(view: RunView) -> Chart:
     axes: Spec = {"grid": grid, "height": height, "showlegend": False, "annotations": [], "hovermode": "x"}
     for row, name in enumerate(names):
         scale = _scale(np.append(first["obs"][:, row], last["obs"][:, row]), floors[row])
-        axes[f"yaxis{_suffix(row)}"] = axis(label(name, 15), **scale)
+        axes[f"yaxis{suffix(row)}"] = axis(label(name, 15), **scale)
     axes |= {f"yaxis{row}": own for row, own in enumerate(action_axes, len(names) + 1)}
 
     data = []
     for column, (which, steps, colour) in enumerate(columns):
-        x, on = steps["step"], f"x{_suffix(column)}"
-        axes[f"xaxis{_suffix(column)}"] = axis("step of the episode")
+        x, on = steps["step"], f"x{suffix(column)}"
+        axes[f"xaxis{suffix(column)}"] = axis("step of the episode")
         axes["annotations"].append(_heading(_episode_title(which, steps), on))
         shape = {"shape": "linear" if spec.states is None else "hv"}
         for row, name in enumerate(names):
             values = steps["obs"][:, row].clip(min=floors[row] or -np.inf)
-            data.append(line(x, values, label(name), colour, 1.5, line=shape, xaxis=on, yaxis=f"y{_suffix(row)}"))
+            data.append(line(x, values, label(name), colour, 1.5, line=shape, xaxis=on, yaxis=f"y{suffix(row)}"))
         taken = by_fallback(steps)
         for part, values in enumerate(np.atleast_2d(steps[view.header.layout.action_field].T)):
             place, name = {"xaxis": on, "yaxis": f"y{len(names) + 1 + part}"}, action_axes[part]["title"]["text"]
@@ -89,10 +90,6 @@ def _scale(values: Floats, log_floor: float) -> Spec:
     if decades < 2:
         return {"nticks": 5}
     return {"type": "log", "dtick": int(np.ceil(decades / 3)), "minexponent": 3}
-
-
-def _suffix(index: int) -> str:
-    return str(index + 1) if index else ""
 
 
 def _episode_title(which: str, steps: Records) -> str:
@@ -153,7 +150,7 @@ def _policy_chart_names(spec: PlantSpec) -> list[tuple[str, str]]:
     """The id and the title for each dimension of a box, or of the one chart of choices."""
     if not spec.box or len(spec.actions) == 1:
         return [("policy", "Learned policy")]
-    return [(f"policy{_suffix(part)}", f"Learned policy: {name:.32}") for part, name in enumerate(spec.actions)]
+    return [(f"policy{suffix(part)}", f"Learned policy: {name:.32}") for part, name in enumerate(spec.actions)]
 
 
 def _maps(view: RunView, drawn: PolicyMap) -> list[Chart]:

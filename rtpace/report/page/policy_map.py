@@ -37,7 +37,7 @@ class PolicyMap:
 
 
 def is_mappable(header: Header) -> bool:
-    return header.layout.observations <= MAX_OBSERVATIONS
+    return header.layout.observations <= MAX_OBSERVATIONS and not header.spec.goal
 
 
 def log_floors(header: Header, recipe: Recipe) -> list[float]:

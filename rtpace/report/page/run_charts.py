@@ -22,7 +22,8 @@ def run_charts(views: Views) -> list[Chart]:
     units = [_units(views)] if any(view.has_units for view in views) else []
     if all(view.origin == "replay" for view in views):
         return units
-    return [_learning(views), _tce(views), _delays(views), _lag(views), *units, _lateness(views)]
+    learning = [] if all(view.header.spec.goal for view in views) else [_learning(views)]  # set points sway returns
+    return [*learning, _tce(views), _delays(views), _lag(views), *units, _lateness(views)]
 
 
 def _each(views: Views, has: Callable[[RunView], object]) -> Iterator[tuple[RunView, str, Spec]]:

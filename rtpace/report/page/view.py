@@ -11,9 +11,12 @@ from rtpace.core.samples import Chooser, by_fallback
 from rtpace.core.snapshot import Epoch
 from rtpace.measure.diagnosis import diagnose
 from rtpace.measure.finding import Finding
+from rtpace.measure.goal.performance import Performance
+from rtpace.measure.goal.responses import LearnedResponse
 from rtpace.measure.phases import OutlookFigures, exploiting, interventions, settles
 from rtpace.measure.record import RunRecord
 from rtpace.measure.summary import tick_rate_hz
+from rtpace.report.page.courses import Courses
 from rtpace.report.page.episodes import Returns, Trajectories
 from rtpace.report.page.policy_map import PolicyMap
 from rtpace.report.page.series import Curve, Distribution
@@ -51,6 +54,9 @@ class Trace:
         self.delay_steps, self.lag, self.units = Curve(), Curve(), Curve()
         self.tce_on_delay_steps, self.tce_on_other_steps = Curve(), Curve()
         self.delays, self.latenesses_ns = Distribution(), Distribution()
+        goal = header.spec.goal
+        self.performance = Performance(goal, header.spec.observations) if goal else None
+        self.courses = Courses(goal) if goal else None
 
     def add(self, steps: Records, learning: Learning | None) -> Ints:
         """Returns the steps' positions."""
@@ -65,6 +71,9 @@ class Trace:
         self.outside_steps += int((steps["chooser"] == Chooser.OTHER).sum())
         self.returns.add(steps)
         self.trajectories.add(steps)
+        if self.performance and self.courses:
+            self.performance.add(steps)
+            self.courses.add(steps)
         self.rewards.add(positions, steps["reward"])
         self.lateness_ns.add(positions, steps["lateness_ns"])
         self.latenesses_ns.add(steps["lateness_ns"])
@@ -113,6 +122,8 @@ class RunView:
     """None if the diagnosis was not run."""
     exploit_steps: int = 0
     policy_map: PolicyMap | None = None
+    responses: list[LearnedResponse] | None = None
+    """None for a learner that has no model of a goal's loops."""
     replay: dict[str, Any] | None = None
     device: dict[str, Any] | None = None
     """These two are as in summary.json."""

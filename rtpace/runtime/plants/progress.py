@@ -3,11 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from rtpace.core.arrays import Records
+from rtpace.core.spec import PlantSpec
 from rtpace.host.text import clock_text, printable
+from rtpace.measure.goal.performance import errors_of
 from rtpace.measure.phases import OutlookFigures
 
 RECENT_RETURNS = 60
 _RETURNS_IN_MEAN = 10
+
+Loop = tuple[str, float, float | None, float]
+"""A reading's name, its newest value, its set point if it has one, and its mean error in the recent steps."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +30,8 @@ class Progress:
     observation_names: tuple[str, ...] = ()
     final_observation: tuple[float, ...] = ()
     """Where the last finished episode ended."""
+    loops: tuple[Loop, ...] = ()
+    """With a goal. They are shown in place of returns."""
     units: int = 0
     outlook: OutlookFigures | None = None
     """Of a learner that settles by itself, as in summary.json but with no measured return."""
@@ -44,7 +52,15 @@ class Progress:
         return self.elapsed_s * (1 - done) / done if done else None
 
     def position_text(self) -> str:
-        return f"episode {_of(self.episodes, self.total_episodes)}, step {_of(self.steps, self.total_steps)}"
+        steps = f"step {_of(self.steps, self.total_steps)}"
+        is_endless = self.loops and not (self.episodes or self.total_episodes)
+        return steps if is_endless else f"episode {_of(self.episodes, self.total_episodes)}, {steps}"
+
+    def loop_texts(self) -> list[str]:
+        return [
+            f"{name} {value:.4g}{'' if wanted is None else f' for {wanted:.4g}'} (mean error {error:.2g})"
+            for name, value, wanted, error in self.loops
+        ]
 
     def return_text(self) -> str:
         returns = self.recent_returns[-_RETURNS_IN_MEAN:]
@@ -56,10 +72,22 @@ class Progress:
         """One line of plain text."""
         missed = "" if self.missed_ticks is None else f", missed ticks {self.missed_ticks:,}"
         policy = outlook_text(self.outlook) if self.outlook else f"units {self.units:,}"
+        result = ", ".join(self.loop_texts()) or self.return_text()
         return printable(
-            f"{clock_text(self.elapsed_s)} {self.plant} {self.state}: {self.position_text()}, {self.return_text()}, "
+            f"{clock_text(self.elapsed_s)} {self.plant} {self.state}: {self.position_text()}, {result}, "
             f"{policy}, learner lag {self.learner_lag_samples:,}, delay steps {self.delay_steps:,}{missed}"
         )
+
+
+def loops_of(spec: PlantSpec, recent: Records) -> tuple[Loop, ...]:
+    if spec.goal is None or not len(recent):
+        return ()
+    newest = recent["next_obs"][-1].tolist()
+    wanted = {track.reading: newest[track.set_point] for track in spec.goal.tracks}
+    return tuple(
+        (spec.observations[reading], newest[reading], wanted.get(reading), float(errors.mean()))
+        for reading, errors in errors_of(spec.goal, recent).items()
+    )
 
 
 def outlook_text(outlook: OutlookFigures) -> str:

@@ -16,7 +16,7 @@ from rtpace.host.stepping import GoalStepper, Stepper
 from rtpace.host.stopping import Hung
 from rtpace.host.timeouts import Clock
 from rtpace.host.user_code import failure
-from rtpace.runtime.plants.progress import RECENT_RETURNS, Progress
+from rtpace.runtime.plants.progress import RECENT_RETURNS, Progress, loops_of
 
 _NO_DATA = Chooser.NO_DATA  # looking up a member of an enum is slow
 
@@ -26,7 +26,7 @@ class Scoreboard(Totals):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(deque(maxlen=RECENT_RETURNS))
-        self._spec = setup.header.spec
+        self._spec, self._layout = setup.header.spec, setup.header.layout
         self._total_steps = _total([station.steps for station in setup.stations])
         self._total_episodes = _total([station.episodes for station in setup.stations])
 
@@ -42,6 +42,7 @@ class Scoreboard(Totals):
             recent_returns=tuple(self.returns),
             observation_names=self._spec.observations,
             final_observation=self.final_observation,
+            loops=loops_of(self._spec, self._layout.records(b"".join(self.recent_samples))),
             **learner,
         )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rtpace.core.arrays import Floats
 from rtpace.core.goal.definition import Goal
-from rtpace.cython_ext.tracking import Path, Reading, responses
+from rtpace.cython_ext.tracking import Drive, Path, Reading, responses
 from rtpace.learners.model.tracking.strategy import Strategy, path_sources, paths_of
 
 RESPONSE_STEPS = 600
@@ -21,6 +21,15 @@ def step_responses(models: Floats, outputs: int, usual: Floats, path: int, steps
     rows[1 + (path < outputs) :, int(source)] += _SMALL * size
     readings = responses(models, outputs, rows)
     return np.asarray(np.nan_to_num((readings[:, 2:] - readings[:, :1]) / (_SMALL * size)))
+
+
+def reached_instead(strategy: Strategy, before: Floats, after: Floats, outputs: Sequence[float]) -> Floats:
+    """Where a step would have ended with other outputs, and the same noise and disturbances."""
+    models, instead = strategy.models, after.copy()
+    instead[strategy.drives[:, Drive.O_SOURCE].astype(int)] = outputs
+    own, other = (responses(models, len(outputs), np.array([before, end]))[:, 1] for end in (after, instead))
+    instead[models[:, Reading.R_SOURCE].astype(int)] += other - own
+    return instead
 
 
 class Response(NamedTuple):
@@ -62,8 +71,15 @@ def _figures(changes: Floats) -> tuple[Floats, bool, float, float, float | None]
     steepest = int((slopes >= 0.98 * slopes.max()).argmax())
     dead_steps = max(steepest + 1 - rising[steepest] / max(slopes[steepest], 1e-300), 0.0)
     if slopes[-1] > 0.02 * slopes.max():
-        return changes[: 4 * steepest + 20], True, float(sign * slopes.max()), dead_steps, None
+        shown = changes[: 4 * steepest + 20]  # by its end a kick is over, and a slight leak does not tell yet
+        return shown, True, float(shown[-1] - shown[-2]), float(dead_steps), None
     reached = int((rising >= 0.632 * rising[-1]).argmax())
     lag_steps = reached + 1 - (rising[reached] - 0.632 * rising[-1]) / max(slopes[reached], 1e-300) - dead_steps
     settled = np.flatnonzero(np.abs(changes - changes[-1]) > 0.02 * abs(changes[-1])).max(initial=0)
-    return changes[: settled + settled // 5 + 10], False, float(changes[-1]), dead_steps, max(lag_steps, 0.0)
+    return (
+        changes[: settled + settled // 5 + 10],
+        False,
+        float(changes[-1]),
+        float(dead_steps),
+        max(float(lag_steps), 0.0),
+    )

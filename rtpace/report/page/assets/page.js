@@ -28,6 +28,7 @@ function arrange(sections) {
       append(caption, "h3");
       append(caption, "p");
       append(figure, "div", { className: "plot" });
+      append(figure, "div", { className: "figures" });
     }
     for (const text of section.absent) append(charts, "p", { className: "note", textContent: text });
   }
@@ -39,6 +40,10 @@ async function draw(content) {
     const figure = document.getElementById(chart.id);
     figure.querySelector("h3").textContent = chart.title;
     figure.querySelector("p").innerHTML = chart.caption; // escaped by the server, as the overview is
+    const figures = figure.querySelector(".figures");
+    const scrollTop = figures.querySelector(".rows")?.scrollTop;
+    figures.innerHTML = chart.table;
+    figures.querySelector(".rows")?.scrollTo({ top: scrollTop });
     const plot = figure.querySelector(".plot");
     const { height, ...layout } = chart.layout;
     plot.style.height = `${height}px`;

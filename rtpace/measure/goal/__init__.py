@@ -1,0 +1,1 @@
+"""Measuring a run that has a goal. docs/measuring.md defines the figures."""
