@@ -1,8 +1,8 @@
 """The `learned` reference of a policy that plans on its model of the loops.
 
-Its value is that of a plan with no noise and a short horizon, so V(s) − r − γ·V(s') would charge even its own actions,
-for the noise and for every change of a set point. In place of V(s) this takes the same step again with the reference's
-action. Both outcomes then share their noise, set points and horizon, and only what the action did is left.
+The value of its plan knows no noise, no cost of an output and nothing past the horizon, so V(s) − r − γ·V(s') would
+charge even its own actions. Instead it controls a twin of the plant: the model, disturbed at each step by just what the
+model failed to predict of the real step. A step's gap is what the twin earned more.
 """
 
 from functools import partial
@@ -14,30 +14,33 @@ from rtpace.core.goal.recall import RECALL_STEPS
 from rtpace.core.policy import questions
 from rtpace.core.samples import Layout
 from rtpace.learners.model.tracking.policy import TrackingPolicy
-from rtpace.learners.model.tracking.responses import reached_instead
+from rtpace.learners.model.tracking.responses import offsets_after
 from rtpace.measure.references import LearnedReference
+
+JOINING_STEPS = 8 * RECALL_STEPS
+"""A twin that starts in the middle of a run has so long to go its own way."""
 
 
 def tracking_reference(policy: TrackingPolicy, layout: Layout) -> LearnedReference:
-    return LearnedReference(partial(_values, policy, layout), past_steps=RECALL_STEPS)
+    """With the twin's reward for V(s) and 0 for V(s'), the usual gap is the difference of the rewards."""
+    return LearnedReference(partial(_twin_rewards, policy, layout), past_steps=JOINING_STEPS)
 
 
-def _values(policy: TrackingPolicy, layout: Layout, steps: Records) -> tuple[Floats, Floats]:
-    """Only their difference counts, so a step that took the reference's action gets its reward and 0."""
-    goal, strategies, width = policy.goal, policy.strategies, layout.observations
-    lasts, befores, afters = [one.last for one in goal.outputs], steps["obs"], steps["next_obs"]
-    values, next_values = steps["reward"].copy(), np.zeros(len(steps))
-    taken, goes_on = afters[:, lasts].tolist(), ~steps["terminated"]
-    for row, question in enumerate(questions(policy, layout, 0, steps)):  # it does not explore, so no seed matters
-        past, context = question[0][width : RECALL_STEPS * width], question[0][RECALL_STEPS * width :]
-        strategy = strategies.get(tuple(context.tolist()))
-        if strategy is None or (outputs := list(goal.values_of(policy.decide(*question)))) == taken[row]:
+def _twin_rewards(policy: TrackingPolicy, layout: Layout, steps: Records) -> tuple[Floats, Floats]:
+    goal, strategies, size = policy.goal, policy.strategies, RECALL_STEPS * layout.observations
+    lasts, afters, rewards = [one.last for one in goal.outputs], steps["next_obs"], steps["reward"].copy()
+    offsets = np.zeros((RECALL_STEPS + 1, layout.observations))  # of the twin from the plant, up to a step's end
+    for row, question in enumerate(questions(policy, layout, 0, steps)):  # no seed matters: it does not explore
+        inputs = question[0]
+        if (strategy := strategies.get(tuple(inputs[size:].tolist()))) is None:
             continue
-        before, after = befores[row], afters[row]
-        instead = reached_instead(strategy, before, after, outputs)
-        values[row] += goal.reward(before.tolist(), instead.tolist()) - goal.reward(before.tolist(), after.tolist())
-        if goes_on[row]:
-            windows = np.array([np.concatenate([past, reached, context]) for reached in (instead, after)])
-            value_instead, next_values[row] = policy.values(windows)[:, 0]
-            values[row] += policy.gamma * value_instead
-    return values, next_values
+        real = np.append(inputs[:size], afters[row]).reshape(offsets.shape)
+        if np.isnan(real[-3, 0]):  # after a break, both start from the same state
+            offsets[:] = 0
+        offsets[:-1], offsets[-1] = offsets[1:], 0
+        action = policy.decide(np.append(real[:-1] + offsets[:-1], inputs[size:]), *question[1:])
+        offsets[-1, lasts] = goal.values_of(action) - real[-1, lasts]
+        if offsets.any():
+            offsets[-1] = offsets_after(strategy, real, offsets)
+            rewards[row] += goal.reward(*(real[-2:] + offsets[-2:]).tolist()) - goal.reward(*real[-2:].tolist())
+    return rewards, np.zeros(len(steps))

@@ -7,7 +7,7 @@ import numpy as np
 
 from rtpace.core.arrays import Floats
 from rtpace.core.goal.definition import Goal
-from rtpace.cython_ext.tracking import Drive, Path, Reading, responses
+from rtpace.cython_ext.tracking import Path, Reading, prediction_errors, responses
 from rtpace.learners.model.tracking.strategy import Strategy, path_sources, paths_of
 
 RESPONSE_STEPS = 600
@@ -23,13 +23,18 @@ def step_responses(models: Floats, outputs: int, usual: Floats, path: int, steps
     return np.asarray(np.nan_to_num((readings[:, 2:] - readings[:, :1]) / (_SMALL * size)))
 
 
-def reached_instead(strategy: Strategy, before: Floats, after: Floats, outputs: Sequence[float]) -> Floats:
-    """Where a step would have ended with other outputs, and the same noise and disturbances."""
-    models, instead = strategy.models, after.copy()
-    instead[strategy.drives[:, Drive.O_SOURCE].astype(int)] = outputs
-    own, other = (responses(models, len(outputs), np.array([before, end]))[:, 1] for end in (after, instead))
-    instead[models[:, Reading.R_SOURCE].astype(int)] += other - own
-    return instead
+def offsets_after(strategy: Strategy, rows: Floats, offsets: Floats) -> Floats:
+    """How far the last row would have been off, had the earlier ones and the outputs been off by so much.
+
+    It keeps its error of prediction, which holds the noise and the disturbances. Rows from before a break are NaN.
+    """
+    models, count, last = strategy.models, len(rows), offsets[-1].copy()
+    first = int(np.isnan(rows[:, 0]).sum())
+    stretches = np.array([[start + first, start + count, first > 0] for start in (0, count)], np.int32)
+    errors = prediction_errors(models, len(strategy.drives), np.concatenate([rows, rows + offsets]), stretches)[0]
+    changes = (errors[:, count - 1] - errors[:, -1]) * models[:, Reading.R_SCALE]
+    last[models[:, Reading.R_SOURCE].astype(int)] = np.where(np.isfinite(changes), changes, 0.0)
+    return last
 
 
 class Response(NamedTuple):

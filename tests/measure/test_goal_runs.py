@@ -1,0 +1,124 @@
+"""The summary, diagnosis and TCE of runs with a goal, on loops whose answers are known."""
+
+import numpy as np
+import pytest
+from support.loops import Drain, Lag, Unwired, run_loop
+from support.pages import report
+
+from rtpace.cli.run_text import summary_text
+from rtpace.journal.store.journal import Journal, read_run
+from rtpace.measure import tce
+from rtpace.measure.learned_reference import learned_reference
+
+pytestmark = pytest.mark.slow
+
+SCORED = {"tce.enabled": True}
+
+
+def track(**entry):
+    return {"track": {"level": entry}}
+
+
+def causes(result):
+    return [finding["cause"] for finding in result.summary["diagnosis"]]
+
+
+def test_the_figures_of_a_lag_are_the_plants_own():
+    shown = []
+    result = run_loop(Lag, 400, track(schedule={"0": 30, "300": 20, "600": 35}), progress=shown.append)
+    steps, goal = read_run(result.folder).steps, result.summary["goal"]
+    (response,) = goal["responses"]
+    assert (response["input"], response["reading"], response["integrates"]) == ("valve", "level", False)
+    assert (response["gain"], response["lag_s"]) == pytest.approx((0.4, 30), rel=0.05)
+    assert response["dead_time_s"] == pytest.approx(6, abs=0.5) and 0.015 < response["prediction_error"] < 0.04
+    assert [change["start_s"] for change in goal["changes"]] == [0, 300, 600] and causes(result) == []
+    assert goal["changes"][1]["iae"] == pytest.approx(2 * np.abs(steps["next_obs"][150:300, 0] - 20).sum())
+    assert goal["travel"]["valve"] == pytest.approx(np.abs(np.diff(steps["action_values"][:, 0], prepend=0)).sum())
+    recent, text = np.abs(steps["next_obs"][-50:, 0] - 35).mean(), summary_text(result.summary, result.folder)
+    assert f"for 35 (mean error {recent:.2g})" in shown[-1].line() and f"{recent:.3g} in the last 50 steps" in text
+    assert "valve to level: gain 0." in text
+    assert not any(word in text + shown[-1].line() for word in ("return", "episode"))
+
+
+def test_an_integrator_has_a_gain_per_second():
+    (response,) = run_loop(Drain, 300, track(schedule={"0": 12, "300": 8})).summary["goal"]["responses"]
+    assert response["integrates"] and response["lag_s"] is None
+    assert response["gain"] == pytest.approx(-0.002, rel=0.1) and response["dead_time_s"] == pytest.approx(6, abs=1)
+
+
+def test_a_remark_reaches_the_summary_the_report_and_once_the_log(caplog):
+    result, said = run_loop(Unwired, 300, track(to=30)), "output spare has no measurable effect on level"
+    assert any(said in remark for remark in result.summary["outlook"]["remarks"])
+    assert said in summary_text(result.summary, result.folder) and said in report(result.folder).text
+    assert caplog.text.count(said) == 1
+
+
+def test_a_set_point_out_of_reach_is_named():
+    (finding,) = run_loop(Lag, 400, track(schedule={"0": 30, "200": 60, "600": 30})).summary["diagnosis"]
+    assert finding["cause"] == "out_of_reach"
+    assert "with its set point at 60, while valve stayed at 100" in finding["finding"]
+
+
+def test_a_long_way_at_full_output_is_not_out_of_reach():
+    result = run_loop(Drain, 400, track(schedule={"0": 10, "300": -80}))
+    assert (read_run(result.folder).steps["action_values"][-200:] > 99).all() and causes(result) == []
+
+
+class Spiking(Lag):
+    steps = 0
+
+    def step(self, observation, action, rng):
+        self.steps += 1
+        reached, *rest = super().step(observation, action, rng)
+        return [850.0] if self.steps == 200 else reached, *rest
+
+
+class Dead(Lag):
+    gain = noise = 0.0
+
+
+@pytest.mark.parametrize(("plant", "words"), [(Spiking, "level was 850 at"), (Dead, "level was 10 in every step")])
+def test_a_bad_sensor_is_named_and_nothing_else(plant, words):
+    (finding,) = run_loop(plant, 260, track(schedule={"0": 30, "300": 20})).summary["diagnosis"]
+    assert words in finding["finding"] and "left out" not in finding["finding"]
+
+
+def test_tce_is_what_probing_lost_and_a_settled_loop_adds_nothing(monkeypatch):
+    changes = {str(200 * at): 25 + 10 * (at % 2) for at in range(15)}
+    goal = track(schedule=changes) | {"costs": {"valve": {"use": 1.0}}}
+    result = run_loop(Lag, 1500, goal, settings=SCORED)
+    record = read_run(result.folder)
+    with Journal(result.folder) as journal:
+        costs = journal.costs(record)
+
+    policy = learned_reference(record).values.args[0]
+    best, discounts = _rewards_of(policy, record, 500), 0.99 ** np.arange(500)
+    assert costs[0] == pytest.approx((best - record.steps["reward"][:500]) @ discounts, rel=0.2) and costs[0] > 10
+    assert abs(costs[-500:].sum()) < 0.02 * result.summary["tce"]["total"]
+
+    monkeypatch.setattr(tce, "STEPS_PER_SLICE", 1100)
+    sliced = tce.score(record.steps, np.zeros(1500, bool), learned_reference(record), 0.99, 0.0, 0)
+    assert sliced.per_step == pytest.approx(costs, abs=0.01)
+
+
+def _rewards_of(policy, record, count):
+    """On the plant itself, with the run's set points."""
+    plant, rng, recall, rewards = Lag(), np.random.default_rng(0), policy.new_recall(), []
+    plant.reset(rng)
+    before = record.steps["obs"][0]
+    for step in record.steps[:count]:
+        action = policy.decide(recall.before(before, 0, np.empty(0)), b"", np.inf, 0, 0)
+        after = np.array([*plant.step(None, action, rng)[0], *step["next_obs"][1:-1], *action])
+        recall.add(before, 0, after)
+        rewards.append(-abs(after[0] - before[1]) - action[0] / 100)
+        before = after
+    return np.array(rewards)
+
+
+def test_the_papers_learner_is_scored_on_a_goal_too():
+    settings = {**SCORED, "learner.algorithm": "concurrent", "learner.local_model": False, "run.update_every": 50}
+    result = run_loop(Lag, 300, track(to=30), settings=settings)
+    summary = result.summary
+    assert summary["tce"]["total"] != 0 and summary["goal"]["responses"] is None and summary["outlook"] is None
+    assert list(report(result.folder).charts) == ["loops", "tce", "delay", "lag", "units"]
+    assert "level: mean error" in summary_text(summary, result.folder)
