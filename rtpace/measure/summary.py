@@ -111,7 +111,7 @@ def _goal(record: RunRecord) -> GoalFigures | None:
     performance = Performance(spec.goal, spec.observations)
     performance.add(record.steps)
     responses = learned_responses(record.explored.recipe, record.schedules[0].stored)
-    return performance.figures() | {"responses": responses and [one.figures for one in responses]}
+    return performance.figures() | {"responses": None if responses is None else [one.figures for one in responses]}
 
 
 def count_losses(summary: Summary, losses: Losses) -> None:

@@ -56,7 +56,7 @@ def test_a_remark_reaches_the_summary_the_report_and_once_the_log(caplog):
 def test_a_set_point_out_of_reach_is_named():
     (finding,) = run_loop(Lag, 400, track(schedule={"0": 30, "200": 60, "600": 30})).summary["diagnosis"]
     assert finding["cause"] == "out_of_reach"
-    assert "with its set point at 60, while valve stayed at 100" in finding["finding"]
+    assert "with its set point at 60, while valve stayed at its highest, 100, from step" in finding["finding"]
 
 
 def test_a_long_way_at_full_output_is_not_out_of_reach():

@@ -16,7 +16,7 @@ JUDGED_STEPS = 2000
 """For overshoot and settling. What happens later is a disturbance, and no response to the change."""
 LEAD_STEPS = 500
 """No plan sets out earlier for a coming set point."""
-BAND_SHARES = (0.05, 0.5)
+BAND_SHARE, MAX_BAND_SHARE = 0.05, 0.5
 """Of a change: the band that a reading settles in, and the most that noise can widen it to."""
 STAY_SHARE, STAY_STEPS = 0.1, 3
 """To have settled, it must be within the band for this much of the end."""
@@ -103,7 +103,7 @@ class Changes:
 
     def _figures(self, stretch: _Stretch, coming: float | None = None) -> Change:
         period_s, size, errors = self._goal.period_s, stretch.to - stretch.origin, stretch.errors
-        band = float(np.clip(noise_band(errors), *(share * abs(size) for share in BAND_SHARES)))
+        band = min(max(noise_band(errors), BAND_SHARE * abs(size)), MAX_BAND_SHARE * abs(size))
         if coming is not None:
             errors = _before_setting_out(errors, coming - stretch.to, band)
         errors = errors[:JUDGED_STEPS]

@@ -64,12 +64,14 @@ def _out_of_reach(goal: Goal, track: Track, steps: Records) -> Finding | None:
         return None
     last, first = max(one[:2] for one in stuck)
     ends = [
-        f"{output.name} stayed at {end:g}" for until, since, output, end in stuck if since <= first <= last == until
+        f"{output.name} stayed at its {'lowest' if end == output.low else 'highest'}, {end:g},"
+        for until, since, output, end in stuck
+        if since <= first <= last == until
     ]
     return Finding(
         "out_of_reach",
         f"{track.name} stopped at {reached[last]:.4g} with its set point at {wanted[last]:g}, while "
-        f"{' and '.join(ends)}, the end of its range, from step {first:,} to {last:,}.",
+        f"{' and '.join(ends)} from step {first:,} to {last:,}.",
         "Choose set points that the plant can reach together, or give the output more range or power.",
     )
 

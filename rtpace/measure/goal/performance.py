@@ -23,7 +23,7 @@ def band_excesses(goal: Goal, steps: Records) -> dict[int, Floats]:
     for band in goal.bands:
         if not band.is_limit:
             reached = steps["next_obs"][:, band.reading]
-            excesses[band.reading] = np.abs(reached - reached.clip(band.low, band.high))
+            excesses[band.reading] = np.abs(reached - np.clip(reached, band.low, band.high))
     return excesses
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from rtpace.core.arrays import Floats, Records
 from rtpace.core.goal.definition import Goal
 from rtpace.core.samples import by_fallback
+from rtpace.learners.model.tracking.strategy import aimed_readings
 from rtpace.report.page.series import Curve
 
 
@@ -14,7 +15,7 @@ class Courses:
     def __init__(self, goal: Goal) -> None:
         self.plant: int | None = None
         self.steps = 0
-        self.readings = list(dict.fromkeys(one.reading for one in (*goal.tracks, *goal.bands)))
+        self.readings = aimed_readings(goal)
         self._outputs = [one.last for one in goal.outputs]
         places = (*self.readings, *(track.set_point for track in goal.tracks), *self._outputs)
         self.curves = {place: Curve() for place in places}

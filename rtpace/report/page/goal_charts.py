@@ -62,7 +62,8 @@ def _loops(
 ) -> tuple[list[Spec], Spec]:
     """A row for each reading and each output, on one axis of time."""
     names, scale, data = view.header.spec.observations, goal.period_s / unit[1], list[Spec]()
-    y_axes, ends = [], np.array([min(x[0] for x, _ in series.values()), max(x[-1] for x, _ in series.values())])
+    y_axes: list[Spec] = []
+    ends = np.array([min(x[0] for x, _ in series.values()), max(x[-1] for x, _ in series.values())])
 
     def draw(x: Ints, y: Floats, name: str, colour: str, width: float, **style: str) -> None:
         is_first = all(one["name"] != name for one in data)

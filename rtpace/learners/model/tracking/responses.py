@@ -34,7 +34,7 @@ def offsets_after(strategy: Strategy, rows: Floats, offsets: Floats) -> Floats:
     errors = prediction_errors(models, len(strategy.drives), np.concatenate([rows, rows + offsets]), stretches)[0]
     changes = (errors[:, count - 1] - errors[:, -1]) * models[:, Reading.R_SCALE]
     last[models[:, Reading.R_SOURCE].astype(int)] = np.where(np.isfinite(changes), changes, 0.0)
-    return last
+    return np.asarray(last)
 
 
 class Response(NamedTuple):
