@@ -249,6 +249,7 @@ def test_pages_and_studies_show_the_outlook_and_plan_nothing():
     assert "settled since step 320" in page.text and "policy" in page.charts and "units" not in page.charts
     (result.folder / "summary.json").unlink()
     live = JournalSource(result.folder).view()
+    assert live.outlook.pop("remarks") == result.summary["outlook"].pop("remarks")
     assert live.outlook == pytest.approx(result.summary["outlook"]) and live.policy_map and plans()[-2:] == [320, 640]
 
     varied = "--vary", "learner.algorithm=concurrent,fickle"
