@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from rtpace.cli.run_text import refused_rows
+from rtpace.cli.run_text import model_rows, refused_rows
 from rtpace.logs.account_text import Rows, ignorance_text, labelled, readiness_rows, reading_rows
 
 
@@ -48,4 +48,4 @@ def learner_rows(summary: dict[str, Any], folder: Path) -> Rows:
         state += " and would explore further" if outlook["exploring"] else ""
     readiness = summary["replay"].get("readiness")
     verdict = readiness_rows(readiness) if readiness else []
-    return [("Learner", state), *refused_rows(learner), ("Folder", str(folder)), *verdict]
+    return [("Learner", state), *refused_rows(learner), *model_rows(summary), ("Folder", str(folder)), *verdict]

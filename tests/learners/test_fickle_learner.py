@@ -93,6 +93,7 @@ def test_the_summary_and_the_progress_say_when_it_settled_and_what_it_earns():
         "predicted_return": newest("run")[0].max(),
         "measured_return": pytest.approx(steps_of("run")["reward"][350:].sum() / 7),
         "measured_episodes": 7,
+        "remarks": [],
     }
     assert result.summary["delay"]["steps"] == 6 * 8
     for text in (shown[-1].line(), succeed("score", "run", "--learned")):
@@ -248,6 +249,7 @@ def test_pages_and_studies_show_the_outlook_and_plan_nothing():
     assert "settled since step 320" in page.text and "policy" in page.charts and "units" not in page.charts
     (result.folder / "summary.json").unlink()
     live = JournalSource(result.folder).view()
+    assert live.outlook.pop("remarks") == result.summary["outlook"].pop("remarks")
     assert live.outlook == pytest.approx(result.summary["outlook"]) and live.policy_map and plans()[-2:] == [320, 640]
 
     varied = "--vary", "learner.algorithm=concurrent,fickle"

@@ -7,7 +7,7 @@ import numpy as np
 
 from rtpace.core.arrays import Floats
 from rtpace.core.goal.definition import Goal
-from rtpace.cython_ext.tracking import Path, Reading, responses
+from rtpace.cython_ext.tracking import Path, Reading, prediction_errors, responses
 from rtpace.learners.model.tracking.strategy import Strategy, path_sources, paths_of
 
 RESPONSE_STEPS = 600
@@ -21,6 +21,20 @@ def step_responses(models: Floats, outputs: int, usual: Floats, path: int, steps
     rows[1 + (path < outputs) :, int(source)] += _SMALL * size
     readings = responses(models, outputs, rows)
     return np.asarray(np.nan_to_num((readings[:, 2:] - readings[:, :1]) / (_SMALL * size)))
+
+
+def offsets_after(strategy: Strategy, rows: Floats, offsets: Floats) -> Floats:
+    """How far the last row would have been off, had the earlier ones and the outputs been off by so much.
+
+    It keeps its error of prediction, which holds the noise and the disturbances. Rows from before a break are NaN.
+    """
+    models, count, last = strategy.models, len(rows), offsets[-1].copy()
+    first = int(np.isnan(rows[:, 0]).sum())
+    stretches = np.array([[start + first, start + count, first > 0] for start in (0, count)], np.int32)
+    errors = prediction_errors(models, len(strategy.drives), np.concatenate([rows, rows + offsets]), stretches)[0]
+    changes = (errors[:, count - 1] - errors[:, -1]) * models[:, Reading.R_SCALE]
+    last[models[:, Reading.R_SOURCE].astype(int)] = np.where(np.isfinite(changes), changes, 0.0)
+    return np.asarray(last)
 
 
 class Response(NamedTuple):
@@ -62,8 +76,15 @@ def _figures(changes: Floats) -> tuple[Floats, bool, float, float, float | None]
     steepest = int((slopes >= 0.98 * slopes.max()).argmax())
     dead_steps = max(steepest + 1 - rising[steepest] / max(slopes[steepest], 1e-300), 0.0)
     if slopes[-1] > 0.02 * slopes.max():
-        return changes[: 4 * steepest + 20], True, float(sign * slopes.max()), dead_steps, None
+        shown = changes[: 4 * steepest + 20]  # by its end a kick is over, and a slight leak does not tell yet
+        return shown, True, float(shown[-1] - shown[-2]), float(dead_steps), None
     reached = int((rising >= 0.632 * rising[-1]).argmax())
     lag_steps = reached + 1 - (rising[reached] - 0.632 * rising[-1]) / max(slopes[reached], 1e-300) - dead_steps
     settled = np.flatnonzero(np.abs(changes - changes[-1]) > 0.02 * abs(changes[-1])).max(initial=0)
-    return changes[: settled + settled // 5 + 10], False, float(changes[-1]), dead_steps, max(lag_steps, 0.0)
+    return (
+        changes[: settled + settled // 5 + 10],
+        False,
+        float(changes[-1]),
+        float(dead_steps),
+        max(float(lag_steps), 0.0),
+    )
