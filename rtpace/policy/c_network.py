@@ -43,7 +43,7 @@ def network_part(policy: NetworkPolicy, nearby: float | None) -> Part | None:
         box=rows(zip(policy.box.low, policy.box.high, strict=True)) if policy.box else "",
         unlearned=wrapped(map(number, _unlearned(policy))) if policy.is_grouped else "",
     )
-    return Part(counted(len(networks), "network"), defines, code)
+    return Part(counted(len(networks), "network"), defines, filled("inputs.c.in") + code)
 
 
 def _floats(arrays: Iterable[Singles]) -> str:

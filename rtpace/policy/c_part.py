@@ -16,6 +16,10 @@ class Part(NamedTuple):
 
     For a box it gives 0, and the values through the question. It may use all that policy.c.in has before it.
     """
+    recall_steps: int = 0
+    """The observations that it decides on, if more than the present. The question's inputs are then the newest."""
+    taken_name: str | None = None
+    """Its own names start with this, so the file's cannot."""
 
 
 def filled(template: str, **values: object) -> str:

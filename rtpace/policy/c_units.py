@@ -49,7 +49,7 @@ def units_part(policy: UnitPolicy, nearby: float | None) -> Part | None:
         serial_type="uint16_t" if count <= 2**16 else "uint32_t",
         serials=wrapped(map(str, order.tolist())),
     )
-    return Part(f"{count} units", defines, code)
+    return Part(f"{count} units", defines, filled("inputs.c.in") + code)
 
 
 def _arrange_trees(points: Floats, order: Ints, first_units: list[int]) -> Ints:

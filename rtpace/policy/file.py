@@ -12,14 +12,18 @@ from pydantic import PositiveInt, TypeAdapter
 
 from rtpace.core.actions import Action
 from rtpace.core.errors import InputError
+from rtpace.core.goal.definition import Goal
+from rtpace.core.goal.set_points import check_set_point
 from rtpace.core.snapshot import Snapshot
 from rtpace.host.faults import log
 from rtpace.host.whole_files import FileKind, has_array, replacing
+from rtpace.learners.model.tracking.recipe import TrackingRecipe
 from rtpace.learners.stored import EPOCH
 from rtpace.policy.frozen import Description, FrozenPolicy
+from rtpace.policy.goal_memory import unscheduled_set_points
 
 FORMAT = 3
-"""Version 2 has no device's outputs. Version 1 has no device's limits, and is always of the papers' learners."""
+"""Version 2 has no goal or device's outputs. Version 1 has no device's limits, and only the papers' learners."""
 SUFFIX = ".npz"
 KIND = FileKind("a frozen policy", has_array("rtpace_policy"))
 MAX_BYTES = 2**31
@@ -87,17 +91,49 @@ def _fits_together(frozen: FrozenPolicy) -> bool:
     sides = set(map(len, (spec.actions, spec.box.names, spec.box.low, spec.box.high))) if spec.box else {0}
     outputs = len(about.action_names) if about.outputs else 0
     policy, inputs = frozen.held.policy, np.zeros(layout.input_count)
+    if (recall := policy.new_recall()) is not None:
+        recall.reach(inputs[: layout.observations])
+        inputs = recall.inputs(inputs[layout.observations :])
+    recipe, given = frozen.held.epoch.recipe, len(about.observation_names)
+    own = spec.goal, spec.observations, layout.contexts
     return (
-        policy.values(inputs[None]).shape == (1, spec.choice_count)
+        (spec.goal is None or _goal_fits(about, spec.goal))
+        and (not isinstance(recipe, TrackingRecipe) or (recipe.goal, recipe.observations, recipe.contexts) == own)
+        and policy.values(inputs[None]).shape == (1, spec.choice_count)
         and np.shape(policy.decide(inputs, b"", math.inf, 0, 0)) == ((layout.action_values,) if spec.box else ())
         and len(spec.action_values or spec.actions) == len(spec.actions)
         and sides == {layout.action_values}
         and (_outputs_fit(about) and is_device if about.outputs else not (spec.box and is_device))
         and len(spec.observations) == layout.observations
-        and all(source in range(layout.observations) for source in sources)
+        and all(source in range(given) for source in sources)
         and all(one.output is None or one.output in range(outputs) for one in derived)
-        and len(about.ranges) + len(derived) <= layout.observations
+        and len(about.ranges) + len(derived) <= given
         and (not is_device or (bool(about.ranges) and all(_is_action(about, one) for one in actions)))
+    )
+
+
+def _goal_fits(about: Description, goal: Goal) -> bool:
+    """Whether its additions make up the observation, and its outputs are those of the actions."""
+    spec, outputs = about.spec, goal.outputs
+    try:
+        for track in goal.tracks:
+            if track.to is not None:
+                check_set_point(track, track.to)
+    except InputError:
+        return False
+    first = goal.given + len(unscheduled_set_points(goal).observe(0, 0))
+    sides = tuple(one.low for one in outputs), tuple(one.high for one in outputs)
+    numbers = [*sides[0], *sides[1], *np.ravel(goal.levels), *(end or 0 for one in goal.tracks for end in one.allowed)]
+    return (
+        [one.last for one in outputs] == list(range(first, len(spec.observations)))
+        and all(map(math.isfinite, numbers))
+        and all(one.low <= one.rest <= one.high for one in outputs)
+        and all(track.reading in range(goal.given) for track in goal.tracks)
+        and np.shape(goal.levels) == ((0,) if spec.box else (len(spec.actions), len(outputs)))
+        and (not spec.box or (spec.box.low, spec.box.high) == sides)
+        and (not about.outputs or len(about.action_names) == len(outputs))
+        and min(goal.given, len(outputs), goal.period_s) > 0
+        and not about.layout.features
     )
 
 

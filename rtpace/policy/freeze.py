@@ -14,11 +14,14 @@ from rtpace.config.safety import action_text, safety_of, sides_text
 from rtpace.config.schema.phases import FALLBACKS, MAX_NEARBY
 from rtpace.config.setup import PlantSource, Setup, acting_as, as_frozen_with, check_same_plant, prepare
 from rtpace.core.errors import InputError
+from rtpace.core.goal.definition import Goal
+from rtpace.core.policy import Policy
 from rtpace.core.safety import Limit
 from rtpace.core.settings import LearnerSettings
 from rtpace.core.snapshot import Snapshot
 from rtpace.host.whole_files import check_replaceable
 from rtpace.journal.store.journal import read_run
+from rtpace.learners.model.tracking.policy import TrackingPolicy
 from rtpace.measure.record import RunRecord, learned_policy
 from rtpace.policy import c_export
 from rtpace.policy.file import KIND, SUFFIX, load_policy, write_policy
@@ -37,12 +40,19 @@ def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None)
     if nearby is not None and not 1 <= nearby <= MAX_NEARBY:
         raise InputError(f"nearby is a number of radii, from 1 to {MAX_NEARBY:g}, not {nearby:g}")
     policy = load_policy(source) if is_policy_file(source) else frozen_policy(read_run(source))
-    if policy.held.policy.size == 0:
+    if _is_empty(policy.held.policy):
         raise InputError(f"{source} has learned nothing yet, so there is no policy to freeze")
     if nearby is not None:
         policy = replace(policy, description=replace(policy.description, nearby=nearby))
     write(policy, file)
     return policy
+
+
+def _is_empty(policy: Policy) -> bool:
+    """A model in which no output has an effect would only keep them at rest."""
+    if isinstance(policy, TrackingPolicy):
+        return not any(strategy.has_effect.any() for strategy in policy.strategies.values())
+    return policy.size == 0
 
 
 def is_policy_file(path: Path) -> bool:
@@ -71,7 +81,7 @@ def description_of(header: Header) -> Description:
 
 def usage_notes(about: Description) -> list[str]:
     """What the policy does by itself, and what is left to its caller."""
-    names, actions = about.spec.observations, about.action_names
+    names, actions = about.observation_names, about.action_names
     notes = [
         f"Limit {limit.name}: {action_text(actions, limit.action)} "
         f"when {names[limit.source]} is {sides_text(limit.low, limit.high)}"
@@ -81,11 +91,26 @@ def usage_notes(about: Description) -> list[str]:
     ]
     if about.derivation:
         notes += about.derivation.sentences(names, actions if about.outputs else ())
+    if about.spec.goal:
+        notes += _goal_notes(about, about.spec.goal)
     if from_code := [name for name in about.needs if name != "outputs"]:
         notes.append(f"It holds none of your Python code, so its caller must pass: {', '.join(from_code)}")
     if "outputs" in about.needs:
         notes.append("It keeps to the slew limits, so its caller must pass the values in force as: outputs")
     return notes
+
+
+def _goal_notes(about: Description, goal: Goal) -> list[str]:
+    pace = f"Ask the policy once every {goal.period_s:.9g} s, with {', '.join(about.observation_names)}."
+    notes = [] if about.derivation else [pace]
+    notes += [
+        f"It holds {track.name} at {track.to:g} until it is set otherwise"
+        + (": it has no clock, so the schedule is left out." if track.schedule else ".")
+        for track in goal.tracks
+        if track.to is not None
+    ]
+    names = ", ".join(output.name for output in goal.outputs)
+    return [*notes, f"If anything but its answer has acted, as after a hand-over, pass {names} as: outputs"]
 
 
 def setup_for(policy: FrozenPolicy, plant: PlantSource, settings: Mapping[str, Any] | None) -> Setup:
@@ -94,6 +119,8 @@ def setup_for(policy: FrozenPolicy, plant: PlantSource, settings: Mapping[str, A
     limits = {about.spec.observations[limit.source]: _limit_entry(limit) for limit in about.safety.hand_overs}
     own = {"fallback": None} if about.nearby is None else {"fallback.nearby": about.nearby, "fallback.limits": limits}
     setup = acting_as(prepare(plant, {**own, **(settings or {})}), about.spec, policy.held.epoch.recipe.name)
+    if about.spec.goal and not setup.config.goal:
+        raise InputError("this policy has a goal: give the plant a [goal] that tracks the same readings")
     setup = as_frozen_with(setup, about.layout)
     if about.nearby is not None and not setup.config.fallback.given:
         raise InputError(f"this policy hands over to a fallback: give the plant {FALLBACKS}")

@@ -16,6 +16,7 @@ from rtpace.core.samples import Layout
 from rtpace.core.snapshot import HeldPolicy, Snapshot
 from rtpace.core.spec import PlantSpec
 from rtpace.core.states import checked_bound, checked_vector, packed_mask, shaped_vector
+from rtpace.policy.goal_memory import GoalMemory
 
 _GIVEN = ("features", "context", "bound", "when", "outputs")
 
@@ -42,6 +43,15 @@ class Description:
         return self.outputs.box.names if self.outputs else self.spec.actions
 
     @property
+    def observation_names(self) -> tuple[str, ...]:
+        """Those that the caller passes. What a goal adds to them, the policy keeps itself."""
+        return self.spec.observations[: self.spec.goal.given if self.spec.goal else None]
+
+    @property
+    def has_slew(self) -> bool:
+        return self.outputs is not None and self.outputs.has_slew
+
+    @property
     def gives_values(self) -> bool:
         return bool(self.spec.box or self.outputs)
 
@@ -52,14 +62,14 @@ class Description:
     @property
     def needs(self) -> tuple[str, ...]:
         """What the run got from the user's code or the device, and the caller must now give with each observation."""
-        has_slew = self.outputs is not None and self.outputs.has_slew
-        sizes = self.layout.features, self.layout.contexts, self.layout.bounds, self.has_when, has_slew
+        needs_outputs = self.has_slew and self.spec.goal is None
+        sizes = self.layout.features, self.layout.contexts, self.layout.bounds, self.has_when, needs_outputs
         return tuple(name for name, size in zip(_GIVEN, sizes, strict=True) if size)
 
 
 @dataclass(frozen=True, eq=False)
 class FrozenPolicy:
-    """A device's policy remembers which limits have tripped or latched, so each rig needs one of its own."""
+    """Each rig needs one of its own, since it remembers a device's tripped limits, and with a goal the past."""
 
     description: Description
     snapshot: Snapshot
@@ -82,6 +92,15 @@ class FrozenPolicy:
         return Arbiter(self.description.safety)
 
     @cached_property
+    def memory(self) -> GoalMemory | None:
+        about = self.description
+        return GoalMemory(about.spec.goal, about.safety, self.held.policy.new_recall()) if about.spec.goal else None
+
+    @cached_property
+    def _observation_count(self) -> int:
+        return len(self.description.observation_names)
+
+    @cached_property
     def _is_guarded(self) -> bool:
         """With no limit, range or fallback, the arbiter can only ever say that the policy acts."""
         return self.description.safety != Safety()
@@ -93,6 +112,17 @@ class FrozenPolicy:
     def start(self) -> None:
         """Re-arm the limits that have latched, as `rtpace start` does."""
         self.arbiter.latched.clear()
+
+    def set(self, /, **set_points: float) -> None:
+        """Order set points by their readings' names, as `rtpace set` does: all of them, or with an InputError none."""
+        if self.memory is None:
+            raise InputError("this policy has no goal, and so no set points")
+        self.memory.order(set_points)
+
+    def forget(self) -> None:
+        """After a pause, or when the plant is reset. Set points and limits stay as they are."""
+        if self.memory is not None:
+            self.memory.forget()
 
     def decide(
         self,
@@ -108,15 +138,40 @@ class FrozenPolicy:
         """An action's index, or its values if it is continuous. None if the fallback should act.
 
         `allowed` has a flag for each action. `outputs` are the values in force, from which slew limits count.
+        With a goal, each call is one period, and `outputs` are needed only if its last answer is not what acted.
         """
+        if (memory := self.memory) is None:
+            return self._decide(observation, allowed, features, context, bound, when, outputs)
+        memory.observe(observation, outputs)
+        try:
+            action = self._decide(observation, allowed, features, context, bound, when, outputs)
+        except InputError:
+            memory.answer(self.description.safe_action)
+            raise
+        memory.answer(action)
+        memory.awaits_outputs |= action is None
+        return action
+
+    def _decide(
+        self,
+        observation: Any,
+        allowed: Any,
+        features: Any,
+        context: Any,
+        bound: float | None,
+        when: bool | None,
+        outputs: Any,
+    ) -> Action | None:
         about, arbiter, held = self.description, self.arbiter, self.held
         layout, is_guarded = about.layout, self._is_guarded
         read = checked_vector if about.safe_action is None else shaped_vector  # a device's sensor may have failed
-        inputs = observation = read(observation, layout.observations, "the observation")
+        inputs = observation = read(observation, self._observation_count, "the observation")
         if is_guarded:
             judged = arbiter.judge(observation.tolist())
             if (ground := arbiter.rule(judged)) not in CONTROLLING:
                 return arbiter.action(judged, ground)
+        if memory := self.memory:
+            inputs, outputs = memory.inputs(outputs), None
         absent = features is None, context is None, bound is None, when is None, outputs is None
         if absent != self._unneeded:
             name, lacks = next((n, a) for n, a, u in zip(_GIVEN, absent, self._unneeded, strict=True) if a != u)
@@ -140,4 +195,5 @@ class FrozenPolicy:
         has_data = about.nearby is None or held.has_data(inputs, action, about.nearby)
         if arbiter.rule(judged, when=bool(when), has_data=has_data) is not POLICY:
             return None
-        return about.outputs.towards(action, outputs or action) if about.outputs else action
+        in_force = memory.outputs if memory else outputs or action
+        return about.outputs.towards(action, in_force) if about.outputs else action

@@ -41,9 +41,11 @@ def freeze(run: Path, file: Path, nearby: float | None) -> None:
     from rtpace.policy.freeze import freeze, usage_notes
 
     policy = freeze(run, file, nearby=nearby)
-    units = "" if policy.held.policy.outlook else f" of {policy.held.policy.size:,} units"
+    outlook = policy.held.policy.outlook
+    units = "" if outlook else f" of {policy.held.policy.size:,} units"
     click.echo(f"Wrote a policy{units} to {file}", err=True)
-    for note in usage_notes(policy.description):
+    remarks = [f"Beware: {remark}" for remark in outlook.remarks] if outlook else []
+    for note in [*usage_notes(policy.description), *remarks]:
         click.echo(printable(note), err=True)
 
 
