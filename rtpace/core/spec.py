@@ -35,6 +35,11 @@ class PlantSpec:
     """With one, `observations` ends with those that it adds."""
 
     @property
+    def own_observations(self) -> tuple[str, ...]:
+        """Without a goal's."""
+        return self.observations[: self.goal.given] if self.goal else self.observations
+
+    @property
     def choices(self) -> Choices:
         return Choices(self.actions, self.action_values)
 

@@ -112,9 +112,9 @@ def write_c(policy: FrozenPolicy, path: Path) -> None:
         declarations=_device_notes(about) + declarations,
         entries=entries,
         defines="\n".join(f"#define {key} {number(value)}" for key, value in defines.items()),
-        observation_count=len(about.observation_names),
+        observation_count=len(about.spec.own_observations),
         action_count=len(about.action_names),
-        observation_names=", ".join(map(_string, about.observation_names)),
+        observation_names=", ".join(map(_string, about.spec.own_observations)),
         action_names=", ".join(map(_string, about.action_names)),
         ranges=rows(about.ranges),
         trips=rows(_limit_row(about, limit) for limit in about.safety.trips),
@@ -147,7 +147,7 @@ def _device_notes(about: Description) -> str:
     """Observations go by number, since a name could end the comment."""
     if not about.derivation:
         return ""
-    names = [f"observation[{n}]" for n in range(len(about.observation_names))]
+    names = [f"observation[{n}]" for n in range(len(about.spec.own_observations))]
     outputs = [f"action[{n}]" for n in range(len(about.action_names)) if about.outputs]
     sentences = about.derivation.sentences(names, outputs)
     safe = list(about.safe_action) if isinstance(about.safe_action, tuple) else about.safe_action

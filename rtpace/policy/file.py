@@ -94,11 +94,10 @@ def _fits_together(frozen: FrozenPolicy) -> bool:
     if (recall := policy.new_recall()) is not None:
         recall.reach(inputs[: layout.observations])
         inputs = recall.inputs(inputs[layout.observations :])
-    recipe, given = frozen.held.epoch.recipe, len(about.observation_names)
-    own = spec.goal, spec.observations, layout.contexts
+    recipe, given = frozen.held.epoch.recipe, len(spec.own_observations)
     return (
         (spec.goal is None or _goal_fits(about, spec.goal))
-        and (not isinstance(recipe, TrackingRecipe) or (recipe.goal, recipe.observations, recipe.contexts) == own)
+        and (not isinstance(recipe, TrackingRecipe) or _recipe_fits(about, recipe))
         and policy.values(inputs[None]).shape == (1, spec.choice_count)
         and np.shape(policy.decide(inputs, b"", math.inf, 0, 0)) == ((layout.action_values,) if spec.box else ())
         and len(spec.action_values or spec.actions) == len(spec.actions)
@@ -135,6 +134,15 @@ def _goal_fits(about: Description, goal: Goal) -> bool:
         and min(goal.given, len(outputs), goal.period_s) > 0
         and not about.layout.features
     )
+
+
+def _recipe_fits(about: Description, recipe: TrackingRecipe) -> bool:
+    """The C takes the planner's sizes from the recipe, and its callers' from the description."""
+    ours, theirs = (
+        goal and (goal.levels, [(one.last, one.low, one.high) for one in goal.outputs])
+        for goal in (about.spec.goal, recipe.goal)
+    )
+    return (ours, about.spec.observations, about.layout.contexts) == (theirs, recipe.observations, recipe.contexts)
 
 
 def _outputs_fit(about: Description) -> bool:

@@ -81,7 +81,7 @@ def description_of(header: Header) -> Description:
 
 def usage_notes(about: Description) -> list[str]:
     """What the policy does by itself, and what is left to its caller."""
-    names, actions = about.observation_names, about.action_names
+    names, actions = about.spec.own_observations, about.action_names
     notes = [
         f"Limit {limit.name}: {action_text(actions, limit.action)} "
         f"when {names[limit.source]} is {sides_text(limit.low, limit.high)}"
@@ -101,7 +101,7 @@ def usage_notes(about: Description) -> list[str]:
 
 
 def _goal_notes(about: Description, goal: Goal) -> list[str]:
-    pace = f"Ask the policy once every {goal.period_s:.9g} s, with {', '.join(about.observation_names)}."
+    pace = f"Ask the policy once every {goal.period_s:.9g} s, with {', '.join(about.spec.own_observations)}."
     notes = [] if about.derivation else [pace]
     notes += [
         f"It holds {track.name} at {track.to:g} until it is set otherwise"

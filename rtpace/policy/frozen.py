@@ -43,11 +43,6 @@ class Description:
         return self.outputs.box.names if self.outputs else self.spec.actions
 
     @property
-    def observation_names(self) -> tuple[str, ...]:
-        """Those that the caller passes. What a goal adds to them, the policy keeps itself."""
-        return self.spec.observations[: self.spec.goal.given if self.spec.goal else None]
-
-    @property
     def has_slew(self) -> bool:
         return self.outputs is not None and self.outputs.has_slew
 
@@ -98,7 +93,7 @@ class FrozenPolicy:
 
     @cached_property
     def _observation_count(self) -> int:
-        return len(self.description.observation_names)
+        return len(self.description.spec.own_observations)
 
     @cached_property
     def _is_guarded(self) -> bool:

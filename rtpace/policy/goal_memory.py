@@ -43,7 +43,9 @@ class GoalMemory:
         """The observations since the newest whole one. What could not be used is NaN."""
 
     def order(self, wanted: Mapping[str, Any]) -> None:
-        values = {name: shaped_vector(value, 1, f"the set point of {name:.80}").item() for name, value in wanted.items()}
+        values = {
+            name: shaped_vector(value, 1, f"the set point of {name:.80}").item() for name, value in wanted.items()
+        }
         self._set_points.order(values)
 
     def observe(self, observation: Any, outputs: Any) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rtpace.core.arrays import Arrays, Flags, Floats, Ids
 from rtpace.core.goal.definition import Goal
+from rtpace.core.goal.recall import RECALL_STEPS
 from rtpace.cython_ext.tracking import BLOCKS, Aim, Drive, Path, Reading
 
 Context = tuple[float, ...]
@@ -75,9 +76,19 @@ class Strategy:
             return np.array(array, order="C")
 
         *tables, figures = (part(field.name) for field in fields(cls))
-        if not (figures[1:3] >= 1).all() or np.abs(figures).max() > 2**53:
+        if not (figures[1:3] >= 1).all() or figures[1] > RECALL_STEPS or np.abs(figures).max() > 2**53:
             raise ValueError("a snapshot with impossible figures")
-        return cls(*tables, Figures(*figures.tolist()))  # type: ignore[call-arg, arg-type]
+        strategy = cls(*tables, Figures(*figures.tolist()))  # type: ignore[call-arg, arg-type]
+        if strategy.places != blank.places or strategy.starts.min() < 0:
+            raise ValueError("a snapshot for other observations, or with an impossible horizon")
+        return strategy
+
+    @property
+    def places(self) -> list[list[float]]:
+        """Those in the observation that it reads. The C takes them for whole numbers."""
+        own = self.models[:, Reading.R_SOURCE], paths_of(self.models)[..., Path.P_SOURCE]
+        aimed = self.aims[:, [Aim.A_SET_POINT, Aim.A_HAS_SCHEDULE]]
+        return [part.ravel().tolist() for part in (*own, aimed, self.drives[:, Drive.O_SOURCE])]
 
     @property
     def has_effect(self) -> Flags:
