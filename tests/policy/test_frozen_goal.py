@@ -120,7 +120,7 @@ def frozen_for_a_device(run, latches=False):
 def live_steps(plant):
     """The controller runs on rig.npz, through orders, a burst of heat, and a sensor that is noisy for a while."""
     policy = rtpace.load_policy("rig.npz")
-    about, setup = policy.description, setup_for(policy, plant, GOAL | {"fallback.action": 1})
+    about, setup = policy.description, setup_for(policy, plant, GOAL | {"fallback.action": 0})
     (station,), samples = setup.stations, b""
     simulation = Simulation(station, setup.header, policy.held, Scoreboard(setup))
     simulation.controller.arbiter = Arbiter(about.safety)
@@ -240,9 +240,8 @@ def test_a_schedule_is_left_out_and_each_context_has_its_own_model(compiled):
         observation = plant.reset()
         policy.forget(), exported.forget()
         for _ in range(80):
-            assert (action := policy.decide(observation, context=context)) == exported.decide(
-                observation, None, context
-            )
+            action = policy.decide(observation, context=context)
+            assert exported.decide(observation, context=context) == action
             observation = plant.step(observation, action)
         assert plant.degrees == pytest.approx(settled, abs=0.3)
 
