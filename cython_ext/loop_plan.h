@@ -10,6 +10,7 @@ enum loop_aim {
     A_EFFORT, /* the sign of a change that takes more of the outputs, or 0 */
     A_PRICE,  /* of an error of 1, in the reward */
     A_QUIET,  /* an error that noise could explain */
+    A_OWNER,  /* the output that does most for it, or -1 */
     A_FIELDS
 };
 /* For each output. After its range, all are in shares of that. */
@@ -46,6 +47,8 @@ struct loop_work {
     loop_real factors[LOOP_MAX_VARIABLES][LOOP_MAX_VARIABLES];
     loop_real cost, value; /* the sum of squares, and the discounted reward of the errors */
     loop_real unrest;      /* the mean square of the errors, in units of quiet ones */
+    loop_real pulls[LOOP_MAX_READINGS]; /* the slope of each one's last error in its owner's last block */
+    int is_lost[LOOP_MAX_READINGS];     /* its set point is out of reach, and no longer counts */
     loop_real caution;     /* a factor on the cost of moves, or 0 until the first pass has found it */
 };
 
@@ -116,6 +119,7 @@ static void loop_foresee(const struct loop_plan *plan, const struct loop_questio
     const loop_real *model = loop_model_of(plan, reading), *aim = plan->aims + reading * A_FIELDS;
     const struct loop_past *past = &question->past;
     const int count = plan->outputs * LOOP_BLOCKS, horizon = plan->starts[LOOP_BLOCKS];
+    const int is_tracked = aim[A_SET_POINT] >= 0 && !work->is_lost[reading];
     struct loop_state state = work->states[reading];
     loop_real planned[LOOP_MAX_VARIABLES], sizes[LOOP_MAX_VARIABLES], slopes[LOOP_MAX_VARIABLES];
     loop_real d_input[LOOP_MAX_VARIABLES] = {0}, d_lagged[LOOP_MAX_VARIABLES] = {0}, d_drive[LOOP_MAX_VARIABLES] = {0};
@@ -156,7 +160,7 @@ static void loop_foresee(const struct loop_plan *plan, const struct loop_questio
             d_y[i] = next;
         }
         y = model[R_CENTRE] + model[R_SCALE] * state.y;
-        if (aim[A_SET_POINT] >= 0) {
+        if (is_tracked) {
             const loop_real target = loop_target(aim, past, step, horizon, y, &is_early);
             work->value -= discount * aim[A_PRICE] * loop_abs(y - target);
             error = y - loop_clip(target + (question->shifts ? question->shifts[reading] : 0), aim[A_LOW], aim[A_HIGH]);
@@ -167,12 +171,14 @@ static void loop_foresee(const struct loop_plan *plan, const struct loop_questio
         excess = y - loop_clip(y, aim[A_LOW], aim[A_HIGH]);
         {
             const loop_real unit = (loop_real)(step - counted) * aim[A_WEIGHT] * aim[A_WEIGHT];
-            const loop_real tracking = aim[A_SET_POINT] < 0 ? 0 : is_early ? unit / LOOP_EARLY_DIVISOR : unit;
+            const loop_real tracking = !is_tracked ? 0 : is_early ? unit / LOOP_EARLY_DIVISOR : unit;
             weight = excess != 0 ? LOOP_BAND_WEIGHT * unit : 0;
             work->cost += tracking * error * error + weight * excess * excess;
             work->unrest += (error * error + excess * excess) / (aim[A_QUIET] * aim[A_QUIET]) * (loop_real)(step - counted) /
                             (loop_real)(horizon - soonest);
             for (int i = 0; i < count; i++) slopes[i] = d_y[i] * sizes[i];
+            for (int j = 0; j < plan->outputs; j++)
+                if (aim[A_OWNER] == (loop_real)j) work->pulls[reading] = error * slopes[(j + 1) * LOOP_BLOCKS - 1];
             if (tracking + weight > 0)
                 loop_add_square(work, count, slopes, tracking + weight, tracking * error + weight * excess);
         }
@@ -300,31 +306,58 @@ static int loop_pick(const struct loop_plan *plan, const struct loop_question *q
     return picked < 0 ? 0 : picked;
 }
 
-/* Call loop_look first. It gives the level's index for named actions, and otherwise fills in `values`. */
-static int loop_decide(const struct loop_plan *plan, const struct loop_question *question, struct loop_work *work,
-                       loop_real *values) {
+static void loop_improve(const struct loop_plan *plan, const struct loop_question *question, struct loop_work *work) {
     const int count = plan->outputs * LOOP_BLOCKS;
-    loop_real best[LOOP_MAX_VARIABLES], next[LOOP_MAX_VARIABLES], lowest = 0, value = 0;
-    loop_bound(plan, question, work);
+    loop_real best[LOOP_MAX_VARIABLES], next[LOOP_MAX_VARIABLES], lowest = 0;
     work->caution = 0;
     for (int i = 0; i < count; i++) best[i] = work->shares[i];
     for (int round = 0; round < LOOP_ITERATIONS; round++) {
         loop_linearise(plan, question, work);
         if (round == 0 || work->cost < lowest) {
-            lowest = work->cost, value = work->value;
+            lowest = work->cost;
             for (int i = 0; i < count; i++) best[i] = work->shares[i];
         } else if (round > 2 || work->cost != work->cost) { /* at first, a worse plan shows which bands matter */
             for (int i = 0; i < count; i++) work->shares[i] = (work->shares[i] + best[i]) / 2;
             continue;
         }
         const loop_real change = loop_minimise(work, count, next);
-        if (change != change || (round > 0 && work->cost == lowest && -change <= lowest / 1000)) break;
+        if (change != change) break;
+        if (round > 0 && work->cost == lowest && -change <= lowest / 1000) return;
         for (int i = 0; i < count; i++) work->shares[i] = next[i];
     }
     for (int i = 0; i < count; i++) work->shares[i] = best[i];
-    if (plan->level_count && work->cost != lowest) loop_linearise(plan, question, work);
+    loop_linearise(plan, question, work);
+}
+
+/* A reading whose owner is at an end all the way, and still falls short, must not drag the other loops after it. */
+static int loop_give_up(const struct loop_plan *plan, struct loop_work *work) {
+    int lost = 0;
+    for (int reading = 0; reading < plan->readings; reading++)
+        for (int j = 0; j < plan->outputs; j++) {
+            const loop_real *drive = plan->drives + j * O_FIELDS, *shares = work->shares + j * LOOP_BLOCKS;
+            const loop_real end = work->pulls[reading] < 0 ? drive[O_CEILING] : drive[O_FLOOR];
+            int block = 0;
+            if (plan->aims[reading * A_FIELDS + A_OWNER] != (loop_real)j || work->pulls[reading] == 0) continue;
+            while (block < LOOP_BLOCKS && shares[block] == end) block++;
+            if (block < LOOP_BLOCKS) continue;
+            for (int i = j * LOOP_BLOCKS; i < (j + 1) * LOOP_BLOCKS; i++) work->low[i] = work->high[i] = end;
+            work->is_lost[reading] = 1;
+            lost++;
+        }
+    return lost;
+}
+
+/* Call loop_look first. It gives the level's index for named actions, and otherwise fills in `values`. */
+static int loop_decide(const struct loop_plan *plan, const struct loop_question *question, struct loop_work *work,
+                       loop_real *values) {
+    loop_bound(plan, question, work);
+    for (int reading = 0; reading < plan->readings; reading++) work->is_lost[reading] = 0, work->pulls[reading] = 0;
+    loop_improve(plan, question, work);
+    const loop_real value = work->value;
+    if (loop_give_up(plan, work)) loop_improve(plan, question, work);
     work->value = value;
     if (plan->level_count) return loop_pick(plan, question, work);
-    for (int j = 0; j < plan->outputs; j++) values[j] = loop_value(plan->drives + j * O_FIELDS, best[j * LOOP_BLOCKS]);
+    for (int j = 0; j < plan->outputs; j++)
+        values[j] = loop_value(plan->drives + j * O_FIELDS, work->shares[j * LOOP_BLOCKS]);
     return 0;
 }

@@ -25,7 +25,8 @@ cdef extern from *:
         P_SOURCE, P_CENTRE, P_SCALE, P_GAIN, P_DELAY, P_LAG, P_KICK, P_TILT, P_BOW, P_BEFORE, P_FIELDS
 
     cpdef enum Aim "loop_aim":
-        A_SET_POINT, A_HAS_SCHEDULE, A_WEIGHT, A_LOW, A_HIGH, A_EFFORT, A_PRICE, A_QUIET, A_FIELDS
+        A_SET_POINT, A_HAS_SCHEDULE, A_WEIGHT, A_LOW, A_HIGH, A_EFFORT, A_PRICE, A_QUIET
+        A_OWNER, A_FIELDS
 
     cpdef enum Drive "loop_output":
         O_SOURCE, O_LOW, O_HIGH, O_REST, O_SLEW, O_FLOOR, O_CEILING, O_MOVE, O_USE, O_FIELDS

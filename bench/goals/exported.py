@@ -11,7 +11,7 @@ import numpy as np
 
 import rtpace
 from bench.goals.lab import after, scene_of
-from bench.goals.loops import Trace, _Rig, with_rtpace
+from bench.goals.loops import Trace, SceneRig, with_rtpace
 from bench.policy.frozen_policy import FLAGS
 from bench.speed.tables import add_row, begin_table
 from rtpace.core.arrays import Floats
@@ -38,15 +38,15 @@ def sizes_kb(folder: Path, real: str) -> list[float]:
     return [size / 1000 for size in (text, data + zeroed, stack, text + data + zeroed + stack)]
 
 
-def learned_rig(seed: int, folder: Path) -> tuple[_Rig, Floats]:
+def learned_rig(seed: int, folder: Path) -> tuple[SceneRig, Floats]:
     """The rig as learning left it, and its newest observation with the last output."""
-    rig = _Rig(scene_of(1, after(LEARNING_STEPS).stop, seed))
+    rig = SceneRig(scene_of(1, after(LEARNING_STEPS).stop, seed))
     run = {"virtual": True, "steps": LEARNING_STEPS, "seed": seed}
     rtpace.run_plant(rig, out=folder, settings={"goal.track.y0.to": "w0", "run": run, "tce.enabled": False})
     return rig, read_run(folder).steps["next_obs"][-1].copy()
 
 
-def left_alone(library: ctypes.CDLL, kind: type, rig: _Rig, row: Floats) -> Floats:
+def left_alone(library: ctypes.CDLL, kind: type, rig: SceneRig, row: Floats) -> Floats:
     """Runs the rest of the scene, and returns what the policy saw."""
     memory, rows, action = ctypes.byref(ctypes.c_char.in_dll(library, "rig")), [], row[-1:].astype(kind)
     while len(rig.errors) < len(rig.scene.set_points):

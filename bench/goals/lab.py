@@ -125,7 +125,7 @@ def main(seeds: int, first_seed: int, cold_seeds: int, wait_steps: int) -> None:
     begin_table(f"For each set point, as medians of {seeds} seeds", "Trial", *columns)
     steps = after(450)
     add_row("After 450 steps", *medians(lambda seed: compared(scene_of(1, steps.stop, seed), seed, steps, one, pid)))
-    both = after(630)
+    both = after(630)  # the first new set point after 600 steps
     add_row(
         "Both heaters, after 630",
         *medians(lambda seed: compared(scene_of(2, both.stop, seed), seed, both, two)),
@@ -141,7 +141,7 @@ def main(seeds: int, first_seed: int, cold_seeds: int, wait_steps: int) -> None:
     ratios, hottest = np.array([from_cold(first_seed + seed, one) for seed in range(cold_seeds)]).T
     print(f"\nThe first 450 steps: IAE is {np.median(ratios):.2f} of the PI's, at worst {ratios.max():.2f}.")
     print(
-        f"In {cold_seeds} seeds, {(hottest > LIMIT_C).sum()} passed {LIMIT_C:g} °C. The hottest was {hottest.max():.1f}."
+        f"In {cold_seeds} seeds, {(hottest > LIMIT_C).sum()} passed {LIMIT_C:g} °C, with at most {hottest.max():.1f}."
     )
     iae, travel = medians(lambda seed: with_wait(seed, wait_steps))
     print(f"After {wait_steps:,} still steps, IAE is {iae:.3f} of that before, and travel {travel:.3f}.")

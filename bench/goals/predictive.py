@@ -19,7 +19,7 @@ LEARNING_STEPS, SCORED_STEPS, SEGMENT_STEPS = 1020, 300, 30
 NOISE_SHARE = 0.001
 HORIZON_STEPS = 10
 MOVE_SHARE = 0.01
-"""For the other controller, a move across an output's range is as bad as an error of so much of the set points' range."""
+"""For the other controller, a move across an output's range costs like an error of so much of a set point's."""
 
 
 def reactor_rates(state: Floats, outputs: Floats) -> Floats:
@@ -96,9 +96,10 @@ def with_true_model(kind: Kind, scene: Scene) -> Trace:
     for step in range(LEARNING_STEPS - 2 * SEGMENT_STEPS, len(scene.set_points)):
         given = state, scene.set_points[step, :, None], plan[:loops, None]
         guess = np.concatenate([plan[loops:], plan[-loops:]])
+        options = {"method": "dogbox", "x_scale": 100, "ftol": 1e-3, "args": given}
         plan = least_squares(
-            lambda x, *given: residuals(x[:, None], *given)[:, 0], guess, slopes, (0, 100), "dogbox", x_scale=100, ftol=1e-3, args=given
-        ).x  # fmt: skip
+            lambda x, *given: residuals(x[:, None], *given)[:, 0], guess, slopes, (0, 100), **options
+        ).x
         values, state = process.advance(plan[:loops, None], step)[0], process.state
         errors.append(values[:, 0] - scene.set_points[step])
         outputs.append(plan[:loops])
@@ -109,15 +110,18 @@ def with_true_model(kind: Kind, scene: Scene) -> Trace:
 @click.option("--seeds", default=5)
 @click.option("--first-seed", default=0)
 def main(seeds: int, first_seed: int) -> None:
-    begin_table(f"Over the other's, as medians of {seeds} seeds", "Plant", "IAE", "Worst seed", "Travel")
+    columns = "IAE", "Travel", "IAE with `move = 0`", "Travel with it"
+    begin_table(f"Over the other's, as medians of {seeds} seeds", "Plant", *columns)
     for name, kind in KINDS.items():
         ratios, scored = [], slice(-SCORED_STEPS, None)
+        free = {f"goal.costs.u{at}.move": 0 for at in range(len(kind.set_points))}
         for seed in range(first_seed, first_seed + seeds):
-            scene = scene_of(kind, seed)
-            ours, theirs = with_rtpace(scene, seed)[0], with_true_model(kind, scene)
-            ratios.append((ours.iae(scored) / theirs.iae(scored), ours.travel(scored) / theirs.travel(scored)))
-        iae, travel = np.median(ratios, axis=0)
-        add_row(name, iae, max(ratios)[0], travel)
+            theirs = with_true_model(kind, scene := scene_of(kind, seed))
+            ours = [with_rtpace(scene, seed, settings)[0] for settings in ({}, free)]
+            ratios.append(
+                [(one.iae(scored) / theirs.iae(scored), one.travel(scored) / theirs.travel(scored)) for one in ours]
+            )
+        add_row(name, *np.median(ratios, axis=0).ravel())
 
 
 if __name__ == "__main__":

@@ -61,11 +61,12 @@ def _one(*path: object, **kind: object) -> Kind:
 
 
 def _coupled(size: int, crossing: float, disturbances: int) -> list[list[Path | None]]:
-    return [
-        [Path(1.0 if j == i else crossing if abs(i - j) == 1 else crossing / 3, (10 + 3 * i + 4 * abs(i - j), 2), 1 + (i + j) % 3) for j in range(size)]
-        + [Path(0.8, (12,), 4) if (i + j) % 2 == 0 else None for j in range(disturbances)]
-        for i in range(size)
-    ]  # fmt: skip
+    def path(i: int, j: int) -> Path:
+        gain = (1.0, crossing, crossing / 3)[min(abs(i - j), 2)]
+        return Path(gain, (10 + 3 * i + 4 * abs(i - j), 2), 1 + (i + j) % 3)
+
+    upsets = [[None if (i + j) % 2 else Path(0.8, (12,), 4) for j in range(disturbances)] for i in range(size)]
+    return [[path(i, j) for j in range(size)] + upsets[i] for i in range(size)]
 
 
 KINDS = {

@@ -14,7 +14,7 @@ from rtpace.config.schema.phases import PidEntry
 from rtpace.config.schema.whole import Config
 from rtpace.core.actions import MAX_CONTINUOUS, Box, Choices
 from rtpace.core.errors import InputError
-from rtpace.core.goal.definition import MAX_MEASURED, MAX_READINGS, Band, Goal, Output, Schedule, Track
+from rtpace.core.goal.definition import MAX_MEASURED, MAX_READINGS, Band, Goal, Output, Timetable, Track
 from rtpace.core.goal.pid import Pid, Tuning
 from rtpace.core.goal.set_points import check_set_point
 from rtpace.core.plant import Plant
@@ -138,7 +138,7 @@ def _track(name: str, entry: TrackEntry, own: Sequence[str], place: int, bands: 
     return track
 
 
-def _schedule(entries: Mapping[str, float], setting: str) -> Schedule:
+def _schedule(entries: Mapping[str, float], setting: str) -> Timetable:
     by_time: dict[float, float] = {}
     kinds = set()
     for text, value in entries.items():
@@ -160,7 +160,7 @@ def _schedule(entries: Mapping[str, float], setting: str) -> Schedule:
     if len(kinds) > 1:
         raise InputError(f"{setting} mixes times of day with seconds since the start: give one kind")
     times_s = tuple(sorted(by_time))
-    return Schedule(times_s, tuple(by_time[time_s] for time_s in times_s), kinds.pop())
+    return Timetable(times_s, tuple(by_time[time_s] for time_s in times_s), kinds.pop())
 
 
 def _levels(spec: PlantSpec) -> tuple[tuple[float, ...], ...]:

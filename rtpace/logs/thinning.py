@@ -32,12 +32,12 @@ def thinned(header: Header, samples: Records) -> Records:
 
 def _held(goal: Goal, samples: Records) -> Flags:
     """Plants learn together only if their contexts are the same."""
-    from rtpace.learners.model.tracking.history import History
+    from rtpace.learners.model.tracking.history import LoopHistory
 
     held, left = np.zeros(len(samples), bool), np.arange(len(samples))
     while len(left):
         is_alike = (samples["context"][left] == samples["context"][left[0]]).all(axis=1)
-        history = History(goal, 0)
+        history = LoopHistory(goal, 0)
         history.add(samples if len(samples) == is_alike.sum() else samples[left[is_alike]])
         held[left[is_alike][history.data().numbers]] = True
         left = left[~is_alike]

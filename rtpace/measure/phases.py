@@ -62,7 +62,7 @@ class Settling:
             self._followed, was_settled = held.snapshot, self._snapshot
             self._note(held.snapshot, held.epoch, held.policy)
             if was_settled and not self._snapshot:
-                log.warning("the learner explores again after step %s, so some actions are random", f"{steps:,}")
+                log.warning("the learner explores again after step %s, so some actions are trials", f"{steps:,}")
             if self._snapshot and self._step is None:
                 self._step = steps
             for remark in self._outlook.remarks if self._outlook else ():

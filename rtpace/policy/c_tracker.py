@@ -8,7 +8,7 @@ import numpy as np
 from rtpace.core.arrays import Floats
 from rtpace.host.text import counted
 from rtpace.learners.model.tracking.policy import TrackingPolicy
-from rtpace.learners.model.tracking.strategy import Strategy, paths_of
+from rtpace.learners.model.tracking.strategy import LoopStrategy, paths_of
 from rtpace.policy.c_part import Part, filled, number, rows, wrapped
 
 _KERNEL = ("loop_model.h", "loop_plan.h")
@@ -19,7 +19,7 @@ def tracker_part(policy: TrackingPolicy, nearby: float | None) -> Part | None:
         return None
     contexts, strategies = list(policy.strategies), list(policy.strategies.values())
     if any(contexts):
-        strategies.append(Strategy.blank(policy.goal, len(policy.names)))
+        strategies.append(LoopStrategy.blank(policy.goal, len(policy.names)))
     readings, paths, _ = paths_of(strategies[0].models).shape
     defines = {
         "PLANS": len(strategies),
@@ -43,7 +43,7 @@ def tracker_part(policy: TrackingPolicy, nearby: float | None) -> Part | None:
     return Part(f"models of {counted(readings, 'reading')}", defines, code, recall_steps, taken_name="loop")
 
 
-def _kind(strategy: Strategy) -> str:
+def _kind(strategy: LoopStrategy) -> str:
     memory_steps, has_effect = int(strategy.figures.memory_steps), int(strategy.has_effect.any())
     return f"    {{{memory_steps}, {has_effect}, {rows([strategy.starts.tolist()]).strip()}}},"
 

@@ -11,13 +11,13 @@ import numpy as np
 from rtpace.core.actions import Action
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
-from rtpace.core.goal.definition import Goal, Schedule
+from rtpace.core.goal.definition import Goal, Timetable
 from rtpace.core.goal.recall import MAX_BRIDGED_STEPS, Recall
 from rtpace.core.goal.set_points import SetPoints
 from rtpace.core.safety import Safety
 from rtpace.core.states import checked_vector, shaped_vector
 
-_NOTHING_COMING = Schedule((), (), is_daily=False)
+_NOTHING_COMING = Timetable((), (), is_daily=False)
 
 
 def unscheduled_set_points(goal: Goal) -> SetPoints:

@@ -7,9 +7,10 @@ import pytest
 
 import rtpace
 from rtpace.journal.store.journal import read_run
-from rtpace.learners.model.tracking.history import LIVELY_ROWS, History
+from rtpace.learners.model.tracking.history import LIVELY_ROWS, LoopHistory
 from rtpace.learners.model.tracking.responses import responses_of
 from rtpace.policy.freeze import frozen_policy
+from rtpace.sim.thermal import Thermal
 
 pytestmark = pytest.mark.slow
 
@@ -93,7 +94,13 @@ def test_it_stays_inside_a_limit_on_its_way_to_a_set_point_at_that_limit():
 def test_with_a_cost_on_use_it_sits_at_the_cheap_end_of_a_band_and_does_not_heat_against_its_cooler():
     goal = {"within": {"y": {"low": 35, "high": 50}}, "costs": {"u0": {"use": 1}, "u1": {"use": 1}}}
     y, outputs, _, _ = run(Loop((0.6, -0.4)), 300, goal)
-    assert y[-50:].mean() == pytest.approx(35, abs=0.2) and outputs[-50:, 1].mean() < 0.5
+    assert y[-50:].min() > 35 and y[-50:].mean() < 35.6 and outputs[-50:, 1].mean() < 0.5
+
+
+def test_a_set_point_out_of_reach_does_not_drag_another_loop_off_its_own():
+    goal = {"track": {"T1": {"to": 45}, "T2": {"to": 50}}}
+    t1, outputs, _, _ = run(Thermal(power_2=40), 250, goal)
+    assert np.abs(t1[-60:] - 45).max() < 0.5 and (outputs[-60:, 1] == 100).all()
 
 
 def test_a_cost_on_moves_calms_it():
@@ -123,9 +130,15 @@ def test_a_wild_reading_moves_neither_the_output_nor_the_model():
     assert response(policy).gain == pytest.approx(0.6, rel=0.05)
 
 
+def test_an_on_off_output_keeps_to_a_band():
+    relay = {"plant.action_levels": 2}
+    y = run(Loop(lag=80, dead=2), 600, {"within": {"y": {"low": 35, "high": 40}}}, **relay)[0]
+    assert np.mean((y[300:] < 35) | (y[300:] > 40)) < 0.02
+
+
 def test_a_long_still_stretch_pushes_out_nothing_that_moved():
     record = read_run(run(Loop(), 300, holding(40, schedule={"100": 45}))[3])
-    history, still = History(record.header.spec.goal, 0), np.resize(record.steps[-100:], 50_000)
+    history, still = LoopHistory(record.header.spec.goal, 0), np.resize(record.steps[-100:], 50_000)
     still["obs"] = np.vstack([record.steps["next_obs"][-1:], still["next_obs"][:-1]])
     for steps in (record.steps, still):
         history.add(steps)

@@ -8,17 +8,17 @@ import pytest
 from scipy.optimize import lsq_linear
 from scipy.signal import lfilter
 
-from rtpace.core.goal.definition import Goal, Output, Schedule, Track
+from rtpace.core.goal.definition import Goal, Output, Timetable, Track
 from rtpace.core.goal.recall import RECALL_STEPS
 from rtpace.cython_ext.tracking import BLOCKS, Aim, Drive, Path, Reading, prediction_errors
 from rtpace.learners.model.tracking.policy import TrackingPolicy
-from rtpace.learners.model.tracking.strategy import Figures, Strategy, arrays_of, paths_of
+from rtpace.learners.model.tracking.strategy import LoopFigures, LoopStrategy, arrays_of, paths_of
 
 NAMES = ("y0", "y1", "load", "w0", "w1", "next_w1", "steps_to_w1", "u0", "u1")
 READINGS, SET_POINTS, OUTPUTS, LOAD = [0, 1], [3, 4], [7, 8], 2
 LOWS, SPANS = np.array([0.0, -1.0]), np.array([100.0, 3.0])
 GOAL = Goal(
-    (Track("y0", 0, 3, None, 0, (None, None)), Track("y1", 1, 4, None, 0, (None, None), Schedule((0,), (0,), False))),
+    (Track("y0", 0, 3, None, 0, (None, None)), Track("y1", 1, 4, None, 0, (None, None), Timetable((0,), (0,), False))),
     (),
     (Output("u0", 7, 0.0, 100.0, 0.0), Output("u1", 8, -1.0, 2.0, 0.0)),
     readings=(0, 1, 2),
@@ -31,7 +31,7 @@ STARTS = np.array([0, 1, 2, 4, 6, 9, 13, 18, 40], np.int32)
 
 def drawn_strategy(rng):
     """Linear, with dead times that are not whole, lags, inverse responses, and now and then an integrator."""
-    blank = Strategy.blank(GOAL, len(NAMES))
+    blank = LoopStrategy.blank(GOAL, len(NAMES))
     models, aims, drives = blank.models, blank.aims, blank.drives
     paths = paths_of(models)
     models[:, Reading.R_CENTRE], models[:, Reading.R_SCALE] = USUAL[READINGS], (8, 0.5)
@@ -49,7 +49,7 @@ def drawn_strategy(rng):
     aims[:, Aim.A_QUIET] = 1e-9  # no error is taken for noise
     drives[:, Drive.O_FLOOR], drives[:, Drive.O_CEILING], drives[:, Drive.O_SLEW] = (0, 0.1), (1, 0.8), (1, 0.15)
     drives[:, Drive.O_MOVE], drives[:, Drive.O_USE] = rng.uniform(0.1, 3, 2), rng.uniform(0, 0.02, 2)
-    return replace(blank, starts=STARTS, figures=Figures(is_exploring=0.0, memory_steps=RECALL_STEPS))
+    return replace(blank, starts=STARTS, figures=LoopFigures(is_exploring=0.0, memory_steps=RECALL_STEPS))
 
 
 def new_policy():
@@ -150,7 +150,7 @@ def test_a_decision_is_the_first_block_of_the_bounded_least_squares_plan():
         ("aims", (1, Aim.A_SET_POINT), math.nextafter(7, 0)),  # two places on, it rounds to one beyond the row
         ("models", (0, Reading.R_SOURCE), 8.99999999),  # and this does in single precision
         ("starts", slice(1, 4), (2**31 - 1, 9 - 2**31, -5)),  # their differences wrap, and seem to rise
-        ("figures", Figures._fields.index("memory_steps"), 2.0**40),
+        ("figures", LoopFigures._fields.index("memory_steps"), 2.0**40),
     ],
 )
 def test_tables_that_only_just_point_astray_are_refused(name, place, value):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from rtpace.core.goal.definition import Band, Goal, Output, Schedule, Track
+from rtpace.core.goal.definition import Band, Goal, Output, Timetable, Track
 from rtpace.core.samples import Layout
 from rtpace.measure.goal.changes import JUDGED_STEPS, MAX_CHANGES
 from rtpace.measure.goal.performance import Performance
@@ -75,7 +75,7 @@ def test_a_coarse_sensor_widens_the_band_but_hides_no_offset(offset, settles):
 
 def test_setting_out_for_a_scheduled_change_is_no_overshoot():
     steps = steps_of([0, 6, *[10] * 20, 10.3, 12, 16, 19, *[20] * 11], [10] * 26 + [20] * 10)
-    known, unknown = (measured(steps, schedule=one)["changes"] for one in (Schedule((52,), (20,), False), None))
+    known, unknown = (measured(steps, schedule=one)["changes"] for one in (Timetable((52,), (20,), False), None))
     assert [(one["overshoot"], one["settling_s"]) for one in known] == [(0, 4), (0, 0)]
     assert (unknown[0]["overshoot"], unknown[0]["settling_s"]) == (9, None) and known[0]["iae"] == unknown[0]["iae"]
 

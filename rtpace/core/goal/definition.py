@@ -17,7 +17,7 @@ MAX_MEASURED = 16
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Timetable:
     times_s: tuple[float, ...]
     """Rising. They count from midnight if it is daily, and else from the controller's start."""
     values: tuple[float, ...]
@@ -35,7 +35,7 @@ class Track:
     """None if the plant itself reports the set point."""
     allowed: tuple[float | None, float | None]
     """What may be ordered: the range, within the limits. None is no bound."""
-    schedule: Schedule | None = None
+    schedule: Timetable | None = None
     """With one, the set point is followed in the observation by the next one, and by the steps until then."""
 
 
@@ -90,7 +90,7 @@ class Goal:
 
     def without_set_points(self) -> "Goal":
         """As a learner is told it. Set points reach it in the observations, so editing one leaves its recipe alone."""
-        some, unbounded = Schedule((), (), False), (None, None)
+        some, unbounded = Timetable((), (), False), (None, None)
         tracks = (
             replace(one, to=None if one.to is None else 0.0, allowed=unbounded, schedule=one.schedule and some)
             for one in self.tracks

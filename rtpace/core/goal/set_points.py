@@ -9,7 +9,7 @@ from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 from rtpace.core.errors import InputError
-from rtpace.core.goal.definition import Goal, Schedule, Track
+from rtpace.core.goal.definition import Goal, Timetable, Track
 
 DAY_S = 86_400.0
 NEVER_STEPS = 1e9
@@ -109,7 +109,7 @@ def _basis(track: Track) -> int:
     return zlib.crc32(json.dumps([track.to, track.schedule and astuple(track.schedule)]).encode())
 
 
-def _place_in(schedule: Schedule, time_s: float) -> tuple[int, float | None, float | None, float]:
+def _place_in(schedule: Timetable, time_s: float) -> tuple[int, float | None, float | None, float]:
     """How many entries have come, the last one's value, the next one's, and the time until it."""
     times_s, values, count = schedule.times_s, schedule.values, len(schedule.values)
     days, time_s = divmod(time_s, DAY_S) if schedule.is_daily else (0, time_s)

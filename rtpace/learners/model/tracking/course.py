@@ -16,7 +16,7 @@ from rtpace.core.samples import PRIOR_PLANT, Chooser
 from rtpace.cython_ext.tracking import Drive
 from rtpace.learners.model.tracking.fitting import Fit, fitted
 from rtpace.learners.model.tracking.guesses import is_disturbance
-from rtpace.learners.model.tracking.history import PIECE_ROWS, Data, History
+from rtpace.learners.model.tracking.history import PIECE_ROWS, Data, LoopHistory
 from rtpace.learners.model.tracking.planner import Planner
 from rtpace.learners.model.tracking.policy import TrackingPolicy
 from rtpace.learners.model.tracking.remarks import SETTLED_DOUBT
@@ -24,7 +24,7 @@ from rtpace.learners.model.tracking.strategy import (
     FIRST_HOLD_STEPS,
     FIRST_PLAN_SAMPLES,
     PROBE_SHARE,
-    Strategy,
+    LoopStrategy,
     aimed_readings,
     path_sources,
     probe_shares,
@@ -49,12 +49,12 @@ CHANGE_ROWS = 30
 FIRST_CALMNESS = -2.0
 
 
-class Course:
-    def __init__(self, policy: TrackingPolicy, strategy: Strategy | None) -> None:
+class LoopCourse:
+    def __init__(self, policy: TrackingPolicy, strategy: LoopStrategy | None) -> None:
         self._policy, self._goal = policy, policy.goal
-        self._strategy = strategy or Strategy.blank(policy.goal, len(policy.names))
+        self._strategy = strategy or LoopStrategy.blank(policy.goal, len(policy.names))
         figures = self._strategy.figures
-        self._history = History(self._goal, int(figures.forgotten))
+        self._history = LoopHistory(self._goal, int(figures.forgotten))
         self._waiting: list[Records] = []
         self._count, self._tried = 0, figures.tried
         self._due = figures.planned + (LOOK_SAMPLES if strategy else FIRST_PLAN_SAMPLES)
@@ -97,7 +97,7 @@ class Course:
             return True
         return history.lively_rows - self._lively_rows >= max(SETTLED_GROWTH * self._fitted_rows, PIECE_ROWS // 2)
 
-    def plan(self) -> Generator[None, None, Strategy]:
+    def plan(self) -> Generator[None, None, LoopStrategy]:
         """Yields after each small piece of work, between which samples may be added."""
         self._take_waiting()
         history, since, was_checking = self._history, self._surprised_since, self._is_checking
@@ -110,7 +110,7 @@ class Course:
         if data.size >= FIRST_PLAN_SAMPLES - 2:
             fits = yield from self._fit(data)
             if since is not None and data.since(since).size >= CHANGE_ROWS // 2:
-                fits = yield from self._explained(fits, since)
+                fits = yield from self._explained(fits, since, was_checking)
             planner, figures = Planner(self._policy, fits), self._strategy.figures
             is_known = (self._strategy.doubts < USABLE_DOUBT).any()
             strategy = yield from planner.tuned(
@@ -129,11 +129,13 @@ class Course:
     def _amend(self, **figures: float) -> None:
         self._strategy = replace(self._strategy, figures=self._strategy.figures._replace(**figures))
 
-    def _explained(self, whole: list[Fit], since: int) -> Generator[None, None, list[Fit]]:
+    def _explained(self, whole: list[Fit], since: int, was_checking: bool) -> Generator[None, None, list[Fit]]:
         """The fits to go on with, after the samples from `since` on were a surprise."""
         history, data = self._history, whole[0].data
         own, older = (yield from self._fit(data.since(since))), data.without(since, history.count)
-        if any(map(is_change, self._strategy.models, whole, own)):
+        set_points = own[0].data.rows[own[0].data.counts][:, [track.set_point for track in self._goal.tracks]]
+        is_excited = was_checking or bool(np.ptp(set_points, axis=0).any())
+        if any(is_change(*each, is_excited) for each in zip(self._strategy.models, whole, own, strict=True)):
             history.first, self._tried = since, 1
             self._amend(is_exploring=1, forgotten=since, tried=1)
             return own
@@ -152,7 +154,7 @@ class Course:
             fits.append((yield from fitted(goal, reading, data, candidates, earlier if acts.any() else None)))
         return fits
 
-    def _exploring(self, strategy: Strategy, planner: Planner, data: Data) -> Strategy:
+    def _exploring(self, strategy: LoopStrategy, planner: Planner, data: Data) -> LoopStrategy:
         """With the probes and nudges that are still needed."""
         figures, drives, doubts = strategy.figures, strategy.drives, strategy.doubts
         acts, is_usable = strategy.has_effect.any(axis=0), doubts < USABLE_DOUBT

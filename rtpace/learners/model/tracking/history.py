@@ -59,7 +59,7 @@ class Data:
         return replace(self, counts=self.counts & ((self.numbers < start) | (self.numbers >= stop)))
 
 
-class History:
+class LoopHistory:
     def __init__(self, goal: Goal, first: int) -> None:
         self.count = 0
         self.first = first

@@ -7,7 +7,7 @@ import numpy as np
 from rtpace.core.arrays import Arrays, Flags, Records
 from rtpace.core.learner import Recipe
 from rtpace.learners.model.slices import SlicedLearner
-from rtpace.learners.model.tracking.course import Course
+from rtpace.learners.model.tracking.course import LoopCourse
 from rtpace.learners.model.tracking.policy import TrackingPolicy
 from rtpace.learners.model.tracking.strategy import Context, arrays_of
 
@@ -17,7 +17,7 @@ class TrackingLearner(SlicedLearner):
 
     def __init__(self, recipe: Recipe, policy: TrackingPolicy) -> None:
         super().__init__(recipe, policy)
-        self._courses: dict[Context, Course] = {}
+        self._courses: dict[Context, LoopCourse] = {}
 
     def ingest(self, records: Records) -> Flags:
         """A sample is updating if it is the last of its kind, and a plan has come due with it."""
@@ -25,7 +25,7 @@ class TrackingLearner(SlicedLearner):
         for context in dict.fromkeys(map(tuple, contexts.tolist())):
             rows = (contexts == context).all(axis=1).nonzero()[0]
             if context not in self._courses:
-                self._courses[context] = Course(self.policy, self.policy.strategies.get(context))
+                self._courses[context] = LoopCourse(self.policy, self.policy.strategies.get(context))
             course = self._courses[context]
             was_due = course.is_due
             course.add(records[rows] if context else records)

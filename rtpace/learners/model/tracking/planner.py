@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from rtpace.core.arrays import Floats, Ids
 from rtpace.core.goal.recall import RECALL_STEPS
@@ -13,7 +14,7 @@ from rtpace.cython_ext.tracking import BLOCKS, Aim, Drive, Path, Reading, predic
 from rtpace.learners.model.tracking.fitting import POLES, Fit
 from rtpace.learners.model.tracking.policy import TrackingPolicy
 from rtpace.learners.model.tracking.responses import step_responses
-from rtpace.learners.model.tracking.strategy import UNBOUNDED, Figures, Strategy, aims_of, drives_of, paths_of
+from rtpace.learners.model.tracking.strategy import UNBOUNDED, LoopFigures, LoopStrategy, aims_of, drives_of, paths_of
 from rtpace.learners.model.tracking.trials import Trials
 
 HORIZON_RANGE = (16, 400)
@@ -86,7 +87,7 @@ class Planner:
         shares: Floats = np.divide(variances, squares, out=np.ones(self._outputs), where=squares > 0)
         return np.sqrt(shares.clip(0, 1))
 
-    def tuned(self, figures: Figures) -> Generator[None, None, Strategy]:
+    def tuned(self, figures: LoopFigures) -> Generator[None, None, LoopStrategy]:
         """It climbs from the earlier choice, a step at a time."""
         best = figures.calmness, figures.haste
         costs: dict[tuple[float, float], float] = {}
@@ -106,7 +107,7 @@ class Planner:
                     best, waiting = tried, [move, *moves]
         return self._guarded(self._strategy(figures._replace(calmness=best[0], haste=best[1])))
 
-    def _strategy(self, figures: Figures) -> Strategy:
+    def _strategy(self, figures: LoopFigures) -> LoopStrategy:
         goal, models, drives = self.goal, self._models.copy(), self._drives.copy()
         models[:, POLES] = (models[:, POLES] ** math.exp(figures.haste)).clip(max=0.96)
         slowest = max(models[:, POLES].max(), paths_of(models)[..., Path.P_LAG].max())
@@ -114,6 +115,10 @@ class Planner:
         scales = models[:, Reading.R_SCALE]
         aims = aims_of(goal, 4 * self.errors + (0.04 + self.doubts.max() / 4) * scales)
         aims[:, Aim.A_WEIGHT], aims[:, Aim.A_QUIET] = self._weights, QUIET_ERRORS * self.errors
+        if (tracked := len(goal.tracks)) > 1:
+            strengths = np.abs(self._responses[:tracked, :, -1])
+            readings, owners = linear_sum_assignment(np.log(strengths + 1e-300), maximize=True)
+            aims[readings, Aim.A_OWNER] = np.where(strengths[readings, owners] > 0, owners, -1)
         away = np.sign(1 - 2 * drives[:, Drive.O_REST]) * np.isin(drives[:, Drive.O_REST], (0, 1))
         efforts = np.sign(self._responses[..., -1]) * away
         aims[:, Aim.A_EFFORT] = np.trunc(efforts.sum(axis=1) / np.maximum(self._has_effect.sum(axis=1), 1))
@@ -124,7 +129,7 @@ class Planner:
         drives[idle, Drive.O_FLOOR] = drives[idle, Drive.O_CEILING] = drives[idle, Drive.O_REST]
         probes, nudges = np.tile([-1.0, -1.0, 0.0, 1.0], (self._outputs, 1)), np.zeros(len(models))
         figures = figures._replace(memory_steps=float(min(int(memory), RECALL_STEPS)))
-        return Strategy(
+        return LoopStrategy(
             models, aims, drives, self._starts, self._usual, self.errors, self.doubts, probes, nudges, figures
         )
 
@@ -134,7 +139,7 @@ class Planner:
         inner = np.geomspace(first, max((self.horizon - self.delay) / 2, first), BLOCKS - 1).round()
         return np.array([0, *np.maximum(inner, first + np.arange(BLOCKS - 1)), self.horizon], np.int32)
 
-    def _guarded(self, strategy: Strategy) -> Strategy:
+    def _guarded(self, strategy: LoopStrategy) -> LoopStrategy:
         """With the errors of prediction that its own observers make on the data."""
         data, models = self._fits[0].data, strategy.models.copy()
         errors, biases = prediction_errors(models, self._outputs, data.rows, data.stretches)

@@ -14,7 +14,7 @@ from rtpace.core.policy import Outlook, Policy
 from rtpace.cython_ext.kernels import stream_key
 from rtpace.cython_ext.tracking import Aim, Drive, Reading, Tracker
 from rtpace.learners.model.tracking.remarks import remarks_on
-from rtpace.learners.model.tracking.strategy import Context, Strategy, arrays_of
+from rtpace.learners.model.tracking.strategy import Context, LoopStrategy, arrays_of
 
 TREND_STEPS = 4
 LOOK_AHEAD = 3
@@ -24,7 +24,7 @@ NEAR_BOUND = 0.6
 
 
 class _Reader(NamedTuple):
-    strategy: Strategy
+    strategy: LoopStrategy
     tracker: Tracker
     is_probing: bool
     is_nudging: bool
@@ -38,10 +38,10 @@ class TrackingPolicy(Policy):
         self.goal, self.names, self.gamma, self.explores = goal, names, gamma, explores
         self._window, self._contexts = RECALL_STEPS * len(names), contexts
         self._readers: dict[Context, _Reader] = {}
-        self._blank = self._reader(Strategy.blank(goal, len(names)))
+        self._blank = self._reader(LoopStrategy.blank(goal, len(names)))
 
     @property
-    def strategies(self) -> dict[Context, Strategy]:
+    def strategies(self) -> dict[Context, LoopStrategy]:
         return {context: reader.strategy for context, reader in self._readers.items()}
 
     @property
@@ -87,7 +87,7 @@ class TrackingPolicy(Policy):
         for number in range(sum(name.endswith(".context") for name in arrays)):
             if (context := arrays[f"{number}.context"]).shape != (self._contexts,):
                 raise ValueError("a snapshot for another kind of context")
-            strategies[tuple(context.tolist())] = Strategy.read(arrays, number, self._blank.strategy)
+            strategies[tuple(context.tolist())] = LoopStrategy.read(arrays, number, self._blank.strategy)
         if len(arrays_of(strategies)) != len(arrays):
             raise ValueError("a snapshot with other arrays than this version has")
         if strategies:
@@ -100,12 +100,12 @@ class TrackingPolicy(Policy):
         """Nothing is ever changed in place."""
         return copy.copy(self)
 
-    def tracker(self, strategy: Strategy, drives: Floats, width: int) -> Tracker:
+    def tracker(self, strategy: LoopStrategy, drives: Floats, width: int) -> Tracker:
         levels = np.array(self.goal.levels, float).reshape(-1, len(drives))
         tables = strategy.models, strategy.aims, drives, strategy.starts
         return Tracker(RECALL_STEPS, width, *tables, int(strategy.figures.memory_steps), self.gamma, levels)
 
-    def _reader(self, strategy: Strategy) -> _Reader:
+    def _reader(self, strategy: LoopStrategy) -> _Reader:
         drives, explores = strategy.drives.copy(), self.explores and bool(strategy.figures.is_exploring)
         ranges = [(one.low, one.high) for one in self.goal.outputs]
         if (drives[:, [Drive.O_LOW, Drive.O_HIGH]] != ranges).any() or strategy.probes.max() > 1:
@@ -121,7 +121,7 @@ class TrackingPolicy(Policy):
     def _reader_of(self, inputs: Floats) -> _Reader:
         return self._readers.get(tuple(inputs[self._window :].tolist()), self._blank)
 
-    def _nears_a_bound(self, strategy: Strategy, inputs: Floats) -> bool:
+    def _nears_a_bound(self, strategy: LoopStrategy, inputs: Floats) -> bool:
         """No model says what a probe does, so it goes by the readings alone."""
         window = inputs[: self._window].reshape(RECALL_STEPS, -1)
         readings = window[~np.isnan(window[:, 0])][:, strategy.models[:, Reading.R_SOURCE].astype(int)]

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from rtpace.core.goal.definition import Goal
-from rtpace.learners.model.tracking.strategy import Strategy, aimed_readings
+from rtpace.learners.model.tracking.strategy import LoopStrategy, aimed_readings
 
 TELLING_SAMPLES = 100
 """Of probing, after which no effect is worth saying."""
 SETTLED_DOUBT = 0.2
 
 
-def remarks_on(strategy: Strategy, goal: Goal, names: Sequence[str]) -> Iterator[str]:
+def remarks_on(strategy: LoopStrategy, goal: Goal, names: Sequence[str]) -> Iterator[str]:
     figures, has_effect = strategy.figures, strategy.has_effect
     readings = [names[reading] for reading in aimed_readings(goal)]
     for output, doubt, acts in zip(goal.outputs, strategy.doubts.tolist(), has_effect.any(axis=0), strict=True):

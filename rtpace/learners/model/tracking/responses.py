@@ -8,7 +8,7 @@ import numpy as np
 from rtpace.core.arrays import Floats
 from rtpace.core.goal.definition import Goal
 from rtpace.cython_ext.tracking import Path, Reading, prediction_errors, responses
-from rtpace.learners.model.tracking.strategy import Strategy, path_sources, paths_of
+from rtpace.learners.model.tracking.strategy import LoopStrategy, path_sources, paths_of
 
 RESPONSE_STEPS = 600
 _SMALL = 1e-3
@@ -23,7 +23,7 @@ def step_responses(models: Floats, outputs: int, usual: Floats, path: int, steps
     return np.asarray(np.nan_to_num((readings[:, 2:] - readings[:, :1]) / (_SMALL * size)))
 
 
-def offsets_after(strategy: Strategy, rows: Floats, offsets: Floats) -> Floats:
+def offsets_after(strategy: LoopStrategy, rows: Floats, offsets: Floats) -> Floats:
     """How far the last row would have been off, had the earlier ones and the outputs been off by so much.
 
     It keeps its error of prediction, which holds the noise and the disturbances. Rows from before a break are NaN.
@@ -57,7 +57,7 @@ class Response(NamedTuple):
     """For an output, how uncertain its effect is, as a share."""
 
 
-def responses_of(strategy: Strategy, goal: Goal, names: Sequence[str]) -> Iterator[Response]:
+def responses_of(strategy: LoopStrategy, goal: Goal, names: Sequence[str]) -> Iterator[Response]:
     outputs = len(goal.outputs)
     for path, source in enumerate(path_sources(goal)):
         name, doubt = (

@@ -20,7 +20,7 @@ FIRST_HOLD_STEPS = 4
 FIRST_PLAN_SAMPLES = 10
 
 
-class Figures(NamedTuple):
+class LoopFigures(NamedTuple):
     is_exploring: float = 1.0
     memory_steps: float = 1.0
     hold_steps: float = FIRST_HOLD_STEPS
@@ -36,7 +36,7 @@ class Figures(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Strategy:
+class LoopStrategy:
     models: Floats
     aims: Floats
     drives: Floats
@@ -51,7 +51,7 @@ class Strategy:
     """While exploring, for each output: two shares to alternate between, or -1, and the two that plans stay within."""
     nudges: Floats
     """While exploring, for each reading: how far to each side its set point is moved."""
-    figures: Figures
+    figures: LoopFigures
 
     @classmethod
     def blank(cls, goal: Goal, width: int) -> Self:
@@ -62,7 +62,7 @@ class Strategy:
         middles = drives[:, Drive.O_REST].clip(2 * PROBE_SHARE, 1 - 2 * PROBE_SHARE)
         probes = np.column_stack([probe_shares(goal, middles, PROBE_SHARE), np.zeros(outputs), np.ones(outputs)])
         zeros, starts = np.zeros(len(readings)), np.arange(BLOCKS + 1, dtype=np.int32)
-        figures = Figures(hold_steps=max(FIRST_HOLD_STEPS, goal.dwell_steps))
+        figures = LoopFigures(hold_steps=max(FIRST_HOLD_STEPS, goal.dwell_steps))
         return cls(
             models, aims_of(goal), drives, starts, np.zeros(width), zeros, np.ones(outputs), probes, zeros, figures
         )
@@ -78,7 +78,7 @@ class Strategy:
         *tables, figures = (part(field.name) for field in fields(cls))
         if not (figures[1:3] >= 1).all() or figures[1] > RECALL_STEPS or np.abs(figures).max() > 2**53:
             raise ValueError("a snapshot with impossible figures")
-        strategy = cls(*tables, Figures(*figures.tolist()))  # type: ignore[call-arg, arg-type]
+        strategy = cls(*tables, LoopFigures(*figures.tolist()))  # type: ignore[call-arg, arg-type]
         if strategy.places != blank.places or strategy.starts.min() < 0:
             raise ValueError("a snapshot for other observations, or with an impossible horizon")
         return strategy
@@ -96,7 +96,7 @@ class Strategy:
         return np.asarray(paths_of(self.models)[:, : len(self.drives), Path.P_GAIN] != 0)
 
 
-def arrays_of(strategies: dict[Context, Strategy]) -> Arrays:
+def arrays_of(strategies: dict[Context, LoopStrategy]) -> Arrays:
     arrays = {}
     for number, (context, strategy) in enumerate(strategies.items()):
         own = {
@@ -132,17 +132,19 @@ def blank_model(goal: Goal, reading: int) -> Floats:
 
 
 def aims_of(goal: Goal, margins: Floats | None = None) -> Floats:
-    """With each limit drawn in by its reading's margin."""
+    """With each limit drawn in by its reading's margin, and each band by half of that."""
     readings = aimed_readings(goal)
     aims = np.zeros((len(readings), Aim.A_FIELDS))
     aims[:, [Aim.A_SET_POINT, Aim.A_LOW, Aim.A_HIGH, Aim.A_QUIET]] = -1, -UNBOUNDED, UNBOUNDED, 1
+    aims[:, Aim.A_OWNER] = -1
     aims[:, Aim.A_WEIGHT] = aims[:, Aim.A_PRICE] = [goal.weight_of(reading) for reading in readings]
     for aim, track in zip(aims, goal.tracks, strict=False):
         aim[[Aim.A_SET_POINT, Aim.A_HAS_SCHEDULE]] = track.set_point, track.schedule is not None
     for band in goal.bands:
         aim = aims[at := readings.index(band.reading)]
         low, high = -math.inf if band.low is None else band.low, math.inf if band.high is None else band.high
-        margin = min(float(margins[at]), (high - low) / 4) if band.is_limit and margins is not None else 0.0
+        margin = min(float(margins[at]), (high - low) / 4) if margins is not None else 0.0
+        margin /= 1 if band.is_limit else 2
         aim[Aim.A_LOW], aim[Aim.A_HIGH] = max(aim[Aim.A_LOW], low + margin), min(aim[Aim.A_HIGH], high - margin)
     return aims
 
@@ -156,7 +158,7 @@ def drives_of(goal: Goal) -> Floats:
     return drives
 
 
-def shares_of(rows: Floats, strategy: Strategy) -> Floats:
+def shares_of(rows: Floats, strategy: LoopStrategy) -> Floats:
     """The last outputs in some observations, from 0 to 1."""
     sources, lows, highs = strategy.drives[:, [Drive.O_SOURCE, Drive.O_LOW, Drive.O_HIGH]].T
     return np.asarray((rows[:, sources.astype(int)] - lows) / (highs - lows))

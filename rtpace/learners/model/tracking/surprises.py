@@ -10,7 +10,7 @@ from rtpace.learners.model.tracking.fitting import Fit
 from rtpace.learners.model.tracking.history import Data
 from rtpace.learners.model.tracking.planner import Planner
 from rtpace.learners.model.tracking.responses import step_responses
-from rtpace.learners.model.tracking.strategy import PROBE_SHARE, Strategy, paths_of, probe_shares, shares_of
+from rtpace.learners.model.tracking.strategy import PROBE_SHARE, LoopStrategy, paths_of, probe_shares, shares_of
 
 CLEAR_RATIO = 1.5
 """Of two models' mean errors."""
@@ -28,17 +28,19 @@ def mean_errors(models: Floats, outputs: int, data: Data) -> Floats:
     return np.asarray(np.abs(errors).mean(axis=1) * models[:, Reading.R_SCALE])
 
 
-def is_surprising(strategy: Strategy, newest: Data) -> bool:
+def is_surprising(strategy: LoopStrategy, newest: Data) -> bool:
     usual = strategy.models[:, Reading.R_POOR] * strategy.models[:, Reading.R_SCALE] / 2
     return bool(newest.size) and not (mean_errors(strategy.models, len(strategy.drives), newest) < usual).all()
 
 
-def is_change(before: Floats, whole: Fit, own: Fit) -> bool:
+def is_change(before: Floats, whole: Fit, own: Fit, is_excited: bool) -> bool:
     """Whether the newer data's `own` model is far better there than that of all data, or unlike the one before."""
     if Fit(whole.model, own.data, own.outputs).noise * whole.model[Reading.R_SCALE] > (
         CLEAR_RATIO * own.noise * own.model[Reading.R_SCALE]
     ):
         return True
+    if not is_excited:  # while a loop only answers a load, its data shows the controller as much as the plant
+        return False
     usual = np.median(own.data.rows[own.data.counts], axis=0)
     for output in (path for path in own.paths if path < own.outputs):
         steps = int(paths_of(own.model)[output, Path.P_DELAY]) + COMPARED_STEPS
@@ -51,7 +53,7 @@ def is_change(before: Floats, whole: Fit, own: Fit) -> bool:
     return False
 
 
-def is_spoiled(strategy: Strategy, fits: list[Fit], older: Data) -> bool:
+def is_spoiled(strategy: LoopStrategy, fits: list[Fit], older: Data) -> bool:
     """Whether fitting the newer data too has cost much on the older."""
     after, before = (
         mean_errors(models, len(strategy.drives), older)
@@ -60,7 +62,7 @@ def is_spoiled(strategy: Strategy, fits: list[Fit], older: Data) -> bool:
     return bool((after > CLEAR_RATIO * np.maximum(before, 0.8 * strategy.errors)).any())
 
 
-def check_of(strategy: Strategy, planner: Planner, newest: Data) -> Strategy | None:
+def check_of(strategy: LoopStrategy, planner: Planner, newest: Data) -> LoopStrategy | None:
     """An output that is at its end and gains nothing is moved off it, briefly and a little.
 
     A large load looks just like a plant that has reversed, and an output that stands still cannot tell them apart.

@@ -11,7 +11,7 @@ from rtpace.core.goal.recall import RECALL_STEPS
 from rtpace.cython_ext.tracking import Aim, Drive, Path, Reading
 from rtpace.learners.model.tracking.fitting import POLES, Fit
 from rtpace.learners.model.tracking.policy import TrackingPolicy
-from rtpace.learners.model.tracking.strategy import UNBOUNDED, Strategy, paths_of
+from rtpace.learners.model.tracking.strategy import UNBOUNDED, LoopStrategy, paths_of
 
 TRAVEL_EXPONENT = 0.2
 """Unless moves have a cost, the error is multiplied by the travel to this power: twice as much must save an eighth."""
@@ -52,7 +52,7 @@ class Trials:
         self._right = set_points + upsets * scales
         """What could not be predicted, such as a sensor's noise, is no strategy's fault."""
 
-    def cost(self, strategy: Strategy) -> float:
+    def cost(self, strategy: LoopStrategy) -> float:
         aims, drives, goal = strategy.aims.copy(), strategy.drives.copy(), self._policy.goal
         count, width = len(goal.tracks) or len(aims), self._rows.shape[1]  # with bands alone, it holds their readings
         aims[:count, Aim.A_SET_POINT] = width - len(aims) + np.arange(count)
