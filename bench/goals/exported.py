@@ -11,7 +11,7 @@ import numpy as np
 
 import rtpace
 from bench.goals.lab import after, scene_of
-from bench.goals.loops import Trace, SceneRig, with_rtpace
+from bench.goals.loops import SceneRig, Trace, with_rtpace
 from bench.policy.frozen_policy import FLAGS
 from bench.speed.tables import add_row, begin_table
 from rtpace.core.arrays import Floats

@@ -85,7 +85,7 @@ class Planner:
                 variances[output] += weight**2 * variance.sum()
                 squares[output] += weight**2 * changes @ changes
         shares: Floats = np.divide(variances, squares, out=np.ones(self._outputs), where=squares > 0)
-        return np.sqrt(shares.clip(0, 1))
+        return np.asarray(np.sqrt(shares.clip(0, 1)))
 
     def tuned(self, figures: LoopFigures) -> Generator[None, None, LoopStrategy]:
         """It climbs from the earlier choice, a step at a time."""

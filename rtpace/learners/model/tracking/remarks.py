@@ -13,7 +13,7 @@ SETTLED_DOUBT = 0.2
 def remarks_on(strategy: LoopStrategy, goal: Goal, names: Sequence[str]) -> Iterator[str]:
     figures, has_effect = strategy.figures, strategy.has_effect
     readings = [names[reading] for reading in aimed_readings(goal)]
-    for output, doubt, acts in zip(goal.outputs, strategy.doubts.tolist(), has_effect.any(axis=0), strict=True):
+    for output, doubt, acts in zip(goal.outputs, strategy.doubts.tolist(), map(any, has_effect.T), strict=True):
         if not acts and figures.tried >= TELLING_SAMPLES:
             yield (
                 f"the output {output.name} has no measurable effect on {' or '.join(readings)}: check its wiring "
@@ -25,6 +25,6 @@ def remarks_on(strategy: LoopStrategy, goal: Goal, names: Sequence[str]) -> Iter
         elif doubt > SETTLED_DOUBT and not figures.is_exploring:
             yield f"the effect of {output.name} is uncertain by {doubt:.0%}, so it is driven with care"
     if has_effect.any() and not figures.is_exploring:
-        for track, is_moved in zip(goal.tracks, has_effect.any(axis=1), strict=False):
+        for track, is_moved in zip(goal.tracks, map(any, has_effect), strict=False):
             if not is_moved:
                 yield f"no output has a measurable effect on {track.name}, so its set point cannot be held"

@@ -97,7 +97,7 @@ class LoopStrategy:
 
 
 def arrays_of(strategies: dict[Context, LoopStrategy]) -> Arrays:
-    arrays = {}
+    arrays: Arrays = {}
     for number, (context, strategy) in enumerate(strategies.items()):
         own = {
             "context": np.array(context, float),
