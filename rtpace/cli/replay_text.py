@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rtpace.cli.run_text import model_rows, refused_rows
-from rtpace.logs.account_text import Rows, ignorance_text, labelled, readiness_rows, reading_rows
+from rtpace.logs.account_text import Rows, ignorance_text, labelled, probing_text, reading_rows
 
 
 def replay_rows(replay: dict[str, Any]) -> Rows:
@@ -47,5 +47,5 @@ def learner_rows(summary: dict[str, Any], folder: Path) -> Rows:
         state += f", which predicts a return of {outlook['predicted_return']:.4g}"
         state += " and would explore further" if outlook["exploring"] else ""
     readiness = summary["replay"].get("readiness")
-    verdict = readiness_rows(readiness) if readiness else []
+    verdict = [("Probing", probing_text(readiness["enough"]))] if readiness else []
     return [("Learner", state), *refused_rows(learner), *model_rows(summary), ("Folder", str(folder)), *verdict]

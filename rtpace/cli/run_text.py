@@ -8,7 +8,7 @@ from statistics import fmean
 from rtpace.config.setup import Setup
 from rtpace.core.controller import RECENT_STEPS
 from rtpace.host.text import clock_text, counted, printable
-from rtpace.logs.account_text import labelled, table
+from rtpace.logs.account_text import labelled, probing_text, table
 from rtpace.measure.episodes import compared_count
 from rtpace.measure.goal.performance import GoalFigures, changes_text
 from rtpace.measure.summary import Summary
@@ -41,12 +41,14 @@ def plan_text(setup: Setup) -> str:
         if not run.virtual:
             end_s = max(s.start_s + (s.most_steps or 0) / s.rate_hz for s in stations)
             budget += f", {clock_text(end_s) if end_s >= 1 else 'under a second'} of wall time"
-    learning = f"Algorithm: {printable(setup.config.learner.algorithm)}. Horizon: {horizon:.0f} steps"
+    rate_hz = max(station.rate_hz for station in stations)
+    learning = f"Algorithm: {printable(setup.config.learner.algorithm)}"
+    if header.epoch.recipe.policy().new_recall() is None:  # a goal's planner finds its own
+        learning += f". Horizon: {horizon:.0f} steps" + f", {horizon / rate_hz:.3g} s" * (not run.virtual)
     if run.virtual:
         model = f"an update every {run.update_every} steps" if run.update_every else f"delay {run.delay or 0}"
         return f"{plants} in virtual time, with {model}. {learning}. Budget: {budget}."
-    rate_hz = max(station.rate_hz for station in stations)
-    return f"{plants} at {rate_hz:g} Hz. {learning}, {horizon / rate_hz:.3g} s. Budget: {budget}."
+    return f"{plants} at {rate_hz:g} Hz. {learning}. Budget: {budget}."
 
 
 def fallback_text(fallback: Summary) -> str:
@@ -115,6 +117,13 @@ def _goal_texts(goal: GoalFigures, steps: int) -> Iterator[str]:
         yield f"travel: {', '.join(f'{name} {_number(travel)}' for name, travel in goal['travel'].items())}"
 
 
+def evaluated_goal_text(goal: Summary) -> str:
+    errors, travels = (
+        ", ".join(f"{name} {_number(x)}" for name, x in goal[key].items()) for key in ("mean_error", "travel")
+    )
+    return printable(f"Mean error: {errors}. Travel in an episode: {travels}")
+
+
 def _response_text(one: Summary) -> str:
     rise = " per s (it integrates)" if one["integrates"] else f", lag {_number(one['lag_s'])} s"
     return (
@@ -161,6 +170,10 @@ def _summary_rows(summary: Summary) -> _Rows:
         if not goal and (count := outlook["measured_episodes"]):
             yield "", f"measured return {outlook['measured_return']:.4g}, in {counted(count, 'whole episode')} since"
     yield from model_rows(summary)
+    if goal and steps and (links := summary.get("device")) and not any(link["commands"] for link in links.values()):
+        yield "Shadow", "another controller acted, so the errors and the travel are its own"
+        if outlook:
+            yield "Probing", probing_text(not (outlook["exploring"] or outlook["remarks"]))
     yield "Samples", _samples_text(samples)
     if (phases := summary["phases"]) and phases["exploit_steps"]:
         yield "Phases", f"{counted(phases['explore_steps'], 'step')} exploring, {phases['exploit_steps']:,} exploiting"

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from rich.table import Table
 
 from rtpace.host.faults import LOG_INTERVAL_S
+from rtpace.host.text import printable
 from rtpace.study.driver import Study, StudyProgress
 from rtpace.study.table import Row, is_of_delay, value_label
 
@@ -45,7 +46,9 @@ def study_display() -> Iterator[StudyProgress]:
 def study_text(study: Study) -> str:
     table, arms = study.table, study.table["arms"]
     varied = table["varied"]
+    of_goal = (name for row in arms for name in row if name.startswith(("error_of_", "travel_of_")))
     headings = {
+        **{name: printable(name.replace("_", " ", 2)) for name in of_goal if any(f"{name}_low" in row for row in arms)},
         "tce": "TCE",
         "tce_on_delay_steps": "on delay steps",
         "tce_increase": "causal cost" if is_of_delay(table) else "added TCE",

@@ -1,6 +1,7 @@
 """From the `goal` section and what a plant declares, to a checked goal and the observations that it adds."""
 
 import contextlib
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -36,13 +37,14 @@ def with_goal(spec: PlantSpec, config: Config, plant: Plant, limits: Sequence[Li
     wanted = {entry.to for entry in section.track.values() if isinstance(entry.to, str)}
     measured = config.device.observations if config.device else own
     readings = [name for name in measured if name not in wanted]
-    bands = _bands(section, own, readings, limits)
+    named_bands = _bands(section, own, readings, limits)
+    bands = tuple(named_bands.values())
     tracks = []
     for name, entry in section.track.items():
         if name in wanted and name in own:
             raise InputError(f"{name} holds a set point, so it cannot be tracked too: see goal.track.{name}")
         index_of(readings, name, "goal.track")
-        tracks.append(_track(name, entry, own, len(names), bands))
+        tracks.append(_track(name, entry, own, len(names), named_bands))
         if not isinstance(entry.to, str):
             names += [
                 f"{name}_set_point",
@@ -73,6 +75,17 @@ def pid_fallback(entries: Mapping[str, PidEntry], spec: PlantSpec) -> tuple[Pid,
     return Pid(goal.outputs, tunings, goal.period_s), spec.box or Choices(spec.actions, goal.levels)
 
 
+def check_same_schedules(now: Goal, then: Goal) -> None:
+    """A policy is laid out for the observations that a schedule adds, or for none."""
+    for ours, theirs in itertools.product(now.tracks, then.tracks):
+        if ours.name == theirs.name and ours.to is not None and bool(ours.schedule) != bool(theirs.schedule):
+            value = f"{{ schedule = {{ 0 = {ours.to:g} }} }}" if theirs.schedule else f"{ours.to:g}"
+            raise InputError(
+                f"the policy was learned {'with' if theirs.schedule else 'without'} a schedule for {ours.name}, and "
+                f"the plant's goal must be alike: give --set 'goal.track.{ours.name}={value}'"
+            )
+
+
 def _check_settings(config: Config, spec: PlantSpec) -> None:
     replaced = {
         "plant.reward_range": config.plant.reward_range,
@@ -98,29 +111,32 @@ def _check_sizes(names: list[str], measured: int, aimed: int) -> None:
             raise InputError(f"a goal works with at most {most} {what}, and there are {count}")
 
 
-def _bands(section: GoalSection, own: Sequence[str], readings: list[str], limits: Sequence[Limit]) -> tuple[Band, ...]:
-    bands = []
+def _bands(section: GoalSection, own: Sequence[str], readings: list[str], limits: Sequence[Limit]) -> dict[str, Band]:
+    """By the setting that each comes from."""
+    bands = {}
     for name, entry in section.within.items():
         index_of(readings, name, "goal.within")
         if entry.low is None and entry.high is None:
             raise InputError(f"goal.within.{name} needs low, high or both")
         if entry.low is not None and entry.high is not None and entry.low >= entry.high:
             raise InputError(f"goal.within.{name} leaves no room between low and high")
-        bands.append(Band(own.index(name), entry.low, entry.high, is_limit=False))
+        bands[f"goal.within.{name}"] = Band(own.index(name), entry.low, entry.high, is_limit=False)
     for limit in limits:
         if own[limit.source] in readings:  # a fallback takes over at its margin, and a trip only at the limit itself
             sides = limit.inner if limit.action is None else (limit.low, limit.high)
             low, high = (side if math.isfinite(side) else None for side in sides)
-            bands.append(Band(limit.source, low, high, is_limit=True))
-    return tuple(bands)
+            setting = "fallback.limits.{} with its margin" if limit.action is None else "device.limits.{}"
+            bands[setting.format(limit.name)] = Band(limit.source, low, high, is_limit=True)
+    return bands
 
 
-def _track(name: str, entry: TrackEntry, own: Sequence[str], place: int, bands: Sequence[Band]) -> Track:
+def _track(name: str, entry: TrackEntry, own: Sequence[str], place: int, bands: Mapping[str, Band]) -> Track:
     setting, reading = f"goal.track.{name}", own.index(name)
     if entry.range and entry.range[0] >= entry.range[1]:
         raise InputError(f"{setting}.range must be [lowest, highest], not [{entry.range[0]:g}, {entry.range[1]:g}]")
-    sides = [(band.low, band.high) for band in bands if band.reading == reading] + [entry.range or (None, None)]
-    lows, highs = ([side for side in column if side is not None] for column in zip(*sides, strict=True))
+    sides = {source: (band.low, band.high) for source, band in bands.items() if band.reading == reading}
+    sides[f"{setting}.range"] = entry.range or (None, None)
+    lows, highs = ([side for side in column if side is not None] for column in zip(*sides.values(), strict=True))
     allowed = max(lows, default=None), min(highs, default=None)
     if isinstance(entry.to, str):
         if entry.schedule:
@@ -134,7 +150,11 @@ def _track(name: str, entry: TrackEntry, own: Sequence[str], place: int, bands: 
     values = [*([] if entry.to is None else [entry.to]), *(schedule.values if schedule else ())]
     track = Track(name, reading, place, entry.weight, values[0], allowed, schedule)
     for value in values:
-        check_set_point(track, value)
+        try:
+            check_set_point(track, value)
+        except InputError as error:
+            causes = (source for source, pair in sides.items() if Band(reading, *pair, is_limit=False).excess(value))
+            raise InputError(f"{error}. It lies outside {' and '.join(causes)}") from None
     return track
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Union
 import numpy as np
 
 from rtpace.config.documents import Document, read_document
-from rtpace.config.goal import with_goal
+from rtpace.config.goal import check_same_schedules, with_goal
 from rtpace.config.groups import plant_groups, recorded_groups, stated_groups, traits_of
 from rtpace.config.header import Groups, Header, task_of
 from rtpace.config.plant_kinds import as_plant
@@ -290,6 +290,8 @@ def grouped_as(setup: Setup, header: Header) -> Setup:
 
 def check_same_plant(setup: Setup, spec: PlantSpec, layout: Layout) -> None:
     ours = setup.header
+    if ours.spec.goal and spec.goal:
+        check_same_schedules(ours.spec.goal, spec.goal)
     for part, now, then in (
         ("observations", ours.spec.observations, spec.observations),
         ("actions", *(str(one.box or one.actions) for one in (ours.spec, spec))),

@@ -113,11 +113,10 @@ def digest(terms: Terms) -> int:
 
 def differences(ours: Terms, theirs: Terms) -> str:
     """Empty if there are none."""
-    return "; ".join(
-        f"{name}: {ours.get(name, 'none')} here, {theirs.get(name, 'none')} there"
-        for name in ours | theirs
-        if ours.get(name) != theirs.get(name)
-    )
+    names = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+    if any(name.startswith("goal.track.") for name in names):  # it adds observations, so these only follow from it
+        names = [name for name in names if name not in ("the observations", "features, contexts or masks")]
+    return "; ".join(f"{name}: {ours.get(name, 'none')} here, {theirs.get(name, 'none')} there" for name in names)
 
 
 def _as_terms(values: Mapping[str, object]) -> Terms:

@@ -59,7 +59,8 @@ def _check(setup: Setup, journal: Journal, role: Role, reward: Terms) -> None:
         raise InputError(f"{folder} holds a {owner}'s journal, not a {role}'s: choose another --out")
     ours, theirs = (terms_of(one) | {"run.learners": str(one.learners)} for one in (setup.header, before))
     if difference := differences(ours | reward, theirs | (journal.fact("reward") or reward)):
-        raise InputError(f"cannot resume from {folder}, which differs in {difference}. Choose another --out")
+        keep = f", and keep its steps with --prior {folder}" * bool(setup.config.goal and role == "learner")
+        raise InputError(f"cannot resume from {folder}, which differs in {difference}. Choose another --out{keep}")
     if not setup.config.device:
         _check_parameters(setup, journal)
 

@@ -34,11 +34,11 @@ def reading_rows(account: dict[str, Any]) -> Rows:
     ]
 
 
-def readiness_rows(readiness: dict[str, Any]) -> Rows:
-    verdict = "needed: this data is not enough, so a run that starts from it probes the plant first"
-    if readiness["enough"]:
-        verdict = "not needed: this data is enough to start from"
-    return labelled("Probing", [verdict, *readiness["remarks"]])
+def probing_text(is_enough: bool) -> str:
+    """Whether it is needed. The learner's remarks say why."""
+    if is_enough:
+        return "not needed: this data is enough to start from"
+    return "needed: this data is not enough, so a run that starts from it probes the plant first"
 
 
 def labelled(label: str, texts: Iterable[str]) -> Rows:
@@ -48,7 +48,7 @@ def labelled(label: str, texts: Iterable[str]) -> Rows:
 def ignorance_text(what_if: dict[str, Any]) -> str:
     """What holds in the `states_with_unknown_action`."""
     if what_if.get("unknown_by_prediction"):
-        return "it has no model that predicted the steps before well"
+        return "it has no model that predicts the plant well"
     if what_if.get("unknown_by_state"):
         return "it has no data nearby (it does not count each action's own)"
     return f"{'its own' if what_if.get('agreeing_within') else 'some'} action was never tried nearby"

@@ -40,6 +40,7 @@ class Settling:
         self._outlook = header.epoch.recipe.policy().outlook if settles(header.epoch.recipe) else None
         self._followed = self._steps = 0
         self._logged: set[str] = set()
+        self._has_open_remark = False
         self._unsettle()
 
     def _unsettle(self) -> None:
@@ -65,10 +66,17 @@ class Settling:
                 log.warning("the learner explores again after step %s, so some actions are trials", f"{steps:,}")
             if self._snapshot and self._step is None:
                 self._step = steps
-            for remark in self._outlook.remarks if self._outlook else ():
-                if (gist := re.sub(r"\d+%", "", remark)) not in self._logged:  # a share changes with every plan
-                    self._logged.add(gist)
-                    log.warning("%s", printable(remark))
+            self._log_remarks(self._outlook.remarks if self._outlook else (), steps)
+
+    def _log_remarks(self, remarks: tuple[str, ...], steps: int) -> None:
+        for remark in remarks:
+            if (gist := re.sub(r"\d+%", "", remark)) not in self._logged:  # a share changes with every plan
+                self._logged.add(gist)
+                self._has_open_remark = True
+                log.warning("%s", printable(remark))
+        if self._has_open_remark and self._snapshot and not remarks:
+            self._has_open_remark = False
+            log.warning("the learner knows enough after step %s, so its earlier remarks no longer hold", f"{steps:,}")
 
     def add_snapshots(self, lines: Iterable[Publication]) -> None:
         """No later than the steps that were taken on them."""

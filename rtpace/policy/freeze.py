@@ -41,7 +41,9 @@ def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None)
         raise InputError(f"nearby is a number of radii, from 1 to {MAX_NEARBY:g}, not {nearby:g}")
     policy = load_policy(source) if is_policy_file(source) else frozen_policy(read_run(source))
     if _is_empty(policy.held.policy):
-        raise InputError(f"{source} has learned nothing yet, so there is no policy to freeze")
+        outlook = policy.held.policy.outlook
+        why = f": {outlook.remarks[0]}" if outlook and outlook.remarks else ""
+        raise InputError(f"{source} has learned nothing yet, so there is no policy to freeze{why}")
     if nearby is not None:
         policy = replace(policy, description=replace(policy.description, nearby=nearby))
     write(policy, file)

@@ -15,6 +15,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.safety import Arbiter
 from rtpace.core.samples import Chooser
 from rtpace.journal.store.journal import read_run
+from rtpace.measure.goal.performance import Performance
 from rtpace.measure.phases import interventions
 from rtpace.policy.file import load_policy
 from rtpace.policy.freeze import frozen_policy, is_policy_file, setup_for
@@ -30,13 +31,13 @@ _EVALUATION_BOOT = 2**31 - 1  # no run uses it, so the noise is never the noise 
 def evaluate(
     run: str | Path,
     *,
-    episodes: int = EPISODES,
+    episodes: int | None = None,
     seed: int = 0,
     plant: PlantSource | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """`run` is a run folder or a policy file. Returns `mean_return` and more, over all plants and for each."""
-    if episodes < 1 or not 0 <= seed < 2**63:
+    if (episodes is not None and episodes < 1) or not 0 <= seed < 2**63:
         raise InputError("episodes must be 1 or more, and the seed 0 or more")
     if not is_policy_file(Path(run)):
         record = read_run(Path(run))
@@ -48,18 +49,20 @@ def evaluate(
     return _evaluate_policy(frozen, setup_for(frozen, plant, settings), episodes, seed)
 
 
-def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: int) -> dict[str, Any]:
+def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int | None, seed: int) -> dict[str, Any]:
     header, per_plant, samples = replace(setup.header, seed=seed), [], bytearray()
     held, device = frozen.held, frozen.description.safety
+    performance = Performance(header.spec.goal, header.spec.observations) if header.spec.goal else None
     for station in setup.stations:
         own = station.reader.safety  # a device's policy brings its limits to a simulated plant
         safety = replace(
             own, limits=device.trips + own.hand_overs, ranges=device.ranges, safe_action=device.safe_action
         )
         limit = station.episode_steps or ENDLESS_EPISODE_STEPS
-        station = replace(station, episodes=episodes, steps=None, episode_steps=limit)
+        usual = 1 if performance and not station.episode_steps else EPISODES  # a million plans would take many minutes
+        station = replace(station, episodes=episodes or usual, steps=None, episode_steps=limit)
         simulation = Simulation(station, header, held, Scoreboard(setup), boot=_EVALUATION_BOOT)
-        returns = []
+        returns, episode = [], bytearray()
         while not simulation.controller.finished:
             if simulation.controller.step == 0:
                 simulation.controller.arbiter = Arbiter(safety)  # a latch lasts for its episode
@@ -68,15 +71,29 @@ def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int, seed: in
             sample = simulation.tick()
             if station.reader.fallback is not None:
                 samples += sample
+            if performance:
+                episode += sample
             if simulation.controller.step == 0:
                 returns.append(simulation.controller.totals.returns[-1])
+                if performance:
+                    performance.add(header.layout.records(bytes(episode)))
+                    episode.clear()
         per_plant.append(returns)
     return {
         "format": 1,
         **_statistics([value for returns in per_plant for value in returns]),
         "units": None if held.policy.outlook else held.policy.size,
+        "goal": _goal_figures(performance, sum(map(len, per_plant))) if performance else None,
         "fallback": interventions(header, header.layout.records(memoryview(samples))),
         "plants": [{"plant": index, **_statistics(returns)} for index, returns in enumerate(per_plant)],
+    }
+
+
+def _goal_figures(performance: Performance, episodes: int) -> dict[str, dict[str, float]]:
+    figures = performance.figures()
+    return {
+        "mean_error": {name: one["mean_error"] for name, one in figures["readings"].items()},
+        "travel": {name: travel / episodes for name, travel in figures["travel"].items()},
     }
 
 

@@ -59,7 +59,7 @@ def run_result(summary: Summary, steps: Records, gamma: float, run: RunSection) 
         )
         all_returns.append(returns)
         final_rewards.append(_last_part(own["reward"]))
-    tce, delay = summary["tce"] or {}, summary["delay"]
+    tce, delay, goal = summary["tce"] or {}, summary["delay"], summary["goal"] or {}
     return {
         "seed": summary["seed"],
         "delay_model": "measured" if not run.virtual else "batch" if run.update_every else "latency",
@@ -78,6 +78,8 @@ def run_result(summary: Summary, steps: Records, gamma: float, run: RunSection) 
             "missed_ticks": summary["ticks"] and summary["ticks"]["missed"],
             "units": summary["learner"]["units"],
             **{name: value for name, value in (summary["outlook"] or {}).items() if name != "remarks"},
+            **{f"error_of_{name}": one["mean_error"] for name, one in goal.get("readings", {}).items()},
+            **{f"travel_of_{name}": travel for name, travel in goal.get("travel", {}).items()},
         },
         "plants": plants,
     }

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support.commands import cli, started, succeed, wait_until
 
+import rtpace
 from rtpace.journal.store.journal import read_run
 
 RIG = """
@@ -34,5 +35,8 @@ def test_an_order_reaches_a_run_on_a_device_and_outlasts_a_kill(mosquitto):
             print(succeed("set", "rig.toml", "temperature=24", *broker))
             wait_until(lambda: is_at(24))
         steps = len(read_run(Path("run")).steps)
-        succeed("run", "rig.toml", "--out", "run", "--resume", "--steps", steps + 10, "--no-tce", *broker)
+        said = succeed("run", "rig.toml", "--out", "run", "--resume", "--steps", steps + 10, *broker)
+        watched = succeed("run", "rig.toml", "--shadow", "--steps", 20, "--set", "phases=none", "--no-tce", *broker)
+    assert rtpace.load_run("run").summary["tce"]["reference"] == "learned" and "Shadow" not in said
+    assert "another controller acted" in watched and "this data is not enough" in watched
     assert read_run(Path("run")).steps["obs"][-10:, 1].tolist() == [24] * 10

@@ -1,9 +1,12 @@
 """Logs for a goal: what is derived from readings and outputs, and whether a PI loop's log spares the probing."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support.commands import succeed, write_toml
 from support.log_files import lines, read, write
+from support.pages import report
 
 import rtpace
 from rtpace.config.setup import prepare
@@ -239,19 +242,24 @@ def test_a_pi_loops_log_is_enough_to_control_well_from_the_first_step(caplog):
     assert (
         "not needed: this data is enough" in succeed("replay", log, "--plant", plant, "--out", "log").splitlines()[-1]
     )
+    assert "Probing is not needed" in report(Path("log")).text
     assert rtpace.load_run("log").summary["replay"]["what_if"]["states_with_unknown_action"] < 0.1
 
 
 @pytest.mark.slow
 def test_a_still_loops_log_is_not_enough_and_the_run_probes(caplog):
     still = np.column_stack([40 + np.random.default_rng(0).normal(0, 0.03, 300).round(2), np.full(300, 40)])
-    log, settings = write("still.csv", lines([["T", "Q"], *still])), RUN | {"goal.track.T.to": 40, "run.steps": 24}
-    readiness = rtpace.replay(log, Bath, settings=settings).summary["replay"]["readiness"]
+    log, settings = write("still.csv", lines([["T", "Q"], *still])), RUN | {"goal.track.T.to": 40, "run.steps": 100}
+    said = succeed("replay", log, "--plant", write_toml(Bath, settings), "--out", "log")
+    readiness, page = rtpace.load_run("log").summary["replay"]["readiness"], report(Path("log")).text
+    assert said.count("effect of Q") == page.count("effect of Q") == 1
+    assert "Probing is needed" in page and "log a few changes" in page and "every action" not in page
     assert not readiness["enough"]
     assert "effect of Q" in readiness["remarks"][0]
     result = rtpace.run_plant(Bath, settings=settings | {"learner.prior": log})
-    assert "probes the plant first" in caplog.text
+    assert "probes the plant first" in caplog.text and caplog.text.count("effect of Q not at all") == 1
     assert np.ptp(rtpace.load_run(result.folder).steps["action_0"]) > 10
+    assert caplog.text.count("earlier remarks no longer hold") == 1
 
 
 @pytest.mark.slow

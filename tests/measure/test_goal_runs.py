@@ -1,11 +1,17 @@
 """The summary, diagnosis and TCE of runs with a goal, on loops whose answers are known."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
-from support.loops import Drain, Lag, Unwired, run_loop
+from support.commands import succeed, write_toml
+from support.loops import QUICK, Drain, Lag, Unwired, run_loop
 from support.pages import report
 
-from rtpace.cli.run_text import summary_text
+from rtpace.cli.run_text import plan_text, summary_text
+from rtpace.config.setup import prepare
+from rtpace.core.samples import Chooser
 from rtpace.journal.store.journal import Journal, read_run
 from rtpace.measure import tce
 from rtpace.measure.learned_reference import learned_reference
@@ -50,7 +56,7 @@ def test_a_remark_reaches_the_summary_the_report_and_once_the_log(caplog):
     result, said = run_loop(Unwired, 300, track(to=30)), "output spare has no measurable effect on level"
     assert any(said in remark for remark in result.summary["outlook"]["remarks"])
     assert said in summary_text(result.summary, result.folder) and said in report(result.folder).text
-    assert caplog.text.count(said) == 1
+    assert caplog.text.count(said) == 1 and "no longer hold" not in caplog.text
 
 
 def test_a_set_point_out_of_reach_is_named():
@@ -62,6 +68,40 @@ def test_a_set_point_out_of_reach_is_named():
 def test_a_long_way_at_full_output_is_not_out_of_reach():
     result = run_loop(Drain, 400, track(schedule={"0": 10, "300": -80}))
     assert (read_run(result.folder).steps["action_values"][-200:] > 99).all() and causes(result) == []
+
+
+class Failing(Lag):
+    """Its sensor gets noisy after the policy is frozen."""
+
+    steps = 0
+
+    def step(self, observation, action, rng):
+        self.steps += 1
+        self.noise = Lag.noise * (50 if self.steps > 100 else 1)
+        return super().step(observation, action, rng)
+
+
+@pytest.mark.parametrize("plant", [Failing, Lag])
+def test_a_model_that_is_no_longer_trusted_is_named(plant):
+    pid = {"fallback.pid.valve": {"of": "level", "gain": 2, "integral_s": 30}, "phases.explore_steps": 80}
+    result = run_loop(plant, 300, track(to=30), settings=pid)
+    share = np.mean(read_run(result.folder).steps["chooser"][-200:] == Chooser.NO_DATA)
+    found = [one["finding"] for one in result.summary["diagnosis"] if one["cause"] == "untrusted_model"]
+    assert (share > 0.5) == (plant is Failing) == bool(found)
+    assert all(finding.startswith(f"{share:.0%} of the last 200 steps went to the fallback") for finding in found)
+
+
+def test_a_study_compares_error_and_travel():
+    plant = write_toml(Lag, {**QUICK, "run.steps": 80, "goal": track(to=30)})
+    said = succeed("study", plant, "--vary", "goal.costs.valve.move=0,300", "--seeds", 1, "--jobs", 1, "--out", "study")
+    free, dear = json.loads(Path("study/study.json").read_text())["arms"]
+    assert free["travel_of_valve"] > dear["travel_of_valve"] and free["error_of_level"] < dear["error_of_level"]
+    assert said.split()[1:8] == ["error", "of", "level", "travel", "of", "valve", "mean"]
+
+
+def test_the_opening_line_names_no_horizon_since_the_discount_sets_none():
+    assert "Horizon" not in plan_text(prepare("thermal"))
+    assert "Horizon: 20 steps, 1 s" in plan_text(prepare("thermal", {"learner.algorithm": "concurrent"}))
 
 
 class Spiking(Lag):

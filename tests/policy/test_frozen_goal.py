@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.c_policies import STRICT
-from support.commands import cli, refusal
+from support.commands import cli, refusal, write_toml
 
 import rtpace
 from rtpace.config.outputs import Outputs
@@ -264,6 +264,25 @@ def test_evaluating_a_run_or_its_file(runs):
     assert result["episode_returns"][0] < -50 and result["episode_returns"][1] > -10
     with pytest.raises(rtpace.InputError, match=r"give the plant a \[goal\]"):
         rtpace.evaluate("rig.npz", plant=Heater)
+    with pytest.raises(rtpace.InputError, match=r"without a schedule for degrees.*'goal.track.degrees=30'"):
+        rtpace.evaluate("rig.npz", plant=Heater, settings={"goal.track.degrees.schedule": {0: 30}})
+
+
+def test_an_endless_plant_is_evaluated_once_by_its_error_and_travel(runs, monkeypatch):
+    monkeypatch.setattr("rtpace.runtime.evaluate.ENDLESS_EPISODE_STEPS", 100)
+    rtpace.freeze(runs[Heater], "rig.npz")
+    result = rtpace.evaluate("rig.npz", plant=Heater, settings=GOAL)
+    policy, plant = rtpace.load_policy("rig.npz"), Heater()
+    observation, powers, errors = plant.reset(), [0.0], []
+    for _ in range(100):
+        powers += policy.decide(observation)
+        observation = plant.step(observation, powers[-1:])
+        errors.append(abs(observation[0] - 35))
+    assert result["episodes"] == 1
+    assert result["goal"]["mean_error"] == pytest.approx({"degrees": np.mean(errors)})
+    assert result["goal"]["travel"] == pytest.approx({"power": np.abs(np.diff(powers)).sum()})
+    said = cli("evaluate", "rig.npz", "--plant", write_toml(Heater, GOAL)).out
+    assert f"Mean error: degrees {np.mean(errors):.3g}. Travel in an episode: power" in said
 
 
 def test_a_controller_restores_a_policy_that_still_probes(runs):
@@ -280,7 +299,7 @@ def test_a_controller_restores_a_policy_that_still_probes(runs):
 def test_what_cannot_be_frozen_is_refused(runs):
     assert "another name" in refusal("freeze", runs[Heater], "loop.c")
     unplugged = type("Unplugged", (Heater,), {"share": lambda self, action: 0})
-    assert "learned nothing yet" in refusal("freeze", learn(unplugged(), "run", 12), "rig.npz")
+    assert "power has no measurable effect" in refusal("freeze", learn(unplugged(), "run", 130), "rig.npz")
 
 
 def test_the_c_needs_no_library_and_fits_in_32_kb(runs, program):

@@ -143,10 +143,11 @@ def test_a_folder_refuses_a_goal_that_its_samples_do_not_fit(algorithm, change, 
     with resumed_journal(prepare(SwitchedRoom, settings | {"goal.track.temperature.to": 18}), folder, "learner"):
         pass
     with (
-        pytest.raises(rtpace.InputError, match=complaint),
+        pytest.raises(rtpace.InputError, match=f"{complaint}.*keep its steps with --prior") as refused,
         resumed_journal(prepare(SwitchedRoom, settings | change), folder, "learner"),
     ):
         pass
+    assert "masks" not in str(refused.value)
 
 
 @slow

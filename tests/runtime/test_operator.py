@@ -117,7 +117,8 @@ def test_bad_messages_are_counted_and_change_nothing(deployment, program, free_p
 
 def test_an_order_that_nobody_hears_fails(mosquitto, timeouts):
     timeouts(answer_s=0.2)
-    assert "no controller is heard on rtpace/hiv" in refusal("stop", "hiv", "--broker", mosquitto.url, status=1)
+    unheard = refusal("stop", "hiv", "--broker", mosquitto.url, status=1)
+    assert "no controller is heard on rtpace/hiv" in unheard and "not under `rtpace run`" in unheard
 
 
 def test_growth_is_that_of_the_last_hour():

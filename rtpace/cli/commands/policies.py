@@ -14,19 +14,23 @@ from rtpace.host.text import counted, printable
 
 @click.command()
 @run_argument
-@click.option("--episodes", type=int, default=100, show_default=True, help="For each plant.")
+@click.option("--episodes", type=int, help="For each plant. [default: 100, or 1 for a goal with no time limit]")
 @click.option("--seed", type=int, default=0, help="Seeds the plants' noise.")
 @plant_option
 @settings_options()
 @json_option
-def evaluate(run: Path, episodes: int, seed: int, plant: str | None, settings: dict[str, Any], as_json: bool) -> None:
+def evaluate(
+    run: Path, episodes: int | None, seed: int, plant: str | None, settings: dict[str, Any], as_json: bool
+) -> None:
     """Measure the policy that RUN learned, with no more learning. RUN can also be a .npz policy."""
-    from rtpace.cli.run_text import fallback_text
+    from rtpace.cli.run_text import evaluated_goal_text, fallback_text
     from rtpace.runtime.evaluate import evaluate
 
     result = evaluate(run, episodes=episodes, seed=seed, plant=plant, settings=settings)
     error = f" ± {result['standard_error']:.2g}" if result["standard_error"] else ""
     text = f"Mean return {result['mean_return']:.5g}{error} over {counted(result['episodes'], 'episode')}"
+    if result["goal"]:
+        text += f"\n{evaluated_goal_text(result['goal'])}"
     if result["fallback"]:
         text += f"\nFallback: {fallback_text(result['fallback'])}"
     print_result(json.dumps(result) if as_json else text)

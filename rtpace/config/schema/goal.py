@@ -42,7 +42,9 @@ class TrackEntry(Section):
     @field_validator("schedule", mode="before")
     @classmethod
     def _times_as_text(cls, given: Any) -> Any:
-        """From Python, seconds come as numbers."""
+        """From Python, seconds come as numbers. TOML reads 6.30 with no quotes as a table."""
+        if isinstance(given, dict) and any(isinstance(value, dict) for value in given.values()):
+            raise PydanticCustomError("time_type", 'Each time needs quotes, as in { "6:30" = 21 } or { "2.5" = 21 }')
         return {str(time): value for time, value in given.items()} if isinstance(given, dict) else given
 
 

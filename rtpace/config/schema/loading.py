@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import difflib
+import re
 from collections.abc import Mapping, Sequence
 from types import UnionType
 from typing import Any, get_args, get_origin
@@ -198,12 +199,20 @@ def _explain(root: type[Config], error: ValidationError) -> str:
             text = problem["msg"].removeprefix("Value error, ")
         else:
             given = "" if path == "run.broker" else f", not {problem['input']!r:.80}"
-            text = f"{path}: {problem['msg'][0].lower()}{problem['msg'][1:]}{given}"
+            message = _in_a_files_words(problem["msg"])
+            text = f"{path}: {message[0].lower()}{message[1:]}{given}"
         problems.setdefault(path, text)
     return "; ".join(list(problems.values())[:5])
 
 
+def _in_a_files_words(message: str) -> str:
+    message = message.replace("valid dictionary", "table").replace("valid tuple", "list")
+    return re.sub(r"\b(0\.0{6,}1|10{12,})\b", lambda long: f"{float(long[0]):g}", message)
+
+
 def _suggestion(root: type[Config], place: list[str]) -> str:
+    if len(place) > 1 and place[-1] in Config.model_fields:
+        return f" (did you mean the section [{place[-1]}]?)"
     everywhere = [f"{section}.{key}" for section in Config.model_fields for key in _known_keys(root, [section])]
     nearby = difflib.get_close_matches(place[-1].lower(), _known_keys(root, place[:-1]), 1)
     elsewhere = [path for path in everywhere if path.endswith(f".{place[-1]}")]

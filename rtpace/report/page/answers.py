@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from rtpace.core.arrays import Floats
 from rtpace.core.controller import RECENT_STEPS
 from rtpace.host.text import counted
-from rtpace.logs.account_text import ignorance_text
+from rtpace.logs.account_text import ignorance_text, probing_text
 from rtpace.measure.diagnosis import MIN_STEPS
 from rtpace.measure.goal.performance import GoalFigures, changes_text
 from rtpace.report.page.numbers import duration, number, percent, with_error
@@ -279,6 +279,9 @@ def _of_replay(view: RunView) -> list[Answer]:
     result = [Answer(LEARN, "plain", "Not known.", f"{unknown} {_prediction(view)}".strip())]
     changes = _faults(view)
     if view.replay:
+        if readiness := view.replay.get("readiness"):
+            tone: Tone = "good" if readiness["enough"] else "mixed"
+            result.insert(0, Answer("Can it start from this?", tone, f"Probing is {probing_text(tone == 'good')}.", ""))
         what_if, logged = view.replay["what_if"], sum(log["used"] for log in view.replay["logs"])
         within = what_if.get("agreeing_within")
         near = f", to {percent(within)} of the action's range" if within else ""
@@ -287,7 +290,9 @@ def _of_replay(view: RunView) -> list[Answer]:
         text = f"It {made} from {counted(logged, 'logged step')}. Agreeing says nothing of "
         result.append(Answer("Does it agree with the log?", "plain", agreement, text + "which of the two is better."))
         text = f"In {percent(what_if['states_with_unknown_action'])} of the logged states, {ignorance_text(what_if)}."
-        for region in what_if["least_known"][:1]:
+        if readiness and not readiness["enough"]:
+            changes.append("To spare the probing, log a few changes of each set point.")
+        for region in [] if readiness else what_if["least_known"][:1]:
             where = f"{region['observation']} is {number(region['from'])} to {number(region['to'])}"
             changes.append(f"The log is thinnest where {where}. Log more there, with every action.")
         result.append(Answer("Where is it ignorant?", "plain", text, ""))

@@ -199,7 +199,11 @@ def _against_log(view: RunView) -> Chart:
     series = (
         ("logged", "in the log", GREY),
         ("picked", "picked by the policy", BLUE),
-        ("unknown", "no data nearby", ORANGE),
+        (
+            "unknown",
+            "poorly predicted" if view.replay["what_if"].get("unknown_by_prediction") else "no data nearby",
+            ORANGE,
+        ),
     )
     data = [
         {"type": "bar", "y": [100 * action[key] for action in actions], "name": name, "marker": {"color": colour}}

@@ -36,6 +36,7 @@ class Operator:
         self._endpoint = Endpoint(broker_of(config, document.folder), self._topics)
         self._suspended = suspended_by_stop(config)
         self._is_stop_stored = False
+        self._is_simulated = config.device is None
 
     def statuses(self) -> list[Status]:
         return asyncio.run(self._listen(None, None, lambda status: True, self._endpoint.timeouts.answer_s))
@@ -111,7 +112,10 @@ class Operator:
                     if now_s - started_s > self._endpoint.timeouts.answer_s:
                         where = f"{self._topics.prefix} at {link.broker.public_url}"
                         who = (role or "controller or learner") + f" of plant {only}" * (only is not None)
-                        raise RtpaceError(f"no {who} is heard on {where}")
+                        hint = ". A simulated plant is heard under `rtpace controller`, and not under `rtpace run`"
+                        raise RtpaceError(
+                            f"no {who} is heard on {where}{hint * (self._is_simulated and role != 'learner')}"
+                        )
                 elif not waited_for and now_s - silent_until_s > self._endpoint.timeouts.listen_s:
                     return sorted(heard.values(), key=lambda status: (status.role, status.claims))
                 elif waited_for and now_s - started_s > timeout_s:
