@@ -26,6 +26,7 @@ enum loop_path {
 
 #define LOOP_RESTART_AGE 12 /* after a break, the usual bias is trusted as much as so many readings */
 #define LOOP_JUDGED_STEPS 24
+#define LOOP_DATA_SPAN 2 /* of a scaled signal */
 
 struct loop_past {
     const loop_real *rows; /* observations, oldest first */
@@ -75,13 +76,24 @@ static loop_real loop_input(const loop_real *path, loop_real value, loop_real *s
     return loop_bent((value - path[P_CENTRE]) / path[P_SCALE], path[P_TILT], path[P_BOW], slope);
 }
 
+/* A measured disturbance, unless it is farther from the median of its three nearest rows than all its data spanned. */
+static loop_real loop_screened(const loop_real *path, const struct loop_past *past, int row) {
+    const loop_real *column = past->rows + (int)path[P_SOURCE], value = column[row * past->width];
+    if (past->last - past->first < 2) return value;
+    const int middle = row + (row == past->first) - (row == past->last);
+    const loop_real a = column[(middle - 1) * past->width], b = column[(middle + 1) * past->width];
+    const loop_real median = loop_clip(column[middle * past->width], a < b ? a : b, a < b ? b : a);
+    return loop_abs(value - median) > LOOP_DATA_SPAN * path[P_SCALE] ? median : value;
+}
+
 /* What enters a path in the step that begins at `row`. An output's value shows only in the row after it. */
 static loop_real loop_recalled(const loop_real *path, const struct loop_past *past, int row, int is_output) {
     loop_real slope;
     row += is_output - (int)path[P_DELAY];
     const loop_real before = past->is_restart && row <= past->first ? path[P_BEFORE] : 0;
     row = row < past->first ? past->first : row > past->last ? past->last : row;
-    return loop_input(path, past->rows[row * past->width + (int)path[P_SOURCE]], &slope) + before;
+    const loop_real value = is_output ? past->rows[row * past->width + (int)path[P_SOURCE]] : loop_screened(path, past, row);
+    return loop_input(path, value, &slope) + before;
 }
 
 /* One step of a path. It is linear, so it also carries derivatives. */
@@ -111,20 +123,24 @@ static void loop_reach(struct loop_state *state, loop_real y) {
     state->owed_next = 0;
 }
 
+static loop_real loop_leak(const loop_real *model, loop_real y) {
+    loop_real slope;
+    return model[R_LEAK] * loop_bent(y, model[R_LEAK_TILT], model[R_LEAK_BOW], &slope);
+}
+
 /* Returns the longest dead time. */
-static int loop_start(const loop_real *model, int paths, const struct loop_past *past, struct loop_state *state) {
+static int loop_start(const loop_real *model, int paths, int outputs, const struct loop_past *past, struct loop_state *state) {
     const loop_real *row = past->rows + past->first * past->width;
-    loop_real drive = 0, slope;
+    loop_real drive = 0;
     int longest = 0;
     for (int at = 0; at < paths; at++) {
         const loop_real *path = loop_path_of(model, at);
-        state->input[at] = state->lagged[at] = loop_recalled(path, past, past->first, 0);
+        state->input[at] = state->lagged[at] = loop_recalled(path, past, past->first - 1, at < outputs);
         drive += path[P_GAIN] * state->lagged[at];
         if (path[P_GAIN] != 0 && path[P_DELAY] > longest) longest = (int)path[P_DELAY];
     }
     state->y = state->y_before = (row[(int)model[R_SOURCE]] - model[R_CENTRE]) / model[R_SCALE];
-    state->bias = model[R_LEAK] * loop_bent(state->y, model[R_LEAK_TILT], model[R_LEAK_BOW], &slope) - drive;
-    if (past->is_restart) state->bias = model[R_BIAS];
+    state->bias = past->is_restart ? model[R_BIAS] : loop_leak(model, state->y) - drive;
     state->owed_now = state->owed_next = 0;
     state->poor_steps = 0;
     return longest;
@@ -157,7 +173,7 @@ static int loop_is_lone(const loop_real *model, const struct loop_past *past, in
  */
 static void loop_observe(const loop_real *model, int paths, int outputs, const struct loop_past *past,
                          struct loop_state *state, loop_real *errors) {
-    const int longest = loop_start(model, paths, past, state);
+    const int longest = loop_start(model, paths, outputs, past, state);
     int age = past->is_restart ? LOOP_RESTART_AGE : -longest, was_wild = 0, is_growing = 1;
     loop_real to_bias = 1, to_now = 0, to_next = 0, pace, carry;
     for (int row = past->first; row < past->last; row++, age++) {
@@ -173,6 +189,12 @@ static void loop_observe(const loop_real *model, int paths, int outputs, const s
             (row + 1 < past->last ? loop_is_lone(model, past, row + 1) : !was_wild))
             y = predicted, error = 0;
         was_wild = loop_abs(error) > model[R_WILD];
+        if (was_wild && age > 2) { /* the sensor has jumped, and may jump back: a load that large would wind up the bias */
+            const loop_real jump = error - loop_clip(error, -model[R_WILD], model[R_WILD]);
+            state->bias += loop_leak(model, state->y + jump) - loop_leak(model, state->y);
+            state->y += jump;
+            error -= jump;
+        }
         if (is_growing && age > 2) {
             const loop_real most = (loop_real)(age - 2) / (loop_real)(age + 2);
             const loop_real a = loop_clip(model[R_POLE_1], 0, most), b = loop_clip(model[R_POLE_2], 0, most);

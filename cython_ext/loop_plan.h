@@ -8,7 +8,6 @@
 enum loop_aim {
     A_SET_POINT, A_HAS_SCHEDULE, A_WEIGHT, A_LOW, A_HIGH,
     A_EFFORT, /* the sign of a change that takes more of the outputs, or 0 */
-    A_PRICE,  /* of an error of 1, in the reward */
     A_QUIET,  /* an error that noise could explain */
     A_OWNER,  /* the output that does most for it, or -1 */
     A_FIELDS
@@ -28,7 +27,6 @@ struct loop_plan {
     const int *starts;                       /* of each block, and then the horizon */
     int readings, paths, outputs;
     int memory; /* the rows of the past that are used */
-    loop_real discount;
     const loop_real *levels; /* for named actions, the outputs' values in each */
     int level_count;
 };
@@ -45,7 +43,7 @@ struct loop_work {
     loop_real shares[LOOP_MAX_VARIABLES], low[LOOP_MAX_VARIABLES], high[LOOP_MAX_VARIABLES];
     loop_real gradient[LOOP_MAX_VARIABLES], hessian[LOOP_MAX_VARIABLES][LOOP_MAX_VARIABLES]; /* its lower half */
     loop_real factors[LOOP_MAX_VARIABLES][LOOP_MAX_VARIABLES];
-    loop_real cost, value; /* the sum of squares, and the discounted reward of the errors */
+    loop_real cost;        /* the sum of squares */
     loop_real unrest;      /* the mean square of the errors, in units of quiet ones */
     loop_real pulls[LOOP_MAX_READINGS]; /* the slope of each one's last error in its owner's last block */
     int is_lost[LOOP_MAX_READINGS];     /* its set point is out of reach, and no longer counts */
@@ -123,7 +121,7 @@ static void loop_foresee(const struct loop_plan *plan, const struct loop_questio
     struct loop_state state = work->states[reading];
     loop_real planned[LOOP_MAX_VARIABLES], sizes[LOOP_MAX_VARIABLES], slopes[LOOP_MAX_VARIABLES];
     loop_real d_input[LOOP_MAX_VARIABLES] = {0}, d_lagged[LOOP_MAX_VARIABLES] = {0}, d_drive[LOOP_MAX_VARIABLES] = {0};
-    loop_real d_y[LOOP_MAX_VARIABLES] = {0}, d_before[LOOP_MAX_VARIABLES] = {0}, pace, carry, discount = 1;
+    loop_real d_y[LOOP_MAX_VARIABLES] = {0}, d_before[LOOP_MAX_VARIABLES] = {0}, pace, carry;
     int blocks[LOOP_MAX_OUTPUTS], soonest = horizon - 1, counted;
 
     for (int output = 0; output < plan->outputs; output++) {
@@ -162,10 +160,8 @@ static void loop_foresee(const struct loop_plan *plan, const struct loop_questio
         y = model[R_CENTRE] + model[R_SCALE] * state.y;
         if (is_tracked) {
             const loop_real target = loop_target(aim, past, step, horizon, y, &is_early);
-            work->value -= discount * aim[A_PRICE] * loop_abs(y - target);
             error = y - loop_clip(target + (question->shifts ? question->shifts[reading] : 0), aim[A_LOW], aim[A_HIGH]);
         }
-        discount *= plan->discount;
         if (step - counted <= (counted - soonest) / 8 && step + 1 < horizon) continue; /* far steps stand for several */
         if (step <= counted) continue;
         excess = y - loop_clip(y, aim[A_LOW], aim[A_HIGH]);
@@ -188,7 +184,7 @@ static void loop_foresee(const struct loop_plan *plan, const struct loop_questio
 
 static void loop_linearise(const struct loop_plan *plan, const struct loop_question *question, struct loop_work *work) {
     const int count = plan->outputs * LOOP_BLOCKS;
-    work->cost = work->value = work->unrest = 0;
+    work->cost = work->unrest = 0;
     for (int i = 0; i < count; i++) {
         work->gradient[i] = 0;
         for (int j = 0; j <= i; j++) work->hessian[i][j] = 0;
@@ -353,9 +349,7 @@ static int loop_decide(const struct loop_plan *plan, const struct loop_question 
     loop_bound(plan, question, work);
     for (int reading = 0; reading < plan->readings; reading++) work->is_lost[reading] = 0, work->pulls[reading] = 0;
     loop_improve(plan, question, work);
-    const loop_real value = work->value;
     if (loop_give_up(plan, work)) loop_improve(plan, question, work);
-    work->value = value;
     if (plan->level_count) return loop_pick(plan, question, work);
     for (int j = 0; j < plan->outputs; j++)
         values[j] = loop_value(plan->drives + j * O_FIELDS, work->shares[j * LOOP_BLOCKS]);

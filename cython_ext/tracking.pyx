@@ -2,8 +2,6 @@
 # cython: auto_pickle=False
 """Holding set points: a loop's errors of prediction for fitting it, decisions on it, and trials of those."""
 
-from libc.math cimport fabs
-
 import numpy as np
 
 cdef extern from *:
@@ -25,8 +23,7 @@ cdef extern from *:
         P_SOURCE, P_CENTRE, P_SCALE, P_GAIN, P_DELAY, P_LAG, P_KICK, P_TILT, P_BOW, P_BEFORE, P_FIELDS
 
     cpdef enum Aim "loop_aim":
-        A_SET_POINT, A_HAS_SCHEDULE, A_WEIGHT, A_LOW, A_HIGH, A_EFFORT, A_PRICE, A_QUIET
-        A_OWNER, A_FIELDS
+        A_SET_POINT, A_HAS_SCHEDULE, A_WEIGHT, A_LOW, A_HIGH, A_EFFORT, A_QUIET, A_OWNER, A_FIELDS
 
     cpdef enum Drive "loop_output":
         O_SOURCE, O_LOW, O_HIGH, O_REST, O_SLEW, O_FLOOR, O_CEILING, O_MOVE, O_USE, O_FIELDS
@@ -45,7 +42,6 @@ cdef extern from *:
         const double *levels
         const int* starts
         int readings, paths, outputs, memory, level_count
-        double discount
 
     struct loop_question:
         loop_past past
@@ -54,9 +50,9 @@ cdef extern from *:
         const double* shifts
 
     struct loop_work:
-        double value
+        pass
 
-    int loop_start(const double*, int, const loop_past*, loop_state*) nogil
+    int loop_start(const double*, int, int, const loop_past*, loop_state*) nogil
     double loop_past_drive(const double*, int, int, const loop_past*, int, loop_state*) nogil
     double loop_next(const double*, const loop_state*, double, double*, double*) nogil
     void loop_reach(loop_state*, double) nogil
@@ -130,7 +126,7 @@ def responses(const double[:, ::1] models, int outputs, const double[:, ::1] row
     past.rows, past.width, past.first, past.last, past.is_restart = &rows[0, 0], rows.shape[1], 0, rows.shape[0] - 1, 0
     for one in range(models.shape[0]):
         paths = checked_paths(models[one], outputs, rows.shape[1])
-        loop_start(&models[one, 0], paths, &past, &state)
+        loop_start(&models[one, 0], paths, outputs, &past, &state)
         readings[one, 0] = rows[0, <int>models[one, <int>R_SOURCE]]
         for row in range(past.last):
             readings[one, row + 1] = advance(&models[one, 0], paths, outputs, &past, row, &state)
@@ -145,8 +141,7 @@ cdef class Tracker:
     cdef object tables
 
     def __init__(self, int steps, int width, const double[:, ::1] models, const double[:, ::1] aims,
-                 const double[:, ::1] drives, const int[::1] starts, int memory, double discount,
-                 const double[:, ::1] levels):
+                 const double[:, ::1] drives, const int[::1] starts, int memory, const double[:, ::1] levels):
         cdef int at, readings = models.shape[0], outputs = drives.shape[0]
         if not (0 < readings <= LOOP_MAX_READINGS and 0 < outputs <= LOOP_MAX_OUTPUTS and 0 < memory <= steps):
             raise ValueError("a plan of impossible sizes")
@@ -168,7 +163,7 @@ cdef class Tracker:
         self.steps, self.width, self.tables = steps, width, (models, aims, drives, starts, levels)
         self.plan.models, self.plan.aims, self.plan.drives = &models[0, 0], &aims[0, 0], &drives[0, 0]
         self.plan.starts, self.plan.readings, self.plan.outputs = &starts[0], readings, outputs
-        self.plan.memory, self.plan.discount, self.plan.level_count = memory, discount, levels.shape[0]
+        self.plan.memory, self.plan.level_count = memory, levels.shape[0]
         self.plan.levels = &levels[0, 0] if levels.shape[0] else NULL
 
     cdef bint look(self, const double[::1] inputs, loop_question* question, loop_work* work) except -1:
@@ -182,15 +177,6 @@ cdef class Tracker:
         cdef loop_question question
         cdef loop_work work
         return self.look(inputs, &question, &work)
-
-    def value(self, const double[::1] inputs):
-        """The discounted reward of the errors that its plan foresees."""
-        cdef loop_question question
-        cdef loop_work work
-        cdef double values[LOOP_MAX_OUTPUTS]
-        self.look(inputs, &question, &work)
-        loop_decide(&self.plan, &question, &work, values)
-        return work.value
 
     def decide(self, const double[::1] inputs, bytes mask, const double[::1] imposed=None, const double[::1] shifts=None):
         """A level's index, or the outputs' values."""
@@ -230,7 +216,7 @@ cdef class Tracker:
         for at in range(readings):
             if checked_paths(plants[at], outputs, self.width) != self.plan.paths:
                 raise ValueError("a plant with other paths")
-            loop_start(&plants[at, 0], self.plan.paths, &whole, &states[at])
+            loop_start(&plants[at, 0], self.plan.paths, outputs, &whole, &states[at])
         question.allowed, question.imposed, question.shifts = NULL, NULL, NULL
         with nogil:
             for row in range(self.steps - 1, count - 1):

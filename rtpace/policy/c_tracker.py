@@ -26,7 +26,6 @@ def tracker_part(policy: TrackingPolicy, nearby: float | None) -> Part | None:
         "LOOP_MAX_READINGS": readings,
         "LOOP_MAX_PATHS": paths,
         "LOOP_MAX_OUTPUTS": len(policy.goal.outputs),
-        "DISCOUNT": policy.gamma,
         "HAS_NEARBY": nearby is not None,
     }
     code = filled(

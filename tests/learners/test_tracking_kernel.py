@@ -53,7 +53,7 @@ def drawn_strategy(rng):
 
 
 def new_policy():
-    return TrackingPolicy(GOAL, NAMES, 0, 0.99, explores=False)
+    return TrackingPolicy(GOAL, NAMES, 0, explores=False)
 
 
 def drawn_rows(rng, count):
@@ -194,7 +194,7 @@ def test_damaged_tables_are_refused_or_give_outputs_within_their_ranges(levels):
                 array.flat[rng.integers(array.size)] = np.array(rng.choice(odd)).astype(array.dtype)
         window[: rng.integers(RECALL_STEPS)] = math.nan
         window[-1, rng.integers(len(NAMES))] *= rng.choice([1, 1, 1e299])
-        policy = TrackingPolicy(replace(GOAL, levels=levels), NAMES, 0, 0.99, explores=True)
+        policy = TrackingPolicy(replace(GOAL, levels=levels), NAMES, 0, explores=True)
         try:
             policy.apply(arrays)
         except ValueError:

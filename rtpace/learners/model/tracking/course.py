@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rtpace.core.arrays import Records
+from rtpace.core.arrays import Floats, Records
 from rtpace.core.goal.recall import RECALL_STEPS
 from rtpace.core.samples import PRIOR_PLANT, Chooser
 from rtpace.cython_ext.tracking import Drive
@@ -23,9 +23,12 @@ from rtpace.learners.model.tracking.remarks import SETTLED_DOUBT
 from rtpace.learners.model.tracking.strategy import (
     FIRST_HOLD_STEPS,
     FIRST_PLAN_SAMPLES,
+    MAX_UPSETS,
     PROBE_SHARE,
+    PROBE_STEPS,
     LoopStrategy,
     aimed_readings,
+    first_middles,
     path_sources,
     probe_shares,
     shares_of,
@@ -39,9 +42,9 @@ SETTLING_ROWS = 40
 """And twice the dead time. With fewer it has not settled, whatever it thinks it knows."""
 USABLE_DOUBT = 0.5
 MAX_HOLD_STEPS = 64
-SIDE_PROBE_SAMPLES, PROBE_SAMPLES = 160, 600
-"""After so many it gives up on an output if another one works, and on anything else."""
-FRUITLESS_SAMPLES = 300
+SIDE_PROBE_STEPS = 160
+"""After so many it gives up on an output, if another one works."""
+FRUITLESS_STEPS = 300
 """While nothing has an effect, older ones are forgotten, so that a fault does not outlast its repair."""
 NUDGE_REACH, NUDGE_ERRORS = 0.03, 5
 CHANGE_ROWS = 30
@@ -55,32 +58,44 @@ class LoopCourse:
         self._strategy = strategy or LoopStrategy.blank(policy.goal, len(policy.names))
         figures = self._strategy.figures
         self._history = LoopHistory(self._goal, int(figures.forgotten))
+        self._history.upsets.extend((int(start), int(stop)) for start, stop in self._strategy.upsets if stop > start)
         self._waiting: list[Records] = []
         self._count, self._tried = 0, figures.tried
+        self._sequences: dict[int, int] = {}
+        """Of each plant's newest sample."""
+        self._is_catching_up = strategy is not None
+        """Until its first plan after a restart, it cannot tell whether a sample was a probe."""
         self._due = figures.planned + (LOOK_SAMPLES if strategy else FIRST_PLAN_SAMPLES)
         self._lively_rows = self._fitted_rows = 0
         """Both as they were at the last fit."""
         self._surprised_since: int | None = None
         self._is_checking = self.is_due = False
-        if policy.explores and not (figures.is_exploring or self._strategy.has_effect.any(axis=0).all()):
-            self._tried = 1  # a restart tries an idle output again, since its wiring may have been mended
-            self._amend(
-                is_exploring=1, forgotten=figures.forgotten if self._strategy.has_effect.any() else figures.planned
-            )
-            self._history.first = int(self._strategy.figures.forgotten)
+        self._retries = policy.explores and not (figures.is_exploring or self._strategy.has_effect.any(axis=0).all())
+        """A restart tries an idle output again, since its wiring may have been mended."""
+
+    @property
+    def _plants(self) -> int:
+        return max(len(self._sequences), 1)
 
     def add(self, records: Records) -> None:
-        figures = self._strategy.figures
-        if figures.is_exploring:
-            new = records[max(int(figures.planned) - self._count, 0) :]
-            self._tried += np.count_nonzero((new["chooser"] == Chooser.POLICY) & (new["plant"] != PRIOR_PLANT))
+        figures, live = self._strategy.figures, records[records["plant"] != PRIOR_PLANT]
+        self._sequences.update(zip(live["plant"].tolist(), live["sequence"].tolist(), strict=True))
+        if figures.is_exploring and not self._is_catching_up:
+            is_own = (live["chooser"] == Chooser.POLICY) | (live["chooser"] == Chooser.SLEWED)
+            self._tried += np.count_nonzero(is_own) / self._plants
         self._waiting.append(records.copy())
         self._count += len(records)
-        if self._count >= self._due or self._count - self._history.count >= 16 * PIECE_ROWS:
+        is_time = self._count >= self._due or self._has_probed_enough()
+        if is_time or self._count - self._history.count >= 16 * PIECE_ROWS:
             self._take_waiting()
-        if self._count >= self._due and not self.is_due:
+        if is_time and not self.is_due:
             self._due = self._count + LOOK_SAMPLES
-            self.is_due = bool(figures.is_exploring) or self._has_news()
+            self.is_due = bool(figures.is_exploring) or self._retries or self._has_news()
+
+    def _has_probed_enough(self) -> bool:
+        """After a long log, the data would take long to grow by its share."""
+        enough = max((1 + 2 * EXPLORING_GROWTH) * self._strategy.figures.tried + 2, FIRST_PLAN_SAMPLES)
+        return self._tried >= enough and not self._is_checking and bool(self._strategy.is_probed.any())
 
     def _take_waiting(self) -> None:
         if self._waiting:
@@ -101,33 +116,56 @@ class LoopCourse:
         """Yields after each small piece of work, between which samples may be added."""
         self._take_waiting()
         history, since, was_checking = self._history, self._surprised_since, self._is_checking
-        if self._tried > FRUITLESS_SAMPLES and not self._strategy.has_effect.any():
-            history.first = max(history.first, history.count - FRUITLESS_SAMPLES)
-            self._amend(forgotten=history.first)
+        if self._retries and self._strategy.has_effect.any():
+            self._explore_anew(history.first)
+        elif self._retries:
+            self._strategy = LoopStrategy.blank(self._goal, len(self._policy.names))
+            self._explore_anew(history.count)
+        if self._tried > FRUITLESS_STEPS and not self._strategy.has_effect.any():
+            history.first = max(history.first, history.count - FRUITLESS_STEPS * self._plants)
         data, self._lively_rows, planned = history.data(), history.lively_rows, history.count
         self._amend(planned=planned, tried=self._tried)
-        self._surprised_since, self._is_checking = None, False
+        self._surprised_since = None
+        self._is_checking = self._is_catching_up = self._retries = False
         if data.size >= FIRST_PLAN_SAMPLES - 2:
             fits = yield from self._fit(data)
             if since is not None and data.since(since).size >= CHANGE_ROWS // 2:
                 fits = yield from self._explained(fits, since, was_checking)
             planner, figures = Planner(self._policy, fits), self._strategy.figures
-            is_known = (self._strategy.doubts < USABLE_DOUBT).any()
+            is_usable = self._strategy.doubts < USABLE_DOUBT
             strategy = yield from planner.tuned(
-                figures if is_known else figures._replace(calmness=FIRST_CALMNESS, haste=0)
+                figures if is_usable.any() else figures._replace(calmness=FIRST_CALMNESS, haste=0)
             )
-            self._strategy, self._fitted_rows = self._exploring(strategy, planner, fits[0].data), fits[0].data.size
-            may_check = since is not None and not (was_checking or self._strategy.figures.is_exploring)
-            if may_check and (check := check_of(self._strategy, planner, history.data(planner.delay + STUCK_ROWS))):
+            if not figures.is_exploring and (is_usable & ~strategy.has_effect.any(axis=0)).any():
+                self._explore_anew(history.first)
+            if self._strategy.figures.is_exploring:
+                strategy = self._exploring(strategy, planner, fits[0].data, was_checking)
+            self._strategy, self._fitted_rows = strategy, fits[0].data.size
+            may_check = since is not None and not (was_checking or strategy.figures.is_exploring)
+            if may_check and (check := check_of(strategy, planner, history.data(planner.delay + STUCK_ROWS))):
                 self._strategy, self._surprised_since, self._is_checking = check, planned, True
-        figures = self._strategy.figures
-        gap = max(2.0, EXPLORING_GROWTH * self._fitted_rows) if figures.is_exploring else LOOK_SAMPLES
-        self._due = planned + (max(CHANGE_ROWS, 3 * figures.hold_steps) if self._is_checking else gap)
+        return self._finished(planned)
+
+    def _finished(self, planned: int) -> LoopStrategy:
+        """Sets the time of the next plan, and adds what a restarted learner and a lone controller need."""
+        figures, history = self._strategy.figures, self._history
+        if self._is_checking:  # it begins only now, however long the plan took
+            self._due = self._count + max(CHANGE_ROWS, 3 * figures.hold_steps) * self._plants
+        elif figures.is_exploring:
+            self._due = planned + max(2.0, EXPLORING_GROWTH * self._fitted_rows)
+        else:
+            self._due = planned + LOOK_SAMPLES
+        self._amend(forgotten=history.first, last_probe=max(self._sequences.values(), default=0) + PROBE_STEPS)
         self.is_due = False
-        return self._strategy
+        upsets = [*history.upsets, *[(0, 0)] * (MAX_UPSETS - len(history.upsets))]
+        return replace(self._strategy, upsets=np.array(upsets, float))
 
     def _amend(self, **figures: float) -> None:
         self._strategy = replace(self._strategy, figures=self._strategy.figures._replace(**figures))
+
+    def _explore_anew(self, first: int) -> None:
+        self._history.first, self._tried = first, 1  # 0 would mean that it has never acted
+        self._amend(is_exploring=1, tried=1)
 
     def _explained(self, whole: list[Fit], since: int, was_checking: bool) -> Generator[None, None, list[Fit]]:
         """The fits to go on with, after the samples from `since` on were a surprise."""
@@ -136,8 +174,7 @@ class LoopCourse:
         set_points = own[0].data.rows[own[0].data.counts][:, [track.set_point for track in self._goal.tracks]]
         is_excited = was_checking or bool(np.ptp(set_points, axis=0).any())
         if any(is_change(*each, is_excited) for each in zip(self._strategy.models, whole, own, strict=True)):
-            history.first, self._tried = since, 1
-            self._amend(is_exploring=1, forgotten=since, tried=1)
+            self._explore_anew(since)
             return own
         if older.size >= CHANGE_ROWS and is_spoiled(self._strategy, whole, older):
             history.upsets.append((since, history.count))
@@ -154,29 +191,33 @@ class LoopCourse:
             fits.append((yield from fitted(goal, reading, data, candidates, earlier if acts.any() else None)))
         return fits
 
-    def _exploring(self, strategy: LoopStrategy, planner: Planner, data: Data) -> LoopStrategy:
+    def _exploring(self, strategy: LoopStrategy, planner: Planner, data: Data, was_checking: bool) -> LoopStrategy:
         """With the probes and nudges that are still needed."""
-        figures, drives, doubts = strategy.figures, strategy.drives, strategy.doubts
-        acts, is_usable = strategy.has_effect.any(axis=0), doubts < USABLE_DOUBT
-        if not figures.is_exploring and (acts >= (self._strategy.doubts < USABLE_DOUBT)).all():
-            return strategy
-        is_probed = ~is_usable & (figures.tried < (SIDE_PROBE_SAMPLES if is_usable.any() else PROBE_SAMPLES))
-        is_nudged = bool((doubts[is_usable] > SETTLED_DOUBT).any()) and figures.tried < PROBE_SAMPLES
+        tried, doubts = self._strategy.figures.tried, strategy.doubts
+        figures, is_usable = strategy.figures._replace(tried=tried), doubts < USABLE_DOUBT
+        is_probed = ~is_usable & (tried < (SIDE_PROBE_STEPS if is_usable.any() else PROBE_STEPS))
+        is_nudged = bool((doubts[is_usable] > SETTLED_DOUBT).any()) and tried < PROBE_STEPS
         is_young = data.size < SETTLING_ROWS + 2 * planner.delay
         if not (is_probed.any() or is_nudged or is_young):
-            return replace(strategy, figures=figures._replace(is_exploring=0.0, tried=figures.tried))
-        shares = shares_of(data.rows[data.counts], strategy)
-        is_from_rest = figures.tried >= figures.planned
-        recent = np.median(shares[-PIECE_ROWS:], axis=0).clip(PROBE_SHARE, 1 - PROBE_SHARE)
-        middles = drives[:, Drive.O_REST].clip(2 * PROBE_SHARE, 1 - 2 * PROBE_SHARE) if is_from_rest else recent
-        pairs = np.where(is_probed[:, None], probe_shares(self._goal, middles, PROBE_SHARE), -1.0)
-        bounds = np.column_stack([shares.min(axis=0) - PROBE_SHARE * 2, shares.max(axis=0) + PROBE_SHARE * 2]).clip(
-            0, 1
-        )
+            return replace(strategy, figures=figures._replace(is_exploring=0.0))
+        shares, rests = shares_of(data.rows[data.counts], strategy), strategy.drives[:, Drive.O_REST]
+        pairs = np.where(is_probed[:, None], self._probe_pairs(shares, was_checking), -1.0)
+        floors = (shares.min(axis=0) - 2 * PROBE_SHARE).clip(0, rests)
+        ceilings = (shares.max(axis=0) + 2 * PROBE_SHARE).clip(rests, 1)
         nudges = np.maximum(NUDGE_REACH * planner.reaches, NUDGE_ERRORS * planner.errors)
         if is_probed.any() or not is_nudged:
             nudges[:] = 0
-        doubling_steps = min(max(FIRST_HOLD_STEPS, 2 ** int(figures.tried // 4).bit_length()), MAX_HOLD_STEPS)
+        doubling_steps = min(max(FIRST_HOLD_STEPS, 2 ** int(tried // 4).bit_length()), MAX_HOLD_STEPS)
         hold_steps = doubling_steps if is_probed.any() else planner.delay + planner.horizon // 3
         figures = figures._replace(is_exploring=1.0, hold_steps=float(max(hold_steps, self._goal.dwell_steps)))
-        return replace(strategy, probes=np.hstack([pairs, bounds]), nudges=nudges, figures=figures)
+        return replace(strategy, probes=np.column_stack([pairs, floors, ceilings]), nudges=nudges, figures=figures)
+
+    def _probe_pairs(self, shares: Floats, was_checking: bool) -> Floats:
+        """About the level that another controller held. Its own is no guide: a dead sensor drives that to the end."""
+        before = self._strategy
+        middles = np.median(shares[-PIECE_ROWS:], axis=0).clip(PROBE_SHARE, 1 - PROBE_SHARE)
+        if not before.figures.tried:
+            return probe_shares(self._goal, middles, PROBE_SHARE)
+        lows, highs = np.sort([before.drives[:, Drive.O_REST], first_middles(before.drives)], axis=0)
+        pairs = probe_shares(self._goal, middles.clip(lows, highs), PROBE_SHARE)
+        return np.where(before.is_probed[:, None] & (not was_checking), before.probes[:, :2], pairs)

@@ -21,6 +21,8 @@ FIRST_POLES = (0.8, 0.6, 0.3)
 MAX_POLE = 0.95
 LEAST_ERROR = 1e-3
 """In scaled units. A perfect simulator would otherwise make every detail significant."""
+WILD_ERROR = 4
+"""Twice the span of the rows that count. Those that do not may hold anything, and the observer passes them too."""
 RICH_ROWS = 40
 """With fewer, a model is linear and its observer is not fitted."""
 START_ROWS = 150
@@ -99,8 +101,7 @@ class Fit:
     @cached_property
     def score(self) -> float:
         """Twice the negative log-likelihood, and the price of its numbers."""
-        size, count = self.data.size, len(self.free)
-        return 2 * size * math.log(self.noise) + count * (2 * math.log(size) + 2) * size / max(size - count, 1)
+        return 2 * self.data.size * math.log(self.noise) + len(self.free) * self.price
 
     def varied(self, places: list[int], model: Floats | None = None) -> tuple[Floats, Floats]:
         """The model, and then one with each of these places a little larger. Also by how much."""
@@ -243,6 +244,7 @@ def _scaled(model: Floats, goal: Goal, data: Data) -> Floats:
     paths, source = paths_of(model), int(model[Reading.R_SOURCE])
     sources = paths[:, Path.P_SOURCE].astype(int)
     model[[Reading.R_CENTRE, Reading.R_SCALE, *POLES]] = centres[source], scales[source], *FIRST_POLES
+    model[Reading.R_WILD] = WILD_ERROR
     paths[:, Path.P_CENTRE], paths[:, Path.P_SCALE] = centres[sources], scales[sources]
     return model
 

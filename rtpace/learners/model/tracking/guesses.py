@@ -85,6 +85,7 @@ def is_disturbance(data: Data, reading: int, outputs: list[int]) -> bool:
 
     def left(columns: list[Floats]) -> float:
         table, target = np.column_stack(columns), series[rows + _AHEAD_STEPS] - series[rows]
+        table /= np.abs(table).max(axis=0).clip(1e-300)  # or a column in small units would pass for rounding
         return float(np.sum((target - table @ np.linalg.lstsq(table, target)[0]) ** 2))
 
     own = [np.ones(len(rows)), *changes(series, 0)]

@@ -5,24 +5,28 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from rtpace.core.arrays import Flags, Floats, Ids, Ints, Records
 from rtpace.core.goal.definition import Goal
 from rtpace.core.goal.recall import bridge, missed_within_episode
 from rtpace.core.samples import Source
-from rtpace.learners.model.tracking.strategy import aimed_readings
+from rtpace.learners.model.tracking.strategy import MAX_UPSETS, aimed_readings
 
 PIECE_ROWS = 64
 NEWEST_ROWS = 256
 """These are kept whatever they show."""
 LIVELY_ROWS = 2048
+PLANT_ROWS = 128
+"""With many plants, the newest rows are at least so many for each, and the lively ones twice as many."""
 WARM_UP_ROWS = 32
 """After a cut, the observer needs so many before its errors count."""
 LIVELY_NOISES = 12
 LIVELY_SHARE = 0.3
 """A piece is lively if a reading spans so many times its noise, or an output this share of its range."""
 SPIKE_NOISES = 10
-MAX_UPSETS = 64
+SPIKE_ROWS = 3
+"""So many wild readings in a row are mended. More are an upset."""
 
 
 @dataclass(eq=False)
@@ -72,6 +76,7 @@ class LoopHistory:
         self.upsets: deque[tuple[int, int]] = deque(maxlen=MAX_UPSETS)
         """Ranges of samples that no model explains, and that would only spoil one."""
         self._unjudged: dict[Source, int] = {}
+        self._plants: set[int] = set()
 
     def add(self, records: Records) -> None:
         for start in range(0, len(records), LIVELY_ROWS):
@@ -81,8 +86,17 @@ class LoopHistory:
             for source in dict.fromkeys(zip(part["plant"].tolist(), part["boot"].tolist(), strict=True)):
                 own = (part["plant"] == source[0]) & (part["boot"] == source[1])
                 self._extend(source, part[own], numbers[own])
-            if sum(len(one.rows) for one in self._stretches) > 2 * LIVELY_ROWS:
+                self._plants.add(source[0])
+            if self._rows > 2 * self._most_lively:
                 self._thin()
+
+    @property
+    def _rows(self) -> int:
+        return sum(len(one.rows) for one in self._stretches)
+
+    @property
+    def _most_lively(self) -> int:
+        return max(LIVELY_ROWS, 2 * PLANT_ROWS * len(self._plants))
 
     def data(self, newest_rows: int | None = None) -> Data:
         """All that is kept, or each plant's newest rows."""
@@ -95,9 +109,11 @@ class LoopHistory:
         table = [(end - len(one.rows), end, one.is_restart) for one, end in zip(stretches, ends, strict=True)]
         counts = [np.arange(len(one.rows)) >= (1 if one.is_restart else WARM_UP_ROWS) for one in stretches]
         rows, numbers = (np.concatenate([getattr(one, name) for one in stretches]) for name in ("rows", "numbers"))
+        mended = rows.copy()
         for reading in self._goal.readings:
-            rows[:, reading] = _without_spikes(rows[:, reading])
-        data = Data(rows, np.array(table, np.int32), numbers, np.concatenate(counts)).since(self.first)
+            mended[:, reading] = _without_spikes(rows[:, reading])
+        is_counted = np.concatenate(counts) & (mended == rows).all(axis=1)
+        data = Data(mended, np.array(table, np.int32), numbers, is_counted).since(self.first)
         for upset in self.upsets:
             data = data.without(*upset)
         return data
@@ -133,7 +149,8 @@ class LoopHistory:
 
     def _thin(self) -> None:
         """Keeps the newest rows, and the newest lively pieces with their neighbours."""
-        if sum(len(one.rows) for one in self._stretches) <= 2 * NEWEST_ROWS:
+        newest = max(NEWEST_ROWS, PLANT_ROWS * len(self._plants))
+        if self._rows <= 2 * newest:
             return
         noises, pieces = self._noises(), []
         for at, one in enumerate(self._stretches):
@@ -144,7 +161,7 @@ class LoopHistory:
                 pieces.append((int(numbers[-1]), at, start, len(numbers), any(lively[max(place - 1, 0) : place + 2])))
         kept, total = [np.zeros(len(one.rows), bool) for one in self._stretches], 0
         for number, at, start, size, is_lively in sorted(pieces, reverse=True):
-            if total < NEWEST_ROWS or (is_lively and total < LIVELY_ROWS and number >= self.first):
+            if total < newest or (is_lively and total < self._most_lively and number >= self.first):
                 kept[at][start : start + size], total = True, total + size
         stretches = []
         for one, flags in zip(self._stretches, kept, strict=True):
@@ -173,11 +190,11 @@ def noise_of(series: Floats) -> float:
 
 
 def _without_spikes(series: Floats) -> Floats:
-    """A lone reading far from two neighbours that agree, by more than the series otherwise ever moves."""
+    """A few readings far from neighbours that agree, by more than the series otherwise ever moves."""
     if len(series) < PIECE_ROWS // 4:
         return series
-    middle = np.median([series[:-2], series[1:-1], series[2:]], axis=0)
-    least = max(SPIKE_NOISES * noise_of(middle), 3 * np.abs(np.diff(middle)).max())
-    return np.concatenate(
-        [series[:1], np.where(np.abs(series[1:-1] - middle) > least, middle, series[1:-1]), series[-1:]]
-    )
+    middle = median_filter(series, 2 * SPIKE_ROWS + 1, mode="nearest")
+    for end, inner in ((slice(SPIKE_ROWS), SPIKE_ROWS), (slice(-SPIKE_ROWS, None), -SPIKE_ROWS - 1)):
+        middle[end] = middle[inner]
+    least = max(SPIKE_NOISES * noise_of(middle), (SPIKE_ROWS + 1) * np.abs(np.diff(middle)).max())
+    return np.where(np.abs(series - middle) > least, middle, series)

@@ -14,7 +14,15 @@ from rtpace.cython_ext.tracking import BLOCKS, Aim, Drive, Path, Reading, predic
 from rtpace.learners.model.tracking.fitting import POLES, Fit
 from rtpace.learners.model.tracking.policy import TrackingPolicy
 from rtpace.learners.model.tracking.responses import step_responses
-from rtpace.learners.model.tracking.strategy import UNBOUNDED, LoopFigures, LoopStrategy, aims_of, drives_of, paths_of
+from rtpace.learners.model.tracking.strategy import (
+    MAX_UPSETS,
+    UNBOUNDED,
+    LoopFigures,
+    LoopStrategy,
+    aims_of,
+    drives_of,
+    paths_of,
+)
 from rtpace.learners.model.tracking.trials import Trials
 
 HORIZON_RANGE = (16, 400)
@@ -56,9 +64,8 @@ class Planner:
     def _reaching_steps(self) -> int:
         """Until the readings have settled or, if slow, have long been at full speed and crossed all their data."""
         steps, strengths = HORIZON_RANGE[0], np.abs(self._responses).max(axis=2)
-        for reading, output in zip(
-            *(self._has_effect & (strengths.max(axis=1) / 4 <= strengths.T).T).nonzero(), strict=True
-        ):
+        matters = self._has_effect & (strengths >= strengths.max(axis=1, keepdims=True) / 4)
+        for reading, output in np.argwhere(matters):
             rising = self._responses[reading, output] * np.sign(self._responses[reading, output, -1])
             slopes = np.diff(rising, prepend=0.0)
             settled = np.flatnonzero(np.abs(rising - rising[-1]) > 0.1 * rising[-1]).max(initial=0)
@@ -112,8 +119,9 @@ class Planner:
         models[:, POLES] = (models[:, POLES] ** math.exp(figures.haste)).clip(max=0.96)
         slowest = max(models[:, POLES].max(), paths_of(models)[..., Path.P_LAG].max())
         memory = paths_of(models)[..., Path.P_DELAY].max() + 24 + 8 / (1 - slowest)
-        scales = models[:, Reading.R_SCALE]
-        aims = aims_of(goal, 4 * self.errors + (0.04 + self.doubts.max() / 4) * scales)
+        scales, idle = models[:, Reading.R_SCALE], ~self._has_effect.any(axis=0)
+        doubt = self.doubts.max(initial=0, where=~idle) if self._has_effect.any() else 1
+        aims = aims_of(goal, 4 * self.errors + (0.04 + doubt / 4) * scales)
         aims[:, Aim.A_WEIGHT], aims[:, Aim.A_QUIET] = self._weights, QUIET_ERRORS * self.errors
         if (tracked := len(goal.tracks)) > 1:
             strengths = np.abs(self._responses[:tracked, :, -1])
@@ -125,12 +133,19 @@ class Planner:
         power = np.mean((self._weights[:, None, None] * self._responses[..., self.delay :]) ** 2, axis=2).sum(axis=0)
         least = [(one.move or 0.0) ** 2 for one in goal.outputs]
         drives[:, Drive.O_MOVE] = np.where(power > 0, np.maximum(power * math.exp(figures.calmness), least), 1.0)
-        idle = ~self._has_effect.any(axis=0)
         drives[idle, Drive.O_FLOOR] = drives[idle, Drive.O_CEILING] = drives[idle, Drive.O_REST]
-        probes, nudges = np.tile([-1.0, -1.0, 0.0, 1.0], (self._outputs, 1)), np.zeros(len(models))
-        figures = figures._replace(memory_steps=float(min(int(memory), RECALL_STEPS)))
         return LoopStrategy(
-            models, aims, drives, self._starts, self._usual, self.errors, self.doubts, probes, nudges, figures
+            models=models,
+            aims=aims,
+            drives=drives,
+            starts=self._starts,
+            usual=self._usual,
+            errors=self.errors,
+            doubts=self.doubts,
+            probes=np.tile([-1.0, -1.0, 0.0, 1.0], (self._outputs, 1)),
+            nudges=np.zeros(len(models)),
+            upsets=np.zeros((MAX_UPSETS, 2)),
+            figures=figures._replace(memory_steps=float(min(int(memory), RECALL_STEPS))),
         )
 
     @cached_property

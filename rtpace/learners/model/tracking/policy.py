@@ -34,8 +34,8 @@ class _Reader(NamedTuple):
 class TrackingPolicy(Policy):
     doubts_while_learning: ClassVar = True
 
-    def __init__(self, goal: Goal, names: Sequence[str], contexts: int, gamma: float, explores: bool) -> None:
-        self.goal, self.names, self.gamma, self.explores = goal, names, gamma, explores
+    def __init__(self, goal: Goal, names: Sequence[str], contexts: int, explores: bool) -> None:
+        self.goal, self.names, self.explores = goal, names, explores
         self._window, self._contexts = RECALL_STEPS * len(names), contexts
         self._readers: dict[Context, _Reader] = {}
         self._blank = self._reader(LoopStrategy.blank(goal, len(names)))
@@ -61,7 +61,7 @@ class TrackingPolicy(Policy):
 
     def decide(self, inputs: Floats, mask: bytes, bound: float, key: int, sequence: int) -> Action:
         strategy, tracker, is_probing, is_nudging, _ = self._reader_of(inputs)
-        if not (is_probing or is_nudging):
+        if not (is_probing or is_nudging) or sequence > strategy.figures.last_probe:
             return tracker.decide(inputs, mask)
         hold_steps, outputs = int(strategy.figures.hold_steps), len(strategy.probes)
         sides = np.array([_side(key, sequence, hold_steps, at, outputs) for at in range(outputs)])
@@ -73,9 +73,8 @@ class TrackingPolicy(Policy):
         return tracker.decide(inputs, mask, imposed, strategy.nudges * signs)
 
     def values(self, inputs: Floats) -> Floats:
-        """Only its own action has a value, which stands for all."""
-        values = np.array([self._reader_of(one).tracker.value(one) for one in np.ascontiguousarray(inputs)])
-        return np.repeat(values.reshape(-1, 1), len(self.goal.levels) or 1, axis=1)
+        """It has none. Decisions come from a plan, and TCE from a twin of the plant."""
+        return np.zeros((len(inputs), len(self.goal.levels) or 1))
 
     def has_data(self, inputs: Floats, actions: Ids, radii: float) -> Flags:
         """Whether it is probing, or has a model that has predicted the last steps well."""
@@ -103,7 +102,7 @@ class TrackingPolicy(Policy):
     def tracker(self, strategy: LoopStrategy, drives: Floats, width: int) -> Tracker:
         levels = np.array(self.goal.levels, float).reshape(-1, len(drives))
         tables = strategy.models, strategy.aims, drives, strategy.starts
-        return Tracker(RECALL_STEPS, width, *tables, int(strategy.figures.memory_steps), self.gamma, levels)
+        return Tracker(RECALL_STEPS, width, *tables, int(strategy.figures.memory_steps), levels)
 
     def _reader(self, strategy: LoopStrategy) -> _Reader:
         drives, explores = strategy.drives.copy(), self.explores and bool(strategy.figures.is_exploring)
@@ -113,7 +112,7 @@ class TrackingPolicy(Policy):
         if explores:
             bounds = [Drive.O_FLOOR, Drive.O_CEILING]
             drives[:, bounds] = drives[:, bounds].clip(strategy.probes[:, 2:3], strategy.probes[:, 3:])
-        is_probing = explores and bool((strategy.probes[:, 0] >= 0).any())
+        is_probing = explores and bool(strategy.is_probed.any())
         is_of_use = is_probing or bool(strategy.has_effect.any())
         tracker = self.tracker(strategy, drives, len(self.names))
         return _Reader(strategy, tracker, is_probing, explores and any(strategy.nudges), is_of_use)

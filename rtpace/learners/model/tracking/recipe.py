@@ -19,17 +19,16 @@ class TrackingRecipe(Recipe):
     goal: Goal
     observations: tuple[str, ...]
     contexts: int
-    gamma: float
     explores: bool = True
 
     @classmethod
     def configure(cls, task: Task) -> Self:
         if task.spec.goal is None:
             raise InputError("tracking is what --algorithm model does with a [goal], and this plant has none")
-        return cls(task.spec.goal, task.spec.observations, task.layout.contexts, task.settings.gamma)
+        return cls(task.spec.goal, task.spec.observations, task.layout.contexts)
 
     def policy(self) -> TrackingPolicy:
-        return TrackingPolicy(self.goal, self.observations, self.contexts, self.gamma, self.explores)
+        return TrackingPolicy(self.goal, self.observations, self.contexts, self.explores)
 
     def learner(self, task: Task) -> Learner:
         from rtpace.learners.model.tracking.learner import TrackingLearner  # a controller needs no SciPy

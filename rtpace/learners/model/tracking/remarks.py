@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rtpace.core.goal.definition import Goal
 from rtpace.learners.model.tracking.strategy import LoopStrategy, aimed_readings
 
-TELLING_SAMPLES = 100
+TELLING_STEPS = 100
 """Of probing, after which no effect is worth saying."""
 SETTLED_DOUBT = 0.2
 
@@ -14,7 +14,7 @@ def remarks_on(strategy: LoopStrategy, goal: Goal, names: Sequence[str]) -> Iter
     figures, has_effect = strategy.figures, strategy.has_effect
     readings = [names[reading] for reading in aimed_readings(goal)]
     for output, doubt, acts in zip(goal.outputs, strategy.doubts.tolist(), map(any, has_effect.T), strict=True):
-        if not acts and figures.tried >= TELLING_SAMPLES:
+        if not acts and figures.tried >= TELLING_STEPS:
             yield (
                 f"the output {output.name} has no measurable effect on {' or '.join(readings)}: check its wiring "
                 "and its range, or choose a longer period if the plant is slow"

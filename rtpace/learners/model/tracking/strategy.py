@@ -1,6 +1,5 @@
 """What is published for one kind of plant. cython_ext/loop_model.h and loop_plan.h say what its tables hold."""
 
-import math
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
@@ -18,6 +17,9 @@ PROBE_SHARE = 0.2
 """Of its range, by which an output is first moved to each side."""
 FIRST_HOLD_STEPS = 4
 FIRST_PLAN_SAMPLES = 10
+PROBE_STEPS = 600
+"""It explores for so long at most, and for no longer than that after it last heard from its learner."""
+MAX_UPSETS = 64
 
 
 class LoopFigures(NamedTuple):
@@ -29,10 +31,12 @@ class LoopFigures(NamedTuple):
     haste: float = 0.0
     """What trials on the model chose: the logarithms of the cost of moves, and of the observer's speed."""
     tried: float = 0.0
-    """The samples that it has chosen itself while exploring."""
+    """The steps of each plant that it has chosen itself while exploring."""
     forgotten: float = 0.0
     planned: float = 0.0
     """These two count all samples: those from before the plant last changed, and those at the last plan."""
+    last_probe: float = PROBE_STEPS
+    """The sequence number at which exploring lapses, unless there is a newer plan."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class LoopStrategy:
     """While exploring, for each output: two shares to alternate between, or -1, and the two that plans stay within."""
     nudges: Floats
     """While exploring, for each reading: how far to each side its set point is moved."""
+    upsets: Floats
+    """Those of `LoopHistory`, for a learner that restarts. Empty ranges fill it up."""
     figures: LoopFigures
 
     @classmethod
@@ -59,12 +65,19 @@ class LoopStrategy:
         models = np.array([blank_model(goal, reading) for reading in readings])
         drives = drives_of(goal)
         drives[:, Drive.O_FLOOR] = drives[:, Drive.O_CEILING] = drives[:, Drive.O_REST]
-        middles = drives[:, Drive.O_REST].clip(2 * PROBE_SHARE, 1 - 2 * PROBE_SHARE)
-        probes = np.column_stack([probe_shares(goal, middles, PROBE_SHARE), np.zeros(outputs), np.ones(outputs)])
-        zeros, starts = np.zeros(len(readings)), np.arange(BLOCKS + 1, dtype=np.int32)
-        figures = LoopFigures(hold_steps=max(FIRST_HOLD_STEPS, goal.dwell_steps))
+        pairs = probe_shares(goal, first_middles(drives), PROBE_SHARE)
         return cls(
-            models, aims_of(goal), drives, starts, np.zeros(width), zeros, np.ones(outputs), probes, zeros, figures
+            models=models,
+            aims=aims_of(goal),
+            drives=drives,
+            starts=np.arange(BLOCKS + 1, dtype=np.int32),
+            usual=np.zeros(width),
+            errors=np.zeros(len(readings)),
+            doubts=np.ones(outputs),
+            probes=np.column_stack([pairs, np.zeros(outputs), np.ones(outputs)]),
+            nudges=np.zeros(len(readings)),
+            upsets=np.zeros((MAX_UPSETS, 2)),
+            figures=LoopFigures(hold_steps=max(FIRST_HOLD_STEPS, goal.dwell_steps)),
         )
 
     @classmethod
@@ -89,6 +102,11 @@ class LoopStrategy:
         own = self.models[:, Reading.R_SOURCE], paths_of(self.models)[..., Path.P_SOURCE]
         aimed = self.aims[:, [Aim.A_SET_POINT, Aim.A_HAS_SCHEDULE]]
         return [part.ravel().tolist() for part in (*own, aimed, self.drives[:, Drive.O_SOURCE])]
+
+    @property
+    def is_probed(self) -> Flags:
+        """For each output, while exploring."""
+        return np.asarray(self.probes[:, 0] >= 0)
 
     @property
     def has_effect(self) -> Flags:
@@ -137,15 +155,17 @@ def aims_of(goal: Goal, margins: Floats | None = None) -> Floats:
     aims = np.zeros((len(readings), Aim.A_FIELDS))
     aims[:, [Aim.A_SET_POINT, Aim.A_LOW, Aim.A_HIGH, Aim.A_QUIET]] = -1, -UNBOUNDED, UNBOUNDED, 1
     aims[:, Aim.A_OWNER] = -1
-    aims[:, Aim.A_WEIGHT] = aims[:, Aim.A_PRICE] = [goal.weight_of(reading) for reading in readings]
+    aims[:, Aim.A_WEIGHT] = [goal.weight_of(reading) for reading in readings]
     for aim, track in zip(aims, goal.tracks, strict=False):
         aim[[Aim.A_SET_POINT, Aim.A_HAS_SCHEDULE]] = track.set_point, track.schedule is not None
-    for band in goal.bands:
-        aim = aims[at := readings.index(band.reading)]
-        low, high = -math.inf if band.low is None else band.low, math.inf if band.high is None else band.high
-        margin = min(float(margins[at]), (high - low) / 4) if margins is not None else 0.0
-        margin /= 1 if band.is_limit else 2
-        aim[Aim.A_LOW], aim[Aim.A_HIGH] = max(aim[Aim.A_LOW], low + margin), min(aim[Aim.A_HIGH], high - margin)
+    for aim, reading, margin in zip(aims, readings, np.zeros(len(aims)) if margins is None else margins, strict=True):
+        bands = [band for band in goal.bands if band.reading == reading]
+        lows = [-UNBOUNDED if band.low is None else band.low for band in bands]
+        highs = [UNBOUNDED if band.high is None else band.high for band in bands]
+        if bands:
+            margin = np.clip((min(highs) - max(lows)) / 4, 0, margin)  # the two sides must not cross
+            insets = np.array([margin if band.is_limit else margin / 2 for band in bands])
+            aim[Aim.A_LOW], aim[Aim.A_HIGH] = (lows + insets).max(), (highs - insets).min()
     return aims
 
 
@@ -162,6 +182,11 @@ def shares_of(rows: Floats, strategy: LoopStrategy) -> Floats:
     """The last outputs in some observations, from 0 to 1."""
     sources, lows, highs = strategy.drives[:, [Drive.O_SOURCE, Drive.O_LOW, Drive.O_HIGH]].T
     return np.asarray((rows[:, sources.astype(int)] - lows) / (highs - lows))
+
+
+def first_middles(drives: Floats) -> Floats:
+    """For each output, the share about which it is probed from rest."""
+    return np.asarray(drives[:, Drive.O_REST].clip(2 * PROBE_SHARE, 1 - 2 * PROBE_SHARE))
 
 
 def probe_shares(goal: Goal, middles: Floats, reach: float) -> Floats:

@@ -74,7 +74,7 @@ def check_of(strategy: LoopStrategy, planner: Planner, newest: Data) -> LoopStra
     is_at_an_end = (np.abs(shares - shares[-1].round()) < 0.01).all(axis=0)
     if not (is_stuck := is_at_an_end & strategy.has_effect[is_tracked][is_lost].any(axis=0)).any():
         return None
-    reach = min(PROBE_SHARE, CHECK_ERRORS * float((planner.errors / planner.reaches.clip(1e-300)).max()))
+    reach = min(PROBE_SHARE, CHECK_ERRORS * float((planner.errors / np.maximum(planner.reaches, planner.errors)).max()))
     probes = strategy.probes.copy()
     probes[is_stuck, :2] = probe_shares(planner.goal, shares[-1].clip(reach, 1 - reach), reach)[is_stuck]
     hold_steps = max(STUCK_ROWS, planner.horizon // 3, planner.goal.dwell_steps)
