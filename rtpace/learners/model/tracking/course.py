@@ -131,20 +131,28 @@ class LoopCourse:
             fits = yield from self._fit(data)
             if since is not None and data.since(since).size >= CHANGE_ROWS // 2:
                 fits = yield from self._explained(fits, since, was_checking)
-            planner, figures = Planner(self._policy, fits), self._strategy.figures
-            is_usable = self._strategy.doubts < USABLE_DOUBT
-            strategy = yield from planner.tuned(
-                figures if is_usable.any() else figures._replace(calmness=FIRST_CALMNESS, haste=0)
-            )
-            if not figures.is_exploring and (is_usable & ~strategy.has_effect.any(axis=0)).any():
-                self._explore_anew(history.first)
-            if self._strategy.figures.is_exploring:
-                strategy = self._exploring(strategy, planner, fits[0].data, was_checking)
-            self._strategy, self._fitted_rows = strategy, fits[0].data.size
-            may_check = since is not None and not (was_checking or strategy.figures.is_exploring)
-            if may_check and (check := check_of(strategy, planner, history.data(planner.delay + STUCK_ROWS))):
+            planner, self._fitted_rows = Planner(self._policy, fits), fits[0].data.size
+            if since is not None or not self._knows_better(planner):
+                self._strategy = yield from self._revised(planner, fits[0].data, was_checking)
+            may_check = since is not None and not (was_checking or self._strategy.figures.is_exploring)
+            if may_check and (check := check_of(self._strategy, planner, history.data(planner.delay + STUCK_ROWS))):
                 self._strategy, self._surprised_since, self._is_checking = check, planned, True
         return self._finished(planned)
+
+    def _knows_better(self, planner: Planner) -> bool:
+        """A loop that only answers loads can blur its model, which must not replace one that still predicts well."""
+        is_blurred = planner.doubts > np.maximum(self._strategy.doubts, SETTLED_DOUBT / 2)
+        return not self._strategy.figures.is_exploring and bool(is_blurred.any())
+
+    def _revised(self, planner: Planner, data: Data, was_checking: bool) -> Generator[None, None, LoopStrategy]:
+        figures, was_usable = self._strategy.figures, self._strategy.doubts < USABLE_DOUBT
+        start = figures if was_usable.any() else figures._replace(calmness=FIRST_CALMNESS, haste=0)
+        strategy = yield from planner.tuned(start)
+        if not figures.is_exploring and (was_usable & ~strategy.has_effect.any(axis=0)).any():
+            self._explore_anew(self._history.first)
+        if self._strategy.figures.is_exploring:
+            return self._exploring(strategy, planner, data, was_checking)
+        return strategy
 
     def _finished(self, planned: int) -> LoopStrategy:
         """Sets the time of the next plan, and adds what a restarted learner and a lone controller need."""
