@@ -194,6 +194,8 @@ static void loop_observe(const loop_real *model, int paths, int outputs, const s
             state->bias += loop_leak(model, state->y + jump) - loop_leak(model, state->y);
             state->y += jump;
             error -= jump;
+        } else if (was_wild && age > 0) {
+            age = 0; /* the poles stay at 0 until they are rid of it */
         }
         if (is_growing && age > 2) {
             const loop_real most = (loop_real)(age - 2) / (loop_real)(age + 2);

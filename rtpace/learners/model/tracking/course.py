@@ -49,6 +49,8 @@ FRUITLESS_STEPS = 300
 NUDGE_REACH, NUDGE_ERRORS = 0.03, 5
 CHANGE_ROWS = 30
 """After a surprise, it waits for so many before it judges."""
+MAX_CHECKS = 3
+"""In a row. The first may drown in the surprise that called for it."""
 FIRST_CALMNESS = -2.0
 
 
@@ -68,8 +70,12 @@ class LoopCourse:
         self._due = figures.planned + (LOOK_SAMPLES if strategy else FIRST_PLAN_SAMPLES)
         self._lively_rows = self._fitted_rows = 0
         """Both as they were at the last fit."""
+        self._pairs = np.where(self._strategy.doubts[:, None] < USABLE_DOUBT, -1.0, self._strategy.probes[:, :2])
+        """The shares between which each output has been probed, or -1."""
         self._surprised_since: int | None = None
-        self._is_checking = self.is_due = False
+        self._checks = 0
+        """In a row, the present one included."""
+        self.is_due = False
         self._retries = policy.explores and not (figures.is_exploring or self._strategy.has_effect.any(axis=0).all())
         """A restart tries an idle output again, since its wiring may have been mended."""
 
@@ -95,7 +101,7 @@ class LoopCourse:
     def _has_probed_enough(self) -> bool:
         """After a long log, the data would take long to grow by its share."""
         enough = max((1 + 2 * EXPLORING_GROWTH) * self._strategy.figures.tried + 2, FIRST_PLAN_SAMPLES)
-        return self._tried >= enough and not self._is_checking and bool(self._strategy.is_probed.any())
+        return self._tried >= enough and not self._checks and bool(self._strategy.is_probed.any())
 
     def _take_waiting(self) -> None:
         if self._waiting:
@@ -115,28 +121,31 @@ class LoopCourse:
     def plan(self) -> Generator[None, None, LoopStrategy]:
         """Yields after each small piece of work, between which samples may be added."""
         self._take_waiting()
-        history, since, was_checking = self._history, self._surprised_since, self._is_checking
+        history, since, checks = self._history, self._surprised_since, self._checks
         if self._retries and self._strategy.has_effect.any():
             self._explore_anew(history.first)
         elif self._retries:
             self._strategy = LoopStrategy.blank(self._goal, len(self._policy.names))
             self._explore_anew(history.count)
+            self._pairs = self._strategy.probes[:, :2]
         if self._tried > FRUITLESS_STEPS and not self._strategy.has_effect.any():
             history.first = max(history.first, history.count - FRUITLESS_STEPS * self._plants)
         data, self._lively_rows, planned = history.data(), history.lively_rows, history.count
         self._amend(planned=planned, tried=self._tried)
-        self._surprised_since = None
-        self._is_checking = self._is_catching_up = self._retries = False
+        self._surprised_since, self._checks = None, 0
+        self._is_catching_up = self._retries = False
         if data.size >= FIRST_PLAN_SAMPLES - 2:
             fits = yield from self._fit(data)
             if since is not None and data.since(since).size >= CHANGE_ROWS // 2:
-                fits = yield from self._explained(fits, since, was_checking)
+                fits = yield from self._explained(fits, since, checks > 0)
             planner, self._fitted_rows = Planner(self._policy, fits), fits[0].data.size
+            was_checked = self._strategy.is_probed & (checks > 0)
             if since is not None or not self._knows_better(planner):
-                self._strategy = yield from self._revised(planner, fits[0].data, was_checking)
-            may_check = since is not None and not (was_checking or self._strategy.figures.is_exploring)
-            if may_check and (check := check_of(self._strategy, planner, history.data(planner.delay + STUCK_ROWS))):
-                self._strategy, self._surprised_since, self._is_checking = check, planned, True
+                self._strategy = yield from self._revised(planner, fits[0].data)
+            may_check = since is not None and checks < MAX_CHECKS and not self._strategy.figures.is_exploring
+            newest = history.data(planner.delay + STUCK_ROWS)
+            if may_check and (check := check_of(self._strategy, planner, newest, was_checked)):
+                self._strategy, self._surprised_since, self._checks = check, planned, checks + 1
         return self._finished(planned)
 
     def _knows_better(self, planner: Planner) -> bool:
@@ -144,20 +153,20 @@ class LoopCourse:
         is_blurred = planner.doubts > np.maximum(self._strategy.doubts, SETTLED_DOUBT / 2)
         return not self._strategy.figures.is_exploring and bool(is_blurred.any())
 
-    def _revised(self, planner: Planner, data: Data, was_checking: bool) -> Generator[None, None, LoopStrategy]:
+    def _revised(self, planner: Planner, data: Data) -> Generator[None, None, LoopStrategy]:
         figures, was_usable = self._strategy.figures, self._strategy.doubts < USABLE_DOUBT
         start = figures if was_usable.any() else figures._replace(calmness=FIRST_CALMNESS, haste=0)
         strategy = yield from planner.tuned(start)
         if not figures.is_exploring and (was_usable & ~strategy.has_effect.any(axis=0)).any():
             self._explore_anew(self._history.first)
         if self._strategy.figures.is_exploring:
-            return self._exploring(strategy, planner, data, was_checking)
+            return self._exploring(strategy, planner, data)
         return strategy
 
     def _finished(self, planned: int) -> LoopStrategy:
         """Sets the time of the next plan, and adds what a restarted learner and a lone controller need."""
         figures, history = self._strategy.figures, self._history
-        if self._is_checking:  # it begins only now, however long the plan took
+        if self._checks:  # it begins only now, however long the plan took
             self._due = self._count + max(CHANGE_ROWS, 3 * figures.hold_steps) * self._plants
         elif figures.is_exploring:
             self._due = planned + max(2.0, EXPLORING_GROWTH * self._fitted_rows)
@@ -173,6 +182,7 @@ class LoopCourse:
 
     def _explore_anew(self, first: int) -> None:
         self._history.first, self._tried = first, 1  # 0 would mean that it has never acted
+        self._pairs = np.full_like(self._pairs, -1.0)
         self._amend(is_exploring=1, tried=1)
 
     def _explained(self, whole: list[Fit], since: int, was_checking: bool) -> Generator[None, None, list[Fit]]:
@@ -199,7 +209,7 @@ class LoopCourse:
             fits.append((yield from fitted(goal, reading, data, candidates, earlier if acts.any() else None)))
         return fits
 
-    def _exploring(self, strategy: LoopStrategy, planner: Planner, data: Data, was_checking: bool) -> LoopStrategy:
+    def _exploring(self, strategy: LoopStrategy, planner: Planner, data: Data) -> LoopStrategy:
         """With the probes and nudges that are still needed."""
         tried, doubts = self._strategy.figures.tried, strategy.doubts
         figures, is_usable = strategy.figures._replace(tried=tried), doubts < USABLE_DOUBT
@@ -209,7 +219,8 @@ class LoopCourse:
         if not (is_probed.any() or is_nudged or is_young):
             return replace(strategy, figures=figures._replace(is_exploring=0.0))
         shares, rests = shares_of(data.rows[data.counts], strategy), strategy.drives[:, Drive.O_REST]
-        pairs = np.where(is_probed[:, None], self._probe_pairs(shares, was_checking), -1.0)
+        self._pairs = np.where(is_probed[:, None], self._probe_pairs(shares), self._pairs)
+        pairs = np.where(is_probed[:, None], self._pairs, -1.0)
         floors = (shares.min(axis=0) - 2 * PROBE_SHARE).clip(0, rests)
         ceilings = (shares.max(axis=0) + 2 * PROBE_SHARE).clip(rests, 1)
         nudges = np.maximum(NUDGE_REACH * planner.reaches, NUDGE_ERRORS * planner.errors)
@@ -220,7 +231,7 @@ class LoopCourse:
         figures = figures._replace(is_exploring=1.0, hold_steps=float(max(hold_steps, self._goal.dwell_steps)))
         return replace(strategy, probes=np.column_stack([pairs, floors, ceilings]), nudges=nudges, figures=figures)
 
-    def _probe_pairs(self, shares: Floats, was_checking: bool) -> Floats:
+    def _probe_pairs(self, shares: Floats) -> Floats:
         """About the level that another controller held. Its own is no guide: a dead sensor drives that to the end."""
         before = self._strategy
         middles = np.median(shares[-PIECE_ROWS:], axis=0).clip(PROBE_SHARE, 1 - PROBE_SHARE)
@@ -228,4 +239,4 @@ class LoopCourse:
             return probe_shares(self._goal, middles, PROBE_SHARE)
         lows, highs = np.sort([before.drives[:, Drive.O_REST], first_middles(before.drives)], axis=0)
         pairs = probe_shares(self._goal, middles.clip(lows, highs), PROBE_SHARE)
-        return np.where(before.is_probed[:, None] & (not was_checking), before.probes[:, :2], pairs)
+        return np.where(self._pairs >= 0, self._pairs, pairs)

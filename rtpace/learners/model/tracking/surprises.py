@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rtpace.core.arrays import Floats
+from rtpace.core.arrays import Flags, Floats
 from rtpace.cython_ext.tracking import Aim, Path, Reading, prediction_errors
 from rtpace.learners.model.tracking.fitting import Fit
 from rtpace.learners.model.tracking.history import Data
@@ -62,7 +62,7 @@ def is_spoiled(strategy: LoopStrategy, fits: list[Fit], older: Data) -> bool:
     return bool((after > CLEAR_RATIO * np.maximum(before, 0.8 * strategy.errors)).any())
 
 
-def check_of(strategy: LoopStrategy, planner: Planner, newest: Data) -> LoopStrategy | None:
+def check_of(strategy: LoopStrategy, planner: Planner, newest: Data, was_checked: Flags) -> LoopStrategy | None:
     """An output that is at its end and gains nothing is moved off it, briefly and a little.
 
     A large load looks just like a plant that has reversed, and an output that stands still cannot tell them apart.
@@ -71,11 +71,12 @@ def check_of(strategy: LoopStrategy, planner: Planner, newest: Data) -> LoopStra
     places = strategy.models[is_tracked, Reading.R_SOURCE], strategy.aims[is_tracked, Aim.A_SET_POINT]
     errors, shares = np.abs(np.subtract(*(rows[:, own.astype(int)] for own in places))), shares_of(rows, strategy)
     is_lost = (errors[-1] > STUCK_ERRORS * strategy.errors[is_tracked]) & (errors[-1] > 0.9 * errors[0])
-    is_at_an_end = (np.abs(shares - shares[-1].round()) < 0.01).all(axis=0)
+    ends = shares[-1].round()
+    is_at_an_end = was_checked | (np.abs(shares - ends) < 0.01).all(axis=0)
     if not (is_stuck := is_at_an_end & strategy.has_effect[is_tracked][is_lost].any(axis=0)).any():
         return None
     reach = min(PROBE_SHARE, CHECK_ERRORS * float((planner.errors / np.maximum(planner.reaches, planner.errors)).max()))
     probes = strategy.probes.copy()
-    probes[is_stuck, :2] = probe_shares(planner.goal, shares[-1].clip(reach, 1 - reach), reach)[is_stuck]
+    probes[is_stuck, :2] = probe_shares(planner.goal, ends.clip(reach, 1 - reach), reach)[is_stuck]
     hold_steps = max(STUCK_ROWS, planner.horizon // 3, planner.goal.dwell_steps)
     return replace(strategy, probes=probes, figures=strategy.figures._replace(is_exploring=1.0, hold_steps=hold_steps))
