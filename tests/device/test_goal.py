@@ -228,7 +228,8 @@ def test_after_shadowing_it_probes_only_if_the_set_point_stood_still(set_points)
         with learning(folder, setup) as journal:
             rig = RoomRig(setup, copy.deepcopy(room), journal, prior=load_prior(setup).tobytes(), boot=1)
             outlooks.append(rig.held.policy.outlook)
-            assert (np.abs(np.array(rig.run(30).air_c) - 20).max() < 0.3) == has_moved, folder
+            assert np.abs(np.array(rig.run(30).air_c) - 20).max() < 0.3, folder
+            assert (np.ptp(rig.shares[1:9]) == pytest.approx(0.4)) != has_moved, folder
     for outlook in outlooks:
         assert outlook.is_exploring == bool(outlook.remarks) != has_moved
         assert all("the data is not enough to do without probing" in remark for remark in outlook.remarks)

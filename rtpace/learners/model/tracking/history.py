@@ -196,5 +196,6 @@ def _without_spikes(series: Floats) -> Floats:
     middle = median_filter(series, 2 * SPIKE_ROWS + 1, mode="nearest")
     for end, inner in ((slice(SPIKE_ROWS), SPIKE_ROWS), (slice(-SPIKE_ROWS, None), -SPIKE_ROWS - 1)):
         middle[end] = middle[inner]
-    least = max(SPIKE_NOISES * noise_of(middle), (SPIKE_ROWS + 1) * np.abs(np.diff(middle)).max())
+    noise = max(noise_of(middle), np.median(np.abs(np.diff(series, 2))) / 2)  # a median hides most of it
+    least = max(SPIKE_NOISES * noise, (SPIKE_ROWS + 1) * np.abs(np.diff(middle)).max())
     return np.where(np.abs(series - middle) > least, middle, series)
