@@ -107,7 +107,10 @@ class LoopHistory:
             stretches = [_cut(one, max(len(one.rows) - newest_rows, 0), len(one.rows)) for one in self._open.values()]
         ends = np.cumsum([len(one.rows) for one in stretches])
         table = [(end - len(one.rows), end, one.is_restart) for one, end in zip(stretches, ends, strict=True)]
-        counts = [np.arange(len(one.rows)) >= (1 if one.is_restart else WARM_UP_ROWS) for one in stretches]
+        # The state at a rare restart is unknown, and its errors must not pass for a changed plant.
+        is_start_known = newest_rows is None or self._rows < 2 * WARM_UP_ROWS * len(self._stretches)
+        firsts = (1 if one.is_restart and is_start_known else WARM_UP_ROWS for one in stretches)
+        counts = [np.arange(len(one.rows)) >= first for one, first in zip(stretches, firsts, strict=True)]
         rows, numbers = (np.concatenate([getattr(one, name) for one in stretches]) for name in ("rows", "numbers"))
         mended = rows.copy()
         for reading in self._goal.readings:

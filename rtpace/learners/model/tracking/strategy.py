@@ -115,7 +115,7 @@ class LoopStrategy:
 
 
 def arrays_of(strategies: dict[Context, LoopStrategy]) -> Arrays:
-    arrays: Arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for number, (context, strategy) in enumerate(strategies.items()):
         own = {
             "context": np.array(context, float),

@@ -17,6 +17,8 @@ CLEAR_RATIO = 1.5
 CLEAR_DEVIATIONS, CLEAR_SHARE = 5, 0.4
 """Two step responses differ if they are so many standard errors apart, and this share of their size."""
 COMPARED_STEPS = 12
+TELLING_ROWS = 8
+"""Fewer are no surprise, however badly they were predicted."""
 STUCK_ROWS, STUCK_ERRORS = 10, 10
 CHECK_ERRORS = 20
 """A check moves an output by what would, in the end, move a reading by about twice so many errors."""
@@ -30,7 +32,9 @@ def mean_errors(models: Floats, outputs: int, data: Data) -> Floats:
 
 def is_surprising(strategy: LoopStrategy, newest: Data) -> bool:
     usual = strategy.models[:, Reading.R_POOR] * strategy.models[:, Reading.R_SCALE] / 2
-    return bool(newest.size) and not (mean_errors(strategy.models, len(strategy.drives), newest) < usual).all()
+    if newest.size < TELLING_ROWS:
+        return False
+    return not (mean_errors(strategy.models, len(strategy.drives), newest) < usual).all()
 
 
 def is_change(before: Floats, whole: Fit, own: Fit, is_excited: bool) -> bool:
