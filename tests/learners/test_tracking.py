@@ -136,6 +136,15 @@ def test_an_on_off_output_keeps_to_a_band():
     assert np.mean((y[300:] < 35) | (y[300:] > 40)) < 0.02
 
 
+def test_it_learns_from_a_sensor_that_seldom_changes():
+    class Coarse(Loop):
+        def step(self, observation, action, rng):
+            return np.round(super().step(observation, action, rng))
+
+    y = run(Coarse((0.1,), lag=60, noise=0), 700, holding(25))[0]
+    assert abs(y[-150:].mean() - 25) < 0.6
+
+
 def test_a_long_still_stretch_pushes_out_nothing_that_moved():
     record = read_run(run(Loop(), 300, holding(40, schedule={"100": 45}))[3])
     history, still = LoopHistory(record.header.spec.goal, 0), np.resize(record.steps[-100:], 50_000)

@@ -90,6 +90,9 @@ class Fit:
     @cached_property
     def noise(self) -> float:
         """A standard deviation that a few large errors, such as those of a sudden load, do not rule."""
+        changes = np.diff(self.data.rows[:, int(self.model[Reading.R_SOURCE])], prepend=0.0)[self.data.counts]
+        if np.count_nonzero(changes) < len(changes) / 5:  # on a staircase, the few jumps are all that there is to see
+            return math.hypot(math.sqrt(np.mean(self.errors**2)), LEAST_ERROR)
         return math.hypot(1.25 * float(np.abs(self.errors).mean()), LEAST_ERROR)
 
     @cached_property
