@@ -76,14 +76,19 @@ def grid_of(box: Box, config: Config, is_masked: bool = False) -> Choices | None
     """None if the learner gets the box itself. A mask has a flag for each action of a grid."""
     levels = config.plant.action_levels
     is_continuous = recipe_type(config.learner.algorithm).takes_box and len(box.names) <= MAX_CONTINUOUS
-    if levels is None and is_continuous and not is_masked:
+    switches = [one.is_switch for one in config.device.outputs.values()] if config.device else []
+    if levels is None and is_continuous and not (is_masked or any(switches)):
         return None
-    return box.grid(DEFAULT_LEVELS if levels is None else levels)
+    levels = DEFAULT_LEVELS if levels is None else levels
+    if any(switches):
+        counts = [levels] * len(switches) if isinstance(levels, int) else levels
+        levels = [2 if at < len(switches) and switches[at] else count for at, count in enumerate(counts)]
+    return box.grid(levels)
 
 
 def stated_outputs(config: Config) -> dict[str, OutputRules]:
     entries = config.device.outputs if config.device else {}
-    return {name: OutputRules(*one.range, one.safe, one.slew_per_s or math.inf) for name, one in entries.items()}
+    return {name: OutputRules(*one.ends, one.safe_value, one.slew_per_s or math.inf) for name, one in entries.items()}
 
 
 def outputs_of(config: Config, period_s: float) -> Outputs | None:

@@ -62,10 +62,12 @@ def _protective(device: DeviceSection, given: str | dict[str, float] | None, set
     values = given or {}
     for name, value in values.items():
         index_of(list(device.outputs), name, setting)
-        lowest, highest = device.outputs[name].range
+        lowest, highest = device.outputs[name].ends
+        if device.outputs[name].is_switch and value not in (0, 1):
+            raise InputError(f"{setting}.{name} is {value:g}, and a switch takes 0 or 1")
         if not lowest <= value <= highest:
             raise InputError(f"{setting}.{name} is {value:g}, outside its range [{lowest:g}, {highest:g}]")
-    return tuple(values.get(name, output.safe) for name, output in device.outputs.items())
+    return tuple(values.get(name, output.safe_value) for name, output in device.outputs.items())
 
 
 def action_text(names: Sequence[str], action: Action) -> str:
@@ -122,6 +124,13 @@ def check_may_command(config: Config) -> None:
             "An earlier folder's steps then come along with --prior. "
             "If no action can harm the rig, say so with device.no_limits = true"
         )
+    for name, output in device.outputs.items() if device and not device.shadow else ():
+        if output.kind and not (output.has_timer or output.protected_by):
+            raise InputError(
+                f"rtpace can arm no off-timer in {name} ({output.kind} {output.topic}), so it would stay as it is if "
+                "rtpace or the network died. Give it a timer or a cut-out of its own, and say so, as in "
+                f'device.outputs.{name}.protected_by = "an auto-off after 10 minutes"'
+            )
 
 
 def suspended_by_stop(config: Config) -> list[str]:

@@ -39,7 +39,10 @@ def terms_of(header: Header) -> Terms:
         "run.seed": header.seed,  # it breaks the ties that `replay --verify` checks
     }
     if device := config.device:
-        shared = device.model_dump(include={"derived", "apply", "limits", *(["outputs"] if device.outputs else [])})
+        shared = device.model_dump(include={"derived", "apply", "limits"})
+        if device.outputs:  # a plug may be swapped for another
+            rules = {"range", "safe", "slew_per_s"}
+            shared["outputs"] = {name: one.model_dump(include=rules) for name, one in device.outputs.items()}
         values |= {f"device.{key}": value for key, value in shared.items()}
         values |= {"device.reward": object_name(device.reward), "run.rate_hz": config.run.rate_hz}
     if goal := config.goal:

@@ -29,7 +29,8 @@ def _code_names(node: object, path: str = "") -> Iterator[tuple[str, str]]:
         for key, value in node.items() if isinstance(node, dict) else enumerate(node):
             yield from _code_names(value, f"{path}/{key}")
     elif isinstance(node, str) and ":" in node and path != "/plant/name" and node not in _BUILT_IN:
-        yield path, node
+        if not path.startswith(("/device/sensors/", "/device/outputs/")):  # topics, fields and the user's words
+            yield path, node
 
 
 def _code_settings(header: Header, given: str = "") -> list[object] | None:

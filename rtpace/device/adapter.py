@@ -3,6 +3,7 @@
 Limits, pairing and the safe action sit above it, in `supervision`, and are the same for every kind of device.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
@@ -11,6 +12,8 @@ from rtpace.config.rig import Rig
 from rtpace.core.actions import Action
 
 End = Literal["terminated", "truncated"]
+Publication = tuple[str, bytes]
+"""A topic and a payload. It is never retained."""
 
 
 class Report(NamedTuple):
@@ -75,11 +78,25 @@ class Adapter(Protocol):
     def read(self, message: Message | None, now_ns: int) -> Report | None:
         """The report that is complete now, if any. It raises a BadReportError for what must make the rig safe.
 
-        It is also asked with no message, about 50 times a second, so it can keep time for a device that does not.
+        It is also asked with no message, at least 4 times a second, so it can keep time for a device that does not.
         """
 
-    def write(self, command: Command | SafeCommand) -> Iterable[tuple[str, bytes]]:
-        """Topics and payloads, which are never retained. The device must turn safe by itself at a command's expiry."""
+    def write(self, command: Command | SafeCommand) -> Iterable[Publication]:
+        """The device must turn safe by itself at a command's expiry."""
+
+    def errands(self) -> Iterable[Publication]:
+        """What it has to send of its own accord. It is asked after each `read`, unless the device is only watched."""
+        return ()
+
+    @property
+    def due_ns(self) -> float:
+        """When it must next be read, even with no message."""
+        return math.inf
+
+    @property
+    def remark(self) -> str:
+        """For the operator, if the device is not doing as it was told."""
+        return ""
 
 
 def plants_by_topic(adapters: dict[int, Adapter]) -> dict[str, list[int]]:

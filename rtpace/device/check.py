@@ -9,25 +9,27 @@ from rtpace.config.setup import Setup
 from rtpace.core.errors import InputError
 from rtpace.device.adapter import Adapter, BadReportError, Message, plants_by_topic
 from rtpace.device.inspection import Inspection, Verdict
-from rtpace.device.protocol.wire import OwnProtocol
+from rtpace.device.stock.adapter import StockDevices, adapter_for
+from rtpace.device.stock.findings import findings
 from rtpace.host.stopping import Shutdown
 from rtpace.transport.address import endpoint_of
 
 LEAST_LISTEN_S = 5.0
+MOST_LISTEN_S = 50.0
 LISTEN_PERIODS = 12
 WATCH_EVERY_S = 0.02
 
 
 class Check:
-    def __init__(self, setup: Setup, adapter: type[Adapter] = OwnProtocol) -> None:
+    def __init__(self, setup: Setup, adapter: type[Adapter] | None = None) -> None:
         rigs = {one.index: one.plant for one in setup.stations if isinstance(one.plant, Rig)}
         if not rigs:
             raise InputError("`rtpace check` needs a file with a [device] section: `rtpace init device` prints one")
         self.endpoint = endpoint_of(setup)
-        self.enough_s = max(
-            LEAST_LISTEN_S, *(rig.period_s * (LISTEN_PERIODS + rig.history_ticks) for rig in rigs.values())
-        )
-        self._adapters = {plant: adapter(rig, self.endpoint.topics.prefix, plant) for plant, rig in rigs.items()}
+        wanted_s = max(rig.period_s * (LISTEN_PERIODS + rig.history_ticks) for rig in rigs.values())
+        self.enough_s = min(max(LEAST_LISTEN_S, wanted_s), MOST_LISTEN_S)
+        self._rigs, prefix = rigs, self.endpoint.topics.prefix
+        self._adapters = {plant: (adapter or adapter_for(rig))(rig, prefix, plant) for plant, rig in rigs.items()}
         self._inspections = {plant: Inspection(rig) for plant, rig in rigs.items()}
         self._plants = plants_by_topic(self._adapters)
         self._of_the_file: dict[str, list[Verdict]] = {}
@@ -38,10 +40,17 @@ class Check:
 
     def listen(self, seconds: float) -> dict[str, list[Verdict]]:
         """The findings for the file, if any, and for each device's topic. Ctrl-C ends the listening early."""
+        started_ns, found = self.endpoint.clock_ns(), dict(self._of_the_file)
         with Shutdown() as shutdown:
             asyncio.run(self._listen(seconds, shutdown))
-        heard = {", ".join(self._adapters[plant].topics): one.findings() for plant, one in self._inspections.items()}
-        return self._of_the_file | heard
+        now_ns = self.endpoint.clock_ns()
+        listened_s = (now_ns - started_ns) / 1e9
+        for plant, adapter in self._adapters.items():
+            if isinstance(adapter, StockDevices):
+                found |= findings(adapter, self._rigs[plant], now_ns, listened_s)
+            else:
+                found[", ".join(adapter.topics)] = self._inspections[plant].findings(listened_s)
+        return found
 
     async def _listen(self, seconds: float, shutdown: Shutdown) -> None:
         async with self.endpoint.link(self._plants, self._on_message):

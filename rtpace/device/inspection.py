@@ -21,6 +21,7 @@ MAX_REPORTS = 100_000
 TOLERATED_SHARE = 0.05
 LEAST_REPORTS_FOR_JITTER = 8
 WIDEST_PERIOD_TOLERANCE = 0.5
+NOT_KNOWN = "not known yet"
 
 _ADVICE = {
     Drop.OLD: '"n" must rise by 1 each tick',
@@ -64,12 +65,17 @@ class Inspection:
         self._bad[error.kind] += 1
         self._first_details.setdefault(error.kind, str(error))
 
-    def findings(self) -> list[Verdict]:
+    def findings(self, listened_s: float = math.inf) -> list[Verdict]:
+        period_s = self._rig.period_s
         if not (self._bad or self._outcomes):
+            if listened_s < period_s:
+                text = f"nothing was published in {listened_s:.3g} s, and a period is {period_s:g} s"
+                return [Verdict(False, f"{NOT_KNOWN}: {text}: give more --seconds")]
             return [Verdict(True, "nothing was published here: compare the device's broker and topic with these")]
         found = [Verdict(True, f"{kind} × {count:,}: {self._first_details[kind]}") for kind, count in self._bad.items()]
         total, usable = self._outcomes.total(), self._outcomes[None]
-        found.append(Verdict(usable == 0, f"{total:,} valid observations gave {usable:,} transitions"))
+        has_had_time = listened_s >= (3 + self._rig.history_ticks) * period_s
+        found.append(Verdict(usable == 0 and has_had_time, f"{total:,} valid observations gave {usable:,} transitions"))
         if self._heard:
             found += [*self._timing(), *self._drops(), *self._ranges(), *self._set_points(), *self._safety()]
         return found

@@ -15,7 +15,7 @@ from rtpace.journal.store.journal import FILE_NAME
 from rtpace.logs.device_log import from_reports, from_signals, rejudged
 from rtpace.logs.formats import minari_data
 from rtpace.logs.formats.arrays import array_blocks, npz_blocks
-from rtpace.logs.formats.capture import CAPTURE, captured_reports, is_capture
+from rtpace.logs.formats.capture import CAPTURE, captured_reports, is_capture, is_timed_capture, timed_reports
 from rtpace.logs.formats.delimited import HEADER_WITHIN_LINES, delimited_blocks
 from rtpace.logs.formats.json_lines import json_blocks
 from rtpace.logs.formats.parquet import parquet_blocks
@@ -75,6 +75,9 @@ def _from_text(source: str | Path, target: Target, plant: Plant, ledger: Ledger)
         raise InputError("it is empty")
     text = itertools.chain([first], text)
     # A capture may open with a great deal of the learner's binary traffic.
+    if isinstance(plant, Rig) and is_timed_capture(first.lines, plant):
+        ledger.kind = CAPTURE
+        return from_reports(timed_reports(text, plant, ledger), plant, ledger)
     if is_capture(first.lines):
         if not isinstance(plant, Rig):
             raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")

@@ -70,9 +70,8 @@ def description_of(header: Header) -> Description:
     safety, derivation, outputs = safety_of(config, header.spec.observations), None, None
     if device := config.device:
         rates_hz = {config.rate_hz(plant) for plant in range(config.plant_count)}
-        has_minimum_times = any([*device.min_on_s.values(), *device.min_off_s.values()])
         period_s = 1 / min(rates_hz) if len(rates_hz) == 1 else None
-        derivation = Derivation(period_s, derived_of(device), device.apply == "next", has_minimum_times)
+        derivation = Derivation(period_s, derived_of(device), device.apply == "next", device.has_minimum_times)
         outputs = outputs_of(config, 1 / max(rates_hz))
     nearby = config.fallback.nearby if safety.has_fallback else None
     own = header.spec, header.layout, safety.limits, nearby, safety.has_when

@@ -32,15 +32,13 @@ from rtpace.runtime.plants.devices import Devices
 from rtpace.runtime.plants.holds import SharedHolds
 from rtpace.runtime.plants.simulation import Scoreboard
 from rtpace.runtime.plants.stalls import Stalls
-from rtpace.runtime.plants.step_source import StepSource, Wiring
+from rtpace.runtime.plants.step_source import POLL_EVERY_S, StepSource, Wiring
 from rtpace.runtime.plants.ticking import TickingPlants
 from rtpace.runtime.scheduling import real_time
 from rtpace.runtime.spool import read_spool
 from rtpace.transport.address import Endpoint
 from rtpace.transport.topics import Topics
 from rtpace.transport.uplink import Uplink
-
-WATCH_EVERY_S = 0.02
 
 
 class ControlLoop(ABC):
@@ -111,7 +109,7 @@ class ControlLoop(ABC):
 
     @abstractmethod
     def tend(self, now_ns: int) -> None:
-        """Called about 50 times a second. It raises to end the process."""
+        """Called 4 to 50 times a second. It raises to end the process."""
 
     def announce(self) -> ControllerPresence:
         """Claim the plants, and take the operator's orders."""
@@ -136,7 +134,7 @@ class ControlLoop(ABC):
             self.tend(now_ns)
             self.uplink.tend(now_ns)
             self._keep_memory()
-            await asyncio.sleep(WATCH_EVERY_S)
+            await asyncio.sleep(self.source.pause_s if self.source and stage is Stage.RUNNING else POLL_EVERY_S)
 
     async def control(self, is_over: Callable[[StepSource, int], bool], boot_at_least: int = 0) -> None:
         """One boot. However it ends, the plants are left safe."""

@@ -1,9 +1,9 @@
-"""The `device` section. docs/hardware.md describes it."""
+"""The `device` section. docs/hardware.md and docs/stock-devices.md describe it."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, model_validator
+from pydantic import AfterValidator, Field, NonNegativeFloat, model_validator
 
 from rtpace.core.actions import MAX_CONTINUOUS
 from rtpace.core.settings import Code, Section
@@ -13,16 +13,87 @@ MAX_LIMITS = 64
 MAX_MAGNITUDE = 1e30
 """Far from overflow in any distance or derived rate, and below the largest float that sensors use for "no reading"."""
 MAX_SECONDS = 7 * 86_400
+MAX_SENSORS = 32
+MAX_TOPIC_CHARACTERS = 256
+LONGEST_TIMERS_S = {"tasmota": 64_800, "shelly": MAX_SECONDS, "zigbee2mqtt": 6553}
+"""Of the kinds that have an off-timer."""
+
+
+def _one_topic(topic: str) -> str:
+    if "+" in topic or "#" in topic:
+        raise ValueError(f"the topic {topic!r} has a wildcard: name one device's topic, without + or #")
+    if not topic.isprintable():
+        raise ValueError(f"the topic {topic!r} has a character that cannot be printed")
+    return topic
+
 
 Seconds = Annotated[float, Field(ge=0, le=MAX_SECONDS)]
 Window = tuple[float, float]
 Value = Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
+Topic = Annotated[str, Field(min_length=1, max_length=MAX_TOPIC_CHARACTERS), AfterValidator(_one_topic)]
+
+
+class SensorEntry(Section):
+    topic: Topic
+    field: str | None = Field(default=None, min_length=1, max_length=MAX_TOPIC_CHARACTERS)
+    scale: Value = 1.0
+    offset: Value = 0.0
+    max_age_s: float | None = Field(default=None, gt=0, le=MAX_SECONDS)
+    availability: Topic | None = None
 
 
 class OutputEntry(Section):
-    range: tuple[Value, Value]
-    safe: float
+    """With a `kind` it is a stock device's, and may leave out `range` and `safe`."""
+
+    range: tuple[Value, Value] | None = None
+    safe: float | None = None
     slew_per_s: float | None = Field(default=None, gt=0)
+    kind: Literal["tasmota", "shelly", "zigbee2mqtt", "esphome", "generic"] | None = None
+    topic: Topic | None = None
+    command_topic: Topic | None = None
+    channel: Annotated[int, Field(ge=0, le=255)] | Annotated[str, Field(pattern=r"^[\w-]{1,128}$")] | None = None
+    min_on_s: Seconds = 0.0
+    min_off_s: Seconds = 0.0
+    protected_by: str | None = Field(default=None, pattern=r"\S", max_length=1000)
+
+    @property
+    def is_switch(self) -> bool:
+        return self.range is None
+
+    @property
+    def ends(self) -> Window:
+        return self.range or (0.0, 1.0)
+
+    @property
+    def safe_value(self) -> float:
+        return self.ends[0] if self.safe is None else self.safe
+
+    @property
+    def has_timer(self) -> bool:
+        return self.kind in LONGEST_TIMERS_S and (self.is_switch or self.kind != "zigbee2mqtt")
+
+    def mistake(self) -> str | None:
+        """It begins with the setting's name."""
+        (lowest, highest), safe, kind = self.ends, self.safe_value, self.kind
+        is_stock = bool(kind or self.topic or self.command_topic or self.channel or self.protected_by)
+        needed = ("kind", "topic", *["channel"] * (kind == "esphome")) if is_stock else ("range", "safe")
+        first_relay = {"tasmota": 1, "shelly": 0}.get(kind or "")
+        is_relay = isinstance(self.channel, int) and self.channel >= (first_relay or 0)
+        mistakes = {
+            **{f"{setting} is missing": getattr(self, setting) is None for setting in needed},
+            f"range must be [lowest, highest], not [{lowest:g}, {highest:g}]": not lowest < highest,
+            f"safe is {safe:g}, outside [{lowest:g}, {highest:g}]": not lowest <= safe <= highest,
+            "safe must be 0 or 1 for a switch": self.is_switch and safe not in (0, 1),
+            f"safe must be 0, since the timer of a {kind} turns it off": self.has_timer and self.safe,
+            "range must start at 0, and end at 100 or less": self.has_timer and (lowest != 0 or highest > 100),
+            "slew_per_s needs a range": self.is_switch and self.slew_per_s,
+            "min_on_s and min_off_s are for a switch": self.range and (self.min_on_s or self.min_off_s),
+            'command_topic is for kind = "generic"': self.command_topic and kind != "generic",
+            "command_topic must differ from topic": self.command_topic and self.command_topic == self.topic,
+            'channel is not for kind = "generic"': self.channel is not None and kind == "generic",
+            f"channel must be a number from {first_relay}": None not in (first_relay, self.channel) and not is_relay,
+        }
+        return next((text for text, is_made in mistakes.items() if is_made), None)
 
 
 class DerivedEntry(Section):
@@ -55,6 +126,7 @@ class LimitEntry(Section):
 
 class DeviceSection(Section):
     observations: list[str]
+    sensors: dict[str, SensorEntry] = Field(default={}, max_length=MAX_SENSORS)
     actions: list[str] = []
     safe_action: str | None = None
     action_values: dict[str, Value | list[Value]] = {}
@@ -75,6 +147,36 @@ class DeviceSection(Section):
     min_on_s: dict[str, Seconds] = {}
     min_off_s: dict[str, Seconds] = {}
 
+    @property
+    def has_minimum_times(self) -> bool:
+        of_switches = (one.min_on_s or one.min_off_s for one in self.outputs.values())
+        return any([*self.min_on_s.values(), *self.min_off_s.values(), *of_switches])
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sensors_are_the_observations(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(sensors := given.get("sensors"), dict) and sensors:
+            return {"observations": list(sensors), **given}
+        return given
+
+    @model_validator(mode="after")
+    def _stock_devices_or_firmware(self) -> Self:
+        for name, output in self.outputs.items():
+            if mistake := output.mistake():
+                raise ValueError(f"device.outputs.{name}.{mistake}")
+        stock = [(one.kind, one.topic, one.channel) for one in self.outputs.values() if one.kind]
+        if not (self.sensors or stock):
+            return self
+        if not (self.sensors and stock and len(stock) == len(self.outputs)):
+            raise ValueError("stock devices need device.sensors, and device.outputs that each have a kind and a topic")
+        if len(set(stock)) < len(stock):
+            raise ValueError("two of device.outputs have the same topic and channel")
+        if set(self.observations) != set(self.sensors):
+            raise ValueError("device.sensors are the observations: leave out device.observations")
+        if self.apply == "next" or self.resets or self.terminates:
+            raise ValueError("device.apply, device.resets and device.terminates are not for stock devices")
+        return self
+
     @model_validator(mode="after")
     def _named_actions_or_outputs(self) -> Self:
         if not (self.outputs or self.actions):
@@ -84,14 +186,7 @@ class DeviceSection(Section):
         for setting in ("actions", "safe_action", "action_values", "min_on_s", "min_off_s"):
             if self.outputs and getattr(self, setting):
                 raise ValueError(f"device.{setting} is for named actions, and this device has device.outputs")
-        for name, output in self.outputs.items():
-            lowest, highest = output.range
-            if not lowest < highest:
-                raise ValueError(
-                    f"device.outputs.{name}.range must be [lowest, highest], not [{lowest:g}, {highest:g}]"
-                )
-            if not lowest <= output.safe <= highest:
-                raise ValueError(f"device.outputs.{name}.safe is {output.safe:g}, outside [{lowest:g}, {highest:g}]")
+        for name in self.outputs:
             if name in (*self.observations, *self.derived):
                 raise ValueError(f"device.outputs.{name} has the name of an observation")
         return self

@@ -6,6 +6,10 @@ from pydantic import Field, FiniteFloat, PositiveFloat
 
 from rtpace.core.settings import Section
 
+MAX_AGE_S = 3600.0
+MAX_SILENT_PERIODS = 100
+"""With no `max_age_s`, how long a reading holds, in a log and from a live sensor."""
+
 
 class LogSection(Section):
     columns: dict[str, str] = {}

@@ -123,6 +123,8 @@ class Config(Section):
             raise ValueError("plant.class is missing (for hardware, give a [device] section instead)")
         if self.device and (self.plant.factory or self.plant.parameters or any(e.parameters for e in self.plants)):
             raise ValueError("a configuration with a [device] section has no plant.class and no parameters")
+        if self.device and self.device.sensors and self.plant_count > 1:
+            raise ValueError("stock devices make one plant, since their topics are named: give each rig its own file")
         return self
 
     @model_validator(mode="after")

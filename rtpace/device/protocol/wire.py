@@ -12,7 +12,7 @@ from rtpace.config.outputs import OutputRules
 from rtpace.config.rig import Rig
 from rtpace.config.schema.device import MAX_MAGNITUDE
 from rtpace.core.actions import Action
-from rtpace.device.adapter import BadReportError, Command, Glimpse, Message, Report, SafeCommand
+from rtpace.device.adapter import Adapter, BadReportError, Command, Glimpse, Message, Report, SafeCommand
 
 NAMED, CONTINUOUS = 1, 2
 """The protocol's versions."""
@@ -22,7 +22,7 @@ MAX_COUNT = 2**53
 _BARE_NON_FINITE = re.compile(rb"(-?nan)\b|\binf\b")
 
 
-class OwnProtocol:
+class OwnProtocol(Adapter):
     """The controller's side, as an adapter. The device keeps the time, so each message is one report."""
 
     TOPIC_PATTERN: ClassVar[str] = r"/device/(\d{1,4})/obs"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rtpace.config.schema.log import MAX_AGE_S, MAX_SILENT_PERIODS
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.errors import InputError
 from rtpace.logs.tables import cells
@@ -19,8 +20,6 @@ from rtpace.logs.tables.rows import PlantNumbers, Target, make_rows
 
 MAX_CHANGES = 5_000_000
 MAX_TICKS = 100_000_000
-MAX_AGE_S = 3600.0
-MAX_SILENT_PERIODS = 100
 
 _GAPS = ("unavailable", "unknown")
 

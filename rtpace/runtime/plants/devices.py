@@ -1,6 +1,7 @@
 """Devices as a source of steps: each observation is answered as it arrives."""
 
 import functools
+import math
 import time
 from contextlib import AsyncExitStack
 from typing import Any
@@ -8,28 +9,33 @@ from typing import Any
 from rtpace.config.rig import Rig
 from rtpace.core.controller import Controller, Station
 from rtpace.device.adapter import Adapter, BadReportError, Command, Message, SafeCommand, plants_by_topic
-from rtpace.device.protocol.wire import OwnProtocol
+from rtpace.device.stock.adapter import adapter_for
 from rtpace.device.supervision.backlog import SLOW_CODE
 from rtpace.device.supervision.supervisor import Ports, Supervisor
 from rtpace.measure.link_statistics import LinkStatistics
 from rtpace.runtime.plants.holds import Holds, decode_holds, encode_holds
-from rtpace.runtime.plants.step_source import Wiring
+from rtpace.runtime.plants.step_source import POLL_EVERY_S, Wiring
 from rtpace.transport.topics import ANY
 
 SAVE_STATISTICS_EVERY_NS = 10 * 10**9
+POLLS_PER_PERIOD = 50
+LONGEST_PAUSE_S = 0.25
 LEAST_SILENCE_S = 1.0
 """The device's own expiry makes it safe. Silence is for telling the operator, so a short stall does not count."""
 
 
 class Devices:
-    def __init__(self, wiring: Wiring, adapter: type[Adapter] = OwnProtocol) -> None:
+    def __init__(self, wiring: Wiring, adapter: type[Adapter] | None = None) -> None:
         device, endpoint = wiring.setup.config.device, wiring.endpoint
         assert device is not None
         self._wiring = wiring
         self._clock_ns = endpoint.clock_ns
         self._topics = topics = endpoint.topics
         self._supervisors = {station.index: self._supervisor(station) for station in wiring.stations}
-        self._adapters = {plant: adapter(one.rig, topics.prefix, plant) for plant, one in self._supervisors.items()}
+        rigs = {plant: supervisor.rig for plant, supervisor in self._supervisors.items()}
+        self._adapters = {one: (adapter or adapter_for(rig))(rig, topics.prefix, one) for one, rig in rigs.items()}
+        period_s = min((rig.period_s for rig in rigs.values()), default=0.0)
+        self._pause_s = min(max(period_s / POLLS_PER_PERIOD, POLL_EVERY_S), LONGEST_PAUSE_S)
         self._plants = plants_by_topic(self._adapters)
         self._obeyed: tuple[dict[str, Holds], bool] = {}, False
         self._heard_ns: dict[int, int] = {}
@@ -50,6 +56,11 @@ class Devices:
     def controllers(self) -> list[Controller]:
         return [supervisor.controller for supervisor in self._supervisors.values()]
 
+    @property
+    def pause_s(self) -> float:
+        due_ns = min((adapter.due_ns for adapter in self._adapters.values()), default=math.inf)
+        return self._pause_s if self._link.problem else min(self._pause_s, (due_ns - self._clock_ns()) / 1e9)
+
     async def start(self) -> None:
         self._heard_ns = dict.fromkeys(self._supervisors, self._clock_ns())
         await self._stack.enter_async_context(self._link)
@@ -68,7 +79,8 @@ class Devices:
         self._obey_holds()
         for plant, supervisor in self._supervisors.items():
             supervisor.backlog.give_up_if_late(self._wiring.elapsed_ns())
-            self._read(plant, None)
+            if not self._link.problem:  # an adapter that keeps the time must not take our deafness for calm
+                self._read(plant, None)
             self._notice_silence(plant, now_ns)
         if now_ns >= self._save_at_ns:
             self._save_at_ns = now_ns + SAVE_STATISTICS_EVERY_NS
@@ -76,7 +88,7 @@ class Devices:
         return all(supervisor.controller.finished for supervisor in self._supervisors.values())
 
     def status(self) -> dict[int, dict[str, str | float]]:
-        return {plant: _status(supervisor) for plant, supervisor in self._supervisors.items()}
+        return {plant: _status(one, self._adapters[plant].remark) for plant, one in self._supervisors.items()}
 
     def _supervisor(self, station: Station) -> Supervisor:
         wiring, plant = self._wiring, station.index
@@ -105,13 +117,19 @@ class Devices:
             self._read(plant, Message(topic, payload, retained))
 
     def _read(self, plant: int, message: Message | None) -> None:
+        adapter, supervisor = self._adapters[plant], self._supervisors[plant]
         try:
-            report = self._adapters[plant].read(message, self._clock_ns())
+            report = adapter.read(message, self._clock_ns())
         except BadReportError as error:
-            return self._supervisors[plant].on_bad_message(error)
-        if report:
-            self._supervisors[plant].on_report(report)
-            self._heard_ns[plant] = self._clock_ns()
+            supervisor.on_bad_message(error)
+            if supervisor.rig.sensors:  # its adapter has said what is silent
+                self._heard_ns[plant] = self._clock_ns()
+        else:
+            if report:
+                supervisor.on_report(report)
+                self._heard_ns[plant] = self._clock_ns()
+        for topic, payload in () if supervisor.rig.shadow else adapter.errands():
+            self._link.send(topic, payload)
 
     def _obey_holds(self) -> None:
         holds = self._wiring.holds
@@ -170,8 +188,8 @@ def as_local_s(unix_s: float) -> float:
     return unix_s + time.localtime(unix_s).tm_gmtoff
 
 
-def _status(supervisor: Supervisor) -> dict[str, str | float]:
+def _status(supervisor: Supervisor, remark: str) -> dict[str, str | float]:
     summary = supervisor.statistics.summary()
     round_trips = {f"round_trip_{name}_us": value for name, value in (summary.pop("round_trip_us") or {}).items()}
     sums = {name: sum(value.values()) if isinstance(value, dict) else value for name, value in summary.items()}
-    return {"state": supervisor.activity, **sums, **round_trips}
+    return {"state": ": ".join(filter(None, (supervisor.activity, remark))), **sums, **round_trips}

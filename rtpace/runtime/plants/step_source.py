@@ -13,6 +13,8 @@ from rtpace.runtime.plants.holds import SharedHolds
 from rtpace.runtime.plants.simulation import Scoreboard
 from rtpace.transport.address import Endpoint
 
+POLL_EVERY_S = 0.02
+
 
 @dataclass(frozen=True)
 class Wiring:
@@ -50,13 +52,18 @@ class StepSource(Protocol):
     @property
     def controllers(self) -> list[Controller]: ...
 
+    @property
+    def pause_s(self) -> float:
+        """Until the next `poll`."""
+        return POLL_EVERY_S
+
     async def start(self) -> None: ...
 
     async def close(self) -> None:
         """Leave every plant safe. Called at the end of the budget, at a signal and after any failure."""
 
     def poll(self, now_ns: int) -> bool:
-        """Called about 50 times a second. True once every budget is spent. Raises whatever a plant failed with."""
+        """True once every budget is spent. Raises whatever a plant failed with."""
 
     def status(self) -> dict[int, dict[str, str | float]]:
         """For each plant, a `state` in a few words, and any figures worth showing."""

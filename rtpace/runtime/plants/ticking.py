@@ -4,10 +4,10 @@ import time
 
 from rtpace.host.timer import Ticker, should_spin
 from rtpace.runtime.plants.simulation import Simulation
-from rtpace.runtime.plants.step_source import Wiring
+from rtpace.runtime.plants.step_source import StepSource, Wiring
 
 
-class TickingPlants:
+class TickingPlants(StepSource):
     def __init__(self, wiring: Wiring) -> None:
         self.missed_ticks = 0
         self._wiring = wiring

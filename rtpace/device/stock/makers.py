@@ -1,0 +1,216 @@
+"""Each maker's topics and payloads. When to send what, and what to believe, is the same for all: see `output`."""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from rtpace.config.schema.device import OutputEntry
+from rtpace.device.adapter import Publication
+from rtpace.device.stock.hearing import BRIDGE_STATE, number, part
+
+TIMER, POWER_ON = "off-timer", "power-on state"
+
+
+class Heard(NamedTuple):
+    value: float | None
+    settings: dict[str, bool]
+    """Those that the message shows, and whether each is as it must be."""
+
+
+class Maker(ABC):
+    settings: tuple[str, ...] = ()
+    """What `arm` sets, and `read_back` asks for."""
+    answers_repeats = True
+    """It reports its state even after a command that changes nothing."""
+    times_each_command = False
+    """The timer is no setting, but part of each command, so it cannot be read back."""
+    takes_fractions = True
+    state_topics: list[str]
+    availability_topics: list[str]
+
+    def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
+        self._topic, self._channel, self._is_switch = entry.topic, entry.channel, entry.is_switch
+        self._expiry_s = expiry_s
+        self._known: dict[str, float] = {}
+
+    @abstractmethod
+    def set(self, value: float, timer_s: float) -> list[Publication]: ...
+
+    @abstractmethod
+    def read(self, content: Any) -> Heard: ...
+
+    def ask(self) -> list[Publication]:
+        """For its state, if it can be asked."""
+        return []
+
+    def arm(self) -> list[Publication]:
+        return []
+
+    def read_back(self) -> list[Publication]:
+        return []
+
+    def _dimmed(self, power: Any, level: Any) -> float | None:
+        """A dimmer may report its power and its level apart."""
+        news = {key: value for key, value in (("power", number(power)), ("level", number(level))) if value is not None}
+        self._known |= news
+        if self._is_switch or not news:
+            return news.get("power")
+        return self._known.get("level") if self._known.get("power") else self._known.get("power")
+
+
+class Tasmota(Maker):
+    settings = (TIMER, POWER_ON)
+    takes_fractions = False
+
+    def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
+        super().__init__(entry, expiry_s)
+        self.state_topics = [f"stat/{entry.topic}/RESULT", f"tele/{entry.topic}/STATE"]
+        self.availability_topics = [f"tele/{entry.topic}/LWT"]
+        self._power, self._pulse_time = f"POWER{entry.channel or ''}", f"PulseTime{entry.channel or 1}"
+        # Tenths of a second up to 111, and then seconds plus 100.
+        self._pulse = math.floor(expiry_s) + 100 if expiry_s >= 12 else min(round(_in_tenths(expiry_s) * 10), 111)
+
+    def set(self, value: float, timer_s: float) -> list[Publication]:
+        level = [self._command("Dimmer", f"{value:g}")] if value and not self._is_switch else []
+        return [*level, self._command(self._power, "ON" if value else "OFF")]  # only POWER restarts the timer
+
+    def read(self, content: Any) -> Heard:
+        is_first = self._channel in (None, 1)
+        power = part(content, self._power) or (is_first and (part(content, "POWER") or part(content, "POWER1"))) or None
+        pulse, power_on = part(content, self._pulse_time, "Set"), part(content, "PowerOnState")
+        shown = ((TIMER, pulse, self._pulse), (POWER_ON, power_on, 0))
+        settings = {name: found == wanted for name, found, wanted in shown if found is not None}
+        return Heard(self._dimmed(power, part(content, "Dimmer")), settings)
+
+    def ask(self) -> list[Publication]:
+        return [*([] if self._is_switch else [self._command("Dimmer")]), self._command(self._power)]
+
+    def arm(self) -> list[Publication]:
+        return [self._command(self._pulse_time, str(self._pulse)), self._command("PowerOnState", "0")]
+
+    def read_back(self) -> list[Publication]:
+        return [self._command(self._pulse_time), self._command("PowerOnState")]
+
+    def _command(self, name: str, payload: str = "") -> Publication:
+        return f"cmnd/{self._topic}/{name}", payload.encode()
+
+
+class Shelly(Maker):
+    """From the second generation on."""
+
+    settings = (TIMER, POWER_ON)
+    takes_fractions = False
+
+    def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
+        super().__init__(entry, expiry_s)
+        self._component, self._id = "switch" if entry.is_switch else "light", entry.channel or 0
+        self._source = f"{entry.topic}/rtpace-{self._component}-{self._id}"
+        self.state_topics = [f"{self._source}/rpc", f"{entry.topic}/events/rpc"]
+        self.availability_topics = [f"{entry.topic}/online"]
+        self._timer = {"auto_off": True, "auto_off_delay": _in_tenths(expiry_s), "auto_on": False}
+
+    def set(self, value: float, timer_s: float) -> list[Publication]:
+        level = {"brightness": round(value)} if value and not self._is_switch else {}
+        return [self._call("Set", on=bool(value), **level)]
+
+    def read(self, content: Any) -> Heard:
+        said = part(content, "result") or part(content, "params", f"{self._component}:{self._id}")
+        settings = {}
+        if part(said, "auto_off") is not None:
+            is_timed = all(abs((number(said.get(key)) or 0) - wanted) < 0.01 for key, wanted in self._timer.items())
+            settings = {TIMER: is_timed, POWER_ON: said.get("initial_state") == "off"}
+        return Heard(self._dimmed(part(said, "output"), part(said, "brightness")), settings)
+
+    def ask(self) -> list[Publication]:
+        return [self._call("GetStatus")]
+
+    def arm(self) -> list[Publication]:
+        return [self._call("SetConfig", config={**self._timer, "initial_state": "off"})]
+
+    def read_back(self) -> list[Publication]:
+        return [self._call("GetConfig")]
+
+    def _call(self, method: str, **parameters: Any) -> Publication:
+        frame = {"id": 1, "src": self._source, "method": f"{self._component.title()}.{method}"}
+        return _as_json(f"{self._topic}/rpc", frame | {"params": {"id": self._id, **parameters}})
+
+
+class Zigbee2Mqtt(Maker):
+    """A switch's channel is its endpoint. That of a dimmer or a valve is the property that holds its value."""
+
+    takes_fractions = False
+
+    def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
+        super().__init__(entry, expiry_s)
+        self.state_topics = [entry.topic]
+        self.availability_topics = [f"{entry.topic}/availability", entry.topic.partition("/")[0] + BRIDGE_STATE]
+        self.settings, self.times_each_command = (POWER_ON,) * entry.is_switch, entry.is_switch
+        endpoint = entry.channel if entry.is_switch else None
+        self._stem, self._suffix = (f"{entry.topic}/{endpoint}", f"_{endpoint}") if endpoint else (entry.topic, "")
+        self._property = "state" if entry.is_switch else str(entry.channel or "brightness")
+
+    def set(self, value: float, timer_s: float) -> list[Publication]:
+        fields: dict[str, Any] = {self._property: round(value)}
+        if self._property in ("state", "brightness"):
+            rest = {"on_time": _in_tenths(timer_s)} if self._is_switch else fields
+            fields = {"state": "ON", **rest} if value else {"state": "OFF"}
+        return [_as_json(f"{self._stem}/set", fields)]
+
+    def read(self, content: Any) -> Heard:
+        value = number(part(content, self._property + self._suffix))
+        if self._property == "brightness":
+            value = self._dimmed(part(content, "state"), value)
+        power_on = part(content, f"power_on_behavior{self._suffix}") or part(content, "power_on_behavior")
+        return Heard(value, {POWER_ON: power_on == "off"} if power_on else {})
+
+    def ask(self) -> list[Publication]:
+        return [_as_json(f"{self._stem}/get", {self._property: ""})]
+
+    def arm(self) -> list[Publication]:
+        return [_as_json(f"{self._stem}/set", {"power_on_behavior": "off"})] * self._is_switch
+
+    def read_back(self) -> list[Publication]:
+        return [_as_json(f"{self._stem}/get", {"power_on_behavior": ""})] * self._is_switch
+
+
+class Generic(Maker):
+    """ON, OFF or a bare number, both ways."""
+
+    def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
+        super().__init__(entry, expiry_s)
+        self.state_topics, self.availability_topics = [entry.topic], []
+        self._command_topic = entry.command_topic or f"{entry.topic}/set"
+
+    def set(self, value: float, timer_s: float) -> list[Publication]:
+        text = ("ON" if value else "OFF") if self._is_switch else f"{value:.6g}"
+        return [(self._command_topic, text.encode())]
+
+    def read(self, content: Any) -> Heard:
+        return Heard(number(content), {})
+
+
+class Esphome(Generic):
+    def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
+        super().__init__(entry, expiry_s)
+        stem = f"{entry.topic}/{'switch' if entry.is_switch else 'number'}/{entry.channel}"
+        self.state_topics, self.availability_topics = [f"{stem}/state"], [f"{entry.topic}/status"]
+        self._command_topic, self.answers_repeats = f"{stem}/command", not entry.is_switch
+
+
+MAKERS: dict[str | None, type[Maker]] = {
+    "tasmota": Tasmota,
+    "shelly": Shelly,
+    "zigbee2mqtt": Zigbee2Mqtt,
+    "esphome": Esphome,
+    "generic": Generic,
+}
+
+
+def _in_tenths(seconds: float) -> float:
+    """Rounded down, but never to 0, which is no timer."""
+    return max(math.floor(round(seconds * 10, 6)), 1) / 10
+
+
+def _as_json(topic: str, fields: dict[str, Any]) -> Publication:
+    return topic, json.dumps(fields, separators=(",", ":")).encode()

@@ -1,0 +1,189 @@
+"""One switch, dimmer or valve: what it is told, and what it is believed to do.
+
+It is driven towards a target: the safe value while it is not armed, or else a person's choice, or else the last command.
+Whatever is unanswered is sent again, at waits that double. Its value is only ever what the device has reported.
+"""
+
+import math
+
+from rtpace.config.outputs import ROUNDING
+from rtpace.config.schema.device import OutputEntry
+from rtpace.device.adapter import Message, Publication
+from rtpace.device.stock.hearing import Availability, Problem, parsed, quoted
+from rtpace.device.stock.makers import MAKERS
+
+NO_ANSWER = "no answer"
+LONGEST_FIRST_WAIT_S = 1.0
+TRIAL_S = 2.0
+"""A timer that cannot be read back is tried: the output's first time on lasts only this long, or its `min_on_s`."""
+TRIAL_GRACE_S = 3.0
+MAX_ATTEMPTS = 3
+"""At a trial, and at arming an output that can do without."""
+
+
+class Output:
+    def __init__(self, name: str, entry: OutputEntry, period_s: float, expiry_s: float) -> None:
+        self.name, self.entry = name, entry
+        self.maker = maker = MAKERS[entry.kind](entry, expiry_s)
+        self.availability = Availability(maker.availability_topics)
+        self.topics = [*maker.state_topics, *maker.availability_topics]
+        self.value: float | None = None
+        self.changed_ns: int | None = None
+        """When its value last changed in this period."""
+        self.last_heard: Message | None = None
+        self.by_hand: float | None = None
+        self._expiry_s, self._first_wait_ns = expiry_s, 1e9 * min(LONGEST_FIRST_WAIT_S, period_s / 8)
+        self._safe = self._wanted = self._sent = entry.safe_value
+        self._yields = False
+        """Whether a person may overrule the command."""
+        self._expires_ns = self._by_hand_until_ns = self._retry_ns = 0.0
+        self._is_driven = False
+        """False while it is only watched."""
+        self._has_obeyed = self._is_awaited = self._has_reconnected = self._is_audit_due = False
+        self._must_send = not maker.ask()
+        self._retained: float | None = None
+        self._settings: dict[str, bool] = {}
+        self._rounds = self._armings = self._failed_trials = 0
+        self._needs_trial = maker.times_each_command and not entry.protected_by
+        self._trial_s = min(max(TRIAL_S, entry.min_on_s), expiry_s)
+        self._trial_ends_ns: float | None = None
+
+    def command(self, value: float, yields: bool, now_ns: int) -> None:
+        self._wanted = value if self.maker.takes_fractions else round(value)
+        self._yields, self._expires_ns = yields, now_ns + self._expiry_s * 1e9
+        if not yields or now_ns >= self._by_hand_until_ns:
+            self.by_hand = None
+        self._must_send = True
+        self._hurry()
+
+    def audit(self) -> None:
+        """Just before a tick, so that a lost report of a change, or of a reboot, does not go unnoticed."""
+        if self.maker.ask():
+            self._is_awaited = self._is_audit_due = True
+            self._hurry()
+
+    def begin_period(self) -> None:
+        self.changed_ns, self._has_reconnected = None, False
+
+    def hear(self, message: Message, now_ns: int) -> None:
+        self.last_heard = message
+        if message.topic in self.availability.topics:  # it may have rebooted, or we have missed something
+            self.availability.hear(message, now_ns)
+            self._has_reconnected |= self.value is not None
+            self.value, self._settings, self._armings, self._trial_ends_ns = None, {}, 0, None
+            self._has_obeyed, self._must_send = False, not self.maker.ask()
+            self._retained = self._retained if message.retained else None
+            return self._hurry()
+        if not self.availability.is_live(message, now_ns):
+            self._retained = None if self.maker.answers_repeats else self.maker.read(parsed(message.payload)).value
+            return
+        value, settings = self.maker.read(parsed(message.payload))
+        self._settings |= settings
+        if value is not None:
+            self._on_value(value, now_ns)
+
+    def errands(self, now_ns: int) -> list[Publication]:
+        """What must be sent now."""
+        self._is_driven, maker = True, self.maker
+        if self._trial_ends_ns is not None and now_ns > self._trial_ends_ns + TRIAL_GRACE_S * 1e9:
+            self._failed_trials += self.value == 1
+            self.command(self._safe, False, now_ns)
+        if now_ns > self._expires_ns and (self._yields or self._wanted != self._safe):
+            self.command(self._safe, False, now_ns)
+        if now_ns < self._retry_ns:
+            return []
+        # Had it been in another state than the retained one, it would have answered the command.
+        if self._rounds and self.value is None and self._retained == self._sent and self.availability.is_heard:
+            self._on_value(self._sent, now_ns)
+        messages = []
+        if self._unarmed and (self._armings < MAX_ATTEMPTS or not self.entry.protected_by):
+            messages += [*maker.arm(), *maker.read_back()]
+            self._armings += 1
+        elif self._is_audit_due and not self._unarmed:
+            messages += maker.read_back()
+        if self._must_send or self._disobeys:
+            messages += self._set(self._target, now_ns)
+        if self._is_awaited or self.value is None:
+            messages += maker.ask()
+        self._is_audit_due = False
+        if messages or self.value is None:
+            self._retry_ns, self._rounds = now_ns + self._first_wait_ns * 2 ** min(self._rounds, 16), self._rounds + 1
+        return messages
+
+    def problem(self, is_tick: bool) -> Problem | None:
+        """At a tick, every answer must be in."""
+        if offline := self.availability.problem:
+            return offline
+        if self.value is None and self._has_reconnected:
+            return Problem("device reconnected", f"it may have rebooted: {self._account}")
+        if self.value is None or (is_tick and self._is_awaited):
+            return Problem(NO_ANSWER, f"no state came on {self.maker.state_topics[0]}: {self._account}")
+        if not self._is_driven:
+            return None
+        if not self._may_be_on:
+            lack = f"its {' and '.join(self._unarmed)} did not read back as set"
+            lack = lack if self._unarmed else "it does not turn off by its timer"
+            return Problem("output not armed", f"{lack}, so it stays off (see protected_by): {self._account}")
+        if is_tick and self._disobeys and self.entry.is_switch:
+            return Problem("output does not obey", f"it was told {self._target:g}: {self._account}")
+        return None
+
+    @property
+    def _account(self) -> str:
+        return f"the last heard was {quoted(self.last_heard)}" if self.last_heard else "nothing was heard"
+
+    @property
+    def _unarmed(self) -> list[str]:
+        return [name for name in self.maker.settings if not self._settings.get(name)]
+
+    @property
+    def _may_be_on(self) -> bool:
+        return bool(self.entry.protected_by) or not (self._unarmed or self._failed_trials >= MAX_ATTEMPTS)
+
+    @property
+    def _target(self) -> float:
+        if not self._may_be_on:
+            return self._safe
+        return self._wanted if self.by_hand is None else self.by_hand
+
+    @property
+    def _disobeys(self) -> bool:
+        return self.value is not None and not self._is_same(self.value, self._target)
+
+    def _is_same(self, one: float, other: float) -> bool:
+        low, high = self.entry.ends
+        return abs(one - other) <= ROUNDING * (high - low)
+
+    def _set(self, value: float, now_ns: int) -> list[Publication]:
+        is_trial = self._needs_trial and value != self._safe
+        if is_trial and self._trial_ends_ns is not None and self.value == value:
+            self._must_send = False
+            return []  # a repeat would restart the timer
+        self._trial_ends_ns = now_ns + self._trial_s * 1e9 if is_trial else None
+        self._has_obeyed &= self._is_same(value, self._sent)
+        self._sent = value
+        self._must_send = self._is_awaited = self.maker.answers_repeats  # until it has answered
+        return self.maker.set(value, self._trial_s if is_trial else self._expiry_s)
+
+    def _on_value(self, value: float, now_ns: int) -> None:
+        if value != self.value:
+            self.value, self.changed_ns = value, now_ns
+        self._must_send &= not self._is_awaited
+        self._is_awaited, self._retained = False, None
+        if self._is_same(value, self._sent):
+            self._has_obeyed = True
+        elif self._has_obeyed and self._is_driven:
+            self._on_own_change(value, now_ns)
+
+    def _on_own_change(self, value: float, now_ns: int) -> None:
+        """It had obeyed, so this is its timer or a person."""
+        if self._trial_ends_ns is not None:
+            self._needs_trial = now_ns < self._trial_ends_ns - self._trial_s * 1e9 / 2
+            self._wanted, self._sent, self._trial_ends_ns = self._safe, value, None
+        elif self._yields and self._may_be_on and not self._needs_trial:
+            self.by_hand, self._sent, self._by_hand_until_ns = value, value, now_ns + self._expiry_s * 1e9
+            self._must_send = self.maker.times_each_command and value != self._safe  # a button starts no timer
+        self._hurry()
+
+    def _hurry(self) -> None:
+        self._retry_ns, self._rounds = -math.inf, 0

@@ -1,0 +1,77 @@
+"""One reading from any topic. It holds until the next one, an outage or its greatest age, as in an event log."""
+
+import math
+
+from rtpace.config.schema.device import SensorEntry
+from rtpace.config.schema.log import MAX_AGE_S, MAX_SILENT_PERIODS
+from rtpace.device.adapter import Message
+from rtpace.device.stock.hearing import BRIDGE_STATE, Availability, Problem, number, parsed, part, quoted
+
+NO_READING = "no reading"
+UNAVAILABLE = "sensor unavailable"
+
+_GAPS = ("unavailable", "unknown", "nan", "none", "")
+
+
+class Sensor:
+    def __init__(self, name: str, entry: SensorEntry, period_s: float) -> None:
+        self.name, self.entry = name, entry
+        self.max_age_s = entry.max_age_s or min(MAX_AGE_S, MAX_SILENT_PERIODS * period_s)
+        base = entry.topic.partition("/")[0]
+        bridge = base + BRIDGE_STATE if base.startswith("zigbee2mqtt") else None
+        self._availability = Availability([topic for topic in (entry.availability, bridge) if topic])
+        self.topics = [entry.topic, *self._availability.topics]
+        self._value = math.nan
+        self._heard_ns = 0
+        self._last_seen: object = None
+        self._lack = Problem(NO_READING, f"nothing was heard on {entry.topic}")
+        """Why there is no value, if there is none."""
+
+    def value(self, now_ns: int) -> float:
+        return self._value if self.age_s(now_ns) <= self.max_age_s else math.nan
+
+    def age_s(self, now_ns: int) -> float:
+        return (now_ns - self._heard_ns) / 1e9
+
+    def problem(self, now_ns: int) -> Problem | None:
+        if not math.isnan(self.value(now_ns)):
+            return None
+        if math.isnan(self._value):
+            return self._availability.problem or self._lack
+        silence = f"nothing new on {self.entry.topic} for over {self.max_age_s:g} s (max_age_s)"
+        return Problem("stale reading", f"{silence}, since {self._value:g}")
+
+    def hear(self, message: Message, now_ns: int, sent_ns: int) -> None:
+        """`sent_ns` is the earliest that it may have arrived."""
+        if message.topic != self.entry.topic:
+            self._availability.hear(message, now_ns)
+            if self._availability.problem:
+                self._drop(NO_READING, f"nothing new was heard on {self.entry.topic} since it was offline")
+            return
+        found = content = parsed(message.payload)
+        # Zigbee2MQTT can date the last radio message, and repeats the date with what it only remembers.
+        seen_before, self._last_seen = self._last_seen, part(content, "last_seen")
+        is_live = self._availability.is_live(message, now_ns) and not (seen_before and seen_before == self._last_seen)
+        if (field := self.entry.field) and isinstance(content, dict):
+            *parents, key = field.split(".")
+            if not (isinstance(parent := part(content, *parents), dict) and key in parent):
+                self._lack = Problem("missing field", f'there is no "{field}" in {quoted(message)}')
+                return  # some devices send only what has changed
+            found = parent[key]
+        if not isinstance(found, dict | list) and str(found).casefold() in _GAPS:
+            self._drop(UNAVAILABLE, f"heard {quoted(message)}")
+        elif field and not isinstance(content, dict):
+            self._drop("missing field", f'there is no "{field}" in {quoted(message)}, which is no JSON object')
+        elif (raw := number(found)) is None:
+            advice = ": say which part with `field`" if isinstance(found, dict) else ""
+            self._drop("not a number", f"heard {quoted(message)}{advice}")
+        elif is_live:
+            self._value, self._heard_ns = self._scaled(raw), sent_ns
+        elif self._scaled(raw) != self._value:
+            self._drop(NO_READING, f"heard only {quoted(message)}, which was retained or cached, so its age is unknown")
+
+    def _scaled(self, raw: float) -> float:
+        return raw * self.entry.scale + self.entry.offset
+
+    def _drop(self, kind: str, detail: str) -> None:
+        self._value, self._lack = math.nan, Problem(kind, detail)
