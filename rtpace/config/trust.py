@@ -19,6 +19,7 @@ _BUILT_IN = {
     "rtpace.sim.chain:Chain",
     "rtpace.sim.hiv:Hiv",
     "rtpace.sim.pendulum:Pendulum",
+    "rtpace.sim.room:Room",
     "rtpace.sim.thermal:Thermal",
 }
 

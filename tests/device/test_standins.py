@@ -1,4 +1,4 @@
-"""The stand-ins keep the quirks that the makers document. An adapter that passes against a kinder one proves nothing."""
+"""The stand-ins keep the quirks that the makers document. An adapter must pass against those."""
 
 import json
 

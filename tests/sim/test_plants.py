@@ -11,6 +11,7 @@ from rtpace.core.errors import InputError
 from rtpace.sim.chain import Chain
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
+from rtpace.sim.room import Room
 from rtpace.sim.thermal import Thermal
 
 # End state and return of 200 steps under each action, from RLPy's HIV simulator.
@@ -185,3 +186,18 @@ def test_thermal_matches_solve_ivp(ambient, power_1, power_2):
         misses.append(readings + 0.3223 / 2 - state[2:])  # a reading is rounded down
     assert np.abs(misses).max() < 0.3223 / 2 + 4 * 0.043 and np.abs(np.mean(misses, axis=0)).max() < 0.03
     assert (plant.reset(rng) == readings).all()
+
+
+def test_room_matches_solve_ivp():
+    def equations(hour, state, heater, spell_k):
+        warmth, air, walls = state
+        outside = -3 - 4 * np.cos(2 * np.pi * (hour - 4) / 24) + spell_k
+        return [(heater - warmth) / 0.5, (outside + 50 * warmth - air) / 10 + (walls - air) / 5, (air - walls) / 10]
+
+    plant, rng, state, misses = Room(-3, 50, 1800), np.random.default_rng(0), [0, 16, 16], []
+    for step, heater in enumerate(rng.integers(2, size=24).repeat(12)):
+        spell_k, (reading,) = plant.spell_k, plant.step(None, heater, rng)[0]
+        hours = (step / 12, (step + 1) / 12)
+        state = solve_ivp(equations, hours, state, args=(heater, (spell_k + plant.spell_k) / 2), rtol=1e-8).y[:, -1]
+        misses.append((plant.air_c - state[1], reading - state[1], reading - round(reading, 1)))
+    assert (np.abs(misses).max(axis=0) <= (0.02, 0.05 + 4 * 0.02, 0)).all()

@@ -30,7 +30,7 @@ def run(
 ) -> None:
     """Control PLANT and learn, until the budget ends or Ctrl-C.
 
-    PLANT is hiv, pendulum, thermal, chain or a TOML file. With --resume and no --out, it is the run's folder.
+    PLANT is hiv, pendulum, thermal, room, chain or a TOML file. With --resume and no --out, it is the run's folder.
     """
     from rtpace.cli.display import progress_display
     from rtpace.cli.run_text import plan_text, summary_text
