@@ -14,7 +14,7 @@ from rtpace.core.errors import InputError, RtpaceError
 _JOBS = {
     "Try it": ["runs"],
     "Your learned policy": ["policies"],
-    "Your rig": ["rig"],
+    "Your rig": ["discover", "rig"],
     "Your logs": ["logs"],
     "Research": ["study", "bounds"],
 }

@@ -1,6 +1,7 @@
-"""`rtpace device`: simulated plants behind the device protocol, as hardware would be."""
+"""`rtpace device`: simulated plants behind the device protocol, or a room behind off-the-shelf devices."""
 
 import asyncio
+import contextlib
 import math
 import secrets
 import time
@@ -16,16 +17,20 @@ from rtpace.core.controller import Station
 from rtpace.core.errors import InputError
 from rtpace.core.settings import index_of
 from rtpace.core.states import checked_vector
-from rtpace.device.adapter import BadReportError, End, Report
+from rtpace.device.adapter import BadReportError, End, Message, Report
 from rtpace.device.protocol import wire
 from rtpace.device.protocol.firmware import Firmware, OutputFirmware
+from rtpace.device.standins.base import StandIn
+from rtpace.device.standins.home import MAKERS, Home
 from rtpace.host.stepping import GoalStepper, Stepper
 from rtpace.host.stopping import Shutdown
 from rtpace.host.timer import Ticker, new_event_loop
 from rtpace.host.user_code import failure
+from rtpace.sim.room import MOMENT_S, Room
 from rtpace.transport.address import Endpoint, endpoint_of
 
 WATCH_EVERY_S = 0.05
+MAX_HOME_RATE_HZ = 10
 
 Actuators = int | dict[str, OutputRules]
 """The safe one of the plant's named actions, or its continuous outputs."""
@@ -142,3 +147,63 @@ async def _serve(setup: Setup, endpoint: Endpoint, actuators: Actuators, shutdow
             link.raise_if_failed()
             if link.problem:
                 faults.note("no broker", link.problem)
+
+
+def home_of(setup: Setup, makers: str, rate_hz: float | None) -> Home:
+    """`makers` names the plug's and the thermometer's, or one for both. With no rate, it runs in real time."""
+    room, names = setup.stations[0].plant, [name.strip() for name in makers.lower().split(",")]
+    if not isinstance(room, Room):
+        raise InputError("--as serves a room: try `rtpace device room --as tasmota,zigbee2mqtt`")
+    if len(names) > 2 or not set(names) <= set(MAKERS):
+        raise InputError(f"--as takes the plug's maker and the thermometer's, each one of {', '.join(MAKERS)}")
+    speed = setup.stations[0].rate_hz * room.period_s if rate_hz else 1.0
+    if speed > MAX_HOME_RATE_HZ * room.period_s:
+        raise InputError(f"with --as, --rate is at most {MAX_HOME_RATE_HZ}")
+    return Home(room, names[0], names[-1], setup.header.seed, speed)
+
+
+class LinkedStandIn:
+    """A stand-in with its own connection. Its time is the wall's, as for a device that has set its clock."""
+
+    def __init__(self, device: StandIn, endpoint: Endpoint) -> None:
+        self.device, self._described = device, set[str]()
+        device.reboot(time.time())
+        will = device.will.topic, device.will.payload
+        self.link = endpoint.link(device.topics, self._receive, on_connect=self._greet, will=will, wait_for_broker=True)
+
+    def send(self, messages: list[Message]) -> None:
+        for message in messages:
+            self.link.send(*message)
+        self._described |= {one.topic for one in messages if one.retained} - {self.device.will.topic}
+
+    def leave(self) -> None:
+        """So that Home Assistant keeps no ghost of it."""
+        self.send([self.device.will, *(Message(topic, b"", True) for topic in self._described)])
+
+    def _greet(self) -> None:
+        self.send(self.device.connect(time.time()))
+
+    def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        self.send(self.device.receive(Message(topic, payload, retained), time.time()))
+
+
+def simulate_home(setup: Setup, home: Home) -> None:
+    """Until Ctrl-C or SIGTERM."""
+    with Shutdown() as shutdown:
+        asyncio.run(_serve_home(home, endpoint_of(setup), shutdown))
+
+
+async def _serve_home(home: Home, endpoint: Endpoint, shutdown: Shutdown) -> None:
+    devices, began_s = [LinkedStandIn(one, endpoint) for one in (home.plug, home.thermometer)], time.monotonic()
+    async with contextlib.AsyncExitStack() as links:
+        for one in devices:
+            await links.enter_async_context(one.link)
+            links.callback(one.leave)
+        while not shutdown.requested:
+            await asyncio.sleep(min(WATCH_EVERY_S, MOMENT_S / home.speed))
+            home.advance(time.monotonic() - began_s)
+            for one in devices:
+                one.send(one.device.advance(time.time()))
+                one.link.raise_if_failed()
+                if one.link.problem:
+                    endpoint.faults.note("no broker", one.link.problem)
