@@ -167,7 +167,6 @@ class LinkedStandIn:
 
     def __init__(self, device: StandIn, endpoint: Endpoint) -> None:
         self.device, self._described = device, set[str]()
-        device.reboot(time.time())
         will = device.will.topic, device.will.payload
         self.link = endpoint.link(device.topics, self._receive, on_connect=self._greet, will=will, wait_for_broker=True)
 
@@ -197,6 +196,7 @@ async def _serve_home(home: Home, endpoint: Endpoint, shutdown: Shutdown) -> Non
     devices, began_s = [LinkedStandIn(one, endpoint) for one in (home.plug, home.thermometer)], time.monotonic()
     async with contextlib.AsyncExitStack() as links:
         for one in devices:
+            one.device.reboot(time.time())  # its uptime counts from here
             await links.enter_async_context(one.link)
             links.callback(one.leave)
         while not shutdown.requested:

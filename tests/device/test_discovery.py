@@ -5,6 +5,8 @@ import tomllib
 
 import pytest
 
+from support.commands import started, steps_of, succeed, cli, wait_until
+
 from rtpace.core.errors import InputError
 from rtpace.device.discovery import listening
 from rtpace.device.discovery.descriptions import field_of, found_in
@@ -52,11 +54,15 @@ def test_a_device_message_with_abbreviations_and_a_base_topic():
     parts = {
         "a": {"p": "sensor", "name": "Wet", "unit_of_meas": "%", "val_tpl": "{{value_json.a['b c']}}", "exp_aft": 90},
         "b": {"p": "sensor", "name": "Signal", "unit_of_meas": "dB", "ent_cat": "diagnostic"},
-        "c": {"p": "light", "cmd_t": "~/light/c/command", "stat_t": "~/light/c/state", "brightness": True},
+        "c": {"p": "number", "cmd_t": "~/number/c/command", "stat_t": "~/number/c/state", "min": 0},
+        "d": {"p": "switch", "name": "Fan", "cmd_t": "~/fan"},
+        "e": {"p": "switch", "name": "Odd", "cmd_t": "~/odd", "pl_on": "OFF", "pl_off": "ON"},
     }
     config = {"dev": {"name": "Küche"}, "~": "k", "stat_t": "~/all", "avty": [{"t": "up/~"}], "cmps": parts}
     assert {one.name: one.settings for one in described("device/k", config)} == {
         "kuche": {"kind": "esphome", "topic": "k", "channel": "c", "range": [0, 100]},
+        "kuche_fan": {"kind": "generic", "topic": "k/all", "command_topic": "k/fan"},
+        "kuche_odd": {},
         "kuche_wet": {"topic": "k/all", "field": "a.b c", "max_age_s": 90, "availability": "up/k"},
     }
 
@@ -115,3 +121,16 @@ def test_what_is_kept_is_bounded():
         heard.take(str(number), b"{}", True)
     heard.take("0", b"", True)
     assert (len(heard.messages), heard.left_out) == (listening.MAX_MESSAGES - 1, 2)
+
+
+@pytest.mark.slow
+def test_from_discover_to_control(mosquitto):
+    options = "--broker", mosquitto.url
+    with started("device", "room", "--as", "tasmota,zigbee2mqtt", "--rate", 4, *options) as room:
+        wait_until(lambda: "Wrote home.toml" in cli("discover", "--seconds", 0.2, *options).out)
+        succeed("run", "home.toml", "--rate", 4, "--steps", 8, "--no-tce", "--out", "run")
+        room.terminate()
+        assert room.wait() == 0
+    steps = steps_of("run")
+    assert 1 in steps["next_last_heater"] and ((steps["temperature"] > 10) & (steps["temperature"] < 26)).all()
+    assert cli("discover", "--seconds", 0.1, *options).status == 1  # it has taken its descriptions back

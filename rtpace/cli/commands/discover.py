@@ -87,6 +87,7 @@ def _details(found: "Found") -> str:
         return f"not usable: {found.problem}"
     settings = found.settings
     if found.role == "output":
-        return f"{settings['kind']} {'dimmer' if 'range' in settings else 'switch'} at {settings['topic']}"
+        kind = "output from {} to {}".format(*settings["range"]) if "range" in settings else "switch"
+        return f"{settings['kind']} {kind} at {settings['topic']}"
     parts = settings.get("field"), found.unit and f"in {found.unit}", f"on {settings['topic']}"
     return " ".join(filter(None, parts))

@@ -80,7 +80,7 @@ def _of_home_assistant(levels: list[str], config: dict[str, Any]) -> Iterator[Fo
         entity = config | _spelled_out(part)
         platform, origin = _text(entity.get("platform")), _text(_table(entity.get("origin")).get("name"))
         is_reading = platform == "sensor" and entity.keys() & {"unit_of_measurement", "state_class"}
-        is_output = platform in ("switch", "light", "number", "valve") and "command_topic" in entity
+        is_output = platform in ("switch", "light", "number") and "command_topic" in entity
         if entity.get("entity_category") or origin == "rtpace" or not (is_reading or is_output):
             continue
         own = _text(entity.get("name")) or (_text(entity.get("device_class")) if is_reading else "")
@@ -109,17 +109,21 @@ def _sensor(entity: dict[str, Any]) -> dict[str, Any]:
 
 def _output(entity: dict[str, Any], platform: str) -> dict[str, Any]:
     command, state = _topic(entity, entity["command_topic"]), _topic(entity, entity.get("state_topic"))
-    is_dimmer = platform == "light" and (
-        entity.get("brightness") is True or entity.get("supported_color_modes", ["onoff"]) != ["onoff"]
-    )
-    percent = {"range": [0, 100] if is_dimmer else None}
     is_zigbee = "zigbee2mqtt" in str(_spelled_out(entity.get("device")).get("identifiers"))
     if is_zigbee and command == f"{state}/set" and platform in ("switch", "light"):
-        return {"kind": "zigbee2mqtt", "topic": state} | percent
-    match = re.fullmatch(r"(.+)/(switch|light)/([^/]+)/command", command)
-    if match and state == command.removesuffix("command") + "state" and is_dimmer == (platform == "light"):
-        return {"kind": "esphome", "topic": match[1], "channel": match[3]} | percent
-    raise _UnusableError(f"it is of no known kind: write it as a generic output, whose commands go to {command}")
+        return {"kind": "zigbee2mqtt", "topic": state, "range": [0, 254] if entity.get("brightness") else None}
+    words = entity.get("payload_on", "ON"), entity.get("payload_off", "OFF")
+    has_templates = "command_template" in entity or _field(entity)
+    if platform not in ("switch", "number") or has_templates or words != ("ON", "OFF"):
+        raise _UnusableError(f"this {platform} does not take and report a bare ON, OFF or number")
+    ends = [entity.get("min", 1), entity.get("max", 100)]
+    if not all(type(end) in (int, float) and abs(end) < 1e9 for end in ends):
+        raise _UnusableError("its min or max is no number")
+    given = {"range": ends if platform == "number" else None}
+    match = re.fullmatch(rf"(.+)/{platform}/([^/]+)/command", command)
+    if match and state == command.removesuffix("command") + "state":
+        return {"kind": "esphome", "topic": match[1], "channel": match[2]} | given
+    return {"kind": "generic", "topic": state, "command_topic": command} | given
 
 
 def _field(entity: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rtpace.config.documents import Document
+from rtpace.config.schema.device import OutputEntry
 from rtpace.config.setup import prepare_document
 from rtpace.core.errors import InputError
 from rtpace.device.discovery.descriptions import Found
@@ -37,10 +38,10 @@ def starting_text(
     """`goal` is the set point and the limit. `link` has the broker's URL, and the `mqtt` section."""
     if goal is None and sensor.unit not in ROOM_GOALS:
         raise InputError(f"{sensor.name} is no thermometer, so give its set point with --to, and a --limit")
-    if output.settings["kind"] == "esphome" and not protected_by:
+    if not (protected_by or OutputEntry.model_construct(**output.settings).has_timer):
         raise InputError(
             f"{output.name} has no timer, so it would stay on if rtpace died. "
-            'Give it one, as docs/hardware.md shows, and say so with --protected-by "TEXT"'
+            'Give it one, as docs/stock-devices.md shows, and say so with --protected-by "TEXT"'
         )
     to, limit = goal or ROOM_GOALS[sensor.unit]
     reading = "temperature" if sensor.unit in ROOM_GOALS else "reading"
