@@ -82,7 +82,11 @@ async def trials_of(maker: str, fault: str, trials: int) -> list[float]:
             with Relay(daemons.broker.port) as relay:
                 plug = LinkedStandIn(home.plug, endpoint_at(relay.port))
                 async with thermometer.link, plug.link:
-                    began_s, on_since_s, needed_s = time.time(), time.time(), EXPIRY_S + rng.uniform(0.1, 0.1 + PERIOD_S)
+                    began_s, on_since_s, needed_s = (
+                        time.time(),
+                        time.time(),
+                        EXPIRY_S + rng.uniform(0.1, 0.1 + PERIOD_S),
+                    )
                     while time.time() < on_since_s + needed_s:  # so that its timer has been renewed
                         await watch(LOOK_S / 2)
                         on_since_s = on_since_s if home.plug.level else time.time()
@@ -153,9 +157,9 @@ def idle(seconds: float) -> None:
             add_row(100 * (processor_s(run.pid) - before_s) / seconds, (len(topics) - heard) / seconds)
 
     home, topics = Home(Room(), "tasmota", "esphome", 0), list[str]()
-    with home_on_a_broker(home) as daemons:
-        with running(sys.executable, "-m", "rtpace", "run", daemons.plant, "--out", daemons.folder / "run") as run:
-            asyncio.run(measure())
+    command = sys.executable, "-m", "rtpace", "run"
+    with home_on_a_broker(home) as daemons, running(*command, daemons.plant, "--out", daemons.folder / "run") as run:
+        asyncio.run(measure())
 
 
 if __name__ == "__main__":

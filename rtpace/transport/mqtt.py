@@ -108,6 +108,7 @@ class Link:
         on_message: OnMessage,
         on_connect: Callable[[], None] | None = None,
         *,
+        will: tuple[str, bytes] | None = None,
         wait_for_broker: bool = False,
         connect_timeout_s: float = 5.0,
     ) -> None:
@@ -117,6 +118,7 @@ class Link:
         self._client_id = client_id
         self._subscriptions = list(subscriptions)
         self._deliver = functools.partial(self._call, on_message)
+        self._will = will
         self._on_connect = on_connect
         self._wait_for_broker = wait_for_broker
         self._connect_timeout_s = connect_timeout_s
@@ -178,7 +180,7 @@ class Link:
     async def _connect(self, timeout_s: float) -> None:
         connection = _Connection(self.broker, self._client_id, self._tls_context, self._deliver)
         try:
-            await connection.open(self._subscriptions, timeout_s)
+            await connection.open(self._subscriptions, self._will, timeout_s)
         except BaseException:
             connection.close()
             raise
@@ -251,7 +253,9 @@ class _Connection:
         paho.on_message = lambda _client, _data, message: self._received.append(message)
         paho.on_unsubscribe = lambda *_: self._on_ping_answer()
 
-    async def open(self, subscriptions: list[str], timeout_s: float) -> None:
+    async def open(self, subscriptions: list[str], will: tuple[str, bytes] | None, timeout_s: float) -> None:
+        if will:
+            self._client.will_set(*will, retain=True)
         self._client.connect_timeout, url = timeout_s, self._broker.public_url
         try:
             granted = await _wait_while_awake(asyncio.create_task(self._log_in(subscriptions)), timeout_s)

@@ -4,8 +4,7 @@ import json
 import tomllib
 
 import pytest
-
-from support.commands import started, steps_of, succeed, cli, wait_until
+from support.commands import cli, started, steps_of, succeed, wait_until
 
 from rtpace.core.errors import InputError
 from rtpace.device.discovery import listening
