@@ -9,7 +9,7 @@ from rtpace.core.actions import Action
 from rtpace.core.goal.set_points import SetPoints
 from rtpace.core.plant import Plant
 from rtpace.core.safety import POLICY, Arbiter, Ground, Judgement
-from rtpace.core.samples import HEAD, Chooser
+from rtpace.core.samples import BY_FALLBACK, HEAD, Chooser
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.core.states import State, StateReader
 from rtpace.cython_ext.kernels import stream_key
@@ -57,6 +57,9 @@ class Totals:
     returns: deque[float]
     steps: int = 0
     episodes: int = 0
+    fallback_steps: int = 0
+    violations: int = 0
+    """Steps that ended past one of `fallback.limits`."""
     final_observation: tuple[float, ...] = ()
     recent_samples: deque[bytes] = field(default_factory=lambda: deque(maxlen=RECENT_STEPS))
 
@@ -77,6 +80,10 @@ class Controller:
         self.step = 0
         self.finished = False
         """The budget is spent."""
+        self.ground: Ground | None = None
+        """Of the action in force, for the operator."""
+        self.last_step: tuple[Decision, State, Timing] | None = None
+        self.hand_overs = reader.safety.hand_overs
         self._whole_episodes = 0
         self._return = 0.0
         self._key = stream_key(seed, station.index, boot)
@@ -85,7 +92,7 @@ class Controller:
         self._values = struct.Struct(f"<{dimensions}d") if dimensions else None
         self._fallback = fallback = reader.fallback
         self._recall = held.policy.new_recall()
-        self._awaits_frozen = fallback is not None and fallback.awaits_frozen
+        self.awaits_frozen = fallback is not None and fallback.awaits_frozen
 
     def decide(self, state: State, judged: Judgement, has_policy: bool, missed: int = 0) -> Decision:
         """It runs none of the user's code, so a decision with the chooser NO_DATA still needs `ask_fallback`.
@@ -98,10 +105,10 @@ class Controller:
             inputs = recall.before(state.observation, missed if self.step else 0, self.reader.recorded_context)
         action = held.policy.decide(inputs, state.mask, state.bound, self._key, self.sequence)
         if fallback is not None and (held.epoch.exploits or held.policy.doubts_while_learning):
-            self._awaits_frozen = self._awaits_frozen and not held.epoch.exploits
+            self.awaits_frozen = self.awaits_frozen and not held.epoch.exploits
             has_data = held.has_data(inputs, action, fallback.nearby)
-        has_policy = has_policy and not self._awaits_frozen
-        ground = self.arbiter.rule(judged, has_policy=has_policy, when=state.when, has_data=has_data)
+        has_policy = has_policy and not self.awaits_frozen
+        ground = self.ground = self.arbiter.rule(judged, has_policy=has_policy, when=state.when, has_data=has_data)
         if ground is POLICY:
             if fallback is not None:
                 fallback.release()
@@ -152,6 +159,10 @@ class Controller:
         self.step += 1
         self._return += reward
         self.totals.steps += 1
+        self.last_step = decision, reached, timing
+        if self._fallback is not None:
+            self.totals.fallback_steps += decision.chooser in BY_FALLBACK
+            self.totals.violations += any(limit.is_hit(reached.observation.tolist()) for limit in self.hand_overs)
         if terminated or truncated:
             self._whole_episodes += 1
             self.totals.episodes += 1

@@ -26,6 +26,8 @@ class Ground(Enum):
     """A bad reading, or the user's code has failed."""
     BLIND = auto()
     """A limit cannot be judged."""
+    PAUSE = auto()
+    """With no fallback to hand over to. With one, the ground is NO_DATA."""
     NO_POLICY = auto()
     WAITING = auto()
     """Between episodes."""
@@ -129,6 +131,8 @@ class Arbiter:
     def __init__(self, safety: Safety) -> None:
         self.safety = safety
         self.stopped = False
+        self.paused = False
+        """An operator has set the policy aside."""
         self.latched: set[str] = set()
         """The names of limits that were hit, and wait for an operator."""
         self.may_be_latched = False
@@ -200,6 +204,8 @@ class Arbiter:
             return Ground.FAULT
         if judged.is_blind:
             return Ground.BLIND
+        if self.paused and not self.safety.has_fallback:
+            return Ground.PAUSE
         if not has_policy and not self.safety.has_fallback:
             return Ground.NO_POLICY
         if waiting:
@@ -208,7 +214,7 @@ class Arbiter:
             return Ground.INCOMPLETE
         if judged.is_near or when:
             return Ground.NEAR_LIMIT
-        if self.safety.has_fallback and not (has_policy and has_data):
+        if self.safety.has_fallback and (self.paused or not (has_policy and has_data)):
             return Ground.NO_DATA
         return POLICY
 

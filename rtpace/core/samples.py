@@ -35,8 +35,11 @@ class Chooser(IntEnum):
     """The policy, but a device's slew limit held its values back."""
 
 
+BY_FALLBACK = (Chooser.LIMIT, Chooser.NO_DATA)
+
+
 def by_fallback(steps: Records) -> Flags:
-    return np.isin(steps["chooser"], (Chooser.LIMIT, Chooser.NO_DATA))
+    return np.isin(steps["chooser"], BY_FALLBACK)
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,8 @@ class Report(NamedTuple):
     """From the tick before to the arrival of its answer."""
     outputs: tuple[OutputRules, ...] = ()
     """What the device says of its continuous outputs, if anything."""
+    ages_s: tuple[float, ...] = ()
+    """Of the signals, if they were measured before the tick. It is only shown."""
 
 
 class Command(NamedTuple):
@@ -75,7 +77,7 @@ class Adapter(Protocol):
     def read(self, message: Message | None, now_ns: int) -> Report | None:
         """The report that is complete now, if any. It raises a BadReportError for what must make the rig safe.
 
-        It is also asked with no message, about 50 times a second, so it can keep time for a device that does not.
+        It is also asked with no message, 4 to 50 times a second, so it can keep time for a device that does not.
         """
 
     def write(self, command: Command | SafeCommand) -> Iterable[tuple[str, bytes]]:

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import heapq
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Coroutine
@@ -13,10 +14,11 @@ from typing import Any
 
 from rtpace.config.setup import Setup
 from rtpace.core.controller import Controller, Station
-from rtpace.core.safety import Values
+from rtpace.core.safety import POLICY, Values
 from rtpace.core.samples import Source
 from rtpace.device.code_thread import CodeThread
 from rtpace.host.stopping import Shutdown
+from rtpace.host.text import counted
 from rtpace.host.timer import new_event_loop
 from rtpace.journal.losses import MEMORY_FACT, MEMORY_JSON, memory_of
 from rtpace.journal.store.journal import Journal
@@ -26,10 +28,17 @@ from rtpace.runtime.counts import Counts
 from rtpace.runtime.lifecycle import STANDINGS, PolicyEvent, Stage, Standing
 from rtpace.runtime.operator.controller_presence import ControllerPresence
 from rtpace.runtime.operator.loops import Loops
-from rtpace.runtime.operator.status import MAX_REPORTED_PLANTS, OwnStatus, policy_figures
+from rtpace.runtime.operator.status import (
+    MAX_PLANTS_NOW,
+    MAX_REPORTED_PLANTS,
+    MAX_VALUES_NOW,
+    OwnStatus,
+    policy_figures,
+)
 from rtpace.runtime.operator.status_text import holds_text
 from rtpace.runtime.plants.devices import Devices
 from rtpace.runtime.plants.holds import SharedHolds
+from rtpace.runtime.plants.present import Actor, PlantNow
 from rtpace.runtime.plants.simulation import Scoreboard
 from rtpace.runtime.plants.stalls import Stalls
 from rtpace.runtime.plants.step_source import StepSource, Wiring
@@ -39,8 +48,6 @@ from rtpace.runtime.spool import read_spool
 from rtpace.transport.address import Endpoint
 from rtpace.transport.topics import Topics
 from rtpace.transport.uplink import Uplink
-
-WATCH_EVERY_S = 0.02
 
 
 class ControlLoop(ABC):
@@ -64,7 +71,7 @@ class ControlLoop(ABC):
         self.scoreboard = Scoreboard(setup)
         self.settling = Settling(setup.header)
         self.memory = memory_of(journal)
-        self.writer = StepWriter(journal, setup.config.journal.max_bytes)
+        self.writer = StepWriter(journal, setup.config.journal.max_bytes, 4 * endpoint.tempo.look_s)
         self.presence: ControllerPresence | None = None
         self.holds = SharedHolds(station.index for station in stations)
         self.standing = Standing.IN_FORCE
@@ -79,6 +86,8 @@ class ControlLoop(ABC):
         self._stalls = Stalls(shutdown, self.faults)
         self._code_thread = CodeThread()
         self._controllers: dict[Source, Controller] = {}
+        self._acting_since: dict[int, tuple[Actor, int]] = {}
+        self._told_violations = 0
         self._kept_memory = dataclasses.replace(self.memory)
         self._journal_path = journal.path
         self.uplink = Uplink(
@@ -103,7 +112,8 @@ class ControlLoop(ABC):
 
     async def _serve_in_real_time(self) -> None:
         period_s = max((1 / station.rate_hz for station in self._stations), default=0.0)
-        with self._stalls.watching(period_s), real_time(self.setup.config.realtime):
+        stalls = contextlib.nullcontext() if self.setup.config.device else self._stalls.watching(period_s)
+        with stalls, real_time(self.setup.config.realtime):
             await self.serve()
 
     @abstractmethod
@@ -111,7 +121,7 @@ class ControlLoop(ABC):
 
     @abstractmethod
     def tend(self, now_ns: int) -> None:
-        """Called about 50 times a second. It raises to end the process."""
+        """Called 4 to 50 times a second. It raises to end the process."""
 
     def announce(self) -> ControllerPresence:
         """Claim the plants, and take the operator's orders."""
@@ -130,13 +140,14 @@ class ControlLoop(ABC):
             self.writer.raise_if_failed()
             if self.presence:
                 self.presence.raise_if_failed()
-                self.presence.refresh(now_ns)
+                self.presence.refresh(now_ns, (self.scoreboard.steps, self.uplink.is_heard(now_ns)))
             if done(now_ns):
                 return
             self.tend(now_ns)
             self.uplink.tend(now_ns)
             self._keep_memory()
-            await asyncio.sleep(WATCH_EVERY_S)
+            self._tell_of_violations()
+            await asyncio.sleep(self.endpoint.tempo.look_s)
 
     async def control(self, is_over: Callable[[StepSource, int], bool], boot_at_least: int = 0) -> None:
         """One boot. However it ends, the plants are left safe."""
@@ -186,6 +197,7 @@ class ControlLoop(ABC):
     def report(self) -> OwnStatus:
         held, returns = self.uplink.replicas[0].held, self.scoreboard.returns
         plants = self.source.status() if self.source else {}
+        fallback = {"fallback_steps": self.scoreboard.fallback_steps, "violations": self.scoreboard.violations}
         return OwnStatus(
             state=self.state,
             phase=held.epoch.phase,
@@ -193,6 +205,7 @@ class ControlLoop(ABC):
                 "steps": self.scoreboard.steps,
                 "episodes": self.scoreboard.episodes,
                 **({"mean_return": sum(returns) / len(returns)} if returns else {}),
+                **(fallback if self.setup.config.fallback.given else {}),
                 "missed_ticks": self.counts.missed_ticks,
                 **policy_figures(held.policy.size, self.outlook),
                 "snapshot": held.snapshot,
@@ -204,7 +217,25 @@ class ControlLoop(ABC):
                 "journal_bytes": self.writer.used_bytes,
             },
             plants={plant: plants[plant] for plant in sorted(plants)[:MAX_REPORTED_PLANTS]},
+            now=self._now(self.source) if self.source else (),
         )
+
+    def _now(self, source: StepSource) -> list[PlantNow]:
+        """Of many plants, only those that may be in trouble are looked at closely, so as not to hold up a tick."""
+        now_ns, room, shown = self.clock_ns(), MAX_VALUES_NOW, []
+        for controller in heapq.nsmallest(MAX_PLANTS_NOW, source.controllers, key=_is_untroubled):
+            now = source.now(controller)
+            if self._acting_since.get(now.plant, (None, 0))[0] is not now.actor:
+                self._acting_since[now.plant] = now.actor, now_ns
+            room -= len(now.readings) + len(now.outputs) + len(now.commands)
+            now = now if room >= 0 else dataclasses.replace(now, readings=[], outputs=[], commands=[])
+            shown.append(dataclasses.replace(now, acting_s=round((now_ns - self._acting_since[now.plant][1]) / 1e9, 3)))
+        return sorted(shown, key=lambda now: now.plant)
+
+    def _tell_of_violations(self) -> None:
+        if (violations := self.scoreboard.violations) > self._told_violations:
+            self._told_violations = violations
+            self.faults.note("past a fallback limit", f"in {counted(violations, 'step')} so far: widen the margin")
 
     def _observations(self) -> dict[int, Values]:
         return {one.plant: one.arbiter.values for one in (self.source.controllers if self.source else ())}
@@ -235,6 +266,10 @@ class ControlLoop(ABC):
             now, before = ((one.holds, one.set_points, one.exploiting) for one in (memory, kept))
             self._kept_memory = dataclasses.replace(memory)
             self.writer.set_fact(MEMORY_FACT, MEMORY_JSON.dump_python(memory), durable=now != before)  # for a power cut
+
+
+def _is_untroubled(controller: Controller) -> tuple[bool, bool]:
+    return not (controller.arbiter.latched or controller.arbiter.tripped), controller.ground is POLICY
 
 
 def with_budgets_left(stations: list[Station], steps: Counter[int], episodes: Counter[int]) -> list[Station]:

@@ -17,6 +17,7 @@ from rtpace.transport import wire
 from rtpace.transport.address import Endpoint
 from rtpace.transport.delivery import Inbox, newest_boots
 from rtpace.transport.mqtt import Broker
+from rtpace.transport.tempo import Tempo
 from rtpace.transport.topics import ANY, Topics
 from rtpace.transport.transfer import WINDOW_CHUNKS, Shelf
 from rtpace.transport.wire import Acknowledgement, Request
@@ -24,7 +25,8 @@ from rtpace.transport.wire import Acknowledgement, Request
 WORK_PER_SNAPSHOT = 4_000_000
 """Tens of milliseconds. If that is not enough to converge, the learner publishes what it has and takes new samples."""
 SAMPLES_PER_ROUND = 4096
-HEARTBEAT_NS = 50_000_000
+ACKNOWLEDGE_EVERY_NS = 50_000_000
+"""While there is news. Otherwise it is the tempo's beat."""
 MAX_WAITING_REQUESTS = 1024
 BROADCAST_UNITS = 10_000
 """A larger whole snapshot is not sent to all at once. Each controller fetches it at its own pace."""
@@ -48,22 +50,29 @@ class LearnerService:
         self._requests: dict[str, Request] = {}
         self._revision: Future[Publisher] | None = None
         self._news = asyncio.Event()
-        self._acknowledge_at_ns = 0
+        self._tempo = endpoint.tempo
+        self._look_at_ns = self._beat_at_ns = 0
+        self._acknowledged: Acknowledgement | None = None
         subscriptions = [endpoint.topics.samples(process), endpoint.topics.request(learner.index, ANY)]
         # It waits for the broker, since a stall of its own must not fail it. Its owner says if the broker is at fault.
         self.link = endpoint.link(subscriptions, self._on_message, wait_for_broker=True)
 
     async def serve(self, is_over: Callable[[], bool] = lambda: False) -> None:
-        """`is_over` is asked after each acknowledgement, when all is journalled."""
+        """`is_over` is asked several times a second, when all is journalled."""
         while True:
             self.link.raise_if_failed()
             await self._learn()
             await self._answer()
-            if self._endpoint.clock_ns() >= self._acknowledge_at_ns:
+            if self._endpoint.clock_ns() >= self._look_at_ns:
                 self._acknowledge()
                 if is_over():
                     return
             await self._gather_samples()
+
+    def keep_up_with(self, tempo: Tempo, is_new: bool) -> None:
+        """Of a controller. A newcomer need not wait a beat to meet the learner."""
+        if is_new or tempo.period_s < self._tempo.period_s:
+            self._tempo, self._beat_at_ns = min(tempo, self._tempo, key=lambda one: one.period_s), 0
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if retained:
@@ -74,6 +83,8 @@ class LearnerService:
                 self.inbox.offer(wire.decode_samples(body, self._header))
             elif kind == wire.Kind.REQUEST and len(self._requests) < MAX_WAITING_REQUESTS:
                 self._requests[wire.checked_name(topic.rpartition("/")[2])] = wire.decode_request(body)
+            self._beat_at_ns = 0  # a sample may be a repeat, whose acknowledgement was lost
+            self._look_at_ns = min(self._look_at_ns, self._endpoint.clock_ns() + ACKNOWLEDGE_EVERY_NS)
             self._news.set()
         except wire.BadMessageError as error:  # the sender repeats what is not acknowledged
             self._endpoint.faults.note("bad message from a controller", str(error))
@@ -119,15 +130,18 @@ class LearnerService:
             terms=self._terms,
             accepting=self.accepting,
         )
-        self.link.send(self._out_topic, wire.encode_acknowledgement(message))
-        self._acknowledge_at_ns = self._endpoint.clock_ns() + HEARTBEAT_NS
-        self._shelf.tidy(self._endpoint.clock_ns())
+        now_ns = self._endpoint.clock_ns()
+        if message != self._acknowledged or now_ns >= self._beat_at_ns:
+            self.link.send(self._out_topic, wire.encode_acknowledgement(message))
+            self._acknowledged, self._beat_at_ns = message, now_ns + round(self._tempo.beat_s * 1e9)
+        self._look_at_ns = min(self._beat_at_ns, now_ns + max(ACKNOWLEDGE_EVERY_NS, round(2e9 * self._tempo.look_s)))
+        self._shelf.tidy(now_ns)
 
     async def _gather_samples(self) -> None:
         """Read all that has arrived, and sleep if there is nothing to do."""
         if not (self.inbox.waiting or self.learner.publisher.update or self._requests):
             self._news.clear()
-            left_s = (self._acknowledge_at_ns - self._endpoint.clock_ns()) / 1e9
+            left_s = (self._look_at_ns - self._endpoint.clock_ns()) / 1e9
             alarm = asyncio.get_running_loop().call_later(left_s, self._news.set)
             await self._news.wait()
             alarm.cancel()
@@ -164,7 +178,8 @@ async def _serve(settings: Note) -> None:
         address = receive()  # sent once the broker listens, so that the two processes start side by side
         if address is None:
             return
-        service = LearnerService(learner, Endpoint(Broker(**address), Topics(settings["topics"])), settings["process"])
+        endpoint = Endpoint(Broker(**address), Topics(settings["topics"]), tempo=Tempo(settings["period_s"]))
+        service = LearnerService(learner, endpoint, settings["process"])
 
         def show_life() -> bool:
             journal.show_life()

@@ -6,7 +6,7 @@ import secrets
 
 from rtpace.config.setup import Setup
 from rtpace.core.errors import RtpaceError
-from rtpace.host.children import Child
+from rtpace.host.children import Child, Note
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.losses import full_journal
 from rtpace.journal.store.journal import Journal
@@ -19,6 +19,7 @@ from rtpace.runtime.plants.progress import Display
 from rtpace.runtime.plants.step_source import StepSource
 from rtpace.transport.address import Endpoint, broker_of, topics_of
 from rtpace.transport.broker import EmbeddedBroker
+from rtpace.transport.tempo import Tempo
 from rtpace.transport.topics import Topics
 
 LEARNER_NICENESS = 10
@@ -64,8 +65,8 @@ class _Run(ControlLoop):
             if not self.shutdown.requested:
                 await self.control(self._is_over)
             await self._settle(Stage.FINISHING)  # even if a plant failed, the steps before that are learned from
-        if self._plant_failure:
-            raise self._plant_failure
+            if self._plant_failure:  # within the presence, whose last status tells of it
+                raise self._plant_failure
 
     def _is_over(self, source: StepSource, now_ns: int) -> bool:
         if self.writer.full:
@@ -136,9 +137,11 @@ def run_realtime(setup: Setup, journal: Journal, show: Display, shutdown: Shutdo
     # Runs that share a broker never hear each other's learners.
     topics = Topics(f"{shared.prefix}/run/{process}")
     broker = broker_of(config, setup.folder) if config.run.broker or config.device else None
+    tempo = Tempo.of(config)
     with contextlib.ExitStack() as stack:
         embedded = None if broker else stack.enter_context(EmbeddedBroker())
-        settings = {"run": str(journal.path.resolve()), "topics": topics.prefix, "process": process}
+        settings: Note = {"run": str(journal.path.resolve()), "topics": topics.prefix, "process": process}
+        settings["period_s"] = tempo.period_s
         relays = [stack.enter_context(Relay(index)) for index in range(setup.header.learners)]
         learners = []
         for index, relay in enumerate(relays):
@@ -147,7 +150,7 @@ def run_realtime(setup: Setup, journal: Journal, show: Display, shutdown: Shutdo
             learners.append(stack.enter_context(child))
         broker = embedded.broker if embedded else broker
         assert broker is not None
-        endpoint = Endpoint(broker, shared)
+        endpoint = Endpoint(broker, shared, tempo=tempo)
         shutdown.at_once = True  # nothing has happened yet
         for learner in learners:
             learner.send(dataclasses.asdict(broker))

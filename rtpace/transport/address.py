@@ -14,6 +14,7 @@ from rtpace.core.errors import InputError
 from rtpace.host.faults import FaultLog
 from rtpace.host.timeouts import Clock, Timeouts
 from rtpace.transport.mqtt import Broker, Link, OnMessage
+from rtpace.transport.tempo import Tempo
 from rtpace.transport.topics import Topics, default_prefix
 
 BROKER_VARIABLE = "RTPACE_BROKER"
@@ -29,9 +30,11 @@ class Endpoint:
     faults: FaultLog = dataclasses.field(default_factory=FaultLog)
     timeouts: Timeouts = dataclasses.field(default_factory=Timeouts.from_environment)
     clock_ns: Clock = time.monotonic_ns
+    tempo: Tempo = dataclasses.field(default_factory=Tempo)
 
     def link(self, subscriptions: Iterable[str], on_message: OnMessage, **options: Any) -> Link:
-        return Link(self.broker, f"rtpace-{secrets.token_hex(8)}", subscriptions, on_message, **options)
+        client_id = f"rtpace-{secrets.token_hex(8)}"
+        return Link(self.broker, client_id, subscriptions, on_message, ping_after_s=self.tempo.ping_after_s, **options)
 
 
 def endpoint_of(setup: Setup) -> Endpoint:

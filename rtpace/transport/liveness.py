@@ -7,7 +7,8 @@ from collections import deque
 
 CHECK_EVERY_S = 0.25
 PING_AFTER_S = 0.5
-DEAD_AFTER_S = 2.5
+SLOWEST_CHECK_S = 2.0
+CHECKS_TO_ANSWER = 8
 KEEPALIVE_S = 30
 PING_EVERY_BYTES = 16 << 10
 """A ping waits behind all that was sent before it. With pings among them, a long transfer is answered as it goes."""
@@ -15,26 +16,31 @@ PING_EVERY_BYTES = 16 << 10
 _MAX_AWAITED_PINGS = 10_000
 
 
-def waited_s(elapsed_s: float) -> float:
+def waited_s(elapsed_s: float, check_every_s: float = CHECK_EVERY_S) -> float:
     """How much of the time between two checks counts against the broker. The rest was a stall of our own."""
-    return min(elapsed_s, 2 * CHECK_EVERY_S)
+    return min(elapsed_s, 2 * check_every_s)
 
 
 class Liveness:
-    """Of one connection. Its owner adds to `sent_bytes`, sets `heard_ns`, and calls `check` every CHECK_EVERY_S."""
+    """Of one connection. Its owner adds to `sent_bytes`, sets `heard_ns`, and calls `check` every `check_every_s`."""
 
-    def __init__(self, now_ns: int) -> None:
+    def __init__(self, now_ns: int, ping_after_s: float) -> None:
+        self.check_every_s = min(ping_after_s / 2, SLOWEST_CHECK_S)
+        self.dead_after_s = ping_after_s + CHECKS_TO_ANSWER * self.check_every_s
+        self.keepalive_s = max(KEEPALIVE_S, round(4 * ping_after_s))
+        self._ping_after_ns = ping_after_s * 1e9
         self.heard_ns = now_ns
         self.sent_bytes = 0
         self.ping_at_bytes = PING_EVERY_BYTES
-        self._checked_ns = self._pinged_ns = now_ns
+        self._checked_ns = self._pinged_ns = self._spoke_ns = now_ns
+        self._checked_bytes = 0
         self._silent_s = 0.0
         self._delivered_bytes = 0
         self._bytes_before_pings: deque[int] = deque(maxlen=_MAX_AWAITED_PINGS)
 
     @property
     def is_dead(self) -> bool:
-        return self._silent_s >= DEAD_AFTER_S
+        return self._silent_s >= self.dead_after_s
 
     @property
     def awaits_answer(self) -> bool:
@@ -42,8 +48,8 @@ class Liveness:
 
     def wants_ping(self, now_ns: int) -> bool:
         """A connection that only listens must also say something within the keepalive."""
-        is_quiet = now_ns - self.heard_ns >= PING_AFTER_S * 1e9
-        return now_ns - self._pinged_ns >= (PING_AFTER_S if is_quiet else KEEPALIVE_S / 6) * 1e9
+        is_quiet = now_ns - max(self.heard_ns, self._pinged_ns) >= self._ping_after_ns
+        return is_quiet or now_ns - max(self._spoke_ns, self._pinged_ns) >= self.keepalive_s / 4 * 1e9
 
     def pinged(self, now_ns: int) -> None:
         self._pinged_ns, self.ping_at_bytes = now_ns, self.sent_bytes + PING_EVERY_BYTES
@@ -61,7 +67,9 @@ class Liveness:
         if is_on_its_way:
             self._silent_s = 0.0
         elif self.heard_ns > self._checked_ns:
-            self._silent_s = waited_s((now_ns - self.heard_ns) / 1e9)
+            self._silent_s = waited_s((now_ns - self.heard_ns) / 1e9, self.check_every_s)
         else:
-            self._silent_s += waited_s((now_ns - self._checked_ns) / 1e9)
+            self._silent_s += waited_s((now_ns - self._checked_ns) / 1e9, self.check_every_s)
+        if self.sent_bytes > self._checked_bytes:
+            self._spoke_ns, self._checked_bytes = now_ns, self.sent_bytes
         self._checked_ns, self._delivered_bytes = now_ns, delivered

@@ -23,7 +23,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.faults import FaultLog
-from rtpace.transport.liveness import CHECK_EVERY_S, DEAD_AFTER_S, KEEPALIVE_S, Liveness, waited_s
+from rtpace.transport.liveness import CHECK_EVERY_S, PING_AFTER_S, Liveness, waited_s
 
 PASSWORD_VARIABLE = "RTPACE_BROKER_PASSWORD"
 MAX_UNSENT_BYTES = 8 << 20
@@ -35,6 +35,7 @@ _FIRST_RETRY_S = 0.05
 _LAST_RETRY_S = 1.0
 _CLOSE_TIMEOUT_S = 1.0
 _READ_SLICE_NS = 50_000  # a burst of messages gives way to a tick after this long
+_TOPICS_AT_ONCE = 8  # AWS IoT hangs up on more
 _PING_TOPIC = "rtpace/ping"  # which nobody subscribes to
 _BAD_LOGIN = f"it refused the user name or password (give them in the URL, or the latter in {PASSWORD_VARIABLE})"
 
@@ -97,7 +98,7 @@ class Link:
     reader holds the broker back through TCP. `on_connect()` runs whenever the subscriptions are in place again.
     Both may call `send`. After either raises, neither is called again, and `raise_if_failed` raises that exception.
     A first message can come just before `on_connect`, and so before entering has returned.
-    A broker that has gone silent counts as lost within 3 s.
+    A broker that has gone silent counts as lost within 3 s, unless `ping_after_s` is raised.
     """
 
     def __init__(
@@ -110,6 +111,7 @@ class Link:
         *,
         wait_for_broker: bool = False,
         connect_timeout_s: float = 5.0,
+        ping_after_s: float = PING_AFTER_S,
     ) -> None:
         self.broker = broker
         self.problem: str | None = None
@@ -120,6 +122,7 @@ class Link:
         self._on_connect = on_connect
         self._wait_for_broker = wait_for_broker
         self._connect_timeout_s = connect_timeout_s
+        self._ping_after_s = ping_after_s
         self._tls_context = _tls_context(broker) if broker.tls else None
         self._connection: _Connection | None = None
         self._failure: Exception | None = None
@@ -151,7 +154,7 @@ class Link:
 
     @property
     def heard_ns(self) -> int:
-        """time.monotonic_ns() when the broker last sent anything, or 0. On a live link, about a second ago at most."""
+        """time.monotonic_ns() when the broker last sent anything, or 0. A quiet link pings to keep it recent."""
         return self._connection.liveness.heard_ns if self._connection else 0
 
     @property
@@ -176,7 +179,7 @@ class Link:
             raise self._failure
 
     async def _connect(self, timeout_s: float) -> None:
-        connection = _Connection(self.broker, self._client_id, self._tls_context, self._deliver)
+        connection = _Connection(self.broker, self._client_id, self._tls_context, self._deliver, self._ping_after_s)
         try:
             await connection.open(self._subscriptions, timeout_s)
         except BaseException:
@@ -194,7 +197,7 @@ class Link:
                 await self._connection.closed.wait()
                 self.problem = f"lost the connection to the broker at {self.broker.public_url}"
                 if self._connection.liveness.is_dead:
-                    self.problem += f", which was silent for {DEAD_AFTER_S:g} s"
+                    self.problem += f", which was silent for {self._connection.liveness.dead_after_s:g} s"
                     _faults.note("dead link", self.problem)  # it may be mended before anyone reads `problem`
             else:
                 try:
@@ -222,14 +225,21 @@ class Link:
 class _Connection:
     """One connection, used once. The event loop watches paho's socket, and calls its `loop_read` and `loop_write`."""
 
-    def __init__(self, broker: Broker, client_id: str, tls_context: ssl.SSLContext | None, deliver: OnMessage) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        client_id: str,
+        tls_context: ssl.SSLContext | None,
+        deliver: OnMessage,
+        ping_after_s: float,
+    ) -> None:
         self.closed = asyncio.Event()
         self.drained = asyncio.Event()
         self.drained.set()
         self.answered = asyncio.Event()
         """Set while no ping awaits its answer."""
         self.answered.set()
-        self.liveness = Liveness(time.monotonic_ns())
+        self.liveness = Liveness(time.monotonic_ns(), ping_after_s)
         self.unsent_bytes = 0
         self._loop = asyncio.get_running_loop()
         self._check_timer: asyncio.TimerHandle | None = None
@@ -262,20 +272,20 @@ class _Connection:
             if code != 0:
                 raise RtpaceError(f"the broker at {url} refused a subscription to {topic!r}")
         if not self.closed.is_set():
-            self._check_timer = self._loop.call_later(CHECK_EVERY_S, self._check)
+            self._check_timer = self._loop.call_later(self.liveness.check_every_s, self._check)
 
     async def _log_in(self, subscriptions: list[str]) -> list[ReasonCode]:
         paho, broker = self._client, self._broker
-        dialling = self._loop.run_in_executor(None, paho.connect, broker.host, broker.port, KEEPALIVE_S)
+        dialling = self._loop.run_in_executor(None, paho.connect, broker.host, broker.port, self.liveness.keepalive_s)
         dialling.add_done_callback(self._watch_socket)
         await asyncio.wait([dialling])  # which leaves it to finish if we give up, so that its socket is closed
         dialling.result()
         if (code := (await self._verdict())[0]).is_failure:
             raise ConnectionError(_BAD_LOGIN if code in (134, 135) else f"it refused the connection ({code})")
-        if not subscriptions:
-            return []
-        paho.subscribe([(topic, 0) for topic in subscriptions])
-        return await self._verdict()
+        starts = range(0, len(subscriptions), _TOPICS_AT_ONCE)
+        for start in starts:
+            paho.subscribe([(topic, 0) for topic in subscriptions[start : start + _TOPICS_AT_ONCE]])
+        return [code for _ in starts for code in await self._verdict()]
 
     async def _verdict(self) -> list[ReasonCode]:
         self._track_unsent()
@@ -374,7 +384,7 @@ class _Connection:
 
     def _check(self) -> None:
         assert self._descriptor is not None
-        self._check_timer = self._loop.call_later(CHECK_EVERY_S, self._check)
+        self._check_timer = self._loop.call_later(self.liveness.check_every_s, self._check)
         now_ns = time.monotonic_ns()
         self.liveness.check(now_ns, self.unsent_bytes + _unacknowledged_bytes(self._descriptor))
         if self.liveness.is_dead:

@@ -23,6 +23,7 @@ from rtpace.transport import wire
 from rtpace.transport.address import Endpoint
 from rtpace.transport.delivery import Outbox, newest_boots
 from rtpace.transport.replica import Replica
+from rtpace.transport.tempo import LATE_BEAT_S
 from rtpace.transport.topics import ANY
 from rtpace.transport.transfer import Download
 from rtpace.transport.wire import Acknowledgement
@@ -30,7 +31,7 @@ from rtpace.transport.wire import Acknowledgement
 SEND_GAP_NS = 1_500_000
 """Samples wait this long for company at high rates, because a broker's cost is per message."""
 SILENT_AFTER_NS = 1_000_000_000
-"""A learner that is silent this long is sent nothing more, and another may take its place."""
+"""A learner that is silent this long, and has missed a beat, is sent nothing more, and another may take its place."""
 SPOOL_READ_STEPS = 1024
 
 ReadSpool = Callable[[Source, int, int], Records]
@@ -82,6 +83,7 @@ class Uplink:
         self._terms = digest(terms_of(header))
         self._process = secrets.token_hex(8)
         self._send_at_ns = 0
+        self._silent_after_ns = max(SILENT_AFTER_NS, (endpoint.tempo.beat_s + LATE_BEAT_S) * 1e9)
         self._reading: asyncio.Task[None] | None = None
         self._newest_boot = max((boot for _, boot in journalled or {}), default=-1)
         self._start_with(journalled, Acquaintance())
@@ -124,7 +126,7 @@ class Uplink:
         return self._contact is _Contact.OUTDATED
 
     def is_heard(self, now_ns: int) -> bool:
-        return self.outbox.met and now_ns - max(self.heard_ns) < SILENT_AFTER_NS
+        return self.outbox.met and now_ns - max(self.heard_ns) < self._silent_after_ns
 
     def is_served(self, now_ns: int) -> bool:
         """Whether a learner is there, and takes samples."""
@@ -193,7 +195,8 @@ class Uplink:
             self._request(learner, self._endpoint.clock_ns())
 
     def _request(self, learner: int, now_ns: int) -> None:
-        if now_ns - self.heard_ns[learner] < SILENT_AFTER_NS and (request := self._downloads[learner].request(now_ns)):
+        is_there = now_ns - self.heard_ns[learner] < self._silent_after_ns
+        if is_there and (request := self._downloads[learner].request(now_ns)):
             self.link.send(self._endpoint.topics.request(learner, self._process), wire.encode_request(request))
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:

@@ -91,8 +91,8 @@ class Oven:
 
         return wait_until(exchange)
 
-    def order(self, word):
-        return cli(word, self.deployment.plant, "--broker", self.deployment.broker.url)
+    def order(self, word, *options):
+        return cli(word, self.deployment.plant, "--broker", self.deployment.broker.url, *options)
 
 
 @pytest.fixture
@@ -197,6 +197,24 @@ def test_a_stop_names_what_it_suspends_and_reaches_a_controller_that_starts_late
     for word in ("stop", "status"):
         assert "SUSPENDED until `rtpace start`: limit frost (heat when T is below 5)" in oven.order(word).out
     assert oven.answer(2) == "off"
+
+
+def test_a_pause_hands_over_keeps_the_limits_and_outlasts_a_restart_and_the_status_tells_all(oven, deployment):
+    def told(text):
+        return wait_until(lambda: text in (said := oven.order("status").out) and said)
+
+    oven.start("controller", *BRAKING)
+    assert oven.answer() == "brake" and "paused by an operator" in oven.order("pause").out
+    assert [oven.answer(), oven.answer(2), oven.answer(21)] == ["brake", "heat", "brake"]
+    said = told("reads T 21 (")
+    assert "the fallback has acted for 0:00:0" in said and "(paused by an operator)" in said
+    assert "was sent action brake" in said and "fallback steps" in said and "ALARM, learner silent" in said
+    deployment.kill("controller")
+    oven.start("controller-2", computer="second")
+    assert [oven.answer(), oven.answer(90)] == ["off", "cool"]
+    assert "paused" in json.loads(oven.order("status", "--json").out)[0]["hold"]
+    told("ALARM, limit tripped: plant 0: limit hot is latched")
+    told("ALARM, device silent")
 
 
 @pytest.mark.parametrize("memory", [{"stopped": True}, {"latched_limits": {"0": ["since renamed"]}}])

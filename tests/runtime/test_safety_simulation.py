@@ -31,6 +31,7 @@ REMOVALS = [
     *((Arbiter, "rule", row, "if False:") for row in PRECEDENCE),
     (Arbiter, "rule", "judged.is_near or", ""),
     (Arbiter, "rule", "or when", ""),
+    (Arbiter, "rule", "self.paused or ", ""),
     (Arbiter, "rule", "has_policy and has_data", "has_policy"),
     (Arbiter, "rule", "has_policy and has_data", "has_data"),
     (Arbiter, "rule", " or self.may_be_latched", ""),
@@ -61,8 +62,8 @@ def test_no_wrong_action_in_any_seed():
         world = World(seed).run()
         rows += world.rows
         events += world.events
-    assert len(rows) == 15 and min(rows.values()) > SEEDS / 10, rows
-    assert len(events) == 7 and min(events.values()) > SEEDS, events
+    assert len(rows) == 17 and min(rows.values()) > SEEDS / 10, rows
+    assert len(events) == 8 and min(events.values()) > SEEDS, events
 
 
 @pytest.mark.parametrize(

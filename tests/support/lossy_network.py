@@ -7,6 +7,7 @@ from paho.mqtt.client import topic_matches_sub
 
 from rtpace.host.faults import FaultLog
 from rtpace.host.timeouts import Timeouts
+from rtpace.transport.tempo import Tempo
 from rtpace.transport.topics import Topics
 
 
@@ -45,7 +46,7 @@ class Network:
 
     def __init__(self, rng):
         self.topics, self.faults, self.timeouts, self.clock_ns = Topics("test"), FaultLog(), Timeouts(), loop_clock_ns
-        self.rng = rng
+        self.rng, self.tempo = rng, Tempo()
         self.loss, self.repeats, self.lateness = (rng.uniform(0, most) for most in (0.3, 0.3, 0.2))
         self.links = []
 

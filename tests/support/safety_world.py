@@ -20,7 +20,7 @@ from rtpace.core.snapshot import HeldPolicy, Phase
 from rtpace.device.code_thread import outcome_of
 from rtpace.measure.memory import Memory
 from rtpace.runtime.plants.devices import Devices
-from rtpace.runtime.plants.holds import ALL_PLANTS, STOP, Holds, SharedHolds, decode_holds, encode_holds
+from rtpace.runtime.plants.holds import ALL_PLANTS, PAUSE, STOP, Holds, SharedHolds, decode_holds, encode_holds
 from support.device_rigs import wiring_of
 
 ACTIONS = OFF, HEAT, COOL, VENT, BRAKE, GO = "off", "heat", "cool", "vent", "brake", "go"
@@ -38,7 +38,13 @@ LIMITS = {
 }
 TEMPERATURES = [20, 30, 40] * 8 + [2, 6, 7, 72, 72, 77, 90]
 PRESSURES = [1, 2] * 12 + [4, 4, 4, 6, 6, 6, 9.5]
-CHOOSERS = {"near a limit": Chooser.LIMIT, "no data": Chooser.NO_DATA, "policy": Chooser.POLICY}
+CHOOSERS = {
+    "near a limit": Chooser.LIMIT,
+    "paused": Chooser.NO_DATA,
+    "no data": Chooser.NO_DATA,
+    "policy": Chooser.POLICY,
+}
+ACTORS = dict.fromkeys(CHOOSERS, "the fallback") | {"policy": "the policy", "limit": "a limit"}
 BAD = [None, "nan", "broken", -127, 200, 65535, 1e38]
 
 
@@ -102,6 +108,7 @@ def rig_of(fallback, left_out, is_continuous):
     setup = prepare_document(Document("rig", tree, Path.cwd()))
     held = HeldPolicy(replace(setup.header.epoch, phase=Phase.EXPLOITING))
     held.policy = SimpleNamespace(decide=lambda *_: ACTIONS.index(GO), has_data=lambda inputs, *_: inputs[0] <= 3)
+    held.policy.new_recall = lambda: None
     return setup, held
 
 
@@ -165,10 +172,12 @@ class Model:
             ("blind", is_blind or (not is_whole and (is_near or world.fallback == "when")), OFF),
             ("late code", code == "late", None),
             ("failed code", code == "failed", OFF),
+            ("paused with no fallback", world.paused and not world.fallback, OFF),
             ("no policy", not has_policy and not world.fallback, OFF),
             ("not ready", not is_ready, OFF),
             ("no history", not is_whole, None),
             ("near a limit", is_near or (world.fallback == "when" and values.get("P", 0) > 5), BRAKE),
+            ("paused", world.paused, BRAKE),
             ("no data", world.fallback and (not has_policy or values.get("P", 0) > 3), BRAKE),
             ("policy", True, GO),
         ]
@@ -242,8 +251,8 @@ class World:
         self.is_continuous, left_out = seed % 4 == 3, rng.choice([(), (), ("runaway",), ("runaway", "hot")])
         self.setup, self.policy = rig_of(self.fallback, left_out, self.is_continuous)
         self.limits = {name: LIMITS[name] for name in self.setup.config.device.limits}
-        self.stopped = self.latched = False
-        self.row, self.action = None, OFF
+        self.stopped = self.paused = self.latched = False
+        self.row, self.action, self.answered_by = None, OFF, None
         self.retained, self.commands, self.samples, self.lost = {}, [], [], []
         self.rows, self.events = Counter(), Counter()
         self.tick, self.hung_ticks, self._tokens = 0, 0, itertools.count()
@@ -259,6 +268,7 @@ class World:
             self.come_back: 0.1,
             self.restart_broker: 0.02,
             self.stop: 0.02,
+            self.pause: 0.04,
             self.start: 0.3,
             self.deliver_late: 0.05,
         }
@@ -269,6 +279,7 @@ class World:
             self.process.has_policy |= rng.random() < 0.1
             self.process.is_current = rng.random() > 0.03
             self.process.devices._obey_holds()
+            self.answered_by = None
             self.report()
         steps = self.setup.header.layout.records(b"".join(self.samples))
         assert set(steps["obs"][:, 0]) | set(steps["next_obs"][:, 0]) <= set(TEMPERATURES), "a spoiled step was kept"
@@ -283,7 +294,7 @@ class World:
         """With no time to write anything down. The next one may have another folder and another computer."""
         old, old.is_connected = self.process, False
         if self.rng.random() < 0.3:
-            self.stop()
+            self.rng.choice([self.stop, self.pause])()
         folder, computer = self.rng.choice([old.folder, Memory()]), self.rng.choice(self.computers)
         self.process, self.hung_ticks = Process(self, folder, computer), 0
         self.process.connect()
@@ -320,12 +331,25 @@ class World:
         self.process.connect()
 
     def stop(self):
-        self.stopped, self.commands = True, []
+        self.stopped = True
+        self.hold(STOP)
+
+    def pause(self):
+        """With no fallback, the policy's command must not run on until the next report."""
+        self.paused = True
+        is_under_way = self.row == "policy" and self.answered_by is self.process and not self.latched
+        self.hold(PAUSE)
+        assert all(command.get("stop") for command in self.commands)
+        assert self.commands or self.fallback or not is_under_way, "a pause calls for the safe action at once"
+
+    def hold(self, cause):
+        self.commands = []
         stored = decode_holds(self.retained.get(topic := f"rig/holds/{ALL_PLANTS}", b""))
-        self.store(topic, encode_holds(stored.merged(Holds({f"order {next(self._tokens)}": STOP}))))
+        self.store(topic, encode_holds(stored.merged(Holds({f"order {next(self._tokens)}": cause}))))
+        self.answered_by = None
 
     def start(self):
-        self.stopped = self.latched = False
+        self.stopped = self.paused = self.latched = False
         self.process.holds.start()
         self.process.tend()
 
@@ -373,7 +397,10 @@ class World:
         for step in self.setup.header.layout.records(b"".join(self.samples[kept:])):
             if step["chooser"] != Chooser.OTHER:
                 assert step["chooser"] == CHOOSERS[self.row], f"tick {tick}: {self.row} calls for another chooser"
-        self.row, self.action = row, action or self.action
+        self.row, self.action, self.answered_by = row, action or self.action, process
+        now = process.devices.now(process.devices.controllers[0])
+        if action and (row != "limit" or action != OFF):
+            assert now.actor == ACTORS.get(row, "the safe action"), f"{row} calls for another actor than {now.actor}"
         self.rows[row] += 1
 
         if was_hung:

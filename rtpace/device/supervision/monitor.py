@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rtpace.config.rig import Rig
 from rtpace.core.controller import Controller
-from rtpace.core.safety import Ground, Judgement, Limit
+from rtpace.core.safety import CONTROLLING, Ground, Judgement, Limit
 from rtpace.device.adapter import BadReportError, Command
 from rtpace.device.supervision.backlog import SLOW_CODE
 from rtpace.device.supervision.pairing import Drop, Paired
@@ -50,7 +50,10 @@ class Monitor:
         self._note(f"limit {limit.name}", detail + ("; `rtpace start` re-arms it" if latches else ""))
 
     def activity(self, judged: Judgement, ground: Ground, fault: BadReportError | None = None) -> str:
+        """It also notes the ground, unless the controller has a finer one from its own decision."""
         latched = self._controller.arbiter.latched
+        if ground not in CONTROLLING:
+            self._controller.ground = ground
         match ground:
             case Ground.STOP:
                 return "finished" if self._controller.finished else "stopped"
@@ -64,6 +67,8 @@ class Monitor:
                 return f"safe: {fault if fault.kind == SLOW_CODE else fault.kind}"
             case Ground.BLIND:
                 return "safe: a limit's input is not known"
+            case Ground.PAUSE:
+                return "paused by an operator"
             case Ground.NO_POLICY:
                 return "safe until a learner's policy has come"
         return "watching" if self._rig.shadow else "running"

@@ -117,18 +117,23 @@ class Supervisor:
         else:
             self.interrupt(self._monitor.activity(judged, ground, error))
 
-    def on_holds(self, stopped: bool, latched: set[str], is_current: bool = True) -> None:
-        """The rig's stop or latches have changed. A new one acts now, and does not wait for the next report."""
+    def on_holds(self, stopped: bool, latched: set[str], is_current: bool = True, paused: bool = False) -> None:
+        """The rig's holds have changed. A new one acts now, and does not wait for the next report."""
         arbiter = self.arbiter
         before = arbiter.rule(self._judged)
         arbiter.stopped, arbiter.latched = stopped or self.controller.finished, set() if self.rig.shadow else latched
         arbiter.may_be_latched = not (is_current or self.rig.shadow)
-        if (ground := arbiter.rule(self._judged)) is not before and ground in (Ground.STOP, Ground.LATCH):
+        arbiter.paused, held = paused and not self.rig.shadow, (Ground.STOP, Ground.LATCH, Ground.PAUSE)
+        if (ground := arbiter.rule(self._judged)) is not before and ground in held:
             self.interrupt(self._monitor.activity(self._judged, ground))
+        elif ground not in held and self.controller.ground in held:
+            self.activity = "safe until the next observation"
 
     def interrupt(self, activity: str) -> None:
         """Give up the step under way, and ask for the safe action until the next good report."""
         self.activity, self._steps.open, self._unanswered = activity, None, None
+        if self.controller.ground in (*CONTROLLING, Ground.LIMIT):
+            self.controller.ground = None
         self._send(SafeCommand())
 
     def _on_late_report(self, report: Report, fault: BadReportError | None) -> None:
@@ -170,7 +175,8 @@ class Supervisor:
         self, report: Report, judged: Judgement, ground: Ground, fault: BadReportError | None, awaited: str | None
     ) -> None:
         self._unanswered, rig, is_waiting = None, self.rig, ground is Ground.WAITING
-        self.activity = f"waiting for {awaited}" if is_waiting else self._monitor.activity(judged, ground, fault)
+        activity = self._monitor.activity(judged, ground, fault)
+        self.activity = f"waiting for {awaited}" if is_waiting else activity
         if step := self._steps.open:
             self._send(Command(report.power_up, report.tick, step.commanded, rig.expiry_ms, rig.at_next_tick))
         elif ground in PROTECTIVE:

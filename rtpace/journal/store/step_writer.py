@@ -25,7 +25,8 @@ _TRIM_STEPS = 2048
 class StepWriter:
     """Has the journal to itself between entering and leaving. Leaving writes what is left."""
 
-    def __init__(self, journal: Journal, max_bytes: int) -> None:
+    def __init__(self, journal: Journal, max_bytes: int, every_s: float = 0.0) -> None:
+        self._every_s = max(every_s, COMMIT_EVERY_S)
         self.used_bytes = journal.used_bytes()
         self.full = self.used_bytes >= max_bytes
         self.expendable: Mapping[Source, int] = {}
@@ -74,7 +75,7 @@ class StepWriter:
         is_last = False
         try:
             while not is_last:
-                self._urgent.wait(COMMIT_EVERY_S)
+                self._urgent.wait(self._every_s)
                 self._urgent.clear()
                 is_last = self._leaving
                 samples = [self._waiting.popleft() for _ in range(len(self._waiting))]
@@ -85,7 +86,8 @@ class StepWriter:
                 while not self._commit(samples, facts, intakes):
                     if self._leaving:
                         raise RtpaceError(f"cannot write {self._journal.path}: another program keeps it locked")
-                self.used_bytes = self._journal.used_bytes()
+                if samples or facts or intakes or self.used_bytes > TRIM_ABOVE * self._max_bytes:
+                    self.used_bytes = self._journal.used_bytes()
                 self.full = self.used_bytes >= self._max_bytes * (ROOM_BELOW if self.full else 1)
         except RtpaceError as error:
             self._failure = error

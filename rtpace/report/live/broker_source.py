@@ -22,13 +22,14 @@ from rtpace.runtime.operator.status import OUTLOOK_FIGURES, Status, decode
 from rtpace.runtime.operator.status_text import status_text
 from rtpace.transport import wire
 from rtpace.transport.address import endpoint_of
+from rtpace.transport.tempo import LATE_BEAT_S, SLOWEST_BEAT_S
 from rtpace.transport.topics import ANY, Topics
 from rtpace.transport.wire import Acknowledgement
 
 MAX_WAITING_BYTES = 64 * 2**20
 MAX_UNACKNOWLEDGED_STEPS = 2**18
 MAX_PROCESSES = 64
-SILENT_AFTER_S = 3.0
+SILENT_AFTER_S = SLOWEST_BEAT_S + LATE_BEAT_S
 _BYTES_BESIDE_PAYLOAD = 300
 
 

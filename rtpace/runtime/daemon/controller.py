@@ -23,6 +23,7 @@ from rtpace.runtime.lifecycle import PolicyEvent, Stage, Standing
 from rtpace.runtime.operator.status import OwnStatus
 from rtpace.runtime.plants.step_source import StepSource
 from rtpace.transport.address import Endpoint, endpoint_of
+from rtpace.transport.tempo import Tempo
 
 LAST_SAMPLES_NS = 5 * 10**9
 """How long a controller that is told to end goes on delivering its spool."""
@@ -184,7 +185,7 @@ def run_controller(setup: Setup, out: Path | None, only: Collection[int] = (), m
     check_may_command(setup.config)
     stations = [station for station in setup.stations if not only or station.index in only]
     folder = daemon_folder(setup, out, f"controller-{min(only)}" if only else "controller")
-    endpoint = endpoint_of(setup)
+    endpoint = dataclasses.replace(endpoint_of(setup), tempo=Tempo.of(setup.config))
     with Shutdown() as shutdown, resumed_journal(setup, folder, "controller") as journal:
         log_expected_growth(setup, stations, folder)
         _Controller(setup, stations, journal, endpoint, shutdown, metrics).run()

@@ -1,6 +1,7 @@
 """`rtpace learner`: learns from whichever controllers are there, and resumes from its journal."""
 
 import asyncio
+import dataclasses
 import secrets
 from pathlib import Path
 
@@ -20,8 +21,9 @@ from rtpace.runtime.daemon.told_counts import ToldCounts
 from rtpace.runtime.learner_service import LearnerService
 from rtpace.runtime.lifecycle import Stage
 from rtpace.runtime.operator.presence import Presence
-from rtpace.runtime.operator.status import OrderMessage, OwnStatus, policy_figures
+from rtpace.runtime.operator.status import OrderMessage, OwnStatus, Status, policy_figures
 from rtpace.transport.address import Endpoint, endpoint_of
+from rtpace.transport.tempo import Tempo
 
 MAX_SUMMARISED_STEPS = 1_000_000
 """A longer journal would hold up the shutdown. `rtpace score` writes its summary."""
@@ -45,7 +47,7 @@ class _Learner:
         self._stage = Stage.STARTING
         self._resumed_samples = 0
         self._used_bytes = journal.used_bytes()
-        self._presence = Presence(setup, endpoint, "learner", [], self._report, self._obey, self._told.hear)
+        self._presence = Presence(setup, endpoint, "learner", [], self._report, self._obey, self._hear)
 
     async def serve(self, metrics: str | None) -> None:
         async with as_service(self._presence, metrics):
@@ -87,6 +89,12 @@ class _Learner:
             journal.configure(self._setup.header.changed("run", {"plants": plants}))
         return self._is_over()
 
+    def _hear(self, status: Status) -> None:
+        """A controller may have been given a higher rate than the learner's file has."""
+        self._told.hear(status)
+        if self._service and status.role == "controller":
+            self._service.keep_up_with(Tempo(status.period_s), is_new=not status.holding)
+
     def _obey(self, message: OrderMessage) -> bool:
         if self._service is None or message.order not in ORDERED_PHASES:
             return False
@@ -114,7 +122,7 @@ class _Learner:
 
 def run_learner(setup: Setup, out: Path | None, metrics: str | None = None) -> None:
     folder = daemon_folder(setup, out, "learner")
-    endpoint = endpoint_of(setup)
+    endpoint = dataclasses.replace(endpoint_of(setup), tempo=Tempo.of(setup.config))
     try:
         _run_in(folder, setup, endpoint, metrics)
     except FoundDamageError as error:  # a large journal is checked only as it is learned again

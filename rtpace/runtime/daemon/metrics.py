@@ -8,6 +8,7 @@ from rtpace.core.errors import InputError
 from rtpace.runtime.operator.status import Status
 
 _COUNTERS = {"steps", "episodes", "missed_ticks", "unrecorded_steps", "samples", "delay_steps", "refused_units"}
+_COUNTERS |= {"fallback_steps", "violations"}
 
 
 @contextlib.contextmanager

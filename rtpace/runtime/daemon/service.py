@@ -16,6 +16,7 @@ from rtpace.host.faults import log
 from rtpace.runtime.daemon.metrics import metrics_server
 from rtpace.runtime.operator.presence import Presence
 from rtpace.runtime.operator.status_text import status_line
+from rtpace.transport.tempo import Tempo
 from rtpace.transport.topics import default_prefix
 
 FIRST_LINE_AFTER_S = 10.0
@@ -80,7 +81,7 @@ async def _report(presence: Presence) -> None:
         elif status.state != state:
             log.info("%s", status.state)
         state = status.state
-        await asyncio.sleep(WATCHDOG_EVERY_S)
+        await asyncio.sleep(max(WATCHDOG_EVERY_S, Tempo(status.period_s).beat_s / 2))
 
 
 def _tell_systemd(text: str) -> None:

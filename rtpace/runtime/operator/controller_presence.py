@@ -16,10 +16,10 @@ from rtpace.host.faults import log
 from rtpace.host.text import printable
 from rtpace.runtime.operator.loops import Loops
 from rtpace.runtime.operator.presence import Presence
-from rtpace.runtime.operator.status import OrderMessage, OwnStatus, Status, Wanted, decode
+from rtpace.runtime.operator.status import Hold, OrderMessage, OwnStatus, Status, Wanted, decode
 from rtpace.runtime.operator.status_text import holds_text
 from rtpace.runtime.plants.hold_store import HoldFiles
-from rtpace.runtime.plants.holds import ALL_PLANTS, STOP, Holds, SharedHolds, decode_holds, encode_holds
+from rtpace.runtime.plants.holds import ALL_PLANTS, PAUSE, STOP, Holds, SharedHolds, decode_holds, encode_holds
 from rtpace.runtime.plants.stalls import Stalls
 from rtpace.transport.address import Endpoint
 from rtpace.transport.topics import ANY
@@ -27,6 +27,8 @@ from rtpace.transport.wire import BadMessageError
 
 ROUNDS_TO_STORE = 20
 """If the broker has not taken a hold after this many tries, it is not going to."""
+FROZEN_AFTER_S = 3.0
+SLOWEST_REFRESH_S = 1.0
 
 
 class ControllerPresence(Presence):
@@ -49,7 +51,9 @@ class ControllerPresence(Presence):
         self._make_report = report
         self._on_idle_start = on_idle_start
         self._suspended = suspended_by_stop(setup.config)
-        self._latest_report, self._refresh_at_ns = report(), 0
+        self._news: object = None
+        self._is_device = setup.config.device is not None
+        self._latest_report, self._refreshed_ns = report(), endpoint.clock_ns()
         super().__init__(setup, endpoint, "controller", plants, self._current_report, self._carry_out)
         self._files = HoldFiles(endpoint.broker, self._topics.prefix)
         for scope in holds.copies:
@@ -66,7 +70,8 @@ class ControllerPresence(Presence):
         leaving: Future[None] = Future()
         self._apart = asyncio.create_task(asyncio.to_thread(asyncio.run, self._stay(leaving)))
         try:
-            yield
+            with self._noting_outcome():
+                yield
         finally:
             leaving.set_result(None)
             await asyncio.wait([self._apart])
@@ -83,10 +88,15 @@ class ControllerPresence(Presence):
         """Whether any hold that there is would have been heard by now."""
         return self._link.connected and not self._echoes_awaited
 
-    def refresh(self, now_ns: int) -> None:
-        if now_ns >= self._refresh_at_ns:
-            self._latest_report = self._make_report()
-            self._refresh_at_ns = now_ns + round(self._endpoint.timeouts.status_every_s * 1e9)
+    def refresh(self, now_ns: int, news: object) -> None:
+        """`news` is cheap to come by, and changes with what cannot wait."""
+        idle_s = min(self._endpoint.tempo.beat_s, SLOWEST_REFRESH_S) if news == self._news else 0.0
+        if now_ns - self._refreshed_ns >= max(self._endpoint.timeouts.status_every_s, idle_s) * 1e9:
+            self._latest_report, self._refreshed_ns, self._news = self._make_report(), now_ns, news
+
+    @property
+    def _awaits_echoes(self) -> bool:
+        return super()._awaits_echoes or bool(self._echoes_awaited)
 
     async def _stay(self, leaving: Future[None]) -> None:
         async with super().taking_part():
@@ -94,18 +104,24 @@ class ControllerPresence(Presence):
             await self._tend()
 
     def _subscriptions(self) -> list[str]:
-        return [self._topics.holds(ANY), self._topics.set_points(ANY), *super()._subscriptions()]
+        """Each hold is named, since some brokers send nothing retained to a wildcard."""
+        return [*map(self._topics.holds, self._holds.copies), self._topics.set_points(ANY), *super()._subscriptions()]
 
     def _current_report(self) -> OwnStatus:
-        report, hung = self._latest_report._replace(loops=self._loops.figures()), self._stalls.hung
-        if not self._holds.stopped:
-            return report._replace(state=hung or report.state)
-        state = ", and ".join(filter(None, [holds_text(self._holds), hung]))
-        return report._replace(state=state, suspended=self._suspended)
+        holds, hung, stale_s = self._holds, self._stalls.hung, (self._endpoint.clock_ns() - self._refreshed_ns) / 1e9
+        hold: Hold | None = "stopped" if holds.stopped else "paused" if holds.paused else None
+        return self._latest_report._replace(
+            state=", and ".join(filter(None, [hold and holds_text(holds), hung])) or self._latest_report.state,
+            suspended=self._suspended if holds.stopped else (),
+            loops=self._loops.figures(),
+            hold=hold,
+            is_frozen=bool(hung) or (self._is_device and stale_s > FROZEN_AFTER_S),  # a plant class may step slowly
+            stale_s=round(stale_s, 3),
+        )
 
     def _on_order(self, message: OrderMessage) -> None:
-        if message.order == "stop":  # under the order's name, so that all who hear it keep the same hold
-            self._holds.merge(ALL_PLANTS, Holds({message.name: STOP}))
+        if message.order in (STOP, PAUSE):  # under the order's name, so that all who hear it keep the same hold
+            self._holds.merge(ALL_PLANTS, Holds({message.name: message.order}))
         super()._on_order(message)
 
     def _carry_out(self, message: OrderMessage) -> bool:
@@ -121,7 +137,7 @@ class ControllerPresence(Presence):
                 self._on_idle_start()
             self._holds.start()
             return True
-        return message.order == "stop"
+        return message.order in (STOP, PAUSE)
 
     def _on_news(self, topic: str, payload: bytes) -> None:
         """Bare set points have no name to confirm. They come once, and the status shows what is in force."""
@@ -178,7 +194,9 @@ class ControllerPresence(Presence):
 
     def _tell_of(self, copies: dict[str, Holds]) -> None:
         causes = {
-            "an operator has stopped these plants" if scope == ALL_PLANTS else f"limit {cause} of plant {scope} was hit"
+            f"an operator has {'paused' if cause == PAUSE else 'stopped'} these plants"
+            if scope == ALL_PLANTS
+            else f"limit {cause} of plant {scope} was hit"
             for scope, holds in copies.items()
             for cause in holds.causes.values()
         }

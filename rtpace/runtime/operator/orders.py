@@ -17,8 +17,9 @@ from rtpace.core.snapshot import ORDERED_PHASES
 from rtpace.host.text import printable
 from rtpace.runtime.operator.status import Order, OrderMessage, Status, decode
 from rtpace.runtime.plants.hold_store import HoldFiles
-from rtpace.runtime.plants.holds import ALL_PLANTS, STOP, Holds, decode_holds, encode_holds
+from rtpace.runtime.plants.holds import ALL_PLANTS, PAUSE, STOP, Holds, decode_holds, encode_holds
 from rtpace.transport.address import Endpoint, broker_of, topics_of
+from rtpace.transport.tempo import LATE_BEAT_S, Tempo
 from rtpace.transport.topics import ANY
 from rtpace.transport.wire import BadMessageError
 
@@ -35,7 +36,7 @@ class Operator:
         self._topics = topics_of(config, config.plant.name or document.name)
         self._endpoint = Endpoint(broker_of(config, document.folder), self._topics)
         self._suspended = suspended_by_stop(config)
-        self._is_stop_stored = False
+        self._is_hold_stored = False
 
     def statuses(self) -> list[Status]:
         return asyncio.run(self._listen(None, None, lambda status: True, self._endpoint.timeouts.answer_s))
@@ -67,52 +68,58 @@ class Operator:
         try:
             return asyncio.run(self._listen("learner" if phase else "controller", message, has_obeyed, timeout_s))
         except RtpaceError as error:
-            if not self._is_stop_stored:
+            if not self._is_hold_stored:
                 raise
             with contextlib.suppress(OSError, InputError):  # it outlasts the broker for a controller that starts here
-                HoldFiles(self._endpoint.broker, self._topics.prefix).add(ALL_PLANTS, Holds({message.name: STOP}))
-            suspends = f". It suspends {'; '.join(self._suspended)}" * bool(self._suspended)
-            kept = "The stop is kept at the broker and on this computer, for a controller that starts or returns"
-            raise RtpaceError(printable(f"{error}. {kept}{suspends}")) from None
+                files = HoldFiles(self._endpoint.broker, self._topics.prefix)
+                files.add(ALL_PLANTS, Holds({message.name: message.order}))
+            suspends = f". It suspends {'; '.join(self._suspended)}" * bool(self._suspended and message.order == STOP)
+            kept = "is kept at the broker and on this computer, for a controller that starts or returns"
+            raise RtpaceError(printable(f"{error}. The {message.order} {kept}{suspends}")) from None
 
     async def _listen(
         self, role: Role | None, message: OrderMessage | None, is_done: Callable[[Status], bool], timeout_s: float
     ) -> list[Status]:
         heard: dict[str, Status] = {}
-        stop = Holds({message.name: STOP}) if message and message.order == "stop" else None
+        hold = Holds({message.name: message.order}) if message and message.order in (STOP, PAUSE) else None
         only = message.only if message else None
-        stops_topic, stored = self._topics.holds(ALL_PLANTS), Holds()
+        holds_topic, stored = self._topics.holds(ALL_PLANTS), Holds()
 
         def on_message(topic: str, payload: bytes, retained: bool) -> None:
             nonlocal stored
-            if stop and topic == stops_topic:
+            if hold and topic == holds_topic:
                 stored = stored.merged(holds := decode_holds(payload))
-                self._is_stop_stored = holds.merged(stop) == holds
+                self._is_hold_stored = holds.merged(hold) == holds
                 return
             with contextlib.suppress(BadMessageError):  # the daemons count these
                 if not retained and len(heard) < MAX_PROCESSES:
                     status = decode(Status, payload)
                     before = heard.get(status.process)  # another operator's order may have followed ours
+                    if status.outcome and message:
+                        return
                     if only in (None, *status.claims) and (is_done(status) or not (before and is_done(before))):
                         heard[status.process] = status
 
-        topics = [*[stops_topic] * bool(stop), self._topics.status(role or ANY)]
+        topics = [*[holds_topic] * bool(hold), self._topics.status(role or ANY)]
         async with self._endpoint.link(topics, on_message) as link:
             started_s = silent_until_s = time.monotonic()
             while True:
                 if message:
                     link.send(self._topics.orders, message.model_dump_json().encode())
                 await asyncio.sleep(REPEAT_EVERY_S)
-                if stop and not self._is_stop_stored:  # for a controller that is cut off, or has yet to start
-                    link.send(stops_topic, encode_holds(stored.merged(stop)), retain=True)
+                if hold and not self._is_hold_stored:  # for a controller that is cut off, or has yet to start
+                    link.send(holds_topic, encode_holds(stored.merged(hold)), retain=True)
                 now_s, waited_for = time.monotonic(), [status for status in heard.values() if not is_done(status)]
+                # An order is answered at once. Unasked, the processes of a slow plant speak only once a beat.
+                beat_s = 0 if message else max((Tempo(one.period_s).beat_s for one in heard.values()), default=0)
+                is_early = beat_s > self._endpoint.timeouts.listen_s / 2 and now_s - started_s < beat_s + LATE_BEAT_S
                 if not heard:
                     silent_until_s = now_s
                     if now_s - started_s > self._endpoint.timeouts.answer_s:
                         where = f"{self._topics.prefix} at {link.broker.public_url}"
                         who = (role or "controller or learner") + f" of plant {only}" * (only is not None)
                         raise RtpaceError(f"no {who} is heard on {where}")
-                elif not waited_for and now_s - silent_until_s > self._endpoint.timeouts.listen_s:
+                elif not (waited_for or is_early) and now_s - silent_until_s > self._endpoint.timeouts.listen_s:
                     return sorted(heard.values(), key=lambda status: (status.role, status.claims))
                 elif waited_for and now_s - started_s > timeout_s:
                     late = waited_for[0]

@@ -6,14 +6,14 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from rtpace.config.setup import Setup
 from rtpace.config.terms import Role, differences, fallback_terms, goal_terms, reward_terms, terms_of
-from rtpace.core.errors import InputError
+from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.faults import log
 from rtpace.host.text import printable
-from rtpace.runtime.operator.status import OrderMessage, OwnStatus, Status, decode
+from rtpace.runtime.operator.status import OrderMessage, Outcome, OwnStatus, Status, decode
 from rtpace.transport.address import Endpoint
 from rtpace.transport.topics import ANY
 from rtpace.transport.wire import BadMessageError
@@ -54,7 +54,11 @@ class Presence:
         self._last_order = ""
         self._refusals = {"": ""}
         """For each recent order, by its name. It is empty for one that was carried out."""
-        self.latest = self._status()
+        self._is_asked = False
+        """Someone waits to hear from it."""
+        self._outcome: Outcome | None = None
+        self._error = ""
+        self.latest = self._status(report())
         self._speaking: asyncio.Task[None] | None = None
         topics = self._subscriptions()
         self._link = endpoint.link(topics, self._on_message, on_connect=self._on_connect, wait_for_broker=True)
@@ -64,9 +68,22 @@ class Presence:
         async with self._link:
             self._speaking = asyncio.create_task(self._speak())
             try:
-                yield
+                with self._noting_outcome():
+                    yield
             finally:
                 self._speaking.cancel()
+                self._say(self._report())
+
+    @contextlib.contextmanager
+    def _noting_outcome(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # only our own messages are known to hold no password
+            self._outcome = "failed"
+            self._error = f"{error!s:.400}" if isinstance(error, RtpaceError) else type(error).__name__
+            raise
+        finally:
+            self._outcome = self._outcome or "ended"
 
     @property
     def problem(self) -> str:
@@ -86,9 +103,13 @@ class Presence:
         """Called for each new connection."""
 
     async def _tend(self) -> None:
-        """Called after each status."""
+        """Called several times a second."""
 
-    def _status(self) -> Status:
+    @property
+    def _awaits_echoes(self) -> bool:
+        return not self.holding
+
+    def _status(self, report: OwnStatus) -> Status:
         return Status(
             role=self._role,
             process=self._process,
@@ -101,20 +122,31 @@ class Presence:
             last_order=self._last_order,
             refusal=self._refusals[self._last_order],
             faults=dict(self._endpoint.faults.counts),
-            **self._report()._asdict(),
+            period_s=self._endpoint.tempo.period_s,
+            outcome=self._outcome,
+            error=self._error,
+            **report._asdict(),
         )
 
     async def _speak(self) -> None:
         unheard, faults, timeouts = 0, self._endpoint.faults, self._endpoint.timeouts
+        said, due_s, beat_s = None, 0.0, max(self._endpoint.tempo.beat_s, timeouts.status_every_s)
         while True:
-            self.latest = self._status()
-            if self._link.send(self._topics.status(self._role), self.latest.model_dump_json().encode()):
-                unheard = 0 if self.holding else unheard + 1
-            elif not self.holding:
-                self._echoes = 0  # a rival may have spoken meanwhile
+            report = self._report()
+            news = report.gist, self.holding, self._link.connected
+            if news != said or self._is_asked or self._awaits_echoes or time.monotonic() >= due_s:
+                said, self._is_asked, due_s = news, False, time.monotonic() + beat_s
+                if self._say(report):
+                    unheard = 0 if self.holding else unheard + 1
+                elif not self.holding:
+                    self._echoes = 0  # a rival may have spoken meanwhile
             faults.track("no broker", bool(self._link.problem) or unheard > 4 * timeouts.echoes_to_hold, self.problem)
             await self._tend()
-            await asyncio.sleep(timeouts.status_every_s)
+            await asyncio.sleep(min(timeouts.status_every_s, due_s - time.monotonic()))
+
+    def _say(self, report: OwnStatus) -> bool:
+        self.latest = self._status(report)
+        return self._link.send(self._topics.status(self._role), self.latest.model_dump_json().encode())
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         try:
@@ -127,8 +159,10 @@ class Presence:
     def _on_news(self, topic: str, payload: bytes) -> None:
         if topic == self._topics.orders:
             self._on_order(decode(OrderMessage, payload))
+            self._is_asked = True
         elif topic == self._topics.status((status := decode(Status, payload)).role):
-            self._on_status(status)
+            if not status.outcome:
+                self._on_status(status)
             self._hear(status)
 
     def _on_order(self, message: OrderMessage) -> None:
@@ -155,6 +189,7 @@ class Presence:
 
     def _on_status(self, other: Status) -> None:
         who = printable(f"a {other.role} ({other.where:.200})")
+        self._is_asked |= not other.holding
         if other.process == self._process:
             self._echoes += 1
             self.holding = self.holding or self._echoes >= self._endpoint.timeouts.echoes_to_hold
@@ -169,4 +204,5 @@ class Presence:
     def _refuse(self, reason: str, gives_way: bool) -> None:
         if gives_way:
             raise InputError(f"this {self._role} is refused: {reason}")
+        self._is_asked = True
         self._endpoint.faults.note("refused another process", reason)

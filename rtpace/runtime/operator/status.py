@@ -13,13 +13,21 @@ from rtpace.core.goal.definition import MAX_READINGS
 from rtpace.core.snapshot import Phase
 from rtpace.learners.stored import StoredEpoch
 from rtpace.measure.phases import OutlookFigures
+from rtpace.runtime.plants.present import PlantNow
+from rtpace.transport.tempo import LATE_BEAT_S, Tempo
 from rtpace.transport.wire import MAX_MESSAGE_BYTES, BadMessageError
 
 MAX_REPORTED_PLANTS = 64
 MAX_REPORTED_LOOPS = 64
+MAX_PLANTS_NOW = 16
+MAX_VALUES_NOW = 256
+"""Readings, outputs and commands together. Later plants go without."""
+LEAST_SILENCE_S = 3.0
 OUTLOOK_FIGURES = ("exploring", "settled_at_step", "predicted_return")
 
-Order = Literal["stop", "start", "explore", "exploit", "set"]
+Order = Literal["stop", "pause", "start", "explore", "exploit", "set"]
+Hold = Literal["stopped", "paused"]
+Outcome = Literal["ended", "failed"]
 PlantFigures = dict[int, dict[str, float | str]]
 
 
@@ -44,6 +52,18 @@ class OwnStatus(NamedTuple):
     epoch: StoredEpoch | None = None
     suspended: Sequence[str] = ()
     loops: Sequence[Loop] = ()
+    now: Sequence[PlantNow] = ()
+    hold: Hold | None = None
+    is_frozen: bool = False
+    stale_s: float = 0.0
+
+    @property
+    def gist(self) -> object:
+        """A change in this is news, which does not wait for the next beat."""
+        figures = [self.figures.get(name) for name in ("steps", "learner_heard", "exploring")]
+        plants = [(one.actor, one.why, one.is_silent, one.tripped, one.latched, one.violated) for one in self.now]
+        values = [value.value for one in self.now for value in (*one.readings, *one.outputs)]
+        return self.state, self.phase, self.hold, self.is_frozen, self.loops, figures, plants, values
 
 
 def policy_figures(units: int, outlook: OutlookFigures | None) -> dict[str, float]:
@@ -86,6 +106,22 @@ class Status(_Message):
     suspended: list[str] = []
     """The protective actions that a stop keeps a controller from taking."""
     loops: list[Loop] = []
+    now: list[PlantNow] = []
+    """Of many plants, those that the policy does not control are preferred."""
+    hold: Hold | None = None
+    is_frozen: bool = False
+    """It speaks and takes orders, but does not tick."""
+    stale_s: float = 0.0
+    """So long before it was sent, the ages in `now` were taken."""
+    period_s: float = 0.0
+    """Of its fastest plant, which says how often it speaks."""
+    outcome: Outcome | None = None
+    """Only in a process's last status."""
+    error: str = ""
+
+    @property
+    def silent_after_s(self) -> float:
+        return max(Tempo(self.period_s).beat_s + LATE_BEAT_S, LEAST_SILENCE_S)
 
     @property
     def rank(self) -> tuple[bool, float, str]:

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 
 from rtpace.core.snapshot import Phase
-from rtpace.host.text import printable
+from rtpace.host.text import clock_text, printable
+from rtpace.runtime.operator.alarms import alarms_of
 from rtpace.runtime.operator.status import Status
-from rtpace.runtime.plants.holds import SharedHolds
+from rtpace.runtime.plants.holds import ALL_PLANTS, SharedHolds
+from rtpace.runtime.plants.present import Dated, PlantNow
 
 _FLAGS = {
     "learner_heard": ("NO LEARNER", "learner heard"),
@@ -20,8 +22,9 @@ def holds_text(holds: SharedHolds) -> str:
     """What keeps a controller's plants from running, if anything."""
     if holds.stopped:
         return "stopped by an operator"
-    limits = {cause for one in holds.copies.values() for cause in one.causes.values()}
-    return f"limit {min(limits)} is latched until `rtpace start`" if limits else ""
+    if limits := {cause for scope, one in holds.copies.items() if scope != ALL_PLANTS for cause in one.causes.values()}:
+        return f"limit {min(limits)} is latched until `rtpace start`"
+    return "paused by an operator" if holds.paused else ""
 
 
 def _phase(status: Status) -> str:
@@ -50,8 +53,21 @@ def loop_lines(status: Status, only: int | None = None) -> list[str]:
     return lines
 
 
+def _now_lines(now: PlantNow) -> list[str]:
+    parts = {"reads": now.readings, "reports": now.outputs, "was sent": now.commands}
+    return [
+        f"  plant {now.plant}: {now.actor} has acted for {clock_text(now.acting_s)} ({now.why})",
+        *(f"    {verb} {', '.join(map(_dated, values))}" for verb, values in parts.items() if values),
+    ]
+
+
+def _dated(one: Dated) -> str:
+    value = "not known" if one.value is None else one.value if isinstance(one.value, str) else f"{one.value:.6g}"
+    return f"{one.name} {value} ({one.age_s:,.0f} s ago)"
+
+
 def status_text(statuses: list[Status]) -> str:
-    lines = []
+    lines = [f"ALARM, {alarm.kind}: {alarm.text}" for alarm in alarms_of((status, 0.0) for status in statuses)]
     for status in statuses:
         lines += [headline(status), *suspensions(status)]
         lines.append(f"  {_figures(status.figures)}")
@@ -60,11 +76,9 @@ def status_text(statuses: list[Status]) -> str:
             lines.append(
                 f"  plant {plant}: {', '.join(filter(None, [str(figures.get('state', '')), _figures(shown)]))}"
             )
-        lines += loop_lines(status)
+        lines += [*(line for now in status.now for line in _now_lines(now)), *loop_lines(status)]
         if status.faults:
             lines.append(f"  faults: {_figures(status.faults)}")
-    heard = {status.role for status in statuses}
-    lines += [f"no {role} daemon is heard" for role in ("controller", "learner") if role not in heard]
     return "\n".join(map(printable, lines))
 
 

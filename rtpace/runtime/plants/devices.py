@@ -13,6 +13,8 @@ from rtpace.device.supervision.backlog import SLOW_CODE
 from rtpace.device.supervision.supervisor import Ports, Supervisor
 from rtpace.measure.link_statistics import LinkStatistics
 from rtpace.runtime.plants.holds import Holds, decode_holds, encode_holds
+from rtpace.runtime.plants.present import PlantNow
+from rtpace.runtime.plants.sightings import Sightings
 from rtpace.runtime.plants.step_source import Wiring
 from rtpace.transport.topics import ANY
 
@@ -31,6 +33,7 @@ class Devices:
         self._supervisors = {station.index: self._supervisor(station) for station in wiring.stations}
         self._adapters = {plant: adapter(one.rig, topics.prefix, plant) for plant, one in self._supervisors.items()}
         self._plants = plants_by_topic(self._adapters)
+        self._sightings = {plant: Sightings(one, self._clock_ns) for plant, one in self._supervisors.items()}
         self._obeyed: tuple[dict[str, Holds], bool] = {}, False
         self._heard_ns: dict[int, int] = {}
         self._save_at_ns = 0
@@ -78,6 +81,9 @@ class Devices:
     def status(self) -> dict[int, dict[str, str | float]]:
         return {plant: _status(supervisor) for plant, supervisor in self._supervisors.items()}
 
+    def now(self, controller: Controller) -> PlantNow:
+        return self._sightings[controller.plant].now(self._wiring.setup.header.spec, self._wiring.has_policy())
+
     def _supervisor(self, station: Station) -> Supervisor:
         wiring, plant = self._wiring, station.index
         assert isinstance(station.plant, Rig)
@@ -108,8 +114,10 @@ class Devices:
         try:
             report = self._adapters[plant].read(message, self._clock_ns())
         except BadReportError as error:
+            self._sightings[plant].hear(None)
             return self._supervisors[plant].on_bad_message(error)
         if report:
+            self._sightings[plant].hear(report)
             self._supervisors[plant].on_report(report)
             self._heard_ns[plant] = self._clock_ns()
 
@@ -119,7 +127,7 @@ class Devices:
         if copies is not self._obeyed[0] or is_current != self._obeyed[1]:
             self._obeyed = copies, is_current
             for plant, supervisor in self._supervisors.items():
-                supervisor.on_holds(holds.stopped, holds.latched(plant), is_current)
+                supervisor.on_holds(holds.stopped, holds.latched(plant), is_current, holds.paused)
 
     def _notice_silence(self, plant: int, now_ns: int) -> None:
         """The device is blamed only once the broker has been heard since, and the device still has not."""
@@ -148,6 +156,7 @@ class Devices:
     def _send(self, plant: int, command: Command | SafeCommand) -> None:
         for topic, payload in self._adapters[plant].write(command):
             self._link.send(topic, payload)
+        self._sightings[plant].send(command)
 
     def _latch(self, plant: int, name: str) -> None:
         """It goes to the broker ahead of the limit's action, so a controller that is killed next leaves it behind."""

@@ -1,4 +1,4 @@
-"""Stops and latches, as a value that belongs to a rig and that any number of places can keep a copy of.
+"""Stops, pauses and latches, as a value that belongs to a rig and that any number of places can keep a copy of.
 
 Each hold has a token of its own, and `rtpace start` ends the tokens that it sees. Copies merge in any order to the same
 result, in which a hold stands unless a start has seen that very hold. So where two copies disagree, the held one wins.
@@ -20,6 +20,8 @@ MAX_HOLDS = 128
 MAX_ENDED = 512
 """A copy so old that the end of its holds is forgotten holds the rig again, which errs on the safe side."""
 STOP = "stop"
+PAUSE = "pause"
+"""A release that knows no pause takes it for a stop."""
 ALL_PLANTS = "all"
 UNREADABLE = "(unreadable record)"
 """The cause of a hold that stands for a record that is damaged, or of a newer format."""
@@ -28,7 +30,7 @@ UNREADABLE = "(unreadable record)"
 @dataclass(frozen=True)
 class Holds:
     causes: dict[str, str] = field(default_factory=dict)
-    """By token: the name of the limit that latched, or STOP."""
+    """By token: the name of the limit that latched, STOP or PAUSE."""
     ended: dict[str, int] = field(default_factory=dict)
     """By token: which start ended it, counting up."""
     format: Literal[1] = 1
@@ -37,6 +39,7 @@ class Holds:
         starts = dict(sorted([*self.ended.items(), *other.ended.items()]))
         newest = sorted(starts, key=lambda token: (starts[token], token))[-MAX_ENDED:]
         causes = sorted(pair for pair in {*self.causes.items(), *other.causes.items()} if pair[0] not in starts)
+        causes.sort(key=lambda pair: pair[1] != PAUSE)  # no number of pauses pushes a stop out
         return Holds(dict(causes[-MAX_HOLDS:]), {token: starts[token] for token in newest})
 
     def after_start(self) -> "Holds":
@@ -60,7 +63,7 @@ def decode_holds(record: bytes) -> Holds:
 
 
 class SharedHolds:
-    """A controller's copies, by scope: ALL_PLANTS for a stop, and a plant's index for its latches.
+    """A controller's copies, by scope: ALL_PLANTS for stops and pauses, and a plant's index for its latches.
 
     The thread that ticks and the one that takes orders share it.
     """
@@ -68,7 +71,7 @@ class SharedHolds:
     def __init__(self, plants: Iterable[int]) -> None:
         self.copies = {scope: Holds() for scope in (ALL_PLANTS, *map(str, plants))}
         """It is replaced at each change, so another thread can read it."""
-        self.stopped = False
+        self.stopped = self.paused = False
         self._at_broker: dict[str, Holds] = {}
         self._lock = threading.Lock()
         self._remembered = self.copies
@@ -125,5 +128,6 @@ class SharedHolds:
         return {scope: holds for scope, holds in self.copies.items() if at_broker.get(scope) != holds}
 
     def _replace(self, copies: dict[str, Holds]) -> None:
-        self.stopped = bool(copies[ALL_PLANTS].causes)
+        causes = set(copies[ALL_PLANTS].causes.values())
+        self.stopped, self.paused = bool(causes - {PAUSE}), PAUSE in causes
         self.copies = copies

@@ -10,6 +10,7 @@ from rtpace.core.snapshot import HeldPolicy
 from rtpace.device.code_thread import CodeThread
 from rtpace.measure.memory import Memory
 from rtpace.runtime.plants.holds import SharedHolds
+from rtpace.runtime.plants.present import PlantNow
 from rtpace.runtime.plants.simulation import Scoreboard
 from rtpace.transport.address import Endpoint
 
@@ -56,7 +57,9 @@ class StepSource(Protocol):
         """Leave every plant safe. Called at the end of the budget, at a signal and after any failure."""
 
     def poll(self, now_ns: int) -> bool:
-        """Called about 50 times a second. True once every budget is spent. Raises whatever a plant failed with."""
+        """Called 4 to 50 times a second. True once every budget is spent. Raises whatever a plant failed with."""
 
     def status(self) -> dict[int, dict[str, str | float]]:
         """For each plant, a `state` in a few words, and any figures worth showing."""
+
+    def now(self, controller: Controller) -> PlantNow: ...

@@ -1,8 +1,11 @@
 """Simulated plants as a source of steps: each is stepped by a timer."""
 
+import itertools
 import time
 
+from rtpace.core.controller import Controller
 from rtpace.host.timer import Ticker, should_spin
+from rtpace.runtime.plants.present import Actor, PlantNow, actor_of, dated, dated_action, violated
 from rtpace.runtime.plants.simulation import Simulation
 from rtpace.runtime.plants.step_source import Wiring
 
@@ -41,19 +44,38 @@ class TickingPlants:
         running = "running" if self._may_step() else "stopped" if self._wiring.holds.stopped else "not stepped"
         return {one.plant: {"state": "finished" if one.finished else running} for one in self.controllers}
 
+    def now(self, controller: Controller) -> PlantNow:
+        wiring, spec = self._wiring, self._wiring.setup.header.spec
+        actor, why = actor_of(controller, wiring.has_policy())
+        if controller.finished or not self._may_step():
+            reasons = {"finished": controller.finished, "stopped": wiring.holds.stopped, "paused": wiring.holds.paused}
+            actor, why = Actor.NOBODY, next(filter(reasons.get, reasons), "there is no learner's policy")
+        if controller.last_step is None:
+            return PlantNow(controller.plant, Actor.NOBODY, why or "its first tick is to come")
+        decision, reached, timing = controller.last_step
+        age_s = (wiring.elapsed_ns() - timing[0]) / 1e9
+        return PlantNow(
+            *(controller.plant, actor, why),
+            heard_s=round(age_s, 3),
+            violated=violated(controller, spec),
+            readings=dated(spec.own_observations, reached.observation.tolist(), itertools.repeat(age_s)),
+            outputs=dated_action(spec, spec.actions, decision.action, age_s),
+        )
+
     def _may_step(self) -> bool:
         """A plant class has no safe action. Where a device would get it, the plant is left alone."""
         wiring = self._wiring
-        return not wiring.holds.stopped and (self._has_fallback or wiring.has_policy())
+        return not wiring.holds.stopped and (self._has_fallback or (wiring.has_policy() and not wiring.holds.paused))
 
     def _start_ticker(self, rate_hz: float, start_s: float, simulations: list[Simulation], is_alone: bool) -> Ticker:
-        record, elapsed_ns = self._wiring.record, self._wiring.elapsed_ns
+        record, elapsed_ns, holds = self._wiring.record, self._wiring.elapsed_ns, self._wiring.holds
 
         def tick(now_ns: int, lateness_ns: int, missed: int) -> None:
             due_ns, has_policy = now_ns - lateness_ns, self._wiring.has_policy()
             for simulation in simulations:
                 if not self._may_step():
                     break
+                simulation.controller.arbiter.paused = holds.paused and self._has_fallback
                 sample = simulation.tick(elapsed_ns(), time.monotonic_ns() - due_ns, missed, has_policy)
                 record(simulation.controller, sample)
                 self.missed_ticks += missed
