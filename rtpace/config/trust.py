@@ -15,6 +15,7 @@ import platformdirs
 
 from rtpace.config.header import Header
 
+_ONLY_TEXT = ("/plant/name", "/device/sensors/", "/device/outputs/")
 _BUILT_IN = {
     "rtpace.sim.chain:Chain",
     "rtpace.sim.hiv:Hiv",
@@ -29,9 +30,8 @@ def _code_names(node: object, path: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(node, dict | list):
         for key, value in node.items() if isinstance(node, dict) else enumerate(node):
             yield from _code_names(value, f"{path}/{key}")
-    elif isinstance(node, str) and ":" in node and path != "/plant/name" and node not in _BUILT_IN:
-        if not path.startswith(("/device/sensors/", "/device/outputs/")):  # topics, fields and the user's words
-            yield path, node
+    elif isinstance(node, str) and ":" in node and not path.startswith(_ONLY_TEXT) and node not in _BUILT_IN:
+        yield path, node
 
 
 def _code_settings(header: Header, given: str = "") -> list[object] | None:

@@ -65,6 +65,18 @@ class Message(NamedTuple):
     retained: bool = False
 
 
+class Present(NamedTuple):
+    """What is known between two reports. It is only shown."""
+
+    signals: list[float]
+    signal_ages_s: list[float]
+    outputs: list[float]
+    output_ages_s: list[float]
+    remark: str
+    """What is wrong, or who has overruled a command."""
+    is_silent: bool
+
+
 class Adapter(Protocol):
     """One for each device. It has no clock or socket."""
 
@@ -78,7 +90,7 @@ class Adapter(Protocol):
     def read(self, message: Message | None, now_ns: int) -> Report | None:
         """The report that is complete now, if any. It raises a BadReportError for what must make the rig safe.
 
-        It is also asked with no message, at least 4 times a second, so it can keep time for a device that does not.
+        It is also asked with no message, 4 to 50 times a second, so it can keep time for a device that does not.
         """
 
     def write(self, command: Command | SafeCommand) -> Iterable[Publication]:
@@ -93,10 +105,9 @@ class Adapter(Protocol):
         """When it must next be read, even with no message."""
         return math.inf
 
-    @property
-    def remark(self) -> str:
-        """For the operator, if the device is not doing as it was told."""
-        return ""
+    def present(self, now_ns: int) -> Present | None:
+        """If it knows more than its last report said."""
+        return None
 
 
 def plants_by_topic(adapters: dict[int, Adapter]) -> dict[str, list[int]]:

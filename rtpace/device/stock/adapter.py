@@ -8,9 +8,19 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from rtpace.config.rig import Rig
-from rtpace.device.adapter import Adapter, BadReportError, Command, Glimpse, Message, Publication, Report, SafeCommand
+from rtpace.device.adapter import (
+    Adapter,
+    BadReportError,
+    Command,
+    Glimpse,
+    Message,
+    Present,
+    Publication,
+    Report,
+    SafeCommand,
+)
 from rtpace.device.protocol.wire import OwnProtocol
-from rtpace.device.stock.hearing import Problem
+from rtpace.device.stock.hearing import SILENCES, Problem
 from rtpace.device.stock.output import Output
 from rtpace.device.stock.sensor import Sensor
 
@@ -38,19 +48,31 @@ class StockDevices(Adapter):
         self._backlog_until_ns = -math.inf
         self._is_driven = self._has_reported = False
         self._answered: int | None = None
+        self._fault: list[Problem] = []
+        """Why the last tick had no report."""
         self._alarms = self._alarms_at(self._signals(0))
 
     @property
     def due_ns(self) -> float:
         return min(self._tick_ns, self._audit_ns) if self._is_driven else self._tick_ns
 
-    @property
-    def remark(self) -> str:
-        return ", ".join(f"{one.name} was set by hand" for one in self.outputs if one.by_hand is not None)
+    def present(self, now_ns: int) -> Present:
+        problems = list(self._problems(False)) or self._fault
+        by_hand = [f"{one.name} was set by hand" for one in self.outputs if one.by_hand is not None]
+        return Present(
+            signals=[one.last_value for one in self.sensors],
+            signal_ages_s=[one.age_s(now_ns) for one in self.sensors],
+            outputs=[math.nan if one.value is None else one.value for one in self.outputs],
+            output_ages_s=[(now_ns - one.heard_ns) / 1e9 for one in self.outputs],
+            remark="; ".join([problem.detail for problem in problems] or by_hand),
+            is_silent=bool(self._fault) and any(problem.kind in SILENCES for problem in problems),
+        )
 
     def read(self, message: Message | None, now_ns: int) -> Report | None:
         if self._tick_ns == math.inf:
             self._tick_ns, self._ticked_ns = now_ns + ANSWER_NS, now_ns
+            for one in self._parts:
+                one.heard_ns = now_ns
         if now_ns > self._tick_ns + self._period_ns:
             self._stalled_ns, self._backlog_until_ns = self._now_ns, now_ns + BACKLOG_NS
         self._now_ns = now_ns
@@ -108,7 +130,7 @@ class StockDevices(Adapter):
 
     def _report(self, signals: tuple[float, ...], now_ns: int) -> Report:
         is_due, before_ns = now_ns >= self._tick_ns, self._ticked_ns
-        problems = list(self._problems(is_due))
+        problems = self._fault = list(self._problems(is_due))
         # The outputs were not asked before an early report, so they may have changed at its very end.
         changes_ns = [one.changed_ns for one in self.outputs if one.changed_ns is not None] if is_due else [now_ns]
         slots = 1 + int((now_ns - self._tick_ns) // self._period_ns) if is_due else 1

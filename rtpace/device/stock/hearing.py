@@ -15,6 +15,8 @@ CACHE_WITHIN_NS = 60 * 10**9
 """After Zigbee2MQTT has said that it is online, it publishes what it remembers of each device."""
 REPEAT_WITHIN_NS = 10**9
 
+SILENCES = OFFLINE, NO_ANSWER, STALE = "device offline", "no answer", "stale reading"
+
 _WORDS = {"on": 1.0, "true": 1.0, "off": 0.0, "false": 0.0}
 
 
@@ -68,7 +70,7 @@ class Availability:
 
     @property
     def problem(self) -> Problem | None:
-        return next((Problem("device offline", f"heard {quoted(one)}") for one in self._offline.values()), None)
+        return next((Problem(OFFLINE, f"heard {quoted(one)}") for one in self._offline.values()), None)
 
     def hear(self, message: Message, now_ns: int) -> None:
         content = parsed(message.payload)

@@ -1,6 +1,6 @@
 """One switch, dimmer or valve: what it is told, and what it is believed to do.
 
-It is driven towards a target: the safe value while it is not armed, or else a person's choice, or else the last command.
+It is driven towards a target: the safe value while it is not armed, then a person's choice, then the last command.
 Whatever is unanswered is sent again, at waits that double. Its value is only ever what the device has reported.
 """
 
@@ -9,10 +9,9 @@ import math
 from rtpace.config.outputs import ROUNDING
 from rtpace.config.schema.device import OutputEntry
 from rtpace.device.adapter import Message, Publication
-from rtpace.device.stock.hearing import Availability, Problem, parsed, quoted
+from rtpace.device.stock.hearing import NO_ANSWER, Availability, Problem, parsed, quoted
 from rtpace.device.stock.makers import MAKERS
 
-NO_ANSWER = "no answer"
 LONGEST_FIRST_WAIT_S = 1.0
 TRIAL_S = 2.0
 """A timer that cannot be read back is tried: the output's first time on lasts only this long, or its `min_on_s`."""
@@ -28,6 +27,7 @@ class Output:
         self.availability = Availability(maker.availability_topics)
         self.topics = [*maker.state_topics, *maker.availability_topics]
         self.value: float | None = None
+        self.heard_ns = 0
         self.changed_ns: int | None = None
         """When its value last changed in this period."""
         self.last_heard: Message | None = None
@@ -169,7 +169,7 @@ class Output:
         if value != self.value:
             self.value, self.changed_ns = value, now_ns
         self._must_send &= not self._is_awaited
-        self._is_awaited, self._retained = False, None
+        self._is_awaited, self._retained, self.heard_ns = False, None, now_ns
         if self._is_same(value, self._sent):
             self._has_obeyed = True
         elif self._has_obeyed and self._is_driven:

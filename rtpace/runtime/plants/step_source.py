@@ -1,5 +1,6 @@
 """Where a controller process gets its steps: simulated plants on timers, or devices on MQTT."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,10 +11,9 @@ from rtpace.core.snapshot import HeldPolicy
 from rtpace.device.code_thread import CodeThread
 from rtpace.measure.memory import Memory
 from rtpace.runtime.plants.holds import SharedHolds
+from rtpace.runtime.plants.present import PlantNow
 from rtpace.runtime.plants.simulation import Scoreboard
 from rtpace.transport.address import Endpoint
-
-POLL_EVERY_S = 0.02
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ class StepSource(Protocol):
     def controllers(self) -> list[Controller]: ...
 
     @property
-    def pause_s(self) -> float:
-        """Until the next `poll`."""
-        return POLL_EVERY_S
+    def due_ns(self) -> float:
+        """The next `poll` must come no later."""
+        return math.inf
 
     async def start(self) -> None: ...
 
@@ -63,7 +63,9 @@ class StepSource(Protocol):
         """Leave every plant safe. Called at the end of the budget, at a signal and after any failure."""
 
     def poll(self, now_ns: int) -> bool:
-        """True once every budget is spent. Raises whatever a plant failed with."""
+        """Called 4 to 50 times a second. True once every budget is spent. Raises whatever a plant failed with."""
 
     def status(self) -> dict[int, dict[str, str | float]]:
         """For each plant, a `state` in a few words, and any figures worth showing."""
+
+    def now(self, controller: Controller) -> PlantNow: ...
