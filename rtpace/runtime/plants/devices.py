@@ -14,12 +14,12 @@ from rtpace.device.supervision.backlog import SLOW_CODE
 from rtpace.device.supervision.supervisor import Ports, Supervisor
 from rtpace.measure.link_statistics import LinkStatistics
 from rtpace.runtime.plants.holds import Holds, decode_holds, encode_holds
-from rtpace.runtime.plants.step_source import POLL_EVERY_S, Wiring
+from rtpace.runtime.plants.present import PlantNow
+from rtpace.runtime.plants.sightings import Sightings
+from rtpace.runtime.plants.step_source import Wiring
 from rtpace.transport.topics import ANY
 
 SAVE_STATISTICS_EVERY_NS = 10 * 10**9
-POLLS_PER_PERIOD = 50
-LONGEST_PAUSE_S = 0.25
 LEAST_SILENCE_S = 1.0
 """The device's own expiry makes it safe. Silence is for telling the operator, so a short stall does not count."""
 
@@ -34,9 +34,8 @@ class Devices:
         self._supervisors = {station.index: self._supervisor(station) for station in wiring.stations}
         rigs = {plant: supervisor.rig for plant, supervisor in self._supervisors.items()}
         self._adapters = {one: (adapter or adapter_for(rig))(rig, topics.prefix, one) for one, rig in rigs.items()}
-        period_s = min((rig.period_s for rig in rigs.values()), default=0.0)
-        self._pause_s = min(max(period_s / POLLS_PER_PERIOD, POLL_EVERY_S), LONGEST_PAUSE_S)
         self._plants = plants_by_topic(self._adapters)
+        self._sightings = {plant: Sightings(one, self._clock_ns) for plant, one in self._supervisors.items()}
         self._obeyed: tuple[dict[str, Holds], bool] = {}, False
         self._heard_ns: dict[int, int] = {}
         self._save_at_ns = 0
@@ -57,9 +56,9 @@ class Devices:
         return [supervisor.controller for supervisor in self._supervisors.values()]
 
     @property
-    def pause_s(self) -> float:
-        due_ns = min((adapter.due_ns for adapter in self._adapters.values()), default=math.inf)
-        return self._pause_s if self._link.problem else min(self._pause_s, (due_ns - self._clock_ns()) / 1e9)
+    def due_ns(self) -> float:
+        adapters = () if self._link.problem else self._adapters.values()
+        return min((adapter.due_ns for adapter in adapters), default=math.inf)
 
     async def start(self) -> None:
         self._heard_ns = dict.fromkeys(self._supervisors, self._clock_ns())
@@ -88,7 +87,11 @@ class Devices:
         return all(supervisor.controller.finished for supervisor in self._supervisors.values())
 
     def status(self) -> dict[int, dict[str, str | float]]:
-        return {plant: _status(one, self._adapters[plant].remark) for plant, one in self._supervisors.items()}
+        return {plant: _status(supervisor) for plant, supervisor in self._supervisors.items()}
+
+    def now(self, controller: Controller) -> PlantNow:
+        wiring, present = self._wiring, self._adapters[controller.plant].present(self._clock_ns())
+        return self._sightings[controller.plant].now(wiring.setup.header.spec, wiring.has_policy(), present)
 
     def _supervisor(self, station: Station) -> Supervisor:
         wiring, plant = self._wiring, station.index
@@ -121,11 +124,13 @@ class Devices:
         try:
             report = adapter.read(message, self._clock_ns())
         except BadReportError as error:
+            self._sightings[plant].hear(None)
             supervisor.on_bad_message(error)
             if supervisor.rig.sensors:  # its adapter has said what is silent
                 self._heard_ns[plant] = self._clock_ns()
         else:
             if report:
+                self._sightings[plant].hear(report)
                 supervisor.on_report(report)
                 self._heard_ns[plant] = self._clock_ns()
         for topic, payload in () if supervisor.rig.shadow else adapter.errands():
@@ -137,7 +142,7 @@ class Devices:
         if copies is not self._obeyed[0] or is_current != self._obeyed[1]:
             self._obeyed = copies, is_current
             for plant, supervisor in self._supervisors.items():
-                supervisor.on_holds(holds.stopped, holds.latched(plant), is_current)
+                supervisor.on_holds(holds.stopped, holds.latched(plant), is_current, holds.paused)
 
     def _notice_silence(self, plant: int, now_ns: int) -> None:
         """The device is blamed only once the broker has been heard since, and the device still has not."""
@@ -166,6 +171,7 @@ class Devices:
     def _send(self, plant: int, command: Command | SafeCommand) -> None:
         for topic, payload in self._adapters[plant].write(command):
             self._link.send(topic, payload)
+        self._sightings[plant].send(command)
 
     def _latch(self, plant: int, name: str) -> None:
         """It goes to the broker ahead of the limit's action, so a controller that is killed next leaves it behind."""
@@ -188,8 +194,8 @@ def as_local_s(unix_s: float) -> float:
     return unix_s + time.localtime(unix_s).tm_gmtoff
 
 
-def _status(supervisor: Supervisor, remark: str) -> dict[str, str | float]:
+def _status(supervisor: Supervisor) -> dict[str, str | float]:
     summary = supervisor.statistics.summary()
     round_trips = {f"round_trip_{name}_us": value for name, value in (summary.pop("round_trip_us") or {}).items()}
     sums = {name: sum(value.values()) if isinstance(value, dict) else value for name, value in summary.items()}
-    return {"state": ": ".join(filter(None, (supervisor.activity, remark))), **sums, **round_trips}
+    return {"state": supervisor.activity, **sums, **round_trips}
