@@ -131,5 +131,6 @@ def test_from_discover_to_control(mosquitto):
         room.terminate()
         assert room.wait() == 0
     steps = steps_of("run")
-    assert 1 in steps["next_last_heater"] and ((steps["temperature"] > 10) & (steps["temperature"] < 26)).all()
+    assert 1 in steps["action"] and (steps["next_obs_2"] == steps["action"]).all()  # as the plug reported it
+    assert (steps["obs_1"] == 20).all()
     assert cli("discover", "--seconds", 0.1, *options).status == 1  # it has taken its descriptions back

@@ -1,7 +1,7 @@
 """`rtpace device` steps a plant as a run does."""
 
 import pytest
-from support.commands import run, steps_of
+from support.commands import refusal, run, steps_of
 
 from rtpace.config.setup import prepare
 from rtpace.core.errors import InputError
@@ -29,3 +29,16 @@ def test_a_mistake_in_the_plant_is_named():
     device.tick(0)
     with pytest.raises(InputError, match="outside the reward_range"):
         device.tick(0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("pendulum --as tasmota", "serves a room"),
+        ("room --as tasmota,ikea", "one of tasmota, shelly"),
+        ("room --as tasmota --rate 11", "at most 10"),
+        ("room --as tasmota --topic a", "takes no"),
+    ],
+)
+def test_a_mistake_in_serving_a_room_is_named(arguments, cause):
+    assert cause in refusal("device", *arguments.split())
