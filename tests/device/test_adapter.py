@@ -6,7 +6,7 @@ import pytest
 from support.device_rigs import Client, oven, wiring_of
 
 from rtpace.core.snapshot import HeldPolicy
-from rtpace.device.adapter import BadReportError, Command, Report
+from rtpace.device.adapter import Adapter, BadReportError, Command, Report
 from rtpace.device.check import Check
 from rtpace.logs.device_log import from_reports
 from rtpace.logs.formats.capture import captured_reports, is_capture
@@ -22,7 +22,7 @@ LIMITS = {
 }
 
 
-class Plain:
+class Plain(Adapter):
     """A relay that says its mode by name, and a thermometer whose every bare number makes a report."""
 
     TOPIC_PATTERN = r"/device/(\d)/(?:degrees|mode)"
@@ -81,7 +81,7 @@ class Room:
     def _link(self, subscriptions, on_message, wait_for_broker):
         assert {"rig/device/0/degrees", "rig/device/0/mode"} <= set(subscriptions)
         self.say = lambda leaf, text: on_message(f"rig/device/0/{leaf}", str(text).encode(), False)
-        return SimpleNamespace(send=self._send, raise_if_failed=lambda: None)
+        return SimpleNamespace(send=self._send, problem=None, raise_if_failed=lambda: None)
 
     def _send(self, topic, payload, retain=False):
         if topic == "rig/device/0/set":

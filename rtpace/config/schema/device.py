@@ -51,7 +51,9 @@ class OutputEntry(Section):
     kind: Literal["tasmota", "shelly", "zigbee2mqtt", "esphome", "generic"] | None = None
     topic: Topic | None = None
     command_topic: Topic | None = None
-    channel: Annotated[int, Field(ge=0, le=255)] | Annotated[str, Field(pattern=r"^[\w-]{1,128}$")] | None = None
+    channel: Annotated[int, Field(ge=0, le=255)] | Annotated[str, Field(pattern=r"^(number/)?[\w-]{1,128}$")] | None = (
+        None
+    )
     min_on_s: Seconds = 0.0
     min_off_s: Seconds = 0.0
     protected_by: str | None = Field(default=None, pattern=r"\S", max_length=1000)
@@ -59,6 +61,12 @@ class OutputEntry(Section):
     @property
     def is_switch(self) -> bool:
         return self.range is None
+
+    @property
+    def is_dimmer(self) -> bool:
+        """Its value is in per cent, and 0 is off. Any other with a range takes a number in the device's own units."""
+        others = {"zigbee2mqtt": self.channel not in (None, "brightness"), "esphome": "/" in str(self.channel)}
+        return not (self.is_switch or self.kind in (None, "generic") or others.get(self.kind or ""))
 
     @property
     def ends(self) -> Window:
@@ -85,7 +93,8 @@ class OutputEntry(Section):
             f"safe is {safe:g}, outside [{lowest:g}, {highest:g}]": not lowest <= safe <= highest,
             "safe must be 0 or 1 for a switch": self.is_switch and safe not in (0, 1),
             f"safe must be 0, since the timer of a {kind} turns it off": self.has_timer and self.safe,
-            "range must start at 0, and end at 100 or less": self.has_timer and (lowest != 0 or highest > 100),
+            "range must be [0, at most 100] for a dimmer": self.is_dimmer and (lowest != 0 or highest > 100),
+            "range is missing for a number": self.is_switch and "/" in str(self.channel),
             "slew_per_s needs a range": self.is_switch and self.slew_per_s,
             "min_on_s and min_off_s are for a switch": self.range and (self.min_on_s or self.min_off_s),
             'command_topic is for kind = "generic"': self.command_topic and kind != "generic",

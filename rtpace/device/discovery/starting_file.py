@@ -40,7 +40,7 @@ def starting_text(
     if output.settings["kind"] == "esphome" and not protected_by:
         raise InputError(
             f"{output.name} has no timer, so it would stay on if rtpace died. "
-            'Give it one, as docs/hardware.md shows, and say so with --protected-by "TEXT"'
+            'Give it one, as docs/stock-devices.md shows, and say so with --protected-by "TEXT"'
         )
     to, limit = goal or ROOM_GOALS[sensor.unit]
     reading = "temperature" if sensor.unit in ROOM_GOALS else "reading"

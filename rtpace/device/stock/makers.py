@@ -31,7 +31,7 @@ class Maker(ABC):
 
     def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
         self._topic, self._channel, self._is_switch = entry.topic, entry.channel, entry.is_switch
-        self._expiry_s = expiry_s
+        self._is_dimmer, self.takes_fractions = entry.is_dimmer, self.takes_fractions and not entry.is_dimmer
         self._known: dict[str, float] = {}
 
     @abstractmethod
@@ -50,18 +50,19 @@ class Maker(ABC):
     def read_back(self) -> list[Publication]:
         return []
 
-    def _dimmed(self, power: Any, level: Any) -> float | None:
+    def _dimmed(self, power: Any, level: Any, full: float = 100) -> float | None:
         """A dimmer may report its power and its level apart."""
         news = {key: value for key, value in (("power", number(power)), ("level", number(level))) if value is not None}
         self._known |= news
         if self._is_switch or not news:
             return news.get("power")
-        return self._known.get("level") if self._known.get("power") else self._known.get("power")
+        if not self._known.get("power"):
+            return self._known.get("power")
+        return round(self._known["level"] * 100 / full, 0) if "level" in self._known else None
 
 
 class Tasmota(Maker):
     settings = (TIMER, POWER_ON)
-    takes_fractions = False
 
     def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
         super().__init__(entry, expiry_s)
@@ -100,7 +101,6 @@ class Shelly(Maker):
     """From the second generation on."""
 
     settings = (TIMER, POWER_ON)
-    takes_fractions = False
 
     def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
         super().__init__(entry, expiry_s)
@@ -151,21 +151,20 @@ class Zigbee2Mqtt(Maker):
         self._property = "state" if entry.is_switch else str(entry.channel or "brightness")
 
     def set(self, value: float, timer_s: float) -> list[Publication]:
-        fields: dict[str, Any] = {self._property: round(value)}
-        if self._property in ("state", "brightness"):
-            rest = {"on_time": _in_tenths(timer_s)} if self._is_switch else fields
-            fields = {"state": "ON", **rest} if value else {"state": "OFF"}
+        fields = _light(value, 254) if self._is_dimmer else {self._property: round(value)}
+        if self._is_switch:
+            fields = {"state": "ON", "on_time": _in_tenths(timer_s)} if value else {"state": "OFF"}
         return [_as_json(f"{self._stem}/set", fields)]
 
     def read(self, content: Any) -> Heard:
         value = number(part(content, self._property + self._suffix))
-        if self._property == "brightness":
-            value = self._dimmed(part(content, "state"), value)
+        if self._is_dimmer:
+            value = self._dimmed(part(content, "state"), value, 254)
         power_on = part(content, f"power_on_behavior{self._suffix}") or part(content, "power_on_behavior")
         return Heard(value, {POWER_ON: power_on == "off"} if power_on else {})
 
     def ask(self) -> list[Publication]:
-        return [_as_json(f"{self._stem}/get", {self._property: ""})]
+        return [_as_json(f"{self._stem}/get", dict.fromkeys([*["state"] * self._is_dimmer, self._property], ""))]
 
     def arm(self) -> list[Publication]:
         return [_as_json(f"{self._stem}/set", {"power_on_behavior": "off"})] * self._is_switch
@@ -183,17 +182,22 @@ class Generic(Maker):
         self._command_topic = entry.command_topic or f"{entry.topic}/set"
 
     def set(self, value: float, timer_s: float) -> list[Publication]:
+        if self._is_dimmer:
+            return [_as_json(self._command_topic, _light(value, 255))]
         text = ("ON" if value else "OFF") if self._is_switch else f"{value:.6g}"
         return [(self._command_topic, text.encode())]
 
     def read(self, content: Any) -> Heard:
+        if self._is_dimmer:
+            return Heard(self._dimmed(part(content, "state"), part(content, "brightness"), 255), {})
         return Heard(number(content), {})
 
 
 class Esphome(Generic):
     def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
         super().__init__(entry, expiry_s)
-        stem = f"{entry.topic}/{'switch' if entry.is_switch else 'number'}/{entry.channel}"
+        platform = "switch/" if entry.is_switch else "light/" if entry.is_dimmer else ""
+        stem = f"{entry.topic}/{platform}{entry.channel}"
         self.state_topics, self.availability_topics = [f"{stem}/state"], [f"{entry.topic}/status"]
         self._command_topic, self.answers_repeats = f"{stem}/command", not entry.is_switch
 
@@ -205,6 +209,10 @@ MAKERS: dict[str | None, type[Maker]] = {
     "esphome": Esphome,
     "generic": Generic,
 }
+
+
+def _light(percent: float, full: int) -> dict[str, Any]:
+    return {"state": "ON", "brightness": round(percent * full / 100)} if percent else {"state": "OFF"}
 
 
 def _in_tenths(seconds: float) -> float:
