@@ -22,7 +22,7 @@ class Sensor:
         self.topics = [entry.topic, *self._availability.topics]
         self.last_value = math.nan
         self.heard_ns = 0
-        self._last_seen: object = None
+        self._last_content: object = None
         self._lack = Problem(NO_READING, f"nothing was heard on {entry.topic}")
         """Why there is no value, if there is none."""
 
@@ -49,8 +49,8 @@ class Sensor:
             return
         found = content = parsed(message.payload)
         # Zigbee2MQTT can date the last radio message, and repeats the date with what it only remembers.
-        seen_before, self._last_seen = self._last_seen, part(content, "last_seen")
-        is_live = self._availability.is_live(message, now_ns) and not (seen_before and seen_before == self._last_seen)
+        is_repeat, self._last_content = part(content, "last_seen") and content == self._last_content, content
+        is_live = self._availability.is_live(message, now_ns) and not is_repeat
         if (field := self.entry.field) and isinstance(content, dict):
             *parents, key = field.split(".")
             if not (isinstance(parent := part(content, *parents), dict) and key in parent):
