@@ -34,7 +34,8 @@ class StandIn(ABC):
         self.mac = f"A4CF{zlib.crc32(topic.encode()):08X}"
         self._now_s = self._booted_s = 0.0
         self._flips_s = math.inf
-        self._reported_s, self._reported_c = 0.0, self.celsius
+        self._reported_s = 0.0
+        self._reported_c: float | None = None
         self._outbox: list[Message] = []
 
     @property

@@ -41,7 +41,7 @@ class EspHome(StandIn):
             self._send(f"{self._sensor}/state", "nan" if self.celsius is None else f"{self.celsius:.1f}", True)
 
     def _obey(self, topic: str, text: str) -> None:
-        request = table_in(text) if self.output == "dimmer" else {"state": text}
+        request: dict[str, Any] = table_in(text) if self.output == "dimmer" else {"state": text}
         if is_number(level := request.get("brightness", "")):
             self.brightness = min(max(level, 0), 255) / 255 or self.brightness
         states = {"ON": True, "OFF": False, "TOGGLE": not self.is_on}
