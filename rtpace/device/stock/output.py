@@ -116,7 +116,8 @@ class Output:
             return offline
         if self.value is None and self._has_reconnected:
             return Problem("device reconnected", f"it may have rebooted: {self._account}")
-        if self.value is None or (is_tick and self._is_awaited):
+        is_unanswered = self._is_awaited or (self._is_driven and self._disobeys and not self.maker.answers_repeats)
+        if self.value is None or (is_tick and is_unanswered):
             return Problem(NO_ANSWER, f"no state came on {self.maker.state_topics[0]}: {self._account}")
         if not self._is_driven:
             return None
