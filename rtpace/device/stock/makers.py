@@ -30,7 +30,7 @@ class Maker(ABC):
     availability_topics: list[str]
 
     def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
-        self._topic, self._channel, self._is_switch = entry.topic, entry.channel, entry.is_switch
+        self._topic, self._channel, self._is_switch = str(entry.topic), entry.channel, entry.is_switch
         self._is_dimmer, self.takes_fractions = entry.is_dimmer, self.takes_fractions and not entry.is_dimmer
         self._known: dict[str, float] = {}
 
@@ -143,8 +143,8 @@ class Zigbee2Mqtt(Maker):
 
     def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
         super().__init__(entry, expiry_s)
-        self.state_topics = [entry.topic]
-        self.availability_topics = [f"{entry.topic}/availability", entry.topic.partition("/")[0] + BRIDGE_STATE]
+        self.state_topics = [self._topic]
+        self.availability_topics = [f"{entry.topic}/availability", self._topic.partition("/")[0] + BRIDGE_STATE]
         self.settings, self.times_each_command = (POWER_ON,) * entry.is_switch, entry.is_switch
         endpoint = entry.channel if entry.is_switch else None
         self._stem, self._suffix = (f"{entry.topic}/{endpoint}", f"_{endpoint}") if endpoint else (entry.topic, "")
@@ -178,7 +178,7 @@ class Generic(Maker):
 
     def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
         super().__init__(entry, expiry_s)
-        self.state_topics, self.availability_topics = [entry.topic], []
+        self.state_topics, self.availability_topics = [self._topic], []
         self._command_topic = entry.command_topic or f"{entry.topic}/set"
 
     def set(self, value: float, timer_s: float) -> list[Publication]:

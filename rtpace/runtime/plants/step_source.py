@@ -1,6 +1,5 @@
 """Where a controller process gets its steps: simulated plants on timers, or devices on MQTT."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -55,7 +54,6 @@ class StepSource(Protocol):
     @property
     def due_ns(self) -> float:
         """The next `poll` must come no later."""
-        return math.inf
 
     async def start(self) -> None: ...
 

@@ -1,16 +1,20 @@
 """Simulated plants as a source of steps: each is stepped by a timer."""
 
 import itertools
+import math
 import time
 
 from rtpace.core.controller import Controller
 from rtpace.host.timer import Ticker, should_spin
 from rtpace.runtime.plants.present import Actor, PlantNow, actor_of, dated, dated_action, violated
 from rtpace.runtime.plants.simulation import Simulation
-from rtpace.runtime.plants.step_source import StepSource, Wiring
+from rtpace.runtime.plants.step_source import Wiring
 
 
-class TickingPlants(StepSource):
+class TickingPlants:
+    due_ns = math.inf
+    """Each plant has a timer of its own."""
+
     def __init__(self, wiring: Wiring) -> None:
         self.missed_ticks = 0
         self._wiring = wiring
