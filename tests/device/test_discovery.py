@@ -49,6 +49,12 @@ def test_each_makers_pair_gives_a_short_file_that_a_run_takes(maker, tmp_path):
     assert (tmp_path / "home.toml").read_text() == text
 
 
+@pytest.mark.parametrize("dimmer", [Tasmota("a", "dimmer"), Zigbee2Mqtt("z/a", "dimmer"), EspHome("a", "dimmer")])
+def test_a_dimmer_is_in_per_cent(dimmer):
+    (found,) = found_in(retained_by(dimmer))
+    assert (found.settings["topic"], found.settings["range"]) == (dimmer.topic, [0, 100])
+
+
 def test_a_device_message_with_abbreviations_and_a_base_topic():
     parts = {
         "a": {"p": "sensor", "name": "Wet", "unit_of_meas": "%", "val_tpl": "{{value_json.a['b c']}}", "exp_aft": 90},
@@ -59,7 +65,7 @@ def test_a_device_message_with_abbreviations_and_a_base_topic():
     }
     config = {"dev": {"name": "Küche"}, "~": "k", "stat_t": "~/all", "avty": [{"t": "up/~"}], "cmps": parts}
     assert {one.name: one.settings for one in described("device/k", config)} == {
-        "kuche": {"kind": "esphome", "topic": "k", "channel": "c", "range": [0, 100]},
+        "kuche": {"kind": "esphome", "topic": "k", "channel": "number/c", "range": [0, 100]},
         "kuche_fan": {"kind": "generic", "topic": "k/all", "command_topic": "k/fan"},
         "kuche_odd": {},
         "kuche_wet": {"topic": "k/all", "field": "a.b c", "max_age_s": 90, "availability": "up/k"},

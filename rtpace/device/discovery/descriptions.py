@@ -109,9 +109,16 @@ def _sensor(entity: dict[str, Any]) -> dict[str, Any]:
 
 def _output(entity: dict[str, Any], platform: str) -> dict[str, Any]:
     command, state = _topic(entity, entity["command_topic"]), _topic(entity, entity.get("state_topic"))
+    is_dimmer = platform == "light" and (
+        entity.get("brightness") or entity.get("supported_color_modes") == ["brightness"]
+    )
     is_zigbee = "zigbee2mqtt" in str(_spelled_out(entity.get("device")).get("identifiers"))
     if is_zigbee and command == f"{state}/set" and platform in ("switch", "light"):
-        return {"kind": "zigbee2mqtt", "topic": state, "range": [0, 254] if entity.get("brightness") else None}
+        return {"kind": "zigbee2mqtt", "topic": state, "range": [0, 100] if is_dimmer else None}
+    node = re.fullmatch(rf"(.+)/{platform}/([\w-]+)/command", command)
+    node = node if state == command.removesuffix("command") + "state" else None
+    if node and is_dimmer:
+        return {"kind": "esphome", "topic": node[1], "channel": node[2], "range": [0, 100]}
     words = entity.get("payload_on", "ON"), entity.get("payload_off", "OFF")
     has_templates = "command_template" in entity or _field(entity)
     if platform not in ("switch", "number") or has_templates or words != ("ON", "OFF"):
@@ -120,9 +127,8 @@ def _output(entity: dict[str, Any], platform: str) -> dict[str, Any]:
     if not all(type(end) in (int, float) and abs(end) < 1e9 for end in ends):
         raise _UnusableError("its min or max is no number")
     given = {"range": ends if platform == "number" else None}
-    match = re.fullmatch(rf"(.+)/{platform}/([^/]+)/command", command)
-    if match and state == command.removesuffix("command") + "state":
-        return {"kind": "esphome", "topic": match[1], "channel": match[2]} | given
+    if node:
+        return {"kind": "esphome", "topic": node[1], "channel": "number/" * (platform == "number") + node[2]} | given
     return {"kind": "generic", "topic": state, "command_topic": command} | given
 
 
