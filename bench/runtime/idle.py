@@ -51,9 +51,8 @@ async def measure(daemons: Deployment, seconds: float) -> None:
         topics.clear()
         before_s = processor_s(daemons)
         await asyncio.sleep(seconds)
-        print(
-            f"{len(topics) / seconds:.2f} messages a second, {(processor_s(daemons) - before_s) / seconds:.2%} of a core"
-        )
+        share = (processor_s(daemons) - before_s) / seconds
+        print(f"{len(topics) / seconds:.2f} messages a second, {share:.2%} of a core")
         for name, kind in (("learner", Trouble.NO_LEARNER), ("controller", Trouble.NO_CONTROLLER)):
             topics.clear()  # the worst moment is just after a beat
             await until(lambda _, name=name: f"rtpace/room/status/{name}" in topics)

@@ -7,6 +7,7 @@
 #include <cjson/cJSON.h>
 #include <math.h>
 #include <mosquitto.h>
+#include <netdb.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -185,6 +186,21 @@ static void serve_socket(struct mosquitto *client, micros wait_us) {
     mosquitto_loop_misc(client);
 }
 
+/* Each attempt takes the host's next address. A connection that does not block would only ever try the first. */
+static void dial(struct mosquitto *client, const char *host, int port) {
+    static unsigned attempts;
+    struct addrinfo wanted = {.ai_socktype = SOCK_STREAM}, *all, *one;
+    if (getaddrinfo(host, NULL, &wanted, &all)) return;
+    unsigned count = 0;
+    for (one = all; one; one = one->ai_next) count++;
+    one = all;
+    for (unsigned skip = attempts++ % count; skip; skip--) one = one->ai_next;
+    char address[NI_MAXHOST];
+    if (!getnameinfo(one->ai_addr, one->ai_addrlen, address, sizeof address, NULL, 0, NI_NUMERICHOST))
+        mosquitto_connect_async(client, address, port, 5);
+    freeaddrinfo(all);
+}
+
 static volatile sig_atomic_t ending;
 
 static void on_signal(int number) { ending = number; }
@@ -226,7 +242,7 @@ int main(int argc, char **argv) {
         }
         /* Looking up a host's name can block, so connect only while on the safe action. */
         if (mosquitto_socket(client) < 0 && in_force.n < 0 && now_us >= connect_us) {
-            mosquitto_connect_async(client, argv[1], atoi(argv[2]), 5);
+            dial(client, argv[1], atoi(argv[2]));
             connect_us = now_us + 500000;
         }
         micros wake_us = in_force.n >= 0 && in_force.expires_us < due_us ? in_force.expires_us : due_us;

@@ -8,11 +8,24 @@ SAFE_ACTION. For version 2 it has OUTPUTS, each (lowest, highest, safe) with any
 import json
 import math
 import os
+import sys
 import time
 
 from tiny_mqtt import Client
 
-MAX_TTL_MS = 500_000  # ticks_us wraps, and cannot span more
+MAX_TTL_MS = 10**12
+COARSE_SLEEP_US = 10_000 if sys.platform == "esp32" else 0  # there, any wait lasts until the system's next tick
+EAGER_US = 100_000  # how long after a tick its answer is then awaited without sleeping
+
+_ticks_us, _total_us = time.ticks_us(), 0
+
+
+def clock_us():
+    """ticks_us wraps, and cannot span 9 minutes. This does not, so long as it is read more often than that."""
+    global _ticks_us, _total_us
+    before, _ticks_us = _ticks_us, time.ticks_us()
+    _total_us += time.ticks_diff(_ticks_us, before)
+    return _total_us
 
 
 class Device:
@@ -25,7 +38,7 @@ class Device:
         self.safe_action = [output[2] for output in self.outputs] if self.outputs else rig.SAFE_ACTION
         self.boot = int.from_bytes(os.urandom(3), "big")
         self.n = -1
-        self.tick_us = time.ticks_us()
+        self.tick_us = clock_us()
         self.action = self.apply(self.safe_action)
         self.in_force = self.pending = None
         self.awaits_answer = False
@@ -37,7 +50,7 @@ class Device:
         return applied if self.outputs else action
 
     def since_tick_us(self):
-        return time.ticks_diff(time.ticks_us(), self.tick_us)
+        return clock_us() - self.tick_us
 
     def action_in(self, message):
         """Raises ValueError unless it is one of this rig's."""
@@ -79,7 +92,7 @@ class Device:
                 self.awaits_answer, self.pending = False, None
                 self.put_in_force(None)
                 return
-            expires_us = time.ticks_add(self.tick_us, 1000 * min(message["ttl"], MAX_TTL_MS))
+            expires_us = self.tick_us + 1000 * int(min(message["ttl"], MAX_TTL_MS))
             is_current = self.awaits_answer and (message["boot"], message["n"]) == (self.boot, self.n)
             if message["v"] != self.version or not is_current or has_passed(expires_us):
                 return
@@ -94,12 +107,12 @@ class Device:
             self.put_in_force(command)
 
     def tick(self):
-        now_us = time.ticks_us()
+        now_us = clock_us()
         readings = self.rig.measure()
         if self.pending and not has_passed(self.pending[2]):
             self.put_in_force(self.pending, at_tick=True)
         self.n += 1
-        dt = time.ticks_diff(now_us, self.tick_us)
+        dt = now_us - self.tick_us
         observation = {"v": self.version, "boot": self.boot, "n": self.n, "dt": dt, "obs": readings}
         observation.update({"u": self.action, "out": self.outputs} if self.outputs else {"a": self.action})
         observation.update(self.timing)
@@ -110,7 +123,7 @@ class Device:
 
 
 def has_passed(time_us):
-    return time.ticks_diff(time.ticks_us(), time_us) >= 0
+    return clock_us() >= time_us
 
 
 def run(rig, host, port, prefix, rate_hz, user=None, password=None):
@@ -123,16 +136,17 @@ def run(rig, host, port, prefix, rate_hz, user=None, password=None):
 
 
 def serve(device, client, prefix, period_us):
-    due_us = time.ticks_us()
+    due_us = clock_us()
     while True:
         device.check_expiry()
         if has_passed(due_us):
             client.publish(prefix + "/device/0/obs", device.tick())
             while has_passed(due_us):
-                due_us = time.ticks_add(due_us, period_us)
+                due_us += period_us
         if not device.in_force:  # connecting blocks, so it is done only on the safe action
             client.connect_if_down()
-        deadlines_us = (due_us, device.in_force[2]) if device.in_force else (due_us,)
-        wait_us = min(time.ticks_diff(deadline_us, time.ticks_us()) for deadline_us in deadlines_us)
+        wait_us = (min(due_us, device.in_force[2]) if device.in_force else due_us) - clock_us() - COARSE_SLEEP_US
+        if COARSE_SLEEP_US and device.awaits_answer and device.since_tick_us() < EAGER_US:
+            wait_us = 0
         for payload in client.receive(max(0, min(100, wait_us // 1000))):
             device.obey(payload)

@@ -8,7 +8,8 @@ import time
 KEEPALIVE_S = 10
 RETRY_MS = 500
 MAX_PACKET_BYTES = 1024
-IPPROTO_TCP, TCP_NODELAY = 6, 1  # not every port names them
+IPPROTO_TCP = 6
+TCP_NODELAY = getattr(socket, "TCP_NODELAY", 1)  # lwIP's own ports have another number, and not every port names it
 
 
 def _string(text):

@@ -31,7 +31,7 @@ class _Subcommands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         for before, argument in itertools.pairwise(["", *args]):
             # Messages quote what they refuse, which here could be a password.
-            if re.match(r"mqtts?://.*@", argument, re.IGNORECASE) and before != "--broker":
+            if re.match(r"(mqtt|ws)s?://.*@", argument, re.IGNORECASE) and before != "--broker":
                 raise InputError("a broker's URL goes after --broker")
         for job in _JOBS:
             for command in _commands_for(job):

@@ -33,7 +33,7 @@ class Endpoint:
     tempo: Tempo = dataclasses.field(default_factory=Tempo)
 
     def link(self, subscriptions: Iterable[str], on_message: OnMessage, **options: Any) -> Link:
-        client_id = f"rtpace-{secrets.token_hex(8)}"
+        client_id = f"{self.broker.client_id}-{secrets.token_hex(8)}"
         return Link(self.broker, client_id, subscriptions, on_message, ping_after_s=self.tempo.ping_after_s, **options)
 
 
@@ -53,14 +53,15 @@ def broker_of(config: Config, folder: Path) -> Broker:
     broker, mqtt = Broker.parse(url), config.mqtt
     given = {name: getattr(mqtt, name) for name in ("ca_file", "certificate_file", "key_file")}
     files: dict[str, Any] = {name: str((folder / path).resolve()) for name, path in given.items() if path}
-    if files and not broker.tls:
-        raise InputError(f"mqtt.{next(iter(files))} is set, so the broker's URL must start with mqtts://")
+    if (for_tls := [*files, *["alpn"] * bool(mqtt.alpn)]) and not broker.tls:
+        raise InputError(f"mqtt.{for_tls[0]} is set, so the broker's URL must start with mqtts:// or wss://")
     if mqtt.key_file and not mqtt.certificate_file:
         raise InputError("mqtt.key_file needs mqtt.certificate_file")
     if mqtt.password_file and not broker.username:
         raise InputError("mqtt.password_file needs a user in the broker's URL, as in mqtt://user@host")
     password = _read_password(folder / mqtt.password_file) if mqtt.password_file else broker.password
-    return dataclasses.replace(broker, password=password, **files)
+    wishes = mqtt.model_dump(include={"client_id", "alpn", "max_messages_per_s"})
+    return dataclasses.replace(broker, password=password, **files, **wishes)
 
 
 def _read_password(path: Path) -> str:

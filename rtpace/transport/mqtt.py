@@ -6,6 +6,7 @@ import fcntl
 import functools
 import itertools
 import os
+import re
 import socket
 import ssl
 import sys
@@ -29,7 +30,7 @@ PASSWORD_VARIABLE = "RTPACE_BROKER_PASSWORD"
 MAX_UNSENT_BYTES = 8 << 20
 MAX_UNSENT_MESSAGES = 10_000
 
-_DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 _RECONNECT_TIMEOUTS_S = (2.0, 2.0, 2.0, 5.0)  # in turn, so that a slow network gets its chance too
 _FIRST_RETRY_S = 0.05
 _LAST_RETRY_S = 1.0
@@ -57,10 +58,15 @@ class Broker:
     """The authorities to trust, if not the system's."""
     certificate_file: str | None = None
     key_file: str | None = None
+    websocket_path: str | None = None
+    alpn: str | None = None
+    client_id: str = "rtpace"
+    """Each connection's begins with it."""
+    max_messages_per_s: float | None = None
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        """Read mqtt[s]://[user[:password]@]host[:port]. A user without a password gets the environment's."""
+        """Read mqtt[s]://[user[:password]@]host[:port], or ws[s]:// with a path."""
         # No message quotes the URL: a badly escaped password can land in any part of it.
         form = "write mqtt://[user[:password]@]host[:port] or mqtts://..., with %XX for / ? # [ ] in a password"
         try:
@@ -70,25 +76,29 @@ class Broker:
         except ValueError:
             raise InputError(f"the broker URL has a bad host or port: {form}") from None
         if parts.scheme not in _DEFAULT_PORTS:
-            raise InputError(f"the broker URL must start with mqtt:// or mqtts://: {form}")
+            raise InputError(f"the broker URL must start with mqtt://, mqtts://, ws:// or wss://: {form}")
         if not parts.hostname or port == 0:
             raise InputError(f"the broker URL has a bad host or port: {form}")
-        if parts.path not in ("", "/") or parts.query or parts.fragment:
-            raise InputError(f"the broker URL must end after its host and port: {form}")
+        path = (parts.path or "/mqtt") if parts.scheme.startswith("ws") else None
+        is_plain = re.fullmatch(r"[A-Za-z0-9_.~/-]*", path) if path else parts.path in ("", "/")
+        if not is_plain or parts.query or parts.fragment:
+            raise InputError(f"the broker URL must end after its host and port, or a websocket's path: {form}")
         if parts.password and not parts.username:
             raise InputError(f"the broker URL has a password but no user: {form}")
-        username = password = None
+        username = password = None  # a user without a password gets the environment's
         if parts.username:
             username = unquote(parts.username)
             password = unquote(parts.password) if parts.password else os.environ.get(PASSWORD_VARIABLE)
-        return cls(parts.hostname, port or _DEFAULT_PORTS[parts.scheme], username, password, parts.scheme == "mqtts")
+        port, tls = port or _DEFAULT_PORTS[parts.scheme], parts.scheme in ("mqtts", "wss")
+        return cls(parts.hostname, port, username, password, tls, websocket_path=path)
 
     @property
     def public_url(self) -> str:
         """The URL without the password, for messages and journals."""
         user = f"{quote(self.username, safe='')}@" if self.username else ""
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'mqtts' if self.tls else 'mqtt'}://{user}{host}:{self.port}"
+        scheme = ("ws" if self.websocket_path else "mqtt") + "s" * self.tls
+        return f"{scheme}://{user}{host}:{self.port}{self.websocket_path or ''}"
 
 
 class Link:
@@ -112,7 +122,12 @@ class Link:
         wait_for_broker: bool = False,
         connect_timeout_s: float = 5.0,
         ping_after_s: float = PING_AFTER_S,
+        will: tuple[str, bytes] | None = None,
     ) -> None:
+        """The broker publishes the `will`, retained, if the connection ends without a goodbye."""
+        self._will = will
+        self._paid_up_s = 0.0
+        """When all that was sent is within the broker's `max_messages_per_s`."""
         self.broker = broker
         self.problem: str | None = None
         """Why the link is down, naming the broker. None while it is up, and before the first attempt has ended."""
@@ -162,17 +177,26 @@ class Link:
         """Topic and payload bytes that `send` accepted and the operating system has not taken yet."""
         return self._connection.unsent_bytes if self._connection else 0
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether a sender that can wait should. One that cannot, as with a command, is never held back."""
+        return bool(self.unsent_bytes) or time.monotonic() < self._paid_up_s
+
     def send(self, topic: str, payload: bytes, retain: bool = False) -> bool:
         """Publish without waiting. False if the link is down, or at MAX_UNSENT_BYTES or MAX_UNSENT_MESSAGES.
 
         True promises no delivery: brokers and broken connections drop messages.
         """
+        if per_s := self.broker.max_messages_per_s:
+            self._paid_up_s = max(self._paid_up_s, time.monotonic()) + 1 / per_s
         return self._connection is not None and self._connection.send(topic, payload, retain)
 
     async def drain(self) -> None:
         """Wait until nothing is unsent, or the connection is lost and what was unsent with it."""
         if self._connection:
             await self._connection.drained.wait()
+        if (early_s := self._paid_up_s - time.monotonic()) > 0:
+            await asyncio.sleep(early_s)
 
     def raise_if_failed(self) -> None:
         if self._failure is not None:
@@ -181,7 +205,7 @@ class Link:
     async def _connect(self, timeout_s: float) -> None:
         connection = _Connection(self.broker, self._client_id, self._tls_context, self._deliver, self._ping_after_s)
         try:
-            await connection.open(self._subscriptions, timeout_s)
+            await connection.open(self._subscriptions, self._will, timeout_s)
         except BaseException:
             connection.close()
             raise
@@ -251,7 +275,14 @@ class _Connection:
         """On the login, and then on the subscriptions. An empty one says that the connection has closed."""
         self._descriptor: int | None = None
         # With no on_socket_register_write, paho writes within publish(), which saves a turn of the loop.
-        paho = self._client = Client(CallbackAPIVersion.VERSION2, client_id, reconnect_on_failure=False)
+        paho = self._client = Client(
+            CallbackAPIVersion.VERSION2,
+            client_id,
+            transport="websockets" if broker.websocket_path else "tcp",
+            reconnect_on_failure=False,
+        )
+        if broker.websocket_path:
+            paho.ws_set_options(broker.websocket_path)
         paho.username_pw_set(broker.username, broker.password)
         if tls_context:
             paho.tls_set_context(tls_context)
@@ -261,7 +292,9 @@ class _Connection:
         paho.on_message = lambda _client, _data, message: self._received.append(message)
         paho.on_unsubscribe = lambda *_: self._on_ping_answer()
 
-    async def open(self, subscriptions: list[str], timeout_s: float) -> None:
+    async def open(self, subscriptions: list[str], will: tuple[str, bytes] | None, timeout_s: float) -> None:
+        if will:
+            self._client.will_set(*will, retain=True)
         self._client.connect_timeout, url = timeout_s, self._broker.public_url
         try:
             granted = await _wait_while_awake(asyncio.create_task(self._log_in(subscriptions)), timeout_s)
@@ -323,7 +356,7 @@ class _Connection:
             return self._drop_socket()
         self._descriptor = sock.fileno()
         self._client.on_socket_close = lambda *_: self._mark_closed()
-        self._loop.add_reader(self._descriptor, self._read, sock if isinstance(sock, ssl.SSLSocket) else None)
+        self._loop.add_reader(self._descriptor, self._read, sock if self._broker.tls else None)
 
     def _drop_socket(self) -> None:
         self._mark_closed()
@@ -344,7 +377,7 @@ class _Connection:
             event.set()
         self._verdicts.put_nowait([])
 
-    def _read(self, tls_socket: ssl.SSLSocket | None) -> None:
+    def _read(self, tls_socket: Any) -> None:
         now_ns = time.monotonic_ns()
         give_way_ns = now_ns + _READ_SLICE_NS
         while self._descriptor is not None:
@@ -406,7 +439,8 @@ class _Connection:
 
 
 def _send_without_delay(_client: Client, _data: None, sock: Any) -> None:
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with socket.socket(fileno=os.dup(sock.fileno())) as twin:  # a websocket has no options of its own
+        twin.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def _unacknowledged_bytes(descriptor: int) -> int:
@@ -433,6 +467,10 @@ async def _wait_while_awake(task: asyncio.Task[list[ReasonCode]], left_s: float)
 def _tls_context(broker: Broker) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=broker.ca_file)
+        if broker.ca_file:  # from Python 3.13, this refuses the CA of mosquitto's manual, which states no key usage
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if broker.alpn:
+            context.set_alpn_protocols([broker.alpn])
         if broker.certificate_file:
             context.load_cert_chain(broker.certificate_file, broker.key_file, password="")  # never prompt
     except OSError as error:

@@ -43,3 +43,10 @@ class Topics:
     def set_points(self, scope: str) -> str:
         """Apart from the other orders, so that an ACL can give a dial this and no `start`."""
         return f"{self.prefix}/set/{scope}"
+
+    def from_home(self, entity: str) -> str:
+        return f"{self.prefix}/home/order/{entity}"
+
+    @property
+    def availability(self) -> str:
+        return f"{self.prefix}/home/availability"

@@ -168,7 +168,7 @@ class Uplink:
 
     def _flush(self, now_ns: int) -> bool:
         """Send one batch, unless the last is still waiting for the socket."""
-        if not self.link.connected or self.link.unsent_bytes or not self.is_served(now_ns):
+        if not self.link.connected or self.link.is_behind or not self.is_served(now_ns):
             return False
         if batch := self.outbox.next_batch(now_ns):
             self.link.send(self._endpoint.topics.samples(self.known.process), wire.seal(wire.Kind.SAMPLES, batch))

@@ -1,13 +1,16 @@
 """The example firmwares and `rtpace device`, through mosquitto, against the rules of docs/protocol.md."""
 
+import builtins
 import contextlib
 import itertools
 import json
 import os
 import random
+import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -231,3 +234,71 @@ def test_two_heaters_learn_what_the_board_got_and_replay_alike(two_heaters, mosq
     Path("capture.txt").write_text("".join(f"{prefix}/device/0/obs {json.dumps(one)}\n" for one in client.observations))
     told = succeed("replay", "capture.txt", "--plant", file, *settings, "--skip-bad-rows", "--dry-run", "--json")
     assert json.loads(told)["logs"][0]["used"] >= 40
+
+
+class Board:
+    """MicroPython's clock and a client, as on an ESP32: ticks wrap, and a wait lasts until the next 10 ms."""
+
+    def __init__(self, ticks, ttl_ms):
+        self.now_us, self.ticks, self.ttl_ms, self.seen, self.answer = 0, ticks, ttl_ms, [], None
+
+    def ticks_us(self):
+        self.now_us += 20
+        return self.now_us % 2**30
+
+    def ticks_diff(self, later, earlier):
+        return (later - earlier + 2**29) % 2**30 - 2**29
+
+    def connect_if_down(self):
+        pass
+
+    def publish(self, topic, payload):
+        self.seen.append(json.loads(payload))
+        if len(self.seen) == self.ticks:
+            raise KeyboardInterrupt
+        self.answer = self.now_us + 2000, json.dumps(answers(1, ttl=self.ttl_ms)(self.seen[-1])[0])
+
+    def receive(self, wait_ms):
+        until_us = self.now_us + 1000 * wait_ms
+        while not (self.answer and self.answer[0] <= self.now_us):
+            if self.now_us >= until_us:
+                return []
+            self.now_us += 10_000 - self.now_us % 10_000
+        payload, self.answer = self.answer[1], None
+        return [payload]
+
+
+@pytest.mark.parametrize(("period_us", "ticks"), [(21_000, 30), (900_000_000, 4)])
+def test_an_esp32_ticks_and_acts_on_time_at_short_and_long_periods(period_us, ticks):
+    board, firmware = Board(ticks, ttl_ms=3 * period_us // 1000), {}
+    modules = {"time": board, "sys": SimpleNamespace(platform="esp32"), "tiny_mqtt": SimpleNamespace(Client=None)}
+    firmware["__builtins__"] = vars(builtins) | {"__import__": lambda name, *_: modules.get(name) or __import__(name)}
+    exec((FIRMWARE / "device.py").read_text(), firmware)
+    rig = SimpleNamespace(ACTIONS=2, SAFE_ACTION=0, apply=lambda action: None, measure=lambda: [0])
+    with pytest.raises(KeyboardInterrupt):
+        firmware["serve"](firmware["Device"](rig, period_us / 1e6), board, PREFIX, period_us)
+    for seen in board.seen[1:]:
+        assert was_answered(seen) and seen["rtt"] < 3000 and abs(seen["dt"] - period_us) < 1000
+
+
+TWO_ADDRESSES = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <netdb.h>
+#include <string.h>
+
+int getaddrinfo(const char *host, const char *port, const struct addrinfo *hints, struct addrinfo **found) {
+    __typeof__(getaddrinfo) *real = dlsym(RTLD_NEXT, "getaddrinfo");
+    if (strcmp(host, "two.test")) return real(host, port, hints, found);
+    return real("127.0.0.2", port, hints, found) || real("127.0.0.1", port, hints, &(*found)->ai_next);
+}
+"""
+
+
+def test_the_c_firmware_tries_a_hosts_second_address(program, mosquitto, tmp_path):
+    (tmp_path / "names.c").write_text(TWO_ADDRESSES)
+    firmware = built("pendulum", program, tmp_path, "-O0", tmp_path / "names.c")
+    with socket.socket() as deaf, Client(mosquitto.port, PREFIX) as client:
+        deaf.bind(("127.0.0.2", mosquitto.port))
+        with running(firmware, "two.test", mosquitto.port, PREFIX, RATE_HZ):
+            assert client.next_observations()[0]["a"] == 1

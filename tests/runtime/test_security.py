@@ -1,12 +1,11 @@
 """The shipped broker configuration: TLS, certificates, passwords and the ACL."""
 
 import asyncio
+import contextlib
 
 import pytest
 from support.commands import refusal, succeed
-from support.secure_broker import password_of, secure
-
-from rtpace.transport.mqtt import Broker, Link
+from support.secure_broker import USERS, link_as, password_of, secure
 
 pytestmark = pytest.mark.slow
 
@@ -40,36 +39,60 @@ def test_a_client_certificate_stands_in_for_a_password(deployment, program, time
     assert "client certificate" in refusal("status", deployment.plant, *login, status=1)
 
 
-@pytest.mark.parametrize(
-    ("user", "allowed"),
-    [
-        ("device0", ["device/0/obs"]),
-        ("controller", ["device/0/cmd", "samples/a", "status/controller", "holds/all", "holds/0"]),
-        ("learner", ["learner/0/out/a", "learner/0/answer/a/b", "status/learner"]),
-        ("operator", ["orders", "holds/all", "set/all"]),
-        ("panel", ["set/all"]),
-    ],
-)
-async def test_a_user_can_publish_only_its_own_topics(deployment, program, user, allowed):
+WRITERS = {
+    "rtpace/rig/device/0/obs": "device0",
+    "rtpace/rig/device/1/obs": "",
+    "rtpace/rig/device/0/cmd": "controller",
+    "rtpace/rig/samples/a": "controller",
+    "rtpace/rig/learner/0/out/a": "learner",
+    "rtpace/rig/learner/0/answer/a/b": "learner",
+    "rtpace/rig/status/controller": "controller",
+    "rtpace/rig/status/learner": "learner",
+    "rtpace/rig/orders": "operator",
+    "rtpace/rig/holds/all": "controller operator",
+    "rtpace/rig/holds/0": "controller",
+    "rtpace/rig/set/all": "operator panel",
+    "rtpace/rig/home/order/run": "homeassistant",
+    "rtpace/rig/home/availability": "controller",
+    "homeassistant/sensor/rtpace/a/config": "controller homeassistant zigbee2mqtt",
+    "homeassistant/sensor/esphome/a/config": "esphome zigbee2mqtt",
+    "homeassistant/status": "homeassistant",
+    "cmnd/plug/POWER": "controller",
+    "stat/plug/RESULT": "plug",
+    "tele/plug/LWT": "plug",
+    "shelly/rpc": "controller shelly",
+    "shelly/rtpace-switch-0/rpc": "shelly",
+    "zigbee2mqtt/valve/set": "controller zigbee2mqtt",
+    "zigbee2mqtt/valve/left/get": "controller zigbee2mqtt",
+    "zigbee2mqtt/hall": "zigbee2mqtt",
+    "zigbee2mqtt/door/set": "zigbee2mqtt",
+    "esphome/switch/relay/command": "controller esphome",
+    "esphome/switch/relay/state": "esphome",
+}
+
+
+async def test_a_user_can_publish_only_its_own_topics_and_the_controller_hears_its_devices(deployment, program):
     secure(deployment, program)
-    topics = ["device/0/obs", "device/1/obs", "device/0/cmd", "samples/a", "learner/0/out/a", "learner/0/answer/a/b"]
-    topics += ["status/controller", "status/learner", "orders", "holds/all", "holds/0", "set/all"]
-    heard = asyncio.Queue()
+    heard = {"operator": set(), "controller": set(), "plug": set()}
 
-    def link(user, *subscriptions):
-        broker = Broker(
-            "127.0.0.1", deployment.broker.port, user, password_of(user), True, str(deployment.folder / "ca.crt")
-        )
-        return Link(broker, f"{user}{len(subscriptions)}", subscriptions, lambda *message: heard.put_nowait(message))
-
-    async with asyncio.timeout(60), link("operator", "rtpace/#"), link(user) as sender:
-        for topic in topics:
-            sender.send(f"rtpace/rig/{topic}", b"")
-        sender.send(f"rtpace/rig/{allowed[0]}", b"last")
-        arrived = []
-        while not (message := await heard.get())[1]:
-            arrived.append(message[0].removeprefix("rtpace/rig/"))
-    assert arrived == allowed
+    async with asyncio.timeout(60), contextlib.AsyncExitStack() as stack:
+        for user, messages in heard.items():
+            link = link_as(deployment, user, ["#"], lambda *message, to=messages: to.add(message[:2]))
+            await stack.enter_async_context(link)
+        for user in USERS:
+            async with link_as(deployment, user) as sender:
+                for topic in WRITERS:
+                    sender.send(topic, user.encode())
+        wanted = {(topic, user.encode()) for topic, users in WRITERS.items() for user in users.split()}
+        while (
+            not wanted <= heard["operator"] | heard["plug"]
+            or ("esphome/switch/relay/state", b"esphome") not in heard["controller"]
+        ):
+            await asyncio.sleep(0.01)
+    assert heard["operator"] | heard["plug"] == wanted
+    assert {topic for topic, _ in heard["controller"]} >= {
+        t for t in WRITERS if not t.startswith(("rtpace", "home", "cmnd"))
+    }
 
 
 @pytest.mark.parametrize(
@@ -82,6 +105,8 @@ async def test_a_user_can_publish_only_its_own_topics(deployment, program, user,
         ("mqtt://u@127.0.0.1", "mqtt.password_file=missing", "cannot read mqtt.password_file"),
         ("mqtt://u@127.0.0.1", "mqtt.password_file=/dev/null", "is empty"),
         ("mqtt://127.0.0.1", "mqtt.topic=rtpace/#", "mqtt.topic"),
+        ("mqtt://127.0.0.1", "mqtt.home_assistant=home/#", "mqtt.home_assistant"),
+        ("ws://127.0.0.1", "mqtt.alpn=mqtt", "mqtt.alpn is set"),
     ],
 )
 def test_a_wrong_setting_is_named_before_anything_is_sent(url, setting, complaint):

@@ -64,7 +64,7 @@ class Network:
 
 class _Link:
     connected = True
-    unsent_bytes = 0
+    is_behind = False
 
     def __init__(self, network, subscriptions, on_message):
         self.subscriptions = subscriptions

@@ -292,7 +292,7 @@ class World:
 
     def kill(self):
         """With no time to write anything down. The next one may have another folder and another computer."""
-        old, old.is_connected = self.process, False
+        old, old.is_connected, self.answered_by = self.process, False, None
         if self.rng.random() < 0.3:
             self.rng.choice([self.stop, self.pause])()
         folder, computer = self.rng.choice([old.folder, Memory()]), self.rng.choice(self.computers)

@@ -1,18 +1,25 @@
 import asyncio
+import contextlib
 import dataclasses
 import gc
 import json
 import random
 import signal
 import socket
+import ssl
 import subprocess
+import time
 
 import pytest
+from support.secure_broker import secure
 
+from rtpace.config.setup import prepare
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.transport import mqtt
+from rtpace.transport.address import Endpoint, broker_of
 from rtpace.transport.broker import EmbeddedBroker
 from rtpace.transport.mqtt import Broker, Link
+from rtpace.transport.topics import Topics
 
 
 class Inbox(list):
@@ -249,3 +256,53 @@ async def test_tls_verifies_the_broker_and_shows_a_client_certificate(mosquitto,
         assert all(link.send("t", payload) for payload in payloads)
         await until(lambda: len(inbox) == len(payloads))
     assert [payload for _, payload, _ in inbox] == payloads
+
+
+@pytest.mark.slow
+async def test_a_websocket_carries_large_messages_on_many_subscriptions(mosquitto, free_port):
+    mosquitto.stop()
+    mosquitto.settings["listener "] = f"{free_port} 127.0.0.1\nprotocol websockets\nsocket_domain ipv4"
+    mosquitto.start()
+    broker, inbox = Broker.parse(f"ws://127.0.0.1:{free_port}"), Inbox()
+    assert broker.public_url.endswith(f"{free_port}/mqtt")
+    sent = [(f"t/{count}", bytes([count]) * 3000 * count, False) for count in range(20)]
+    async with Link(broker, "in", [message[0] for message in sent], inbox, wait_for_broker=True) as link:
+        await until(lambda: link.connected)
+        assert all(link.send(*message) for message in sent)
+        await until(lambda: len(inbox) == len(sent))
+    assert inbox == sent
+
+
+async def test_what_a_strict_broker_asks_for(deployment, program):
+    """A server that reads the packets itself sees the protocol's name, the client's id and the size of a SUBSCRIBE."""
+    secure(deployment, program)
+    context, packets, protocols, closed = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), [], [], []
+    context.load_cert_chain("broker.crt", "broker.key")
+    context.set_alpn_protocols(["x-amzn-mqtt-ca"])
+
+    async def serve(reader, writer):
+        protocols.append(writer.get_extra_info("ssl_object").selected_alpn_protocol())
+        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError, OSError):
+            while True:
+                kind, size = await reader.readexactly(2)
+                packets.append((kind, body := await reader.readexactly(size)))
+                granted = body[:2] + bytes(body.count(b"t/"))
+                writer.write({0x10: b"\x20\2\0\0", 0x82: bytes([0x90, len(granted)]) + granted}.get(kind, b""))
+        closed.append(True)
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=context) as server:
+        settings = {"ca_file": "ca.crt", "alpn": "x-amzn-mqtt-ca", "client_id": "oven", "max_messages_per_s": 100}
+        url = f"mqtts://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        broker = broker_of(
+            prepare("chain", {"run.broker": url, **{f"mqtt.{key}": x for key, x in settings.items()}}).config,
+            deployment.folder,
+        )
+        async with Endpoint(broker, Topics("t")).link([f"t/{count}" for count in range(17)], Inbox()) as link:
+            since_s = time.monotonic()
+            for _ in range(5):
+                link.send("u", b"")
+                await link.drain()
+            assert time.monotonic() - since_s >= 0.049
+        await until(lambda: closed)
+    assert protocols == ["x-amzn-mqtt-ca"] and b"oven-" in packets[0][1]
+    assert [body.count(b"t/") for kind, body in packets if kind == 0x82] == [8, 8, 1]

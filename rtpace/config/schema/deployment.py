@@ -6,9 +6,15 @@ from pydantic import Field
 
 from rtpace.core.settings import Section
 
+Prefix = Annotated[str, Field(max_length=120, pattern=r"^[A-Za-z0-9_.-]+(/[A-Za-z0-9_.-]+)*$")]
+
 
 class MqttSection(Section):
-    topic: str | None = Field(default=None, max_length=120, pattern=r"^[A-Za-z0-9_.-]+(/[A-Za-z0-9_.-]+)*$")
+    topic: Prefix | None = None
+    home_assistant: bool | Prefix = False
+    client_id: str = Field(default="rtpace", pattern=r"^[A-Za-z0-9_.:-]{1,100}$")
+    alpn: str | None = Field(default=None, pattern=r"^[!-~]{1,255}$")
+    max_messages_per_s: float | None = Field(default=None, ge=40, le=1e6)
     ca_file: str | None = None
     certificate_file: str | None = None
     key_file: str | None = None

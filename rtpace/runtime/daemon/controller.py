@@ -182,6 +182,8 @@ def run_controller(setup: Setup, out: Path | None, only: Collection[int] = (), m
     """`only` picks some of the configuration's plants by index."""
     if any(not 0 <= plant < len(setup.stations) for plant in only):
         raise InputError(f"--only {max(only)} names no plant: there are {len(setup.stations)}, from 0 (see --plants)")
+    if only and len(only) < len(setup.stations) and setup.config.mqtt.home_assistant:
+        raise InputError("mqtt.home_assistant needs one controller for all plants: leave out --only")
     check_may_command(setup.config)
     stations = [station for station in setup.stations if not only or station.index in only]
     folder = daemon_folder(setup, out, f"controller-{min(only)}" if only else "controller")

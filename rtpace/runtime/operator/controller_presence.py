@@ -5,7 +5,9 @@ It has a thread of its own, so that orders are obeyed and the status is true whi
 
 import asyncio
 import contextlib
+import functools
 import re
+import secrets
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 
@@ -14,6 +16,7 @@ from rtpace.config.setup import Setup
 from rtpace.core.errors import InputError
 from rtpace.host.faults import log
 from rtpace.host.text import printable
+from rtpace.runtime.operator.home_assistant import TOKEN, HomeAssistant, may_end
 from rtpace.runtime.operator.loops import Loops
 from rtpace.runtime.operator.presence import Presence
 from rtpace.runtime.operator.status import Hold, OrderMessage, OwnStatus, Status, Wanted, decode
@@ -54,7 +57,9 @@ class ControllerPresence(Presence):
         self._news: object = None
         self._is_device = setup.config.device is not None
         self._latest_report, self._refreshed_ns = report(), endpoint.clock_ns()
-        super().__init__(setup, endpoint, "controller", plants, self._current_report, self._carry_out)
+        home = self._home = HomeAssistant(setup, endpoint.topics) if setup.config.mqtt.home_assistant else None
+        will = home.will if home else None
+        super().__init__(setup, endpoint, "controller", plants, self._current_report, self._carry_out, will=will)
         self._files = HoldFiles(endpoint.broker, self._topics.prefix)
         for scope in holds.copies:
             holds.merge(scope, self._files.read(scope))
@@ -102,10 +107,18 @@ class ControllerPresence(Presence):
         async with super().taking_part():
             await asyncio.wrap_future(leaving)
             await self._tend()
+            if self._home and self.holding:
+                self._link.send(*self._home.will, retain=True)
+                self._home = None
 
     def _subscriptions(self) -> list[str]:
         """Each hold is named, since some brokers send nothing retained to a wildcard."""
-        return [*map(self._topics.holds, self._holds.copies), self._topics.set_points(ANY), *super()._subscriptions()]
+        holds, home = map(self._topics.holds, self._holds.copies), self._home.subscriptions if self._home else ()
+        return [*holds, *home, self._topics.set_points(ANY), *super()._subscriptions()]
+
+    def _status(self, report: OwnStatus) -> Status:
+        status = super()._status(report)
+        return status.model_copy(update={"home": self._home.states(status)}) if self._home else status
 
     def _current_report(self) -> OwnStatus:
         holds, hung, stale_s = self._holds, self._stalls.hung, (self._endpoint.clock_ns() - self._refreshed_ns) / 1e9
@@ -141,6 +154,8 @@ class ControllerPresence(Presence):
 
     def _on_news(self, topic: str, payload: bytes) -> None:
         """Bare set points have no name to confirm. They come once, and the status shows what is in force."""
+        if self._home and (entity := topic.removeprefix(self._topics.from_home(""))) != topic:
+            return self._on_home_order(self._home.order_in(entity, payload))
         if (scope := topic.removeprefix(self._topics.set_points(""))) == topic:
             return super()._on_news(topic, payload)
         if not re.fullmatch(rf"{ALL_PLANTS}|[0-9]{{1,4}}", scope):
@@ -148,7 +163,22 @@ class ControllerPresence(Presence):
         only = None if scope == ALL_PLANTS else int(scope)
         self._answer(OrderMessage(order="set", name="", set_points=decode(Wanted, payload), only=only))
 
+    def _on_home_order(self, message: OrderMessage) -> None:
+        holds = self._holds.copies[ALL_PLANTS]
+        if message.order == "set":
+            self._answer(message)
+        elif message.order == "start":
+            if self.holding:
+                self._holds.merge(ALL_PLANTS, holds.after_start(may_end))
+            if any(one.causes for one in self._holds.copies.values()):
+                self._endpoint.faults.note("refused order", f"Home Assistant cannot end: {holds_text(self._holds)}")
+        elif not any(token.startswith(TOKEN) and cause == message.order for token, cause in holds.causes.items()):
+            self._holds.merge(ALL_PLANTS, Holds({TOKEN + secrets.token_hex(8): message.order}))
+        self._is_asked = True
+
     def _on_connect(self) -> None:
+        if self._home:
+            self._home.announce()
         self._holds.doubt_broker()
         self._has_heard_status = False
         self._echoes_awaited = self._endpoint.timeouts.echoes_to_hold if self.holding else 0
@@ -162,6 +192,8 @@ class ControllerPresence(Presence):
         super()._on_status(other)
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
+        if self._home and self._home.hear(topic, payload):
+            return
         if (scope := topic.removeprefix(self._topics.holds(""))) == topic:
             super()._on_message(topic, payload, retained)
         else:
@@ -170,6 +202,8 @@ class ControllerPresence(Presence):
     async def _tend(self) -> None:
         copies = self._holds.copies
         self._tell_of(copies)
+        if self._home and self.holding:
+            self._home.flush(functools.partial(self._link.send, retain=True))
         if self._has_heard_status:  # so the broker's own copies have come, and ours include them
             self._store_at_broker()
         if copies is not self._filed:

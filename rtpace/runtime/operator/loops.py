@@ -10,7 +10,7 @@ from rtpace.core.safety import Values
 from rtpace.host.faults import log
 from rtpace.host.text import printable
 from rtpace.measure.memory import Memory
-from rtpace.runtime.operator.status import MAX_REPORTED_LOOPS, Loop
+from rtpace.runtime.operator.status import MAX_LOOP_NAME, MAX_REPORTED_LOOPS, Loop
 
 
 class Loops:
@@ -51,7 +51,7 @@ class Loops:
                     return loops
                 wanted = _known(values, track.set_point) if track.to is None else set_points.in_force(track)
                 reading = _known(values, track.reading)
-                loops.append(Loop(plant, f"{track.name:.64}", reading, wanted, track.name in orders))
+                loops.append(Loop(plant, f"{track.name:.{MAX_LOOP_NAME}}", reading, wanted, track.name in orders))
         return loops
 
 

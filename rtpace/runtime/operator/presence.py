@@ -36,6 +36,7 @@ class Presence:
         report: Callable[[], OwnStatus],
         obey: Callable[[OrderMessage], bool],
         hear: Callable[[Status], None] = lambda _: None,
+        will: tuple[str, bytes] | None = None,
     ) -> None:
         self.holding = False
         self._role: Role = role
@@ -61,7 +62,9 @@ class Presence:
         self.latest = self._status(report())
         self._speaking: asyncio.Task[None] | None = None
         topics = self._subscriptions()
-        self._link = endpoint.link(topics, self._on_message, on_connect=self._on_connect, wait_for_broker=True)
+        self._link = endpoint.link(
+            topics, self._on_message, on_connect=self._on_connect, wait_for_broker=True, will=will
+        )
 
     @contextlib.asynccontextmanager
     async def taking_part(self) -> AsyncIterator[None]:

@@ -19,6 +19,7 @@ from rtpace.transport.wire import MAX_MESSAGE_BYTES, BadMessageError
 
 MAX_REPORTED_PLANTS = 64
 MAX_REPORTED_LOOPS = 64
+MAX_LOOP_NAME = 64
 MAX_PLANTS_NOW = 16
 MAX_VALUES_NOW = 256
 """Readings, outputs and commands together. Later plants go without."""
@@ -118,6 +119,8 @@ class Status(_Message):
     outcome: Outcome | None = None
     """Only in a process's last status."""
     error: str = ""
+    home: dict[str, str | float | None] = {}
+    """The states of its entities in Home Assistant, if it has any."""
 
     @property
     def silent_after_s(self) -> float:

@@ -7,7 +7,7 @@ result, in which a hold stands unless a start has seen that very hold. So where 
 import secrets
 import threading
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -42,9 +42,9 @@ class Holds:
         causes.sort(key=lambda pair: pair[1] != PAUSE)  # no number of pauses pushes a stop out
         return Holds(dict(causes[-MAX_HOLDS:]), {token: starts[token] for token in newest})
 
-    def after_start(self) -> "Holds":
+    def after_start(self, ends: Callable[[str, str], bool] = lambda token, cause: True) -> "Holds":
         start = 1 + max(self.ended.values(), default=0)
-        return self.merged(Holds(ended=dict.fromkeys(self.causes, start)))
+        return self.merged(Holds(ended={token: start for token, cause in self.causes.items() if ends(token, cause)}))
 
 
 _HOLDS = TypeAdapter(Holds)
