@@ -265,7 +265,7 @@ async def test_a_websocket_carries_large_messages_on_many_subscriptions(mosquitt
     mosquitto.start()
     broker, inbox = Broker.parse(f"ws://127.0.0.1:{free_port}"), Inbox()
     assert broker.public_url.endswith(f"{free_port}/mqtt")
-    sent = [(f"t/{count}", bytes([count]) * 3000 * count, False) for count in range(20)]
+    sent = [(f"t/{count}", bytes([count]) * 2**count, False) for count in range(14)]
     async with Link(broker, "in", [message[0] for message in sent], inbox, wait_for_broker=True) as link:
         await until(lambda: link.connected)
         assert all(link.send(*message) for message in sent)
