@@ -119,7 +119,6 @@ class Link:
         on_message: OnMessage,
         on_connect: Callable[[], None] | None = None,
         *,
-        will: tuple[str, bytes] | None = None,
         wait_for_broker: bool = False,
         connect_timeout_s: float = 5.0,
         ping_after_s: float = PING_AFTER_S,
@@ -135,7 +134,6 @@ class Link:
         self._client_id = client_id
         self._subscriptions = list(subscriptions)
         self._deliver = functools.partial(self._call, on_message)
-        self._will = will
         self._on_connect = on_connect
         self._wait_for_broker = wait_for_broker
         self._connect_timeout_s = connect_timeout_s

@@ -20,8 +20,8 @@ from rtpace.device.adapter import (
     SafeCommand,
 )
 from rtpace.device.protocol.wire import OwnProtocol
-from rtpace.device.stock.hearing import SILENCES, Problem
-from rtpace.device.stock.output import Output
+from rtpace.device.stock.hearing import SILENCES, Complaint
+from rtpace.device.stock.output import StockOutput
 from rtpace.device.stock.sensor import Sensor
 
 ANSWER_NS = 6 * 10**9
@@ -40,15 +40,17 @@ class StockDevices(Adapter):
     def __init__(self, rig: Rig, prefix: str = "", plant: int = 0) -> None:
         self._rig, self._period_ns = rig, round(rig.period_s * 1e9)
         self.sensors = [Sensor(name, rig.sensors[name], rig.period_s) for name in rig.signals]
-        self.outputs = [Output(name, entry, rig.period_s, rig.expiry_s) for name, entry in rig.stock_outputs.items()]
-        self._parts: list[Sensor | Output] = [*self.sensors, *self.outputs]
+        self.outputs = [
+            StockOutput(name, entry, rig.period_s, rig.expiry_s) for name, entry in rig.stock_outputs.items()
+        ]
+        self._parts: list[Sensor | StockOutput] = [*self.sensors, *self.outputs]
         self.topics: Sequence[str] = list(dict.fromkeys(topic for one in self._parts for topic in one.topics))
         self._tick = self._now_ns = self._ticked_ns = self._stalled_ns = 0
         self._tick_ns = self._audit_ns = math.inf
         self._backlog_until_ns = -math.inf
         self._is_driven = self._has_reported = False
         self._answered: int | None = None
-        self._fault: list[Problem] = []
+        self._fault: list[Complaint] = []
         """Why the last tick had no report."""
         self._alarms = self._alarms_at(self._signals(0))
 
@@ -123,10 +125,10 @@ class StockDevices(Adapter):
                 alarms |= {(limit, signals[limit.source] < limit.inner[0])} if is_crossed else set()
         return alarms
 
-    def _problems(self, is_tick: bool) -> Iterator[Problem]:
+    def _problems(self, is_tick: bool) -> Iterator[Complaint]:
         for one in self._parts:
             if problem := one.problem(self._now_ns) if isinstance(one, Sensor) else one.problem(is_tick):
-                yield Problem(problem.kind, f"{one.name}: {problem.detail}")
+                yield Complaint(problem.kind, f"{one.name}: {problem.detail}")
 
     def _report(self, signals: tuple[float, ...], now_ns: int) -> Report:
         is_due, before_ns = now_ns >= self._tick_ns, self._ticked_ns

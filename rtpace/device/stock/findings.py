@@ -7,7 +7,7 @@ from rtpace.config.rig import Rig
 from rtpace.device.inspection import NOT_KNOWN, Verdict
 from rtpace.device.stock.adapter import StockDevices
 from rtpace.device.stock.hearing import BRIDGE_STATE, quoted
-from rtpace.device.stock.output import Output
+from rtpace.device.stock.output import StockOutput
 from rtpace.device.stock.sensor import NO_READING, Sensor
 
 
@@ -38,7 +38,7 @@ def _beyond(rig: Rig, signals: list[float], at: int) -> Iterator[Verdict]:
             yield Verdict(True, f"that is beyond limit {limit.name}")
 
 
-def _of_output(output: Output) -> Verdict:
+def _of_output(output: StockOutput) -> Verdict:
     if offline := output.availability.problem:
         return Verdict(True, f"{offline.kind}: {offline.detail}")
     if output.value is not None:

@@ -20,7 +20,7 @@ SILENCES = OFFLINE, NO_ANSWER, STALE = "device offline", "no answer", "stale rea
 _WORDS = {"on": 1.0, "true": 1.0, "off": 0.0, "false": 0.0}
 
 
-class Problem(NamedTuple):
+class Complaint(NamedTuple):
     kind: str
     """One of a fixed set of names."""
     detail: str
@@ -69,8 +69,8 @@ class Availability:
         self._cached: bytes | None = None
 
     @property
-    def problem(self) -> Problem | None:
-        return next((Problem(OFFLINE, f"heard {quoted(one)}") for one in self._offline.values()), None)
+    def problem(self) -> Complaint | None:
+        return next((Complaint(OFFLINE, f"heard {quoted(one)}") for one in self._offline.values()), None)
 
     def hear(self, message: Message, now_ns: int) -> None:
         content = parsed(message.payload)

@@ -12,13 +12,13 @@ from rtpace.device.stock.hearing import BRIDGE_STATE, number, part
 TIMER, POWER_ON = "off-timer", "power-on state"
 
 
-class Heard(NamedTuple):
+class Told(NamedTuple):
     value: float | None
     settings: dict[str, bool]
     """Those that the message shows, and whether each is as it must be."""
 
 
-class Maker(ABC):
+class Dialect(ABC):
     settings: tuple[str, ...] = ()
     """What `arm` sets, and `read_back` asks for."""
     answers_repeats = True
@@ -38,7 +38,7 @@ class Maker(ABC):
     def set(self, value: float, timer_s: float) -> list[Publication]: ...
 
     @abstractmethod
-    def read(self, content: Any) -> Heard: ...
+    def read(self, content: Any) -> Told: ...
 
     def ask(self) -> list[Publication]:
         """For its state, if it can be asked."""
@@ -61,7 +61,7 @@ class Maker(ABC):
         return round(self._known["level"] * 100 / full, 0) if "level" in self._known else None
 
 
-class Tasmota(Maker):
+class TasmotaDialect(Dialect):
     settings = (TIMER, POWER_ON)
 
     def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
@@ -76,13 +76,13 @@ class Tasmota(Maker):
         level = [self._command("Dimmer", f"{value:g}")] if value and not self._is_switch else []
         return [*level, self._command(self._power, "ON" if value else "OFF")]  # only POWER restarts the timer
 
-    def read(self, content: Any) -> Heard:
+    def read(self, content: Any) -> Told:
         is_first = self._channel in (None, 1)
         power = part(content, self._power) or (is_first and (part(content, "POWER") or part(content, "POWER1"))) or None
         pulse, power_on = part(content, self._pulse_time, "Set"), part(content, "PowerOnState")
         shown = ((TIMER, pulse, self._pulse), (POWER_ON, power_on, 0))
         settings = {name: found == wanted for name, found, wanted in shown if found is not None}
-        return Heard(self._dimmed(power, part(content, "Dimmer")), settings)
+        return Told(self._dimmed(power, part(content, "Dimmer")), settings)
 
     def ask(self) -> list[Publication]:
         return [*([] if self._is_switch else [self._command("Dimmer")]), self._command(self._power)]
@@ -97,7 +97,7 @@ class Tasmota(Maker):
         return f"cmnd/{self._topic}/{name}", payload.encode()
 
 
-class Shelly(Maker):
+class ShellyDialect(Dialect):
     """From the second generation on."""
 
     settings = (TIMER, POWER_ON)
@@ -114,13 +114,13 @@ class Shelly(Maker):
         level = {"brightness": round(value)} if value and not self._is_switch else {}
         return [self._call("Set", on=bool(value), **level)]
 
-    def read(self, content: Any) -> Heard:
+    def read(self, content: Any) -> Told:
         said = part(content, "result") or part(content, "params", f"{self._component}:{self._id}")
         settings = {}
         if part(said, "auto_off") is not None:
             is_timed = all(abs((number(said.get(key)) or 0) - wanted) < 0.01 for key, wanted in self._timer.items())
             settings = {TIMER: is_timed, POWER_ON: said.get("initial_state") == "off"}
-        return Heard(self._dimmed(part(said, "output"), part(said, "brightness")), settings)
+        return Told(self._dimmed(part(said, "output"), part(said, "brightness")), settings)
 
     def ask(self) -> list[Publication]:
         return [self._call("GetStatus")]
@@ -136,7 +136,7 @@ class Shelly(Maker):
         return _as_json(f"{self._topic}/rpc", frame | {"params": {"id": self._id, **parameters}})
 
 
-class Zigbee2Mqtt(Maker):
+class Zigbee2MqttDialect(Dialect):
     """A switch's channel is its endpoint. That of a dimmer or a valve is the property that holds its value."""
 
     takes_fractions = False
@@ -156,12 +156,12 @@ class Zigbee2Mqtt(Maker):
             fields = {"state": "ON", "on_time": _in_tenths(timer_s)} if value else {"state": "OFF"}
         return [_as_json(f"{self._stem}/set", fields)]
 
-    def read(self, content: Any) -> Heard:
+    def read(self, content: Any) -> Told:
         value = number(part(content, self._property + self._suffix))
         if self._is_dimmer:
             value = self._dimmed(part(content, "state"), value, 254)
         power_on = part(content, f"power_on_behavior{self._suffix}") or part(content, "power_on_behavior")
-        return Heard(value, {POWER_ON: power_on == "off"} if power_on else {})
+        return Told(value, {POWER_ON: power_on == "off"} if power_on else {})
 
     def ask(self) -> list[Publication]:
         return [_as_json(f"{self._stem}/get", dict.fromkeys([*["state"] * self._is_dimmer, self._property], ""))]
@@ -173,7 +173,7 @@ class Zigbee2Mqtt(Maker):
         return [_as_json(f"{self._stem}/get", {"power_on_behavior": ""})] * self._is_switch
 
 
-class Generic(Maker):
+class GenericDialect(Dialect):
     """ON, OFF or a bare number, both ways."""
 
     def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
@@ -187,13 +187,13 @@ class Generic(Maker):
         text = ("ON" if value else "OFF") if self._is_switch else f"{value:.6g}"
         return [(self._command_topic, text.encode())]
 
-    def read(self, content: Any) -> Heard:
+    def read(self, content: Any) -> Told:
         if self._is_dimmer:
-            return Heard(self._dimmed(part(content, "state"), part(content, "brightness"), 255), {})
-        return Heard(number(content), {})
+            return Told(self._dimmed(part(content, "state"), part(content, "brightness"), 255), {})
+        return Told(number(content), {})
 
 
-class Esphome(Generic):
+class EsphomeDialect(GenericDialect):
     def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
         super().__init__(entry, expiry_s)
         platform = "switch/" if entry.is_switch else "light/" if entry.is_dimmer else ""
@@ -202,12 +202,12 @@ class Esphome(Generic):
         self._command_topic, self.answers_repeats = f"{stem}/command", not entry.is_switch
 
 
-MAKERS: dict[str | None, type[Maker]] = {
-    "tasmota": Tasmota,
-    "shelly": Shelly,
-    "zigbee2mqtt": Zigbee2Mqtt,
-    "esphome": Esphome,
-    "generic": Generic,
+DIALECTS: dict[str | None, type[Dialect]] = {
+    "tasmota": TasmotaDialect,
+    "shelly": ShellyDialect,
+    "zigbee2mqtt": Zigbee2MqttDialect,
+    "esphome": EsphomeDialect,
+    "generic": GenericDialect,
 }
 
 

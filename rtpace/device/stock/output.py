@@ -9,8 +9,8 @@ import math
 from rtpace.config.outputs import ROUNDING
 from rtpace.config.schema.device import OutputEntry
 from rtpace.device.adapter import Message, Publication
-from rtpace.device.stock.hearing import NO_ANSWER, Availability, Problem, parsed, quoted
-from rtpace.device.stock.makers import MAKERS
+from rtpace.device.stock.hearing import NO_ANSWER, Availability, Complaint, parsed, quoted
+from rtpace.device.stock.makers import DIALECTS
 
 LONGEST_FIRST_WAIT_S = 1.0
 TRIAL_S = 2.0
@@ -20,12 +20,12 @@ MAX_ATTEMPTS = 3
 """At a trial, and at arming an output that can do without."""
 
 
-class Output:
+class StockOutput:
     def __init__(self, name: str, entry: OutputEntry, period_s: float, expiry_s: float) -> None:
         self.name, self.entry = name, entry
-        self.maker = maker = MAKERS[entry.kind](entry, expiry_s)
-        self.availability = Availability(maker.availability_topics)
-        self.topics = [*maker.state_topics, *maker.availability_topics]
+        self.dialect = dialect = DIALECTS[entry.kind](entry, expiry_s)
+        self.availability = Availability(dialect.availability_topics)
+        self.topics = [*dialect.state_topics, *dialect.availability_topics]
         self.value: float | None = None
         self.heard_ns = 0
         self.changed_ns: int | None = None
@@ -40,16 +40,16 @@ class Output:
         self._is_driven = False
         """False while it is only watched."""
         self._has_obeyed = self._is_awaited = self._has_reconnected = self._is_audit_due = False
-        self._must_send = not maker.ask()
+        self._must_send = not dialect.ask()
         self._retained: float | None = None
         self._settings: dict[str, bool] = {}
         self._rounds = self._armings = self._failed_trials = 0
-        self._needs_trial = maker.times_each_command and not entry.protected_by
+        self._needs_trial = dialect.times_each_command and not entry.protected_by
         self._trial_s = min(max(TRIAL_S, entry.min_on_s), expiry_s)
         self._trial_ends_ns: float | None = None
 
     def command(self, value: float, yields: bool, now_ns: int) -> None:
-        self._wanted = value if self.maker.takes_fractions else round(value)
+        self._wanted = value if self.dialect.takes_fractions else round(value)
         self._yields, self._expires_ns = yields, now_ns + self._expiry_s * 1e9
         if not yields or now_ns >= self._by_hand_until_ns:
             self.by_hand = None
@@ -58,7 +58,7 @@ class Output:
 
     def audit(self) -> None:
         """Just before a tick, so that a lost report of a change, or of a reboot, does not go unnoticed."""
-        if self.maker.ask():
+        if self.dialect.ask():
             self._is_awaited = self._is_audit_due = True
             self._hurry()
 
@@ -71,20 +71,20 @@ class Output:
             self.availability.hear(message, now_ns)
             self._has_reconnected |= self.value is not None
             self.value, self._settings, self._armings, self._trial_ends_ns = None, {}, 0, None
-            self._has_obeyed, self._must_send = False, not self.maker.ask()
+            self._has_obeyed, self._must_send = False, not self.dialect.ask()
             self._retained = self._retained if message.retained else None
             return self._hurry()
         if not self.availability.is_live(message, now_ns):
-            self._retained = None if self.maker.answers_repeats else self.maker.read(parsed(message.payload)).value
+            self._retained = None if self.dialect.answers_repeats else self.dialect.read(parsed(message.payload)).value
             return
-        value, settings = self.maker.read(parsed(message.payload))
+        value, settings = self.dialect.read(parsed(message.payload))
         self._settings |= settings
         if value is not None:
             self._on_value(value, now_ns)
 
     def errands(self, now_ns: int) -> list[Publication]:
         """What must be sent now."""
-        self._is_driven, maker = True, self.maker
+        self._is_driven, dialect = True, self.dialect
         if self._trial_ends_ns is not None and now_ns > self._trial_ends_ns + TRIAL_GRACE_S * 1e9:
             self._failed_trials += self.value == 1
             self.command(self._safe, False, now_ns)
@@ -97,36 +97,36 @@ class Output:
             self._on_value(self._sent, now_ns)
         messages = []
         if self._unarmed and (self._armings < MAX_ATTEMPTS or not self.entry.protected_by):
-            messages += [*maker.arm(), *maker.read_back()]
+            messages += [*dialect.arm(), *dialect.read_back()]
             self._armings += 1
         elif self._is_audit_due and not self._unarmed:
-            messages += maker.read_back()
+            messages += dialect.read_back()
         if self._must_send or self._disobeys:
             messages += self._set(self._target, now_ns)
         if self._is_awaited or self.value is None:
-            messages += maker.ask()
+            messages += dialect.ask()
         self._is_audit_due = False
         if messages or self.value is None:
             self._retry_ns, self._rounds = now_ns + self._first_wait_ns * 2 ** min(self._rounds, 16), self._rounds + 1
         return messages
 
-    def problem(self, is_tick: bool) -> Problem | None:
+    def problem(self, is_tick: bool) -> Complaint | None:
         """At a tick, every answer must be in."""
         if offline := self.availability.problem:
             return offline
         if self.value is None and self._has_reconnected:
-            return Problem("device reconnected", f"it may have rebooted: {self._account}")
-        is_unanswered = self._is_awaited or (self._is_driven and self._disobeys and not self.maker.answers_repeats)
+            return Complaint("device reconnected", f"it may have rebooted: {self._account}")
+        is_unanswered = self._is_awaited or (self._is_driven and self._disobeys and not self.dialect.answers_repeats)
         if self.value is None or (is_tick and is_unanswered):
-            return Problem(NO_ANSWER, f"no state came on {self.maker.state_topics[0]}: {self._account}")
+            return Complaint(NO_ANSWER, f"no state came on {self.dialect.state_topics[0]}: {self._account}")
         if not self._is_driven:
             return None
         if not self._may_be_on:
             lack = f"its {' and '.join(self._unarmed)} did not read back as set"
             lack = lack if self._unarmed else "it does not turn off by its timer"
-            return Problem("output not armed", f"{lack}, so it stays off (see protected_by): {self._account}")
+            return Complaint("output not armed", f"{lack}, so it stays off (see protected_by): {self._account}")
         if is_tick and self._disobeys and self.entry.is_switch:
-            return Problem("output does not obey", f"it was told {self._target:g}: {self._account}")
+            return Complaint("output does not obey", f"it was told {self._target:g}: {self._account}")
         return None
 
     @property
@@ -135,7 +135,7 @@ class Output:
 
     @property
     def _unarmed(self) -> list[str]:
-        return [name for name in self.maker.settings if not self._settings.get(name)]
+        return [name for name in self.dialect.settings if not self._settings.get(name)]
 
     @property
     def _may_be_on(self) -> bool:
@@ -163,8 +163,8 @@ class Output:
         self._trial_ends_ns = now_ns + self._trial_s * 1e9 if is_trial else None
         self._has_obeyed &= self._is_same(value, self._sent)
         self._sent = value
-        self._must_send = self._is_awaited = self.maker.answers_repeats  # until it has answered
-        return self.maker.set(value, self._trial_s if is_trial else self._expiry_s)
+        self._must_send = self._is_awaited = self.dialect.answers_repeats  # until it has answered
+        return self.dialect.set(value, self._trial_s if is_trial else self._expiry_s)
 
     def _on_value(self, value: float, now_ns: int) -> None:
         if value != self.value:
@@ -183,7 +183,7 @@ class Output:
             self._wanted, self._sent, self._trial_ends_ns = self._safe, value, None
         elif self._yields and self._may_be_on and not self._needs_trial:
             self.by_hand, self._sent, self._by_hand_until_ns = value, value, now_ns + self._expiry_s * 1e9
-            self._must_send = self.maker.times_each_command and value != self._safe  # a button starts no timer
+            self._must_send = self.dialect.times_each_command and value != self._safe  # a button starts no timer
         self._hurry()
 
     def _hurry(self) -> None:

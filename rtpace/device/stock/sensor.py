@@ -5,7 +5,7 @@ import math
 from rtpace.config.schema.device import SensorEntry
 from rtpace.config.schema.log import MAX_AGE_S, MAX_SILENT_PERIODS
 from rtpace.device.adapter import Message
-from rtpace.device.stock.hearing import BRIDGE_STATE, STALE, Availability, Problem, number, parsed, part, quoted
+from rtpace.device.stock.hearing import BRIDGE_STATE, STALE, Availability, Complaint, number, parsed, part, quoted
 
 NO_READING = "no reading"
 
@@ -23,7 +23,7 @@ class Sensor:
         self.last_value = math.nan
         self.heard_ns = 0
         self._last_content: object = None
-        self._lack = Problem(NO_READING, f"nothing was heard on {entry.topic}")
+        self._lack = Complaint(NO_READING, f"nothing was heard on {entry.topic}")
         """Why there is no value, if there is none."""
 
     def value(self, now_ns: int) -> float:
@@ -32,13 +32,13 @@ class Sensor:
     def age_s(self, now_ns: int) -> float:
         return (now_ns - self.heard_ns) / 1e9
 
-    def problem(self, now_ns: int) -> Problem | None:
+    def problem(self, now_ns: int) -> Complaint | None:
         if not math.isnan(self.value(now_ns)):
             return None
         if math.isnan(self.last_value):
             return self._availability.problem or self._lack
         silence = f"nothing new on {self.entry.topic} for over {self.max_age_s:g} s (max_age_s)"
-        return Problem(STALE, f"{silence}, since {self.last_value:g}")
+        return Complaint(STALE, f"{silence}, since {self.last_value:g}")
 
     def hear(self, message: Message, now_ns: int, sent_ns: int) -> None:
         """`sent_ns` is the earliest that it may have arrived."""
@@ -54,7 +54,7 @@ class Sensor:
         if (field := self.entry.field) and isinstance(content, dict):
             *parents, key = field.split(".")
             if not (isinstance(parent := part(content, *parents), dict) and key in parent):
-                self._lack = Problem("missing field", f'there is no "{field}" in {quoted(message)}')
+                self._lack = Complaint("missing field", f'there is no "{field}" in {quoted(message)}')
                 return  # some devices send only what has changed
             found = parent[key]
         if not isinstance(found, dict | list) and str(found).casefold() in _GAPS:
@@ -73,4 +73,4 @@ class Sensor:
         return raw * self.entry.scale + self.entry.offset
 
     def _drop(self, kind: str, detail: str) -> None:
-        self.last_value, self._lack = math.nan, Problem(kind, detail)
+        self.last_value, self._lack = math.nan, Complaint(kind, detail)
