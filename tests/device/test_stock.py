@@ -121,6 +121,16 @@ def test_a_frozen_plug_is_named_within_two_periods(kind):
     assert "no answer: device 0: heater: no state came on " in world.notes[-1] and PLUGS[kind] in world.notes[-1]
 
 
+def test_a_lost_report_spoils_its_period_and_a_chatty_plug_is_still_learned_from():
+    world = heating("zigbee2mqtt")
+    known = len(world.run(20).samples)
+    world.plug.press(world.now_s)
+    world.run(5).press()
+    assert len(world.run(PERIOD_S).samples) == known
+    world.plug.report_every_s = 20
+    assert len(world.run(5 * PERIOD_S).samples) == known + 5
+
+
 def test_a_stale_reading_turns_the_output_off_at_once():
     world = heating()
     world.frozen.add(world.thermometer)

@@ -21,11 +21,9 @@ from rtpace.device.adapter import (
 )
 from rtpace.device.protocol.wire import OwnProtocol
 from rtpace.device.stock.hearing import SILENCES, Complaint
-from rtpace.device.stock.output import StockOutput
+from rtpace.device.stock.output import ANSWER_NS, StockOutput
 from rtpace.device.stock.sensor import Sensor
 
-ANSWER_NS = 6 * 10**9
-"""How long before a tick the outputs are asked for their state, at most. The devices have as long at the start."""
 BACKLOG_NS = 10**9
 """After a stall of our own, what is read for this long may have waited all through it."""
 

@@ -28,6 +28,10 @@ class Dialect(ABC):
     takes_fractions = True
     state_topics: list[str]
     availability_topics: list[str]
+    change_topic: str | None = None
+    """Where it reports a change of its state."""
+    event_topic: str | None = None
+    """Where `has_rebooted` looks, if a reboot does not show in its availability."""
 
     def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
         self._topic, self._channel, self._is_switch = str(entry.topic), entry.channel, entry.is_switch
@@ -50,6 +54,9 @@ class Dialect(ABC):
     def read_back(self) -> list[Publication]:
         return []
 
+    def has_rebooted(self, event: Any) -> bool:
+        return False
+
     def _dimmed(self, power: Any, level: Any, full: float = 100) -> float | None:
         """A dimmer may report its power and its level apart."""
         news = {key: value for key, value in (("power", number(power)), ("level", number(level))) if value is not None}
@@ -68,6 +75,7 @@ class TasmotaDialect(Dialect):
         super().__init__(entry, expiry_s)
         self.state_topics = [f"stat/{entry.topic}/RESULT", f"tele/{entry.topic}/STATE"]
         self.availability_topics = [f"tele/{entry.topic}/LWT"]
+        self.change_topic = self.state_topics[0]
         self._power, self._pulse_time = f"POWER{entry.channel or ''}", f"PulseTime{entry.channel or 1}"
         # Tenths of a second up to 111, and then seconds plus 100.
         self._pulse = math.floor(expiry_s) + 100 if expiry_s >= 12 else min(round(_in_tenths(expiry_s) * 10), 111)
@@ -108,6 +116,7 @@ class ShellyDialect(Dialect):
         self._source = f"{entry.topic}/rtpace-{self._component}-{self._id}"
         self.state_topics = [f"{self._source}/rpc", f"{entry.topic}/events/rpc"]
         self.availability_topics = [f"{entry.topic}/online"]
+        self.change_topic = self.state_topics[1]
         self._timer = {"auto_off": True, "auto_off_delay": _in_tenths(expiry_s), "auto_on": False}
 
     def set(self, value: float, timer_s: float) -> list[Publication]:
@@ -144,7 +153,9 @@ class Zigbee2MqttDialect(Dialect):
     def __init__(self, entry: OutputEntry, expiry_s: float) -> None:
         super().__init__(entry, expiry_s)
         self.state_topics = [self._topic]
-        self.availability_topics = [f"{entry.topic}/availability", self._topic.partition("/")[0] + BRIDGE_STATE]
+        base, _, self._name = self._topic.partition("/")
+        self.availability_topics = [f"{entry.topic}/availability", base + BRIDGE_STATE]
+        self.change_topic, self.event_topic = self._topic, f"{base}/bridge/event"
         self.settings, self.times_each_command = (POWER_ON,) * entry.is_switch, entry.is_switch
         endpoint = entry.channel if entry.is_switch else None
         self._stem, self._suffix = (f"{entry.topic}/{endpoint}", f"_{endpoint}") if endpoint else (entry.topic, "")
@@ -171,6 +182,9 @@ class Zigbee2MqttDialect(Dialect):
 
     def read_back(self) -> list[Publication]:
         return [_as_json(f"{self._stem}/get", {"power_on_behavior": ""})] * self._is_switch
+
+    def has_rebooted(self, event: Any) -> bool:
+        return bool(part(event, "type") == "device_announce" and part(event, "data", "friendly_name") == self._name)
 
 
 class GenericDialect(Dialect):

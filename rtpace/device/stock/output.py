@@ -12,10 +12,13 @@ from rtpace.device.adapter import Message, Publication
 from rtpace.device.stock.hearing import NO_ANSWER, Availability, Complaint, parsed, quoted
 from rtpace.device.stock.makers import DIALECTS
 
+ANSWER_NS = 6 * 10**9
+"""How long a device has to answer: at the start, and at most before a tick."""
 LONGEST_FIRST_WAIT_S = 1.0
 TRIAL_S = 2.0
 """A timer that cannot be read back is tried: the output's first time on lasts only this long, or its `min_on_s`."""
 TRIAL_GRACE_S = 3.0
+HABIT_PERIODS = 20
 MAX_ATTEMPTS = 3
 """At a trial, and at arming an output that can do without."""
 
@@ -25,7 +28,7 @@ class StockOutput:
         self.name, self.entry = name, entry
         self.dialect = dialect = DIALECTS[entry.kind](entry, expiry_s)
         self.availability = Availability(dialect.availability_topics)
-        self.topics = [*dialect.state_topics, *dialect.availability_topics]
+        self.topics = [*dialect.state_topics, *dialect.availability_topics, *filter(None, [dialect.event_topic])]
         self.value: float | None = None
         self.heard_ns = 0
         self.changed_ns: int | None = None
@@ -36,10 +39,11 @@ class StockOutput:
         self._safe = self._wanted = self._sent = entry.safe_value
         self._yields = False
         """Whether a person may overrule the command."""
-        self._expires_ns = self._by_hand_until_ns = self._retry_ns = 0.0
+        self._expires_ns = self._by_hand_until_ns = self._retry_ns = self._spoke_ns = 0.0
+        self._habit_ns, self._habit_until_ns = HABIT_PERIODS * period_s * 1e9, -math.inf
         self._is_driven = False
         """False while it is only watched."""
-        self._has_obeyed = self._is_awaited = self._has_reconnected = self._is_audit_due = False
+        self._has_obeyed = self._is_awaited = self._has_reconnected = self._is_read_back_due = False
         self._must_send = not dialect.ask()
         self._retained: float | None = None
         self._settings: dict[str, bool] = {}
@@ -53,33 +57,36 @@ class StockOutput:
         self._yields, self._expires_ns = yields, now_ns + self._expiry_s * 1e9
         if not yields or now_ns >= self._by_hand_until_ns:
             self.by_hand = None
-        self._must_send = True
+        self._must_send = self._is_read_back_due = True
         self._hurry()
 
     def audit(self) -> None:
         """Just before a tick, so that a lost report of a change, or of a reboot, does not go unnoticed."""
         if self.dialect.ask():
-            self._is_awaited = self._is_audit_due = True
+            self._is_awaited = True  # nothing else is asked now: Zigbee2MQTT would answer it with the cached state
             self._hurry()
 
     def begin_period(self) -> None:
         self.changed_ns, self._has_reconnected = None, False
 
     def hear(self, message: Message, now_ns: int) -> None:
-        self.last_heard = message
-        if message.topic in self.availability.topics:  # it may have rebooted, or we have missed something
+        if message.topic == self.dialect.event_topic:
+            return self._start_over(message) if self.dialect.has_rebooted(parsed(message.payload)) else None
+        if message.topic in self.availability.topics:
             self.availability.hear(message, now_ns)
-            self._has_reconnected |= self.value is not None
-            self.value, self._settings, self._armings, self._trial_ends_ns = None, {}, 0, None
-            self._has_obeyed, self._must_send = False, not self.dialect.ask()
-            self._retained = self._retained if message.retained else None
-            return self._hurry()
+            return self._start_over(message)
+        self.last_heard = message
         if not self.availability.is_live(message, now_ns):
             self._retained = None if self.dialect.answers_repeats else self.dialect.read(parsed(message.payload)).value
             return
         value, settings = self.dialect.read(parsed(message.payload))
         self._settings |= settings
         if value is not None:
+            is_unasked = self._is_driven and now_ns > self._spoke_ns + ANSWER_NS
+            if is_unasked and value == self.value and message.topic == self.dialect.change_topic:
+                # It may have changed back, after a change whose report was lost. Or it is in the habit of repeating.
+                self.changed_ns = now_ns if now_ns > self._habit_until_ns else self.changed_ns
+                self._habit_until_ns = now_ns + self._habit_ns
             self._on_value(value, now_ns)
 
     def errands(self, now_ns: int) -> list[Publication]:
@@ -99,13 +106,13 @@ class StockOutput:
         if self._unarmed and (self._armings < MAX_ATTEMPTS or not self.entry.protected_by):
             messages += [*dialect.arm(), *dialect.read_back()]
             self._armings += 1
-        elif self._is_audit_due and not self._unarmed:
+        elif self._is_read_back_due and not self._unarmed:
             messages += dialect.read_back()
         if self._must_send or self._disobeys:
             messages += self._set(self._target, now_ns)
         if self._is_awaited or self.value is None:
             messages += dialect.ask()
-        self._is_audit_due = False
+        self._is_read_back_due, self._spoke_ns = False, now_ns if messages else self._spoke_ns
         if messages or self.value is None:
             self._retry_ns, self._rounds = now_ns + self._first_wait_ns * 2 ** min(self._rounds, 16), self._rounds + 1
         return messages
@@ -154,6 +161,15 @@ class StockOutput:
     def _is_same(self, one: float, other: float) -> bool:
         low, high = self.entry.ends
         return abs(one - other) <= ROUNDING * (high - low)
+
+    def _start_over(self, cause: Message) -> None:
+        """It may have rebooted, or we may have missed something."""
+        self.last_heard = cause
+        self._has_reconnected |= self.value is not None
+        self.value, self._settings, self._armings, self._trial_ends_ns = None, {}, 0, None
+        self._has_obeyed, self._must_send = False, not self.dialect.ask()
+        self._retained = self._retained if cause.retained else None
+        self._hurry()
 
     def _set(self, value: float, now_ns: int) -> list[Publication]:
         is_trial = self._needs_trial and value != self._safe
