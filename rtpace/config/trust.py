@@ -15,10 +15,12 @@ import platformdirs
 
 from rtpace.config.header import Header
 
+_ONLY_TEXT = ("/plant/name", "/device/sensors/", "/device/outputs/")
 _BUILT_IN = {
     "rtpace.sim.chain:Chain",
     "rtpace.sim.hiv:Hiv",
     "rtpace.sim.pendulum:Pendulum",
+    "rtpace.sim.room:Room",
     "rtpace.sim.thermal:Thermal",
 }
 
@@ -28,7 +30,7 @@ def _code_names(node: object, path: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(node, dict | list):
         for key, value in node.items() if isinstance(node, dict) else enumerate(node):
             yield from _code_names(value, f"{path}/{key}")
-    elif isinstance(node, str) and ":" in node and path != "/plant/name" and node not in _BUILT_IN:
+    elif isinstance(node, str) and ":" in node and not path.startswith(_ONLY_TEXT) and node not in _BUILT_IN:
         yield path, node
 
 

@@ -3,6 +3,7 @@
 Limits, pairing and the safe action sit above it, in `supervision`, and are the same for every kind of device.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
@@ -11,6 +12,8 @@ from rtpace.config.rig import Rig
 from rtpace.core.actions import Action
 
 End = Literal["terminated", "truncated"]
+Publication = tuple[str, bytes]
+"""A topic and a payload. It is never retained."""
 
 
 class Report(NamedTuple):
@@ -62,6 +65,18 @@ class Message(NamedTuple):
     retained: bool = False
 
 
+class Present(NamedTuple):
+    """What is known between two reports. It is only shown."""
+
+    signals: list[float]
+    signal_ages_s: list[float]
+    outputs: list[float]
+    output_ages_s: list[float]
+    remark: str
+    """What is wrong, or who has overruled a command."""
+    is_silent: bool
+
+
 class Adapter(Protocol):
     """One for each device. It has no clock or socket."""
 
@@ -75,11 +90,24 @@ class Adapter(Protocol):
     def read(self, message: Message | None, now_ns: int) -> Report | None:
         """The report that is complete now, if any. It raises a BadReportError for what must make the rig safe.
 
-        It is also asked with no message, about 50 times a second, so it can keep time for a device that does not.
+        It is also asked with no message, 4 to 50 times a second, so it can keep time for a device that does not.
         """
 
-    def write(self, command: Command | SafeCommand) -> Iterable[tuple[str, bytes]]:
-        """Topics and payloads, which are never retained. The device must turn safe by itself at a command's expiry."""
+    def write(self, command: Command | SafeCommand) -> Iterable[Publication]:
+        """The device must turn safe by itself at a command's expiry."""
+
+    def errands(self) -> Iterable[Publication]:
+        """What it has to send of its own accord. It is asked after each `read`, unless the device is only watched."""
+        return ()
+
+    @property
+    def due_ns(self) -> float:
+        """When it must next be read, even with no message."""
+        return math.inf
+
+    def present(self, now_ns: int) -> Present | None:
+        """If it knows more than its last report said."""
+        return None
 
 
 def plants_by_topic(adapters: dict[int, Adapter]) -> dict[str, list[int]]:

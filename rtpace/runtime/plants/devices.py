@@ -1,6 +1,7 @@
 """Devices as a source of steps: each observation is answered as it arrives."""
 
 import functools
+import math
 import time
 from contextlib import AsyncExitStack
 from typing import Any
@@ -8,11 +9,13 @@ from typing import Any
 from rtpace.config.rig import Rig
 from rtpace.core.controller import Controller, Station
 from rtpace.device.adapter import Adapter, BadReportError, Command, Message, SafeCommand, plants_by_topic
-from rtpace.device.protocol.wire import OwnProtocol
+from rtpace.device.stock.adapter import adapter_for
 from rtpace.device.supervision.backlog import SLOW_CODE
 from rtpace.device.supervision.supervisor import Ports, Supervisor
 from rtpace.measure.link_statistics import LinkStatistics
 from rtpace.runtime.plants.holds import Holds, decode_holds, encode_holds
+from rtpace.runtime.plants.present import PlantNow
+from rtpace.runtime.plants.sightings import Sightings
 from rtpace.runtime.plants.step_source import Wiring
 from rtpace.transport.topics import ANY
 
@@ -22,15 +25,17 @@ LEAST_SILENCE_S = 1.0
 
 
 class Devices:
-    def __init__(self, wiring: Wiring, adapter: type[Adapter] = OwnProtocol) -> None:
+    def __init__(self, wiring: Wiring, adapter: type[Adapter] | None = None) -> None:
         device, endpoint = wiring.setup.config.device, wiring.endpoint
         assert device is not None
         self._wiring = wiring
         self._clock_ns = endpoint.clock_ns
         self._topics = topics = endpoint.topics
         self._supervisors = {station.index: self._supervisor(station) for station in wiring.stations}
-        self._adapters = {plant: adapter(one.rig, topics.prefix, plant) for plant, one in self._supervisors.items()}
+        rigs = {plant: supervisor.rig for plant, supervisor in self._supervisors.items()}
+        self._adapters = {one: (adapter or adapter_for(rig))(rig, topics.prefix, one) for one, rig in rigs.items()}
         self._plants = plants_by_topic(self._adapters)
+        self._sightings = {plant: Sightings(one, self._clock_ns) for plant, one in self._supervisors.items()}
         self._obeyed: tuple[dict[str, Holds], bool] = {}, False
         self._heard_ns: dict[int, int] = {}
         self._save_at_ns = 0
@@ -50,6 +55,11 @@ class Devices:
     def controllers(self) -> list[Controller]:
         return [supervisor.controller for supervisor in self._supervisors.values()]
 
+    @property
+    def due_ns(self) -> float:
+        adapters = () if self._link.problem else self._adapters.values()
+        return min((adapter.due_ns for adapter in adapters), default=math.inf)
+
     async def start(self) -> None:
         self._heard_ns = dict.fromkeys(self._supervisors, self._clock_ns())
         await self._stack.enter_async_context(self._link)
@@ -68,7 +78,8 @@ class Devices:
         self._obey_holds()
         for plant, supervisor in self._supervisors.items():
             supervisor.backlog.give_up_if_late(self._wiring.elapsed_ns())
-            self._read(plant, None)
+            if not self._link.problem:  # an adapter that keeps the time must not take our deafness for calm
+                self._read(plant, None)
             self._notice_silence(plant, now_ns)
         if now_ns >= self._save_at_ns:
             self._save_at_ns = now_ns + SAVE_STATISTICS_EVERY_NS
@@ -77,6 +88,10 @@ class Devices:
 
     def status(self) -> dict[int, dict[str, str | float]]:
         return {plant: _status(supervisor) for plant, supervisor in self._supervisors.items()}
+
+    def now(self, controller: Controller) -> PlantNow:
+        wiring, present = self._wiring, self._adapters[controller.plant].present(self._clock_ns())
+        return self._sightings[controller.plant].now(wiring.setup.header.spec, wiring.has_policy(), present)
 
     def _supervisor(self, station: Station) -> Supervisor:
         wiring, plant = self._wiring, station.index
@@ -105,13 +120,21 @@ class Devices:
             self._read(plant, Message(topic, payload, retained))
 
     def _read(self, plant: int, message: Message | None) -> None:
+        adapter, supervisor = self._adapters[plant], self._supervisors[plant]
         try:
-            report = self._adapters[plant].read(message, self._clock_ns())
+            report = adapter.read(message, self._clock_ns())
         except BadReportError as error:
-            return self._supervisors[plant].on_bad_message(error)
-        if report:
-            self._supervisors[plant].on_report(report)
-            self._heard_ns[plant] = self._clock_ns()
+            self._sightings[plant].hear(None)
+            supervisor.on_bad_message(error)
+            if supervisor.rig.sensors:  # its adapter has said what is silent
+                self._heard_ns[plant] = self._clock_ns()
+        else:
+            if report:
+                self._sightings[plant].hear(report)
+                supervisor.on_report(report)
+                self._heard_ns[plant] = self._clock_ns()
+        for topic, payload in () if supervisor.rig.shadow else adapter.errands():
+            self._link.send(topic, payload)
 
     def _obey_holds(self) -> None:
         holds = self._wiring.holds
@@ -119,7 +142,7 @@ class Devices:
         if copies is not self._obeyed[0] or is_current != self._obeyed[1]:
             self._obeyed = copies, is_current
             for plant, supervisor in self._supervisors.items():
-                supervisor.on_holds(holds.stopped, holds.latched(plant), is_current)
+                supervisor.on_holds(holds.stopped, holds.latched(plant), is_current, holds.paused)
 
     def _notice_silence(self, plant: int, now_ns: int) -> None:
         """The device is blamed only once the broker has been heard since, and the device still has not."""
@@ -148,6 +171,7 @@ class Devices:
     def _send(self, plant: int, command: Command | SafeCommand) -> None:
         for topic, payload in self._adapters[plant].write(command):
             self._link.send(topic, payload)
+        self._sightings[plant].send(command)
 
     def _latch(self, plant: int, name: str) -> None:
         """It goes to the broker ahead of the limit's action, so a controller that is killed next leaves it behind."""
