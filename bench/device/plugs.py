@@ -21,6 +21,7 @@ from support.device_rigs import Relay, running
 from support.mosquitto import Mosquitto
 
 from bench.speed.tables import add_row, begin_table
+from rtpace.config.rig import EXPIRY_PERIODS
 from rtpace.device.discovery.descriptions import found_in
 from rtpace.device.discovery.starting_file import starting_text
 from rtpace.device.simulator import LinkedStandIn
@@ -33,7 +34,7 @@ from rtpace.transport.mqtt import Broker, Link
 from rtpace.transport.topics import Topics
 
 FAULTS = ("kill -9", "Cut network", "Dead broker", "Rebooted plug")
-PERIOD_S, EXPIRY_S, LOOK_S, PATIENCE_S = 0.5, 1.5, 0.02, 60
+LOOK_S, PATIENCE_S = 0.02, 60
 ALWAYS_HEAT = '[fallback]\npid.heater = { of = "temperature", gain = 10, integral_s = 100 }\n'
 
 
@@ -59,9 +60,10 @@ def endpoint_at(port: int) -> Endpoint:
     return Endpoint(Broker("127.0.0.1", port), Topics("bench"))
 
 
-async def trials_of(maker: str, fault: str, trials: int) -> list[float]:
+async def trials_of(maker: str, fault: str, trials: int, period_s: float) -> list[float]:
     """For each, the seconds from the fault until the plug was off for good."""
-    home, rng, results = Home(Room(), maker, "esphome", 0, Room.period_s / PERIOD_S), random.Random(maker + fault), []
+    home, rng, results = Home(Room(), maker, "esphome", 0, Room.period_s / period_s), random.Random(maker + fault), []
+    expiry_s = EXPIRY_PERIODS * period_s
 
     async def watch(seconds: float) -> float:
         """The last time at which the plug was on, or 0. The room stays cold."""
@@ -78,21 +80,21 @@ async def trials_of(maker: str, fault: str, trials: int) -> list[float]:
         for trial in range(trials):
             if not trial or fault == "kill -9":
                 environment = {"RTPACE_CACHE_DIR": str(daemons.folder)}
-                await asyncio.to_thread(daemons.start, "controller", "--rate", 1 / PERIOD_S, environment=environment)
+                await asyncio.to_thread(daemons.start, "controller", "--rate", 1 / period_s, environment=environment)
             with Relay(daemons.broker.port) as relay:
                 plug = LinkedStandIn(home.plug, endpoint_at(relay.port))
                 async with thermometer.link, plug.link:
                     began_s, on_since_s, needed_s = (
                         time.time(),
                         time.time(),
-                        EXPIRY_S + rng.uniform(0.1, 0.1 + PERIOD_S),
+                        expiry_s + rng.uniform(0.1, 0.1 + period_s),
                     )
                     while time.time() < on_since_s + needed_s:  # so that its timer has been renewed
                         await watch(LOOK_S / 2)
                         on_since_s = on_since_s if home.plug.level else time.time()
                         assert time.time() < began_s + PATIENCE_S, f"{maker}, {fault}: {daemons.log('controller')}"
                     struck_s = strike(fault, home, daemons, relay, is_power_cut=trial % 2 == 0)
-                    results.append(max(await watch(2 * EXPIRY_S) - struck_s, 0.0))
+                    results.append(max(await watch(2 * expiry_s) - struck_s, 0.0))
             if fault == "Dead broker":
                 await asyncio.to_thread(daemons.broker.start)
             if isinstance(home.plug, Zigbee2Mqtt):
@@ -121,14 +123,15 @@ def main() -> None:
 
 @main.command()
 @click.option("--trials", default=20)
-def safety(trials: int) -> None:
+@click.option("--period", "period_s", default=0.5, help="In seconds. A busy computer needs more.")
+def safety(trials: int, period_s: float) -> None:
     async def side_by_side() -> list[list[float]]:
-        return await asyncio.gather(*(trials_of(*pair, trials) for pair in itertools.product(MAKERS, FAULTS)))
+        return await asyncio.gather(*(trials_of(*pair, trials, period_s) for pair in itertools.product(MAKERS, FAULTS)))
 
-    results = iter(asyncio.run(side_by_side()))
-    begin_table(f"Off within the expiry of {EXPIRY_S} s, to within {LOOK_S} s, and the longest time", "", *FAULTS)
+    results, expiry_s = iter(asyncio.run(side_by_side())), EXPIRY_PERIODS * period_s
+    begin_table(f"Off within the expiry of {expiry_s} s, to within {LOOK_S} s, and the longest time", "", *FAULTS)
     for maker in MAKERS:
-        cells = ((sum(s <= EXPIRY_S + LOOK_S for s in each), max(each)) for each in itertools.islice(results, 4))
+        cells = ((sum(s <= expiry_s + LOOK_S for s in each), max(each)) for each in itertools.islice(results, 4))
         add_row(maker, *(f"{count} of {trials}, {longest_s:.2f} s" for count, longest_s in cells))
 
 
