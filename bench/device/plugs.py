@@ -2,6 +2,7 @@
 
 Each fault strikes at a random moment while the heater is on. A rebooted plug does not get its network back, and every
 other reboot is a crash and no power cut. All the makers and faults run side by side, each with its own broker.
+A plug's timer counts from a command's arrival, so one that was under way at the fault adds its delay, which is shown.
 """
 
 import asyncio
@@ -60,8 +61,16 @@ def endpoint_at(port: int) -> Endpoint:
     return Endpoint(Broker("127.0.0.1", port), Topics("bench"))
 
 
-async def trials_of(maker: str, fault: str, trials: int, period_s: float) -> list[float]:
-    """For each, the seconds from the fault until the plug was off for good."""
+class TimedPlug(LinkedStandIn):
+    heard_s = 0.0
+
+    def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        super()._receive(topic, payload, retained)
+        self.heard_s = time.time()
+
+
+async def trials_of(maker: str, fault: str, trials: int, period_s: float) -> list[tuple[float, float]]:
+    """For each, the seconds from the fault until the plug was off for good, and until its last message came."""
     home, rng, results = Home(Room(), maker, "esphome", 0, Room.period_s / period_s), random.Random(maker + fault), []
     expiry_s = EXPIRY_PERIODS * period_s
 
@@ -82,7 +91,7 @@ async def trials_of(maker: str, fault: str, trials: int, period_s: float) -> lis
                 environment = {"RTPACE_CACHE_DIR": str(daemons.folder)}
                 await asyncio.to_thread(daemons.start, "controller", "--rate", 1 / period_s, environment=environment)
             with Relay(daemons.broker.port) as relay:
-                plug = LinkedStandIn(home.plug, endpoint_at(relay.port))
+                plug = TimedPlug(home.plug, endpoint_at(relay.port))
                 async with thermometer.link, plug.link:
                     began_s, on_since_s, needed_s = (
                         time.time(),
@@ -94,8 +103,12 @@ async def trials_of(maker: str, fault: str, trials: int, period_s: float) -> lis
                         on_since_s = on_since_s if home.plug.level else time.time()
                         assert time.time() < began_s + PATIENCE_S, f"{maker}, {fault}: {daemons.log('controller')}"
                     struck_s = strike(fault, home, daemons, relay, is_power_cut=trial % 2 == 0)
-                    results.append(max(await watch(2 * expiry_s) - struck_s, 0.0))
+                    off_s = await watch(2 * expiry_s)
+                    results.append((max(off_s - struck_s, 0.0), max(plug.heard_s - struck_s, 0.0)))
+            if fault == "kill -9":
+                await asyncio.to_thread(daemons.kill, "controller")
             if fault == "Dead broker":
+                await asyncio.to_thread(daemons.broker.stop)
                 await asyncio.to_thread(daemons.broker.start)
             if isinstance(home.plug, Zigbee2Mqtt):
                 home.plug.is_in_range = True
@@ -104,9 +117,9 @@ async def trials_of(maker: str, fault: str, trials: int, period_s: float) -> lis
 
 def strike(fault: str, home: Home, daemons: Deployment, relay: Relay, is_power_cut: bool) -> float:
     if fault == "kill -9":
-        daemons.kill("controller")
+        daemons.processes["controller"].kill()
     elif fault == "Dead broker":
-        daemons.broker.stop()
+        daemons.broker.process.kill()  # neither waits, which would hold up every other plug
     elif fault == "Rebooted plug" and isinstance(home.plug, Zigbee2Mqtt):
         home.plug.is_in_range = False
     else:
@@ -125,14 +138,18 @@ def main() -> None:
 @click.option("--trials", default=20)
 @click.option("--period", "period_s", default=0.5, help="In seconds. A busy computer needs more.")
 def safety(trials: int, period_s: float) -> None:
-    async def side_by_side() -> list[list[float]]:
+    async def side_by_side() -> list[list[tuple[float, float]]]:
         return await asyncio.gather(*(trials_of(*pair, trials, period_s) for pair in itertools.product(MAKERS, FAULTS)))
 
     results, expiry_s = iter(asyncio.run(side_by_side())), EXPIRY_PERIODS * period_s
-    begin_table(f"Off within the expiry of {expiry_s} s, to within {LOOK_S} s, and the longest time", "", *FAULTS)
+
+    def cell(times: list[tuple[float, float]]) -> str:
+        count = sum(off_s <= min(late_s, expiry_s / 2) + expiry_s + LOOK_S for off_s, late_s in times)
+        return "{} of {}, {:.2f} s ({:.2f})".format(count, trials, *max(times))
+
+    begin_table(f"Off within the expiry of {expiry_s} s, the longest time, and its command's delay", "", *FAULTS)
     for maker in MAKERS:
-        cells = ((sum(s <= expiry_s + LOOK_S for s in each), max(each)) for each in itertools.islice(results, 4))
-        add_row(maker, *(f"{count} of {trials}, {longest_s:.2f} s" for count, longest_s in cells))
+        add_row(maker, *map(cell, itertools.islice(results, len(FAULTS))))
 
 
 def processor_s(pid: int) -> float:
