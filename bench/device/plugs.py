@@ -3,6 +3,7 @@
 Each fault strikes at a random moment while the heater is on. A rebooted plug does not get its network back, and every
 other reboot is a crash and no power cut. All the makers and faults run side by side, each with its own broker.
 A plug's timer counts from a command's arrival, so one that was under way at the fault adds its delay, which is shown.
+Run it on an idle computer, where that is milliseconds.
 """
 
 import asyncio
@@ -144,10 +145,11 @@ def safety(trials: int, period_s: float) -> None:
     results, expiry_s = iter(asyncio.run(side_by_side())), EXPIRY_PERIODS * period_s
 
     def cell(times: list[tuple[float, float]]) -> str:
-        count = sum(off_s <= min(late_s, expiry_s / 2) + expiry_s + LOOK_S for off_s, late_s in times)
+        count = sum(off_s <= expiry_s + 2 * LOOK_S for off_s, _ in times)
         return "{} of {}, {:.2f} s ({:.2f})".format(count, trials, *max(times))
 
-    begin_table(f"Off within the expiry of {expiry_s} s, the longest time, and its command's delay", "", *FAULTS)
+    title = f"Off within the expiry of {expiry_s} s (+ {2 * LOOK_S}), the longest time, and its command's delay"
+    begin_table(title, "", *FAULTS)
     for maker in MAKERS:
         add_row(maker, *map(cell, itertools.islice(results, len(FAULTS))))
 
