@@ -2,6 +2,8 @@
 
 Each fault strikes at a random moment while the heater is on. A rebooted plug does not get its network back, and every
 other reboot is a crash and no power cut. All the makers and faults run side by side, each with its own broker.
+A plug's timer counts from a command's arrival, so one that was under way at the fault adds its delay, which is shown.
+Run it on an idle computer, where that is milliseconds.
 """
 
 import asyncio
@@ -21,6 +23,7 @@ from support.device_rigs import Relay, running
 from support.mosquitto import Mosquitto
 
 from bench.speed.tables import add_row, begin_table
+from rtpace.config.rig import EXPIRY_PERIODS
 from rtpace.device.discovery.descriptions import found_in
 from rtpace.device.discovery.starting_file import starting_text
 from rtpace.device.simulator import LinkedStandIn
@@ -33,7 +36,7 @@ from rtpace.transport.mqtt import Broker, Link
 from rtpace.transport.topics import Topics
 
 FAULTS = ("kill -9", "Cut network", "Dead broker", "Rebooted plug")
-PERIOD_S, EXPIRY_S, LOOK_S, PATIENCE_S = 0.5, 1.5, 0.02, 60
+LOOK_S, PATIENCE_S = 0.02, 60
 ALWAYS_HEAT = '[fallback]\npid.heater = { of = "temperature", gain = 10, integral_s = 100 }\n'
 
 
@@ -59,9 +62,18 @@ def endpoint_at(port: int) -> Endpoint:
     return Endpoint(Broker("127.0.0.1", port), Topics("bench"))
 
 
-async def trials_of(maker: str, fault: str, trials: int) -> list[float]:
-    """For each, the seconds from the fault until the plug was off for good."""
-    home, rng, results = Home(Room(), maker, "esphome", 0, Room.period_s / PERIOD_S), random.Random(maker + fault), []
+class TimedPlug(LinkedStandIn):
+    heard_s = 0.0
+
+    def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        super()._receive(topic, payload, retained)
+        self.heard_s = time.time()
+
+
+async def trials_of(maker: str, fault: str, trials: int, period_s: float) -> list[tuple[float, float]]:
+    """For each, the seconds from the fault until the plug was off for good, and until its last message came."""
+    home, rng, results = Home(Room(), maker, "esphome", 0, Room.period_s / period_s), random.Random(maker + fault), []
+    expiry_s = EXPIRY_PERIODS * period_s
 
     async def watch(seconds: float) -> float:
         """The last time at which the plug was on, or 0. The room stays cold."""
@@ -78,22 +90,26 @@ async def trials_of(maker: str, fault: str, trials: int) -> list[float]:
         for trial in range(trials):
             if not trial or fault == "kill -9":
                 environment = {"RTPACE_CACHE_DIR": str(daemons.folder)}
-                await asyncio.to_thread(daemons.start, "controller", "--rate", 1 / PERIOD_S, environment=environment)
+                await asyncio.to_thread(daemons.start, "controller", "--rate", 1 / period_s, environment=environment)
             with Relay(daemons.broker.port) as relay:
-                plug = LinkedStandIn(home.plug, endpoint_at(relay.port))
+                plug = TimedPlug(home.plug, endpoint_at(relay.port))
                 async with thermometer.link, plug.link:
                     began_s, on_since_s, needed_s = (
                         time.time(),
                         time.time(),
-                        EXPIRY_S + rng.uniform(0.1, 0.1 + PERIOD_S),
+                        expiry_s + rng.uniform(0.1, 0.1 + period_s),
                     )
                     while time.time() < on_since_s + needed_s:  # so that its timer has been renewed
                         await watch(LOOK_S / 2)
                         on_since_s = on_since_s if home.plug.level else time.time()
                         assert time.time() < began_s + PATIENCE_S, f"{maker}, {fault}: {daemons.log('controller')}"
                     struck_s = strike(fault, home, daemons, relay, is_power_cut=trial % 2 == 0)
-                    results.append(max(await watch(2 * EXPIRY_S) - struck_s, 0.0))
+                    off_s = await watch(2 * expiry_s)
+                    results.append((max(off_s - struck_s, 0.0), max(plug.heard_s - struck_s, 0.0)))
+            if fault == "kill -9":
+                await asyncio.to_thread(daemons.kill, "controller")
             if fault == "Dead broker":
+                await asyncio.to_thread(daemons.broker.stop)
                 await asyncio.to_thread(daemons.broker.start)
             if isinstance(home.plug, Zigbee2Mqtt):
                 home.plug.is_in_range = True
@@ -102,9 +118,9 @@ async def trials_of(maker: str, fault: str, trials: int) -> list[float]:
 
 def strike(fault: str, home: Home, daemons: Deployment, relay: Relay, is_power_cut: bool) -> float:
     if fault == "kill -9":
-        daemons.kill("controller")
+        daemons.processes["controller"].kill()
     elif fault == "Dead broker":
-        daemons.broker.stop()
+        daemons.broker.process.kill()  # neither waits, which would hold up every other plug
     elif fault == "Rebooted plug" and isinstance(home.plug, Zigbee2Mqtt):
         home.plug.is_in_range = False
     else:
@@ -121,15 +137,21 @@ def main() -> None:
 
 @main.command()
 @click.option("--trials", default=20)
-def safety(trials: int) -> None:
-    async def side_by_side() -> list[list[float]]:
-        return await asyncio.gather(*(trials_of(*pair, trials) for pair in itertools.product(MAKERS, FAULTS)))
+@click.option("--period", "period_s", default=0.5, help="In seconds. A busy computer needs more.")
+def safety(trials: int, period_s: float) -> None:
+    async def side_by_side() -> list[list[tuple[float, float]]]:
+        return await asyncio.gather(*(trials_of(*pair, trials, period_s) for pair in itertools.product(MAKERS, FAULTS)))
 
-    results = iter(asyncio.run(side_by_side()))
-    begin_table(f"Off within the expiry of {EXPIRY_S} s, to within {LOOK_S} s, and the longest time", "", *FAULTS)
+    results, expiry_s = iter(asyncio.run(side_by_side())), EXPIRY_PERIODS * period_s
+
+    def cell(times: list[tuple[float, float]]) -> str:
+        count = sum(off_s <= expiry_s + 2 * LOOK_S for off_s, _ in times)
+        return "{} of {}, {:.2f} s ({:.2f})".format(count, trials, *max(times))
+
+    title = f"Off within the expiry of {expiry_s} s (+ {2 * LOOK_S}), the longest time, and its command's delay"
+    begin_table(title, "", *FAULTS)
     for maker in MAKERS:
-        cells = ((sum(s <= EXPIRY_S + LOOK_S for s in each), max(each)) for each in itertools.islice(results, 4))
-        add_row(maker, *(f"{count} of {trials}, {longest_s:.2f} s" for count, longest_s in cells))
+        add_row(maker, *map(cell, itertools.islice(results, len(FAULTS))))
 
 
 def processor_s(pid: int) -> float:
