@@ -82,6 +82,8 @@ class Controller:
         """The budget is spent."""
         self.ground: Ground | None = None
         """Of the action in force, for the operator."""
+        self.policy_lacked = Ground.NO_DATA
+        """Where the ground is NO_DATA: whether it came of that, of a PAUSE, or of NO_POLICY."""
         self.last_step: tuple[Decision, State, Timing] | None = None
         self.hand_overs = reader.safety.hand_overs
         self._whole_episodes = 0
@@ -92,7 +94,7 @@ class Controller:
         self._values = struct.Struct(f"<{dimensions}d") if dimensions else None
         self._fallback = fallback = reader.fallback
         self._recall = held.policy.new_recall()
-        self.awaits_frozen = fallback is not None and fallback.awaits_frozen
+        self._awaits_frozen = fallback is not None and fallback.awaits_frozen
 
     def decide(self, state: State, judged: Judgement, has_policy: bool, missed: int = 0) -> Decision:
         """It runs none of the user's code, so a decision with the chooser NO_DATA still needs `ask_fallback`.
@@ -105,9 +107,9 @@ class Controller:
             inputs = recall.before(state.observation, missed if self.step else 0, self.reader.recorded_context)
         action = held.policy.decide(inputs, state.mask, state.bound, self._key, self.sequence)
         if fallback is not None and (held.epoch.exploits or held.policy.doubts_while_learning):
-            self.awaits_frozen = self.awaits_frozen and not held.epoch.exploits
+            self._awaits_frozen = self._awaits_frozen and not held.epoch.exploits
             has_data = held.has_data(inputs, action, fallback.nearby)
-        has_policy = has_policy and not self.awaits_frozen
+        has_policy = has_policy and not self._awaits_frozen
         ground = self.ground = self.arbiter.rule(judged, has_policy=has_policy, when=state.when, has_data=has_data)
         if ground is POLICY:
             if fallback is not None:
@@ -117,6 +119,7 @@ class Controller:
             assert state.forced is not None
             return Decision(state, state.forced, held.snapshot, held.settled, Chooser.LIMIT)
         if ground is Ground.NO_DATA:
+            self.policy_lacked = Ground.PAUSE if self.arbiter.paused else ground if has_policy else Ground.NO_POLICY
             return Decision(state, action, held.snapshot, held.settled, Chooser.NO_DATA)
         return Decision(state, self.arbiter.action(judged, ground), held.snapshot, held.settled, Chooser.OTHER)
 

@@ -259,8 +259,14 @@ def test_while_a_step_hangs_an_order_is_obeyed_and_one_signal_ends_it(oven, depl
     hang.touch()
     deployment.wait_for_log("controller", "has not returned for")
     assert "stopped by an operator, and hung in wait_while_told (" in oven.order("stop").out
+    assert "ALARM, controller frozen" in oven.order("status").out
+    statuses, topic = [], "rtpace/rig/status/controller"
+    oven.client._paho.message_callback_add(topic, lambda *heard: statuses.append(json.loads(heard[2].payload)))
+    oven.client._paho.subscribe(topic)
+    wait_until(lambda: statuses)
     controller.terminate()
     status, message = deployment.ended("controller")
+    assert wait_until(lambda: statuses[-1]["outcome"]) == "failed" and "did not return" in statuses[-1]["error"]
     assert status == 1 and "its code did not return" in message and "plant.py, line" in message
 
 

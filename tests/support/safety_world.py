@@ -401,6 +401,7 @@ class World:
         now = process.devices.now(process.devices.controllers[0])
         if action and (row != "limit" or action != OFF):
             assert now.actor == ACTORS.get(row, "the safe action"), f"{row} calls for another actor than {now.actor}"
+            assert ("paused" in now.why) == ("paused" in row), f"{row} calls for another reason than {now.why}"
         self.rows[row] += 1
 
         if was_hung:

@@ -82,7 +82,7 @@ class Devices:
         return {plant: _status(supervisor) for plant, supervisor in self._supervisors.items()}
 
     def now(self, controller: Controller) -> PlantNow:
-        return self._sightings[controller.plant].now(self._wiring.setup.header.spec, self._wiring.has_policy())
+        return self._sightings[controller.plant].now(self._wiring.setup.header.spec)
 
     def _supervisor(self, station: Station) -> Supervisor:
         wiring, plant = self._wiring, station.index

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from rtpace.core.actions import Action
 from rtpace.core.controller import Controller
-from rtpace.core.safety import Ground
+from rtpace.core.safety import Ground, Values
 from rtpace.core.spec import PlantSpec
 
 
@@ -71,16 +71,16 @@ def dated_action(spec: PlantSpec, names: Iterable[str], action: Action, age_s: f
     return [Dated("action", f"{spec.actions[action]:.48}", round(age_s, 3))]
 
 
-def actor_of(controller: Controller, has_policy: bool) -> tuple[Actor, str]:
+def actor_of(controller: Controller) -> tuple[Actor, str]:
     """Of the last tick. The reason is empty where the source of steps knows it better."""
     match controller.ground:
         case Ground.POLICY:
             return Actor.POLICY, "nothing overrides it"
         case Ground.NEAR_LIMIT:
             return Actor.FALLBACK, "the plant is near a limit"
-        case Ground.NO_DATA if controller.arbiter.paused:
+        case Ground.NO_DATA if controller.policy_lacked is Ground.PAUSE:
             return Actor.FALLBACK, "paused by an operator"
-        case Ground.NO_DATA if has_policy and not controller.awaits_frozen:
+        case Ground.NO_DATA if controller.policy_lacked is Ground.NO_DATA:
             return Actor.FALLBACK, "the policy has no data here"
         case Ground.NO_DATA:
             return Actor.FALLBACK, "there is no learned policy yet"
@@ -89,6 +89,5 @@ def actor_of(controller: Controller, has_policy: bool) -> tuple[Actor, str]:
     return Actor.SAFE, ""
 
 
-def violated(controller: Controller, spec: PlantSpec) -> list[str]:
-    values = controller.arbiter.values
+def violated(controller: Controller, spec: PlantSpec, values: Values) -> list[str]:
     return [spec.observations[one.source] for one in controller.hand_overs if values and one.is_hit(values)]

@@ -31,10 +31,10 @@ class Sightings:
         action = command.action if isinstance(command, Command) else self._supervisor.rig.safe_action
         self._command = action, self._clock_ns()
 
-    def now(self, spec: PlantSpec, has_policy: bool) -> PlantNow:
+    def now(self, spec: PlantSpec) -> PlantNow:
         supervisor, now_ns = self._supervisor, self._clock_ns()
         rig, controller, heard_s = supervisor.rig, supervisor.controller, (now_ns - self._heard_ns) / 1e9
-        actor, why = (Actor.DEVICE, "it is only shadowed") if rig.shadow else actor_of(controller, has_policy)
+        actor, why = (Actor.DEVICE, "it is only shadowed") if rig.shadow else actor_of(controller)
         is_late = heard_s > max(SILENT_AFTER_PERIODS * rig.period_s, LEAST_SILENCE_S)
         readings, outputs, commands = [], [], []
         if self._report:
@@ -51,7 +51,7 @@ class Sightings:
             has_bad_reading=controller.ground is Ground.FAULT,
             tripped=[limit.name for limit in supervisor.arbiter.tripped],
             latched=sorted(supervisor.arbiter.latched),
-            violated=violated(controller, spec),
+            violated=violated(controller, spec, supervisor.arbiter.values),
             readings=readings,
             outputs=outputs,
             commands=commands,

@@ -46,7 +46,7 @@ class TickingPlants:
 
     def now(self, controller: Controller) -> PlantNow:
         wiring, spec = self._wiring, self._wiring.setup.header.spec
-        actor, why = actor_of(controller, wiring.has_policy())
+        actor, why = actor_of(controller)
         if controller.finished or not self._may_step():
             reasons = {"finished": controller.finished, "stopped": wiring.holds.stopped, "paused": wiring.holds.paused}
             actor, why = Actor.NOBODY, next(filter(reasons.get, reasons), "there is no learner's policy")
@@ -57,7 +57,7 @@ class TickingPlants:
         return PlantNow(
             *(controller.plant, actor, why),
             heard_s=round(age_s, 3),
-            violated=violated(controller, spec),
+            violated=violated(controller, spec, reached.observation.tolist()),
             readings=dated(spec.own_observations, reached.observation.tolist(), itertools.repeat(age_s)),
             outputs=dated_action(spec, spec.actions, decision.action, age_s),
         )
