@@ -90,8 +90,8 @@ class Devices:
         return {plant: _status(supervisor) for plant, supervisor in self._supervisors.items()}
 
     def now(self, controller: Controller) -> PlantNow:
-        wiring, present = self._wiring, self._adapters[controller.plant].present(self._clock_ns())
-        return self._sightings[controller.plant].now(wiring.setup.header.spec, wiring.has_policy(), present)
+        present = self._adapters[controller.plant].present(self._clock_ns())
+        return self._sightings[controller.plant].now(self._wiring.setup.header.spec, present)
 
     def _supervisor(self, station: Station) -> Supervisor:
         wiring, plant = self._wiring, station.index
