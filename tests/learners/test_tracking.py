@@ -141,8 +141,8 @@ def test_it_learns_from_a_sensor_that_seldom_changes():
         def step(self, observation, action, rng):
             return np.round(super().step(observation, action, rng))
 
-    y = run(Coarse((0.1,), lag=60, noise=0), 700, holding(25))[0]
-    assert abs(y[-150:].mean() - 25) < 0.6
+    y = run(Coarse((0.25,), lag=80, noise=0), 700, holding(33))[0]
+    assert abs(y[-150:].mean() - 33) < 0.6
 
 
 def test_a_long_still_stretch_pushes_out_nothing_that_moved():
