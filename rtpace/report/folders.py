@@ -11,7 +11,6 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 from rtpace.core.arrays import Flags, Floats, Ints
 from rtpace.core.errors import InputError
 from rtpace.host.whole_files import FileKind, opens_with, replacing
-from rtpace.journal.losses import losses_of, memory_of
 from rtpace.journal.run_folder import SUMMARY_NAME
 from rtpace.journal.store.connection import journal_path
 from rtpace.journal.store.journal import Journal
@@ -20,7 +19,6 @@ from rtpace.measure.delay import run_delays
 from rtpace.measure.goal.responses import learned_responses
 from rtpace.measure.phases import settling_of
 from rtpace.measure.record import UNPUBLISHED, RunRecord, learned_policy, units_at
-from rtpace.measure.summary import device_summary
 from rtpace.report.page.html import MAX_RUNS, content, page
 from rtpace.report.page.policy_map import is_mappable, policy_map
 from rtpace.report.page.view import Learning, RunView, Trace
@@ -79,13 +77,10 @@ def read_view(run: Path, name: str, references: References | None = None) -> Run
         summary = _read_summary(journal.path.with_name(SUMMARY_NAME))  # first, so that it is of no later steps
         record, outcome = journal.read(), journal.fact("outcome") or {}
         costs = journal.costs(record) if summary and summary.tce else None
-        role, memory = journal.fact("role"), memory_of(journal)
-        missed_ticks = losses_of(journal).missed_ticks
-    header, schedule = record.header, record.schedules[0]
-    view = RunView(name, header, record.explored, "run", outcome.get("status", "unfinished"), Trace(header))
-    view.counted_missed_ticks = missed_ticks
-    if outcome.get("error"):
-        view.notes.append(f"The run failed: {outcome['error']}")
+        role, header, schedule = journal.fact("role"), record.header, record.schedules[0]
+        view = RunView(name, header, record.explored, "run", outcome.get("status", "unfinished"), Trace(header))
+        view.count_losses(journal)
+    view.failure = outcome.get("error") or ""
     if role == "controller":
         view.origin, view.state = "controller", "a controller's journal"
     elif not record.plant_rows and len(record.steps):
@@ -108,7 +103,6 @@ def read_view(run: Path, name: str, references: References | None = None) -> Run
         view.diagnose(record)
         view.outlook = settling_of(record).figures()
     view.responses = learned_responses(view.explored.recipe, schedule.stored)
-    view.device = device_summary(memory)
     if view.units and is_mappable(header):
         view.policy_map = policy_map(header, view.explored.recipe, learned_policy(record), record.steps)
     may_have_model = view.tce_reference != "learned" if view.tce_reference else header.config.tce.enabled

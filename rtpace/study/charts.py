@@ -31,7 +31,7 @@ _DASHES = ("solid", "dash", "dot", "dashdot")
 def study_page(table: Table) -> str:
     """The first varied setting runs along x, and each combination of the others is a series."""
     sweep = _Sweep(table)
-    against = f"Against {_short_label(table['arms'][0], table['varied'][:1])}, paired by seed."
+    against = f"Against {_short_label(table, table['arms'][0], table['varied'][:1])}, paired by seed."
     target = f"Of each plant, until an episode returns {table['target_return'] or 0:g}."
     charts = [
         sweep.measure("tce", "Total cost of exploration", f"Against the {table['reference']} reference.", "TCE"),
@@ -58,11 +58,11 @@ class _Sweep:
         path, *others = table["varied"] or [""]
         self._series: dict[str, list[Row]] = {}
         for row in table["arms"]:
-            self._series.setdefault(_short_label(row, others), []).append(row)
+            self._series.setdefault(_short_label(table, row, others), []).append(row)
         values = [row.get(path, "the one arm") for row in next(iter(self._series.values()))]
         self._is_ordered = all(type(value) in (int, float) for value in values)
-        ticks = named_ticks([label(value_label(value)) for value in values])
-        self._x = axis(label(_AXIS_LABELS.get(path, path)), range=[-0.5, len(values) - 0.5], **ticks)
+        ticks = named_ticks([label(value_label(value), map(value_label, values)) for value in values])
+        self._x = axis(label(_AXIS_LABELS.get(path, path), ()), range=[-0.5, len(values) - 0.5], **ticks)
 
     def measure(self, name: str, title: str, caption: str, unit: str) -> Chart:
         y = axis(unit, zeroline=True, zerolinecolor=GREY)
@@ -92,7 +92,7 @@ class _Sweep:
             if len(episodes := np.array(curve["episode"])) < 2:
                 continue
             place, series = divmod(index, len(self._series))
-            name, colour = _short_label(row, self._table["varied"]), colours[place % len(colours)]
+            name, colour = _short_label(self._table, row, self._table["varied"]), colours[place % len(colours)]
             dash = {"dash": _DASHES[series % len(_DASHES)]}
             means.append(line(episodes, np.array(curve["returns"]), name, colour, 1.4, line=dash, legendgroup=name))
             if curve["returns_low"] is not None:
@@ -120,9 +120,11 @@ class _Sweep:
         return data
 
 
-def _short_label(row: Row, paths: Sequence[str]) -> str:
+def _short_label(table: Table, row: Row, paths: Sequence[str]) -> str:
     names = [path.rpartition(".")[2] for path in paths]
     distinct = names if len(set(names)) == len(names) else paths
-    return label(
-        arm_label({name: row[path] for name, path in zip(distinct, paths, strict=True)}), MAX_LEGEND_CHARACTERS
-    )
+
+    def whole(arm: Row) -> str:
+        return arm_label({name: arm[path] for name, path in zip(distinct, paths, strict=True)})
+
+    return label(whole(row), map(whole, table["arms"]), MAX_LEGEND_CHARACTERS)

@@ -1,5 +1,6 @@
 """What a report says and draws, against the summary, the export and plain NumPy."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import refusal, run, sql, started, steps_of, succeed, wait_until, write_toml
-from support.pages import RUN_CHARTS, report
+from support.pages import RUN_CHARTS, Page, report
 from support.toy_plants import DistractedSorter, Junction, OneWayJunction, Sorter
 
 import rtpace
@@ -17,6 +18,9 @@ from rtpace.journal.store.journal import Journal, read_run
 from rtpace.report.folders import read_view
 from rtpace.report.live.journal_source import JournalSource
 from rtpace.report.page.answers import answers, lies_far_below
+from rtpace.report.page.facts import comparison
+from rtpace.report.page.figures import label
+from rtpace.report.page.html import content
 from rtpace.report.page.numbers import number, percent
 from rtpace.report.page.series import BUCKETS, Curve, Distribution
 from rtpace.report.page.view import Trace
@@ -282,6 +286,55 @@ def test_runs_are_compared_by_name_with_what_differs():
         assert page.series("tce", folder)[1][-1] == pytest.approx(total)
     other = run("chain", "--virtual", "--episodes", 1, "--set", "learner.gamma=0.5").folder
     assert "cannot be compared" in report("a/run", other).text
+
+
+@pytest.mark.slow
+def test_a_comparison_shows_every_difference_however_far_in():
+    views = []
+    for folder, end in (("a", "north"), ("b", "south")):
+        view = read_view(run("chain", "--virtual", "--steps", 5, "--no-tce").folder.rename(folder), folder)
+        parameters = {f"p{n}": f"{'x' * 90}{end}{'y' * 90}" for n in range(25)}
+        views.append(dataclasses.replace(view, header=view.header.changed("plant", {"parameters": parameters})))
+    rows = comparison(views).settings
+    assert len(rows) == 25 and all("north" in a and "south" in b and len(a) <= 80 for _, (a, b) in rows)
+
+
+@pytest.mark.parametrize("most", [11, 15, 32])
+def test_long_names_that_differ_get_labels_that_differ(most):
+    stem = "temperature_of_the_ground_floor_"
+    ends = [f"{stem}{side}_wall_near_the_{place}" for side in ("east", "west") for place in ("door", "window")]
+    for names in ([f"{stem}1", f"{stem}2", stem, "t"], ends, [f"{n}{stem}" for n in range(3)]):
+        labels = [label(name, names, most) for name in names]
+        assert len(set(labels)) == len(names) and max(map(len, labels)) <= most + len(" #4")
+    assert label(f"{stem}1", [f"{stem}2"], most).endswith("1")
+
+
+class WordySorter(Sorter):
+    actions = ("send_it_down_the_chute_marked_low", "send_it_down_the_chute_marked_high")
+
+
+def test_charts_tell_long_names_apart():
+    page = report(run(write_toml(WordySorter, {**SORTING, "run.steps": 300, "tce.enabled": False})).folder)
+    ticks = [axis["ticktext"] for axis in page.charts["episodes"]["layout"].values() if "ticktext" in str(axis)]
+    assert [[name[-4:] for name in names] for names in ticks] == [["_low", "high"]]
+    assert len({series["name"] for series in page.charts["policy"]["data"]}) == 2
+
+
+def test_delay_that_cost_nothing_gets_no_share_of_the_cost(chains):
+    text = report(run("chain", "--virtual", "--episodes", 3, "--delay", 0).folder).text
+    assert "cost? Nothing." in text and "TCE is" in text and "fell on delay steps" not in text
+    assert "fell on delay steps" in report(shutil.copytree(chains.folder, "late")).text
+
+
+@pytest.mark.parametrize("steps", [0, 300])
+def test_a_failed_run_is_advised_to_mend_the_cause(steps, chains):
+    Path("failed").mkdir()
+    record = read_run(chains.folder)
+    with Journal.create(Path("failed"), record.header) as journal:
+        journal.add_steps(record.steps[:steps])
+        journal.set_fact("outcome", {"status": "failed", "error": "the valve has melted"})
+    for text in (report("failed").text, Page(content([JournalSource(Path("failed")).view()])).text):
+        assert "change? Mend what made the run fail. The cause: the valve has melted." in text and "longer" not in text
 
 
 @pytest.mark.slow

@@ -8,12 +8,10 @@ import numpy as np
 
 from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
-from rtpace.journal.losses import losses_of, memory_of
 from rtpace.journal.run_folder import SUMMARY_NAME
 from rtpace.journal.store.file import beside
 from rtpace.journal.store.journal import Journal
 from rtpace.measure.record import UNPUBLISHED, last_explored, units_at
-from rtpace.measure.summary import device_summary
 from rtpace.report.folders import read_view
 from rtpace.report.live.live_run import LiveRun
 from rtpace.report.page.episodes import joined
@@ -84,8 +82,9 @@ class JournalSource:
 
     def _follow(self, journal: Journal) -> RunView:
         view = self._live.view
-        view.header, view.device, self._ended = journal.header, device_summary(memory_of(journal)), None
-        view.counted_missed_ticks, counts = losses_of(journal).missed_ticks, journal.step_counts()
+        view.header, counts, self._ended = journal.header, journal.step_counts(), None
+        view.count_losses(journal)
+        view.failure = (journal.fact("outcome") or {}).get("error") or ""
         read_slice = self._read_own_steps if view.origin == "controller" else self._read_learned_steps
         is_behind = all(read_slice(journal) for _ in range(SLICES_PER_REFRESH))
         if counts != self._stored:

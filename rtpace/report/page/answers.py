@@ -54,7 +54,8 @@ def answers(view: RunView) -> list[Answer]:
     if view.origin == "replay":
         return _of_replay(view)
     if not view.trace.steps:
-        return [Answer(LEARN, "plain", "Too early to tell.", "There is no step yet.")]
+        early = Answer(LEARN, "plain", "Too early to tell.", "There is no step yet.")
+        return [early, *_safety(view), *([_change(view, early, early)] if view.failure else [])]
     performance = view.trace.performance
     learning, rate = _holding(view, performance.figures()) if performance else _learning(view), _rate(view)
     return [learning, *_settling(view), rate, *_safety(view), _delay(view), _change(view, learning, rate)]
@@ -138,6 +139,9 @@ def _learning(view: RunView) -> Answer:
     worst = trace.returns.curve.lowest
     if is_near or (reference is not None and reference - after <= LEVEL_SHARE * max(reference - worst, 0)):
         return Answer(LEARN, "good", "It is level with the reference.", text)
+    if trace.began_trained and view.origin != "run":
+        text = f"It had already learned when these steps began. {text}"
+        return Answer(LEARN, *(("bad", "It has got worse.") if trend < 0 else ("plain", "Not known here.")), text)
     if trend < 0:
         return Answer(LEARN, "bad", "No, it got worse.", text)
     return Answer(LEARN, "mixed", "Not measurably.", f"{text} The change is no more than chance would give.")
@@ -191,13 +195,13 @@ def _rate(view: RunView) -> Answer:
 
 def _safety(view: RunView) -> Iterator[Answer]:
     question, trace = "Did it keep to its limits?", view.trace
-    share = percent(trace.fallback_steps / trace.steps)
+    share = percent(trace.fallback_steps / max(trace.steps, 1))
     text = f"The fallback chose {counted(trace.fallback_steps, 'step')} ({share})."
-    hit = sum(link["limits_hit"] for link in (view.device or {}).values())
+    hit = f"The device hit a limit {counted(view.limits_hit, 'time')}." if view.limits_hit else ""
     if trace.violations:
-        yield Answer(question, "bad", "No.", f"{counted(trace.violations, 'step')} ended past a limit. {text}")
+        yield Answer(question, "bad", "No.", f"{counted(trace.violations, 'step')} ended past a limit. {text} {hit}")
     elif hit:
-        yield Answer(question, "bad", "No.", f"The device hit a limit {counted(hit, 'time')}.")
+        yield Answer(question, "bad", "No.", hit)
     elif trace.violations == 0:
         yield Answer(question, "good", "Yes.", text)
     elif trace.fallback_steps:
@@ -210,7 +214,8 @@ def _delay(view: RunView) -> Answer:
         return Answer(DELAY, "plain", "Not known here.", "Delay is counted in the learner's journal: use its folder.")
     at_least = "at least " if view.origin == "broker" else ""
     share = at_least + percent(trace.delay_steps.total / trace.steps)
-    if not trace.stale_steps and not at_least:
+    is_free = not trace.stale_steps and not at_least
+    if is_free:
         verdict = "Nothing."
         text = f"No step was taken on a stale policy, so the delay steps ({share}) are just those that made an update."
     else:
@@ -224,7 +229,9 @@ def _delay(view: RunView) -> Answer:
     else:
         on_delay, on_other = trace.tce_on_delay_steps.total, trace.tce_on_other_steps.total
         text += f" TCE is {with_error(trace.tce, view.tce_error)} against {REFERENCES[view.tce_reference]}."
-        if trace.tce:
+        if trace.tce and is_free:
+            text += " None of that is due to delay."
+        elif trace.tce:
             part = percent(on_delay / trace.tce) if min(on_delay, on_other) >= 0 else number(on_delay)
             text += f" Of that, {at_least}{part} fell on delay steps, which need not be what caused it."
     tone: Tone = "mixed" if trace.stale_steps > STALE_SHARE * trace.steps else "plain"
@@ -250,6 +257,8 @@ def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
         changes.insert(0, "The plant went past a limit. Widen the fallback's margin, or set fallback.when.")
     if rate.tone == "bad":
         changes.append("The rate was not held. Lower run.rate_hz, or give the controller a core of its own.")
+    if view.failure:
+        changes.insert(0, f"Mend what made the run fail. The cause: {view.failure.rstrip('.')}.")
     if changes:
         return Answer(CHANGE, "bad", *_first_sentence_apart(" ".join(changes)))
     if view.findings is None:

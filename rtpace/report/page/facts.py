@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rtpace.host.text import counted
+from rtpace.report.page.figures import shortened
 from rtpace.report.page.numbers import NONE, duration, number, percent, with_error
 from rtpace.report.page.view import RunView
 
-MAX_DIFFERENCES = 20
 MAX_SETTING_CHARACTERS = 80
 
 
@@ -40,10 +40,14 @@ def comparison(views: Sequence[RunView]) -> Comparison | None:
         return None
     results = _rows([dict(_results(view)) for view in views])
     settings = _rows([dict(_settings(view.header.config.model_dump(mode="json"))) for view in views])
-    differing = [(name, values) for name, values in settings if len(set(values)) > 1]
+    differing = [
+        (name, [shortened(value, values, MAX_SETTING_CHARACTERS) for value in values])
+        for name, values in settings
+        if len(set(values)) > 1
+    ]
     yardsticks = {_yardstick(view) for view in views if view.tce_reference}
     warning = "These TCEs cannot be compared: the runs differ in their plant, discount, ε or reference."
-    return Comparison(results, differing[:MAX_DIFFERENCES], warning if len(yardsticks) > 1 else "")
+    return Comparison(results, differing, warning if len(yardsticks) > 1 else "")
 
 
 def _rows(columns: list[dict[str, str]]) -> list[tuple[str, list[str]]]:
@@ -92,5 +96,4 @@ def _settings(tree: dict[str, Any], path: str = "") -> Iterator[tuple[str, str]]
         if isinstance(value, dict):
             yield from _settings(value, f"{path}{key}.")
         elif value is not None:
-            text = str(value).lower() if isinstance(value, bool) else str(value)
-            yield path + key, text[:MAX_SETTING_CHARACTERS] + "…" if len(text) > MAX_SETTING_CHARACTERS else text
+            yield path + key, str(value).lower() if isinstance(value, bool) else str(value)

@@ -2,9 +2,12 @@
 
 import html
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
+
+from rtpace.report.page.colours import GRID, LINE, PAPER, TEXT
 
 Spec = dict[str, Any]
 
@@ -12,8 +15,8 @@ HEIGHT = 290
 MAX_LABEL_CHARACTERS = 32
 
 _AXIS = {
-    "gridcolor": "#eceff3",
-    "linecolor": "#c9d0d9",
+    "gridcolor": GRID,
+    "linecolor": LINE,
     "zeroline": False,
     "showline": True,
     "automargin": True,
@@ -24,7 +27,9 @@ _AXIS = {
 }
 TEMPLATE = {
     "layout": {
-        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#49566a"},
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": TEXT},
+        "paper_bgcolor": PAPER,
+        "plot_bgcolor": PAPER,
         "margin": {"l": 58, "r": 14, "t": 28, "b": 42},
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
         "hoverlabel": {"namelength": -1},
@@ -53,9 +58,31 @@ class Chart(NamedTuple):
     """It stands below the chart."""
 
 
-def label(text: str, most: int = MAX_LABEL_CHARACTERS) -> str:
+def label(text: str, among: Iterable[str], most: int = MAX_LABEL_CHARACTERS) -> str:
     """A user's text. Plotly would obey tags in it, such as links."""
-    return html.escape(text if len(text) <= most else text[: most - 1] + "…", quote=False)
+    return html.escape(shortened(text, among, most), quote=False)
+
+
+def shortened(text: str, among: Iterable[str], most: int) -> str:
+    """It keeps the place where it differs from the likest of the others. If even that is not enough, it is numbered."""
+    if len(text) <= most:
+        return text
+    texts = sorted({text, *among})
+
+    def cut(place: int) -> str:
+        own, neighbours = texts[place], texts[max(place - 1, 0) : place] + texts[place + 1 : place + 2]
+        shared = max((_shared_characters(own, other) for other in neighbours), default=0)
+        if shared >= most - 1 and len(own) > most:
+            head = most // 3
+            own = f"{own[:head]}…{own[min(shared - head, len(own) - (most - head - 1)) :]}"
+        return own if len(own) <= most else own[: most - 1] + "…"
+
+    cuts, place = [cut(place) for place in range(len(texts))], texts.index(text)
+    return cuts[place] if cuts.count(cuts[place]) == 1 else f"{cuts[place]} #{place + 1}"
+
+
+def _shared_characters(one: str, other: str) -> int:
+    return next((place for place, letter in enumerate(one) if letter != other[place : place + 1]), len(one))
 
 
 def listed(values: NDArray[Any]) -> list[Any]:

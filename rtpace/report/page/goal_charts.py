@@ -82,7 +82,7 @@ def _loops(
                 if is_near or not (wanted or band.is_limit):  # a far one would flatten the curves
                     name, colour = ("limit", RED) if band.is_limit else ("band", GREEN)
                     draw(ends, np.full(2, side), name, colour, 1.2, dash="dash")
-        y_axes.append(axis(label(names[reading], 20), nticks=6))
+        y_axes.append(axis(label(names[reading], (names[one] for one in readings), 20), nticks=6))
     for output in goal.outputs:
         draw(*series[output.last], "output", ORANGE, 1.3, shape="hv")
         margin = (output.high - output.low) / 10
@@ -90,7 +90,8 @@ def _loops(
             style = {"legendgroup": "fallback", "showlegend": output is goal.outputs[0], "yaxis": data[-1]["yaxis"]}
             marks = np.full(len(fallback_at), output.high + margin / 2)
             data.append(dots(fallback_at * scale, marks, "by the fallback", RED, 4, hoverinfo="x+name", **style))
-        y_axes.append(axis(label(output.name, 11), range=[output.low - margin, output.high + margin], nticks=4))
+        name = label(output.name, (one.name for one in goal.outputs), 11)
+        y_axes.append(axis(name, range=[output.low - margin, output.high + margin], nticks=4))
 
     heights = [READING_HEIGHT] * len(readings) + [OUTPUT_HEIGHT] * len(goal.outputs)
     total = sum(heights) + GAP_HEIGHT * (len(heights) - 1)
@@ -147,11 +148,11 @@ def _responses(view: RunView, goal: Goal, responses: list[LearnedResponse]) -> C
     axes: Spec = {"grid": grid, "height": 40 + 230 * rows, "showlegend": True}
     for place, reading in enumerate(readings):
         axes[f"xaxis{suffix(place)}"] = axis(f"time in {unit}")
-        axes[f"yaxis{suffix(place)}"] = axis(f"change of {label(reading, 18)}", rangemode="tozero")
+        axes[f"yaxis{suffix(place)}"] = axis(f"change of {label(reading, readings, 18)}", rangemode="tozero")
     data = list[Spec]()
     for figures, changes in own:
         at = np.unique(np.linspace(0, len(changes), MAX_RESPONSE_POINTS).astype(np.int64))
-        name, on = label(figures["input"]), suffix(readings.index(figures["reading"]))
+        name, on = label(figures["input"], inputs), suffix(readings.index(figures["reading"]))
         style = {"legendgroup": name, "showlegend": all(one["name"] != name for one in data)}
         x, y = at * goal.period_s / unit_s, np.append(0.0, changes)[at]
         colour = PALETTE[inputs.index(figures["input"]) % len(PALETTE)]

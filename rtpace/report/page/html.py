@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from rtpace.report.page.answers import answers
-from rtpace.report.page.colours import PALETTE
+from rtpace.report.page.colours import IN_THE_DARK, PALETTE
 from rtpace.report.page.facts import comparison, facts
 from rtpace.report.page.figures import TEMPLATE, Chart
 from rtpace.report.page.goal_charts import goal_charts
@@ -23,7 +23,7 @@ from rtpace.report.page.plant_charts import plant_charts
 from rtpace.report.page.run_charts import run_charts
 from rtpace.report.page.view import RunView
 
-FORMAT = 1
+FORMAT = 2
 MAX_RUNS = len(PALETTE)
 
 Content = dict[str, Any]
@@ -38,6 +38,7 @@ _TEMPLATES = Environment(
     loader=PackageLoader("rtpace.report.page", "assets"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
 _TEMPLATES.filters["commands"] = _with_commands
+_TEMPLATES.globals["in_the_dark"] = IN_THE_DARK
 
 
 def content(views: Sequence[RunView]) -> Content:
@@ -84,8 +85,8 @@ def content_json(shown: Content) -> str:
 
 
 @cache
-def _scripts() -> tuple[str, str]:
-    return get_plotlyjs(), _asset("page.js")
+def _scripts(is_live: bool) -> list[str]:
+    return [get_plotlyjs(), _asset("page.js"), *[_asset("live.js")] * is_live]
 
 
 def _asset(name: str) -> str:
@@ -94,14 +95,16 @@ def _asset(name: str) -> str:
 
 def page(shown: Content | None) -> str:
     """Without content, it is the live page, which fetches its own. The browser is told to run and load nothing else."""
-    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in _scripts())
+    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in _scripts(not shown))
     scripts = " ".join(f"'sha256-{digest}'" for digest in digests)
     policy = f"default-src 'none'; script-src {scripts}; style-src 'unsafe-inline'; img-src data: blob:; "
-    policy += "base-uri 'none'; form-action 'none'" + ("; connect-src 'self'" if shown is None else "")
+    policy += "base-uri 'none'; form-action 'none'" + (
+        "; connect-src 'self'; worker-src blob:" if shown is None else ""
+    )
     return _TEMPLATES.get_template("page.html").render(
         policy=policy,
         style=Markup(_asset("page.css")),
-        scripts=[Markup(script) for script in _scripts()],
+        scripts=[Markup(script) for script in _scripts(not shown)],
         shown=shown,
         data=shown and Markup(content_json(shown)),
     )

@@ -1,5 +1,7 @@
 """Charts of one run's plant and policy: its first and last episode, and the maps of a small plant."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from rtpace.core.actions import Box
@@ -47,7 +49,7 @@ def _episodes(view: RunView) -> Chart:
     axes: Spec = {"grid": grid, "height": height, "showlegend": False, "annotations": [], "hovermode": "x"}
     for row, name in enumerate(names):
         scale = _scale(np.append(first["obs"][:, row], last["obs"][:, row]), floors[row])
-        axes[f"yaxis{suffix(row)}"] = axis(label(name, 15), **scale)
+        axes[f"yaxis{suffix(row)}"] = axis(label(name, names, 15), **scale)
     axes |= {f"yaxis{row}": own for row, own in enumerate(action_axes, len(names) + 1)}
 
     data = []
@@ -58,7 +60,7 @@ def _episodes(view: RunView) -> Chart:
         shape = {"shape": "linear" if spec.states is None else "hv"}
         for row, name in enumerate(names):
             values = steps["obs"][:, row].clip(min=floors[row] or -np.inf)
-            data.append(line(x, values, label(name), colour, 1.5, line=shape, xaxis=on, yaxis=f"y{suffix(row)}"))
+            data.append(line(x, values, label(name, names), colour, 1.5, line=shape, xaxis=on, yaxis=f"y{suffix(row)}"))
         taken = by_fallback(steps)
         for part, values in enumerate(np.atleast_2d(steps[view.header.layout.action_field].T)):
             place, name = {"xaxis": on, "yaxis": f"y{len(names) + 1 + part}"}, action_axes[part]["title"]["text"]
@@ -77,11 +79,15 @@ def _action_axes(spec: PlantSpec) -> list[Spec]:
     """One for a choice, or one for each dimension of a box."""
     if box := spec.box:
         return [
-            axis(label(name, 15), range=[low - (high - low) / 12, high + (high - low) / 12], nticks=5)
+            axis(label(name, box.names, 15), range=[low - (high - low) / 12, high + (high - low) / 12], nticks=5)
             for name, low, high in zip(box.names, box.low, box.high, strict=True)
         ]
-    named = named_ticks([label(name, 14) for name in spec.actions]) if len(spec.actions) <= MAX_NAMED_ACTIONS else {}
+    named = _action_ticks(spec.actions, 14) if len(spec.actions) <= MAX_NAMED_ACTIONS else {}
     return [axis("action", range=[-0.5, len(spec.actions) - 0.5], **named)]
+
+
+def _action_ticks(names: Sequence[str], most: int) -> Spec:
+    return named_ticks([label(name, names, most) for name in names])
 
 
 def _scale(values: Floats, log_floor: float) -> Spec:
@@ -105,7 +111,8 @@ def _heading(text: str, x_axis: str) -> Spec:
 
 def _map_axis(view: RunView, drawn: PolicyMap, source: int) -> Spec:
     scale = "log" if drawn.log_floors[source] else "linear"
-    return axis(label(view.header.spec.observations[source]), type=scale, showgrid=False)
+    names = view.header.spec.observations
+    return axis(label(names[source], names), type=scale, showgrid=False)
 
 
 def _value_text(view: RunView) -> str:
@@ -123,19 +130,20 @@ def _source_text(view: RunView, drawn: PolicyMap) -> str:
 
 
 def _choice_map(spec: PlantSpec, drawn: PolicyMap) -> Spec:
-    names = [label(name, 16) for name in spec.actions]
+    names = spec.actions
     policy: Spec = {"z": listed(drawn.actions.T), "zmin": -0.5, "zmax": len(names) - 0.5, "name": "action"}
     if len(names) <= MAX_NAMED_ACTIONS:
         colours = _BACK_TO_FORWARD if len(names) == 3 else PALETTE  # often back, nothing and forward
         bands = [[(place + side) / len(names), colours[place]] for place in range(len(names)) for side in (0, 1)]
-        policy |= {"colorscale": bands, "colorbar": _BAR | named_ticks(names)}
+        policy |= {"colorscale": bands, "colorbar": _BAR | _action_ticks(names, 16)}
     else:
         policy |= {"colorscale": "Cividis", "colorbar": _BAR | {"title": {"text": "action"}}}
     return policy
 
 
 def _continuous_map(box: Box, drawn: PolicyMap, part: int) -> Spec:
-    name, scale = label(box.names[part], 16), [[place / 2, colour] for place, colour in enumerate(_BACK_TO_FORWARD)]
+    name = label(box.names[part], box.names, 16)
+    scale = [[place / 2, colour] for place, colour in enumerate(_BACK_TO_FORWARD)]
     ends = {"zmin": box.low[part], "zmax": box.high[part]}
     return {
         "z": listed(drawn.actions[part].T),
@@ -150,7 +158,7 @@ def _policy_chart_names(spec: PlantSpec) -> list[tuple[str, str]]:
     """The id and the title for each dimension of a box, or of the one chart of choices."""
     if not spec.box or len(spec.actions) == 1:
         return [("policy", "Learned policy")]
-    return [(f"policy{suffix(part)}", f"Learned policy: {name:.32}") for part, name in enumerate(spec.actions)]
+    return [(f"policy{suffix(part)}", f"Learned policy: {name}") for part, name in enumerate(spec.actions)]
 
 
 def _maps(view: RunView, drawn: PolicyMap) -> list[Chart]:
@@ -159,7 +167,7 @@ def _maps(view: RunView, drawn: PolicyMap) -> list[Chart]:
     maps = [_continuous_map(box, drawn, part) for part in range(len(box.names))] if box else [_choice_map(spec, drawn)]
     value = {"z": listed(drawn.values.T), "colorscale": "Viridis", "name": "value", "colorbar": _BAR}
     axes = layout(_map_axis(view, drawn, 0), _map_axis(view, drawn, 1), height=MAP_HEIGHT)
-    blank = f"The action in each state. White was never visited. {_source_text(view, drawn)}"
+    blank = f"The action in each state. What is blank was never visited. {_source_text(view, drawn)}"
     return [
         *(
             Chart(*names, blank, [cells | own], axes)
@@ -185,7 +193,7 @@ def _strip(view: RunView, drawn: PolicyMap) -> list[Chart]:
     names, data = view.header.spec.actions, []
     for action in np.unique(drawn.actions[~np.isnan(drawn.actions)]).astype(int).tolist():
         cells, colour = drawn.actions == action, PALETTE[action % len(PALETTE)]
-        data.append(dots(drawn.centres[0][cells], drawn.values[cells], label(names[action]), colour, 9))
+        data.append(dots(drawn.centres[0][cells], drawn.values[cells], label(names[action], names), colour, 9))
     caption = f"{_value_text(view)} The colour is its action. {_source_text(view, drawn)}"
     axes = layout(_map_axis(view, drawn, 0), axis("value"), showlegend=True)
     return [Chart("policy", "Learned policy and value", caption, data, axes, wide=True)]
@@ -205,7 +213,7 @@ def _against_log(view: RunView) -> Chart:
         {"type": "bar", "y": [100 * action[key] for action in actions], "name": name, "marker": {"color": colour}}
         for key, name, colour in series
     ]
-    x_axis = axis("action", **named_ticks([label(action["name"], 16) for action in actions]), showgrid=False)
+    x_axis = axis("action", **_action_ticks([action["name"] for action in actions], 16), showgrid=False)
     axes = layout(x_axis, axis("share of the logged states", ticksuffix="%"))
     caption = "What the learned policy would do in the log's own states, which is all that a log can say about it."
     return Chart("agreement", "The policy against the log", caption, data, axes)

@@ -33,8 +33,8 @@ def _each(views: Views, has: Callable[[RunView], object]) -> Iterator[tuple[RunV
             yield view, colour, {"legendgroup": colour} if len(views) > 1 else {}
 
 
-def _name(views: Views, view: RunView, alone: str) -> str:
-    return label(view.name) if len(views) > 1 else alone
+def _name(views: Views, view: RunView, alone: str = "") -> str:
+    return label(view.name, (one.name for one in views)) if len(views) > 1 else alone
 
 
 def _steps_axis(views: Views) -> Spec:
@@ -84,8 +84,8 @@ def _tce(views: Views) -> Chart:
         on_other = view.trace.tce_on_other_steps.sums_before(x)
         if group:
             dotted = {"line": {"dash": "dot"}, "showlegend": False}
-            data.append(line(x, on_delay + on_other, label(view.name), colour, **group))
-            data.append(line(x, on_delay, f"{label(view.name)}, on delay steps", colour, 1.3, **dotted, **group))
+            data.append(line(x, on_delay + on_other, _name(views, view), colour, **group))
+            data.append(line(x, on_delay, f"{_name(views, view)}, on delay steps", colour, 1.3, **dotted, **group))
         else:
             data.append(line(x, on_delay + on_other, "total", INK, 2.2))
             data.append(line(x, on_delay, "on delay steps", ORANGE, fill="tozeroy", fillcolor=faded(ORANGE, 0.15)))

@@ -9,13 +9,15 @@ from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Floats, Ints, Records
 from rtpace.core.samples import Chooser, by_fallback
 from rtpace.core.snapshot import Epoch
+from rtpace.journal.losses import TOLD_FACT, losses_of, memory_of
+from rtpace.journal.store.journal import Journal
 from rtpace.measure.diagnosis import diagnose
 from rtpace.measure.finding import Finding
 from rtpace.measure.goal.performance import Performance
 from rtpace.measure.goal.responses import LearnedResponse
 from rtpace.measure.phases import OutlookFigures, exploiting, interventions, settles
 from rtpace.measure.record import RunRecord
-from rtpace.measure.summary import tick_rate_hz
+from rtpace.measure.summary import device_summary, tick_rate_hz
 from rtpace.report.page.courses import Courses
 from rtpace.report.page.episodes import Returns, Trajectories
 from rtpace.report.page.policy_map import PolicyMap
@@ -47,6 +49,8 @@ class Trace:
         self.steps = self.stale_steps = self.fallback_steps = self.outside_steps = 0
         self.violations: int | None = None
         """Steps that ended past a limit of the fallback. None if it has no limit."""
+        self.began_trained = False
+        """The first step was already taken on a policy that had learned."""
         self._header = header
         self.plants: set[int] = set()
         self.returns, self.trajectories = Returns(header.layout), Trajectories(header.layout)
@@ -63,6 +67,8 @@ class Trace:
         positions = self.steps + np.arange(len(steps))
         if not len(steps):
             return positions
+        if not self.steps:
+            self.began_trained = bool(steps["snapshot"][0])
         self.steps += len(steps)
         self.plants.update(np.unique(steps["plant"]).tolist())
         self.fallback_steps += int(by_fallback(steps).sum())
@@ -129,11 +135,21 @@ class RunView:
     """These two are as in summary.json."""
     notes: list[str] = field(default_factory=list)
     counted_missed_ticks: int = 0
+    limits_hit: int = 0
+    """By devices, as their controllers count it."""
+    failure: str = ""
+    """Why the run did not reach its end."""
 
     @property
     def missed_ticks(self) -> int:
         """The steps alone do not show the ticks that a device missed after its last one."""
         return max(self.counted_missed_ticks, round(self.trace.missed.total))
+
+    def count_losses(self, journal: Journal) -> None:
+        """What the steps do not show. A learner's journal has what its controllers told it."""
+        self.device, self.counted_missed_ticks = device_summary(memory_of(journal)), losses_of(journal).missed_ticks
+        counts = self.device or journal.fact(TOLD_FACT) or {}
+        self.limits_hit = sum(one.get("limits_hit", 0) for one in counts.values())
 
     @property
     def has_units(self) -> bool:

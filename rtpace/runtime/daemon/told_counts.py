@@ -28,6 +28,7 @@ class ToldCounts:
     def hear(self, status: Status) -> None:
         with contextlib.suppress(ValueError, KeyError, OverflowError):  # a learner's status has no such figures
             name, counts = str(int(status.figures["journal_id"])), {key: int(status.figures[key]) for key in _FIGURES}
+            counts["limits_hit"] = sum(int(plant.get("limits_hit", 0)) for plant in status.plants.values())
             has_room = name in self._counts or len(self._counts) < MAX_CONTROLLERS
             if status.holding and has_room and min(counts.values()) >= 0:
                 self._counts[name] = counts

@@ -1,10 +1,23 @@
-// Draws the content that a report carries, or keeps fetching it for a live page.
+// Draws the content that a report carries, or that live.js fetches.
 "use strict";
 
-const FORMAT = 1;
-const REFRESH_MS = 2000;
-const ENDED = "The run has ended, and this is its last state. rtpace report writes it to a file.";
 const CONFIG = { responsive: true, displaylogo: false, showTips: false, modeBarButtons: [["toImage", "resetScale2d"]] };
+
+const DARK = matchMedia("screen and (prefers-color-scheme: dark)");
+const charts = document.getElementById("charts");
+let drawn = null;
+
+// Plotly would take a swipe for a zoom. A tap still reaches it, as a click.
+charts.addEventListener("touchstart", (event) => event.stopPropagation(), { capture: true, passive: true });
+DARK.addEventListener("change", () => drawn && draw(drawn));
+
+// A colour stands under a key such as "fillcolor", or second in a step of a colour scale. It may end in an opacity.
+function themed(spec) {
+  const colours = DARK.matches ? JSON.parse(charts.dataset.dark) : {};
+  const swap = (key, value) =>
+    typeof value === "string" && /color$|^1$/.test(key) ? value.replace(/^#\w{6}/, (one) => colours[one] ?? one) : value;
+  return JSON.parse(JSON.stringify(spec, swap));
+}
 
 function append(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
@@ -12,7 +25,6 @@ function append(parent, tag, properties = {}) {
 
 // Charts keep their elements from one refresh to the next, and with them the reader's zoom.
 function arrange(sections) {
-  const charts = document.getElementById("charts");
   const outline = JSON.stringify(sections.map((section) => [section.absent, section.charts.map(({ id }) => id)]));
   if (charts.dataset.outline === outline) return;
   charts.dataset.outline = outline;
@@ -35,7 +47,7 @@ function arrange(sections) {
 }
 
 async function draw(content) {
-  arrange(content.sections);
+  arrange((drawn = content).sections);
   for (const chart of content.sections.flatMap((section) => section.charts)) {
     const figure = document.getElementById(chart.id);
     figure.querySelector("h3").textContent = chart.title;
@@ -48,38 +60,10 @@ async function draw(content) {
     const { height, ...layout } = chart.layout;
     plot.style.height = `${height}px`;
     const uirevision = layout.yaxis.title.text;
-    await Plotly.react(plot, chart.data, { ...layout, uirevision, template: content.template }, CONFIG);
+    await Plotly.react(plot, themed(chart.data), themed({ ...layout, uirevision, template: content.template }), CONFIG);
   }
   document.body.dataset.drawn = Number(document.body.dataset.drawn ?? 0) + 1;
 }
 
-async function follow() {
-  const link = document.getElementById("link");
-  let shown = "";
-  let heard = null;
-  for (;;) {
-    // A hidden tab asks for nothing, so that it costs the watched machine nothing.
-    if (!document.hidden) {
-      const text = await fetch("content.json").then((reply) => (reply.ok ? reply.text() : null)).catch(() => null);
-      link.hidden = text !== null;
-      if (text === null) {
-        link.textContent = `rtpace does not answer. This is how things stood at ${heard?.toLocaleTimeString() ?? "the start"}.`;
-      } else {
-        heard = new Date();
-      }
-      if (text !== null && text !== shown) {
-        const content = JSON.parse((shown = text));
-        if (content.format !== FORMAT) return location.reload();
-        document.title = `${content.title} · rtpace`;
-        document.getElementById("overview").innerHTML = content.overview;
-        await draw(content);
-        if (content.last) return Object.assign(link, { hidden: false, textContent: ENDED });
-      }
-    }
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
-  }
-}
-
 const carried = document.getElementById("content");
 if (carried) draw(JSON.parse(carried.textContent));
-else follow();
