@@ -1,12 +1,15 @@
 """The report and the live page in headless Chromium."""
 
+import re
 import signal
 from pathlib import Path
 
 import pytest
-from support.commands import PATIENCE_S, started, succeed, write_toml
+from support.commands import PATIENCE_S, run, started, succeed, write_toml
 from support.pages import ALL_CHARTS, RUN_CHARTS, Page, watching
 from support.toy_plants import Sorter
+
+from rtpace.report.folders import write_report
 
 pytestmark = pytest.mark.slow
 
@@ -19,9 +22,17 @@ class Named(Sorter):
     actions = (IMAGE, "%{x}&amp;")
 
 
+@pytest.fixture
+def phone(browser):
+    browser.as_phone()
+    yield
+    browser.as_phone(False)
+    browser.prefer("light")
+
+
 def test_a_run_is_watched_to_its_end_and_then_reported(browser):
-    with started("run", "pendulum", "--watch", "--rate", 500, "--episodes", 9999, "--out", "run") as run:
-        url = next(line for line in run.stderr if line.startswith("Live page")).split()[-1]
+    with started("run", "pendulum", "--watch", "--rate", 500, "--episodes", 9999, "--out", "run") as process:
+        url = next(line for line in process.stderr if line.startswith("Live page")).split()[-1]
         browser.open(url)
         browser.wait_for("document.querySelector('#learning')?.innerText.includes('reference policy')")
         browser.wait_for("document.querySelector('#value .hm')")
@@ -34,8 +45,8 @@ def test_a_run_is_watched_to_its_end_and_then_reported(browser):
         assert (
             browser.drawn() == ALL_CHARTS and browser.evaluate("document.querySelector('.state').innerText") == "live"
         )
-        run.send_signal(signal.SIGINT)
-        assert "Folder" in run.communicate(timeout=PATIENCE_S)[0] and run.returncode == 0
+        process.send_signal(signal.SIGINT)
+        assert "Folder" in process.communicate(timeout=PATIENCE_S)[0] and process.returncode == 0
     browser.wait_for("document.body.innerText.includes('The run has ended')")
     assert (browser.errors(), browser.requests()) == ([], {url, url + "content.json"})
     assert sorted(path.name for path in Path("run").iterdir()) == ["journal.sqlite", "summary.json"]
@@ -47,6 +58,24 @@ def test_a_run_is_watched_to_its_end_and_then_reported(browser):
     assert browser.evaluate("document.querySelector('#overview').innerText") == last_words
     # The policy that solves the pendulum's grid earns 279 on the plant itself: see docs/results.md.
     assert Page.of_file(file).series("learning", "reference policy")[1][0] == pytest.approx(279, abs=1.5)
+
+
+def test_a_phone_scrolls_by_a_swipe_on_a_chart_and_follows_dark_mode(browser, phone):
+    browser.open(write_report(run("chain", "--virtual", "--episodes", 6).folder).as_uri())
+    assert browser.evaluate("document.documentElement.scrollWidth") == 360
+    assert browser.swipe_up_in("tce") > 30
+    assert browser.evaluate("document.querySelector('#tce .plot')._fullLayout.yaxis.autorange")
+
+    def brightness(selector, part):
+        colour = browser.evaluate(f"getComputedStyle(document.querySelector('{selector}')).{part}")
+        return sum(map(int, re.findall(r"\d+", colour)[:3])) / 765
+
+    grounds = [("body", "backgroundColor"), ("figure", "backgroundColor"), ("#tce .main-svg", "backgroundColor")]
+    inks = [("h1", "color"), ("#tce .xtick text", "fill"), ("#tce .trace:has(.js-line) .js-line", "stroke")]
+    assert min(brightness(*one) for one in grounds) > 0.9 and max(brightness(*one) for one in inks) < 0.4
+    browser.prefer("dark")
+    browser.wait_for("document.body.dataset.drawn > 1")
+    assert max(brightness(*one) for one in grounds) < 0.2 and min(brightness(*one) for one in inks) > 0.6
 
 
 def test_names_stay_text(browser):
