@@ -80,7 +80,8 @@ def ticks(seconds: int, rounds: int) -> None:
                 while run.poll() is None:
                     if watched:
                         with contextlib.suppress(ConnectionError):
-                            request(url + "content.json")
+                            for name in ("content", *["present"] * 4):
+                                request(f"{url}{name}.json")
                     time.sleep(2)
             timing = json.loads(Path(folder, "summary.json").read_text())["ticks"]
             results[watched].append((timing["lateness_us"]["p99"], timing["missed"]))

@@ -28,6 +28,7 @@ from rtpace.runtime.counts import Counts
 from rtpace.runtime.lifecycle import STANDINGS, PolicyEvent, Stage, Standing
 from rtpace.runtime.operator.controller_presence import ControllerPresence
 from rtpace.runtime.operator.loops import Loops
+from rtpace.runtime.operator.presence import Presence
 from rtpace.runtime.operator.status import (
     MAX_PLANTS_NOW,
     MAX_REPORTED_PLANTS,
@@ -48,6 +49,9 @@ from rtpace.runtime.spool import read_spool
 from rtpace.transport.address import Endpoint
 from rtpace.transport.topics import Topics
 from rtpace.transport.uplink import Uplink
+
+TELL_EVERY_S = 1.0
+"""Seldom, since `tell` works between the ticks."""
 
 
 class ControlLoop(ABC):
@@ -132,6 +136,19 @@ class ControlLoop(ABC):
             self.setup, self.endpoint, plants, self.holds, self._loops, self._stalls, self.report, on_idle_start
         )
         return self.presence
+
+    def tell(self, topics: Topics) -> Presence:
+        """Claim nothing and obey nobody, and only say how the plants are, on topics that no other process uses."""
+        timeouts = self.endpoint.timeouts.model_copy(update={"status_every_s": TELL_EVERY_S})
+        endpoint = dataclasses.replace(self.endpoint, topics=topics, timeouts=timeouts)
+        plants = [station.index for station in self._stations]
+
+        def report() -> OwnStatus:
+            return self.report()._replace(loops=self._loops.figures())
+
+        presence = Presence(self.setup, endpoint, "controller", plants, report, lambda _: False)
+        presence.holding = True
+        return presence
 
     async def watch(self, stage: Stage, done: Callable[[int], bool]) -> None:
         self.stage = self.stage.then(stage)

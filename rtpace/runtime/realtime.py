@@ -15,6 +15,7 @@ from rtpace.journal.store.step_writer import StepWriter
 from rtpace.measure.phases import settles, settling_of
 from rtpace.runtime.control_loop import ControlLoop, with_budgets_left
 from rtpace.runtime.lifecycle import Stage
+from rtpace.runtime.operator.roster import status_file
 from rtpace.runtime.plants.progress import Display
 from rtpace.runtime.plants.step_source import StepSource
 from rtpace.transport.address import Endpoint, broker_of, topics_of
@@ -49,6 +50,7 @@ class _Run(ControlLoop):
         if steps and settles(setup.header.epoch.recipe):
             self.settling = settling_of(journal.read())
         self.writer.relays = relays
+        self._topics, self._folder = topics, journal.path.parent
         self._children = children
         self._show = show
         self._show_at_ns = 0
@@ -59,8 +61,10 @@ class _Run(ControlLoop):
         async with contextlib.AsyncExitStack() as stack:
             await stack.enter_async_context(self.uplink)
             device = self.setup.config.device
-            if device and not device.shadow:  # a simulated plant is this run's alone, and a shadow commands nothing
-                await stack.enter_async_context(self.announce().taking_part())
+            # A simulated plant is this run's alone, and a shadow commands nothing.
+            presence = self.announce() if device and not device.shadow else self.tell(self._topics)
+            stack.enter_context(status_file(self._folder, presence.hearsay, stays=False))  # the journal tells the end
+            await stack.enter_async_context(presence.taking_part())
             await self._settle(Stage.STARTING)
             if not self.shutdown.requested:
                 await self.control(self._is_over)

@@ -42,12 +42,11 @@ def test_a_run_is_watched_to_its_end_and_then_reported(browser):
         draws = browser.evaluate("document.body.dataset.drawn")
         browser.wait_for(f"document.body.dataset.drawn > {draws}")
         assert browser.evaluate(zoom) == zoomed
-        assert (
-            browser.drawn() == ALL_CHARTS and browser.evaluate("document.querySelector('.state').innerText") == "live"
-        )
+        assert browser.drawn() == ALL_CHARTS and "acting" in browser.text()
         process.send_signal(signal.SIGINT)
         assert "Folder" in process.communicate(timeout=PATIENCE_S)[0] and process.returncode == 0
-    browser.wait_for("document.body.innerText.includes('The run has ended')")
+    browser.wait_for("document.querySelector('.state')?.innerText == 'interrupted'")
+    assert (browser.in_view("ended"), browser.in_view("alarm")) == ("✓ Run ended", "")
     assert (browser.errors(), browser.requests()) == ([], {url, url + "content.json"})
     assert sorted(path.name for path in Path("run").iterdir()) == ["journal.sqlite", "summary.json"]
 
@@ -87,7 +86,7 @@ def test_names_stay_text(browser):
     def check(url, charts, requests=()):
         browser.open(url)
         assert (browser.drawn(), browser.errors(), browser.requests()) == (charts, [], {url, *requests})
-        assert browser.driver.title.startswith(NAME) and browser.text().startswith(NAME)
+        assert f"{NAME} · rtpace" in browser.driver.title and NAME in browser.text()
         assert browser.evaluate("document.querySelectorAll('main :is(img, script, svg a)').length") == 0
         labels = browser.evaluate("[...document.querySelectorAll('svg text')].map((text) => text.textContent)")
         assert {LINK, "=1+1", IMAGE, "%{x}&amp;"} <= set(labels)
@@ -97,4 +96,4 @@ def test_names_stay_text(browser):
     check(compared, [*RUN_CHARTS, *own, "agreement-2", "policy-2", "value-2"])
     with watching(IMAGE) as url:
         check(url, [*RUN_CHARTS, "episodes", "policy", "value"], [url + "content.json"])
-    browser.wait_for("document.body.innerText.includes('does not answer')")
+    browser.wait_for("document.title.startsWith('⚠ Page server gone')")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.commands import refusal, run, sql, started, write_toml
 from support.device_rigs import pendulum_rig
-from support.pages import ALL_CHARTS, Page, live_page, report, request, watching
+from support.pages import ALL_CHARTS, Page, live_page, present, report, request, watching
 from support.secure_broker import password_of, secure
 from support.toy_plants import Sorter
 
@@ -46,7 +46,7 @@ def test_a_journal_read_in_slices_gives_the_reports_figures(options, monkeypatch
     monkeypatch.setattr(journal_source, "SLICE_STEPS", 37)
     result = run("chain", "--virtual", "--episodes", 12, *options)
     source, seen = JournalSource(as_if_running(result.folder)), 0
-    while (view := source.view()).state != "live":
+    while (view := source.view()).state:
         assert 0 < view.trace.steps - seen <= 2 * 37 * journal_source.SLICES_PER_REFRESH
         seen = view.trace.steps
     live, whole, summary = view.trace, read_view(result.folder, "run").trace, result.summary
@@ -72,7 +72,7 @@ def test_a_refresh_of_a_long_journal_reads_only_what_is_new(monkeypatch):
 
 def test_a_folder_that_goes_away_or_gets_another_run_is_followed():
     source = JournalSource(as_if_running(run("chain", "--virtual", "--steps", 300).folder))
-    assert source.view().state == "live"
+    assert source.view().state == ""
     shutil.rmtree("running")
     assert (source.view().state, source.view().trace.steps) == ("cannot be read", 300)
     ended = run("chain", "--virtual", "--steps", 200).folder.rename("running")
@@ -86,7 +86,7 @@ def test_the_server_is_read_only_and_answers_only_to_its_own_names():
     with watching(folder) as url:
         port = urlsplit(url).port
         assert url == f"http://127.0.0.1:{port}/" and "500 steps" in live_page(url).text
-        for path in ("", "content.json"):
+        for path in ("", "content.json", "present.json"):
             assert {request(url + path, host=host)[0] for host in (None, f"localhost:{port}", "LOCALHOST:9")} == {200}
             for host in ("rebound.example", f"localhost.example:{port}", "127.0.0.1.example", "192.0.2.1"):
                 assert request(url + path, host=host)[0] == 403
@@ -120,7 +120,8 @@ def test_a_broker_that_repeats_and_loses_messages_gives_no_false_return():
         source._queue("rtpace/x/learner/0/out/a", wire.encode_acknowledgement(message), False)
 
     acknowledge(-1, 123)
-    assert source.view().state == "the learner has another configuration"
+    source.keep_up()
+    assert source.present().notices[-1].title == "Another configuration"
     acknowledge(-1, terms := digest(terms_of(setup.header)))
     for start, stop in ((50, 230), (120, 260), (310, 600)):
         source._queue("rtpace/x/samples/a", wire.seal(wire.Kind.SAMPLES, steps[start:stop].tobytes()), False)
@@ -167,15 +168,16 @@ def test_daemons_are_watched_under_the_shipped_acl_and_their_folders_open(deploy
     with watching(
         deployment.plant, *login("operator"), "--no-tce", RTPACE_BROKER_PASSWORD=password_of("operator")
     ) as url:
-        live_page(url, lambda page: "no learner is heard" in page.text)
         for role in ("learner", "controller"):
             deployment.start(role, *login(role), environment={"RTPACE_BROKER_PASSWORD": password_of(role)})
-        page = live_page(url, lambda page: list(page.charts) == ALL_CHARTS and "learner, process" in page.text)
+        page = live_page(url, lambda page: list(page.charts) == ALL_CHARTS)
+        assert "learner running" in present(url, "No alarm")
         assert "At least" in page.text and "s3cret" not in str(page.content)
         assert 0 < JournalSource(Path("controller")).view().trace.steps <= deployment.steps("controller")
         deployment.kill("controller")
         deployment.stop("learner")
-        page = live_page(url, lambda page: "no learner is heard" in page.text)
+        assert "has ended" in present(url, "Learner silent")
+        page = live_page(url)
 
     whole, own = report("learner"), report("controller")
     assert list(whole.charts) == ALL_CHARTS and list(own.charts) == ["learning", "lateness", "episodes"]
@@ -198,9 +200,10 @@ def test_a_run_on_a_device_is_watched_on_its_broker_and_reported(mosquitto):
         watching(*rig) as url,
         started("run", *rig, "--out", "run") as controller,
     ):
-        live_page(url, lambda page: list(page.charts) == ALL_CHARTS and "controller, process" in page.text)
+        live_page(url, lambda page: list(page.charts) == ALL_CHARTS)
         controller.terminate()
         assert controller.wait() == 0
+        assert "acted last" in present(url, "Run ended")
     page = report("run")
     assert list(page.charts) == ALL_CHARTS and "reached the device late" in page.text
     assert "against the best policy that this run found" in page.text

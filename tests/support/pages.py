@@ -49,10 +49,22 @@ def live_page(url, condition=lambda page: True):
     """The first that meets the condition."""
 
     def met():
-        page = Page(json.loads(request(url + "content.json")[1]))
-        return condition(page) and page
+        text = request(url + "content.json")[1]
+        return text and condition(page := Page(json.loads(text))) and page
 
     return wait_until(met, "the live page")
+
+
+def present(url, title):
+    """The first that has a notice with this title, and the words of its notices and cards."""
+
+    def met():
+        news = json.loads(request(url + "present.json")[1])
+        notices = [f"{one['title']} {one['text']}" for one in news["notices"]]
+        words = " ".join([*notices, *html.unescape(re.sub("<[^>]*>", " ", news["html"])).split()])
+        return any(one["title"] == title for one in news["notices"]) and words
+
+    return wait_until(met, f"the notice {title!r}")
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""An oven on a real broker, with each part in a process that can be killed. For the tests and bench/report/alarms.py."""
+"""An oven on a real broker, each part in a process to kill. For the tests and bench/report/alarms.py."""
 
 import contextlib
 import os
@@ -38,7 +38,7 @@ tce.enabled = false
 [device]
 observations = ["temperature"]
 outputs.heater = {{ range = [0, 100], safe = 0 }}
-limits.hot = {{ of = "temperature", above = 60 }}
+limits.hot = {{ of = "temperature", above = 60, rearm = false }}
 """
 
 
@@ -55,6 +55,9 @@ class WatchedRig(contextlib.ExitStack):
         own = [self.file, "--out", self.folder / name]
         own = [self.folder / "device.toml", "--safe-value", "heater=0"] if name == "device" else own
         self._start(name, name, *own, "--broker", url or self.broker.url, *options)
+
+    def order(self, order):
+        self._start(order, order, self.file, "--broker", self.broker.url)
 
     def watch(self, name, *source):
         """Returns the page's URL, once it is served. The name "run" stands for `rtpace run --watch`."""

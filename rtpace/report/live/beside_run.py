@@ -1,10 +1,11 @@
-"""`rtpace run --watch`: the live page in a process of its own, which shares nothing with the ticks but the journal."""
+"""`rtpace run --watch`: the live page in a process of its own, which shares nothing with the ticks but the folder."""
 
 import contextlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from rtpace.core.errors import RtpaceError
 from rtpace.host.children import Child
 from rtpace.host.faults import log
 from rtpace.journal.run_folder import tentative_folder
@@ -20,11 +21,20 @@ def watched_folder(out: Path | None, name: str, resume: bool, listen: str | None
     with contextlib.nullcontext(out) if resume and out else tentative_folder(out, name) as folder:
         settings = {"folder": str(folder.resolve()), "listen": listen}
         with Child("rtpace.report.live.serving", settings, "live page") as child:
-            yield folder, child.wait_ready(START_TIMEOUT_S)["url"]
-            if problem := child.poll():
-                log.warning("%s", problem)
-            child.send({"ended": True})
-            deadline_s = time.monotonic() + LAST_PAGE_S
-            with contextlib.suppress(KeyboardInterrupt):
-                while child.poll() is None and time.monotonic() < deadline_s:
-                    time.sleep(0.05)
+            url = child.wait_ready(START_TIMEOUT_S)["url"]
+            try:
+                yield folder, url
+            except RtpaceError as error:
+                _tell_of_end(child, str(error))
+                raise
+            _tell_of_end(child, "")
+
+
+def _tell_of_end(child: Child, error: str) -> None:
+    if problem := child.poll():
+        log.warning("%s", problem)
+    child.send({"error": error})
+    deadline_s = time.monotonic() + LAST_PAGE_S
+    with contextlib.suppress(KeyboardInterrupt):
+        while child.poll() is None and time.monotonic() < deadline_s:
+            time.sleep(0.05)

@@ -1,6 +1,7 @@
 """Follows a deployment by listening on its broker. It publishes nothing, so it asks nothing of any other process."""
 
 import contextlib
+import math
 import time
 from collections import deque
 from typing import NamedTuple
@@ -16,10 +17,12 @@ from rtpace.core.snapshot import Snapshot
 from rtpace.learners.stored import array_parts
 from rtpace.measure.record import UNPUBLISHED
 from rtpace.report.live.live_run import LiveRun
+from rtpace.report.live.present import Notice, Present, notice_of, notices_of
 from rtpace.report.page.episodes import joined
 from rtpace.report.page.view import RunView
+from rtpace.runtime.operator.alarms import Trouble
+from rtpace.runtime.operator.roster import Roster
 from rtpace.runtime.operator.status import OUTLOOK_FIGURES, Status, decode
-from rtpace.runtime.operator.status_text import status_text
 from rtpace.transport import wire
 from rtpace.transport.address import endpoint_of
 from rtpace.transport.tempo import LATE_BEAT_S, SLOWEST_BEAT_S
@@ -28,7 +31,6 @@ from rtpace.transport.wire import Acknowledgement
 
 MAX_WAITING_BYTES = 64 * 2**20
 MAX_UNACKNOWLEDGED_STEPS = 2**18
-MAX_PROCESSES = 64
 SILENT_AFTER_S = SLOWEST_BEAT_S + LATE_BEAT_S
 _BYTES_BESIDE_PAYLOAD = 300
 
@@ -42,6 +44,10 @@ class _Heard(NamedTuple):
     units: int
 
 
+def _is_status(topic: str) -> bool:
+    return topic.split("/")[-2] == "status"
+
+
 class BrokerSource:
     """Enter its `link`, which only queues what it hears, and call `keep_up` often."""
 
@@ -53,13 +59,13 @@ class BrokerSource:
         self._topics = endpoint.topics
         self._messages: deque[tuple[float, str, bytes]] = deque()
         self._queued_bytes = self._taken_bytes = 0  # each has one writer, so the two threads need no lock
-        self._statuses: dict[str, tuple[float, Status]] = {}
+        self._roster, self._listening_s = Roster(), time.monotonic()
         self._heard_s = self._stranger_s = -np.inf
         self._lineage: int | None = None
         self._start()
-        subscriptions = [self._topics.status(ANY)]
+        subscriptions = []
         for topics in (self._topics, Topics(f"{self._topics.prefix}/run/{ANY}")):  # daemons, and `rtpace run`
-            subscriptions += [topics.samples(ANY), topics.from_learner(0, ANY)]
+            subscriptions += [topics.status(ANY), topics.samples(ANY), topics.from_learner(0, ANY)]
         self.link = endpoint.link(subscriptions, self._queue)
 
     def _start(self) -> None:
@@ -74,6 +80,9 @@ class BrokerSource:
         self._units_so_far = 0
 
     def _queue(self, topic: str, payload: bytes, retained: bool) -> None:
+        if not retained and _is_status(topic):
+            with contextlib.suppress(wire.BadMessageError):
+                self._roster.hear(decode(Status, payload))
         if not retained and self._queued_bytes - self._taken_bytes < MAX_WAITING_BYTES:
             self._queued_bytes += len(payload) + _BYTES_BESIDE_PAYLOAD
             self._messages.append((time.monotonic(), topic, payload))
@@ -94,8 +103,8 @@ class BrokerSource:
 
     def _read(self, heard_s: float, topic: str, payload: bytes) -> None:
         process = topic.rpartition("/")[2]
-        if topic == self._topics.status(process):
-            self._on_status(heard_s, decode(Status, payload))
+        if _is_status(topic):
+            self._on_status(decode(Status, payload))
             return
         kind, body = wire.unseal(payload)
         if kind == wire.Kind.ACKNOWLEDGEMENT:
@@ -105,10 +114,7 @@ class BrokerSource:
         elif kind == wire.Kind.CHUNK and process == self._process and (parcel := self._assembler.add(body)):
             self._on_snapshot(parcel.open())
 
-    def _on_status(self, heard_s: float, status: Status) -> None:
-        if status.process in self._statuses or len(self._statuses) < MAX_PROCESSES:
-            self._statuses[status.process] = heard_s, status
-        self._statuses = {name: one for name, one in self._statuses.items() if heard_s - one[0] < SILENT_AFTER_S}
+    def _on_status(self, status: Status) -> None:
         if status.epoch and status.holding and status.terms == self._terms:
             view = self._live.view
             view.explored = status.epoch
@@ -178,34 +184,36 @@ class BrokerSource:
 
     def view(self) -> RunView:
         self.keep_up()
-        view, now_s = self._live.view, time.monotonic()
+        view, heard = self._live.view, self._roster.heard()
         if self._live.slow.due and view.trace.steps:
             with self._live.slow.working():
                 self._live.refine()
             if view.explored.recipe.automatic and not view.explored.samples:  # the learner's metric is not known yet
                 view.policy_map = None
-        statuses = [status for heard_s, status in self._statuses.values() if now_s - heard_s < SILENT_AFTER_S]
         view.notes = ["The charts begin when this watcher joined the broker.", *self._live.notes]
-        for figures in (status.figures for status in statuses if status.epoch and status.terms == self._terms):
+        for figures in (status.figures for status, _ in heard if status.epoch and status.terms == self._terms):
             if "exploring" in figures:  # a learner's own, which counts from before this watcher came
                 told = {name: figures.get(name) for name in OUTLOOK_FIGURES}
                 told["settled_at_step"] = None if told["exploring"] else round(told["settled_at_step"] or 0)
                 view.outlook = {"measured_return": None, "measured_episodes": 0, **(view.outlook or {}), **told}
-        if statuses:
-            view.notes.append(status_text(sorted(statuses, key=lambda status: (status.role, status.claims))))
-        if self.link.problem:
-            view.state = "no broker"
-            view.notes.insert(0, self.link.problem)
-        elif now_s - self._heard_s < SILENT_AFTER_S:
-            view.state = "live"
-        elif now_s - self._stranger_s < SILENT_AFTER_S:
-            difference = next(filter(None, (differences(self._terms, status.terms) for status in statuses)), None)
-            view.state = "the learner has another configuration"
-            view.notes.insert(
-                0, f"Give `rtpace watch` its file and options. It differs in {difference or 'a setting'}."
-            )
-        else:
-            view.state = "no learner is heard"
-            if not statuses:
-                view.notes.insert(0, f"May this user read {self._topics.prefix}/# at {self.link.broker.public_url}?")
+        hits = (one.get("limits_hit", 0) for status, _ in heard for one in status.plants.values())
+        view.limits_hit = round(sum(hit for hit in hits if isinstance(hit, float) and math.isfinite(hit)))
+        view.failure = next((status.error for status, _ in heard if status.outcome == "failed"), "")
         return view
+
+    def present(self) -> Present:
+        """It needs nothing of `view`, and does not wait for it."""
+        heard, now_s = self._roster.heard(), time.monotonic()
+        if heard or self.link.problem:
+            notices = notices_of(heard, self.link.problem)
+        else:
+            question = f"May this user read {self._topics.prefix}/# at {self.link.broker.public_url}?"
+            notices = [notice_of(Trouble.NO_CONTROLLER, f"nothing is heard. {question}")]
+        is_starting = not self.link.problem and not any(one.holding and one.claims for one, _ in heard)
+        if is_starting and now_s - self._listening_s < SILENT_AFTER_S:
+            notices = [Notice("plain", "Listening")]
+        if now_s - self._stranger_s < SILENT_AFTER_S <= now_s - self._heard_s:
+            difference = next(filter(None, (differences(self._terms, status.terms) for status, _ in heard)), None)
+            text = f"Give `rtpace watch` the learner's file and options. It differs in {difference or 'a setting'}."
+            notices.append(Notice("alarm", "Another configuration", text))
+        return Present(self._setup.header.spec.name, notices, heard)

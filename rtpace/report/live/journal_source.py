@@ -1,7 +1,5 @@
 """Follows a run folder. It reads only when a page asks, in short transactions, and only what is new."""
 
-import contextlib
-import time
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +7,11 @@ import numpy as np
 from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.journal.run_folder import SUMMARY_NAME
-from rtpace.journal.store.file import beside
+from rtpace.journal.store.file import is_running
 from rtpace.journal.store.journal import Journal
 from rtpace.measure.record import UNPUBLISHED, last_explored, units_at
 from rtpace.report.folders import read_view
+from rtpace.report.live.folder_present import FolderPresent
 from rtpace.report.live.live_run import LiveRun
 from rtpace.report.page.episodes import joined
 from rtpace.report.page.view import RunView
@@ -22,21 +21,11 @@ SLICES_PER_REFRESH = 8
 MAX_DIAGNOSED_STEPS = 250_000
 MAX_ENDED_STEPS = 2_000_000
 """These two need the whole journal in memory."""
-QUIET_AFTER_S = 10.0
-
-
-def _unwritten_s(journal: Journal) -> float:
-    """So that the steps of a run that died long ago are not taken for new ones. A reader's own log is empty."""
-    written_s = journal.path.stat().st_mtime
-    with contextlib.suppress(OSError):
-        if (log := beside(journal.path, "-wal").stat()).st_size:
-            written_s = max(written_s, log.st_mtime)
-    return time.time() - written_s
 
 
 class JournalSource:
     def __init__(self, folder: Path) -> None:
-        self.writer_has_left = False
+        self.now = FolderPresent(folder)
         self._folder = folder
         self._lineage: int | None = None
         self._ended: tuple[float, RunView] | None = None
@@ -46,8 +35,6 @@ class JournalSource:
         self._live = LiveRun(self._folder.resolve().name, header, "controller" if is_controllers else "run")
         self._positions, self._last_lines = [0] * header.learners, [UNPUBLISHED] * header.learners
         self._sequences: dict[Source, int] = {}
-        self._stored = journal.step_counts()
-        self._grown_s = time.monotonic() - _unwritten_s(journal)
         self._lineage, self._ended = journal.fact("lineage"), None
 
     def view(self) -> RunView | None:
@@ -74,8 +61,7 @@ class JournalSource:
         except OSError:
             return None
         if self._ended is None or self._ended[0] != written_s:
-            is_open = beside(journal.path, "-wal").exists() and time.time() - written_s < QUIET_AFTER_S
-            if is_open and not self.writer_has_left:
+            if is_running(self._folder):
                 return None
             self._ended = written_s, read_view(self._folder, self._live.view.name, self._live.references)
         return self._ended[1]
@@ -87,14 +73,12 @@ class JournalSource:
         view.failure = (journal.fact("outcome") or {}).get("error") or ""
         read_slice = self._read_own_steps if view.origin == "controller" else self._read_learned_steps
         is_behind = all(read_slice(journal) for _ in range(SLICES_PER_REFRESH))
-        if counts != self._stored:
-            self._stored, self._grown_s = counts, time.monotonic()
         taken = sum(count for (plant, _), count in counts.items() if plant != PRIOR_PLANT)
         if is_behind:
             view.counted_missed_ticks = 0  # it would be set against only a part of the steps
             view.state = f"reading the journal, {view.trace.steps:,} of {taken:,} steps"
         else:
-            view.state = "live" if time.monotonic() - self._grown_s < QUIET_AFTER_S else "no new steps"
+            view.state = ""
         if not is_behind and self._live.slow.due and counts:
             with self._live.slow.working():
                 self._live.refine()

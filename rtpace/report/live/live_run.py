@@ -29,7 +29,7 @@ MAX_UNSCORED_STEPS = 2**19
 
 class LiveRun:
     def __init__(self, name: str, header: Header, origin: Origin, setup: Setup | None = None) -> None:
-        self.view = RunView(name, header, header.epoch, origin, "live", Trace(header))
+        self.view = RunView(name, header, header.epoch, origin, "", Trace(header))
         self.references = References(header, setup) if header.config.tce.enabled else None
         self.slow = Pace(every_s=5.0, share=0.1)
         """For the map and the diagnosis."""

@@ -3,7 +3,7 @@
 import contextlib
 import ipaddress
 import socket
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from urllib.parse import urlsplit
 
 from tornado.httpserver import HTTPServer
@@ -20,8 +20,8 @@ IDLE_TIMEOUT_S = 60
 
 
 @contextlib.contextmanager
-def live_server(listen: str | None, latest: Callable[[], Awaitable[str]]) -> Iterator[str]:
-    """Serves on the running event loop, and yields the page's URL. `latest` gives the content as JSON."""
+def live_server(listen: str | None, documents: Mapping[str, Callable[[], Awaitable[str]]]) -> Iterator[str]:
+    """Serves on the running event loop, and yields the page's URL. `documents` give JSON, each for its path."""
     host, port = _parse(listen)
     try:
         sockets = bind_sockets(port, host)
@@ -49,9 +49,9 @@ def live_server(listen: str | None, latest: Callable[[], Awaitable[str]]) -> Ite
                 raise HTTPError(403)
             if self.request.path == "/":
                 self.write(shell)
-            elif self.request.path == "/content.json":
+            elif self.request.path in documents:
                 self.set_header("Content-Type", "application/json")
-                self.write(await latest())
+                self.write(await documents[self.request.path]())
             else:
                 raise HTTPError(404)
 

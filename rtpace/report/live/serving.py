@@ -17,45 +17,57 @@ from rtpace.journal.store.journal import FILE_NAME, Journal
 from rtpace.report.live.broker_source import BrokerSource
 from rtpace.report.live.journal_source import JournalSource
 from rtpace.report.live.pace import Pace
+from rtpace.report.live.present import notice_of, present_data
 from rtpace.report.live.server import live_server
 from rtpace.report.page.html import content, content_json
+from rtpace.runtime.operator.alarms import Trouble
 
 NICENESS = 10
 REFRESH_S = 1.0
 CORE_SHARE = 0.3
 POLL_S = 0.25
 VIEWER_GONE_S = 4.0
-"""An open page asks every two seconds."""
+LINGER_S = 1.5
+"""An open page asks for the present twice a second."""
+_BESIDE_RUN = {"gone": "It was part of rtpace run, which was killed or has crashed."}
 
 
 class _Page:
-    """The newest content, shared by all viewers. The source is used by one thread at a time, off the event loop."""
+    """The newest content, shared by all viewers. It is made off the event loop, and the present never waits for it."""
 
-    def __init__(self, source: JournalSource | BrokerSource) -> None:
-        self.is_last = False
+    def __init__(self, source: JournalSource | BrokerSource, is_beside_run: bool) -> None:
         self._source = source
-        self._busy = asyncio.Lock()
+        self._unheard = _BESIDE_RUN if is_beside_run else {}
+        self._busy, self._looking = asyncio.Lock(), asyncio.Lock()
         self._pace = Pace(REFRESH_S, CORE_SHARE)
-        self._json: str | None = None
+        self._json = ""
         self._asked_s = -VIEWER_GONE_S
-        self._last_is_made = False
+        self._is_last = self._last_is_made = False
+        self._error = ""
+
+    async def present(self) -> str:
+        is_last = self._is_last
+        if isinstance(self._source, BrokerSource):
+            present = self._source.present()
+        else:
+            async with self._looking:
+                present = await asyncio.to_thread(self._source.now.present)
+        if self._error:
+            present = present._replace(notices=[notice_of(Trouble.FAILED, self._error)])
+        self._asked_s = time.monotonic()
+        return content_json(present_data(present) | {"last": is_last, "unheard": self._unheard})
 
     async def latest(self) -> str:
+        """Empty while there is no journal."""
         async with self._busy:
-            while self._json is None or self._pace.due or (self.is_last and not self._last_is_made):
-                await asyncio.to_thread(self._refresh, self.is_last)
-                if self._json is not None:
-                    break
-                await asyncio.sleep(POLL_S)
-            self._asked_s = time.monotonic()
+            if self._pace.due or (self._is_last and not self._last_is_made):
+                await asyncio.to_thread(self._refresh, self._is_last)
             return self._json
 
     def _refresh(self, is_last: bool) -> None:
         with self._pace.working():
-            if is_last and isinstance(self._source, JournalSource):
-                self._source.writer_has_left = True
             if view := self._source.view():
-                self._json = content_json(content([view]) | {"last": is_last})
+                self._json = content_json(content([view]))
         self._last_is_made = is_last
 
     async def keep_up(self) -> None:
@@ -63,31 +75,35 @@ class _Page:
             self._source.link.raise_if_failed()
             async with self._busy:
                 await asyncio.to_thread(self._source.keep_up)
+        else:
+            async with self._looking:
+                self._source.now.look()
 
-    @property
-    def is_awaited(self) -> bool:
-        """Whether an open page has yet to get the last content."""
-        return self._busy.locked() or (not self._last_is_made and time.monotonic() - self._asked_s < VIEWER_GONE_S)
+    async def end(self, error: str) -> None:
+        """Returns once any open page has had the last present and the last content."""
+        self._is_last, self._error = True, error
+        if time.monotonic() - self._asked_s < VIEWER_GONE_S:
+            await self.latest()
+            await asyncio.sleep(LINGER_S)
 
 
 async def _serve(
     source: JournalSource | BrokerSource,
     listen: str | None,
     announce: Callable[[str], None],
-    is_over: Callable[[], bool],
-    run_ends_too: bool = False,
+    ending: Callable[[], Note | None],
+    is_beside_run: bool = False,
 ) -> None:
-    page = _Page(source)
-    with live_server(listen, page.latest) as url:
+    page = _Page(source, is_beside_run)
+    with live_server(listen, {"/present.json": page.present, "/content.json": page.latest}) as url:
         os.nice(NICENESS)  # before any worker thread starts, since Linux keeps it for each thread
         async with source.link if isinstance(source, BrokerSource) else contextlib.nullcontext():
             announce(url)
-            while not is_over():
+            while (note := ending()) is None:
                 await page.keep_up()
                 await asyncio.sleep(POLL_S)
-        page.is_last = run_ends_too
-        while run_ends_too and page.is_awaited:
-            await asyncio.sleep(POLL_S)
+        if is_beside_run:
+            await page.end(note["error"])
         await asyncio.sleep(POLL_S)  # for a reply to leave
 
 
@@ -105,12 +121,12 @@ def watch(source: str, settings: Mapping[str, Any], listen: str | None, announce
     else:
         followed = BrokerSource(prepare(source, settings))
     with Shutdown() as shutdown:
-        asyncio.run(_serve(followed, listen, announce, lambda: shutdown.requested))
+        asyncio.run(_serve(followed, listen, announce, lambda: {} if shutdown.requested else None))
 
 
 def _serve_beside_run(settings: Note) -> None:
     source = JournalSource(Path(settings["folder"]))
-    asyncio.run(_serve(source, settings["listen"], lambda url: report_ready(url=url), lambda: bool(receive(0)), True))
+    asyncio.run(_serve(source, settings["listen"], lambda url: report_ready(url=url), lambda: receive(0), True))
 
 
 if __name__ == "__main__":

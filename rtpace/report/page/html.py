@@ -41,6 +41,10 @@ _TEMPLATES.filters["commands"] = _with_commands
 _TEMPLATES.globals["in_the_dark"] = IN_THE_DARK
 
 
+def rendered(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(**values)
+
+
 def content(views: Sequence[RunView]) -> Content:
     """What a page shows: its opening as HTML, and its charts."""
     if len(views) == 1:
@@ -56,7 +60,7 @@ def content(views: Sequence[RunView]) -> Content:
         {"view": view, "colour": colour, "facts": facts(view), "answers": answers(view)}
         for view, colour in zip(views, PALETTE, strict=False)
     ]
-    overview = _TEMPLATES.get_template("overview.html").render(title=title, runs=runs, table=comparison(views))
+    overview = rendered("overview.html", title=title, runs=runs, table=comparison(views))
     shown = [_section(name, charts) for name, charts in sections if charts]
     return {"format": FORMAT, "title": title, "overview": overview, "sections": shown, "template": TEMPLATE}
 
@@ -75,7 +79,7 @@ def _section(title: str, charts: list[Chart]) -> dict[str, Any]:
 
 
 def _with_html(chart: Chart) -> dict[str, Any]:
-    table = _TEMPLATES.get_template("table.html").render(table=chart.table) if chart.table else ""
+    table = rendered("table.html", table=chart.table) if chart.table else ""
     return chart._asdict() | {"caption": str(_with_commands(chart.caption)), "table": table}
 
 
@@ -101,7 +105,8 @@ def page(shown: Content | None) -> str:
     policy += "base-uri 'none'; form-action 'none'" + (
         "; connect-src 'self'; worker-src blob:" if shown is None else ""
     )
-    return _TEMPLATES.get_template("page.html").render(
+    return rendered(
+        "page.html",
         policy=policy,
         style=Markup(_asset("page.css")),
         scripts=[Markup(script) for script in _scripts(not shown)],

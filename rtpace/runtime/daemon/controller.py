@@ -58,7 +58,7 @@ class _Controller(ControlLoop):
 
     async def serve(self) -> None:
         presence = self.announce()
-        async with self.uplink, as_service(presence, self._metrics):
+        async with self.uplink, as_service(presence, self._metrics, self._folder):
             await self.watch(Stage.STARTING, lambda _: self.shutdown.requested or presence.holding)
             while not (self.shutdown.requested or self._finished):
                 if self.uplink.outdated:

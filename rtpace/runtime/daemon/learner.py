@@ -50,7 +50,7 @@ class _Learner:
         self._presence = Presence(setup, endpoint, "learner", [], self._report, self._obey, self._hear)
 
     async def serve(self, metrics: str | None) -> None:
-        async with as_service(self._presence, metrics):
+        async with as_service(self._presence, metrics, self._journal.path.parent):
             try:
                 await asyncio.to_thread(self._learner.resume, self._on_progress)
             except _InterruptedError:

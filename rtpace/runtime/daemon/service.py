@@ -15,6 +15,7 @@ from rtpace.core.errors import InputError
 from rtpace.host.faults import log
 from rtpace.runtime.daemon.metrics import metrics_server
 from rtpace.runtime.operator.presence import Presence
+from rtpace.runtime.operator.roster import status_file
 from rtpace.runtime.operator.status_text import status_line
 from rtpace.transport.tempo import Tempo
 from rtpace.transport.topics import default_prefix
@@ -57,9 +58,10 @@ class Growth:
 
 
 @contextlib.asynccontextmanager
-async def as_service(presence: Presence, metrics_address: str | None) -> AsyncIterator[None]:
+async def as_service(presence: Presence, metrics_address: str | None, folder: Path) -> AsyncIterator[None]:
     """The watchdog is fed from the event loop, so it notices whatever holds the loop up."""
-    with metrics_server(metrics_address, lambda: presence.latest) if metrics_address else contextlib.nullcontext():
+    metrics = metrics_server(metrics_address, lambda: presence.latest) if metrics_address else contextlib.nullcontext()
+    with metrics, status_file(folder, presence.hearsay):
         async with presence.taking_part():
             _tell_systemd("READY=1")
             reporting = asyncio.create_task(_report(presence))

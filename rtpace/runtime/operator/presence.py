@@ -13,6 +13,7 @@ from rtpace.config.terms import Role, differences, fallback_terms, goal_terms, r
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.faults import log
 from rtpace.host.text import printable
+from rtpace.runtime.operator.roster import Hearsay, Roster
 from rtpace.runtime.operator.status import OrderMessage, Outcome, OwnStatus, Status, decode
 from rtpace.transport.address import Endpoint
 from rtpace.transport.topics import ANY
@@ -59,6 +60,7 @@ class Presence:
         self._outcome: Outcome | None = None
         self._error = ""
         self.latest = self._status(report())
+        self._roster = Roster()
         self._speaking: asyncio.Task[None] | None = None
         topics = self._subscriptions()
         self._link = endpoint.link(topics, self._on_message, on_connect=self._on_connect, wait_for_broker=True)
@@ -90,6 +92,9 @@ class Presence:
         """Why it is not holding yet."""
         topic = self._topics.status(self._role)
         return self._link.problem or f"nothing comes back on {topic}; does the broker's ACL allow it?"
+
+    def hearsay(self) -> Hearsay:
+        return Hearsay(process=self._process, broker_problem=self._link.problem, heard=self._roster.heard())
 
     def raise_if_failed(self) -> None:
         self._link.raise_if_failed()
@@ -146,6 +151,7 @@ class Presence:
 
     def _say(self, report: OwnStatus) -> bool:
         self.latest = self._status(report)
+        self._roster.hear(self.latest)
         return self._link.send(self._topics.status(self._role), self.latest.model_dump_json().encode())
 
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
@@ -163,6 +169,8 @@ class Presence:
         elif topic == self._topics.status((status := decode(Status, payload)).role):
             if not status.outcome:
                 self._on_status(status)
+            if status.role != self._role:
+                self._roster.hear(status)
             self._hear(status)
 
     def _on_order(self, message: OrderMessage) -> None:

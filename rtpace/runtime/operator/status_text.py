@@ -31,12 +31,16 @@ def _phase(status: Status) -> str:
     return "settled" if status.phase is Phase.EXPLORING and status.figures.get("exploring") == 0 else status.phase
 
 
+def condition(status: Status) -> str:
+    return f"{status.state}, {_phase(status)}"
+
+
 def status_line(status: Status) -> str:
-    return printable(f"{status.state}, {_phase(status)}: {_figures(status.figures)}")
+    return printable(f"{condition(status)}: {_figures(status.figures)}")
 
 
 def headline(status: Status) -> str:
-    return printable(f"{status.role}, {status.where}: {status.state}, {_phase(status)}")
+    return printable(f"{status.role}, {status.where}: {condition(status)}")
 
 
 def suspensions(status: Status) -> list[str]:

@@ -10,6 +10,7 @@ const UNITS = [["days", 86400], ["h", 3600], ["min", 60]];
 
 let present = { name: "", notices: [], unheard: {} };
 let heardMs = Date.now();
+let [shown, drawing, redrawAtMs] = ["", Promise.resolve(), 0];
 
 // It runs in a worker, whose timers are held up neither by a background tab nor by a slow chart.
 async function keepAsking(url, everyMs, patienceMs) {
@@ -40,7 +41,7 @@ function announce(notices) {
     const line = append(header, "p", { className: tone });
     append(line, "b", { textContent: MARKS[tone] + title });
     line.append(` ${text} `);
-    if (age_s !== null) append(line, "span").dataset.age = age_s;
+    if (age_s !== undefined) append(line, "span").dataset.age = age_s;
   }
   const headline = notices.filter(({ tone }) => tone !== "plain").map(({ tone, title }) => MARKS[tone] + title);
   const title = [...new Set(headline), present.name, "rtpace"].filter(Boolean).join(" · ");
@@ -61,27 +62,23 @@ function hear({ data: { news, atMs, silence } }) {
   document.getElementById("present").innerHTML = present.html; // escaped by the server
   announce(present.notices);
   if (present.last) asker.terminate();
+  // The charts cost the watched machine something, so a hidden tab asks only for the last ones.
+  if (present.last || (!document.hidden && performance.now() >= redrawAtMs)) {
+    redrawAtMs = Infinity;
+    const text = fetch("content.json").then((reply) => (reply.ok ? reply.text() : ""), () => "");
+    drawing = drawing.then(() => text).then(redraw).catch(console.error);
+    drawing.then(() => (redrawAtMs = performance.now() + REDRAW_MS));
+  }
 }
 
-async function keepDrawing() {
-  for (let shown = ""; ; ) {
-    // The charts cost the watched machine something, so a hidden tab asks only for the last ones.
-    const isLast = present.last;
-    if (!document.hidden || isLast) {
-      const text = await fetch("content.json").then((reply) => (reply.ok ? reply.text() : shown)).catch(() => shown);
-      if (text !== shown) {
-        const content = JSON.parse((shown = text));
-        document.getElementById("overview").innerHTML = content.overview;
-        await draw(content);
-      }
-      if (isLast) return;
-    }
-    if (!present.last) await new Promise((resolve) => setTimeout(resolve, REDRAW_MS));
-  }
+async function redraw(text) {
+  if (!text || text === shown) return;
+  const content = JSON.parse((shown = text));
+  document.getElementById("overview").innerHTML = content.overview;
+  await draw(content);
 }
 
 const asking = `(${keepAsking})(${JSON.stringify(`${new URL("present.json", location)}`)}, ${ASK_EVERY_MS}, ${PATIENCE_MS})`;
 const asker = new Worker(URL.createObjectURL(new Blob([asking], { type: "text/javascript" })));
 asker.onmessage = hear;
 setInterval(showAges, 250);
-keepDrawing();
