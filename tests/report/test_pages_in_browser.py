@@ -5,11 +5,14 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.commands import PATIENCE_S, run, started, succeed, write_toml
-from support.pages import ALL_CHARTS, RUN_CHARTS, Page, watching
+from support.commands import PATIENCE_S, started, succeed, wait_until, write_toml
+from support.deployment import HASTE
+from support.pages import ALL_CHARTS, RUN_CHARTS, Page, live_page, watching
 from support.toy_plants import Sorter
+from support.watched_rig import WatchedRig
 
-from rtpace.report.folders import write_report
+from rtpace.report.folders import read_view
+from rtpace.report.page.html import content
 
 pytestmark = pytest.mark.slow
 
@@ -59,22 +62,42 @@ def test_a_run_is_watched_to_its_end_and_then_reported(browser):
     assert Page.of_file(file).series("learning", "reference policy")[1][0] == pytest.approx(279, abs=1.5)
 
 
-def test_a_phone_scrolls_by_a_swipe_on_a_chart_and_follows_dark_mode(browser, phone):
-    browser.open(write_report(run("chain", "--virtual", "--episodes", 6).folder).as_uri())
-    assert browser.evaluate("document.documentElement.scrollWidth") == 360
-    assert browser.swipe_up_in("tce") > 30
-    assert browser.evaluate("document.querySelector('#tce .plot')._fullLayout.yaxis.autorange")
+def test_a_phone_shows_the_present_and_each_alarm(browser, phone, mosquitto, timeouts):
+    timeouts(**HASTE)
+    with WatchedRig(Path.cwd(), mosquitto) as rig:
+        for name in ("device", "controller", "learner"):
+            rig.start(name)
+        browser.open(url := rig.watch("page"))
+        browser.wait_for("document.querySelector('#loops .js-line') && document.title == 'oven · rtpace'")
+        opening = " ".join(browser.text().split())
+        assert re.match(r"No alarm temperature [\d.]+ \d+ s ago set point 21.5 .* heater .* acting the policy", opening)
+        assert browser.evaluate("document.querySelector('#present section').getBoundingClientRect().bottom") < 640
+        assert browser.evaluate("document.documentElement.scrollWidth") == 360
+        assert browser.swipe_up_in("loops") > 30
+
+        behind = browser.open_behind(rig.watch("folder", "controller"))
+        rig.fire.touch()
+        wait_until(lambda: "⚠ Limit tripped" in browser.in_view("alarm"))
+        assert browser.evaluate("scrollY") > 640
+        for text in (lambda: live_page(url).text, lambda: Page(content([read_view(Path("learner"), "")])).text):
+            wait_until(lambda text=text: "limits? No. The device hit a limit 1 time." in text())
+        rig.processes["controller"].kill()
+        wait_until(lambda: browser.title_of(behind) == "⚠ Controller dead · oven · rtpace")
+        browser.close(behind)
+        rig.processes["page"].kill()
+        wait_until(lambda: "⚠ Page server gone" in browser.in_view("alarm"))
+    age = "parseInt(document.querySelector('#present [data-age]').innerText)"
+    browser.wait_for(f"{age} > {browser.evaluate(age)}")
 
     def brightness(selector, part):
         colour = browser.evaluate(f"getComputedStyle(document.querySelector('{selector}')).{part}")
         return sum(map(int, re.findall(r"\d+", colour)[:3])) / 765
 
-    grounds = [("body", "backgroundColor"), ("figure", "backgroundColor"), ("#tce .main-svg", "backgroundColor")]
-    inks = [("h1", "color"), ("#tce .xtick text", "fill"), ("#tce .trace:has(.js-line) .js-line", "stroke")]
+    grounds = [("body", "backgroundColor"), ("figure", "backgroundColor"), ("#loops .main-svg", "backgroundColor")]
+    inks = [("h1", "color"), ("#loops .xtick text", "fill"), ("#loops .js-line", "stroke")]
     assert min(brightness(*one) for one in grounds) > 0.9 and max(brightness(*one) for one in inks) < 0.4
     browser.prefer("dark")
-    browser.wait_for("document.body.dataset.drawn > 1")
-    assert max(brightness(*one) for one in grounds) < 0.2 and min(brightness(*one) for one in inks) > 0.6
+    wait_until(lambda: max(brightness(*one) for one in grounds) < 0.2 and min(brightness(*one) for one in inks) > 0.6)
 
 
 def test_names_stay_text(browser):
@@ -86,7 +109,7 @@ def test_names_stay_text(browser):
     def check(url, charts, requests=()):
         browser.open(url)
         assert (browser.drawn(), browser.errors(), browser.requests()) == (charts, [], {url, *requests})
-        assert f"{NAME} · rtpace" in browser.driver.title and NAME in browser.text()
+        assert NAME in browser.driver.title and NAME in browser.text()
         assert browser.evaluate("document.querySelectorAll('main :is(img, script, svg a)').length") == 0
         labels = browser.evaluate("[...document.querySelectorAll('svg text')].map((text) => text.textContent)")
         assert {LINK, "=1+1", IMAGE, "%{x}&amp;"} <= set(labels)

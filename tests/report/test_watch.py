@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from support.commands import refusal, run, sql, started, write_toml
+from support.commands import refusal, run, sql, started, wait_until, write_toml
 from support.device_rigs import pendulum_rig
 from support.pages import ALL_CHARTS, Page, live_page, present, report, request, watching
 from support.secure_broker import password_of, secure
@@ -16,13 +16,16 @@ from support.toy_plants import Sorter
 
 from rtpace.config.setup import prepare
 from rtpace.config.terms import digest, terms_of
+from rtpace.journal.store.file import alone_in
 from rtpace.journal.store.journal import Journal, read_run
 from rtpace.learners.publisher import Publisher
 from rtpace.report.folders import read_view
-from rtpace.report.live import journal_source
+from rtpace.report.live import folder_present, journal_source
 from rtpace.report.live.broker_source import BrokerSource
+from rtpace.report.live.folder_present import FolderPresent
 from rtpace.report.live.journal_source import JournalSource
 from rtpace.report.page.html import content
+from rtpace.runtime.operator.roster import STATUS_FILE
 from rtpace.transport import wire
 from rtpace.transport.wire import Acknowledgement
 
@@ -77,6 +80,62 @@ def test_a_folder_that_goes_away_or_gets_another_run_is_followed():
     assert (source.view().state, source.view().trace.steps) == ("cannot be read", 300)
     ended = run("chain", "--virtual", "--steps", 200).folder.rename("running")
     assert Page(content([source.view()])).text == report(ended).text
+
+
+def test_a_folder_tells_its_ends_apart(monkeypatch):
+    def notices(folder):
+        return [(one.tone, one.title) for one in FolderPresent(folder).present().notices]
+
+    folder = run("chain", "--virtual", "--steps", 5, "--no-tce").folder
+    assert notices(folder) == [("ended", "Run ended")]
+    assert notices(as_if_running(folder)) == [("alarm", "Run dead")]
+    with Journal(folder, writable=True) as journal:
+        journal.set_fact("outcome", None)
+        assert notices(folder) == [("plain", "No status")]
+        monkeypatch.setattr(folder_present, "QUIET_AFTER_S", 0)
+        assert notices(folder) == [("alarm", "No progress")]
+        journal.set_fact("outcome", {"status": "failed", "error": "the valve has melted"})
+    for damage in (b"", b"\xff{", b'{"format": 2}'):
+        (folder / STATUS_FILE).write_bytes(damage)
+        assert notices(folder) == [("alarm", "Run failed")]
+
+
+class Melting(Sorter):
+    def step(self, observation, action, rng):
+        if Path("melt").exists():
+            raise OSError("the <b>valve has melted")
+        return super().step(observation, action, rng)
+
+
+@pytest.mark.slow
+def test_the_page_beside_a_simulated_run_has_its_present_and_then_its_failure(monkeypatch):
+    plant = write_toml(Melting, {"metric.radius": 0.1, "metric.lipschitz": 1.0, "run.episodes": 10**6})
+    tests = str(Path(__file__).parents[1])
+    with started("run", plant, "--rate", 20, "--watch", "--no-tce", "--out", "run", PYTHONPATH=tests) as process:
+        url = next(line for line in process.stderr if line.startswith("Live page")).split()[-1]
+        wait_until(lambda: "acting the policy" in present(url, "No alarm"))
+        left = Path(shutil.copytree("run", "left", ignore=shutil.ignore_patterns("*sqlite", "*-wal", "*-shm")))
+        Path("melt").touch()
+        assert "the <b>valve has melted" in present(url, "Run failed")
+        assert "Mend what made the run fail" in live_page(url, lambda page: "failed" in page.text).text
+    # Only the clock of the host that wrote it could date a status that was left behind.
+    assert [age_s for _, age_s in FolderPresent(left).present().heard] == [None]
+    with alone_in(left):
+        monkeypatch.setattr(folder_present, "LEAST_SILENCE_S", 0)
+        assert FolderPresent(left).present().notices[0].title == "Controller frozen"
+
+
+@pytest.mark.slow
+def test_a_watcher_that_joins_a_trained_rig_does_not_say_that_it_did_not_learn():
+    plant = write_toml(Sorter, {"metric.radius": 0.1, "metric.lipschitz": 1.0, "tce.enabled": False})
+    steps = read_run(run(plant, "--virtual", "--episodes", 24).folder).steps[-1200:]
+    source = BrokerSource(setup := prepare(plant, {"run.broker": "mqtt://127.0.0.1"}))
+    terms, last = digest(terms_of(setup.header)), int(steps["sequence"][-1])
+    message = wire.encode_acknowledgement(Acknowledgement({(0, 0): last}, 0, True, 0, terms=terms))
+    source._queue("rtpace/x/learner/0/out/a", message, False)
+    for part in np.split(steps, 12):
+        source._queue("rtpace/x/samples/a", wire.seal(wire.Kind.SAMPLES, part.tobytes()), False)
+    assert "Did it learn? Not known here. It had already learned" in Page(content([source.view()])).text
 
 
 @pytest.mark.slow

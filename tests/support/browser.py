@@ -46,6 +46,7 @@ class Browser:
 
     def drag_in(self, chart):
         area = self.driver.find_element("css selector", f"#{chart} .nsewdrag")
+        self.driver.execute_script("arguments[0].scrollIntoView({ block: 'center' })", area)
         webdriver.ActionChains(self.driver, 20).drag_and_drop_by_offset(area, 80, 40).perform()
 
     def as_phone(self, is_phone=True):

@@ -29,7 +29,7 @@ class FolderPresent:
         self._outcome: dict[str, Any] = {}
         self._text, self._marks = read_status_file(folder), self._journal_marks()
         self._written_s = self._journalled_s = time.monotonic()
-        self._is_timed = self._has_file = False
+        self._is_timed = self._has_file = self._was_held = False
         self._read_marks: object = None
 
     def look(self) -> None:
@@ -49,6 +49,8 @@ class FolderPresent:
         heard = hearsay.heard if hearsay else []
         aged = [(status, age_s + quiet_s if self._is_timed else None) for status, age_s in heard]
         is_told = self._has_file and self._is_timed and quiet_s < LEAST_SILENCE_S
+        self._was_held |= is_held
+        is_held = is_held or (is_told and not self._was_held)  # another host's lock may not show here
         if not (is_told and is_held and self._name):
             self._read_journal()
         return Present(self._name, self._notices(hearsay, is_held, is_told, quiet_s), aged)

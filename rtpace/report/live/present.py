@@ -37,9 +37,12 @@ class _Row(NamedTuple):
     is_old: bool
 
 
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:MAX_NOTICE_CHARACTERS]}".rstrip(".") + "."
+
+
 def notice_of(trouble: Trouble, text: str) -> Notice:
-    sentence = f"{text[:1].upper()}{text[1:MAX_NOTICE_CHARACTERS]}".rstrip(".") + "."
-    return Notice("ended" if trouble is Trouble.ENDED else "alarm", trouble.capitalize(), sentence)
+    return Notice("ended" if trouble is Trouble.ENDED else "alarm", trouble.capitalize(), _sentence(text))
 
 
 def notices_of(heard: Heard, broker_problem: str | None) -> list[Notice]:
@@ -49,7 +52,7 @@ def notices_of(heard: Heard, broker_problem: str | None) -> list[Notice]:
         if not (broker_problem and alarm.kind in _SILENCES):
             texts.setdefault(alarm.kind, []).append(alarm.text)
     notices = [notice_of(kind, "; ".join(own)) for kind, own in texts.items()]
-    return [Notice("alarm", "Broker lost", f"rtpace: {broker_problem}.")] * bool(broker_problem) + notices
+    return [Notice("alarm", "Broker lost", _sentence(broker_problem or ""))] * bool(broker_problem) + notices
 
 
 def present_data(present: Present) -> dict[str, Any]:
@@ -74,9 +77,9 @@ def _is_gone(status: Status, age_s: float | None) -> bool:
 
 
 def _process_row(status: Status, age_s: float | None) -> _Row:
-    faults = "".join(f"; {name} ({count:,})" for name, count in status.faults.items())
-    state = status.outcome or condition(status)
-    return _Row(status.role, "", f"{state}; {status.where}{faults}", age_s, _is_gone(status, age_s))
+    is_gone, faults = _is_gone(status, age_s), ", ".join(f"{name} ({n:,})" for name, n in status.faults.items())
+    state = status.outcome or "last said: " * is_gone + condition(status)
+    return _Row(status.role, "", f"{state} · {status.where}{faults and f' · faults so far: {faults}'}", age_s, is_gone)
 
 
 def _plant_rows(status: Status, now: PlantNow, since_s: float | None) -> Iterator[_Row]:
@@ -97,7 +100,7 @@ def _plant_rows(status: Status, now: PlantNow, since_s: float | None) -> Iterato
     sent = {one.name: _text(one.value) for one in now.commands}
     for one in now.outputs:
         yield row(one, f"was sent {sent[one.name]}" if sent.get(one.name) not in (None, _text(one.value)) else "")
-    why = f"{now.why}, for {clock_text(now.acting_s)}"
+    why = f"{now.why} · for {clock_text(now.acting_s)}"
     yield _Row("acted last" if is_gone else "acting", now.actor, why, age_s(0.0), is_gone)
     yield from (row(one) for one in now.readings if one.name not in tracked)
 

@@ -50,7 +50,7 @@ def alarms_of(heard: Iterable[tuple[Status, float]]) -> list[Alarm]:
         alarms.append(Alarm(Trouble.NO_CONTROLLER, "no controller is heard"))
     is_told = any(alarm.kind is Trouble.NO_LEARNER for alarm in alarms)
     if not is_told and any(one.holding and not one.figures.get("learner_heard", 1) for one in controllers):
-        why = next((f"it is {one.state}" for one in live if one.role == "learner"), "it is dead, frozen or cut off")
+        why = next((f"it was last {s.state}" for s in live if s.role == "learner"), "it is dead, frozen or cut off")
         alarms.append(Alarm(Trouble.NO_LEARNER, f"the controller hears no learner: {why}"))
     return sorted(dict.fromkeys(alarms), key=lambda alarm: list(Trouble).index(alarm.kind))
 

@@ -10,7 +10,7 @@ const UNITS = [["days", 86400], ["h", 3600], ["min", 60]];
 
 let present = { name: "", notices: [], unheard: {} };
 let heardMs = Date.now();
-let [shown, drawing, redrawAtMs] = ["", Promise.resolve(), 0];
+let [announced, shown, drawing, redrawAtMs] = ["", "", Promise.resolve(), 0];
 
 // It runs in a worker, whose timers are held up neither by a background tab nor by a slow chart.
 async function keepAsking(url, everyMs, patienceMs) {
@@ -45,7 +45,8 @@ function announce(notices) {
   }
   const headline = notices.filter(({ tone }) => tone !== "plain").map(({ tone, title }) => MARKS[tone] + title);
   const title = [...new Set(headline), present.name, "rtpace"].filter(Boolean).join(" · ");
-  if (document.title !== title) document.title = document.getElementById("spoken").textContent = title;
+  if (announced !== title) document.getElementById("spoken").textContent = headline.join(" ");
+  document.title = announced = title;
   showAges();
 }
 
