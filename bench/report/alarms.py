@@ -9,6 +9,7 @@ import contextlib
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from support.browser import Browser, chromium
 from support.commands import succeed, wait_until
 from support.device_rigs import Relay
 from support.mosquitto import Mosquitto
+from support.pages import present
 from support.watched_rig import PERIOD_S, WatchedRig
 
 GIVE_UP_S = 15
@@ -27,6 +29,7 @@ GIVE_UP_S = 15
 class Tabs:
     def __init__(self, browser: Browser, pictures: Path | None, front: str, behind: dict[str, str]) -> None:
         self.browser, self.pictures = browser, pictures
+        present(front, "No alarm")
         browser.open(front)
         self.behind = {name: browser.open_behind(url) for name, url in behind.items()}
         print(f"{'':28}{'front':>20}", *(f"{name:>20}" for name in behind))
@@ -147,6 +150,8 @@ def of_runs(browser: Browser, rig: WatchedRig, pictures: Path | None) -> None:
 @click.option("--only", type=click.Choice(["daemons", "run"]))
 @click.option("--pictures", type=Path, help="A folder for a picture of each alarm.")
 def main(only: str | None, pictures: Path | None) -> None:
+    sys.stdout = os.fdopen(os.dup(1), "w")  # so that only the table is printed, and not what the processes say
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     print(f"The device's period is {PERIOD_S} s.")
     with chromium(*map(shutil.which, ("chromium", "chromedriver"))) as browser:
         browser.as_phone()

@@ -32,6 +32,8 @@ def plant(**fields):
         ([(status(), 99), (status(outcome="failed"), 9), (status(), 0)], []),
         ([(status(claims=[1]), 99), (status(), 0)], ["controller silent"]),
         ([(status(outcome="failed"), 99), (status(outcome="ended"), 9)], ["run ended"]),
+        ([(status(outcome="ended"), 99), (status(outcome="failed", holding=False), 9)], ["run failed"]),
+        ([(status(), 0), (status(claims=[0, 1], outcome="failed", holding=False), 9)], []),
         ([(status(outcome="failed", hold="stopped"), 0)], ["run failed"]),
         ([(status(), 0), (status("learner", outcome="failed", holding=False), 0)], []),
         ([(status(figures={"learner_heard": 0}), 0)], ["learner silent"]),

@@ -43,7 +43,8 @@ def alarms_of(heard: Iterable[tuple[Status, float]]) -> list[Alarm]:
     alarms = [alarm for status in controllers for alarm in _of_controller(status)]
     served = {place for status in live for place in _places(status)}
     for status in gone:
-        if status.holding and not served >= _places(status):
+        was_refused = not status.holding and (status.role == "learner" or served & _places(status))
+        if not (was_refused or served >= _places(status)):
             served |= _places(status)
             alarms.append(_of_gone(status))
     if served <= {None}:
