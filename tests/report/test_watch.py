@@ -116,7 +116,7 @@ def test_the_page_beside_a_simulated_run_has_its_present_and_then_its_failure(mo
         wait_until(lambda: "acting the policy" in present(url, "No alarm"))
         left = Path(shutil.copytree("run", "left", ignore=shutil.ignore_patterns("*sqlite", "*-wal", "*-shm")))
         Path("melt").touch()
-        assert "the <b>valve has melted" in present(url, "Run failed")
+        assert re.search("the <b>valve has melted.* acted last the policy", present(url, "Run failed"))
         assert "Mend what made the run fail" in live_page(url, lambda page: "failed" in page.text).text
     # Only the clock of the host that wrote it could date a status that was left behind.
     assert [age_s for _, age_s in FolderPresent(left).present().heard] == [None]

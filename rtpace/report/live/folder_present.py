@@ -53,7 +53,7 @@ class FolderPresent:
         is_held = is_held or (is_told and not self._was_held)  # another host's lock may not show here
         if not (is_told and is_held and self._name):
             self._read_journal()
-        return Present(self._name, self._notices(hearsay, is_held, is_told, quiet_s), aged)
+        return Present(self._name, self._notices(hearsay, is_held, is_told, quiet_s), aged, not (is_told and is_held))
 
     def _notices(self, hearsay: Hearsay | None, is_held: bool, is_told: bool, quiet_s: float) -> list[Notice]:
         own = next((one for one, _ in hearsay.heard if one.process == hearsay.process), None) if hearsay else None

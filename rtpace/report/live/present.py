@@ -27,6 +27,8 @@ class Present(NamedTuple):
     notices: list[Notice]
     heard: Sequence[tuple[Status, float | None]] = ()
     """An age is None where only another host's clock could tell it."""
+    is_past: bool = False
+    """Whoever heard these has gone or hangs, so none holds now, however young."""
 
 
 class _Row(NamedTuple):
@@ -57,33 +59,32 @@ def notices_of(heard: Heard, broker_problem: str | None) -> list[Notice]:
 
 def present_data(present: Present) -> dict[str, Any]:
     """What live.js shows."""
-    heard = sorted(present.heard, key=lambda one: (one[0].role, one[0].claims))
-    has_many = sum(len(status.claims) for status, _ in heard) > 1
+    heard = [
+        (status, age_s, present.is_past or age_s is None or age_s > status.silent_after_s or bool(status.outcome))
+        for status, age_s in sorted(present.heard, key=lambda one: (one[0].role, one[0].claims))
+    ]
+    has_many = sum(len(status.claims) for status, *_ in heard) > 1
     cards = [
-        (f"Plant {now.plant}" if has_many else "", list(_plant_rows(status, now, age_s)))
-        for status, age_s in heard
+        (f"Plant {now.plant}" if has_many else "", list(_plant_rows(status, now, age_s, is_gone)))
+        for status, age_s, is_gone in heard
         for now in status.now
     ]
     if heard:
-        cards.append(("", [_process_row(status, age_s) for status, age_s in heard]))
-    is_paused = any(status.hold == "paused" for status, _ in heard)
+        cards.append(("", [_process_row(*one) for one in heard]))
+    is_paused = any(status.hold == "paused" for status, *_ in heard)
     calm = Notice("plain", "Paused", "`rtpace start` ends that.") if is_paused else Notice("plain", "No alarm")
     notices = [one._replace(text=one.text.replace("`", ""))._asdict() for one in present.notices or [calm]]
     return {"format": FORMAT, "name": present.name, "notices": notices, "html": rendered("present.html", cards=cards)}
 
 
-def _is_gone(status: Status, age_s: float | None) -> bool:
-    return age_s is None or age_s > status.silent_after_s or bool(status.outcome)
-
-
-def _process_row(status: Status, age_s: float | None) -> _Row:
-    is_gone, faults = _is_gone(status, age_s), ", ".join(f"{name} ({n:,})" for name, n in status.faults.items())
+def _process_row(status: Status, age_s: float | None, is_gone: bool) -> _Row:
+    faults = ", ".join(f"{name} ({n:,})" for name, n in status.faults.items())
     state = status.outcome or "last said: " * is_gone + condition(status)
     return _Row(status.role, "", f"{state} · {status.where}{faults and f' · faults so far: {faults}'}", age_s, is_gone)
 
 
-def _plant_rows(status: Status, now: PlantNow, since_s: float | None) -> Iterator[_Row]:
-    is_gone = _is_gone(status, since_s) or status.is_frozen
+def _plant_rows(status: Status, now: PlantNow, since_s: float | None, is_gone: bool) -> Iterator[_Row]:
+    is_gone |= status.is_frozen
 
     def age_s(before_s: float) -> float | None:
         return None if since_s is None else since_s + status.stale_s + before_s
