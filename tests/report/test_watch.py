@@ -8,21 +8,24 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from support.commands import refusal, run, sql, started, write_toml
+from support.commands import refusal, run, sql, started, wait_until, write_toml
 from support.device_rigs import pendulum_rig
-from support.pages import ALL_CHARTS, Page, live_page, report, request, watching
+from support.pages import ALL_CHARTS, Page, live_page, present, report, request, watching
 from support.secure_broker import password_of, secure
 from support.toy_plants import Sorter
 
 from rtpace.config.setup import prepare
 from rtpace.config.terms import digest, terms_of
+from rtpace.journal.store.file import alone_in
 from rtpace.journal.store.journal import Journal, read_run
 from rtpace.learners.publisher import Publisher
 from rtpace.report.folders import read_view
-from rtpace.report.live import journal_source
+from rtpace.report.live import folder_present, journal_source
 from rtpace.report.live.broker_source import BrokerSource
+from rtpace.report.live.folder_present import FolderPresent
 from rtpace.report.live.journal_source import JournalSource
 from rtpace.report.page.html import content
+from rtpace.runtime.operator.roster import STATUS_FILE
 from rtpace.transport import wire
 from rtpace.transport.wire import Acknowledgement
 
@@ -46,7 +49,7 @@ def test_a_journal_read_in_slices_gives_the_reports_figures(options, monkeypatch
     monkeypatch.setattr(journal_source, "SLICE_STEPS", 37)
     result = run("chain", "--virtual", "--episodes", 12, *options)
     source, seen = JournalSource(as_if_running(result.folder)), 0
-    while (view := source.view()).state != "live":
+    while (view := source.view()).state:
         assert 0 < view.trace.steps - seen <= 2 * 37 * journal_source.SLICES_PER_REFRESH
         seen = view.trace.steps
     live, whole, summary = view.trace, read_view(result.folder, "run").trace, result.summary
@@ -72,11 +75,67 @@ def test_a_refresh_of_a_long_journal_reads_only_what_is_new(monkeypatch):
 
 def test_a_folder_that_goes_away_or_gets_another_run_is_followed():
     source = JournalSource(as_if_running(run("chain", "--virtual", "--steps", 300).folder))
-    assert source.view().state == "live"
+    assert source.view().state == ""
     shutil.rmtree("running")
     assert (source.view().state, source.view().trace.steps) == ("cannot be read", 300)
     ended = run("chain", "--virtual", "--steps", 200).folder.rename("running")
     assert Page(content([source.view()])).text == report(ended).text
+
+
+def test_a_folder_tells_its_ends_apart(monkeypatch):
+    def notices(folder):
+        return [(one.tone, one.title) for one in FolderPresent(folder).present().notices]
+
+    folder = run("chain", "--virtual", "--steps", 5, "--no-tce").folder
+    assert notices(folder) == [("ended", "Run ended")]
+    assert notices(as_if_running(folder)) == [("alarm", "Run dead")]
+    with Journal(folder, writable=True) as journal:
+        journal.set_fact("outcome", None)
+        assert notices(folder) == [("plain", "No status")]
+        monkeypatch.setattr(folder_present, "QUIET_AFTER_S", 0)
+        assert notices(folder) == [("alarm", "No progress")]
+        journal.set_fact("outcome", {"status": "failed", "error": "the valve has melted"})
+    for damage in (b"", b"\xff{", b'{"format": 2}'):
+        (folder / STATUS_FILE).write_bytes(damage)
+        assert notices(folder) == [("alarm", "Run failed")]
+
+
+class Melting(Sorter):
+    def step(self, observation, action, rng):
+        if Path("melt").exists():
+            raise OSError("the <b>valve has melted")
+        return super().step(observation, action, rng)
+
+
+@pytest.mark.slow
+def test_the_page_beside_a_simulated_run_has_its_present_and_then_its_failure(monkeypatch):
+    plant = write_toml(Melting, {"metric.radius": 0.1, "metric.lipschitz": 1.0, "run.episodes": 10**6})
+    tests = str(Path(__file__).parents[1])
+    with started("run", plant, "--rate", 20, "--watch", "--no-tce", "--out", "run", PYTHONPATH=tests) as process:
+        url = next(line for line in process.stderr if line.startswith("Live page")).split()[-1]
+        wait_until(lambda: "acting the policy" in present(url, "No alarm"))
+        left = Path(shutil.copytree("run", "left", ignore=shutil.ignore_patterns("*sqlite", "*-wal", "*-shm")))
+        Path("melt").touch()
+        assert re.search("the <b>valve has melted.* acted last the policy", present(url, "Run failed"))
+        assert "Mend what made the run fail" in live_page(url, lambda page: "failed" in page.text).text
+    # Only the clock of the host that wrote it could date a status that was left behind.
+    assert [age_s for _, age_s in FolderPresent(left).present().heard] == [None]
+    with alone_in(left):
+        monkeypatch.setattr(folder_present, "LEAST_SILENCE_S", 0)
+        assert FolderPresent(left).present().notices[0].title == "Controller frozen"
+
+
+@pytest.mark.slow
+def test_a_watcher_that_joins_a_trained_rig_does_not_say_that_it_did_not_learn():
+    plant = write_toml(Sorter, {"metric.radius": 0.1, "metric.lipschitz": 1.0, "tce.enabled": False})
+    steps = read_run(run(plant, "--virtual", "--episodes", 24).folder).steps[-1200:]
+    source = BrokerSource(setup := prepare(plant, {"run.broker": "mqtt://127.0.0.1"}))
+    terms, last = digest(terms_of(setup.header)), int(steps["sequence"][-1])
+    message = wire.encode_acknowledgement(Acknowledgement({(0, 0): last}, 0, True, 0, terms=terms))
+    source._queue("rtpace/x/learner/0/out/a", message, False)
+    for part in np.split(steps, 12):
+        source._queue("rtpace/x/samples/a", wire.seal(wire.Kind.SAMPLES, part.tobytes()), False)
+    assert "Did it learn? Not known here. It had already learned" in Page(content([source.view()])).text
 
 
 @pytest.mark.slow
@@ -86,7 +145,7 @@ def test_the_server_is_read_only_and_answers_only_to_its_own_names():
     with watching(folder) as url:
         port = urlsplit(url).port
         assert url == f"http://127.0.0.1:{port}/" and "500 steps" in live_page(url).text
-        for path in ("", "content.json"):
+        for path in ("", "content.json", "present.json"):
             assert {request(url + path, host=host)[0] for host in (None, f"localhost:{port}", "LOCALHOST:9")} == {200}
             for host in ("rebound.example", f"localhost.example:{port}", "127.0.0.1.example", "192.0.2.1"):
                 assert request(url + path, host=host)[0] == 403
@@ -120,7 +179,8 @@ def test_a_broker_that_repeats_and_loses_messages_gives_no_false_return():
         source._queue("rtpace/x/learner/0/out/a", wire.encode_acknowledgement(message), False)
 
     acknowledge(-1, 123)
-    assert source.view().state == "the learner has another configuration"
+    source.keep_up()
+    assert source.present().notices[-1].title == "Another configuration"
     acknowledge(-1, terms := digest(terms_of(setup.header)))
     for start, stop in ((50, 230), (120, 260), (310, 600)):
         source._queue("rtpace/x/samples/a", wire.seal(wire.Kind.SAMPLES, steps[start:stop].tobytes()), False)
@@ -167,15 +227,16 @@ def test_daemons_are_watched_under_the_shipped_acl_and_their_folders_open(deploy
     with watching(
         deployment.plant, *login("operator"), "--no-tce", RTPACE_BROKER_PASSWORD=password_of("operator")
     ) as url:
-        live_page(url, lambda page: "no learner is heard" in page.text)
         for role in ("learner", "controller"):
             deployment.start(role, *login(role), environment={"RTPACE_BROKER_PASSWORD": password_of(role)})
-        page = live_page(url, lambda page: list(page.charts) == ALL_CHARTS and "learner, process" in page.text)
+        page = live_page(url, lambda page: list(page.charts) == ALL_CHARTS)
+        assert "learner running" in present(url, "No alarm")
         assert "At least" in page.text and "s3cret" not in str(page.content)
         assert 0 < JournalSource(Path("controller")).view().trace.steps <= deployment.steps("controller")
         deployment.kill("controller")
         deployment.stop("learner")
-        page = live_page(url, lambda page: "no learner is heard" in page.text)
+        assert "has ended" in present(url, "Learner silent")
+        page = live_page(url)
 
     whole, own = report("learner"), report("controller")
     assert list(whole.charts) == ALL_CHARTS and list(own.charts) == ["learning", "lateness", "episodes"]
@@ -198,9 +259,10 @@ def test_a_run_on_a_device_is_watched_on_its_broker_and_reported(mosquitto):
         watching(*rig) as url,
         started("run", *rig, "--out", "run") as controller,
     ):
-        live_page(url, lambda page: list(page.charts) == ALL_CHARTS and "controller, process" in page.text)
+        live_page(url, lambda page: list(page.charts) == ALL_CHARTS)
         controller.terminate()
         assert controller.wait() == 0
+        assert "acted last" in present(url, "Run ended")
     page = report("run")
     assert list(page.charts) == ALL_CHARTS and "reached the device late" in page.text
     assert "against the best policy that this run found" in page.text

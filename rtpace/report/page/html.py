@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from rtpace.report.page.answers import answers
-from rtpace.report.page.colours import PALETTE
+from rtpace.report.page.colours import IN_THE_DARK, PALETTE
 from rtpace.report.page.facts import comparison, facts
 from rtpace.report.page.figures import TEMPLATE, Chart
 from rtpace.report.page.goal_charts import goal_charts
@@ -23,7 +23,7 @@ from rtpace.report.page.plant_charts import plant_charts
 from rtpace.report.page.run_charts import run_charts
 from rtpace.report.page.view import RunView
 
-FORMAT = 1
+FORMAT = 2
 MAX_RUNS = len(PALETTE)
 
 Content = dict[str, Any]
@@ -38,6 +38,11 @@ _TEMPLATES = Environment(
     loader=PackageLoader("rtpace.report.page", "assets"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
 _TEMPLATES.filters["commands"] = _with_commands
+_TEMPLATES.globals["in_the_dark"] = IN_THE_DARK
+
+
+def rendered(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(**values)
 
 
 def content(views: Sequence[RunView]) -> Content:
@@ -55,7 +60,7 @@ def content(views: Sequence[RunView]) -> Content:
         {"view": view, "colour": colour, "facts": facts(view), "answers": answers(view)}
         for view, colour in zip(views, PALETTE, strict=False)
     ]
-    overview = _TEMPLATES.get_template("overview.html").render(title=title, runs=runs, table=comparison(views))
+    overview = rendered("overview.html", title=title, runs=runs, table=comparison(views))
     shown = [_section(name, charts) for name, charts in sections if charts]
     return {"format": FORMAT, "title": title, "overview": overview, "sections": shown, "template": TEMPLATE}
 
@@ -74,7 +79,7 @@ def _section(title: str, charts: list[Chart]) -> dict[str, Any]:
 
 
 def _with_html(chart: Chart) -> dict[str, Any]:
-    table = _TEMPLATES.get_template("table.html").render(table=chart.table) if chart.table else ""
+    table = rendered("table.html", table=chart.table) if chart.table else ""
     return chart._asdict() | {"caption": str(_with_commands(chart.caption)), "table": table}
 
 
@@ -84,8 +89,8 @@ def content_json(shown: Content) -> str:
 
 
 @cache
-def _scripts() -> tuple[str, str]:
-    return get_plotlyjs(), _asset("page.js")
+def _scripts(is_live: bool) -> list[str]:
+    return [get_plotlyjs(), _asset("page.js"), *[_asset("live.js")] * is_live]
 
 
 def _asset(name: str) -> str:
@@ -94,14 +99,17 @@ def _asset(name: str) -> str:
 
 def page(shown: Content | None) -> str:
     """Without content, it is the live page, which fetches its own. The browser is told to run and load nothing else."""
-    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in _scripts())
+    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in _scripts(not shown))
     scripts = " ".join(f"'sha256-{digest}'" for digest in digests)
     policy = f"default-src 'none'; script-src {scripts}; style-src 'unsafe-inline'; img-src data: blob:; "
-    policy += "base-uri 'none'; form-action 'none'" + ("; connect-src 'self'" if shown is None else "")
-    return _TEMPLATES.get_template("page.html").render(
+    policy += "base-uri 'none'; form-action 'none'" + (
+        "; connect-src 'self'; worker-src blob:" if shown is None else ""
+    )
+    return rendered(
+        "page.html",
         policy=policy,
         style=Markup(_asset("page.css")),
-        scripts=[Markup(script) for script in _scripts()],
+        scripts=[Markup(script) for script in _scripts(not shown)],
         shown=shown,
         data=shown and Markup(content_json(shown)),
     )
