@@ -119,6 +119,13 @@ def test_nothing_is_guessed_that_could_do_harm():
     assert limits == {"too_low": {"of": "reading", "below": 30, "rearm": True}}
 
 
+@pytest.mark.parametrize(("base", "watched"), [("z2m", "bridge/state"), ("zigbee2mqtt", "hall/availability")])
+def test_the_starts_of_a_bridge_with_any_base_topic_are_seen(base, watched):
+    thermometer = Zigbee2Mqtt(f"{base}/hall", None, has_thermometer=True)
+    thermometer.tells_availability = True
+    assert found_in(retained_by(thermometer))[0].settings["availability"] == f"{base}/{watched}"
+
+
 def test_what_is_kept_is_bounded():
     heard = listening.Heard()
     heard.take("large", bytes(listening.MAX_MESSAGE_BYTES), True)

@@ -1,8 +1,10 @@
 """Stock sensors and outputs, against the makers' stand-ins."""
 
+import contextlib
 import itertools
 import math
 import random
+import time
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from support.commands import run, started
 from support.log_files import read, write
 from support.stock_world import EXPIRY_S, MAX_AGE_S, PERIOD_S, PLUGS, World, trial
 
+import rtpace
 from rtpace.config.safety import check_may_command
 from rtpace.config.schema.device import SensorEntry
 from rtpace.config.setup import prepare
@@ -21,6 +24,8 @@ from rtpace.device.stock.adapter import StockDevices
 from rtpace.device.stock.findings import findings
 from rtpace.device.stock.sensor import Sensor
 from rtpace.device.supervision.history import Dwell
+from rtpace.journal.learner import JournalledLearner
+from rtpace.journal.store.journal import Journal
 
 FILE = """
 [run]
@@ -51,6 +56,27 @@ def heating(kind="tasmota", **more):
     world = World(kind, "esphome", **more).run(2 * PERIOD_S + 10)
     assert world.plug.is_on
     return world
+
+
+class Bench:
+    """The adapter alone, with a generic output that has obeyed a command."""
+
+    def __init__(self, output, value, said, settings=()):
+        self.rig = rig_of({HEATER: {"kind": "generic", "topic": "out", **WORDS, **output}, **dict(settings)})
+        self.devices, self.now_ns = StockDevices(self.rig), 0
+        self.hear(HALL, b'{"temperature":21}')
+        self.hear("out", said)
+        self.command(value)
+        self.hear("out", said)
+
+    def hear(self, *message):
+        self.now_ns += 10**8
+        with contextlib.suppress(BadReportError):
+            self.devices.read(Message(*message), self.now_ns)
+        return [payload for _, payload in self.devices.errands()]
+
+    def command(self, value):
+        return [payload for _, payload in self.devices.write(Command(0, 1, (value,), 1000))]
 
 
 @pytest.mark.slow
@@ -139,6 +165,94 @@ def test_a_stale_reading_turns_the_output_off_at_once():
     assert "nothing new on hall/sensor/temperature/state for over 150 s" in world.present.why
 
 
+def test_a_reading_ages_while_the_computer_sleeps(monkeypatch):
+    world, clock_ns = heating(), time.clock_gettime_ns
+    world.frozen.add(world.thermometer)
+    monkeypatch.setattr(time, "clock_gettime_ns", lambda clock: clock_ns(clock) + MAX_AGE_S * 10**9)
+    assert not world.run(6).plug.is_on and "nothing new on hall/sensor" in world.present.why
+
+
+@pytest.mark.parametrize("news", ["homeassistant/status", "zigbee2mqtt/bridge/state"])
+def test_what_zigbee2mqtt_repeats_for_home_assistant_is_not_live(news):
+    sensor, said = StockDevices(rig_of()).sensors[0], b'{"temperature":17}'
+    assert news in sensor.topics
+
+    def heard_s(time_s, *message):
+        sensor.hear(Message(*message), time_s * 10**9, time_s * 10**9)
+        return sensor.heard_ns / 1e9
+
+    heard_s(1, HALL, said), heard_s(100, news, b"online")
+    assert news.startswith("home") or heard_s(101, HALL, said) == 1
+    assert [heard_s(130, HALL, said), heard_s(131, HALL, b'{"temperature":18}')] == [1, 131]
+    assert heard_s(200, HALL, b'{"temperature":18}') == 200
+
+
+@pytest.mark.parametrize(
+    ("output", "value", "said", "other", "odd"),
+    [
+        ({}, 0.0, b"OFF", b"ON", b"-1"),
+        ({}, 0.0, b"OFF", b"ON", b"0.5"),
+        ({"range": [0, 60]}, 20.0, b"20", b"45", b"255"),
+    ],
+)
+def test_a_generic_output_is_set_by_hand_only_to_what_it_may_be_told(output, value, said, other, odd):
+    bench = Bench(output, value, said)
+    assert bench.hear("out", other) == [] and bench.command(value) == [other]
+    bench = Bench(output, value, said)
+    assert bench.hear("out", odd) == bench.command(value) == [said]
+
+
+def test_a_generic_output_is_doubted_after_a_break_in_our_link():
+    bench = Bench({}, 0.0, b"OFF")
+    with pytest.raises(BadReportError, match="'ON' on out"):
+        bench.devices.read(Message("out", b"ON", retained=True), bench.now_ns)
+
+
+def test_no_button_overrules_the_fallback_near_a_limit():
+    bench = Bench({}, 0.0, b"OFF", {"fallback.action": 0, "fallback.limits.temperature": {"high": 25, "margin": 2}})
+    bench.hear("out", b"ON"), bench.hear(HALL, b'{"temperature":24}')
+    assert bench.command(0.0) == [b"OFF"]
+
+
+def test_a_rival_controller_does_not_make_the_relay_chatter():
+    world = heating()
+    world.stop(9 * PERIOD_S)
+    for _ in range(4 * PERIOD_S):
+        world.run(0.25)
+        if not world.plug.is_on:
+            world.press()
+    assert 6 < sum(not level for _, level in world.levels) < 30
+    assert any("does not obey" in note for note in world.notes)
+
+
+def test_a_press_does_not_pass_for_a_zigbee_timer():
+    world = World("zigbee2mqtt", "esphome", min_on_s=100)
+    world.plug.has_timer = False
+    while not world.run(1).plug.is_on:
+        pass
+    world.run(70).press()
+    assert "does not turn off by its timer" in world.run(20 * PERIOD_S).present.why
+
+
+@pytest.mark.slow
+def test_a_run_is_frozen_with_its_limit():
+    world, celsius = World("tasmota", "esphome"), 20.0
+    world.wish = lambda: world.rng.randrange(2)
+    for _ in range(150):
+        world.thermometer.celsius = celsius = celsius + 0.2 * (16 + 8 * world.plug.is_on - celsius)
+        world.run(PERIOD_S)
+    Path("run").mkdir()
+    with Journal.create(Path("run"), world.setup.header) as journal:
+        learner = JournalledLearner(journal, 0, writes_steps=True)
+        learner.ingest(b"".join(world.samples))
+        learner.publish()
+        learner.commit()
+    rtpace.freeze("run", "room.npz"), rtpace.freeze("room.npz", "room.c")
+    assert [rtpace.load_policy("room.npz").decide([celsius]) for celsius in (17.0, 23.0)] == [(1.0,), (0.0,)]
+    policy = rtpace.load_policy("room.npz")
+    assert policy.decide([27.0]) == (0.0,) and policy.arbiter.tripped
+
+
 def test_minimum_times_hold_for_a_switch():
     world = World("shelly", "esphome", min_on_s=150, min_off_s=270)
     world.wish = lambda: 1 - world.plug.is_on
@@ -206,6 +320,9 @@ def test_check_answers_within_a_minute_at_a_slow_rate():
         ({f"{HEATER}.range": [0, 255]}, "for a dimmer"),
         ({"device.limits.warm.action": {"heater": 0.5}}, "a switch takes 0 or 1"),
         ({"device.outputs.twin": {"kind": "tasmota", "topic": "plug"}}, "same topic and channel"),
+        ({"device.outputs.twin": {"kind": "tasmota", "topic": "plug", "channel": 1}}, "same topic and channel"),
+        ({HEATER: {"kind": "zigbee2mqtt", "topic": "z/a", "channel": "level", "range": [0.1, 0.9]}}, "whole numbers"),
+        ({"device.sensors.temperature.scale": 0}, "scale must not be 0"),
         ({"device.observations": ["other"]}, "leave out device.observations"),
         ({"run.plants": 2}, "one plant"),
     ],

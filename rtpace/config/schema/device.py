@@ -17,6 +17,7 @@ MAX_SENSORS = 32
 MAX_TOPIC_CHARACTERS = 256
 LONGEST_TIMERS_S = {"tasmota": 64_800, "shelly": MAX_SECONDS, "zigbee2mqtt": 6553}
 """Of the kinds that have an off-timer."""
+FIRST_RELAYS: dict[str | None, int] = {"tasmota": 1, "shelly": 0}
 
 
 def _one_topic(topic: str) -> str:
@@ -40,6 +41,12 @@ class SensorEntry(Section):
     offset: Value = 0.0
     max_age_s: float | None = Field(default=None, gt=0, le=MAX_SECONDS)
     availability: Topic | None = None
+
+    @model_validator(mode="after")
+    def _can_change(self) -> Self:
+        if not self.scale:
+            raise ValueError(f"the scale must not be 0, or no limit would see the reading on {self.topic}")
+        return self
 
 
 class OutputEntry(Section):
@@ -85,7 +92,8 @@ class OutputEntry(Section):
         (lowest, highest), safe, kind = self.ends, self.safe_value, self.kind
         is_stock = bool(kind or self.topic or self.command_topic or self.channel or self.protected_by)
         needed = ("kind", "topic", *["channel"] * (kind == "esphome")) if is_stock else ("range", "safe")
-        first_relay = {"tasmota": 1, "shelly": 0}.get(kind or "")
+        first_relay = FIRST_RELAYS.get(kind)
+        is_rounded = (self.is_dimmer or kind == "zigbee2mqtt") and any(one % 1 for one in (lowest, highest, safe))
         is_relay = isinstance(self.channel, int) and self.channel >= (first_relay or 0)
         mistakes = {
             **{f"{setting} is missing": getattr(self, setting) is None for setting in needed},
@@ -94,6 +102,7 @@ class OutputEntry(Section):
             "safe must be 0 or 1 for a switch": self.is_switch and safe not in (0, 1),
             f"safe must be 0, since the timer of a {kind} turns it off": self.has_timer and self.safe,
             "range must be [0, at most 100] for a dimmer": self.is_dimmer and (lowest != 0 or highest > 100),
+            f"range and safe must be whole numbers, which is all that this {kind} output is sent": is_rounded,
             "range is missing for a number": self.is_switch and "/" in str(self.channel),
             "slew_per_s needs a range": self.is_switch and self.slew_per_s,
             "min_on_s and min_off_s are for a switch": self.range and (self.min_on_s or self.min_off_s),
@@ -173,7 +182,11 @@ class DeviceSection(Section):
         for name, output in self.outputs.items():
             if mistake := output.mistake():
                 raise ValueError(f"device.outputs.{name}.{mistake}")
-        stock = [(one.kind, one.topic, one.channel) for one in self.outputs.values() if one.kind]
+        stock = [
+            (one.kind, one.topic, one.channel or FIRST_RELAYS.get(one.kind))
+            for one in self.outputs.values()
+            if one.kind
+        ]
         if not (self.sensors or stock):
             return self
         if not (self.sensors and stock and len(stock) == len(self.outputs)):

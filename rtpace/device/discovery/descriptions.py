@@ -97,7 +97,9 @@ def _sensor(entity: dict[str, Any]) -> dict[str, Any]:
     topic, expiry_s = _topic(entity, entity.get("state_topic")), entity.get("expire_after")
     usual_s = MAX_AGES_S["esphome"] if re.fullmatch(r".+/sensor/[^/]+/state", topic) else HOURLY_AGE_S
     listed = entity.get("availability")
-    own = _spelled_out(listed[-1] if isinstance(listed, list) and listed else listed)  # a bridge's comes first
+    # A bridge's comes first. Its starts must be seen, and a sensor finds it by itself only under the usual base topic.
+    at = 0 if _is_zigbee(entity) and not topic.startswith("zigbee2mqtt") else -1
+    own = _spelled_out(listed[at] if isinstance(listed, list) and listed else listed)
     is_plain = _text((own or entity).get("payload_available", "online")).lower() in ("online", "true")
     return {
         "topic": topic,
@@ -112,8 +114,7 @@ def _output(entity: dict[str, Any], platform: str) -> dict[str, Any]:
     is_dimmer = platform == "light" and (
         entity.get("brightness") or entity.get("supported_color_modes") == ["brightness"]
     )
-    is_zigbee = "zigbee2mqtt" in str(_spelled_out(entity.get("device")).get("identifiers"))
-    if is_zigbee and command == f"{state}/set" and platform in ("switch", "light"):
+    if _is_zigbee(entity) and command == f"{state}/set" and platform in ("switch", "light"):
         return {"kind": "zigbee2mqtt", "topic": state, "range": [0, 100] if is_dimmer else None}
     node = re.fullmatch(rf"(.+)/{platform}/([\w-]+)/command", command)
     node = node if state == command.removesuffix("command") + "state" else None
@@ -130,6 +131,10 @@ def _output(entity: dict[str, Any], platform: str) -> dict[str, Any]:
     if node:
         return {"kind": "esphome", "topic": node[1], "channel": "number/" * (platform == "number") + node[2]} | given
     return {"kind": "generic", "topic": state, "command_topic": command} | given
+
+
+def _is_zigbee(entity: dict[str, Any]) -> bool:
+    return "zigbee2mqtt" in str(_spelled_out(entity.get("device")).get("identifiers"))
 
 
 def _field(entity: dict[str, Any]) -> str:

@@ -88,7 +88,8 @@ class StockDevices(Adapter):
     def write(self, command: Command | SafeCommand) -> list[Publication]:
         values, yields = self._rig.safe_action, False
         if isinstance(command, Command):
-            values, yields, self._answered = command.action, not command.jump, command.tick
+            # Near one of the fallback's limits there is an alarm, though no jump.
+            values, yields, self._answered = command.action, not (command.jump or self._alarms), command.tick
         assert isinstance(values, tuple)
         for output, value in zip(self.outputs, values, strict=True):
             output.command(value, yields, self._now_ns)

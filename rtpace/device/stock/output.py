@@ -20,7 +20,7 @@ TRIAL_S = 2.0
 TRIAL_GRACE_S = 3.0
 HABIT_PERIODS = 20
 MAX_ATTEMPTS = 3
-"""At a trial, and at arming an output that can do without."""
+"""At a trial, at arming an output that can do without, and in a period at undoing a change with no wait."""
 
 
 class StockOutput:
@@ -47,7 +47,7 @@ class StockOutput:
         self._must_send = not dialect.ask()
         self._retained: float | None = None
         self._settings: dict[str, bool] = {}
-        self._rounds = self._armings = self._failed_trials = 0
+        self._rounds = self._armings = self._failed_trials = self._overrulings = 0
         self._needs_trial = dialect.times_each_command and not entry.protected_by
         self._trial_s = min(max(TRIAL_S, entry.min_on_s), expiry_s)
         self._trial_ends_ns: float | None = None
@@ -67,7 +67,7 @@ class StockOutput:
             self._hurry()
 
     def begin_period(self) -> None:
-        self.changed_ns, self._has_reconnected = None, False
+        self.changed_ns, self._has_reconnected, self._overrulings = None, False, 0
 
     def hear(self, message: Message, now_ns: int) -> None:
         if message.topic == self.dialect.event_topic:
@@ -76,6 +76,8 @@ class StockOutput:
             self.availability.hear(message, now_ns)
             return self._start_over(message)
         self.last_heard = message
+        if message.retained and self.value is not None:  # our own link was down
+            self._start_over(message)
         if not self.availability.is_live(message, now_ns):
             self._retained = None if self.dialect.answers_repeats else self.dialect.read(parsed(message.payload)).value
             return
@@ -162,6 +164,10 @@ class StockOutput:
         low, high = self.entry.ends
         return abs(one - other) <= ROUNDING * (high - low)
 
+    def _may_be_told(self, value: float) -> bool:
+        low, high = self.entry.ends
+        return value in (low, high) if self.entry.is_switch else low <= value <= high
+
     def _start_over(self, cause: Message) -> None:
         """It may have rebooted, or we may have missed something."""
         self.last_heard = cause
@@ -195,11 +201,16 @@ class StockOutput:
     def _on_own_change(self, value: float, now_ns: int) -> None:
         """It had obeyed, so this is its timer or a person."""
         if self._trial_ends_ns is not None:
-            self._needs_trial = now_ns < self._trial_ends_ns - self._trial_s * 1e9 / 2
+            leeway_s = min(self._trial_s / 2, TRIAL_GRACE_S + self._trial_s / 20)
+            self._needs_trial = now_ns < self._trial_ends_ns - leeway_s * 1e9
             self._wanted, self._sent, self._trial_ends_ns = self._safe, value, None
-        elif self._yields and self._may_be_on and not self._needs_trial:
+        elif self._yields and self._may_be_on and not self._needs_trial and self._may_be_told(value):
             self.by_hand, self._sent, self._by_hand_until_ns = value, value, now_ns + self._expiry_s * 1e9
             self._must_send = self.dialect.times_each_command and value != self._safe  # a button starts no timer
+        else:
+            self._overrulings += 1
+            if self._overrulings > MAX_ATTEMPTS:
+                return  # another controller may be as quick as we are, and the relay would chatter
         self._hurry()
 
     def _hurry(self) -> None:

@@ -9,6 +9,10 @@ from rtpace.device.stock.hearing import BRIDGE_STATE, STALE, Availability, Compl
 
 NO_READING = "no reading"
 
+HOME_ASSISTANT_STATE = "homeassistant/status"
+RECITAL_NS = 15 * 10**9, 60 * 10**9
+"""Some 30 s after Zigbee2MQTT hears that Home Assistant is online, it publishes what it remembers once more."""
+
 _GAPS = ("unavailable", "unknown", "nan", "none", "")
 
 
@@ -19,7 +23,10 @@ class Sensor:
         base = entry.topic.partition("/")[0]
         bridge = base + BRIDGE_STATE if base.startswith("zigbee2mqtt") else None
         self._availability = Availability([topic for topic in (entry.availability, bridge) if topic])
-        self.topics = [entry.topic, *self._availability.topics]
+        bridges = [topic for topic in self._availability.topics if topic.endswith(BRIDGE_STATE)]
+        self._start_topics = [*bridges, HOME_ASSISTANT_STATE] if bridges else []
+        self._starts_ns: dict[str, int] = {}
+        self.topics = [entry.topic, *self._availability.topics, *self._start_topics]
         self.last_value = math.nan
         self.heard_ns = 0
         self._last_content: object = None
@@ -43,13 +50,19 @@ class Sensor:
     def hear(self, message: Message, now_ns: int, sent_ns: int) -> None:
         """`sent_ns` is the earliest that it may have arrived."""
         if message.topic != self.entry.topic:
-            self._availability.hear(message, now_ns)
+            if message.topic in self._start_topics and not message.retained:
+                self._starts_ns[message.topic] = now_ns
+            if message.topic in self._availability.topics:
+                self._availability.hear(message, now_ns)
             if self._availability.problem:
                 self._drop(NO_READING, f"nothing new was heard on {self.entry.topic} since it was offline")
             return
         found = content = parsed(message.payload)
         # Zigbee2MQTT can date the last radio message, and repeats the date with what it only remembers.
-        is_repeat, self._last_content = part(content, "last_seen") and content == self._last_content, content
+        is_repeat = part(content, "last_seen") and content == self._last_content
+        if any(RECITAL_NS[0] <= now_ns - start_ns <= RECITAL_NS[1] for start_ns in self._starts_ns.values()):
+            is_repeat = self._last_content in (None, content)
+        self._last_content = content
         is_live = self._availability.is_live(message, now_ns) and not is_repeat
         if (field := self.entry.field) and isinstance(content, dict):
             *parents, key = field.split(".")

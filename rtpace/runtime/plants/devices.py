@@ -22,6 +22,7 @@ from rtpace.transport.topics import ANY
 SAVE_STATISTICS_EVERY_NS = 10 * 10**9
 LEAST_SILENCE_S = 1.0
 """The device's own expiry makes it safe. Silence is for telling the operator, so a short stall does not count."""
+_CLOCK_WITH_SLEEP = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # on macOS, the latter counts it
 
 
 class Devices:
@@ -38,7 +39,8 @@ class Devices:
         self._sightings = {plant: Sightings(one, self._clock_ns) for plant, one in self._supervisors.items()}
         self._obeyed: tuple[dict[str, Holds], bool] = {}, False
         self._heard_ns: dict[int, int] = {}
-        self._save_at_ns = 0
+        self._save_at_ns = self._slept_ns = 0
+        self._slept_before_s = _slept_s()
         self._closed = False
         self._failure: Exception | None = None
         self._stack = AsyncExitStack()
@@ -58,7 +60,7 @@ class Devices:
     @property
     def due_ns(self) -> float:
         adapters = () if self._link.problem else self._adapters.values()
-        return min((adapter.due_ns for adapter in adapters), default=math.inf)
+        return min((adapter.due_ns for adapter in adapters), default=math.inf) - self._slept_ns
 
     async def start(self) -> None:
         self._heard_ns = dict.fromkeys(self._supervisors, self._clock_ns())
@@ -90,7 +92,7 @@ class Devices:
         return {plant: _status(supervisor) for plant, supervisor in self._supervisors.items()}
 
     def now(self, controller: Controller) -> PlantNow:
-        present = self._adapters[controller.plant].present(self._clock_ns())
+        present = self._adapters[controller.plant].present(self._adapter_clock_ns())
         return self._sightings[controller.plant].now(self._wiring.setup.header.spec, present)
 
     def _supervisor(self, station: Station) -> Supervisor:
@@ -122,7 +124,7 @@ class Devices:
     def _read(self, plant: int, message: Message | None) -> None:
         adapter, supervisor = self._adapters[plant], self._supervisors[plant]
         try:
-            report = adapter.read(message, self._clock_ns())
+            report = adapter.read(message, self._adapter_clock_ns())
         except BadReportError as error:
             self._sightings[plant].hear(None)
             supervisor.on_bad_message(error)
@@ -135,6 +137,11 @@ class Devices:
                 self._heard_ns[plant] = self._clock_ns()
         for topic, payload in () if supervisor.rig.shadow else adapter.errands():
             self._link.send(topic, payload)
+
+    def _adapter_clock_ns(self) -> int:
+        """Our clock stands still while the computer sleeps, but a reading goes on ageing."""
+        self._slept_ns = max(self._slept_ns, round(_slept_s() - self._slept_before_s) * 10**9)
+        return self._clock_ns() + self._slept_ns
 
     def _obey_holds(self) -> None:
         holds = self._wiring.holds
@@ -188,6 +195,10 @@ class Devices:
         memory = self._wiring.memory
         ours = {str(plant): supervisor.statistics.to_json() for plant, supervisor in self._supervisors.items()}
         memory.device_links = memory.device_links | ours
+
+
+def _slept_s() -> float:
+    return (time.clock_gettime_ns(_CLOCK_WITH_SLEEP) - time.monotonic_ns()) / 1e9
 
 
 def as_local_s(unix_s: float) -> float:
