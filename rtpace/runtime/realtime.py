@@ -6,6 +6,7 @@ import secrets
 
 from rtpace.config.setup import Setup
 from rtpace.core.errors import RtpaceError
+from rtpace.core.safety import PROTECTIVE
 from rtpace.host.children import Child, Note
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.losses import full_journal
@@ -16,7 +17,8 @@ from rtpace.measure.phases import settles, settling_of
 from rtpace.runtime.control_loop import ControlLoop, with_budgets_left
 from rtpace.runtime.lifecycle import Stage
 from rtpace.runtime.operator.roster import status_file
-from rtpace.runtime.plants.progress import Display
+from rtpace.runtime.operator.status import MAX_LOOP_NAME
+from rtpace.runtime.plants.progress import Display, Progress
 from rtpace.runtime.plants.step_source import StepSource
 from rtpace.transport.address import Endpoint, broker_of, topics_of
 from rtpace.transport.broker import EmbeddedBroker
@@ -122,17 +124,27 @@ class _Run(ControlLoop):
     def _show_progress(self, now_ns: int) -> None:
         self._show_at_ns = now_ns + PROGRESS_EVERY_NS
         replicas = self.uplink.replicas
-        self._show(
-            self.scoreboard.progress(
-                self.state,
-                (now_ns - self.started_ns) / 1e9,
-                units=replicas[0].held.policy.size,
-                outlook=self.outlook,
-                learner_lag_samples=self.uplink.outbox.unacknowledged,
-                delay_steps=sum(last.delay_steps for replica in replicas if (last := replica.acknowledgement)),
-                missed_ticks=self.counts.missed_ticks,
-            )
+        progress = self.scoreboard.progress(
+            self.state,
+            (now_ns - self.started_ns) / 1e9,
+            units=replicas[0].held.policy.size,
+            outlook=self.outlook,
+            learner_lag_samples=self.uplink.outbox.unacknowledged,
+            delay_steps=sum(last.delay_steps for replica in replicas if (last := replica.acknowledgement)),
+            missed_ticks=self.counts.missed_ticks,
         )
+        self._show(self._with_present(progress) if self.setup.config.device else progress)
+
+    def _with_present(self, progress: Progress) -> Progress:
+        """A device that is silent or held gives no steps, so the newest step may be long past."""
+        state, controllers = progress.state, self.source.controllers if self.source else []
+        troubled = next((one for one in controllers if one.ground in (None, *PROTECTIVE) and not one.finished), None)
+        if self.source and troubled and state == "running":
+            state = f"running ({self.source.now(troubled).why})"
+        loops = {loop[0][:MAX_LOOP_NAME]: loop for loop in progress.loops}
+        for one in self._loops.figures() if len(self._stations) == 1 else ():
+            loops[one.name] = one.name, one.reading, one.set_point, loops[one.name][3] if one.name in loops else None
+        return dataclasses.replace(progress, state=state, loops=tuple(loops.values()))
 
 
 def run_realtime(setup: Setup, journal: Journal, show: Display, shutdown: Shutdown) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -36,19 +37,29 @@ def run(
     from rtpace.cli.run_text import plan_text, summary_text
     from rtpace.config.setup import prepare, prepare_again
     from rtpace.journal.resuming import as_begun_in
-    from rtpace.journal.store.journal import read_run
+    from rtpace.journal.store.journal import FILE_NAME, read_run
     from rtpace.journal.store.remains import header_of
     from rtpace.report.live.beside_run import watched_folder
     from rtpace.runtime.main_job import run_setup
+    from rtpace.transport.address import BROKER_VARIABLE
 
     if listen and not watch:
         raise InputError("--listen says where the live page is served, so it needs --watch")
     if resume and out is None:
+        if plant.endswith(".toml") and Path(plant).is_file():
+            raise InputError("--resume needs the folder of the run to go on with: give it with --out")
         header = header_of(Path(plant)) or read_run(Path(plant)).header  # which says why there is none
         setup = prepare_again(header, None, settings)
         out = Path(plant).parent if Path(plant).is_file() else Path(plant)
+        if setup.config.device and not (setup.config.run.broker or os.environ.get(BROKER_VARIABLE)):
+            raise InputError(
+                "a run's folder does not keep its broker: give --broker mqtt://HOST, "
+                f"or its file, as in `rtpace run FILE --resume --out {out}`"
+            )
     else:
         setup = prepare(plant, settings)
+        if setup.config.device and out and not resume and os.path.isfile(out / FILE_NAME):
+            raise InputError(f"{out} already holds a run: go on with it with --resume, or choose another --out")
     setup = as_begun_in(setup, out if resume else None)
     click.echo(plan_text(setup), err=True)
     with contextlib.ExitStack() as stack:

@@ -40,7 +40,8 @@ class _Row(NamedTuple):
 
 
 def _sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:MAX_NOTICE_CHARACTERS]}".rstrip(".") + "."
+    text = f"{text[:1].upper()}{text[1:MAX_NOTICE_CHARACTERS]}".rstrip(".")
+    return text if text.endswith("?") else f"{text}."
 
 
 def notice_of(trouble: Trouble, text: str) -> Notice:

@@ -194,6 +194,8 @@ class ControllerPresence(Presence):
     def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if self._home and self._home.hear(topic, payload):
             return
+        if topic == self._topics.availability:  # our own farewell to Home Assistant
+            return
         if (scope := topic.removeprefix(self._topics.holds(""))) == topic:
             super()._on_message(topic, payload, retained)
         else:

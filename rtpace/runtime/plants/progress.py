@@ -12,8 +12,8 @@ from rtpace.measure.phases import OutlookFigures
 RECENT_RETURNS = 60
 _RETURNS_IN_MEAN = 10
 
-Loop = tuple[str, float, float | None, float]
-"""A reading's name, its newest value, its set point if it has one, and its mean error in the recent steps."""
+Loop = tuple[str, float | None, float | None, float | None]
+"""A reading's name, its newest value, its set point, and its mean error in the recent steps, where these are known."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +58,9 @@ class Progress:
 
     def loop_texts(self) -> list[str]:
         return [
-            f"{name} {value:.4g}{'' if wanted is None else f' for {wanted:.4g}'} (mean error {error:.2g})"
+            (f"{name} not known" if value is None else f"{name} {value:.4g}")
+            + ("" if wanted is None else f" for {wanted:.4g}")
+            + ("" if error is None else f" (mean error {error:.2g})")
             for name, value, wanted, error in self.loops
         ]
 

@@ -41,7 +41,8 @@ class Sightings:
         if present:
             readings = dated(rig.signals, present.signals, present.signal_ages_s)
             outputs = dated(rig.actions, present.outputs, present.output_ages_s)
-            why, is_late = ": ".join(filter(None, (why, present.remark))), is_late or present.is_silent
+            why = ": ".join(filter(None, (why.removeprefix("safe: "), present.remark)))
+            is_late |= present.is_silent
             if controller.ground in CONTROLLING and present.remark:
                 why = present.remark
         elif self._report:
