@@ -24,6 +24,7 @@ from rtpace.report.live import folder_present, journal_source
 from rtpace.report.live.broker_source import BrokerSource
 from rtpace.report.live.folder_present import FolderPresent
 from rtpace.report.live.journal_source import JournalSource
+from rtpace.report.live.present import notices_of
 from rtpace.report.page.html import content
 from rtpace.runtime.operator.roster import STATUS_FILE
 from rtpace.transport import wire
@@ -266,3 +267,7 @@ def test_a_run_on_a_device_is_watched_on_its_broker_and_reported(mosquitto):
     page = report("run")
     assert list(page.charts) == ALL_CHARTS and "reached the device late" in page.text
     assert "against the best policy that this run found" in page.text
+
+
+def test_a_notice_that_asks_ends_with_its_question_mark():
+    assert [notices_of([], why)[0].text for why in ("is it there?", "it is gone")] == ["Is it there?", "It is gone."]
