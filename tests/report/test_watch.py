@@ -1,5 +1,6 @@
 """The live page: its figures against the report's, its server, and its sources."""
 
+import itertools
 import re
 import shutil
 import socket
@@ -20,7 +21,7 @@ from rtpace.journal.store.file import alone_in
 from rtpace.journal.store.journal import Journal, read_run
 from rtpace.learners.publisher import Publisher
 from rtpace.report.folders import read_view
-from rtpace.report.live import folder_present, journal_source
+from rtpace.report.live import journal_source
 from rtpace.report.live.broker_source import BrokerSource
 from rtpace.report.live.folder_present import FolderPresent
 from rtpace.report.live.journal_source import JournalSource
@@ -83,9 +84,9 @@ def test_a_folder_that_goes_away_or_gets_another_run_is_followed():
     assert Page(content([source.view()])).text == report(ended).text
 
 
-def test_a_folder_tells_its_ends_apart(monkeypatch):
-    def notices(folder):
-        return [(one.tone, one.title) for one in FolderPresent(folder).present().notices]
+def test_a_folder_tells_its_ends_apart():
+    def notices(folder, **options):
+        return [(one.tone, one.title) for one in FolderPresent(folder, **options).present().notices]
 
     folder = run("chain", "--virtual", "--steps", 5, "--no-tce").folder
     assert notices(folder) == [("ended", "Run ended")]
@@ -93,8 +94,7 @@ def test_a_folder_tells_its_ends_apart(monkeypatch):
     with Journal(folder, writable=True) as journal:
         journal.set_fact("outcome", None)
         assert notices(folder) == [("plain", "No status")]
-        monkeypatch.setattr(folder_present, "QUIET_AFTER_S", 0)
-        assert notices(folder) == [("alarm", "No progress")]
+        assert notices(folder, clock_s=itertools.count(step=60).__next__) == [("alarm", "No progress")]
         journal.set_fact("outcome", {"status": "failed", "error": "the valve has melted"})
     for damage in (b"", b"\xff{", b'{"format": 2}'):
         (folder / STATUS_FILE).write_bytes(damage)
@@ -109,7 +109,7 @@ class Melting(Sorter):
 
 
 @pytest.mark.slow
-def test_the_page_beside_a_simulated_run_has_its_present_and_then_its_failure(monkeypatch):
+def test_the_page_beside_a_simulated_run_has_its_present_and_then_its_failure():
     plant = write_toml(Melting, {"metric.radius": 0.1, "metric.lipschitz": 1.0, "run.episodes": 10**6})
     tests = str(Path(__file__).parents[1])
     with started("run", plant, "--rate", 20, "--watch", "--no-tce", "--out", "run", PYTHONPATH=tests) as process:
@@ -122,8 +122,7 @@ def test_the_page_beside_a_simulated_run_has_its_present_and_then_its_failure(mo
     # Only the clock of the host that wrote it could date a status that was left behind.
     assert [age_s for _, age_s in FolderPresent(left).present().heard] == [None]
     with alone_in(left):
-        monkeypatch.setattr(folder_present, "LEAST_SILENCE_S", 0)
-        assert FolderPresent(left).present().notices[0].title == "Controller frozen"
+        assert FolderPresent(left, itertools.count(step=60).__next__).present().notices[0].title == "Controller frozen"
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from rtpace.core.snapshot import Snapshot
 from rtpace.learners.stored import array_parts
 from rtpace.measure.record import UNPUBLISHED
 from rtpace.report.live.live_run import LiveRun
-from rtpace.report.live.present import Notice, Present, notice_of, notices_of
+from rtpace.report.live.present import Notice, Opening, notice_of, notices_of
 from rtpace.report.page.episodes import joined
 from rtpace.report.page.view import RunView
 from rtpace.runtime.operator.alarms import Trouble
@@ -201,7 +201,7 @@ class BrokerSource:
         view.failure = next((status.error for status, _ in heard if status.outcome == "failed"), "")
         return view
 
-    def present(self) -> Present:
+    def present(self) -> Opening:
         """It needs nothing of `view`, and does not wait for it."""
         heard, now_s = self._roster.heard(), time.monotonic()
         if heard or self.link.problem:
@@ -216,4 +216,4 @@ class BrokerSource:
             difference = next(filter(None, (differences(self._terms, status.terms) for status, _ in heard)), None)
             text = f"Give `rtpace watch` the learner's file and options. It differs in {difference or 'a setting'}."
             notices.append(Notice("alarm", "Another configuration", text))
-        return Present(self._setup.header.spec.name, notices, heard)
+        return Opening(self._setup.header.spec.name, notices, heard)

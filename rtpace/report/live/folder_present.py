@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from rtpace.core.errors import InputError
 from rtpace.journal.store.file import beside, is_running
 from rtpace.journal.store.journal import FILE_NAME, Journal
-from rtpace.report.live.present import Notice, Present, notice_of, notices_of
+from rtpace.report.live.present import Notice, Opening, notice_of, notices_of
 from rtpace.runtime.operator.alarms import Trouble
 from rtpace.runtime.operator.roster import Hearsay, read_status_file
 from rtpace.runtime.operator.status import LEAST_SILENCE_S
@@ -23,12 +24,13 @@ _ENDS = {"done": "it has used its budget", "interrupted": "it was shut down", "s
 class FolderPresent:
     """Call `look` often. A file's time may be another host's, so only a change that was seen here has an age."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, clock_s: Callable[[], float] = time.monotonic) -> None:
+        self._clock_s = clock_s
         self._folder = folder
         self._name = self._problem = ""
         self._outcome: dict[str, Any] = {}
         self._text, self._marks = read_status_file(folder), self._journal_marks()
-        self._written_s = self._journalled_s = time.monotonic()
+        self._written_s = self._journalled_s = self._clock_s()
         self._is_timed = self._has_file = self._was_held = False
         self._read_marks: object = None
 
@@ -36,14 +38,14 @@ class FolderPresent:
         text, marks = read_status_file(self._folder), self._journal_marks()
         self._has_file = text is not None
         if text and text != self._text:
-            self._text, self._written_s, self._is_timed = text, time.monotonic(), True
+            self._text, self._written_s, self._is_timed = text, self._clock_s(), True
         if marks != self._marks:
-            self._marks, self._journalled_s = marks, time.monotonic()
+            self._marks, self._journalled_s = marks, self._clock_s()
 
-    def present(self) -> Present:
+    def present(self) -> Opening:
         is_held = is_running(self._folder)  # first, so that an end is on record by the time that it is missed
         self.look()
-        hearsay, quiet_s = None, time.monotonic() - self._written_s
+        hearsay, quiet_s = None, self._clock_s() - self._written_s
         with contextlib.suppress(ValidationError):
             hearsay = Hearsay.model_validate_json(self._text or b"")
         heard = hearsay.heard if hearsay else []
@@ -53,7 +55,7 @@ class FolderPresent:
         is_held = is_held or (is_told and not self._was_held)  # another host's lock may not show here
         if not (is_told and is_held and self._name):
             self._read_journal()
-        return Present(self._name, self._notices(hearsay, is_held, is_told, quiet_s), aged, not (is_told and is_held))
+        return Opening(self._name, self._notices(hearsay, is_held, is_told, quiet_s), aged, not (is_told and is_held))
 
     def _notices(self, hearsay: Hearsay | None, is_held: bool, is_told: bool, quiet_s: float) -> list[Notice]:
         own = next((one for one, _ in hearsay.heard if one.process == hearsay.process), None) if hearsay else None
@@ -72,7 +74,7 @@ class FolderPresent:
         if not is_held and (self._name or hearsay):
             return [Notice("alarm", f"{who} dead", "It was killed or has crashed: its folder records no end.")]
         if not (hearsay and own):
-            if time.monotonic() - max(self._journalled_s, self._written_s) > QUIET_AFTER_S:
+            if self._clock_s() - max(self._journalled_s, self._written_s) > QUIET_AFTER_S:
                 return [Notice("alarm", "No progress", f"Its journal has not changed for {QUIET_AFTER_S:g} s.")]
             return [Notice("plain", "No status", "It is starting or finishing, or runs in virtual time.")]
         if quiet_s >= LEAST_SILENCE_S:

@@ -22,7 +22,7 @@ class Notice(NamedTuple):
     text: str = ""
 
 
-class Present(NamedTuple):
+class Opening(NamedTuple):
     name: str
     notices: list[Notice]
     heard: Sequence[tuple[Status, float | None]] = ()
@@ -58,7 +58,7 @@ def notices_of(heard: Heard, broker_problem: str | None) -> list[Notice]:
     return [Notice("alarm", "Broker lost", _sentence(broker_problem or ""))] * bool(broker_problem) + notices
 
 
-def present_data(present: Present) -> dict[str, Any]:
+def present_data(present: Opening) -> dict[str, Any]:
     """What live.js shows."""
     heard = [
         (status, age_s, present.is_past or age_s is None or age_s > status.silent_after_s or bool(status.outcome))
