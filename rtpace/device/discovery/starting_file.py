@@ -15,6 +15,8 @@ from rtpace.host.whole_files import FileKind, write_bytes
 
 ROOM_GOALS = {"°C": (20.0, 26.0), "°F": (68.0, 79.0)}
 """A set point and a limit. For any other reading, no guess is safe."""
+FROST_GUARDS = {"°C": 5.0, "°F": 41.0}
+"""The lowest set point that such a file lets anyone order."""
 PERIOD_S = 300
 _NEVER_REPLACED = FileKind("empty", lambda _: False)
 
@@ -47,13 +49,14 @@ def starting_text(
     reading = "temperature" if sensor.unit in ROOM_GOALS else "reading"
     driven, side = ("heater" if reading == "temperature" else "output", "above") if limit > to else ("output", "below")
     protection = {"protected_by": protected_by} if protected_by else {}
+    track = {"to": to} if goal else {"to": to, "range": [FROST_GUARDS[sensor.unit], limit]}
     lines = [
         *([f"mqtt = {_literal(link['mqtt'])}"] if link["mqtt"] else []),
         "[run]",
         f"broker = {_literal(link['broker'])}",
         f"rate_hz = {1 / PERIOD_S:.8f}  # a step every {PERIOD_S // 60} minutes, which suits a room",
         "[goal]",
-        f"track.{reading} = {_literal({'to': to})}",
+        f"track.{reading} = {_literal(track)}",
         "[device]",
         f"sensors.{reading} = {_literal(sensor.settings)}",
         f"outputs.{driven} = {_literal(output.settings | protection)}",
@@ -71,6 +74,8 @@ def write_starting_file(path: Path, text: str) -> None:
 def _literal(value: Any) -> str:
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{key} = {_literal(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     return json.dumps(printable(value) if isinstance(value, str) else value, ensure_ascii=False)
