@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import math
 import random
-import time
 from pathlib import Path
 
 import pytest
@@ -165,10 +164,11 @@ def test_a_stale_reading_turns_the_output_off_at_once():
     assert "nothing new on hall/sensor/temperature/state for over 150 s" in world.present.why
 
 
-def test_a_reading_ages_while_the_computer_sleeps(monkeypatch):
-    world, clock_ns = heating(), time.clock_gettime_ns
+def test_a_reading_ages_while_the_computer_sleeps():
+    world = heating()
     world.frozen.add(world.thermometer)
-    monkeypatch.setattr(time, "clock_gettime_ns", lambda clock: clock_ns(clock) + MAX_AGE_S * 10**9)
+    before_s = world.devices.slept_s()
+    world.devices.slept_s = lambda: before_s + MAX_AGE_S
     assert not world.run(6).plug.is_on and "nothing new on hall/sensor" in world.present.why
 
 

@@ -174,11 +174,11 @@ def test_a_run_that_starts_near_the_reference_is_level_with_it(chains, limits, r
 
 
 @pytest.mark.slow
-def test_a_run_that_died_long_ago_is_not_shown_as_live(chains):
+def test_a_run_that_ended_long_ago_with_no_summary_is_not_shown_as_live(chains):
     folder = Path(shutil.copytree(chains.folder, "died", ignore=shutil.ignore_patterns("summary.json")))
     for file in folder.iterdir():
         os.utime(file, (0, 0))
-    assert JournalSource(folder).view().state == "no new steps"
+    assert [one.title for one in JournalSource(folder).now.present().notices] == ["Run ended"]
 
 
 def test_one_episode_passes_for_far_below_others_of_its_kind_1_time_in_100():

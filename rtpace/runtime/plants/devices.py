@@ -3,6 +3,7 @@
 import functools
 import math
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -40,7 +41,8 @@ class Devices:
         self._obeyed: tuple[dict[str, Holds], bool] = {}, False
         self._heard_ns: dict[int, int] = {}
         self._save_at_ns = self._slept_ns = 0
-        self._slept_before_s = _slept_s()
+        self.slept_s: Callable[[], float] = _slept_s
+        self._slept_before_s = self.slept_s()
         self._closed = False
         self._failure: Exception | None = None
         self._stack = AsyncExitStack()
@@ -140,7 +142,7 @@ class Devices:
 
     def _adapter_clock_ns(self) -> int:
         """Our clock stands still while the computer sleeps, but a reading goes on ageing."""
-        self._slept_ns = max(self._slept_ns, round(_slept_s() - self._slept_before_s) * 10**9)
+        self._slept_ns = max(self._slept_ns, round(self.slept_s() - self._slept_before_s) * 10**9)
         return self._clock_ns() + self._slept_ns
 
     def _obey_holds(self) -> None:
