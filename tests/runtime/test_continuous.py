@@ -150,9 +150,10 @@ def test_an_export_carries_the_values_back(plant, suffix):
 
 
 def test_an_mcap_names_the_values():
+    reader = pytest.importorskip("mcap.reader")
     rtpace.export(ran(plant := Follow(), steps=10), "steps.mcap")
     with Path("steps.mcap").open("rb") as file:
-        messages = pytest.importorskip("mcap.reader").make_reader(file).iter_messages()
+        messages = reader.make_reader(file).iter_messages()
         actions = [json.loads(message.data)["action"] for _, _, message in messages]
     assert actions == [{"valve": valve, "heat": heat} for valve, heat in plant.given]
 
