@@ -3,6 +3,7 @@
 import ast
 import importlib
 import re
+import tomllib
 from collections import Counter
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 MAX_LOOSE_MODULES = 15
 BENCH_EXTRAS = {
+    "tclab",
     "faiss",
     "gymnasium",
     "matplotlib",
@@ -42,6 +44,12 @@ def test_no_name_is_that_of_two_public_classes():
     found = (node for path in modules("rtpace", "sim") for node in nodes(path) if isinstance(node, ast.ClassDef))
     counts = Counter(node.name for node in found if not node.name.startswith("_"))
     assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_an_install_takes_every_folder():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {".".join(path.parent.relative_to(ROOT).parts) for path in modules("rtpace")}
+    assert folders <= set(listed)
 
 
 def test_nothing_imports_a_test():
