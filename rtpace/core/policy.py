@@ -86,8 +86,10 @@ def questions(
     A policy may look at the steps before a row, so give each plant's steps together and in order.
     """
     asked, recall = steps if rows is None else steps[rows], policy.new_recall()
-    each: Iterable[Floats] = np.ascontiguousarray(layout.inputs(asked))
-    if recall is not None:
+    each: Iterable[Floats]
+    if recall is None:
+        each = np.ascontiguousarray(layout.inputs(asked))
+    else:
         each = recall.replayed(steps, range(len(steps)) if rows is None else rows.tolist())
     fields = (asked[name].tolist() for name in ("plant", "boot", "sequence", "mask", "bound"))
     for inputs, plant, boot, sequence, mask, bound in zip(each, *fields, strict=True):

@@ -142,10 +142,10 @@ class LoopCourse:
             was_checked = self._strategy.is_probed & (checks > 0)
             if since is not None or not self._knows_better(planner):
                 self._strategy = yield from self._revised(planner, fits[0].data)
-            may_check = since is not None and checks < MAX_CHECKS and not self._strategy.figures.is_exploring
-            newest = history.data(planner.delay + STUCK_ROWS)
-            if may_check and (check := check_of(self._strategy, planner, newest, was_checked)):
-                self._strategy, self._surprised_since, self._checks = check, planned, checks + 1
+            if since is not None and checks < MAX_CHECKS and not self._strategy.figures.is_exploring:
+                newest = history.data(planner.delay + STUCK_ROWS)
+                if check := check_of(self._strategy, planner, newest, was_checked):
+                    self._strategy, self._surprised_since, self._checks = check, planned, checks + 1
         return self._finished(planned)
 
     def _knows_better(self, planner: Planner) -> bool:

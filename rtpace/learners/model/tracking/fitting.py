@@ -1,7 +1,7 @@
 """Fitting one reading's model to its errors of prediction, with only the parts that the data calls for."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -132,12 +132,16 @@ class Fit:
         spare = max(self.data.size - len(self.free), 1) / self.data.size
         return inverse / np.outer(sizes, sizes) / spare, slopes.T @ (self.errors * weights)
 
+    @cached_property
+    def free_covariance(self) -> Floats:
+        return self.covariance(self.free)[0]
+
     def responses(self, usual: Floats, output: int, steps: int) -> tuple[Floats, Floats]:
         """To a step of one unit, and its variance."""
         models, sizes = self.varied(self.free)
         each = step_responses(models, self.outputs, usual, output, steps)
         slopes = (each[1:] - each[0]).T / sizes
-        return each[0], ((slopes @ self.covariance(self.free)[0]) * slopes).sum(axis=1)
+        return each[0], ((slopes @ self.free_covariance) * slopes).sum(axis=1)
 
     def having(self, part: Part, value: float) -> "Fit":
         model = self.model.copy()
@@ -194,14 +198,20 @@ def fitted(
         fits.append(Fit(start, data, outputs).improved())
         yield
     best = min(fits, key=lambda fit: fit.score)
-    for changes in (_additions,) * MAX_ADDITIONS + (_removals,) * (len(candidates) + MAX_ADDITIONS):
-        before = best
+    best = yield from _climbed(best, _additions, MAX_ADDITIONS)
+    return (yield from _climbed(best, _removals, len(candidates) + MAX_ADDITIONS))
+
+
+def _climbed(best: Fit, changes: Callable[[Fit], Iterator[Fit]], rounds: int) -> Generator[None, None, Fit]:
+    """Takes the first change that lowers the score, until none does."""
+    for _ in range(rounds):
         for trial in changes(best):
-            best = min(best, trial.improved(), key=lambda fit: fit.score)
+            improved = trial.improved()
             yield
-            if best is not before:
+            if improved.score < best.score:
+                best = improved
                 break
-        if best is before and changes is _removals:
+        else:
             break
     return best
 
@@ -227,7 +237,7 @@ def _additions(fit: Fit) -> Iterator[Fit]:
 def _removals(fit: Fit) -> Iterator[Fit]:
     """Those that seem not to earn their price."""
     free, worth = fit.free, {}
-    covariance = fit.covariance(free)[0]
+    covariance = fit.free_covariance
     for part in (*(_place(path, Path.P_GAIN, Path.P_KICK) for path in fit.paths), *fit.options):
         if among := [free.index(at) for at in part if at in free]:
             numbers = fit.model[free][among]
