@@ -8,8 +8,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from support.commands import strip_checksums
 from support.damage import Victim, cut, overwritten
+from support.journals import to_format_1
 from support.pausing import run_with_pause
 
 import rtpace
@@ -21,7 +21,7 @@ def damage(folder: Path, options: argparse.Namespace) -> dict[str, object]:
     settings = {"run.steps": 5000, "run.plants": 2, "run.rate_hz": 2000, "tce.reference": "learned"}
     run = rtpace.run_plant("pendulum", out=folder / "run", settings=settings).folder
     if options.format == 1:
-        strip_checksums(run)
+        to_format_1(run)
     victim, figures = Victim(run, folder / "scratch"), {}
     for harm in (cut, overwritten):
         counts = Counter[str]()
@@ -62,7 +62,7 @@ def speed(folder: Path, options: argparse.Namespace) -> dict[str, object]:
     started_s = time.process_time()
     rtpace.salvage(folder / "run", folder / "saved")
     figures["salvage_us"] = round((time.process_time() - started_s) * 10, 2)
-    strip_checksums(folder / "run")
+    to_format_1(folder / "run")
     started_s = time.process_time()
     add_checksums(folder / "run/journal.sqlite")
     return figures | {"add_checksums_us": round((time.process_time() - started_s) * 10, 2)}

@@ -20,7 +20,7 @@ from pathlib import Path
 import click
 from PIL import Image
 from support.browser import chromium
-from support.commands import sql
+from support.journals import sql
 from support.pages import Page, request
 
 import rtpace

@@ -16,3 +16,5 @@ Records = NDArray[Any]
 """A structured array, whose fields are read by name."""
 Arrays = Mapping[str, NDArray[Any]]
 """Plain numbers, by name."""
+State = dict[str, Any]
+"""All that something needs to go on: JSON values, bytes and arrays, in dicts and lists of any depth."""

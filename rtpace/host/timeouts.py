@@ -38,9 +38,6 @@ class Timeouts(BaseModel):
     """For a learner that is not heard: before a run's first tick, after its last, and while a replay feeds it."""
     convergence_s: PositiveFloat = 60.0
     """For the values to converge, once the learner has every sample."""
-    journal_busy_s: PositiveFloat = 30.0
-    journal_readers_s: PositiveFloat = 1.0
-    """How long a writer that starts or ends waits for readers, before it moves to a copy."""
     scheduler_s: PositiveFloat = 10.0
     """For a connection to Dask."""
 

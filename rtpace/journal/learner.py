@@ -13,7 +13,7 @@ from rtpace.core.arrays import Flags, Records
 from rtpace.core.learner import UNTIL_CONVERGED
 from rtpace.core.snapshot import ORDERED_PHASES, Publication, Snapshot
 from rtpace.journal.pinning import write_pinned
-from rtpace.journal.store.format import Intake, StepRows
+from rtpace.journal.store.frames import Batch
 from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher, Slices, built
 from rtpace.learners.revisions import Revisions
@@ -42,7 +42,6 @@ class JournalledLearner:
         self.journal = journal
         self.resumed_at = 0
         self._layout = header.layout
-        self._rows = StepRows(header.layout)
         self._delays = DelayTotal(header, index)
         self._writes_steps = writes_steps
         self._samples: list[bytes] = []
@@ -56,11 +55,11 @@ class JournalledLearner:
         """
         journal, publisher, revisions = self.journal, self.publisher, self.revisions
         count, self.resumed_at = journal.position(self.index)
-        epochs, stored = journal.epochs(self.index), journal.stored_policy(self.index)
+        epochs, stored = journal.epochs(self.index), journal.stored_policy(self.index) or b""
         work_budget = 0 if stored else UNTIL_CONVERGED
         if self.settling:
             for after in range(0, self.resumed_at, _POLICIES_AT_ONCE):
-                self.settling.add_snapshots(journal.publications(self.index, after, _POLICIES_AT_ONCE))
+                self.settling.add_snapshots(journal.publications(self.index, after, after + _POLICIES_AT_ONCE))
         revisions.resume(last_explored(epochs), count)
         revisions.ordered = ORDERED_PHASES.get(journal.fact("phase"))
 
@@ -76,10 +75,12 @@ class JournalledLearner:
             publisher.published = self.resumed_at
             publisher.revise(built(publisher.task, epoch_to_rebuild(publisher.task, epochs), count, read, stored))
             self.publish(work_budget)
-        for records in journal.steps_after(publisher.includes):
+        for records in journal.steps_after({source: last + 1 for source, last in publisher.includes.items()}):
             on_progress(publisher.processed)
+            writes, self._writes_steps = self._writes_steps, False
             self.ingest(records.tobytes())
             self.commit()
+            self._writes_steps = writes
         self.update(work_budget)
         self.commit()
 
@@ -89,7 +90,7 @@ class JournalledLearner:
 
     def order(self, order: str) -> None:
         """One of `ORDERED_PHASES`."""
-        self.journal.set_durable_fact("phase", order)
+        self.journal.set_fact("phase", order, durable=True)
         self.revisions.ordered = ORDERED_PHASES[order]
 
     def _history(self) -> Slices:
@@ -113,7 +114,6 @@ class JournalledLearner:
         return self._delays.total()
 
     def ingest(self, packed: bytes) -> None:
-        packed = self._rows.without_negative_zeros(packed)
         records: Records = self._layout.records(packed)
         updating = self.publisher.ingest(records)
         self.revisions.add(records)
@@ -139,8 +139,8 @@ class JournalledLearner:
             records = self._layout.records(b"".join(self._samples))
             updating = np.concatenate([np.empty(0, bool), *self._updating])
             position = self.publisher.processed - len(records)
-            intake = Intake.of(self.index, position, records, updating, self._publications)
-            self.journal.add_intake(intake, records if self._writes_steps else None)
+            batch = Batch.of_learner(self.index, position, records, updating, self._publications)
+            self.journal.append(batch._replace(steps=records.tobytes()) if self._writes_steps else batch)
             if self.settling:
                 self.settling.add_snapshots(self._publications)
                 self.settling.add_steps(records)

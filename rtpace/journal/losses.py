@@ -2,8 +2,6 @@
 
 from pydantic import TypeAdapter, ValidationError
 
-from rtpace.config.setup import Setup
-from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.journal.store.file import damaged
 from rtpace.journal.store.journal import Journal
@@ -34,7 +32,7 @@ def missed_ticks_of(journal: Journal, memory: Memory) -> int:
     # A device's steps also count the ticks that it rightly spent between episodes, or stopped.
     if (devices := _device_missed(memory)) or journal.header.config.device:
         return sum(devices.values())
-    return journal.missed_ticks() + (memory.counts or KeptCounts()).unrecorded_missed
+    return journal.tally.by_plant("missed").total() + (memory.counts or KeptCounts()).unrecorded_missed
 
 
 def losses_of(journal: Journal) -> Losses:
@@ -48,12 +46,7 @@ def losses_of(journal: Journal) -> Losses:
         missed_ticks=max(missed_ticks_of(journal, memory), sum(one["missed_ticks"] for one in told)),
         device_missed_ticks=_device_missed(memory),
         unrecorded=kept.unrecorded + sum(one["unrecorded_steps"] for one in told),
-        # A learner's controllers send it the end again.
-        damaged=salvage.lost_between if told else salvage.lost_steps,
-        unordered=salvage.unordered_steps,
+        damaged=salvage.lost_steps,
+        unordered=0,
         spool=spool,
     )
-
-
-def full_journal(setup: Setup) -> RtpaceError:
-    return RtpaceError(f"the journal has reached journal.max_megabytes ({setup.config.journal.max_megabytes:g})")

@@ -1,38 +1,29 @@
-"""Making a folder's journal fit to go on with: a damaged one is salvaged, and one of format 1 gets checksums.
+"""Making a folder's journal fit to go on with: a damaged one is salvaged, and one of an earlier format is converted.
 
-Both build a new file beside the old one, and a kill at any moment leaves one of the two in force.
+Both build a whole journal in a draft folder first, and a kill at any moment leaves the old one or the new in force.
 """
 
 import contextlib
 import itertools
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from rtpace.config.header import Header
-from rtpace.core.errors import RtpaceError
 from rtpace.host.faults import log
 from rtpace.host.whole_files import put_in_place
 from rtpace.journal.salvage import account_of
-from rtpace.journal.store.costs import COSTS_SUFFIX
-from rtpace.journal.store.file import (
-    SALVAGED,
-    SIDE_FILES,
-    DamagedError,
-    alone_in,
-    beside,
-    draft_of,
-    is_recovering,
-    kind_of,
-    remove_drafts,
-)
-from rtpace.journal.store.format import APPLICATION_ID
+from rtpace.journal.store import file
+from rtpace.journal.store.file import APPLICATION_ID, SCORES, SQLITE_MAGIC, STRETCHES, DamagedError, beside, draft_of
 from rtpace.journal.store.journal import Journal
-from rtpace.journal.store.rebuilding import NoHeaderError, rebuild, upgrade
-from rtpace.journal.store.sqlite_pages import MAGIC
+from rtpace.journal.store.old.conversion import convert_whole
+from rtpace.journal.store.old.database import SIDE_FILES
+from rtpace.journal.store.rebuilding import NoHeaderError, rebuild
+from rtpace.journal.store.stretch import CLOSED, OPEN
 
 MAX_CHECKED_BYTES = 32 * 2**20
-"""A daemon with a larger journal checks only its ends at the start, and the rest when it reads it."""
+"""Of a larger journal, only the end is checked at the start, and the rest when it is read."""
 
 _MARK = "-damaged"
 """This file says that damage was met after the start."""
@@ -43,72 +34,87 @@ def mark_damaged(path: Path) -> None:
         beside(path, _MARK).touch()
 
 
-def recover(path: Path, header: Header, role: str, thoroughly: bool) -> None:
-    """`header` and `role` are those of the process that resumes."""
+def recover(path: Path, header: Header, role: str, check_fit: Callable[[Journal], None]) -> None:
+    """`header` and `role` are those of the process that resumes. If `check_fit` raises, the folder is not converted."""
     try:
-        with alone_in(path.parent):
-            remove_drafts(path.parent)
-            if is_recovering(path):
-                _swap(path)
-        if damage := _damage(path, thoroughly):  # without the lock, since a file that has a writer may look torn
-            with alone_in(path.parent):
-                _salvage(path, header, role, damage)
-                _swap(path)
+        with file.alone_in(path.parent):
+            file.remove_drafts(path.parent)
+            if file.is_one_database(path):
+                _convert(path, header, role, check_fit)
+            else:
+                if damage := _damage(path):
+                    with draft_of(path) as draft:
+                        _salvage(path, draft, header, role, damage)
+                        _take_stretches(draft, path)
+                with Journal(path) as journal:
+                    check_fit(journal)
+            for suffix in (*SIDE_FILES, _MARK):
+                beside(path, suffix).unlink(missing_ok=True)
     except OSError as error:
-        raise kind_of(error)(f"cannot recover {path}: {error.strerror}") from None
+        raise file.kind_of(error)(f"cannot recover {path}: {error.strerror}") from None
 
 
-def _damage(path: Path, thoroughly: bool) -> DamagedError | None:
-    is_marked = beside(path, _MARK).exists()
+def _damage(path: Path) -> DamagedError | None:
     try:
         with Journal(path) as journal:
-            journal.check(thoroughly or is_marked or journal.format == 1 or path.stat().st_size < MAX_CHECKED_BYTES)
+            size = sum(one.stat().st_size for one in path.with_name(STRETCHES).iterdir())
+            if size < MAX_CHECKED_BYTES or beside(path, _MARK).exists():
+                journal.check()
     except DamagedError as error:
         return error
-    beside(path, _MARK).unlink(missing_ok=True)
-    return None
+    return None if file.stated_format(path) else file.not_a_journal(path)
 
 
-def _salvage(path: Path, header: Header, role: str, damage: DamagedError) -> None:
-    log.warning("%s", str(damage).partition(". `rtpace salvage")[0])
-    with path.open("rb") as file:
-        head = file.read(100)
-    is_ours = not head.strip(b"\0") or (MAGIC.startswith(head[:16]) and len(head) < 100)
-    is_ours = is_ours or int.from_bytes(head[68:72]) == APPLICATION_ID
+def _convert(path: Path, header: Header, role: str, check_fit: Callable[[Journal], None]) -> None:
     with draft_of(path) as draft:
         try:
-            rebuilt = rebuild(path, draft.parent, header if is_ours else None, role)
-        except NoHeaderError:  # it may be anyone's file
-            raise damage from None
-        put_in_place(draft, beside(path, SALVAGED))
-    log.warning("%s", " ".join(account_of(rebuilt)))
+            convert_whole(path, draft.parent)
+        except DamagedError as damage:
+            file.remove_journal(draft.parent)
+            _salvage(path, draft, header if _is_ours(path) else None, role, damage)
+        with Journal(draft) as journal:
+            check_fit(journal)
+        shutil.rmtree(path.with_name(STRETCHES), ignore_errors=True)  # of a conversion that was killed
+        put_in_place(draft.with_name(STRETCHES), path.with_name(STRETCHES))
+        if draft.with_name(SCORES).exists() and not path.with_name(SCORES).exists():
+            put_in_place(draft.with_name(SCORES), path.with_name(SCORES))
+        put_in_place(draft, path)
+    log.warning("converted %s to format %d, which earlier versions cannot read", path.parent, file.FORMAT)
 
 
-def _swap(path: Path) -> None:
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as opened:
+        head = opened.read(100)
+    is_wiped = not head.strip(b"\0") or (SQLITE_MAGIC.startswith(head[:16]) and len(head) < 100)
+    return is_wiped or int.from_bytes(head[68:72]) == APPLICATION_ID
+
+
+def _salvage(path: Path, draft: Path, stand_in: Header | None, role: str, damage: DamagedError) -> None:
+    log.warning("%s", str(damage).partition(". `rtpace salvage")[0])
+    try:
+        rebuilt = rebuild(path, draft.parent, stand_in, role, links=True)
+    except NoHeaderError:  # it may be anyone's file
+        raise damage from None
     stem = f"damaged-{time.strftime('%Y%m%d-%H%M%S')}"
     names = itertools.chain([stem], (f"{stem}-{attempt}" for attempt in itertools.count(2)))
     aside = next(folder for name in names if not (folder := path.with_name(name)).exists())
     aside.mkdir()
-    for file in (path, *(beside(path, suffix) for suffix in (*SIDE_FILES, COSTS_SUFFIX))):
+    for one in {path, *rebuilt.damaged_files, *(beside(path, suffix) for suffix in SIDE_FILES)}:
         with contextlib.suppress(FileNotFoundError):
-            file.rename(aside / file.name)
-    beside(path, _MARK).unlink(missing_ok=True)
-    put_in_place(beside(path, SALVAGED), path)
-    log.warning("going on with what was saved. The damaged journal is kept in %s", aside)
+            try:
+                (aside / one.name).hardlink_to(one)
+            except PermissionError:  # the file system has no links
+                shutil.copyfile(one, aside / one.name)
+    log.warning("%s", " ".join(account_of(rebuilt)))
+    log.warning("going on with what was saved. What was damaged is kept in %s", aside)
 
 
-def add_checksums(path: Path) -> None:
-    """To a journal of format 1 that its writer has just closed. If that cannot be done, it goes on as it is."""
-    try:
-        with alone_in(path.parent):
-            if beside(path, "-wal").exists():
-                raise RtpaceError("another program has it open")
-            if shutil.disk_usage(path.parent).free < 1.2 * path.stat().st_size:
-                raise RtpaceError("there is no room for a copy")
-            log.info("adding checksums to %s", path)
-            with draft_of(path) as draft:
-                with Journal(path) as old:
-                    upgrade(old, draft.parent)
-                put_in_place(draft, path)
-    except (RtpaceError, OSError) as error:
-        log.warning("%s stays without checksums until its next start: %s", path, error)
+def _take_stretches(draft: Path, path: Path) -> None:
+    """The log comes first, since it has the losses and any stop. A kill after that leaves no silent hole."""
+    mark_damaged(path)
+    path.with_name(STRETCHES).mkdir(exist_ok=True)
+    for suffix in (OPEN, CLOSED):
+        for mended in sorted(draft.with_name(STRETCHES).glob(f"*{suffix}"), reverse=True):
+            if mended.stat().st_nlink == 1:
+                put_in_place(mended, path.with_name(STRETCHES) / mended.name)
+    put_in_place(draft, path)

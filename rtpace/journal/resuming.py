@@ -11,11 +11,12 @@ from rtpace.config.terms import Role, Terms, device_reward_terms, differences, t
 from rtpace.config.trust import remember
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.faults import log
-from rtpace.journal.recovery import add_checksums, mark_damaged, recover
+from rtpace.journal.recovery import mark_damaged, recover
 from rtpace.journal.run_folder import make_run_folder
-from rtpace.journal.store.file import DamagedError, is_recovering
+from rtpace.journal.store.file import DamagedError
 from rtpace.journal.store.journal import FILE_NAME, Journal
-from rtpace.journal.store.remains import header_of
+from rtpace.journal.store.rebuilding import header_of
+from rtpace.journal.store.saves import remove_unusable
 
 
 class FoundDamageError(RtpaceError):
@@ -23,16 +24,11 @@ class FoundDamageError(RtpaceError):
 
 
 @contextlib.contextmanager
-def resumed_journal(setup: Setup, folder: Path, role: Role, check_all: bool = False) -> Iterator[Journal]:
+def resumed_journal(setup: Setup, folder: Path, role: Role) -> Iterator[Journal]:
     """The folder's journal, with the present settings, or a new one. A run's journal is a learner's."""
     path, reward = folder / FILE_NAME, device_reward_terms(setup)
-    if os.path.exists(path) or is_recovering(path):
-        recover(path, setup.header, role, check_all)
-        with Journal(folder) as journal:
-            _check(setup, journal, role, reward)
-        if journal.format == 1:
-            Journal(folder, writable=True).close()
-            add_checksums(path)
+    if os.path.exists(path):
+        recover(path, setup.header, role, lambda journal: _check(setup, journal, folder, role, reward))
         journal = Journal(folder, writable=True)
     else:
         journal = Journal.create(make_run_folder(folder, role), setup.header)
@@ -43,6 +39,7 @@ def resumed_journal(setup: Setup, folder: Path, role: Role, check_all: bool = Fa
                 journal.set_fact("role", role)
                 journal.set_fact("reward", reward)
                 journal.set_fact("outcome", None)
+            remove_unusable(journal)
             remember(setup.header)
             yield journal
     except DamagedError as error:
@@ -52,8 +49,8 @@ def resumed_journal(setup: Setup, folder: Path, role: Role, check_all: bool = Fa
         raise FoundDamageError(f"{error}, and so does the next start") from None
 
 
-def _check(setup: Setup, journal: Journal, role: Role, reward: Terms) -> None:
-    folder, before = journal.path.parent, journal.header
+def _check(setup: Setup, journal: Journal, folder: Path, role: Role, reward: Terms) -> None:
+    before = journal.header
     owner = journal.fact("role") or ("learner" if journal.step_counts() else role)
     if owner != role:
         raise InputError(f"{folder} holds a {owner}'s journal, not a {role}'s: choose another --out")
@@ -62,10 +59,10 @@ def _check(setup: Setup, journal: Journal, role: Role, reward: Terms) -> None:
         keep = f", and keep its steps with --prior {folder}" * bool(setup.config.goal and role == "learner")
         raise InputError(f"cannot resume from {folder}, which differs in {difference}. Choose another --out{keep}")
     if not setup.config.device:
-        _check_parameters(setup, journal)
+        _check_parameters(setup, journal, folder)
 
 
-def _check_parameters(setup: Setup, journal: Journal) -> None:
+def _check_parameters(setup: Setup, journal: Journal, folder: Path) -> None:
     """Any parameter may set the reward. One may change if the plant has a group, or its context shows a change."""
     header, stations = journal.header, setup.stations
     now, then = (changed_parameters(one.config, stations[0].plant) for one in (setup.header, header))
@@ -78,10 +75,10 @@ def _check_parameters(setup: Setup, journal: Journal) -> None:
             if index not in lasts:
                 continue
             context = stations[index].reader.context
-            if (journal.source_steps(*lasts[index], 1)["context"][0, : len(context)] != context).any():
+            if (journal.source_steps(*lasts[index], 1)["context"][:, : len(context)] != context).any():
                 continue
         raise InputError(
-            f"cannot resume from {journal.path.parent}, which differs in plant.parameters: {ours!r:.200} here, "
+            f"cannot resume from {folder}, which differs in plant.parameters: {ours!r:.200} here, "
             f"{theirs!r:.200} there. Choose another --out. Or, if the plant moves and pays as before, such as on "
             'another port, say so by giving each plant a group, as in plants = [{ group = "rig" }]'
         )

@@ -12,13 +12,16 @@ from typing import Any
 
 from rtpace.core.errors import InputError
 from rtpace.host.whole_files import FileKind, check_replaceable, has_array, opens_with, write_bytes
-from rtpace.journal.store.file import SALVAGED
+from rtpace.journal.store.file import FOLDERS
 from rtpace.journal.store.journal import FILE_NAME
+from rtpace.journal.store.stretch import OPEN, stretch_name
 
 SUMMARY_NAME = "summary.json"
 METRIC_NAME = "metric.toml"
 SAVED_POLICY_NAME = "last-snapshot.npz"
 SAVED_POLICY_1_NAME = "last-snapshot.bin"
+
+_FIRST_LOG = stretch_name(1, OPEN)  # all that is left of a run that was killed as it began
 
 # One that a power cut left short, or as zeros, counts too.
 JSON = FileKind("a file that rtpace wrote", opens_with(rb'\{\n "format": \d+,\n|\{[\n "format:\d]*\Z|\0+\Z'))
@@ -47,8 +50,11 @@ def make_run_folder(out: str | Path | None, name: str) -> Path:
                 folder = Path("runs", f"{stem}-{attempt}")
         for file, kind in RUN_FILES.items():
             check_replaceable(folder / file, kind)
-        if any(os.path.lexists(folder / file) for file in (FILE_NAME, FILE_NAME + SALVAGED, SUMMARY_NAME)):
+        if any(os.path.lexists(folder / file) for file in (FILE_NAME, SUMMARY_NAME)):
             raise InputError(f"{folder} already holds a run: choose another --out")
+        for taken in (folder / inner for inner in FOLDERS):
+            if taken.is_file() or any(one.name != _FIRST_LOG for one in taken.glob("[!.]*")):
+                raise InputError(f"a run writes to {taken}, which is in use: choose another --out")
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     return folder

@@ -11,10 +11,11 @@ from rtpace.host.whole_files import put_in_place, write_bytes
 from rtpace.journal.pinning import write_pinned
 from rtpace.journal.run_folder import SAVED_POLICY_1_NAME, SAVED_POLICY_NAME, tentative_folder
 from rtpace.journal.scoring import Scorer
-from rtpace.journal.store.connection import journal_path
-from rtpace.journal.store.file import draft_of, is_running, kind_of
+from rtpace.journal.store.file import CHECKPOINTS, SCORES, STRETCHES, draft_of, is_running, journal_path, kind_of
 from rtpace.journal.store.journal import FILE_NAME, Journal
 from rtpace.journal.store.rebuilding import Rebuilt, rebuild
+from rtpace.journal.store.saves import remove_unusable
+from rtpace.measure.record import last_explored
 from rtpace.measure.summary import Summary
 
 
@@ -29,7 +30,7 @@ class Salvaged:
 
 def salvage(run: str | Path, out: str | Path, plant: PlantSource | None = None) -> Salvaged:
     """Do what `rtpace salvage` does. `plant` is needed only if no copy of the run's header is left."""
-    path = journal_path(Path(run))
+    path = Path(run, FILE_NAME) if Path(run, STRETCHES).is_dir() else journal_path(Path(run))
     if Path(run).is_dir() and Path(out).resolve().is_relative_to(path.parent.resolve()):
         raise InputError(f"salvage never changes {run}: choose an --out outside it")
     if is_running(path.parent):
@@ -40,17 +41,22 @@ def salvage(run: str | Path, out: str | Path, plant: PlantSource | None = None) 
             rebuilt = rebuild(path, draft.parent, stand_in)
             if stand_in and not rebuilt.steps and "header" in rebuilt.salvage.lost_facts:
                 raise InputError(f"no step in {path} fits this plant: give --plant the settings that the run had")
+            put_in_place(draft.with_name(STRETCHES), folder / STRETCHES)
             put_in_place(draft, folder / FILE_NAME)
     except OSError as error:
         raise kind_of(error)(f"cannot write to {Path(out)}: {error.strerror}") from None
-    for name in (SAVED_POLICY_NAME, SAVED_POLICY_1_NAME):
-        if not (folder / name).exists():
-            with contextlib.suppress(OSError, InputError):  # it has its own checksums, and the learner has a copy
-                write_bytes(folder / name, path.with_name(name).read_bytes())
+    followers = [path.with_name(name) for name in (SAVED_POLICY_NAME, SAVED_POLICY_1_NAME)]
+    followers += [one for inner in (CHECKPOINTS, SCORES) for one in path.with_name(inner).glob("[!.]*")]
+    for one in followers:
+        with contextlib.suppress(OSError, InputError):  # each has its own checksums, and none is needed
+            content, copy = one.read_bytes(), folder / one.relative_to(path.parent)
+            copy.parent.mkdir(exist_ok=True)
+            if not copy.exists():
+                write_bytes(copy, content)
     with Journal(folder) as journal:
-        scorer = Scorer(journal)
-    write_pinned(folder, scorer.record.header, scorer.record.explored)
-    return Salvaged(folder, scorer.write_without_tce(), account_of(rebuilt))
+        remove_unusable(journal)
+        write_pinned(folder, journal.header, last_explored(journal.epochs(0, as_configured=False)))
+        return Salvaged(folder, Scorer(journal).write_without_tce(), account_of(rebuilt))
 
 
 def account_of(rebuilt: Rebuilt) -> list[str]:
@@ -58,17 +64,9 @@ def account_of(rebuilt: Rebuilt) -> list[str]:
     count = f"{lost.lost_steps:,} {'lost' if lost.is_count_exact else 'known to be lost. More may be lost at the end'}"
     lines = [f"Saved {counted(rebuilt.steps, 'step')}, with {count}."]
     if not lost.had_checksums:
-        lines.append("The journal had no checksums (format 1), so a damaged value that looks right was kept.")
-    if lost.unordered_steps or lost.lost_snapshots:
-        lines.append(
-            f"The learner's order is lost for {counted(lost.unordered_steps, 'step')}, and so are "
-            f"{counted(lost.lost_snapshots, 'snapshot')}. Delay steps after the first of them are estimates."
-        )
+        lines.append("The journal had an earlier format, so a damaged value that looks right was kept.")
     if lost.lost_facts:
         lines.append(f"Lost or outdated facts: {', '.join(lost.lost_facts)}.")
-    if lost.verifiable:
-        snapshots = sum(max(snapshots, 0) for _, snapshots in lost.verifiable)
-        lines.append(f"--verify can check only the first {counted(snapshots, 'snapshot')}, and the actions on those.")
     if rebuilt.is_stopped:
         lines.append(
             "Whether the plants were stopped, latched or exploiting is not known, so they are STOPPED. "

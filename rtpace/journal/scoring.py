@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rtpace.config.setup import PlantSource, Setup, prepare_again
-from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.core.models import FiniteModel, GridModel, Model, PlannerModel
 from rtpace.host.user_code import failure
 from rtpace.journal.losses import losses_of, memory_of
 from rtpace.journal.run_folder import SUMMARY_NAME, write_json
-from rtpace.journal.store.costs import save_costs
-from rtpace.journal.store.file import TakenError
-from rtpace.journal.store.journal import Journal
-from rtpace.journal.store.rebuilding import SALVAGE_FACT
+from rtpace.journal.store.costs import StepCosts
+from rtpace.journal.store.file import SCORES
+from rtpace.journal.store.journal import SALVAGE_FACT, Journal
 from rtpace.measure.delay import run_delays
 from rtpace.measure.learned_reference import learned_reference
 from rtpace.measure.references import Reference, check_solvable, reference_for
@@ -75,7 +75,7 @@ class Scorer:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        with journal.reading():  # one view of a run that is still going
+        with journal.still():  # one view of a run that is still going
             self.record = journal.read()
             self._losses, self._salvage = losses_of(journal), journal.fact(SALVAGE_FACT)
             self._outcome = journal.fact("outcome") or {"status": "unfinished", "error": None}
@@ -105,7 +105,10 @@ class Scorer:
                 costs[plant] = score(steps, delay_step, reference, gamma, epsilon, header.seed, of_all_plants)
             except Exception as error:
                 raise failure("scoring against the plant's model", error) from error
-        self._journal.set_costs({plant: cost.per_step for plant, cost in costs.items()})
+        stored, places = StepCosts(self._journal.path.with_name(SCORES)), np.argsort(record.full_order())
+        for plant, cost in costs.items():
+            stored.set(places[record.plant_rows[plant]], cost.per_step)
+        stored.flush()
         return self._write(costs, kind)
 
     def _write(self, costs: dict[int, Cost] | None, reference: str) -> Summary:
@@ -118,22 +121,11 @@ class Scorer:
 
 def score_run(run: str | Path, plant: PlantSource | None = None, settings: dict[str, Any] | None = None) -> Summary:
     """Write the summary of a run that was killed, or that ran without TCE."""
-    with _Visitor(Path(run)) as journal:
+    with Journal(Path(run)) as journal:
         if journal.fact("role") == "controller":  # TCE is split by delay steps, which only a learner's journal shows
             return Scorer(journal).write_without_tce()
         setup, scorer = prepare_again(journal.header, plant, settings), Scorer(journal)
     return scorer.write_with_tce(setup)
-
-
-class _Visitor(Journal):
-    """Reads a journal that may have another writer, and takes its lock only to leave the costs."""
-
-    def set_costs(self, per_plant: dict[int, Floats]) -> None:
-        try:
-            with Journal(self.path, writable=True, briefly=True) as journal:
-                journal.set_costs(per_plant)
-        except TakenError:
-            save_costs(self.path, per_plant)
 
 
 @dataclass(frozen=True)

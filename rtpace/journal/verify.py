@@ -16,7 +16,6 @@ from rtpace.core.policy import questions
 from rtpace.core.samples import Chooser
 from rtpace.core.snapshot import HeldPolicy, Publication, Snapshot
 from rtpace.journal.store.journal import Journal
-from rtpace.journal.store.rebuilding import Salvage
 from rtpace.learners.publisher import Publisher, built_on
 from rtpace.learners.stored import unpack_arrays
 from rtpace.measure.record import RunRecord, Schedule, with_epochs
@@ -38,7 +37,7 @@ class Verified:
 def verify(run: str | Path) -> Verified:
     """Raises an RtpaceError that names the first difference. It runs none of the user's code."""
     with Journal(Path(run)) as journal:
-        record, limits = journal.read(), (Salvage.of(journal) or Salvage()).verifiable
+        record, limits = journal.read(), None
     steps, counts = record.steps, []
     for index, schedule in enumerate(record.schedules):
         served = np.flatnonzero(record.header.serves(index, steps) & (steps["chooser"] == Chooser.POLICY))

@@ -12,7 +12,7 @@ from rtpace.core.arrays import Flags, Floats, Ints
 from rtpace.core.errors import InputError
 from rtpace.host.whole_files import FileKind, opens_with, replacing
 from rtpace.journal.run_folder import SUMMARY_NAME
-from rtpace.journal.store.connection import journal_path
+from rtpace.journal.store.file import journal_path
 from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher
 from rtpace.measure.delay import run_delays

@@ -23,6 +23,7 @@ from rtpace.host.text import counted
 from rtpace.host.timer import new_event_loop
 from rtpace.journal.losses import MEMORY_FACT, MEMORY_JSON, memory_of
 from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.room import IsDoneWith
 from rtpace.journal.store.step_writer import StepWriter
 from rtpace.measure.phases import OutlookFigures, Settling
 from rtpace.runtime.counts import Counts
@@ -76,7 +77,7 @@ class ControlLoop(ABC):
         self.scoreboard = Scoreboard(setup)
         self.settling = Settling(setup.header)
         self.memory = memory_of(journal)
-        self.writer = StepWriter(journal, setup.config.journal.max_bytes, 4 * endpoint.tempo.look_s)
+        self.writer = StepWriter(journal, lambda: self.done_with(journal), 4 * endpoint.tempo.look_s)
         self.presence: ControllerPresence | None = None
         self.holds = SharedHolds(station.index for station in stations)
         self.standing = Standing.IN_FORCE
@@ -123,6 +124,10 @@ class ControlLoop(ABC):
 
     @abstractmethod
     async def serve(self) -> None: ...
+
+    @abstractmethod
+    def done_with(self, journal: Journal) -> IsDoneWith:
+        """Called on the writer's thread."""
 
     @abstractmethod
     def tend(self, now_ns: int) -> None:
@@ -172,7 +177,6 @@ class ControlLoop(ABC):
         """One boot. However it ends, the plants are left safe."""
         header, stations = self.setup.header, self._stations_left()
         replicas = self.uplink.replicas
-        self.recording = not self.writer.full
         self.started_ns = started_ns = self.clock_ns()
         wiring = Wiring(
             setup=self.setup,
@@ -233,7 +237,7 @@ class ControlLoop(ABC):
                 "spooled_steps": self.counts.spooled_steps(self.uplink.outbox),
                 "unrecorded_steps": self.counts.kept.unrecorded,
                 "journal_id": self.counts.journal_id,
-                "journal_bytes": self.writer.used_bytes,
+                "journal_bytes": self.writer.room.used_bytes,
             },
             plants={plant: plants[plant] for plant in sorted(plants)[:MAX_REPORTED_PLANTS]},
             now=self._now(self.source) if self.source else (),

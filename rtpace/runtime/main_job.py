@@ -16,9 +16,8 @@ from rtpace.host.text import counted
 from rtpace.journal.resuming import as_begun_in, resumed_journal
 from rtpace.journal.run_folder import make_run_folder
 from rtpace.journal.scoring import Result, Scorer, plant_models
-from rtpace.journal.store.connection import journal_path
-from rtpace.journal.store.file import is_recovering
-from rtpace.journal.store.journal import FILE_NAME, Journal
+from rtpace.journal.store.file import journal_path
+from rtpace.journal.store.journal import Journal
 from rtpace.logs.prior import load_prior
 from rtpace.measure.summary import Summary
 from rtpace.runtime.plants.progress import Display, Progress
@@ -61,7 +60,7 @@ def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool 
 
     with Shutdown() as shutdown:
         folder = Path(out) if resume and out else make_run_folder(out, setup.header.spec.name)
-        with resumed_journal(setup, folder, "learner", check_all=True) as journal:
+        with resumed_journal(setup, folder, "learner") as journal:
             error = _control(setup, journal, prior, note, shutdown)
             started = resume or error is None or journal.has_steps()
             if started:
@@ -84,8 +83,7 @@ def _check_resumable(setup: Setup, out: str | Path | None) -> None:
         raise InputError("there is no folder to resume: give it with --out")
     if setup.config.run.virtual:
         raise InputError("a virtual run cannot be resumed: it is deterministic, so run it again with a larger budget")
-    if not is_recovering(Path(out, FILE_NAME)):
-        journal_path(Path(out))
+    journal_path(Path(out))
 
 
 def _control(setup: Setup, journal: Journal, prior: Records, show: Display, shutdown: Shutdown) -> RtpaceError | None:

@@ -9,9 +9,10 @@ from rtpace.core.errors import RtpaceError
 from rtpace.core.safety import PROTECTIVE
 from rtpace.host.children import Child, Note
 from rtpace.host.stopping import Shutdown
-from rtpace.journal.losses import full_journal
+from rtpace.journal.checkpoints import covered_by_saves
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.relay import Relay
+from rtpace.journal.store.room import IsDoneWith
 from rtpace.journal.store.step_writer import StepWriter
 from rtpace.measure.phases import settles, settling_of
 from rtpace.runtime.control_loop import ControlLoop, with_budgets_left
@@ -45,7 +46,7 @@ class _Run(ControlLoop):
         show: Display,
         shutdown: Shutdown,
     ) -> None:
-        steps, episodes = journal.plant_totals()
+        steps, episodes = map(journal.tally.by_plant, ("steps", "episodes"))
         super().__init__(setup, with_budgets_left(setup.stations, steps, episodes), journal, endpoint, shutdown, topics)
         self.scoreboard.steps = sum(steps[station.index] for station in setup.stations)
         self.scoreboard.episodes = sum(episodes[station.index] for station in setup.stations)
@@ -74,10 +75,10 @@ class _Run(ControlLoop):
             if self._plant_failure:  # within the presence, whose last status tells of it
                 raise self._plant_failure
 
+    def done_with(self, journal: Journal) -> IsDoneWith:
+        return covered_by_saves(journal)
+
     def _is_over(self, source: StepSource, now_ns: int) -> bool:
-        if self.writer.full:
-            self._plant_failure = full_journal(self.setup)
-            return True
         try:
             return source.poll(now_ns)
         except RtpaceError as error:
@@ -158,7 +159,7 @@ def run_realtime(setup: Setup, journal: Journal, show: Display, shutdown: Shutdo
         embedded = None if broker else stack.enter_context(EmbeddedBroker())
         settings: Note = {"run": str(journal.path.resolve()), "topics": topics.prefix, "process": process}
         settings["period_s"] = tempo.period_s
-        relays = [stack.enter_context(Relay(index)) for index in range(setup.header.learners)]
+        relays = [stack.enter_context(Relay()) for _ in range(setup.header.learners)]
         learners = []
         for index, relay in enumerate(relays):
             own, pipes = settings | {"index": index, "pipe": relay.their_pipe}, [relay.their_pipe]
@@ -170,7 +171,7 @@ def run_realtime(setup: Setup, journal: Journal, show: Display, shutdown: Shutdo
         shutdown.at_once = True  # nothing has happened yet
         for learner in learners:
             learner.send(dataclasses.asdict(broker))
-        with StepWriter(journal, config.journal.max_bytes) as writer:  # of what they make of the journal so far
+        with StepWriter(journal, lambda: covered_by_saves(journal)) as writer:  # of what they make of it so far
             writer.relays = relays
             for learner in learners:  # one whose relay is no longer emptied would never be ready
                 learner.wait_ready(endpoint.timeouts.stall_s, writer.raise_if_failed)

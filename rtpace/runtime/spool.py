@@ -15,7 +15,7 @@ def read_spool(journal: Journal, faults: FaultLog, source: Source, start: int, c
     try:
         steps = journal.source_steps(source, start, count)
     except DamagedError as error:
-        if count > 1:
+        if count > 1:  # the damage may lie in the next stretch
             return read_spool(journal, faults, source, start, count // 2)
         mark_damaged(journal.path)
         faults.note("damaged spool", f"control goes on, and the next start salvages it. {error}")

@@ -9,14 +9,15 @@ from rtpace.config.setup import Setup
 from rtpace.core.controller import Station
 from rtpace.core.snapshot import HeldPolicy, SimulatedDelay
 from rtpace.host.stopping import Shutdown
+from rtpace.journal.checkpoints import covered_by_saves
 from rtpace.journal.learner import JournalledLearner
-from rtpace.journal.losses import full_journal
 from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.room import Room
+from rtpace.journal.store.stretch import BLOCK_STEPS
 from rtpace.measure.phases import Settling, settles
 from rtpace.runtime.plants.progress import Display
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation
 
-COMMIT_STEPS = 8192
 CHECK_STEPS = 64
 PROGRESS_EVERY_S = 0.2
 
@@ -82,7 +83,7 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, shu
     ]
     unwritten: list[bytes] = []
     started_s = shown_s = time.monotonic()
-    is_writable = True
+    is_writable, room = True, Room(journal, setup.config.journal)
     settling = Settling(header) if settles(header.epoch.recipe) else None
 
     def commit() -> None:
@@ -129,10 +130,9 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, shu
                 lazy.samples.append(sample)
             if not seat.simulation.controller.finished:
                 heapq.heappush(due, seat.moment(seat.simulation.controller.sequence))
-            if len(unwritten) == COMMIT_STEPS:
+            if len(unwritten) == BLOCK_STEPS:
                 commit()
-                if due and journal.used_bytes() >= setup.config.journal.max_bytes:
-                    raise full_journal(setup)
+                room.tend(lambda: covered_by_saves(journal))
             if scoreboard.steps % CHECK_STEPS == 0 and time.monotonic() - shown_s > PROGRESS_EVERY_S:
                 shown_s = time.monotonic()
                 show_progress()

@@ -17,7 +17,7 @@ from rtpace.core.settings import PAPERS_ALGORITHM
 from rtpace.host.faults import log
 from rtpace.host.whole_files import FileKind, check_replaceable, opens_with, replacing, write_bytes
 from rtpace.journal.run_folder import JSON, RUN_FILES, write_json
-from rtpace.journal.store.journal import FILE_NAME
+from rtpace.journal.store.file import FILE_NAME, remove_journal
 
 FORMAT = 1
 VERSION_PART = "rtpace version"
@@ -126,7 +126,8 @@ class StudyFolder:
         with self._writing():
             self._result_path(name).unlink(missing_ok=True)
             if not keep_run:  # an export or a policy that the user has put there stays
-                for file in (*RUN_FILES, FILE_NAME, f"{FILE_NAME}-wal", f"{FILE_NAME}-shm"):
+                remove_journal(self.run_path(name))
+                for file in RUN_FILES:
                     (self.run_path(name) / file).unlink(missing_ok=True)
                 with contextlib.suppress(OSError):
                     self.run_path(name).rmdir()

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import toy_plants as toys
-from support.commands import cli, refusal, run, sql, started, write_toml
+from support.commands import cli, refusal, run, started, write_toml
+from support.journals import sql
 
 import rtpace
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import toy_plants as toys
-from support.commands import cli, refusal, run, sql, steps_of, succeed, write_toml
+from support.commands import cli, refusal, run, steps_of, succeed, write_toml
+from support.journals import sql
 
 import rtpace
 from rtpace.journal.run_folder import make_run_folder

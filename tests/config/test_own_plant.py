@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import toy_plants as toys
-from support.commands import refusal, run, sql, steps_of, succeed, write_toml
+from support.commands import refusal, run, steps_of, succeed, write_toml
+from support.journals import sql
 
 import rtpace
 

@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.commands import raw_sql, refusal, run, steps_of, succeed, wait_until
+from support.commands import refusal, run, steps_of, succeed, wait_until
 from support.damage import killed_copy, values
 from support.forked import Forked
+from support.journals import raw_sql
 from support.pausing import run_with_pause
 
 import rtpace

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.commands import cli, raw_sql, refusal, steps_of, strip_checksums, succeed
+from support.commands import cli, refusal, steps_of, succeed
 from support.damage import PAGE, Victim, cut, faults, killed_copy, overwritten, values
 from support.device_rigs import oven
+from support.journals import raw_sql, to_format_1
 
 import rtpace
 from rtpace.config.setup import prepare
@@ -171,7 +172,7 @@ def test_without_a_header_the_plant_must_be_named(victim):
 
 @pytest.mark.slow
 def test_format_1_is_salvaged_as_far_as_it_can_be_without_checksums(copy):
-    strip_checksums(copy)
+    to_format_1(copy)
     victim, counts = Victim(copy, "scratch"), Counter()
     root = raw_sql(copy, "SELECT rootpage FROM sqlite_master WHERE name = 'steps'")[0][0]
     for start in (0, (root - 1) * PAGE, victim.spans[300][0][0] // PAGE * PAGE):

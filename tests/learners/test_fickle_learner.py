@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.commands import install, raw_sql, refusal, run, steps_of, succeed
+from support.commands import install, refusal, run, steps_of, succeed
 from support.fickle_learner import PLANS, Fickle
+from support.journals import raw_sql
 from support.pages import Page
 
 import rtpace

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.commands import refusal, sql, steps_of
+from support.commands import refusal, steps_of
 from support.glitchy import KINDS, Glitchy, LaggedHeater
+from support.journals import sql
 from support.learners import units_of, values_of
 
 import rtpace

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support.commands import run, sql, steps_of
+from support.commands import run, steps_of
+from support.journals import sql
 
 import rtpace
 from rtpace.config.setup import prepare

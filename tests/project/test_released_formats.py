@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.commands import cli, raw_sql, refusal, started, succeed, wait_until
+from support.commands import cli, refusal, started, succeed, wait_until
+from support.journals import raw_sql, sql
 
 import rtpace
 
@@ -30,7 +31,7 @@ def summary_of(folder):
 
 
 def journalled(folder):
-    return raw_sql(folder, "SELECT count(*) FROM steps WHERE plant >= 0")[0][0]
+    return sql(folder, "SELECT count(*) FROM steps WHERE plant >= 0")[0][0]
 
 
 def export_digest(folder):
@@ -188,7 +189,7 @@ def test_a_controller_acts_on_its_saved_policy_and_then_delivers_its_spool(relea
             end(learning)
 
     alone = f"WHERE plant = 0 ORDER BY boot, sequence LIMIT 50 OFFSET {old_steps}"
-    steps = np.array(raw_sql(learner, f"SELECT snapshot, chooser, action, obs_0, obs_1 FROM steps {alone}"))
+    steps = np.array(sql(learner, f"SELECT snapshot, chooser, action, obs_0, obs_1 FROM steps {alone}"))
     assert (steps[:, :2] == (recorded["snapshot"], 0)).all() and recorded["snapshot"] > 0
     if name == "exploiting":
         assert decisions(rtpace.load_policy(f"{learner}.npz"), steps[:, 3:]) == steps[:, 2].tolist()
@@ -199,11 +200,12 @@ def test_a_controller_acts_on_its_saved_policy_and_then_delivers_its_spool(relea
 
 
 def test_damaged_settings_are_named_as_damage_and_salvaged(released):
+    steps = journalled("virtual")
     raw_sql("virtual", """UPDATE facts SET json = replace(json, '"unrelated"', '"unrelatex"') WHERE name = 'header'""")
     assert "rtpace salvage" in refusal("score", "virtual")
     assert "--plant" in refusal("salvage", "virtual", "--out", "saved")
     succeed("salvage", "virtual", "--out", "saved", "--plant", "chain")
-    assert journalled("saved") == journalled("virtual")
+    assert journalled("saved") == steps
 
 
 @pytest.mark.slow

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.commands import refusal, run, sql, started, steps_of, succeed, wait_until, write_toml
+from support.commands import refusal, run, started, steps_of, succeed, wait_until, write_toml
+from support.journals import sql
 from support.pages import RUN_CHARTS, Page, report
 from support.toy_plants import DistractedSorter, Junction, OneWayJunction, Sorter
 

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from support.commands import refusal, run, sql, started, wait_until, write_toml
+from support.commands import refusal, run, started, wait_until, write_toml
 from support.device_rigs import pendulum_rig
+from support.journals import sql
 from support.pages import ALL_CHARTS, Page, live_page, present, report, request, watching
 from support.secure_broker import password_of, secure
 from support.toy_plants import Sorter

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.box_learner import Follow, Search, Valve, cells_of, overdo
-from support.commands import install, raw_sql, refusal, run, sql, steps_of, succeed, write_toml
+from support.commands import install, refusal, run, steps_of, succeed, write_toml
+from support.journals import raw_sql, sql
 from support.pages import Page
 
 import rtpace

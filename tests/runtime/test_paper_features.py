@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from support import toy_plants as toys
-from support.commands import refusal, run, sql, steps_of, write_toml
+from support.commands import refusal, run, steps_of, write_toml
+from support.journals import sql
 
 import rtpace
 

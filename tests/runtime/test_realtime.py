@@ -11,18 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 from support import toy_plants as toys
-from support.commands import (
-    PATIENCE_S,
-    cli,
-    refusal,
-    run,
-    sql,
-    started,
-    steps_of,
-    succeed,
-    wait_until,
-    write_toml,
-)
+from support.commands import PATIENCE_S, cli, refusal, run, started, steps_of, succeed, wait_until, write_toml
+from support.journals import sql
 
 import rtpace
 from rtpace.host.stopping import INSIST_AFTER_S

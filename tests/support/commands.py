@@ -6,7 +6,6 @@ import inspect
 import io
 import json
 import os
-import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -19,7 +18,6 @@ import numpy as np
 
 import rtpace
 from rtpace.cli.main import main
-from rtpace.journal.recovery import add_checksums
 
 PATIENCE_S = 120
 """Only a failing test waits this long."""
@@ -87,34 +85,6 @@ def steps_of(folder):
         names, *rows = csv.reader(file)
     path.unlink()
     return dict(zip(names, np.array([[float(cell or "nan") for cell in row] for row in rows]).T, strict=True))
-
-
-def raw_sql(folder, script):
-    """Returns the rows of the last statement."""
-    uri = f"{Path(folder, 'journal.sqlite').resolve().as_uri()}?mode={'ro' if script.startswith('SELECT') else 'rw'}"
-    with contextlib.closing(sqlite3.connect(uri, timeout=PATIENCE_S, uri=True)) as journal, journal:
-        return [journal.execute(statement).fetchall() for statement in script.split(";\n")][-1]
-
-
-def strip_checksums(folder):
-    """Leaves a journal of format 1."""
-    drops = [
-        f"ALTER TABLE {table} DROP COLUMN checksum" for table in ("facts", "steps", "intake", "snapshots", "costs")
-    ]
-    raw_sql(
-        folder, ";\n".join([*drops, "DROP TABLE tally", "DROP TABLE spare_facts", "PRAGMA user_version = 1", "VACUUM"])
-    )
-
-
-def sql(folder, statement):
-    """Reads a run's journal, or alters it as one would who knows how its checksums are made."""
-    if not statement.startswith(("UPDATE", "DELETE")):
-        return raw_sql(folder, statement)
-    strip_checksums(folder)
-    raw_sql(folder, statement)
-    add_checksums(Path(folder, "journal.sqlite"))
-    assert raw_sql(folder, "PRAGMA user_version") == [(2,)]
-    return []
 
 
 def wait_until(condition, what="the condition"):

@@ -37,8 +37,8 @@ def run(
     from rtpace.cli.run_text import plan_text, summary_text
     from rtpace.config.setup import prepare, prepare_again
     from rtpace.journal.resuming import as_begun_in
-    from rtpace.journal.store.journal import FILE_NAME, read_run
-    from rtpace.journal.store.remains import header_of
+    from rtpace.journal.store.journal import FILE_NAME, Journal
+    from rtpace.journal.store.rebuilding import header_of
     from rtpace.report.live.beside_run import watched_folder
     from rtpace.runtime.main_job import run_setup
     from rtpace.transport.address import BROKER_VARIABLE
@@ -48,7 +48,7 @@ def run(
     if resume and out is None:
         if plant.endswith(".toml") and Path(plant).is_file():
             raise InputError("--resume needs the folder of the run to go on with: give it with --out")
-        header = header_of(Path(plant)) or read_run(Path(plant)).header  # which says why there is none
+        header = header_of(Path(plant)) or Journal(Path(plant)).header  # which says why there is none
         setup = prepare_again(header, None, settings)
         out = Path(plant).parent if Path(plant).is_file() else Path(plant)
         if setup.config.device and not (setup.config.run.broker or os.environ.get(BROKER_VARIABLE)):

@@ -23,6 +23,11 @@ class MqttSection(Section):
 
 class JournalSection(Section):
     max_megabytes: float = Field(default=8000.0, ge=1, le=1e9)
+    keep_days: float | None = Field(default=None, gt=0, le=1e6)
+
+    @property
+    def keep_s(self) -> float | None:
+        return None if self.keep_days is None else self.keep_days * 86_400
 
     @property
     def max_bytes(self) -> int:

@@ -1,60 +1,89 @@
-"""The costs of a journal that another process is writing. They lie beside it, until that writer takes them in."""
+"""Each step's TCE, by its position in the first learner's order."""
 
 import contextlib
-import zipfile
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from rtpace.core.arrays import Floats
+from rtpace.core.arrays import Floats, Ints
 from rtpace.core.errors import InputError
-from rtpace.host.whole_files import put_in_place
-from rtpace.journal.store.file import beside, draft_of, kind_of
-from rtpace.journal.store.format import SqlRow
+from rtpace.journal.store.file import kind_of, write_whole
+from rtpace.journal.store.packing import squeeze, unsqueeze
 
-COSTS_SUFFIX = "-costs"
-FORMAT = 1
+PAGE_STEPS = 2**16
+"""One file has the costs of so many positions."""
 
-
-def joined_costs(rows: Iterable[SqlRow]) -> dict[int, Floats]:
-    """Each plant's costs, from the sorted rows of their table."""
-    blocks: dict[int, list[bytes]] = {}
-    for plant, _, block, *_ in rows:
-        blocks.setdefault(plant, []).append(block)
-    return {plant: np.frombuffer(b"".join(parts), "<f8") for plant, parts in blocks.items()}
+_OPENING = b"rtpace costs 1\n"
+_PAGES_HELD = 8
 
 
-def save_costs(journal: Path, per_plant: dict[int, Floats]) -> None:
-    path = beside(journal, COSTS_SUFFIX)
-    sizes = np.array([(plant, len(costs)) for plant, costs in per_plant.items()], np.int64).reshape(-1, 2)
-    try:
-        with draft_of(path) as draft:
-            with draft.open("wb") as file:
-                np.savez(file, format=FORMAT, sizes=sizes, tce=np.concatenate([np.empty(0), *per_plant.values()]))
-            put_in_place(draft, path)
-    except OSError as error:
-        raise kind_of(error)(f"cannot write {path}: {error.strerror}") from None
+class StepCosts:
+    """In a run's folder of scores. NaN where none was computed. What is set is written by `flush` at the latest."""
 
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._pages: dict[int, Floats] = {}
+        self._changed: set[int] = set()
 
-def load_costs(journal: Path) -> dict[int, Floats] | None:
-    path = beside(journal, COSTS_SUFFIX)
-    try:
-        with path.open("rb") as file:
-            if zipfile.ZipFile(file).testzip():
+    def get(self, positions: Ints) -> Floats:
+        costs = np.full(len(positions), np.nan)
+        for number, own in self._by_page(positions):
+            costs[own] = self._page(number)[positions[own] % PAGE_STEPS]
+        return costs
+
+    def set(self, positions: Ints, costs: Floats) -> None:
+        for number, own in self._by_page(positions):
+            self._page(number)[positions[own] % PAGE_STEPS] = costs[own]
+            self._changed.add(number)
+
+    def flush(self) -> None:
+        for number in sorted(self._changed):
+            self._write(number)
+
+    def remove(self, start: int = 0, stop: int = 2**62) -> None:
+        """The files that lie wholly between these positions."""
+        self._pages, self._changed = {}, set()
+        for path in self._folder.glob("costs-" + "[0-9]" * 8):
+            if start <= (first := int(path.name[-8:]) * PAGE_STEPS) and first + PAGE_STEPS <= stop:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+    @staticmethod
+    def _by_page(positions: Ints) -> Iterator[tuple[int, Ints]]:
+        numbers = positions // PAGE_STEPS
+        return ((number, np.flatnonzero(numbers == number)) for number in np.unique(numbers).tolist() if number >= 0)
+
+    def _path(self, number: int) -> Path:
+        return self._folder / f"costs-{number:08d}"
+
+    def _page(self, number: int) -> Floats:
+        page = self._pages.pop(number) if number in self._pages else self._read(number)
+        if len(self._pages) >= _PAGES_HELD:
+            if (oldest := next(iter(self._pages))) in self._changed:
+                self._write(oldest)
+            del self._pages[oldest]
+        self._pages[number] = page
+        return page
+
+    def _read(self, number: int) -> Floats:
+        try:
+            content = self._path(number).read_bytes()
+            if not content.startswith(_OPENING) or zlib.crc32(content[:-4]) != int.from_bytes(content[-4:]):
                 raise ValueError
-            file.seek(0)
-            archive = np.load(file, allow_pickle=False)
-            if archive["format"] != FORMAT:
-                raise ValueError
-            plants, sizes = archive["sizes"].T
-            return dict(zip(plants.tolist(), np.split(archive["tce"], sizes.cumsum())[:-1], strict=True))
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
-        raise InputError(f"cannot read {path}, which may be damaged: `rtpace score` writes it again") from None
+            return unsqueeze(content[len(_OPENING) : -4], 8).view("<f8").reshape(PAGE_STEPS)
+        except FileNotFoundError:
+            return np.full(PAGE_STEPS, np.nan)
+        except (OSError, ValueError):
+            advice = "delete it, and `rtpace score` writes it again"
+            raise InputError(f"cannot read {self._path(number)}, which may be damaged: {advice}") from None
 
-
-def remove_costs(journal: Path) -> None:
-    with contextlib.suppress(OSError):
-        beside(journal, COSTS_SUFFIX).unlink()
+    def _write(self, number: int) -> None:
+        content = _OPENING + squeeze(self._pages[number].tobytes(), 8)
+        try:
+            self._folder.mkdir(exist_ok=True)
+            write_whole(self._path(number), content + zlib.crc32(content).to_bytes(4))
+        except OSError as error:
+            raise kind_of(error)(f"cannot write {self._path(number)}: {error.strerror}") from None
+        self._changed.discard(number)

@@ -1,7 +1,7 @@
-"""The journal as a file: who may write it, how it is opened and closed, and what is said when it is damaged.
+"""A journal's place in its run folder: who may write it, and what is said when it is damaged.
 
-Only the holder of the folder's lock writes. While it does, the file is in SQLite's WAL mode, in which readers hold up
-no writer. Entering and leaving that mode needs the file to itself, so if a reader stays, the writer moves to a copy.
+`journal.sqlite` says which format the journal has. In 0.1.0 it was the whole journal. Now the folder `journal` is,
+and the file is written once, so no program that has it open can hold anything up.
 """
 
 import contextlib
@@ -13,31 +13,29 @@ import shlex
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Annotated
 
+from pydantic import AfterValidator, TypeAdapter, ValidationError
+
+from rtpace.config.header import Header
+from rtpace.config.schema.loading import make_config
 from rtpace.core.errors import InputError, PassingError, RtpaceError
-from rtpace.host.timeouts import Timeouts
 from rtpace.host.whole_files import put_in_place
-from rtpace.journal.store.format import PAGE_BYTES
-from rtpace.journal.store.sqlite_pages import read_log
 
-MAX_COPIED_AT_CLOSE_BYTES = 2**30
-"""A larger journal keeps its log beside it until the next writer ends, rather than hold up a shutdown."""
-SIDE_FILES = ("-wal", "-shm", "-journal")
-SALVAGED = "-salvaged"
-"""This file is whole, and about to take the place of a damaged journal."""
+FILE_NAME = "journal.sqlite"
+STRETCHES, CHECKPOINTS, SCORES = FOLDERS = "journal", "checkpoints", "scores"
+FORMAT = 4
+APPLICATION_ID = int.from_bytes(b"rtpc")
+SQLITE_MAGIC = b"SQLite format 3\0"
 
+_MAX_FORMAT = 255
+"""A higher number is damage, not a later rtpace."""
+_LOCK_TRIES = 10
 _POLL_S = 0.02
+_DAMAGE_CODES = (0, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_NOTADB)
 _PASSING_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
-
-
-class TakenError(InputError):
-    """Another process is the folder's writer."""
-
-
-class BusyError(RtpaceError):
-    """A program other than rtpace holds SQLite's write lock."""
 
 
 class DamagedError(InputError):
@@ -51,6 +49,10 @@ def damaged(path: Path, cause: object, verdict: str = "is damaged") -> DamagedEr
     return error
 
 
+def not_a_journal(path: Path) -> DamagedError:
+    return damaged(path, "give a run's folder, or else its start is damaged", "is not an rtpace journal")
+
+
 def sqlite_code(error: BaseException) -> int:
     """The primary result code, or 0 for another kind of error."""
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
@@ -59,6 +61,84 @@ def sqlite_code(error: BaseException) -> int:
 def kind_of(error: Exception) -> type[InputError]:
     is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     return PassingError if is_full or sqlite_code(error) in _PASSING_FAULTS else InputError
+
+
+@contextlib.contextmanager
+def explaining_reads(path: Path) -> Iterator[None]:
+    """Inside it, whatever does not fit together means damage."""
+    try:
+        yield
+    except ValidationError:
+        raise damaged(path, "its header or an epoch is not valid") from None
+    except OSError as error:
+        if error.errno == errno.EIO:
+            raise damaged(path, "the disk cannot read a part of it") from None
+        raise kind_of(error)(f"cannot read {error.filename or path}: {error.strerror}") from None
+    except (sqlite3.Error, ValueError, TypeError, LookupError, OverflowError) as error:
+        if sqlite_code(error) in _DAMAGE_CODES:
+            raise damaged(path, ascii(str(error))[1:-1][:200].replace("\\'", "'")) from None
+        raise kind_of(error)(f"cannot read {path}: {error}") from None
+
+
+@contextlib.contextmanager
+def explaining_writes(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RtpaceError(f"cannot write {path}: {error.strerror}") from None
+
+
+def journal_path(run: Path) -> Path:
+    path = run if run.is_file() else run / FILE_NAME
+    if not path.is_file():
+        raise InputError(f"{run} is not a run folder: it has no {FILE_NAME}")
+    return path
+
+
+def stated_format(path: Path) -> int | None:
+    """None if the file does not say. A later one is refused."""
+    with path.open("rb") as file:
+        head = file.read(100)
+    if not head.startswith(SQLITE_MAGIC) or int.from_bytes(head[68:72]) != APPLICATION_ID:
+        return None
+    if FORMAT < (version := int.from_bytes(head[60:64])) <= _MAX_FORMAT:
+        raise InputError(f"{path} has format {version}, and this rtpace reads up to {FORMAT}: upgrade rtpace")
+    return version if 1 <= version <= FORMAT else None
+
+
+def is_one_database(path: Path) -> bool:
+    """Whether it has an earlier format. That stays in force until its conversion has replaced it."""
+    version = stated_format(path)
+    return version < FORMAT if version else not path.with_name(STRETCHES).is_dir()
+
+
+def write_label(folder: Path, facts: Mapping[str, str]) -> None:
+    """`journal.sqlite`, with the facts that the run began with."""
+    with draft_of(folder / FILE_NAME) as draft:
+        with contextlib.closing(sqlite3.connect(draft)) as db, db:
+            db.executescript(
+                f"PRAGMA synchronous = OFF; BEGIN; PRAGMA application_id = {APPLICATION_ID};"
+                f"PRAGMA user_version = {FORMAT}; CREATE TABLE facts (name TEXT, json TEXT NOT NULL)"
+            )
+            db.executemany("INSERT INTO facts VALUES (?, ?)", facts.items())
+        put_in_place(draft, folder / FILE_NAME)
+
+
+def _with_sound_settings(header: Header) -> Header:
+    """0.1.0 kept no checksums, so nothing else shows damage to its settings."""
+    try:
+        if header.groups is None:
+            make_config(header.document)
+    except InputError as error:
+        raise ValueError(error) from None
+    return header
+
+
+HEADER: TypeAdapter[Header] = TypeAdapter(Annotated[Header, AfterValidator(_with_sound_settings)])
+
+
+def header_json(header: Header) -> str:
+    return HEADER.dump_json(header, by_alias=True).decode()
 
 
 def beside(path: Path, suffix: str) -> Path:
@@ -92,107 +172,16 @@ def is_running(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def alone_in(folder: Path, briefly: bool = False) -> Iterator[None]:
-    """The lock goes with the process, so a crash leaves none behind.
-
-    One who writes only briefly holds it as a shared lock, which tells a run that starts to wait, not to give up.
-    """
+def alone_in(folder: Path) -> Iterator[None]:
+    """The lock goes with the process, so a crash leaves none behind. `is_running` holds it for an instant."""
     with _folder_descriptor(folder) as descriptor:
-        started_s, refusals, timeouts = time.monotonic(), 0, Timeouts.from_environment()
-        while not _lock(descriptor, fcntl.LOCK_EX):
-            refusals += is_running(folder)
-            if refusals > 5 or (briefly and time.monotonic() - started_s > timeouts.journal_readers_s):
-                raise TakenError(f"refused to start: another rtpace process is already running in {folder}")
-            if time.monotonic() - started_s > (busy_s := timeouts.journal_busy_s):
-                raise PassingError(f"another rtpace command has been writing to {folder} for {busy_s:g} s")
+        for _ in range(_LOCK_TRIES):
+            if _lock(descriptor, fcntl.LOCK_EX):
+                break
             time.sleep(_POLL_S)
-        if briefly and not _lock(descriptor, fcntl.LOCK_SH):
-            raise TakenError(f"another rtpace process has just started in {folder}")
+        else:
+            raise InputError(f"refused to start: another rtpace process is already running in {folder}")
         yield
-
-
-def is_recovering(path: Path) -> bool:
-    return os.path.exists(beside(path, SALVAGED))
-
-
-def has_damaged_log(path: Path) -> bool:
-    """It looks twice, in case a writer was just adding to the log."""
-    return all(read_log(beside(path, "-wal"), PAGE_BYTES).is_damaged for _ in range(2))
-
-
-def _connect(path: Path, options: str, script: str = "") -> sqlite3.Connection:
-    uri, busy_s = f"{path.resolve().as_uri()}?{options}", Timeouts.from_environment().journal_busy_s
-    db = sqlite3.connect(uri, timeout=busy_s, uri=True, check_same_thread=False, isolation_level=None)
-    try:
-        db.executescript(f"{script} PRAGMA schema_version")
-    except BaseException:
-        db.close()
-        raise
-    return db
-
-
-def connect(path: Path, writable: bool) -> sqlite3.Connection:
-    try:
-        return _connect(path, "mode=rw" if writable else "mode=ro")
-    except sqlite3.Error as error:
-        if writable or sqlite_code(error) not in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
-            raise
-        if is_running(path.parent):
-            raise
-    # A killed run where no -shm file can be made. With no writer about, the log's index can be kept in memory.
-    if beside(path, "-wal").exists():
-        return _connect(path, "mode=ro&vfs=unix-none", "PRAGMA locking_mode = EXCLUSIVE;")
-    return _connect(path, "immutable=1")
-
-
-def start_writing(db: sqlite3.Connection, path: Path) -> sqlite3.Connection:
-    """Returns the connection to go on with."""
-    start = "PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; COMMIT"
-    if not _run_alone(db, start):
-        _move_to_copy(db, path)
-        db = connect(path, True)
-        db.executescript(start)
-    # Deleted rows are overwritten, so that salvage does not take them for live ones.
-    db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
-    return db
-
-
-def end_writing(db: sqlite3.Connection, path: Path) -> None:
-    """Leave a single file, which can be copied, or read from a read-only folder."""
-    with contextlib.suppress(sqlite3.Error, OSError):
-        if not _run_alone(db, "PRAGMA journal_mode = DELETE") and path.stat().st_size < MAX_COPIED_AT_CLOSE_BYTES:
-            _move_to_copy(db, path)
-
-
-def _run_alone(db: sqlite3.Connection, script: str) -> bool:
-    """False if others keep the file locked."""
-    timeouts = Timeouts.from_environment()
-    until_s = time.monotonic() + timeouts.journal_readers_s
-    db.execute("PRAGMA busy_timeout = 0")
-    try:
-        while True:
-            try:
-                db.executescript(script)
-                return True
-            except sqlite3.Error as error:
-                if sqlite_code(error) != sqlite3.SQLITE_BUSY:
-                    raise
-            if time.monotonic() > until_s:
-                return False
-            time.sleep(_POLL_S)
-    finally:
-        db.execute(f"PRAGMA busy_timeout = {round(timeouts.journal_busy_s * 1000)}")
-
-
-def _move_to_copy(db: sqlite3.Connection, path: Path) -> None:
-    """Readers keep the old file. The copy has the same pages, so the old log does it no harm until that is removed."""
-    with draft_of(path) as draft:
-        with contextlib.closing(sqlite3.connect(draft)) as copy:
-            db.backup(copy)
-            copy.execute("PRAGMA journal_mode = DELETE")
-        db.close()
-        put_in_place(draft, path)
-    remove_side_files(path)
 
 
 @contextlib.contextmanager
@@ -206,12 +195,22 @@ def draft_of(path: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def write_whole(path: Path, content: bytes) -> None:
+    with draft_of(path) as draft:
+        draft.write_bytes(content)
+        put_in_place(draft, path)
+
+
 def remove_drafts(folder: Path) -> None:
     """Those that a killed writer left."""
-    for draft in folder.glob(".draft-" + "[0-9a-f]" * 8):
-        shutil.rmtree(draft, ignore_errors=True)
+    for inner in (".", *FOLDERS):
+        for draft in (folder / inner).glob(".draft-" + "[0-9a-f]" * 8):
+            shutil.rmtree(draft, ignore_errors=True)
 
 
-def remove_side_files(path: Path) -> None:
-    for suffix in SIDE_FILES:
-        beside(path, suffix).unlink(missing_ok=True)
+def remove_journal(folder: Path) -> None:
+    """With all that follows from it. The file that makes the folder a run goes first."""
+    for path in folder.glob(f"{FILE_NAME}*"):
+        path.unlink()
+    for inner in FOLDERS:
+        shutil.rmtree(folder / inner, ignore_errors=True)

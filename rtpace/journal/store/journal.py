@@ -1,265 +1,118 @@
-"""journal.sqlite: every step, and what each learner did with it. Whatever is read is checked first."""
+"""A run's journal: every step, and what each learner did with it. Whatever is read is checked first."""
 
-import contextlib
 import dataclasses
 import json
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.core.arrays import Floats, Ints, Records
-from rtpace.core.errors import RtpaceError
+from rtpace.core.arrays import Flags, Floats, Records
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import Epoch, Publication
-from rtpace.journal.store.connection import Connection, header_json
-from rtpace.journal.store.costs import joined_costs, load_costs, remove_costs
-from rtpace.journal.store.format import FILE_NAME as FILE_NAME
-from rtpace.journal.store.format import (
-    FORMAT,
-    GAPS_FACT,
-    INTAKE,
-    POLICY_TABLE,
-    Intake,
-    SqlRow,
-    StepRows,
-    find_rows,
-    publication_of,
-    sealed,
-    source_keys,
-)
+from rtpace.journal.store import file
+from rtpace.journal.store.costs import StepCosts
+from rtpace.journal.store.file import FILE_NAME as FILE_NAME
+from rtpace.journal.store.file import SCORES, STRETCHES, explaining_reads, header_json, journal_path
+from rtpace.journal.store.frames import INTAKE, Batch, in_source_order, source_keys, source_starts
+from rtpace.journal.store.old.conversion import converted_copy
+from rtpace.journal.store.stretch import BLOCK_STEPS
+from rtpace.journal.store.stretches import Stretches
+from rtpace.journal.store.tally import Mark, Tally
 from rtpace.learners.stored import EPOCH
 from rtpace.measure.record import RunRecord, Schedule
 
-_READ_ROWS = 8192
-_COST_ROWS = 2**20
-_FIRST_SPARE_STEPS = 1024
+SLICE_STEPS = 32_768
+SALVAGE_FACT = "salvage"
 
 
-class Journal(Connection):
-    @cached_property
-    def _rows(self) -> StepRows:
-        return StepRows(self.header.layout, self.format > 1)
+class Slice(NamedTuple):
+    """Some steps that follow one another in a learner's order, and what it published meanwhile.
 
-    def _open(self) -> None:
-        """A reader opens the file again if it was replaced, perhaps by one of another format, or with gaps."""
-        super()._open()
-        for cached in ("_rows", "_gap_ends"):
-            vars(self).pop(cached, None)
+    Every snapshot that the steps were taken on, and every one that was published before one of them was processed, is
+    in this slice or an earlier one. Positions and snapshots' numbers skip whatever is not stored.
+    """
 
-    def close(self) -> None:
+    steps: Records
+    updating: Flags
+    lines: list[Publication]
+    first: int
+    """The first step's position. It is provisional for steps that wait for the learner, and -1 if it is not known."""
+    mark: Mark | None
+    """Where `slices` can go on from. None if the steps wait for the learner, or their place is not known."""
+
+
+class Journal(Stretches):
+    def __init__(self, run: Path, writable: bool = False) -> None:
+        """Open a run folder's. One of an earlier format is read from a converted copy, and is left as it is."""
+        path = journal_path(run)
+        with explaining_reads(path):
+            self._copy = converted_copy(path) if file.is_one_database(path) else None
+        assert not (writable and self._copy), "it must be converted in place first"
+        super().__init__(path, (self._copy.folder if self._copy else path.parent) / STRETCHES, writable)
+
+    @classmethod
+    def create(cls, folder: Path, header: Header) -> Self:
+        cls.begin(folder, header)
+        return cls(folder, writable=True)
+
+    def _refresh(self) -> None:
+        if self._copy and not file.is_one_database(self.path):  # it has been converted in place
+            self._copy, self._folder, self._inode = None, self.path.with_name(STRETCHES), -1
+            self.head.cache_clear()
+            self._closed_block.cache_clear()
+        super()._refresh()
+
+    def step_costs(self) -> StepCosts:
+        """To read. A journal of an earlier format has its own, until the run is scored again."""
+        scores = self.path.with_name(SCORES)
+        return StepCosts(self._copy.folder / SCORES if self._copy and not any(scores.glob("costs-*")) else scores)
+
+    def costs(self, record: RunRecord) -> Floats:
+        return self.step_costs().get(np.argsort(record.full_order()))
+
+    def remove(self) -> None:
+        """Delete a closed journal, and its folder unless that holds something else."""
         try:
-            if self._writable:
-                with contextlib.suppress(RtpaceError):
-                    if (waiting := load_costs(self.path)) is not None:
-                        self.set_costs(waiting)
-        finally:
-            super().close()
+            file.remove_journal(self.path.parent)
+            self.path.parent.rmdir()
+        except OSError:
+            return
+
+    def fact(self, name: str) -> Any:
+        with self.reading() as tally:
+            return tally.fact(name)
+
+    def step_counts(self) -> dict[Source, int]:
+        """How many steps each source has taken, those that are no longer stored included."""
+        with self.reading() as tally:
+            return {source: tally.count(source) for source in sorted(tally.sources)}
 
     def has_steps(self) -> bool:
         return any(plant >= 0 for plant, _ in self.step_counts())
 
+    def position(self, learner: int) -> Mark:
+        with self.reading() as tally:
+            return tally.learners[learner].mark
+
+    @property
+    def has_holes(self) -> bool:
+        """Whether a retention, a full journal or damage has taken some of it."""
+        tally = self.tally
+        return bool(tally.dropped.stretches or tally.dropped.steps or SALVAGE_FACT in tally.facts)
+
     def add_steps(self, records: Records) -> None:
-        """Those that it holds already are left as they are."""
-        if not len(records):
-            return
-        marks = ", ".join("?" * len(self._rows.columns))
-        with self.writing() as tally:
-            added = self._db.executemany(f"INSERT OR IGNORE INTO steps VALUES ({marks})", self._rows.rows(records))
-            before, tally.steps = tally.steps, tally.steps + added.rowcount
-            new = records[len(records) - added.rowcount :]
-            tally.missed += int(new["missed"][new["plant"] != PRIOR_PLANT].sum())  # a log's gaps are no missed ticks
-            has_doubled = tally.steps.bit_length() > before.bit_length() and not tally.trimmed
-            if self._tally and has_doubled and tally.steps >= _FIRST_SPARE_STEPS:
-                self._spare_facts()
-
-    def add_intake(self, intake: Intake, steps: Records | None = None) -> None:
-        """Record what a learner did next. Give the `steps` that it processed, unless they are journalled already."""
-        learner, position, samples, snapshots, policies = intake
-        with self.writing() as tally:
-            if steps is not None:
-                self.add_steps(steps)
-            if samples:
-                self._insert("intake", [sealed("intake", learner, position, samples)])
-                tally.intake[learner] += len(samples) // INTAKE.itemsize
-            self._insert("snapshots", snapshots)
-            tally.snapshots[learner] += len(snapshots)
-            tally.epochs[learner] += sum(row[8] is not None for row in snapshots)
-            if policies:
-                self._add_policies(policies)
-
-    def _add_policies(self, rows: Sequence[SqlRow]) -> None:
-        if self._tally is None:
-            raise RtpaceError(f"{self.path} could not be given checksums, so it cannot keep this learner's policies")
-        if not self._tally.policies:
-            self._db.execute(POLICY_TABLE)
-            self._db.execute(f"PRAGMA user_version = {FORMAT}")
-        self._insert("policies", rows)
-        self._tally.policies += len(rows)
-
-    def _policies(self, clauses: str, *values: int) -> dict[int, bytes]:
-        """Their packed arrays, by the snapshot's number."""
-        with self.reading() as tally:
-            if not (tally and tally.policies):
-                return {}
-            if self._db.execute("SELECT count(*) FROM policies").fetchone()[0] != tally.policies:
-                raise ValueError("some of its policies are missing")
-            return {number: arrays for _, number, arrays, _ in self._select("policies", clauses, values)}
-
-    def stored_policy(self, learner: int) -> bytes:
-        """The newest of the last of `epochs`, packed. Empty if there is none."""
-        starts = "SELECT max(number) FROM snapshots WHERE learner = ? AND rule NOT NULL"
-        with self.reading() as tally:
-            if not (tally and tally.policies):
-                return b""
-            after = change["after"][learner] if (change := self.fact("rule")) else 0
-            first = max(self._db.execute(starts, (learner,)).fetchone()[0] or 0, after + 1)
-            newest = self._policies("WHERE learner = ? AND number >= ? ORDER BY number DESC LIMIT 1", learner, first)
-            return b"".join(newest.values())
-
-    def step_counts(self) -> dict[Source, int]:
-        """How many steps each source has taken. It seeks from one to the next, and scans no steps."""
-        following = "SELECT plant, boot FROM steps WHERE (plant, boot) >= (?, ?) ORDER BY plant, boot LIMIT 1"
-        last = "SELECT * FROM steps WHERE plant = ? AND boot = ? ORDER BY sequence DESC LIMIT 1"
-        with self.reading() as tally:
-            rows: list[SqlRow] = []
-            before = (-(2**31), 0)
-            while source := self._db.execute(following, (before[0], before[1] + 1)).fetchone():
-                if source <= before:
-                    raise ValueError("its steps are out of order")
-                rows.append(self._db.execute(last, before := source).fetchone())
-            keys = self._checked(rows)[["plant", "boot", "sequence"]].tolist()
-            counts = {(plant, boot): sequence + 1 for plant, boot, sequence in keys}
-            if tally and sum(counts.values()) != tally.steps + tally.absent:
-                raise ValueError("steps are missing at its end")
-        return counts
-
-    def missed_ticks(self) -> int:
-        with self.reading() as tally:
-            return tally.missed if tally else int(self._db.execute("SELECT total(missed) FROM steps").fetchone()[0])
-
-    def plant_totals(self) -> tuple[Counter[int], Counter[int]]:
-        """Each plant's steps and finished episodes."""
-        steps, episodes = Counter[int](), Counter[int]()
-        for records in self.steps_after({}):
-            plant = int(records["plant"][0])
-            steps[plant] += len(records)
-            episodes[plant] += int((records["terminated"] | records["truncated"]).sum())
-        return steps, episodes
-
-    def source_steps(self, source: Source, start: int, count: int) -> Records:
-        """Up to `count` of a source's steps, from sequence number `start` on."""
-        query = "SELECT * FROM steps WHERE plant = ? AND boot = ? AND sequence >= ? ORDER BY sequence LIMIT ?"
-        with self.reading() as tally:
-            steps = self._checked(self._db.execute(query, (*source, start, count)).fetchall())
-            expected = np.append(start, steps["sequence"][:-1] + 1)[: len(steps)]
-            if (source_keys(steps) != source[0] * 2**32 + source[1]).any() or (steps["sequence"] < expected).any():
-                raise ValueError("its steps are out of order")
-            for row in np.flatnonzero(steps["sequence"] > expected).tolist():
-                is_trimmed = row == 0 and (tally is None or tally.trimmed)
-                if not is_trimmed and (*source, steps["sequence"][row]) not in self._gap_ends:
-                    raise ValueError(f"step {expected[row]:,} of plant {source[0]} is missing")
-        return steps
-
-    @cached_property
-    def _gap_ends(self) -> set[tuple[int, int, int]]:
-        return {(plant, boot, stop) for plant, boot, _, stop in self.fact(GAPS_FACT) or ()}
-
-    def steps_after(self, includes: Mapping[Source, int]) -> Iterator[Records]:
-        """In slices, the steps that follow each source's included sequence number."""
-        starts = {source: sequence + 1 for source, sequence in includes.items()}
-        for source, count in self.step_counts().items():
-            start = starts.get(source, 0)
-            while start < count:
-                with self.reading():
-                    if not len(steps := self.source_steps(source, start, min(_READ_ROWS, count - start))):
-                        raise ValueError(f"step {start:,} of plant {source[0]} is missing")
-                start = int(steps["sequence"][-1]) + 1
-                yield steps
-
-    def _checked(self, rows: Sequence[SqlRow]) -> Records:
-        steps, is_sound = self._rows.records(rows)
-        if not is_sound.all():
-            raise ValueError("a step fails its checksum")
-        return steps
-
-    def delete_steps(self, ends: Mapping[Source, int], most: int) -> dict[Source, int]:
-        """Delete up to `most` of each source's oldest steps before its end, and return where each now starts."""
-        starts = {}
-        with self.writing() as tally:
-            for source, end in ends.items():
-                where = "FROM steps WHERE plant = ? AND boot = ?"
-                (first,) = self._db.execute(f"SELECT min(sequence) {where}", source).fetchone()
-                (last,) = self._db.execute(f"SELECT max(sequence) {where}", source).fetchone()
-                if first is not None:
-                    starts[source] = end if last == first else min(first + most, end)
-                    gone = self._db.execute(f"DELETE {where} AND sequence < ?", (*source, min(starts[source], last)))
-                    tally.steps, tally.absent = tally.steps - gone.rowcount, tally.absent + gone.rowcount
-            tally.trimmed = True
-            self.set_costs({})  # they are stored by the steps' places
-        return starts
-
-    def position(self, learner: int) -> tuple[int, int]:
-        """How many samples a learner has processed, and the number of its last snapshot."""
-        block = "SELECT position, length(samples) FROM intake WHERE learner = ? ORDER BY position DESC LIMIT 1"
-        with self.reading() as tally:
-            if tally:
-                return tally.intake[learner], tally.snapshots[learner]
-            start, size = self._db.execute(block, (learner,)).fetchone() or (0, 0)
-            (number,) = self._db.execute("SELECT max(number) FROM snapshots WHERE learner = ?", (learner,)).fetchone()
-        return start + size // INTAKE.itemsize, number or 0
-
-    def processed_steps(self, learner: int, start: int, stop: int) -> Records:
-        """A slice of the steps in a learner's order. `stop` is at most its position."""
-        with self.reading():
-            keys = self.intake(learner, start, stop)
-            _, firsts, counts = np.unique(source_keys(keys), return_index=True, return_counts=True)
-            parts = [
-                self.source_steps((plant, boot), sequence, count).tobytes()
-                for (plant, boot, sequence, _), count in zip(keys[firsts].tolist(), counts.tolist(), strict=True)
-            ]
-            steps = self.header.layout.records(b"".join(parts))
-            return steps[_rows_of(keys, steps)]
-
-    def intake(self, learner: int, start: int, stop: int) -> Records:
-        """The keys of `processed_steps`, and which were updating."""
-        first = "SELECT max(position) FROM intake WHERE learner = ? AND position <= ?"
-        within = "WHERE learner = ? AND position >= ? AND position < ? ORDER BY position"
-        with self.reading():
-            base = end = self._db.execute(first, (learner, start)).fetchone()[0] or 0
-            blocks = []
-            for owner, position, block, *_ in self._select("intake", within, (learner, base, stop)):
-                if (owner, position) != (learner, end):
-                    break
-                blocks.append(block)
-                end += len(block) // INTAKE.itemsize
-            if start < stop and not base <= start < stop <= end:
-                raise ValueError("a part of the learner's order is missing")
-            return np.frombuffer(b"".join(blocks), INTAKE)[start - base : stop - base]
-
-    def publications(self, learner: int, after: int = 0, most: int = -1) -> list[Publication]:
-        """Up to `most` of a learner's snapshots, from number `after` + 1 on."""
-        following = "WHERE learner = ? AND number > ? ORDER BY number LIMIT ?"
-        with self.reading():
-            lines: list[Publication] = []
-            last = after + most if most >= 0 else self.position(learner)[1]
-            stored = self._policies("WHERE learner = ? AND number > ? AND number <= ?", learner, after, last)
-            for row in self._select("snapshots", following, (learner, after, most)):
-                if row[:2] != (learner, after + len(lines) + 1):
-                    break
-                lines.append(publication_of(row, stored.get(row[1], b"")))
-            if len(lines) != most and after + len(lines) < self.position(learner)[1]:
-                raise ValueError(f"snapshot {after + len(lines) + 1:,} is missing")
-            return lines
+        for start in range(0, len(records), BLOCK_STEPS):
+            self.append(Batch(steps=records[start : start + BLOCK_STEPS].tobytes()))
 
     def configure(self, header: Header) -> None:
         """Take over the settings of a process that resumes. The header keeps the epoch that the run began with."""
         with self.writing():
             if header.epoch != self.configured_epoch():
-                after = [self.position(learner)[1] for learner in range(header.learners)]
+                after = [one.mark.snapshots for one in self.tally.learners]
                 self.set_fact("rule", {"rule": EPOCH.dump_json(header.epoch).decode(), "after": after})
             self.header = dataclasses.replace(header, epoch=self.header.epoch)
             self.set_fact("header", json.loads(header_json(self.header)))
@@ -269,92 +122,221 @@ class Journal(Connection):
             change = self.fact("rule")
             return EPOCH.validate_json(change["rule"]) if change else self.header.epoch
 
-    def epochs(self, learner: int) -> list[Epoch]:
-        """The configured one, then those that a learner has started since."""
+    def configured_after(self, learner: int) -> int:
+        """The learner's last snapshot under settings that have changed since."""
+        return int(change["after"][learner]) if (change := self.fact("rule")) else 0
+
+    def epochs(self, learner: int, as_configured: bool = True) -> list[Epoch]:
+        """The configured one and, of those that a learner has started since, the last that explored and the last.
+
+        Unless `as_configured`, they are those that it really ran, even if its settings have changed since.
+        """
         with self.reading() as tally:
-            after = change["after"][learner] if (change := self.fact("rule")) else 0
-            rows = list(self._select("snapshots", "WHERE learner = ? AND rule NOT NULL ORDER BY number", [learner]))
-            if tally and len({row[1] for row in rows if row[0] == learner}) != tally.epochs[learner]:
-                raise ValueError("a snapshot that starts an epoch is missing")
-            return [self.configured_epoch(), *(EPOCH.validate_json(row[8]) for row in sorted(rows) if row[1] > after)]
+            first = self.configured_epoch() if as_configured else self.header.epoch
+            after, started = self.configured_after(learner) * as_configured, tally.learners[learner].epochs
+            return [first, *(EPOCH.validate_json(text) for number, text in started if number > after)]
 
-    def set_costs(self, per_plant: dict[int, Floats]) -> None:
-        """Each step's TCE, in the order of the plant's steps. NaN where it was not computed."""
-        with self.writing() as tally:
-            self._db.execute("DELETE FROM costs")
-            tally.costs = 0
-            for plant, costs in per_plant.items():
-                for start in range(0, len(costs), _COST_ROWS):
-                    block = costs[start : start + _COST_ROWS].astype("<f8").tobytes()
-                    self._insert("costs", [sealed("costs", plant, start, block)])
-                    tally.costs += 1
-        remove_costs(self.path)
-
-    def stored_costs(self) -> dict[int, Floats]:
+    def stored_policy(self, learner: int) -> bytes | None:
+        """The newest of the last epoch, packed. Empty if it has none, and None if that is no longer stored."""
         with self.reading() as tally:
-            rows = sorted(self._select("costs"))
-            if tally and not len({row[:2] for row in rows}) == len(rows) == tally.costs:
-                raise ValueError("some of its costs are missing")
-            return joined_costs(rows)
+            if not (number := tally.learners[learner].policy):
+                return b""
+            return next((line.stored for line in self.publications(learner, number - 1, number)), None)
 
-    def costs(self, record: RunRecord) -> Floats:
-        """The TCE of each of the record's steps."""
-        result = np.full(len(record.steps), np.nan)
-        for plant, costs in (load_costs(self.path) or self.stored_costs()).items():
-            own = result[record.plant_rows.get(plant, slice(0))]
-            own[: len(costs)] = costs[: len(own)]  # a live run may have been scored since the record was read
-        return result
+    def publications(self, learner: int, after: int, last: int) -> list[Publication]:
+        """Those of a learner's snapshots from number `after` + 1 to `last` that are stored."""
+        with self.reading():
+            lines: list[Publication] = []
+            number = 0
+            while after < last and (number := self.first_where(_has_published(learner, after), number) or 0):
+                lines += [line for block in self.blocks(number) for line in block.publications(learner, after, last)]
+                after = tally.learners[learner].mark.snapshots if (tally := self.tally_after(number)) else after
+            return lines
+
+    def source_steps(self, source: Source, start: int, count: int) -> Records:
+        """Up to `count` of a source's stored steps, from sequence number `start` on."""
+        with self.reading():
+            parts, number = [], 0
+            while count and (number := self.first_where(_has_taken(source, start), number) or 0):
+                for block in self.blocks(number):
+                    parts.append(part := block.source_steps(source, start, count))
+                    count -= len(part)
+                start = max(start, tally.count(source)) if (tally := self.tally_after(number)) else start
+            return self._joined(parts)
+
+    def _joined(self, parts: Iterable[Records]) -> Records:
+        return self.header.layout.records(memoryview(bytearray().join([part.tobytes() for part in parts])))
+
+    def steps_after(self, counts: Mapping[Source, int], ends: Mapping[Source, int] | None = None) -> Iterator[Records]:
+        """In slices, the steps that follow so many of each source's, boot by boot and then by their times."""
+        ends = self.step_counts() if ends is None else ends
+        left = [source for source, end in ends.items() if end > counts.get(source, 0)]
+        left.sort(key=_turn)
+        for _, sources in groupby(left, _turn):
+            starts = {source: counts.get(source, 0) for source in sources}
+            while starts:
+                with self.reading():
+                    steps = self._earliest(starts, ends)
+                if len(steps):
+                    yield steps
+
+    def _earliest(self, starts: dict[Source, int], ends: Mapping[Source, int]) -> Records:
+        """The sources' next steps, as far as none of theirs can come between. It moves `starts` on."""
+        parts, horizon_ns = {}, 2**63 - 1
+        for source, start in starts.items():
+            part = self.source_steps(source, start, min(SLICE_STEPS // len(starts) + 1, ends[source] - start))
+            if len(part := part[: np.searchsorted(part["sequence"], ends[source])]):
+                parts[source] = part, np.maximum.accumulate(part["time_ns"])
+                if part["sequence"][-1] + 1 < ends[source]:
+                    horizon_ns = min(horizon_ns, parts[source][1][-1])
+        taken, times_ns = [], []
+        for source in list(starts):
+            if source in parts and (count := np.searchsorted(parts[source][1], horizon_ns, "right")):
+                taken.append(parts[source][0][:count])
+                times_ns.append(parts[source][1][:count])
+                starts[source] = int(taken[-1]["sequence"][-1]) + 1
+            if source not in parts or starts[source] >= ends[source]:
+                del starts[source]
+        steps = self._joined(taken)
+        return steps.take(np.argsort(np.concatenate(times_ns), kind="stable")) if len(taken) > 1 else steps
+
+    def slices(self, learner: int = 0, after: Mark | None = None, waiting: bool = True) -> Iterator[Slice]:
+        """Every stored step once, in a learner's order, from a mark on. Those that are `waiting` for it come last.
+
+        It ends where the journal did when it began, and takes the same memory however long that is.
+        """
+        with self.reading() as tally:
+            mark, end, number = after or Mark(), tally.learners[learner].mark, 0
+            done, ends = dict(tally.learners[learner].counts), self.step_counts()
+            counts = self._counts_at(learner, mark) if self.has_holes else None
+        while not mark.reaches(end):
+            with self.reading():
+                if not (number := self.first_where(_is_past(learner, mark), number) or 0):
+                    break
+                intake, blocks = self._intake(learner, number), self.blocks(number)
+                intake = intake[slice(*np.searchsorted(intake["position"], [mark.samples, end.samples]))]
+                lines = [one for block in blocks for one in block.publications(learner, mark.snapshots, end.snapshots)]
+            for part in self._cut(intake, lines, mark):
+                if counts is not None and len(part.steps):
+                    yield from self._passed_over(part.steps, counts)
+                mark = part.mark or mark
+                yield part
+        if counts is not None:
+            yield from map(_unplaced, self.steps_after(counts, done))
+        position = end.samples
+        for steps in self.steps_after(done, ends) if waiting else ():
+            yield _unplaced(steps)._replace(first=position)
+            position += len(steps)
+
+    def processed_steps(self, learner: int, start: int, stop: int) -> Records:
+        """Those that are stored, of a part of a learner's order."""
+        parts = []
+        for part in self.slices(learner, Mark(start, self.position(learner).snapshots), waiting=False):
+            if part.first >= stop:
+                break
+            parts.append(part.steps[: stop - part.first] if part.mark else part.steps)
+            if part.mark and part.mark.samples >= stop:
+                break
+        return self._joined(parts)
+
+    def _intake(self, learner: int, number: int) -> Records:
+        intake = np.frombuffer(b"".join([block.intake.tobytes() for block in self.blocks(number)]), INTAKE)
+        return intake if self.header.learners == 1 else intake[intake["learner"] == learner]
+
+    def _cut(self, intake: Records, lines: list[Publication], mark: Mark) -> Iterator[Slice]:
+        """One stretch, into slices that have no hole."""
+        processed, given = np.array([line.processed for line in lines], np.int64), 0
+        for start in range(0, len(intake), SLICE_STEPS):
+            with self.reading():
+                steps, entries = self._steps_named(intake[start : start + SLICE_STEPS])
+            bounds = [0, *(np.flatnonzero(np.diff(entries["position"]) != 1) + 1).tolist(), len(entries)]
+            for part in map(slice, bounds[:-1], bounds[1:]) if len(entries) else ():
+                first, stop = int(entries["position"][part.start]), int(entries["position"][part.stop - 1]) + 1
+                own = lines[given : (given := int(np.searchsorted(processed, stop, "right")))]
+                mark = Mark(stop, own[-1].number if own else mark.snapshots)
+                yield Slice(steps[part], entries["updating"][part], own, first, mark)
+        if own := lines[given:]:
+            yield Slice(self._joined([]), np.zeros(0, bool), own, mark.samples, mark._replace(snapshots=own[-1].number))
+
+    def _steps_named(self, entries: Records) -> tuple[Records, Records]:
+        """Also gives the entries whose steps are stored."""
+        steps, is_found = np.zeros(len(entries), self.header.layout.dtype), np.zeros(len(entries), bool)
+        whole, left = np.dtype((np.void, steps.itemsize)), np.arange(len(entries))
+        while len(left):
+            plant, boot, sequence = entries[["plant", "boot", "sequence"]][left[0]].tolist()
+            number = self.first_where(_has_taken((plant, boot), sequence))
+            for block in self.blocks(number) if number else ():
+                rows, are_there = block.find(entries if len(left) == len(entries) else entries.take(left))
+                steps.view(whole)[left[are_there]] = block.steps.view(whole)[rows[are_there]]
+                is_found[left[are_there]] = True
+            is_settled = is_found[left]
+            if not is_settled[0]:  # and so are all that this stretch would have had of the same source
+                tally, keys = number and self.tally_after(number), source_keys(entries)[left]
+                stop = tally.count((plant, boot)) if tally else sequence + 1 if number else 2**62
+                is_settled |= (keys == keys[0]) & (entries["sequence"][left] < stop)
+            left = left[~is_settled]
+        return (steps, entries) if is_found.all() else (steps[is_found], entries[is_found])
+
+    def _counts_at(self, learner: int, mark: Mark) -> dict[Source, int]:
+        """How many of each source's first steps the learner was done with."""
+        if not mark.samples:
+            return {}
+        number = self.first_where(lambda tally: tally.learners[learner].mark.samples >= mark.samples)
+        if number is None or (tally := self.tally_after(number)) is None:
+            return dict(self.tally.learners[learner].counts)
+        later = in_source_order((intake := self._intake(learner, number))[intake["position"] >= mark.samples])
+        firsts = later[["plant", "boot", "sequence"]][source_starts(later)].tolist()
+        return tally.learners[learner].counts | {(plant, boot): sequence for plant, boot, sequence in firsts}
+
+    def _passed_over(self, steps: Records, counts: dict[Source, int]) -> Iterator[Slice]:
+        """Stored steps before these whose place in the order is not stored. It moves `counts` on past all of them."""
+        keys = np.zeros(len(steps), INTAKE)
+        keys[["plant", "boot", "sequence"]] = steps[["plant", "boot", "sequence"]]
+        keys = in_source_order(keys)[["plant", "boot", "sequence"]]
+        starts = source_starts(keys)
+        ends = {(plant, boot): sequence for plant, boot, sequence in keys[starts].tolist()}
+        yield from map(_unplaced, self.steps_after(counts, ends))
+        counts |= {(plant, boot): sequence + 1 for plant, boot, sequence in keys[np.roll(starts, -1) - 1].tolist()}
+
+    def check(self) -> None:
+        """Raise if any of it is damaged. Opening it has checked its facts, its log and that no file is missing."""
+        with self.reading():
+            for number in self.closed:
+                self.blocks(number)
 
     def read(self) -> RunRecord:
-        with self.reading():
-            steps = self._read_steps()
-            return RunRecord(self.header, steps, [self._read_schedule(n, steps) for n in range(self.header.learners)])
+        with self.still():
+            steps = self._joined(self.source_steps(source, 0, count) for source, count in self.step_counts().items())
+            from rtpace.journal.store.block import StoredBlock
 
-    def _read_steps(self) -> Records:
-        count = self._tally.steps if self._tally else self._db.execute("SELECT count(*) FROM steps").fetchone()[0]
-        steps, end = np.zeros(count, self.header.layout.dtype), 0
-        cursor = self._db.execute("SELECT * FROM steps ORDER BY plant, boot, sequence")
-        while rows := cursor.fetchmany(_READ_ROWS):
-            steps[end : end + len(rows)] = self._checked(rows)
-            end += len(rows)
-        if end != count:
-            raise ValueError(f"{count - end:,} of its steps are missing")
-        sources, sequences = np.diff(source_keys(steps)), np.diff(steps["sequence"])
-        follows = sequences > 0 if self._tally else sequences == 1
-        if not ((sources > 0) | ((sources == 0) & follows)).all():
-            raise ValueError("its steps are out of order")
-        return steps
-
-    def _read_schedule(self, learner: int, steps: Records) -> Schedule:
-        intake = self.intake(learner, 0, self.position(learner)[0])
-        return Schedule(_rows_of(intake, steps), intake["updating"], self.publications(learner))
-
-    def check(self, thoroughly: bool) -> None:
-        """Raise if it is damaged. Its facts and its ends take no time to check, and the rest is read in slices."""
-        with self.reading() as tally:
-            self.facts()
-            self.step_counts()
-            if not thoroughly:
-                return
-            if (verdict := self._db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise ValueError(verdict.splitlines()[-1])
-            count = sum(map(len, self.steps_after({})))
-            if tally and count != tally.steps:
-                raise ValueError(f"{tally.steps - count:,} of its steps are missing")
-            self.stored_costs()
+            block, schedules = StoredBlock(Batch(steps=steps.tobytes()), self.header.layout), []
             for learner in range(self.header.learners):
-                samples, snapshots = self.position(learner)
-                for start in range(0, samples, _READ_ROWS):
-                    self.intake(learner, start, min(start + _READ_ROWS, samples))
-                for after in range(0, snapshots, _READ_ROWS):
-                    self.publications(learner, after, _READ_ROWS)
+                parts = [part for part in self.slices(learner, waiting=False) if part.mark]
+                order = np.concatenate([np.empty(0, np.int64), *(block.find(part.steps)[0] for part in parts)])
+                updating = np.concatenate([np.empty(0, bool), *(part.updating for part in parts)])
+                schedules.append(Schedule(order, updating, [line for part in parts for line in part.lines]))
+            return RunRecord(self.header, steps, schedules)
 
 
-def _rows_of(keys: Records, steps: Records) -> Ints:
-    rows, found = find_rows(keys, steps)
-    if not found.all():
-        raise ValueError("steps that the learner processed are missing")
-    return rows
+def _turn(source: Source) -> tuple[bool, int]:
+    """Prior samples come first. Their boot is the log's plant."""
+    return source[0] != PRIOR_PLANT, source[1]
+
+
+def _unplaced(steps: Records) -> Slice:
+    return Slice(steps, np.zeros(len(steps), bool), [], -1, None)
+
+
+def _has_taken(source: Source, sequence: int) -> Callable[[Tally], bool]:
+    return lambda tally: tally.count(source) > sequence
+
+
+def _has_published(learner: int, after: int) -> Callable[[Tally], bool]:
+    return lambda tally: tally.learners[learner].mark.snapshots > after
+
+
+def _is_past(learner: int, mark: Mark) -> Callable[[Tally], bool]:
+    return lambda tally: not mark.reaches(tally.learners[learner].mark)
 
 
 def read_run(run: Path) -> RunRecord:

@@ -1,38 +1,35 @@
-"""Building a sound journal: from the remains of a damaged one, or from a whole one of format 1."""
+"""Building a sound journal from the remains of a damaged one.
 
-from dataclasses import asdict, dataclass, field
+Every frame that passes its checksum is kept, under the numbers that it had. So checkpoints stay true, and readers
+meet what is lost as a hole, just as they meet what a retention has taken.
+"""
+
+import contextlib
+import copy
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rtpace.config.header import Header
-from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
-from rtpace.core.samples import Source
-from rtpace.journal.store.connection import MAX_FORMAT, newer_format
-from rtpace.journal.store.costs import joined_costs
-from rtpace.journal.store.format import (
-    APPLICATION_ID,
-    FORMAT,
-    GAPS_FACT,
-    INTAKE,
-    PAGE_BYTES,
-    SPARED_FACTS,
-    Intake,
-    Tally,
-    publication_of,
-)
-from rtpace.journal.store.journal import Journal
-from rtpace.journal.store.mending import mend
-from rtpace.journal.store.remains import Remains
-from rtpace.journal.store.sqlite_pages import MAGIC, Pages
-from rtpace.measure.record import Schedule
+from rtpace.host.progress import Meter
+from rtpace.journal.store import file
+from rtpace.journal.store.block import unpacked
+from rtpace.journal.store.file import HEADER, STRETCHES, DamagedError, explaining_reads, write_whole
+from rtpace.journal.store.frames import Batch, Frame, FrameKind, frames_in
+from rtpace.journal.store.journal import SALVAGE_FACT, Journal
+from rtpace.journal.store.old.database import header_in, opened
+from rtpace.journal.store.old.remains import Remains
+from rtpace.journal.store.stretch import CLOSED, OPEN, OpenStretch, StretchHead, is_whole, numbered, stretch_name
+from rtpace.journal.store.stretches import names_in, new_log
+from rtpace.journal.store.tally import DROPPED_FACT, SourceTotals, Tally
 
-SALVAGE_FACT = "salvage"
-
-_BLOCK_ROWS = 8192
-_KEYS = np.dtype([("plant", "<i4"), ("boot", "<i4"), ("sequence", "<i8"), ("time_ns", "<i8"), ("snapshot", "<i8")])
+_LASTING_FACTS = ("header", "lineage", "role", "reward", "memory", "rule", "boots", DROPPED_FACT, SALVAGE_FACT)
+"""Even an outdated one is better than none."""
+_SECTOR_BYTES = 4096
 
 
 @dataclass
@@ -40,22 +37,15 @@ class Salvage:
     """What a journal has lost, over all the times that it was salvaged."""
 
     lost_steps: int = 0
-    lost_between: int = 0
-    """Those of them that lay before a step that was saved."""
     is_count_exact: bool = True
     """If not, more may be lost at the end."""
-    unordered_steps: int = 0
-    """Their place in the learner's order is a guess."""
-    lost_snapshots: int = 0
     lost_facts: list[str] = field(default_factory=list)
-    verifiable: list[list[int]] | None = None
-    """For each learner, the samples and snapshots that can be verified. None if all can."""
     had_checksums: bool = True
 
-    @staticmethod
-    def of(journal: Journal) -> "Salvage | None":
+    @classmethod
+    def of(cls, journal: Journal) -> "Salvage | None":
         fact = journal.fact(SALVAGE_FACT)
-        return Salvage(**fact) if fact else None
+        return cls(**{one.name: fact[one.name] for one in fields(cls)}) if fact else None
 
 
 @dataclass(frozen=True)
@@ -64,151 +54,206 @@ class Rebuilt:
     salvage: Salvage
     is_stopped: bool
     """What kept its plants safe was lost, so they are stopped."""
+    damaged_files: list[Path]
 
 
 class NoHeaderError(InputError):
     pass
 
 
-class _Draft(Journal):
-    def recount(self, missed: int | None, trimmed: bool) -> list[list[int]]:
-        """Note which sequence numbers have no step. Returns the gaps, which leave out what was trimmed."""
-        before = "lag(sequence, 1, -1) OVER (PARTITION BY plant, boot ORDER BY sequence)"
-        query = f"SELECT * FROM (SELECT plant, boot, {before} + 1 AS first, sequence FROM steps) WHERE sequence > first"
-        with self.writing() as tally:
-            absent = self._db.execute(query).fetchall()
-            tally.absent, tally.trimmed = sum(stop - first for _, _, first, stop in absent), trimmed
-            tally.missed = tally.missed if missed is None else missed
-            if gaps := [list(gap) for gap in absent if gap[2] or not trimmed]:
-                self.set_fact(GAPS_FACT, gaps)
-        return gaps
-
-    def keys(self) -> Records:
-        with self.reading():
-            query = f"SELECT {', '.join(_KEYS.names or ())} FROM steps ORDER BY plant, boot, sequence"
-            return np.fromiter(self._db.execute(query), _KEYS)
-
-    def step_count(self) -> int:
-        with self.reading() as tally:
-            return tally.steps if tally else 0
-
-    def add_schedule(self, learner: int, steps: Records, schedule: Schedule) -> None:
-        for start in range(0, max(len(schedule.order), len(schedule.publications)), _BLOCK_ROWS):
-            part = slice(start, start + _BLOCK_ROWS)
-            keys, lines = steps[schedule.order[part]], schedule.publications[part]
-            self.add_intake(Intake.of(learner, start, keys, schedule.updating[part], lines))
+def header_of(run: Path) -> Header | None:
+    """For one who will resume the run, even if it is damaged. None if it has no journal, or no header is left."""
+    path = run if os.path.isfile(run) else run / file.FILE_NAME
+    if not os.path.exists(path):
+        return None
+    with contextlib.suppress(DamagedError), explaining_reads(path):
+        if not file.is_one_database(path):
+            return _Wreck(path).header()
+        with opened(path) as db:
+            return header_in(db)
+    with explaining_reads(path):
+        return Remains(path).header()
 
 
-def upgrade(old: Journal, folder: Path) -> None:
-    """Copy a whole journal of format 1 into an empty folder, with checksums."""
-    with old.reading(), _Draft.create(folder, old.header) as new:
-        facts = old.facts()
-        for name, value in facts.items():
-            new.set_fact(name, value)
-        for steps in old.steps_after({}):
-            new.add_steps(steps)
-        new.recount(None, trimmed=facts.get("role") == "controller")
-        for learner in range(old.header.learners):
-            samples, snapshots = old.position(learner)
-            for start in range(0, max(samples, snapshots), _BLOCK_ROWS):
-                keys = old.intake(learner, min(start, samples), min(start + _BLOCK_ROWS, samples))
-                lines = old.publications(learner, start, _BLOCK_ROWS)
-                new.add_intake(Intake.of(learner, start, keys, keys["updating"], lines))
-        new.set_costs(old.stored_costs())
+def rebuild(
+    path: Path, folder: Path, stand_in: Header | None = None, role: str | None = None, links: bool = False
+) -> Rebuilt:
+    """Copy what is left of a journal into an empty folder. The header and the role are for if its own are lost.
 
-
-def rebuild(path: Path, folder: Path, stand_in: Header | None = None, role: str | None = None) -> Rebuilt:
-    """Copy what is left of a journal into an empty folder. The header and the role are for if its own are lost."""
+    With `links`, a sound file is not copied where it can get a second name.
+    """
     try:
-        with Pages(path, PAGE_BYTES) as pages:
-            version = int.from_bytes(pages.head[60:64])
-            is_ours = pages.head.startswith(MAGIC) and int.from_bytes(pages.head[68:72]) == APPLICATION_ID
-            if is_ours and FORMAT < version <= MAX_FORMAT:
-                raise newer_format(path, version)
-            remains = Remains(pages)
-            if (header := remains.header() or stand_in) is None:
-                raise NoHeaderError(f"no header is left in {path}: if it is a journal, name its plant with --plant")
-            with _Draft.create(folder, header) as draft:
-                return _fill(draft, remains, role)
+        is_old = path.exists() and file.is_one_database(path)
+        wreck = Remains(path) if is_old else _Wreck(path)
+        if (header := (own := wreck.header()) or stand_in) is None:
+            raise NoHeaderError(f"no header is left in {path}: if it is a journal, name its plant with --plant")
+        if isinstance(wreck, Remains):
+            facts, doubtful = wreck.facts()
+            doubtful += ["memory", "phase"] if "memory" not in facts else []
+            wreck.convert(folder, header, {n: v for n, v in facts.items() if n not in doubtful or n in _LASTING_FACTS})
+            damaged_files, is_exact = [path], False
+        else:
+            doubtful, is_exact = wreck.copy_to(folder, header, links)
+            damaged_files = wreck.damaged_files
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        raise file.kind_of(error)(f"cannot salvage {path}: {error.strerror}") from None
+    with Journal(folder, writable=True) as journal:
+        salvage = Salvage.of(journal) or Salvage()
+        salvage.is_count_exact &= is_exact
+        salvage.had_checksums &= not is_old
+        steps, is_stopped = _account(journal, salvage, doubtful + ["header"] * (own is None), role)
+    return Rebuilt(steps, salvage, is_stopped, damaged_files)
 
 
-def _fill(draft: _Draft, remains: Remains, role: str | None) -> Rebuilt:
-    facts, doubtful = remains.facts()
-    tally, header = remains.tally, draft.header
-    salvage = Salvage(**facts.get(SALVAGE_FACT, {}))
-    if remains.header() is None:
-        doubtful.append("header")
-    if role:
-        facts.setdefault("role", role)
-    for name, value in facts.items():
-        if name not in ("header", GAPS_FACT) and (name not in doubtful or name in (*SPARED_FACTS, "memory")):
-            draft.set_fact(name, value)
-
-    for steps in remains.steps(header):
-        draft.add_steps(steps)
-    is_spool = facts.get("role") == "controller"
-    gaps = draft.recount(tally.missed if tally else None, tally.trimmed if tally else is_spool)
-    lost_at_ends = 0 if is_spool else _add_schedules(draft, remains, salvage)
-    salvage.lost_between = sum(stop - first for _, _, first, stop in gaps)
-    if tally:
-        salvage.lost_steps += max(tally.steps - draft.step_count(), 0)
-    else:
-        salvage.lost_steps = max(salvage.lost_steps, salvage.lost_between + lost_at_ends)
-    salvage.lost_between = min(salvage.lost_between, salvage.lost_steps)
-    salvage.is_count_exact &= tally is not None and SALVAGE_FACT not in doubtful
-    salvage.had_checksums &= remains.has_checksums
-    if tally and tally.steps == draft.step_count() and len(costs := sorted(set(remains.rows["costs"]))) == tally.costs:
-        draft.set_costs(joined_costs(costs))
-
-    # Only the tally shows that a memory is the newest. Format 1 has none, so there one version must do.
-    is_memory_lost = "memory" in doubtful or (tally is None and (remains.has_checksums or "memory" not in facts))
-    is_stopped = is_memory_lost and _controls_a_rig(header, facts)
-    if is_stopped:
-        doubtful.append("memory")
-        draft.set_fact("memory", {**(facts.get("memory") or {}), "stopped": True})
-    if ("phase" in doubtful or (tally is None and "phase" not in facts)) and draft.epochs(0)[-1].exploits:
-        draft.set_fact("phase", "exploit")  # a lost order must not set a plant exploring again
-    salvage.lost_facts = sorted({*salvage.lost_facts, *doubtful} - {GAPS_FACT})
-    draft.set_fact(SALVAGE_FACT, asdict(salvage))
-    return Rebuilt(draft.step_count(), salvage, is_stopped)
+def _account(journal: Journal, salvage: Salvage, doubtful: list[str], role: str | None) -> tuple[int, bool]:
+    """Returns the steps that were saved, and whether the plants must be stopped."""
+    tally, stored = journal.tally, sum(journal.head(number).steps for number in journal.closed)
+    taken = journal.step_counts()
+    for learner in tally.learners:
+        taken |= {source: count for source, count in learner.counts.items() if count > taken.get(source, 0)}
+    salvage.lost_steps = max(sum(taken.values()) - stored - tally.dropped.steps, 0)
+    role = journal.fact("role") or role
+    is_stopped = "memory" in doubtful and _controls_a_rig(journal.header, role)
+    lost = {name for name in doubtful if name in tally.facts or (name == "memory" and is_stopped)}
+    salvage.lost_facts = sorted({*salvage.lost_facts, *lost} - {DROPPED_FACT, SALVAGE_FACT, "lineage", "boots"})
+    with journal.writing(durable=True):
+        if role:
+            journal.set_fact("role", role)
+        if is_stopped:
+            journal.set_fact("memory", {**(journal.fact("memory") or {}), "stopped": True})
+        if "phase" in doubtful and journal.epochs(0)[-1].exploits:
+            journal.set_fact("phase", "exploit")  # a lost order must not set a plant exploring again
+        journal.set_fact(SALVAGE_FACT, asdict(salvage))
+    return stored, is_stopped
 
 
-def _controls_a_rig(header: Header, facts: dict[str, Any]) -> bool:
+def _controls_a_rig(header: Header, role: str | None) -> bool:
     """Whether it may have been stopped or latched. A run of simulated plants or a shadow takes no orders."""
-    device, role = header.config.device, facts.get("role")
-    if header.config.run.virtual:
-        return False
-    return role != "learner" or bool(device and not device.shadow)
+    device = header.config.device
+    return not header.config.run.virtual and (role != "learner" or bool(device and not device.shadow))
 
 
-def _add_schedules(draft: _Draft, remains: Remains, salvage: Salvage) -> int:
-    """Returns how many steps they name beyond the last that was saved of each source."""
-    steps, learners = draft.keys(), draft.header.learners
-    tally = remains.tally or Tally.empty(learners)
-    # Without checksums a wild number may pass, and each number below it would get a stand-in.
-    most_snapshots = 2**62 if remains.has_checksums else 4 * (len(steps) + len(remains.rows["snapshots"]))
-    counts, verifiable, is_exact = draft.step_counts(), [], True
-    ends: dict[Source, int] = {}
-    for learner in range(learners):
-        blocks = {row[1]: row[2] for row in reversed(remains.rows["intake"]) if row[0] == learner}
-        rows = (row for row in reversed(remains.rows["snapshots"]) if row[0] == learner and row[1] <= most_snapshots)
-        stored = {number: arrays for owner, number, arrays, _ in remains.rows["policies"] if owner == learner}
-        lines = list({row[1]: publication_of(row, stored.get(row[1], b"")) for row in rows}.values())
-        used = steps["snapshot"][(steps["plant"] >= 0) & (steps["plant"] % learners == learner)]
-        snapshots = max(tally.snapshots[learner], int(used[used <= most_snapshots].max(initial=0)))
-        mended = mend(steps, blocks, draft.header.epoch, lines, tally.intake[learner], snapshots)
-        draft.add_schedule(learner, steps, mended.schedule)
-        salvage.unordered_steps += mended.unordered_steps
-        salvage.lost_snapshots += mended.lost_snapshots
-        verifiable.append([mended.exact_samples, mended.exact_snapshots])
-        is_exact &= verifiable[-1] == [len(mended.schedule.order), len(mended.schedule.publications)]
-        for block in blocks.values() if remains.has_checksums else ():
-            for plant, boot, sequence, _ in np.frombuffer(block, INTAKE).tolist():
-                ends[plant, boot] = max(ends.get((plant, boot), 0), sequence + 1)
-    if remains.header() is None:  # the epoch that it began with is lost
-        salvage.verifiable = [[0, -1]] * learners
-    elif salvage.verifiable or not is_exact:
-        salvage.verifiable = list(map(min, verifiable, salvage.verifiable or verifiable))
-    return sum(max(end - counts.get(source, 0), 0) for source, end in ends.items())
+class _Wreck:
+    """A folder of stretches, any of which may be damaged or missing."""
+
+    def __init__(self, path: Path) -> None:
+        self.damaged_files: list[Path] = []
+        self._path, self._folder = path, path.with_name(STRETCHES)
+        names = names_in(self._folder)
+        closed, logs = numbered(names, CLOSED), numbered(names, OPEN)
+        self._suffixes = dict.fromkeys(logs, OPEN) | dict.fromkeys(closed, CLOSED)
+        self._last = max(self._suffixes, default=0)
+        if self._last in logs:
+            self._suffixes[self._last] = OPEN
+
+    def _file(self, number: int) -> Path:
+        return self._folder / stretch_name(number, self._suffixes[number])
+
+    def _read(self, number: int) -> tuple[bytes, list[Frame], StretchHead | None]:
+        content = _readable_bytes(self._file(number))
+        frames, head = list(frames_in(content)), None
+        if frames and frames[0].kind == FrameKind.TALLY:
+            try:
+                head = StretchHead.of(frames[0], number)
+            except ValueError:  # it is another stretch's file
+                return content, [], None
+        return content, frames, head
+
+    def _known_facts(self) -> Iterator[dict[str, Any]]:
+        """Newest first."""
+        for number in sorted(self._suffixes, reverse=True):
+            _, frames, head = self._read(number)
+            if head:
+                later = Batch.joined([Batch(), *(frame.batch for frame in frames if frame.kind == FrameKind.PLAIN)])
+                yield {name: head.tally.fact(name) for name in head.tally.facts} | later.named_facts()
+        if self._path.exists():
+            yield Remains(self._path).facts()[0]
+
+    def header(self) -> Header | None:
+        for facts in self._known_facts():
+            with contextlib.suppress(ValueError):
+                return HEADER.validate_python(facts.get("header"))
+        return None
+
+    def copy_to(self, folder: Path, header: Header, links: bool) -> tuple[list[str], bool]:
+        """Returns the facts that may be outdated, and whether all that came last is there."""
+        lineage = next(self._known_facts(), {}).get("lineage")
+        Journal.begin(folder, header, lineage)
+        with Journal(folder) as empty:
+            tally = empty.tally
+        (folder / STRETCHES / stretch_name(1, OPEN)).unlink()
+        current: set[str] | None = set()
+        """The facts that nothing lost can have changed. None if that is all of them."""
+        meter, saved = Meter("salvaging"), {}
+        for number in sorted(self._suffixes):
+            content, frames, head = self._read(number)
+            if head and head.tally.fact("lineage") != lineage:
+                frames, head = [], None
+            is_log, target = self._suffixes[number] == OPEN, folder / STRETCHES / stretch_name(number, CLOSED)
+            if head and not is_log and is_whole(frames, head, len(content)):
+                _copy_file(self._file(number), target, content, links)
+                tally, current, saved[number] = head.tally, None, head.steps
+                meter.add(head.steps)
+                continue
+            if head:
+                tally, current = head.tally, None
+            elif not is_log or number - 1 not in saved:
+                current = set()
+            stretch, serial, end = OpenStretch(StretchHead(number, copy.deepcopy(tally)), header.layout), 0, 0
+            for frame in frames:
+                if is_log and frame.serial > serial + 1:
+                    current = set()
+                with contextlib.suppress(ValueError):  # it does not fit a header that stands in
+                    if frame.serial:
+                        batch = frame.batch if is_log else unpacked(frame.batch, header.layout)
+                        header.layout.records(batch.steps)
+                        stretch.add(batch)
+                        current = None if current is None else current | set(batch.named_facts())
+                serial, end = frame.serial, end + frame.stop - frame.start
+            if is_log and not serial:
+                current = set()
+            if not (is_log and head and end == frames[-1].stop and serial):
+                self.damaged_files.append(self._file(number))
+            tally = tally if head and not is_log else stretch.tally
+            write_whole(target, stretch.closed(tally))
+            saved[number] = 0
+        if self._suffixes.get(self._last) != OPEN:
+            current = set()
+        dropped = tally.dropped
+        for number in set(range(1, self._last + 1)) - saved.keys():
+            dropped.add(number)
+        tally.facts[DROPPED_FACT] = json.dumps(asdict(dropped))
+        _count_what_is_named(tally)
+        write_whole(
+            folder / STRETCHES / stretch_name(self._last + 1, OPEN), new_log(StretchHead(self._last + 1, tally))
+        )
+        return [] if current is None else sorted({*tally.facts, "memory", "phase"} - current), current is None
+
+
+def _count_what_is_named(tally: Tally) -> None:
+    """A step that a learner has taken must never be taken again, though it is lost."""
+    for learner in tally.learners:
+        for source, count in learner.counts.items():
+            if count > tally.count(source):
+                tally.sources[source] = tally.sources.get(source, SourceTotals())._replace(steps=count)
+
+
+def _readable_bytes(path: Path) -> bytes:
+    """A bad sector counts as zeros."""
+    with contextlib.suppress(OSError):
+        return path.read_bytes()
+    sectors = []
+    with path.open("rb", buffering=0) as damaged:
+        for start in range(0, path.stat().st_size, _SECTOR_BYTES):
+            try:
+                sectors.append(os.pread(damaged.fileno(), _SECTOR_BYTES, start))
+            except OSError:
+                sectors.append(bytes(_SECTOR_BYTES))
+    return b"".join(sectors)
+
+
+def _copy_file(source: Path, target: Path, content: bytes, links: bool) -> None:
+    with contextlib.suppress(OSError):
+        if links:
+            return target.hardlink_to(source)
+    write_whole(target, content)

@@ -1,30 +1,26 @@
 """How the learners of `rtpace run` get their schedules into a journal that only the controllers' process writes.
 
-A learner puts each part into a pipe before it publishes the snapshots in it. So whoever collects steps and then empties
-the pipes has every snapshot that those steps used. A learner that stalls holds no lock, and holds up no one.
+A learner puts each batch into a pipe before it publishes the snapshots in it. So whoever collects steps and then
+empties the pipes has every snapshot that those steps used. A learner that stalls holds up no one.
 """
 
 import contextlib
 import fcntl
-import json
 import os
 import struct
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
-from rtpace.core.arrays import Records
-from rtpace.journal.store.format import INTAKE, Intake, SqlRow
+from rtpace.journal.store.frames import INTAKE, KEY_BYTES, Batch
 from rtpace.journal.store.journal import Journal
 
 PIPE_BYTES = 2**20
 """Where the system allows it. A learner waits while its pipe is full."""
 
-_FRAME = struct.Struct("<qIII")  # position, then the bytes of the samples, the snapshots and the policies
-_POLICY = struct.Struct("<qiI")  # number, checksum, the bytes that follow
-_FRAMES_AT_ONCE = 8
-_KEY_BYTES = INTAKE.itemsize - 1  # a sample record and its entry in the intake start alike
+_SIZES = struct.Struct("<3I")  # of a batch's intake, its lines and what is attached to them
+_BATCHES_AT_ONCE = 32
 
 
 class RelayedJournal(Journal):
@@ -34,26 +30,20 @@ class RelayedJournal(Journal):
         super().__init__(run)
         self._pipe = pipe
 
-    def add_intake(self, intake: Intake, steps: Records | None = None) -> None:
-        snapshots = json.dumps(intake.snapshots).encode() if intake.snapshots else b""
-        policies = b"".join(
-            _POLICY.pack(number, checksum, len(arrays)) + arrays for _, number, arrays, checksum in intake.policies
-        )
-        parts = intake.samples, snapshots, policies
-        frame = b"".join([_FRAME.pack(intake.position, *map(len, parts)), *parts])
-        while frame:
-            frame = frame[os.write(self._pipe, frame) :]
+    def append(self, batch: Batch, durable: bool = False) -> None:
+        message = b"".join([_SIZES.pack(*map(len, batch[2:])), *batch[2:]])
+        while message:
+            message = message[os.write(self._pipe, message) :]
 
     def show_life(self) -> None:
-        self.add_intake(Intake(0, 0, b"", ()))
+        self.append(Batch())
 
 
 class Relay:
     """The writer's end. Pass `their_pipe` to the learner's process."""
 
-    def __init__(self, learner: int) -> None:
+    def __init__(self) -> None:
         self.heard_ns = time.monotonic_ns()
-        self._learner = learner
         self._pipe, self.their_pipe = os.pipe()
         os.set_blocking(self._pipe, False)
         with contextlib.suppress(OSError, AttributeError):
@@ -72,30 +62,20 @@ class Relay:
             self._unread += os.read(self._pipe, PIPE_BYTES)
             self.heard_ns = time.monotonic_ns()
 
-    def take(self, unwritten: Iterable[bytes] = ()) -> Intake | None:
-        """All that was received, as one. It stops before the first part that names an unwritten sample."""
-        unread, start, barred = self._unread, 0, {sample[:_KEY_BYTES] for sample in unwritten}
-        positions, samples, snapshots, policies = [], [], list[SqlRow](), list[SqlRow]()
-        while start + _FRAME.size <= len(unread):
-            position, sample_bytes, snapshot_bytes, policy_bytes = _FRAME.unpack_from(unread, start)
-            middle = start + _FRAME.size + sample_bytes
-            end = middle + snapshot_bytes + policy_bytes
-            keys = (unread[at : at + _KEY_BYTES] for at in range(start + _FRAME.size, middle, INTAKE.itemsize))
-            if end > len(unread) or (barred and not barred.isdisjoint(keys)):
+    def take(self, unwritten: Iterable[bytes] = ()) -> Batch:
+        """All that was received, as one. It stops before the first batch that names an unwritten sample."""
+        unread, start, barred = self._unread, 0, {sample[:KEY_BYTES] for sample in unwritten}
+        batches = [Batch()]
+        while (at := start + _SIZES.size) <= len(unread):
+            if at + sum(sizes := _SIZES.unpack_from(unread, start)) > len(unread):
                 break
-            if sample_bytes or snapshot_bytes:
-                positions.append(position)
-                samples.append(unread[start + _FRAME.size : middle])
-                snapshots += json.loads(unread[middle : middle + snapshot_bytes]) if snapshot_bytes else ()
-                policies += self._policies(unread, end - policy_bytes, end)
-                if len(positions) % _FRAMES_AT_ONCE == 0:
-                    time.sleep(0)  # lets a tick have the GIL
-            start = end
+            batch = Batch(b"", b"", *[unread[at : (at := at + size)] for size in sizes])
+            keys = (batch.intake[place : place + KEY_BYTES] for place in range(0, sizes[0], INTAKE.itemsize))
+            if barred and not barred.isdisjoint(keys):
+                break
+            batches.append(batch)
+            start = at
+            if len(batches) % _BATCHES_AT_ONCE == 0:
+                time.sleep(0)  # lets a tick have the GIL
         self._unread = unread[start:]
-        return Intake(self._learner, positions[0], b"".join(samples), snapshots, policies) if positions else None
-
-    def _policies(self, unread: bytes, start: int, end: int) -> Iterator[SqlRow]:
-        while start < end:
-            number, checksum, size = _POLICY.unpack_from(unread, start)
-            start += _POLICY.size + size
-            yield self._learner, number, unread[start - size : start], checksum
+        return Batch.joined(batches)

@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from rtpace.core.errors import InputError
-from rtpace.journal.store.file import beside, is_running
+from rtpace.journal.store.file import STRETCHES, is_running
 from rtpace.journal.store.journal import FILE_NAME, Journal
+from rtpace.journal.store.stretch import OPEN
 from rtpace.report.live.present import Notice, Opening, notice_of, notices_of
 from rtpace.runtime.operator.alarms import Trouble
 from rtpace.runtime.operator.roster import Hearsay, read_status_file
@@ -84,9 +85,8 @@ class FolderPresent:
         return notices_of(hearsay.heard, hearsay.broker_problem)
 
     def _journal_marks(self) -> list[tuple[int, int]]:
-        """A reader's own log is empty."""
         marks = []
-        for path in (journal := self._folder / FILE_NAME, beside(journal, "-wal")):
+        for path in (self._folder / FILE_NAME, *(self._folder / STRETCHES).glob(f"*{OPEN}")):
             with contextlib.suppress(OSError):
                 if (state := path.stat()).st_size:
                     marks.append((state.st_mtime_ns, state.st_size))

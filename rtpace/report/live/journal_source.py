@@ -9,6 +9,7 @@ from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.journal.run_folder import SUMMARY_NAME
 from rtpace.journal.store.file import is_running
 from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.tally import Mark
 from rtpace.measure.record import UNPUBLISHED, last_explored, units_at
 from rtpace.report.folders import read_view
 from rtpace.report.live.folder_present import FolderPresent
@@ -96,7 +97,7 @@ class JournalSource:
 
     def _read_learner(self, journal: Journal, learner: int) -> bool:
         start, last, end = self._positions[learner], self._last_lines[learner], journal.position(learner)[0]
-        lines = journal.publications(learner, last.number, SLICE_STEPS)
+        lines = journal.publications(learner, last.number, last.number + SLICE_STEPS)
         stop = min(end, start + SLICE_STEPS, lines[-1].processed if len(lines) == SLICE_STEPS else end)
         lines = [line for line in lines if line.processed <= stop]
         processed = np.array([line.processed for line in lines], np.int64)
@@ -104,7 +105,8 @@ class JournalSource:
             self._live.add_snapshots(lines)
         if stop > start:
             positions = np.arange(start, stop)
-            updating = journal.intake(learner, start, stop)["updating"]
+            parts = journal.slices(learner, Mark(start, last.number), waiting=False)
+            updating = np.concatenate([part.updating for part in parts])[: stop - start]
             needs = (last.number + 1 + np.searchsorted(processed, positions, "right")) * updating
             steps = journal.processed_steps(learner, start, stop)
             self._live.add(learner, steps, needs, units_at([last, *lines], positions))

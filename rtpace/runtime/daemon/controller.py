@@ -10,11 +10,13 @@ from rtpace.config.safety import check_may_command
 from rtpace.config.setup import Setup
 from rtpace.core.controller import Station
 from rtpace.core.errors import InputError, PassingError
+from rtpace.core.samples import Source
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.host.faults import log
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.room import IsDoneWith
 from rtpace.measure.phases import Settling
 from rtpace.policy.saved import remove_policy, restore_policy, save_policy
 from rtpace.runtime.control_loop import ControlLoop
@@ -49,6 +51,7 @@ class _Controller(ControlLoop):
         self._metrics = metrics
         self._growth = Growth()
         self._finished = False
+        self._delivered: dict[Source, int] = {}
         self.standing = Standing.LOST if self.memory.exploiting else Standing.AWAITED
         self._keep_at_ns = self._save_at_ns = 0
         self._saving: asyncio.Task[None] | None = None
@@ -69,13 +72,14 @@ class _Controller(ControlLoop):
                         log.warning(_LOST)
                     # With the clock in it, a replacement's boot is new even if no learner is there to say so.
                     seconds = int(time.time()) - _YEAR_2026_S
+                    self.recording = not self.writer.room.is_overflowing
                     await self.control(self._is_over, seconds if seconds < 2**30 else 0)
             await self._finish()
 
     def _is_over(self, source: StepSource, now_ns: int) -> bool:
         """A boot has no gap, so when there is room to record again, a new one begins."""
         self._judge_policy()
-        is_full = self.writer.full
+        is_full = self.writer.room.is_overflowing
         self.recording &= not is_full
         self.faults.track("the spool is full", is_full, "control goes on, but steps are not recorded or learned from")
         spooling = "the policy is kept, and steps are spooled"
@@ -152,7 +156,11 @@ class _Controller(ControlLoop):
 
     def _keep(self) -> None:
         self.memory.learner = dataclasses.replace(self.uplink.known)
-        self.writer.expendable = dict(self.uplink.outbox.acknowledged)
+        self._delivered = dict(self.uplink.outbox.acknowledged)
+
+    def done_with(self, journal: Journal) -> IsDoneWith:
+        delivered = self._delivered
+        return lambda tally: all(totals.steps <= delivered.get(source, 0) for source, totals in tally.sources.items())
 
     async def _save_policy(self) -> None:
         snapshot = await self.uplink.replicas[0].read_aside(HeldPolicy.whole)

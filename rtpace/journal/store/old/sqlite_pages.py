@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
-MAGIC = b"SQLite format 3\0"
+from rtpace.journal.store.file import SQLITE_MAGIC
 
 INTEGER = rb"[\x01-\x06\x08\x09]"
 REAL = rb"[\x00-\x09]"
@@ -109,7 +109,7 @@ class Pages:
             self.head = _read(self._file, 0, 100)
             size = int.from_bytes(self.head[16:18])
             size = 2**16 if size == 1 else size
-            is_told = self.head.startswith(MAGIC) and size in _PAGE_SIZES and self.head[21:24] == b"\x40\x20\x20"
+            is_told = self.head.startswith(SQLITE_MAGIC) and size in _PAGE_SIZES and self.head[21:24] == b"\x40\x20\x20"
             self._size = size if is_told else usual_page_bytes
             self.log = read_log(log_path, self._size)
             self._log_file = stack.enter_context(log_path.open("rb", buffering=0)) if self.log.frames else self._file

@@ -1,0 +1,152 @@
+"""Records and saved states as few bytes, with every bit kept."""
+
+import json
+import struct
+import sys
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rtpace.core.arrays import Records, State
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_UNPACKED_BYTES = 2**31
+"""Of one block or one saved state."""
+
+_COUNTERS = ("sequence", "episode", "step", "snapshot", "time_ns", "position", "number", "processed", "units")
+_OFFSETS = (("settled", "snapshot"), ("time_ns", "lateness_ns"))
+"""The first of each is stored less the second, which leaves a constant or a steady count."""
+_SIZES = struct.Struct("<QI")  # the bytes unpacked, and those of one item
+
+
+class _Plan(NamedTuple):
+    """By the places of a record's 8-byte words."""
+
+    used_bits: NDArray[np.uint64]
+    counters: list[int]
+    offsets: list[tuple[int, int]]
+    starts: list[int]
+    ends: list[int]
+    """A step mostly starts in the state where the one before ended."""
+
+
+@cache
+def _plan(dtype: np.dtype[np.void]) -> _Plan:
+    fields: dict[str, Any] = dict(dtype.fields or {})
+    used, words = np.zeros(dtype.itemsize, np.uint8), {}
+    for name, (kind, offset) in fields.items():
+        used[offset : offset + kind.itemsize] = 255
+        if kind.base.itemsize == 8:
+            words[name] = range(offset // 8, (offset + kind.itemsize) // 8)
+    states = [name for name in words if f"next_{name}" in words]
+    return _Plan(
+        used.view("<u8"),
+        [words[name][0] for name in _COUNTERS if name in words],
+        [(words[name][0], words[other][0]) for name, other in _OFFSETS if name in words],
+        [word for name in states for word in words[name]],
+        [word for name in states for word in words[f"next_{name}"]],
+    )
+
+
+def squeeze(content: bytes, item_bytes: int = 1) -> bytes:
+    """All the items' first bytes come first, and so on, which puts like beside like."""
+    if not content:
+        return b""
+    planes, compressor = np.frombuffer(content, np.uint8).reshape(-1, item_bytes).T.copy(), zstd.ZstdCompressor()
+    return _SIZES.pack(len(content), item_bytes) + compressor.compress(planes, compressor.FLUSH_FRAME)
+
+
+def unsqueeze(packed: bytes, item_bytes: int = 1) -> NDArray[np.uint8]:
+    """A row for each item. Raises a ValueError if they are not of this size."""
+    if not packed:
+        return np.zeros((0, item_bytes), np.uint8)
+    try:
+        size, their_item_bytes = _SIZES.unpack_from(packed)
+        if size > MAX_UNPACKED_BYTES or their_item_bytes != item_bytes:
+            raise ValueError("a block of another size")
+        content = zstd.ZstdDecompressor().decompress(packed[_SIZES.size :], size)
+    except (zstd.ZstdError, struct.error):
+        raise ValueError("a block that cannot be unpacked") from None
+    return np.frombuffer(content, np.uint8).reshape(item_bytes, size // item_bytes).T.copy()
+
+
+def pack_records(records: Records) -> bytes:
+    plan = _plan(records.dtype)
+    words = np.frombuffer(records.tobytes(), "<u8").reshape(-1, len(plan.used_bits)) & plan.used_bits
+    for word, other in plan.offsets:
+        words[:, word] -= words[:, other]
+    words[1:, plan.counters] -= words[:-1, plan.counters]
+    words[1:, plan.starts] ^= words[:-1, plan.ends]
+    return squeeze(words.tobytes(), records.itemsize)
+
+
+def unpack_records(packed: bytes, dtype: np.dtype[np.void]) -> Records:
+    plan, words = _plan(dtype), unsqueeze(packed, dtype.itemsize).view("<u8")
+    words[1:, plan.starts] ^= words[:-1, plan.ends]
+    words[:, plan.counters] = words[:, plan.counters].cumsum(axis=0)
+    for word, other in plan.offsets:
+        words[:, word] += words[:, other]
+    records: Records = words.view(dtype)[:, 0]
+    return records
+
+
+def pack_state(state: State) -> bytes:
+    """JSON, with the places of the arrays and bytes, which follow it."""
+    listed: list[Any] = []
+    parts: list[bytes] = []
+
+    def plain(value: Any, place: list[str | int]) -> Any:
+        if isinstance(value, dict):
+            return {name: plain(inner, [*place, name]) for name, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(inner, [*place, index]) for index, inner in enumerate(value)]
+        if isinstance(value, bytes):
+            kind, shape, part = "bytes", (), squeeze(value)
+        elif not isinstance(value, np.ndarray):
+            return value.item() if isinstance(value, np.generic) else value
+        elif value.dtype.names:
+            kind, shape, part = "samples", (), pack_records(value)
+        else:
+            kind, shape, part = value.dtype.str, value.shape, squeeze(value.tobytes(), value.itemsize)
+        listed.append([place, kind, shape, len(part)])
+        parts.append(part)
+        return None
+
+    text = squeeze(json.dumps([plain(state, []), listed]).encode())
+    return b"".join([len(text).to_bytes(8, "little"), text, *parts])
+
+
+def unpack_state(packed: bytes, samples: np.dtype[np.void] | None = None) -> State:
+    """`samples` is the type of any records in it. Raises a ValueError if it is malformed."""
+    try:
+        end = 8 + int.from_bytes(packed[:8], "little")
+        state, listed = json.loads(unsqueeze(packed[8:end]).tobytes())
+        for (*parents, last), value in _values(listed, packed[end:], samples):
+            holder = state
+            for name in parents:
+                holder = holder[name]
+            holder[last] = value
+        return dict(state)
+    except (TypeError, LookupError, RecursionError, ZeroDivisionError) as error:
+        raise ValueError(f"a malformed state ({error})") from None
+
+
+def _values(listed: list[Any], packed: bytes, samples: np.dtype[np.void] | None) -> Iterator[tuple[list[Any], Any]]:
+    start = 0
+    for place, kind, shape, size in listed:
+        part, start = packed[start : start + size], start + size
+        if kind == "bytes":
+            yield place, unsqueeze(part).tobytes()
+        elif kind == "samples" and samples is not None:
+            yield place, unpack_records(part, samples)
+        elif (dtype := np.dtype(kind)).kind in "biuf":
+            yield place, unsqueeze(part, dtype.itemsize).view(dtype).reshape(shape)
+        else:
+            raise ValueError(f"a saved array of type {dtype}")
