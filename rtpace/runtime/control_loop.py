@@ -27,6 +27,7 @@ from rtpace.journal.store.room import IsDoneWith
 from rtpace.journal.store.step_writer import StepWriter
 from rtpace.measure.phases import OutlookFigures, Settling
 from rtpace.runtime.counts import Counts
+from rtpace.runtime.growth import Growth
 from rtpace.runtime.lifecycle import STANDINGS, PolicyEvent, Stage, Standing
 from rtpace.runtime.operator.controller_presence import ControllerPresence
 from rtpace.runtime.operator.loops import Loops
@@ -87,6 +88,7 @@ class ControlLoop(ABC):
         self.recording = True
         self.counts = Counts(journal, self.memory)
         self._stations = stations
+        self._growth = Growth(self.writer.room, self.faults)
         self._loops = Loops(setup.header.spec.goal, stations, self._observations)
         self._loops.recall(self.memory)
         self._stalls = Stalls(shutdown, self.faults)
@@ -193,6 +195,7 @@ class ControlLoop(ABC):
             scoreboard=self.scoreboard,
             memory=self.memory,
         )
+        self.on_boot(wiring.boot)
         source = self.source = Devices(wiring) if self.setup.config.device else TickingPlants(wiring)
         self.counts.follow(source)
         try:
@@ -200,6 +203,9 @@ class ControlLoop(ABC):
             await self.watch(Stage.RUNNING, lambda now_ns: is_over(source, now_ns) or self.shutdown.requested)
         finally:
             await source.close()
+
+    def on_boot(self, boot: int) -> None:  # noqa: B027
+        """Just before its first tick."""
 
     def on_policy_event(self, event: PolicyEvent) -> None:
         """An operator's order comes on another thread, so it writes only what changes."""
@@ -218,7 +224,7 @@ class ControlLoop(ABC):
         return self.settling.figures()
 
     def report(self) -> OwnStatus:
-        held, returns = self.uplink.replicas[0].held, self.scoreboard.returns
+        held, returns, outlook = self.uplink.replicas[0].held, self.scoreboard.returns, self.outlook
         plants = self.source.status() if self.source else {}
         fallback = {"fallback_steps": self.scoreboard.fallback_steps, "violations": self.scoreboard.violations}
         return OwnStatus(
@@ -230,14 +236,13 @@ class ControlLoop(ABC):
                 **({"mean_return": sum(returns) / len(returns)} if returns else {}),
                 **(fallback if self.setup.config.fallback.given else {}),
                 "missed_ticks": self.counts.missed_ticks,
-                **policy_figures(held.policy.size, self.outlook),
+                **policy_figures(held.policy.size, outlook),
                 "snapshot": held.snapshot,
                 "learner_heard": self.uplink.is_heard(self.clock_ns()),
-                "learner_full": self.uplink.is_full(self.clock_ns()),
                 "spooled_steps": self.counts.spooled_steps(self.uplink.outbox),
                 "unrecorded_steps": self.counts.kept.unrecorded,
                 "journal_id": self.counts.journal_id,
-                "journal_bytes": self.writer.room.used_bytes,
+                **self._growth.figures(self.clock_ns() / 1e9, None if outlook else held.policy.size),
             },
             plants={plant: plants[plant] for plant in sorted(plants)[:MAX_REPORTED_PLANTS]},
             now=self._now(self.source) if self.source else (),

@@ -38,8 +38,6 @@ class LearnerService:
     def __init__(self, learner: JournalledLearner, endpoint: Endpoint, process: str) -> None:
         self.learner = learner
         self.inbox = Inbox(learner.publisher.includes)
-        self.accepting = True
-        """While False, it serves the policy and takes no samples."""
         self._header = learner.journal.header
         self._terms = digest(terms_of(self._header))
         self._lineage: int = learner.journal.fact("lineage")
@@ -79,7 +77,7 @@ class LearnerService:
             return
         try:
             kind, body = wire.unseal(payload)
-            if kind == wire.Kind.SAMPLES and self.accepting:
+            if kind == wire.Kind.SAMPLES:
                 self.inbox.offer(wire.decode_samples(body, self._header))
             elif kind == wire.Kind.REQUEST and len(self._requests) < MAX_WAITING_REQUESTS:
                 self._requests[wire.checked_name(topic.rpartition("/")[2])] = wire.decode_request(body)
@@ -128,7 +126,6 @@ class LearnerService:
             lineage=self._lineage,
             resumed_at=learner.resumed_at,
             terms=self._terms,
-            accepting=self.accepting,
         )
         now_ns = self._endpoint.clock_ns()
         if message != self._acknowledged or now_ns >= self._beat_at_ns:

@@ -15,7 +15,6 @@ class Stage(StrEnum):
     STARTING = "starting"
     READING = "reading the journal"
     RUNNING = "running"
-    FULL = "the journal is full"
     FINISHING = "finishing"
 
     def then(self, stage: "Stage") -> "Stage":
@@ -24,10 +23,9 @@ class Stage(StrEnum):
 
 
 _NEXT_STAGES = {
-    Stage.STARTING: (Stage.READING, Stage.RUNNING, Stage.FULL, Stage.FINISHING),
-    Stage.READING: (Stage.RUNNING, Stage.FULL),
-    Stage.RUNNING: (Stage.STARTING, Stage.FULL, Stage.FINISHING),  # a controller starts over if its learner forgets
-    Stage.FULL: (Stage.RUNNING,),
+    Stage.STARTING: (Stage.READING, Stage.RUNNING, Stage.FINISHING),
+    Stage.READING: (Stage.RUNNING,),
+    Stage.RUNNING: (Stage.STARTING, Stage.FINISHING),  # a controller starts over if its learner forgets
     Stage.FINISHING: (),
 }
 

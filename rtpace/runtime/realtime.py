@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import secrets
+import time
 
 from rtpace.config.setup import Setup
 from rtpace.core.errors import RtpaceError
@@ -54,6 +55,8 @@ class _Run(ControlLoop):
             self.settling = settling_of(journal.read())
         self.writer.relays = relays
         self._topics, self._folder = topics, journal.path.parent
+        self._boots: dict[str, float] = journal.fact("boots") or {}
+        """When each began, by the wall clock."""
         self._children = children
         self._show = show
         self._show_at_ns = 0
@@ -74,6 +77,9 @@ class _Run(ControlLoop):
             await self._settle(Stage.FINISHING)  # even if a plant failed, the steps before that are learned from
             if self._plant_failure:  # within the presence, whose last status tells of it
                 raise self._plant_failure
+
+    def on_boot(self, boot: int) -> None:
+        self.writer.set_fact("boots", self._boots | {str(boot): time.time()})
 
     def done_with(self, journal: Journal) -> IsDoneWith:
         return covered_by_saves(journal)

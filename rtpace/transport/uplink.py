@@ -41,7 +41,6 @@ ReadSpool = Callable[[Source, int, int], Records]
 class _Contact(Enum):
     UNMET = auto()
     SERVED = auto()
-    FULL = auto()
     DOUBTING = auto()
     OUTDATED = auto()
 
@@ -49,17 +48,15 @@ class _Contact(Enum):
 class _Event(Enum):
     """What an acknowledgement shows."""
 
-    ACCEPTS = auto()
-    REFUSES = auto()
+    FITS = auto()
     SEEMS_LOST = auto()
     IS_LOST = auto()
 
 
-_ON_NEWS = {_Event.ACCEPTS: _Contact.SERVED, _Event.REFUSES: _Contact.FULL, _Event.SEEMS_LOST: _Contact.DOUBTING}
+_ON_NEWS = {_Event.FITS: _Contact.SERVED, _Event.SEEMS_LOST: _Contact.DOUBTING}
 _TRANSITIONS = {
     _Contact.UNMET: _ON_NEWS,
     _Contact.SERVED: _ON_NEWS,
-    _Contact.FULL: _ON_NEWS,
     _Contact.DOUBTING: _ON_NEWS | {_Event.IS_LOST: _Contact.OUTDATED},
     _Contact.OUTDATED: {},
 }
@@ -131,10 +128,6 @@ class Uplink:
     def is_served(self, now_ns: int) -> bool:
         """Whether a learner is there, and takes samples."""
         return self._contact is _Contact.SERVED and self.is_heard(now_ns)
-
-    def is_full(self, now_ns: int) -> bool:
-        """Whether a learner is there, and has no room for samples."""
-        return self._contact is _Contact.FULL and self.is_heard(now_ns)
 
     def begin_boot(self, plants: Collection[int], at_least: int = 0) -> int:
         """A boot number that neither the journal nor the learner has seen."""
@@ -240,7 +233,7 @@ class Uplink:
         if not self._follows(process) and not self._meet(process, message, now_ns):
             return
         self.heard_ns[learner] = now_ns
-        self._contact = _TRANSITIONS[self._contact][_Event.ACCEPTS if message.accepting else _Event.REFUSES]
+        self._contact = _TRANSITIONS[self._contact][_Event.FITS]
         self.outbox.acknowledge(learner, message.includes, now_ns)
         if learner not in self._downloads:
             self.replicas[learner].on_acknowledgement(message)

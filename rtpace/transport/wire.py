@@ -20,14 +20,14 @@ from rtpace.core.snapshot import Snapshot
 from rtpace.core.spec import value_range
 from rtpace.learners.stored import EPOCH, array_parts, unpack_arrays
 
-VERSION = 2
+VERSION = 3
 MAX_MESSAGE_BYTES = 64 * 1024
 MAX_SNAPSHOT_BYTES = 2**31
 
 _ENVELOPE = struct.Struct("<2sBBI")  # b"rp", version, kind, CRC-32 of the rest
 _CHUNK = struct.Struct("<qIII?3x")  # snapshot, index, count, CRC-32 of the whole body, whole
 _SNAPSHOT = struct.Struct("<qqqIII?3x")  # number, its epoch's first, size, how many of each part follow, converged
-_ACKNOWLEDGEMENT = struct.Struct("<q?qqqI?")  # its fields in order, but for the includes, which follow
+_ACKNOWLEDGEMENT = struct.Struct("<q?qqqI")  # its fields in order, but for the includes, which follow
 _REQUEST = struct.Struct("<qI")
 _INCLUDE = struct.Struct("<iiq")
 _CHUNK_BYTES = MAX_MESSAGE_BYTES - _ENVELOPE.size - _CHUNK.size
@@ -53,7 +53,6 @@ class Acknowledgement(NamedTuple):
     """The last snapshot that the journal held when the learner's process started."""
     terms: int = 0
     """A digest of what a controller must agree on."""
-    accepting: bool = True
 
 
 class Request(NamedTuple):

@@ -48,8 +48,10 @@ class Room:
             free_bytes = shutil.disk_usage(journal.path.parent).free
         self.used_bytes, self.dropped = journal.used_bytes(), journal.tally.dropped
         self._on_disk_bytes = free_bytes - DISK_RESERVE_BYTES
-        self.left_bytes = self._left_bytes(FULL_SHARE)
-        """Until it is full."""
+        is_levelling = self._settings.keep_s is not None and self.dropped.expired > 0
+        fits = self._settings.keep_s is not None and self._on_disk_bytes + self.used_bytes > limit
+        self.left_bytes = None if is_levelling or fits else self._left_bytes(FULL_SHARE)
+        """Until it is full. None if a retention keeps it from filling."""
         slack = 0.95 if self.is_overflowing else 1
         self.is_overflowing = self.used_bytes >= slack * limit or slack * free_bytes < DISK_RESERVE_BYTES / 4
 

@@ -14,7 +14,7 @@ from rtpace.journal.store.journal import FILE_NAME, Journal
 from rtpace.journal.store.stretch import OPEN
 from rtpace.report.live.present import Notice, Opening, notice_of, notices_of
 from rtpace.runtime.operator.alarms import Trouble
-from rtpace.runtime.operator.roster import Hearsay, read_status_file
+from rtpace.runtime.operator.roster import Hearsay, StatusReader
 from rtpace.runtime.operator.status import LEAST_SILENCE_S
 
 QUIET_AFTER_S = 10.0
@@ -27,16 +27,16 @@ class FolderPresent:
 
     def __init__(self, folder: Path, clock_s: Callable[[], float] = time.monotonic) -> None:
         self._clock_s = clock_s
-        self._folder = folder
+        self._folder, self._status = folder, StatusReader(folder)
         self._name = self._problem = ""
         self._outcome: dict[str, Any] = {}
-        self._text, self._marks = read_status_file(folder), self._journal_marks()
+        self._text, self._marks = self._status.read(), self._journal_marks()
         self._written_s = self._journalled_s = self._clock_s()
         self._is_timed = self._has_file = self._was_held = False
         self._read_marks: object = None
 
     def look(self) -> None:
-        text, marks = read_status_file(self._folder), self._journal_marks()
+        text, marks = self._status.read(), self._journal_marks()
         self._has_file = text is not None
         if text and text != self._text:
             self._text, self._written_s, self._is_timed = text, self._clock_s(), True

@@ -20,9 +20,8 @@ from rtpace.journal.store.room import IsDoneWith
 from rtpace.measure.phases import Settling
 from rtpace.policy.saved import remove_policy, restore_policy, save_policy
 from rtpace.runtime.control_loop import ControlLoop
-from rtpace.runtime.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
+from rtpace.runtime.daemon.service import as_service, daemon_folder, log_expected_growth
 from rtpace.runtime.lifecycle import PolicyEvent, Stage, Standing
-from rtpace.runtime.operator.status import OwnStatus
 from rtpace.runtime.plants.step_source import StepSource
 from rtpace.transport.address import Endpoint, endpoint_of
 from rtpace.transport.tempo import Tempo
@@ -30,8 +29,10 @@ from rtpace.transport.tempo import Tempo
 LAST_SAMPLES_NS = 5 * 10**9
 """How long a controller that is told to end goes on delivering its spool."""
 KEEP_EVERY_NS = 100_000_000
-SAVE_PAUSE_PER_UNIT_NS = 1_000_000
-"""A large policy is saved less often, which spares an SD card."""
+SAVED_BYTES_PER_STEP = 256
+LEAST_SAVED_BYTES_PER_S = 25
+SAVED_AT_ONCE_BYTES = 2**19
+"""To spare an SD card, the policy is saved only as often as these allow, apart from a new phase and a shutdown."""
 _YEAR_2026_S = 1_767_225_600
 _LOST = "the learned policy is lost: none acts until a learner exploits, or `rtpace start` explores"
 
@@ -49,11 +50,12 @@ class _Controller(ControlLoop):
         super().__init__(setup, stations, journal, endpoint, shutdown)
         self.uplink.known = dataclasses.replace(self.memory.learner)
         self._metrics = metrics
-        self._growth = Growth()
         self._finished = False
         self._delivered: dict[Source, int] = {}
         self.standing = Standing.LOST if self.memory.exploiting else Standing.AWAITED
         self._keep_at_ns = self._save_at_ns = 0
+        allowed_per_s = max(SAVED_BYTES_PER_STEP * sum(one.rate_hz for one in stations), LEAST_SAVED_BYTES_PER_S)
+        self._ns_per_byte, self._paid_at_ns = round(1e9 / allowed_per_s), -(2**62)
         self._saving: asyncio.Task[None] | None = None
         self._folder = journal.path.parent
         self._saved_snapshot = self._load_policy()
@@ -86,7 +88,6 @@ class _Controller(ControlLoop):
         holding = "the fallback or the safe action holds until one is heard"
         meanwhile = spooling if self.standing is Standing.IN_FORCE else holding
         self.faults.track("no learner", not self.uplink.is_heard(now_ns), meanwhile)
-        self.faults.track("the learner's journal is full", self.uplink.is_full(now_ns), spooling)
         try:
             self._finished = source.poll(now_ns)
         except InputError as error:  # such as one garbled reading, which must not stop a rig for good
@@ -148,12 +149,6 @@ class _Controller(ControlLoop):
         if is_due and held.snapshot != self._saved_snapshot and self._saving is None:
             self._saving = asyncio.create_task(self._save_policy())
 
-    def report(self) -> OwnStatus:
-        report = super().report()
-        if self.source:
-            report.figures.update(self._growth.per_day(self.clock_ns() / 1e9, report.figures))
-        return report
-
     def _keep(self) -> None:
         self.memory.learner = dataclasses.replace(self.uplink.known)
         self._delivered = dict(self.uplink.outbox.acknowledged)
@@ -164,8 +159,11 @@ class _Controller(ControlLoop):
 
     async def _save_policy(self) -> None:
         snapshot = await self.uplink.replicas[0].read_aside(HeldPolicy.whole)
-        pause_ns = max(round(self.endpoint.timeouts.save_policy_every_s * 1e9), snapshot.size * SAVE_PAUSE_PER_UNIT_NS)
-        self._saved_snapshot, self._save_at_ns = snapshot.number, self.clock_ns() + pause_ns
+        now_ns, size = self.clock_ns(), max(sum(array.nbytes for array in snapshot.arrays.values()), 8192)
+        self._paid_at_ns = max(self._paid_at_ns, now_ns - SAVED_AT_ONCE_BYTES * self._ns_per_byte)
+        self._paid_at_ns += size * self._ns_per_byte
+        self._save_at_ns = max(now_ns + round(self.endpoint.timeouts.save_policy_every_s * 1e9), self._paid_at_ns)
+        self._saved_snapshot = snapshot.number
         self._saved_exploits = bool(snapshot.epoch and snapshot.epoch.exploits)
         try:
             await asyncio.to_thread(save_policy, self._folder, self.setup.header, snapshot)

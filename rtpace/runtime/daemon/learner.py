@@ -11,13 +11,17 @@ from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.snapshot import ORDERED_PHASES, Phase
 from rtpace.host.faults import log
 from rtpace.host.stopping import Shutdown
+from rtpace.journal.checkpoints import covered_by_saves
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.resuming import FoundDamageError, resumed_journal
 from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.room import Room
+from rtpace.journal.store.step_writer import TEND_EVERY_S
 from rtpace.logs.prior import load_prior
-from rtpace.runtime.daemon.service import Growth, as_service, daemon_folder, log_expected_growth
+from rtpace.runtime.daemon.service import as_service, daemon_folder, log_expected_growth
 from rtpace.runtime.daemon.told_counts import ToldCounts
+from rtpace.runtime.growth import Growth
 from rtpace.runtime.learner_service import LearnerService
 from rtpace.runtime.lifecycle import Stage
 from rtpace.runtime.operator.presence import Presence
@@ -40,13 +44,14 @@ class _Learner:
         self._journal = journal
         self._endpoint = endpoint
         self._shutdown = shutdown
-        self._growth = Growth()
+        self._room = Room(journal, setup.config.journal)
+        self._growth = Growth(self._room, endpoint.faults)
+        self._tend_at_ns = 0
         self._learner = JournalledLearner(journal, 0, writes_steps=True, setup=setup)
         self._told = ToldCounts(journal)
         self._service: LearnerService | None = None
         self._stage = Stage.STARTING
-        self._resumed_samples = 0
-        self._used_bytes = journal.used_bytes()
+        self._resumed_samples, self._journalled_samples = 0, journal.position(0).samples
         self._presence = Presence(setup, endpoint, "learner", [], self._report, self._obey, self._hear)
 
     async def serve(self, metrics: str | None) -> None:
@@ -60,9 +65,9 @@ class _Learner:
                     return
                 await asyncio.sleep(CLAIM_POLL_S)
             service = self._service = LearnerService(self._learner, self._endpoint, secrets.token_hex(8))
-            self._look_after(service)
+            self._look_after()
             async with service.link:
-                await service.serve(lambda: self._look_after(service))
+                await service.serve(self._look_after)
             self._told.keep(self._journal)
 
     def _is_over(self) -> bool:
@@ -74,16 +79,15 @@ class _Learner:
         if self._is_over():
             raise _InterruptedError
 
-    def _look_after(self, service: LearnerService) -> bool:
+    def _look_after(self) -> bool:
         journal, publisher, config = self._journal, self._learner.publisher, self._setup.config
-        self._told.keep(journal)
-        self._used_bytes = journal.used_bytes()
-        service.accepting = self._used_bytes < config.journal.max_bytes
-        self._stage = self._stage.then(Stage.RUNNING if service.accepting else Stage.FULL)
-        track = self._endpoint.faults.track
-        track("the journal is full", not service.accepting, "nothing more is learned: raise journal.max_megabytes")
-        has_refused = publisher.learner.refused > 0
-        track("no room for a unit", has_refused, "only known states are learned: raise learner.max_units")
+        self._stage = self._stage.then(Stage.RUNNING)
+        if (now_ns := self._endpoint.clock_ns()) >= self._tend_at_ns:
+            self._tend_at_ns = now_ns + round(TEND_EVERY_S * 1e9)
+            self._told.keep(journal)
+            self._room.tend(lambda: covered_by_saves(journal))
+        advice = "only known states are learned: raise learner.max_units"
+        self._endpoint.faults.track("no room for a unit", publisher.learner.refused > 0, advice)
         plants = 1 + max((plant for plant, _ in publisher.includes), default=PRIOR_PLANT)
         if plants > (journal.header.config.run.plants or config.plant_count):  # scoring makes as many models
             journal.configure(self._setup.header.changed("run", {"plants": plants}))
@@ -103,7 +107,8 @@ class _Learner:
 
     def _report(self) -> OwnStatus:
         if self._service is None:  # another thread has the learner
-            return OwnStatus(self._stage, Phase.EXPLORING, {"samples": self._resumed_samples}, {})
+            read = {"samples": self._journalled_samples, "read_samples": self._resumed_samples}
+            return OwnStatus(self._stage, Phase.EXPLORING, dict(read), {})
         publisher, settling = self._learner.publisher, self._learner.settling
         figures: dict[str, float] = {
             "samples": publisher.processed,
@@ -114,9 +119,8 @@ class _Learner:
             **({} if settling else {"refused_units": publisher.learner.refused}),
             "snapshot": publisher.published,
             "converged": not publisher.update,
-            "journal_bytes": self._used_bytes,
         }
-        growth = self._growth.per_day(self._endpoint.clock_ns() / 1e9, figures)
+        growth = self._growth.figures(self._endpoint.clock_ns() / 1e9, None if settling else publisher.units)
         return OwnStatus(self._stage, publisher.epoch.phase, figures | growth, {}, self._learner.revisions.explored)
 
 

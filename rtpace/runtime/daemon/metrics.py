@@ -8,7 +8,7 @@ from rtpace.core.errors import InputError
 from rtpace.runtime.operator.status import Status
 
 _COUNTERS = {"steps", "episodes", "missed_ticks", "unrecorded_steps", "samples", "delay_steps", "refused_units"}
-_COUNTERS |= {"fallback_steps", "violations"}
+_COUNTERS |= {"fallback_steps", "violations", "discarded_steps", "expired_steps"}
 
 
 @contextlib.contextmanager

@@ -5,15 +5,16 @@ import contextlib
 import os
 import socket
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from rtpace.config.setup import Setup
 from rtpace.core.controller import Station
 from rtpace.core.errors import InputError
+from rtpace.core.samples import HEAD
 from rtpace.host.faults import log
 from rtpace.runtime.daemon.metrics import metrics_server
+from rtpace.runtime.growth import DAY_S
 from rtpace.runtime.operator.presence import Presence
 from rtpace.runtime.operator.roster import status_file
 from rtpace.runtime.operator.status_text import status_line
@@ -23,7 +24,8 @@ from rtpace.transport.topics import default_prefix
 FIRST_LINE_AFTER_S = 10.0
 LINE_EVERY_S = 60.0
 WATCHDOG_EVERY_S = 0.5
-DAY_S = 86_400
+PACKED_HEAD_BYTES = 12
+"""Of a step's times, action and reward."""
 
 
 def daemon_folder(setup: Setup, out: Path | None, suffix: str) -> Path:
@@ -34,27 +36,13 @@ def daemon_folder(setup: Setup, out: Path | None, suffix: str) -> Path:
 
 
 def log_expected_growth(setup: Setup, stations: list[Station], folder: Path) -> None:
-    megabytes = sum(station.rate_hz for station in stations) * setup.header.layout.dtype.itemsize * DAY_S / 1e6
+    step_bytes = PACKED_HEAD_BYTES + (setup.header.layout.dtype.itemsize - HEAD.size) / 2  # each state is stored once
+    megabytes, settings = sum(one.rate_hz for one in stations) * step_bytes * DAY_S / 1e6, setup.config.journal
     log.info(
-        "the journal in %s will grow by about %s MB a day, and journal.max_megabytes is %s",
-        *(folder, f"{megabytes:,.0f}", f"{setup.config.journal.max_megabytes:,.0f}"),
+        "the journal in %s will grow by up to %s MB a day, journal.max_megabytes is %s, and %s",
+        *(folder, f"{megabytes:,.{int(megabytes < 10) * 2}f}", f"{settings.max_megabytes:,.0f}"),
+        f"steps are kept for {settings.keep_days:g} days" if settings.keep_days else "no step is deleted",
     )
-
-
-class Growth:
-    """How fast the journal and the units have grown over the last hour."""
-
-    def __init__(self) -> None:
-        self._marks: deque[tuple[float, float, float]] = deque(maxlen=60)
-
-    def per_day(self, now_s: float, figures: Mapping[str, float]) -> dict[str, float]:
-        journal_bytes, units = figures["journal_bytes"], figures.get("units", 0)
-        if not self._marks or now_s - self._marks[-1][0] >= 60:
-            self._marks.append((now_s, journal_bytes, units))
-        then_s, bytes_then, units_then = self._marks[0]
-        days = max(now_s - then_s, 1.0) / DAY_S
-        growth = {"journal_bytes": journal_bytes - bytes_then, "units": units - units_then}
-        return {f"{name}_per_day": round(max(more, 0) / days) for name, more in growth.items() if name in figures}
 
 
 @contextlib.asynccontextmanager

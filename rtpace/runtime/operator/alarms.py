@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
+from rtpace.runtime.growth import WARN_WITHIN_HOURS
 from rtpace.runtime.operator.status import Status
 from rtpace.runtime.plants.present import PlantNow
 
@@ -20,6 +21,8 @@ class Trouble(StrEnum):
     VIOLATION = "past a fallback limit"
     STOPPED = "stopped"
     NO_LEARNER = "learner silent"
+    FULL_JOURNAL = "journal full"
+    FILLING_JOURNAL = "journal nearly full"
     ENDED = "run ended"
 
 
@@ -41,6 +44,7 @@ def alarms_of(heard: Iterable[tuple[Status, float]]) -> list[Alarm]:
         (gone if status.outcome or age_s > status.silent_after_s else live).append(status)
     controllers = [status for status in live if status.role == "controller"]
     alarms = [alarm for status in controllers for alarm in _of_controller(status)]
+    alarms += [alarm for status in live for alarm in _of_journal(status)]
     served = {place for status in live for place in _places(status)}
     for status in gone:
         was_refused = not status.holding and (status.role == "learner" or served & _places(status))
@@ -68,6 +72,14 @@ def _of_gone(status: Status) -> Alarm:
         Trouble.NO_LEARNER if status.role == "learner" else Trouble.ENDED if status.outcome else Trouble.NO_CONTROLLER
     )
     return Alarm(kind, f"{who} has ended" if status.outcome else f"{who} is dead, frozen or cut off")
+
+
+def _of_journal(status: Status) -> Iterator[Alarm]:
+    whose, hours = f"the journal of the {status.role} ({status.where})", status.figures.get("journal_hours_left")
+    if hours == 0:
+        yield Alarm(Trouble.FULL_JOURNAL, f"{whose} keeps no new step. Control and learning go on")
+    elif hours is not None and hours < WARN_WITHIN_HOURS:
+        yield Alarm(Trouble.FILLING_JOURNAL, f"{whose} will be full in about {hours:.2g} hours")
 
 
 def _of_controller(status: Status) -> Iterator[Alarm]:

@@ -1,10 +1,12 @@
 """Each process's last status, and the file through which a folder's live page sees what its writer hears."""
 
 import contextlib
+import fcntl
 import itertools
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
@@ -57,7 +59,7 @@ class Hearsay(BaseModel):
 
 @contextlib.contextmanager
 def status_file(folder: Path, hearsay: Callable[[], Hearsay], stays: bool = True) -> Iterator[None]:
-    """It is overwritten in place and never synced, so it wears an SD card little. Without it, only a page suffers."""
+    """To spare an SD card, it is kept up to date only while it has a `StatusReader`. Without it, only a page suffers."""
     leaving, path = threading.Event(), folder / STATUS_FILE
 
     def keep_writing() -> None:
@@ -66,10 +68,11 @@ def status_file(folder: Path, hearsay: Callable[[], Hearsay], stays: bool = True
             path.unlink(missing_ok=True)
             with path.open("xb", buffering=0) as file:
                 for beat in itertools.count():
-                    text = hearsay().model_copy(update={"beat": beat}).model_dump_json().encode().ljust(size)
-                    size = len(text)
-                    with contextlib.suppress(OSError):  # a full disk may get room again
-                        os.pwrite(file.fileno(), text, 0)
+                    if is_last or not beat or _is_read(file.fileno()):
+                        text = hearsay().model_copy(update={"beat": beat}).model_dump_json().encode().ljust(size)
+                        size = len(text)
+                        with contextlib.suppress(OSError):  # a full disk may get room again
+                            os.pwrite(file.fileno(), text, 0)
                     if is_last:
                         break
                     is_last = leaving.wait(WRITE_EVERY_S)
@@ -85,12 +88,35 @@ def status_file(folder: Path, hearsay: Callable[[], Hearsay], stays: bool = True
         thread.join()
 
 
-def read_status_file(folder: Path) -> bytes | None:
-    """None if there is none. Empty if it is just being written."""
+def _is_read(descriptor: int) -> bool:
     try:
-        with open(os.open(folder / STATUS_FILE, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-            size = min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES)
-            first, second = (os.pread(file.fileno(), size, 0) for _ in range(2))
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
-        return None
-    return first if first == second else b""
+        return True
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return False
+
+
+class StatusReader:
+    """Holds a shared lock on the file that it read last, which asks for news and needs no right to write."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / STATUS_FILE
+        self._let_go: Callable[[], object] = lambda: None
+
+    def read(self) -> bytes | None:
+        """None if there is no file. Empty if it is just being written."""
+        try:
+            descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            return None
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        self._let_go()
+        self._let_go = weakref.finalize(self, os.close, descriptor)
+        try:
+            size = min(os.fstat(descriptor).st_size, MAX_FILE_BYTES)
+            first, second = (os.pread(descriptor, size, 0) for _ in range(2))
+        except OSError:
+            return None
+        return first if first == second else b""

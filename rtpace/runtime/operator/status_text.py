@@ -11,11 +11,11 @@ from rtpace.runtime.plants.present import Dated, PlantNow
 
 _FLAGS = {
     "learner_heard": ("NO LEARNER", "learner heard"),
-    "learner_full": ("", "LEARNER FULL"),
     "converged": ("not converged", "converged"),
     "journal_id": ("", ""),
     "exploring": ("", ""),
 }
+_SHOWN_IF_ANY = ("discarded_steps", "expired_steps")
 
 
 def holds_text(holds: SharedHolds) -> str:
@@ -95,6 +95,10 @@ def _figure(name: str, value: float | str) -> str:
         return f"{name} {value}"
     if name in _FLAGS:
         return _FLAGS[name][bool(value)]
+    if name in _SHOWN_IF_ANY and not value:
+        return ""
+    if name == "journal_hours_left":
+        return f"full in {value / 24:,.0f} days" if value >= 48 else f"full in {value:.2g} hours" if value else "FULL"
     if name.startswith("journal_bytes"):
         return f"journal {value / 1e6:,.1f} MB{name.removeprefix('journal_bytes').replace('_', ' ')}"
     return f"{name.replace('_', ' ')} {value:{',.0f' if float(value).is_integer() else '.4g'}}"
