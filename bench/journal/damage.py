@@ -1,10 +1,9 @@
-"""The journal under damage and pauses, and what its checksums cost. docs/results.md has the figures."""
+"""The journal under damage and pauses. docs/results.md has the figures."""
 
 import argparse
 import json
 import random
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -13,8 +12,6 @@ from support.journals import to_format_1
 from support.pausing import run_with_pause
 
 import rtpace
-from rtpace.journal.recovery import add_checksums
-from rtpace.journal.store.journal import Journal, read_run
 
 
 def damage(folder: Path, options: argparse.Namespace) -> dict[str, object]:
@@ -26,9 +23,9 @@ def damage(folder: Path, options: argparse.Namespace) -> dict[str, object]:
     for harm in (cut, overwritten):
         counts = Counter[str]()
         for seed in range(options.trials or 100):
-            counts.update(victim.trial(harm(victim.content, random.Random(seed))))
+            counts.update(victim.trial(victim.harmed(harm, random.Random(seed))))
         figures[harm.__name__] = dict(counts)
-    return {"steps": len(victim.steps), "bytes": len(victim.content), **figures}
+    return {"steps": len(victim.steps), "bytes": sum(map(len, victim.files.values())), **figures}
 
 
 def pauses(folder: Path, options: argparse.Namespace) -> dict[str, object]:
@@ -44,37 +41,13 @@ def pauses(folder: Path, options: argparse.Namespace) -> dict[str, object]:
     return dict(counts)
 
 
-def speed(folder: Path, options: argparse.Namespace) -> dict[str, object]:
-    settings = {"run.steps": 100_000, "run.virtual": True, "run.update_every": 1000, "tce.enabled": False}
-    record = read_run(rtpace.run_plant("pendulum", out=folder / "run", settings=settings).folder)
-    figures: dict[str, object] = {}
-    for batch in (100, 8192):
-        (out := folder / str(batch)).mkdir()
-        with Journal.create(out, record.header) as journal:
-            started_s = time.process_time()
-            for start in range(0, len(record.steps), batch):
-                journal.add_steps(record.steps[start : start + batch])
-            figures[f"write_us_in_commits_of_{batch}"] = round((time.process_time() - started_s) * 10, 2)
-    started_s = time.process_time()
-    read_run(out)
-    figures["read_us"] = round((time.process_time() - started_s) * 10, 2)
-    figures["bytes_per_step"] = round((out / "journal.sqlite").stat().st_size / len(record.steps), 1)
-    started_s = time.process_time()
-    rtpace.salvage(folder / "run", folder / "saved")
-    figures["salvage_us"] = round((time.process_time() - started_s) * 10, 2)
-    to_format_1(folder / "run")
-    started_s = time.process_time()
-    add_checksums(folder / "run/journal.sqlite")
-    return figures | {"add_checksums_us": round((time.process_time() - started_s) * 10, 2)}
-
-
 def main() -> None:
-    trials = {trial.__name__: trial for trial in (damage, pauses, speed)}
+    trials = {trial.__name__: trial for trial in (damage, pauses)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trial", choices=trials)
     parser.add_argument("--trials", type=int)
     parser.add_argument("--pause", type=float, default=3.0, help="seconds. The time-outs shrink with it from 60")
-    parser.add_argument("--format", type=int, choices=(1, 2), default=2)
+    parser.add_argument("--format", type=int, choices=(1, 4), default=4)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         print(json.dumps(trials[options.trial](Path(folder), options), indent=1))

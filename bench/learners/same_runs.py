@@ -3,11 +3,9 @@
 It knows rtpace only by its command line and its files, so OTHER can be any version.
 """
 
-import contextlib
 import json
 import os
 import re
-import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -16,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from support.journals import as_tables
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 ALGORITHMS = ("concurrent", "cpace", "random", "epsilon-greedy", "discretised")
@@ -50,7 +49,7 @@ RUNS = {
 }
 TABLES = {
     "steps": "SELECT * FROM steps ORDER BY plant, boot, sequence",
-    "intake": "SELECT learner, position, hex(samples) AS samples FROM intake ORDER BY learner, position",
+    "intake": "SELECT learner, group_concat(hex(samples), '') AS samples FROM intake GROUP BY learner",
     "snapshots": "SELECT learner, number, processed, work, converged, units, refused, digest, rule IS NULL AS goes_on "
     "FROM snapshots ORDER BY learner, number",
 }
@@ -71,8 +70,8 @@ def output_of(program: list[str], folder: Path, command: str) -> str:
     return result.stdout
 
 
-def columns_of(journal: Path, query: str) -> dict[str, list[Any]]:
-    with contextlib.closing(sqlite3.connect(journal)) as database:
+def columns_of(run: Path, query: str) -> dict[str, list[Any]]:
+    with as_tables(run) as database:
         rows = database.execute(query)
         names = [column[0] for column in rows.description]
         columns = zip(names, zip(*rows, strict=True), strict=True)  # an empty table is an error
@@ -84,7 +83,7 @@ def outcome(program: list[str], folder: Path, name: str) -> dict[str, Any]:
     if "source" in RUNS[name].split() and not (folder / "source").exists():
         output_of(program, folder, f"{SOURCE} --out source")
     output_of(program, folder, f"{RUNS[name]} --out {name}")
-    found: dict[str, Any] = {table: columns_of(folder / name / "journal.sqlite", sql) for table, sql in TABLES.items()}
+    found: dict[str, Any] = {table: columns_of(folder / name, sql) for table, sql in TABLES.items()}
     found["summary"] = json.loads((folder / name / "summary.json").read_text())
     found["metric.toml"] = [line for path in folder.glob(f"{name}/metric.toml") for line in lines_of(path)]
     if has_policy_compared(name):

@@ -157,7 +157,7 @@ def run_load(daemons: Deployment, seconds: int, seed: int) -> Figures:
         "controller_memory_mb": quarters[:, 0].tolist(),
         "learner_memory_mb": quarters[:, 1].tolist(),
         "journal_bytes_per_step": {
-            name: round((daemons.folder / name / "journal.sqlite").stat().st_size / len(sent))
+            name: round(sum(path.stat().st_size for path in daemons.folder.glob(f"{name}/journal/*")) / len(sent))
             for name in ("controller", "learner")
         },
     }

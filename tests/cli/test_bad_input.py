@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from support import toy_plants as toys
 from support.commands import cli, refusal, run, started, write_toml
-from support.journals import sql
+from support.journals import raw_sql
 
 import rtpace
 
@@ -236,13 +237,16 @@ def test_a_folder_that_holds_no_sound_run(command):
 
     assert "absent" in complaint("absent")
     folder = run("chain", "--virtual", "--steps", 200).folder
-    journal = folder / "journal.sqlite"
-    content = journal.read_bytes()
-    for damaged in (b"", b"not a database", content[: len(content) // 2]):
-        journal.write_bytes(damaged)
-        assert "journal.sqlite" in complaint(folder)
-    journal.write_bytes(content)
-    sql(folder, "PRAGMA user_version = 99")
+    stretch = folder / "journal/00000001.rtz"
+    content = stretch.read_bytes()
+    for damaged in (b"", b"not a journal", content[: len(content) // 2]):
+        stretch.write_bytes(damaged)
+        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+        shutil.rmtree(folder / "scores", ignore_errors=True)
+        assert "rtpace salvage" in complaint(folder)
+    shutil.rmtree(folder / "journal")
+    assert "the folder journal/ beside it is missing" in complaint(folder)
+    raw_sql(folder, "PRAGMA user_version = 99")
     assert "format 99" in complaint(folder)
 
 

@@ -79,11 +79,12 @@ def test_a_run_does_not_start_where_it_would_overwrite(name):
     assert [path.read_bytes() for path in Path("out").iterdir()] == [MINE]
 
 
-def test_a_new_run_does_not_go_on_in_one_whose_recovery_was_killed(done):
-    Path("old").mkdir()
-    shutil.copy(done / "journal.sqlite", "old/journal.sqlite-salvaged")
-    assert "already holds a run" in refusal("run", "chain", "--virtual", "--steps", 5, "--out", "old")
-    assert os.listdir("old") == ["journal.sqlite-salvaged"]
+@pytest.mark.parametrize("name", ["journal", "checkpoints", "scores"])
+def test_a_run_does_not_start_where_one_of_its_folders_is_in_use(name):
+    Path("out", name).mkdir(parents=True)
+    Path("out", name, "mine").write_bytes(MINE)
+    assert "is in use" in refusal("run", "chain", "--virtual", "--steps", 5, "--out", "out")
+    assert os.listdir("out") == [name]
 
 
 def test_scoring_keeps_a_summary_of_the_users(done):

@@ -1,10 +1,8 @@
 """A learner that is not bit-exact: its snapshots are journalled and taken up again, and its outlook is shown."""
 
-import contextlib
 import csv
 import json
 import math
-import sqlite3
 import sys
 from pathlib import Path
 
@@ -12,7 +10,7 @@ import numpy as np
 import pytest
 from support.commands import install, refusal, run, steps_of, succeed
 from support.fickle_learner import PLANS, Fickle
-from support.journals import raw_sql
+from support.journals import sql
 from support.pages import Page
 
 import rtpace
@@ -20,7 +18,6 @@ from rtpace.config.rig import reward_for_learner
 from rtpace.config.setup import prepare
 from rtpace.config.terms import digest, terms_of
 from rtpace.journal.learner import JournalledLearner
-from rtpace.journal.store.format import sealed
 from rtpace.journal.store.journal import Journal, read_run
 from rtpace.learners.publisher import Publisher
 from rtpace.learners.stored import unpack_arrays
@@ -47,7 +44,7 @@ def plans():
 
 
 def stored(folder):
-    return {number: unpack_arrays(packed) for number, packed in raw_sql(folder, "SELECT number, arrays FROM policies")}
+    return {number: unpack_arrays(packed) for number, packed in sql(folder, "SELECT number, arrays FROM policies")}
 
 
 def newest(folder):
@@ -60,13 +57,6 @@ def frozen(folder):
         return file["deployed"]
 
 
-def reseal(folder, table, where, change):
-    """Alters a row as one would who knows how its checksum is made."""
-    with contextlib.closing(sqlite3.connect(folder / "journal.sqlite")) as db, db:
-        row = sealed(table, *change(list(db.execute(f"SELECT * FROM {table} WHERE {where}").fetchone()[:-1])))
-        db.execute(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
-
-
 @pytest.mark.slow
 def test_only_the_run_plans_and_all_that_follows_has_its_policy():
     folder = virtual().folder
@@ -76,7 +66,6 @@ def test_only_the_run_plans_and_all_that_follows_has_its_policy():
     again = rtpace.replay(folder, out="again").folder
     assert np.array_equal(frozen(again), newest(folder)) and rtpace.verify(again).snapshots == 1
     assert plans() == [20, 40, 80, 160, 320, 640]
-    assert raw_sql(folder, "PRAGMA user_version") == [(3,)]
 
 
 @pytest.mark.parametrize("settings", [{"learner.settles_after": 9}, {"learner.gamma": 0.5}, {"run.seed": 1}])
@@ -103,28 +92,16 @@ def test_the_summary_and_the_progress_say_when_it_settled_and_what_it_earns():
     assert (early["exploring"], early["settled_at_step"], early["predicted_return"]) == (True, None, None)
 
 
-def test_a_changed_snapshot_is_caught_and_salvage_keeps_the_others():
+def test_a_changed_snapshot_is_caught():
     folder = virtual(steps=200).folder
-    reseal(folder, "policies", "number = 3", lambda row: [*row[:2], row[2][:-1] + b"\1"])
+    ((arrays,),) = sql(folder, "SELECT arrays FROM policies WHERE number = 3")
+    sql(folder, "UPDATE policies SET arrays = ? WHERE number = 3", [arrays[:-1] + b"\1"])
     assert "snapshot 3 of learner 0 is not as it was published" in refusal("replay", folder, "--verify", status=1)
-
-    raw_sql(folder, "DELETE FROM policies WHERE number = 3")
-    assert "policies are missing" in refusal("replay", folder, "--verify")
-    assert rtpace.salvage(folder, "saved").summary["salvage"]["lost_snapshots"] == 1
-    verified = rtpace.verify("saved")
-    assert (verified.actions, verified.snapshots, verified.unchecked_snapshots) == (80, 2, 2)
-    assert np.array_equal(frozen("saved"), newest(folder))
 
 
 def test_an_action_that_its_snapshot_does_not_give_is_caught():
     folder = virtual(steps=100).folder
-    record = read_run(folder)
-    record.steps["action"][90] ^= 1
-    with Journal(folder, writable=True) as journal:
-        raw_sql(folder, "DELETE FROM steps WHERE sequence = 90")
-        with journal.writing() as tally:
-            journal.add_steps(record.steps[90:91])
-            tally.steps -= 1
+    sql(folder, "UPDATE steps SET action = 1 - action WHERE sequence = 90")
     assert "episode 1, step 40 logged action" in refusal("replay", folder, "--verify", status=1)
 
 

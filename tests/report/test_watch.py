@@ -116,7 +116,7 @@ def test_the_page_beside_a_simulated_run_has_its_present_and_then_its_failure():
     with started("run", plant, "--rate", 20, "--watch", "--no-tce", "--out", "run", PYTHONPATH=tests) as process:
         url = next(line for line in process.stderr if line.startswith("Live page")).split()[-1]
         wait_until(lambda: "acting the policy" in present(url, "No alarm"))
-        left = Path(shutil.copytree("run", "left", ignore=shutil.ignore_patterns("*sqlite", "*-wal", "*-shm")))
+        left = Path(shutil.copytree("run", "left", ignore=shutil.ignore_patterns("*sqlite", "journal", "checkpoints")))
         Path("melt").touch()
         assert re.search("the <b>valve has melted.* acted last the policy", present(url, "Run failed"))
         assert "Mend what made the run fail" in live_page(url, lambda page: "failed" in page.text).text

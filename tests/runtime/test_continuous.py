@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support.box_learner import Follow, Search, Valve, cells_of, overdo
 from support.commands import install, refusal, run, steps_of, succeed, write_toml
-from support.journals import raw_sql, sql
+from support.journals import sql
 from support.pages import Page
 
 import rtpace
@@ -67,13 +67,6 @@ def test_the_journal_holds_what_the_plant_got_and_verify_compares_it():
     sql(folder, "UPDATE steps SET action_values_1 = action_values_1 + 1e-9 WHERE sequence = 50")
     with pytest.raises(rtpace.RtpaceError, match="episode 2, step 10 logged action"):
         rtpace.verify(folder)
-
-
-def test_a_changed_value_is_damage_and_the_rest_is_salvaged():
-    folder = ran(plant := Follow())
-    raw_sql(folder, "UPDATE steps SET action_values_0 = 0.5 WHERE sequence = 119")
-    succeed("salvage", folder, "--out", "saved")
-    assert values_of("saved").tolist() == plant.given[:119]
 
 
 @pytest.mark.parametrize("value", [np.nan, 20.1])

@@ -1,12 +1,13 @@
 """Progress, status and summary agree on what was missed, unrecorded or lost, and daemons get over damage."""
 
 import json
+import shutil
 import time
 from pathlib import Path
 
 import pytest
 from support.commands import refusal, succeed
-from support.damage import PAGE, step_spans
+from support.damage import flip
 from support.device_rigs import oven
 
 import rtpace
@@ -59,36 +60,20 @@ def test_a_memory_of_the_wrong_shape_is_named_as_damage():
     assert "its record of stops and counts cannot be read" in refusal("score", "run")
 
 
-def test_a_full_spool_and_a_full_learner_are_told_alike_everywhere(deployment):
-    deployment.plant.write_text(deployment.plant.read_text() + 'fallback.action = "none"')
-    options = ("--plants", 16, "--rate", 1000, "--set", "journal.max_megabytes=1")
-    deployment.start("controller", *options)
-    deployment.wait_for_log("controller", "the spool is full")
-    taken = deployment.steps_taken()
-    deployment.wait("controller", lambda: deployment.steps_taken() > taken + 100)
-    deployment.stop("controller")
-    samples = score(deployment, "controller")["samples"]
-    assert samples["lost"] == samples["unrecorded"] == deployment.steps_taken() - deployment.steps("controller") > 0
-    assert (samples["produced"], samples["spooled"]) == (deployment.steps_taken(), deployment.steps("controller"))
-
-    deployment.start("learner", "--set", "journal.max_megabytes=1")
-    deployment.start("controller", *options)
-    deployment.wait_for_log("controller", "the learner's journal is full")
-    said = succeed("stop", deployment.plant, "--broker", deployment.broker.url)
-    assert "stopped" in said
-    said = succeed("status", deployment.plant, "--broker", deployment.broker.url)
-    assert "LEARNER FULL" in said and "NO LEARNER" not in said
+def test_a_controller_and_its_learner_count_alike(deployment):
+    deployment.start("learner")
+    deployment.start("controller", "--plants", 16, "--rate", 1000)
+    deployment.wait_for_steps("learner", 2000)
+    assert "stopped" in succeed("stop", deployment.plant, "--broker", deployment.broker.url)
+    deployment.wait("controller", lambda: not figures(deployment, "controller")["spooled_steps"])
     status = figures(deployment, "controller")
     deployment.stop("controller", "learner")
     own, learners = (
         score(deployment, "controller"),
         json.loads((deployment.folder / "learner/summary.json").read_text()),
     )
-    assert own["samples"]["produced"] == deployment.steps_taken()
-    assert own["samples"]["processed"] == learners["samples"]["processed"] > 0
-    assert own["samples"]["spooled"] == status["spooled_steps"]
     for summary in (own, learners):
-        assert summary["samples"]["lost"] == summary["samples"]["unrecorded"] == status["unrecorded_steps"]
+        assert summary["samples"]["produced"] == summary["samples"]["processed"] == deployment.steps_taken()
         assert summary["ticks"]["missed"] == status["missed_ticks"]
     assert own["delay"] is None
     assert "learner's" in succeed("score", deployment.folder / "controller")
@@ -103,11 +88,11 @@ def test_daemons_with_torn_journals_resume_by_themselves(deployment):
     deployment.stop(*names)
     assert score(deployment, "controller")["samples"]["lost"] == 0
     for name in names:
-        path = deployment.folder / name / "journal.sqlite"
-        path.write_bytes(path.read_bytes()[: -PAGE * (1 + 4 * (name == "learner"))])
+        path = max((deployment.folder / name).glob("journal/*.rtz"))
+        path.write_bytes(path.read_bytes()[:-100])
         deployment.start(name, "--rate", 1000)
     for name in names:
-        deployment.wait_for_log(name, "The damaged journal is kept in")
+        deployment.wait_for_log(name, "What was damaged is kept in")
     deployment.wait_for_steps("controller")
     deployment.wait_for_steps("learner", 500)
     deployment.stop(*names)
@@ -120,37 +105,35 @@ def check_only_ends(deployment):
         plant.write("    from rtpace.journal import recovery\n    recovery.MAX_CHECKED_BYTES = 0\n")
 
 
-def damage_step(folder, row):
-    path = folder / "journal.sqlite"
-    content = bytearray(path.read_bytes())
-    content[step_spans(path)[row][0][1] - 8] ^= 1
-    path.write_bytes(content)
-
-
 def test_a_learner_that_meets_damage_as_it_learns_a_large_journal_again_goes_on(deployment):
     check_only_ends(deployment)
-    succeed("run", deployment.plant, "--virtual", "--steps", 300, "--no-tce", "--out", deployment.folder / "learner")
-    damage_step(deployment.folder / "learner", 100)
+    folder = deployment.folder / "learner"
+    succeed("run", deployment.plant, "--virtual", "--update-every", 100, "--steps", 3000, "--no-tce", "--out", folder)
+    shutil.rmtree(folder / "checkpoints")
+    flip(folder / "journal/00000001.rtz", -100)
     deployment.start("learner")
     deployment.wait_for_log("learner", "running")
     deployment.stop("learner")
     assert "and so does the next start" in deployment.log("learner")
-    assert "Saved 299 steps, with 1 lost" in deployment.log("learner")
+    assert "Saved 2,048 steps, with 952 lost" in deployment.log("learner")
 
 
 def test_damage_deep_in_a_large_spool_stops_no_control_and_reaches_no_learner(deployment):
     deployment.plant.write_text(deployment.plant.read_text() + 'fallback.action = "none"')
     check_only_ends(deployment)
-    deployment.start("controller", "--steps", 300, "--rate", 1000)
-    deployment.ended("controller")
-    damage_step(deployment.folder / "controller", 200)
+    for _ in range(2):
+        deployment.start("controller", "--steps", 200, "--rate", 1000)
+        deployment.ended("controller")
+    _, lost = sorted(deployment.counts("controller"))
+    flip(deployment.folder / "controller/journal/00000002.rtz", -100)
     deployment.start("learner")
     deployment.start("controller")
     deployment.wait_for_log("controller", "damaged spool")
     deployment.wait("learner", lambda: len(deployment.counts("learner")) == 2)
     deployment.stop("controller")
     assert deployment.counts("learner")[min(deployment.counts("learner"))] == 200
+    assert lost not in deployment.counts("learner")
     deployment.start("controller", "--steps", 5)
     assert deployment.ended("controller")[0] == 0
     samples = score(deployment, "controller")["samples"]
-    assert (samples["lost"], samples["damaged"], samples["spooled"]) == (100, 1, 0)
+    assert (samples["lost"], samples["damaged"], samples["spooled"]) == (200, 200, 0)

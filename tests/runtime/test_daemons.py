@@ -92,7 +92,7 @@ def test_a_controller_that_returns_takes_over_from_its_stand_in_and_nothing_is_l
     deployment.check_learned_once()
 
 
-def test_a_torn_checkpoint_and_a_clock_that_jumped_back_do_not_stop_a_resume(deployment):
+def test_torn_files_and_a_clock_that_jumped_back_do_not_stop_a_resume(deployment):
     with resumed_journal(prepare(deployment.plant), deployment.folder / "controller", "controller") as journal:
         journal.set_fact("memory", {"learner": {"since_boot": 2**30}})  # as if the first start's clock said 2060
     deployment.start("learner")
@@ -102,9 +102,8 @@ def test_a_torn_checkpoint_and_a_clock_that_jumped_back_do_not_stop_a_resume(dep
     deployment.wait_for_steps("learner")
     deployment.kill("learner")
     deployment.kill("controller")
-    for file in (policy, deployment.folder / "learner/journal.sqlite-wal"):
-        file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
-    (deployment.folder / "learner/journal.sqlite-shm").unlink()
+    for file in (policy, max(deployment.folder.glob("learner/journal/*.log"))):
+        file.write_bytes(file.read_bytes()[: file.stat().st_size * 3 // 4])
 
     deployment.start("learner")
     deployment.start("controller")
@@ -115,27 +114,37 @@ def test_a_torn_checkpoint_and_a_clock_that_jumped_back_do_not_stop_a_resume(dep
     deployment.check_learned_once()
 
 
-def test_control_goes_on_at_the_limits_of_the_spool_and_the_journal(deployment):
+def test_control_and_learning_go_on_at_the_limits_of_the_spool_and_the_journal(deployment):
     limit = ("--set", "journal.max_megabytes=1")
-    deployment.start("learner")
-    deployment.start("controller", "--plants", 16, "--rate", 1000, *limit)
-    deployment.wait_for_steps("controller", 1)
-    deployment.stop("learner")
+    deployment.plant.write_text(deployment.plant.read_text() + 'fallback.action = "none"')
+    deployment.start("controller", "--plants", 32, "--rate", 1000, *limit)
     deployment.wait_for_log("controller", "the spool is full")
     taken = deployment.steps_taken()
-    deployment.wait("controller", lambda: deployment.steps_taken() > taken + 5000)
-    assert deployment.steps("controller") < deployment.steps_taken() - 1000
-
-    deployment.start("learner", "--set", "journal.max_megabytes=3", "--set", "learner.max_units=500")
+    deployment.wait("controller", lambda: deployment.steps_taken() > taken + 1000)
+    deployment.start("learner", *limit, "--set", "learner.max_units=500")
     deployment.wait_for_log("learner", "the journal is full")
     assert "no room for a unit" in deployment.log("learner")
+
+    def dropped(name):
+        with Journal(deployment.folder / name) as journal:
+            return journal.tally.dropped
+
+    for name in ("controller", "learner"):
+        deployment.wait(name, lambda name=name: dropped(name).discarded)
+    said = succeed("status", deployment.plant, "--broker", deployment.broker.url)
+    assert said.count("ALARM, journal full") == 2 and "discarded steps" in said
+    deployment.wait_for_steps("learner", 1000)
     deployment.stop("controller", "learner")
-    assert len({boot for _, boot in deployment.counts("learner")}) > 1
-    for name, most_bytes in (("controller", 2e6), ("learner", 6e6)):
-        assert (deployment.folder / name / "journal.sqlite").stat().st_size < most_bytes
-    assert rtpace.verify(deployment.folder / "learner").actions > 20_000
-    summary = json.loads((deployment.folder / "learner/summary.json").read_text())
-    assert (summary["learner"]["units"], summary["ticks"]["rate_hz"]) == (500, 1000)  # the learner's own rate is 200
+    own, learners = (
+        json.loads(succeed("score", deployment.folder / name, "--json"))["samples"]
+        for name in ("controller", "learner")
+    )
+    assert own["produced"] == deployment.steps_taken() == own["processed"] + own["unrecorded"] + own["spooled"]
+    assert learners["processed"] >= own["processed"] and learners["unrecorded"] == own["unrecorded"] > 1000
+    assert learners["discarded"] == dropped("learner").discarded
+    for name in ("controller", "learner"):
+        assert dropped(name).expired == 0 and not dropped(name).has(1)
+        assert sum(path.stat().st_size for path in deployment.folder.glob(f"{name}/journal/*")) < 2.5e6
 
 
 def test_a_full_disk_is_one_clear_error_and_the_journals_still_open(deployment):
@@ -229,7 +238,7 @@ def test_a_killed_run_resumes_for_the_rest_of_its_budget(deployment):
 
 def test_what_cannot_be_resumed_is_refused_and_left_alone():
     folder = run("chain", "--virtual", "--steps", 10, "--no-tce").folder
-    shutil.copy(folder / "journal.sqlite", "before")
+    shutil.copytree(folder, "before")
     assert "virtual run cannot be resumed" in refusal("run", "--resume", folder)
     assert "not a run folder" in refusal("run", "chain", "--resume", "--out", "nowhere")
     assert "learner.gamma: 0.5 here" in refusal(
@@ -238,5 +247,6 @@ def test_what_cannot_be_resumed_is_refused_and_left_alone():
     assert "a learner's journal" in refusal("controller", "chain", "--out", folder, "--broker", "mqtt://127.0.0.1")
     with Journal(folder) as after, Journal(folder.parent / "before") as before:
         assert (after.header, after.fact("outcome")) == (before.header, before.fact("outcome"))
+    shutil.rmtree(folder / "journal")
     (folder / "journal.sqlite").write_text("time,temperature\n0,20\n")
     assert "is not an rtpace journal" in refusal("run", "--resume", folder)

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -26,7 +25,7 @@ def wait_until_learning(process):
 
     def learning():
         assert process.poll() is None, process.communicate()
-        with contextlib.suppress(sqlite3.Error):
+        with contextlib.suppress(rtpace.InputError):
             return sql("run", "SELECT 1 FROM steps WHERE snapshot > 0 LIMIT 1")
 
     wait_until(learning, "a snapshot to be adopted")

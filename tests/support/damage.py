@@ -1,21 +1,25 @@
 """Damaging journals, and judging what is made of them. For the tests and for bench/journal/damage.py."""
 
 import contextlib
+import os
 import shutil
 import sqlite3
+import struct
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import rtpace
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.packing import unpack_records
 
 PAGE = 4096
 
 
 def step_spans(path):
-    """For each step in key order, the stretches of the file that hold it. It walks the sound file's b-tree."""
+    """Of format 1: for each step in key order, the parts of the file that hold it. It walks the b-tree."""
     content = Path(path).read_bytes()
     with contextlib.closing(sqlite3.connect(f"file:{path}?immutable=1", uri=True)) as db:
         (root,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'steps'").fetchone()
@@ -63,20 +67,36 @@ def values(steps):
     return list(map(tuple, np.hstack(columns, dtype=float).tolist())) if len(steps) else []
 
 
-def _whole(journal):
-    record = journal.read()
-    schedules = [(one.order.tolist(), one.updating.tolist(), one.publications) for one in record.schedules]
-    return record.header, values(record.steps), schedules
+def stored_steps(run):
+    with Journal(Path(run)) as journal:
+        return sorted(step for steps in journal.steps_after({}) for step in values(steps))
 
 
-def _costs(journal):
-    return {plant: costs.tobytes() for plant, costs in journal.stored_costs().items()}
+def frame_spans(content):
+    """By the lengths that a sound file states: where each frame lies, and its part that has steps."""
+    start = 0
+    while start < len(content):
+        sizes = struct.unpack_from("<5I", content, start + 16)
+        yield start, (stop := start + 36 + sum(sizes)), content[start + 36 + sizes[0] :][: sizes[1]]
+        start = stop
 
 
-def _as_a_learner_resumes(journal):
-    count = journal.position(0)[0]
-    slices = [values(journal.processed_steps(0, start, min(start + 500, count))) for start in range(0, count, 500)]
-    return slices, journal.epochs(0), journal.position(0)
+def flip(path, place):
+    content = bytearray(Path(path).read_bytes())
+    content[place] ^= 1
+    Path(path).unlink()  # it may have a second name
+    Path(path).write_bytes(content)
+
+
+def _in_order(journal):
+    parts = list(journal.slices())
+    lines = [line for part in parts for line in part.lines]
+    return (
+        [values(part.steps) + part.updating.tolist() for part in parts],
+        lines,
+        journal.epochs(0),
+        journal.position(0),
+    )
 
 
 def _as_a_spool(journal):
@@ -87,37 +107,55 @@ def _facts(journal):
     return [journal.fact(name) for name in ("header", "lineage", "role", "reward", "outcome", "memory", "rule")]
 
 
-READS = (_whole, _costs, _as_a_learner_resumes, _as_a_spool, _facts, Journal.step_counts, Journal.missed_ticks)
+READS = (_in_order, _as_a_spool, _facts, Journal.step_counts)
 
 
 class Victim:
-    """A sound run, whose journal is damaged in a copy."""
+    """A sound run, one of whose files is damaged in a copy."""
 
     def __init__(self, run, scratch):
         self.run, self.scratch = Path(run), Path(scratch)
-        self.content = (self.run / "journal.sqlite").read_bytes()
-        self.spans = step_spans(self.run / "journal.sqlite")
-        self.steps = values(read_run(self.run).steps)
-        assert len(self.spans) == len(self.steps)
+        self.steps, self.is_old = stored_steps(run), not (self.run / "journal").exists()
+        files = [self.run / "journal.sqlite", *sorted(self.run.glob("journal/*"))]
+        self.files = {str(path.relative_to(self.run)): path.read_bytes() for path in files}
         with Journal(self.run) as journal:
-            self.has_checksums = journal.format > 1
-            self.answers = [read(journal) for read in READS]
+            self.answers, dtype = [read(journal) for read in READS], journal.header.layout.dtype
+        self.parts = []
+        """Each has its file, its places there, and its steps."""
+        if self.is_old:
+            spans = step_spans(self.run / "journal.sqlite")
+            self.parts = [("journal.sqlite", own, [step]) for own, step in zip(spans, self.steps, strict=True)]
+        for name in list(self.files)[1:]:
+            for start, stop, steps in frame_spans(self.files[name]):
+                records = unpack_records(steps, dtype) if name.endswith(".rtz") else np.frombuffer(steps, dtype)
+                self.parts.append((name, [(start, stop)], values(records)))
+        assert sum(len(steps) for _, _, steps in self.parts) == len(self.steps)
 
-    def damaged(self, content):
+    def harmed(self, harm, rng):
+        """A file, picked by its size, and what becomes of it."""
+        (name,) = rng.choices(list(self.files), list(map(len, self.files.values())))
+        return {name: harm(self.files[name], rng)}
+
+    def damaged(self, changes):
+        """A file that becomes None is left out."""
         shutil.rmtree(self.scratch, ignore_errors=True)
         (folder := self.scratch / "damaged").mkdir(parents=True)
-        (folder / "journal.sqlite").write_bytes(content)
+        for name, content in (self.files | changes).items():
+            if content is not None:
+                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).write_bytes(content)
         return folder
 
-    def intact(self, content):
-        def is_intact(spans):
-            return all(content[start:stop] == self.content[start:stop] for start, stop in spans)
+    def intact(self, changes):
+        def is_intact(name, spans):
+            now = (self.files | changes)[name] or b""
+            return all(now[start:stop] == self.files[name][start:stop] for start, stop in spans)
 
-        return {step for step, spans in zip(self.steps, self.spans, strict=True) if is_intact(spans)}
+        return {step for name, spans, steps in self.parts if is_intact(name, spans) for step in steps}
 
-    def trial(self, content):
+    def trial(self, changes):
         """Counts what went wrong, and what there was to do. The salvaged run is left in `scratch`/saved."""
-        folder, intact, counts = self.damaged(content), self.intact(content), Counter(trials=1)
+        folder, intact, counts = self.damaged(changes), self.intact(changes), Counter(trials=1)
         for read, answer in zip(READS, self.answers, strict=True):
             try:
                 with Journal(folder) as journal:
@@ -132,8 +170,8 @@ class Victim:
             assert "no header is left" in str(error), error
             counts.update(no_header=1, intact_steps_not_saved=len(intact))
             return counts
-        assert [path.read_bytes() for path in folder.glob("*.sqlite")] == [content]
-        saved, lost = values(read_run(self.scratch / "saved").steps), summary["salvage"]
+        assert all(content is None or (folder / name).read_bytes() == content for name, content in changes.items())
+        saved, lost = stored_steps(self.scratch / "saved"), summary["salvage"]
         counts["intact_steps_not_saved"] = len(intact - set(saved))
         counts["wrong_steps_saved"] = len(set(saved) - set(self.steps))
         missing = len(self.steps) - len(saved)
@@ -141,9 +179,9 @@ class Victim:
             lost["lost_steps"] != missing if lost["is_count_exact"] else lost["lost_steps"] > missing
         )
         with Journal(self.scratch / "saved") as journal:
-            journal.check(thoroughly=True)
-            _as_a_learner_resumes(journal)
-        if self.has_checksums:
+            journal.check()
+            counts["wrong_orders"] = sorted(step for part in journal.slices() for step in values(part.steps)) != saved
+        if not self.is_old:
             rtpace.verify(self.scratch / "saved")
         return counts
 
@@ -153,8 +191,33 @@ def faults(counts):
 
 
 def killed_copy(journal, folder):
-    """The folder as a kill would leave it, without SQLite's index of the log."""
+    """The folder as a kill would leave it."""
     Path(folder).mkdir()
-    for name in ("journal.sqlite", "journal.sqlite-wal"):
-        shutil.copy(journal.path.with_name(name), folder)
+    shutil.copy(journal.path, folder)
+    shutil.copytree(journal.path.with_name("journal"), Path(folder, "journal"))
     return Path(folder)
+
+
+@contextlib.contextmanager
+def dying_at(moment):
+    """So many renames and deletions succeed, and then all that would change a file fails, as if it were dead."""
+    left = [moment]
+
+    def mortal(real, counts):
+        def call(*arguments, **options):
+            left[0] -= counts
+            if left[0] < 0:
+                raise Killed
+            return real(*arguments, **options)
+
+        return call
+
+    with contextlib.ExitStack() as stack:
+        for name, counts in {"replace": 1, "unlink": 1, "write": 0, "ftruncate": 0, "rmdir": 0}.items():
+            stack.enter_context(mock.patch.object(os, name, mortal(getattr(os, name), counts)))
+        stack.enter_context(contextlib.suppress(Killed))
+        yield left
+
+
+class Killed(BaseException):
+    pass

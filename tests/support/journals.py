@@ -50,6 +50,13 @@ def _fill(db, folder):
                         db.execute("INSERT INTO policies VALUES (?, ?, ?)", (learner, line.number, line.stored))
 
 
+@contextlib.contextmanager
+def as_tables(folder):
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        _fill(db, folder)
+        yield db
+
+
 def to_format_1(folder):
     """In place. Its checkpoints and scores go."""
     draft = Path(folder, "tables")
@@ -70,8 +77,7 @@ def raw_sql(folder, statement, values=()):
 def sql(folder, statement, values=()):
     """Reads a run's journal as tables, or alters it as one would who knows how its checksums are made."""
     if statement.startswith("SELECT"):
-        with contextlib.closing(sqlite3.connect(":memory:")) as db:
-            _fill(db, folder)
+        with as_tables(folder) as db:
             return db.execute(statement, values).fetchall()
     to_format_1(folder)
     raw_sql(folder, statement, values)

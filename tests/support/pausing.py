@@ -51,7 +51,7 @@ def run_with_pause(folder, moment, pause_s, steps=500):
         real_record(self, controller, sample)
 
     real_record, pauser = realtime._Run._record, threading.Thread(target=pause, daemon=True)
-    waits = Timeouts().model_dump(include={"silence_s", "convergence_s", "stall_s", "journal_busy_s"})
+    waits = Timeouts().model_dump(include={"silence_s", "convergence_s", "stall_s"})
     scaled = with_timeouts(**{name: wait_s * scale for name, wait_s in waits.items()})
     with mock.patch.object(realtime._Run, "_record", record), mock.patch.dict(os.environ, scaled):
         pauser.start()

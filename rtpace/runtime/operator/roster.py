@@ -59,7 +59,7 @@ class Hearsay(BaseModel):
 
 @contextlib.contextmanager
 def status_file(folder: Path, hearsay: Callable[[], Hearsay], stays: bool = True) -> Iterator[None]:
-    """To spare an SD card, it is kept up to date only while it has a `StatusReader`. Without it, only a page suffers."""
+    """To spare an SD card, it is kept up to date only while it has a `StatusReader`. Only a page needs it."""
     leaving, path = threading.Event(), folder / STATUS_FILE
 
     def keep_writing() -> None:
