@@ -43,7 +43,7 @@ CREATE TABLE snapshots (learner, number, processed, work, converged, units, refu
 class Remains:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._checksums = int((stated_format(path) or 1) > 1)
+        self._checksums = int(stated_format(path) in (2, 3))
         self._versions: dict[str, list[Any]] = defaultdict(list)
         for _, (name, text) in self._rows({"facts": _COLUMNS["facts"]}):
             if (value := json.loads(text)) not in self._versions[name]:
