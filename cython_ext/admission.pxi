@@ -19,7 +19,8 @@ cdef class SampleSet:
     """Feeds a solver. With C-PACE every stored sample is a unit of its own."""
 
     cdef readonly Solver solver
-    cdef readonly int64_t stored, refused
+    cdef readonly int64_t stored
+    cdef public int64_t refused
     cdef readonly object kept  # for each row of the last `ingest`, whether it changed anything
     cdef Units units
     cdef Space space
@@ -31,7 +32,8 @@ cdef class SampleSet:
     cdef double* points
     cdef Holding* holdings
     cdef IdList held, near, candidates
-    cdef int64_t sample_capacity, point_capacity, holding_capacity
+    cdef uint8_t* outdated  # for each of the first `dated` units, whether its samples are from before a change
+    cdef int64_t sample_capacity, point_capacity, holding_capacity, dated, outdated_capacity
 
     def __cinit__(self, Space space, recipe):
         self.solver = Solver(space, recipe)
@@ -43,9 +45,46 @@ cdef class SampleSet:
         free(self.samples)
         free(self.points)
         free(self.holdings)
+        free(self.outdated)
         free(self.held.ids)
         free(self.near.ids)
         free(self.candidates.ids)
+
+    def outdate(self, double hope):
+        """The plant has changed. Until a new sample takes the place of a unit's own, it earns `hope` more."""
+        cdef int32_t unit
+        reserve(&self.outdated, &self.outdated_capacity, self.units.count, sizeof(uint8_t))
+        for unit in range(self.units.count):
+            if not self.is_outdated(unit):
+                self.outdated[unit] = True
+                self.solver.backups[unit].constant += hope
+                self.solver.reconsider(unit)
+        self.dated = self.units.count
+
+    cdef inline bint is_outdated(self, int32_t unit) noexcept nogil:
+        return unit < self.dated and self.outdated[unit]
+
+    cdef int renew_nearest(self, const Arrival* arrival) except -1 nogil:
+        """With one sample for each unit. Returns whether one of those in `near` was outdated."""
+        cdef double point[MAX_AXES]
+        cdef double distance, least = INFINITY
+        cdef int32_t unit, nearest = NONE, first = 0
+        cdef int64_t index
+        cdef Sample sample
+        for index in range(self.near.count):
+            unit = self.near.ids[index]
+            if self.is_outdated(unit):
+                self.units.forest.read_point(unit, point)
+                distance = self.space.with_action(self.space.distance(arrival.probe.point, point),
+                                                  self.space.action_gaps[arrival.action, self.units.actions[unit]])
+                if distance < least:
+                    nearest, least = unit, distance
+        if nearest == NONE:
+            return False
+        self.outdated[nearest] = False
+        self.digest(arrival, &sample)
+        self.solver.activate(nearest, &sample, &first, 0, 1)
+        return True
 
     cdef int digest(self, const Arrival* arrival, Sample* sample) except -1 nogil:
         sample[0] = Sample(arrival.reward, NONE, arrival.action)
@@ -95,6 +134,8 @@ cdef class SampleSet:
         cdef double distance
         self.units.collect(arrival.probe, arrival.action, 2 * self.radius * (1 + 1e-9), &self.near)
         for index in range(self.near.count):
+            if self.is_outdated(self.near.ids[index]):
+                continue
             holding = &self.holdings[self.near.ids[index]]
             for place in range(holding.first, holding.first + holding.count):
                 sample = self.held.ids[place]
@@ -137,6 +178,8 @@ cdef class SampleSet:
     cdef int admit(self, const Arrival* arrival) except -1 nogil:
         """Returns whether the sample is updating."""
         self.units.collect(arrival.probe, arrival.action, self.radius, &self.near)
+        if self.dated and self.samples_per_unit == 1 and self.renew_nearest(arrival):
+            return True
         # C-PACE stores a sample unless its k-th neighbour is within the radius (2013, Definition 3.3).
         # Any reading that averages units needs that test, or a far unit would keep a state attractive for ever.
         if self.near.count < self.units.neighbours:
@@ -150,6 +193,8 @@ cdef class SampleSet:
         cdef bint updating = False
         for index in range(self.near.count):
             unit = self.near.ids[index]
+            if self.is_outdated(unit):
+                self.outdated[unit], self.holdings[unit].count = False, 0
             if self.holdings[unit].count < self.samples_per_unit:
                 if sample == NONE:
                     sample = self.store(arrival)

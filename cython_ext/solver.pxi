@@ -49,6 +49,7 @@ cdef class Solver:
     cdef double gamma, tolerance, trial_bonus, noise_bonus
     cdef Backup* backups
     cdef Edge* edges
+    cdef IdList averaged  # for each unit, its active samples. After a renewal, `units` goes on ranking it by the most
     cdef IdList last_edges  # for each successor, to merge a unit's samples that lead to it
     cdef uint8_t* visits
     cdef Stride* path
@@ -68,6 +69,7 @@ cdef class Solver:
     def __dealloc__(self):
         free(self.backups)
         free(self.edges)
+        free(self.averaged.ids)
         free(self.last_edges.ids)
         free(self.visits)
         free(self.path)
@@ -79,6 +81,7 @@ cdef class Solver:
         reserve(&self.backups, &self.backup_capacity, unit + 1, sizeof(Backup))
         reserve(&self.visits, &self.visit_capacity, unit + 1, sizeof(uint8_t))
         self.visits[unit] = UNSEEN
+        append_id(&self.averaged, 0)
         self.stale.allow(unit)
         self.moved.allow(unit)
         self.unsent_values.allow(unit)
@@ -88,7 +91,11 @@ cdef class Solver:
 
     cdef int activate(self, int32_t unit, const Sample* samples, const int32_t* held, int32_t were_active,
                       int32_t active) except -1 nogil:
-        """Make the first `active` of a unit's samples the ones that its backup averages."""
+        """Make the first `active` of a unit's samples the ones that its backup averages.
+
+        With `were_active` 0, they take the place of any that it had.
+        """
+        cdef bint is_new = self.averaged.ids[unit] == 0, has_grown = active > self.units.active[unit]
         cdef Backup* backup = &self.backups[unit]
         cdef int32_t index, successor = samples[held[0]].successor
         cdef double rewards = 0
@@ -102,19 +109,24 @@ cdef class Solver:
             backup.first_edge, backup.edges = successor, SOLE
             if were_active == 0:
                 self.successors.add_reader(successor, unit)
-        self.units.active[unit] = active
-        backup.constant = self.units.bonus_of(unit) + rewards / active
+        self.averaged.ids[unit] = active
+        backup.constant = self.units.bonus / sqrt(active) + rewards / active
         if self.trial_bonus or self.noise_bonus:
             backup.constant += self.fading_bonus(samples, held, active, rewards / active)
+        self.reconsider(unit)
+        if has_grown:
+            self.units.active[unit] = active
+            self.unsent_counts.add(unit)
+        if is_new or (has_grown and self.units.bonus):
+            self.successors.offer(unit)
+        return 0
+
+    cdef inline void reconsider(self, int32_t unit) noexcept nogil:
+        """Its backup has changed."""
         self.stale.add(unit)
         if not self.under_way:  # or a stream of new samples would keep the pass from ever reaching the old units
             self.stale.restart()
         self.stale.passes, self.counted_pass, self.next_jump_pass = 0, 0, PASSES_PER_JUMP
-        if active > 1:
-            self.unsent_counts.add(unit)
-        if were_active == 0 or self.units.bonus:
-            self.successors.offer(unit)
-        return 0
 
     cdef inline double noise_term(self, double squares, int32_t active) noexcept nogil:
         """From the squares of how far samples lie above their mean.
@@ -171,7 +183,7 @@ cdef class Solver:
             return backup.constant + self.gamma * self.successors.value(backup.first_edge)
         for index in range(backup.first_edge, backup.first_edge + backup.edges):
             total += self.edges[index].samples * self.successors.value(self.edges[index].successor)
-        active = self.units.active[unit]
+        active = self.averaged.ids[unit]
         if self.noise_bonus:
             total += active * self.next_state_noise(backup, active, total / active)
         return backup.constant + self.gamma * total / active
@@ -312,6 +324,53 @@ cdef class Solver:
     @property
     def converged(self):
         return self.stale.count == 0
+
+    def progress(self):
+        """All that depends on the work so far. The rest follows from the samples that were kept, in their order."""
+        cdef int64_t index, count = self.units.count
+        values, next_values = np.empty(count), np.empty(self.successors.count)
+        cdef double[::1] view = values, next_view = next_values
+        for index in range(count):
+            view[index] = self.units.values[index]
+        for index in range(self.successors.count):
+            next_view[index] = self.successors.states[index].value
+        return {
+            "values": values,
+            "next_values": next_values,
+            "stale": self.stale.flags(count),
+            "moved": self.moved.flags(count),
+            "unsent_values": self.unsent_values.flags(count),
+            "unsent_counts": self.unsent_counts.flags(count),
+            "stale_cursor": self.stale.cursor,
+            "moved_cursor": self.moved.cursor,
+            "passes": self.stale.passes,
+            "next_jump_pass": self.next_jump_pass,
+            "counted_pass": self.counted_pass,
+            "moves_in_pass": self.moves_in_pass,
+            "sent_units": self.sent_units,
+            "under_way": self.under_way,
+        }
+
+    def resume(self, const double[::1] values not None, const double[::1] next_values not None, stale, moved,
+               unsent_values, unsent_counts, int64_t stale_cursor, int64_t moved_cursor, int64_t passes,
+               int64_t next_jump_pass, int64_t counted_pass, int64_t moves_in_pass, int64_t sent_units,
+               bint under_way):
+        """Take the `progress` of a solver that was given the same samples. After a ValueError this one is spoiled."""
+        cdef int64_t index, count = self.units.count
+        if values.shape[0] != count or next_values.shape[0] != self.successors.count or not 0 <= sent_units <= count:
+            raise ValueError("values that do not fit the samples")
+        if not np.isfinite(values).all() or np.isinf(next_values).any():
+            raise ValueError("values that are not finite")
+        self.stale.load(stale, count, stale_cursor)
+        self.moved.load(moved, count, moved_cursor)
+        self.unsent_values.load(unsent_values, count, 0)
+        self.unsent_counts.load(unsent_counts, count, 0)
+        for index in range(count):
+            self.units.values[index] = values[index]
+        for index in range(self.successors.count):
+            self.successors.states[index].value = next_values[index]
+        self.stale.passes, self.next_jump_pass, self.counted_pass = passes, next_jump_pass, counted_pass
+        self.moves_in_pass, self.sent_units, self.under_way = moves_in_pass, sent_units, under_way
 
     def take_changes(self):
         """What changed since the last call, as the arguments of `Units.apply`."""

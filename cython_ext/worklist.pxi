@@ -73,6 +73,28 @@ cdef class Worklist:
                 break
         return self.cursor
 
+    cdef object flags(self, int64_t items):
+        """For each id that was allowed, whether it is in the set."""
+        result = np.empty(items, np.bool_)
+        cdef uint8_t[::1] view = result
+        cdef int64_t item
+        for item in range(items):
+            view[item] = (self.words[0][item >> 6] >> (item & 63)) & 1
+        return result
+
+    cdef int load(self, const uint8_t[::1] flags, int64_t items, int64_t cursor) except -1:
+        """`items` ids must have been allowed."""
+        cdef int64_t item
+        if flags is None or flags.shape[0] != items or not 0 <= cursor <= self.word_counts[0] << 6:
+            raise ValueError("a list of work that does not fit the units")
+        while self.count:
+            self.pop()
+        for item in range(items):
+            if flags[item]:
+                self.add(item)
+        self.cursor = cursor
+        return 0
+
     cdef object take_all(self):
         """Empty the set into an ascending array."""
         result = np.empty(self.count, np.int32)

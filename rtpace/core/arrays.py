@@ -16,3 +16,5 @@ Records = NDArray[Any]
 """A structured array, whose fields are read by name."""
 Arrays = Mapping[str, NDArray[Any]]
 """Plain numbers, by name."""
+State = dict[str, Any]
+"""A tree of such tables and lists. Its leaves are JSON values, inf, NaN, bytes, and arrays of numbers or of samples."""

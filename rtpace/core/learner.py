@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from rtpace.core.arrays import Arrays, Flags, Floats, Records
+from rtpace.core.arrays import Arrays, Flags, Floats, Records, State
 from rtpace.core.metric import Metric
 from rtpace.core.policy import Policy
 from rtpace.core.samples import Layout
@@ -46,8 +46,8 @@ class Task:
 class Learner(ABC):
     """A bit-exact function of its recipe, the order of its samples, and the work allowed between them.
 
-    That is its whole state, so a restart and `--verify` build it again from the journal. If its recipe is not
-    bit-exact, its last snapshot takes the place of the work.
+    So `--verify` builds it again from the journal. If its recipe is not bit-exact, its last snapshot takes the place
+    of the work.
     """
 
     refused = 0
@@ -60,7 +60,7 @@ class Learner(ABC):
         self.policy = policy
 
     def take_up(self, arrays: Arrays) -> None:
-        """Go on from the whole policy that an earlier learner published. It comes before the samples.
+        """Go on from the whole policy that an earlier learner published, before or between samples.
 
         Only a learner that is not bit-exact is given one. `policy` must be that one at once, since `work` may never
         be called.
@@ -83,6 +83,24 @@ class Learner(ABC):
         """What turns the policy of the last call into the present one. Snapshots may queue, so never alter these."""
         return {name: array.copy() for name, array in self.policy.arrays().items()}
 
+    def relearn(self) -> None:
+        """The plant has changed: from now on, samples take the place of those so far. See `Recipe.relearns`."""
+        raise NotImplementedError
+
+    def state(self) -> State:
+        """A copy of all that it needs to go on, but for the samples that it has `kept`, which its publisher holds.
+
+        Later releases must read it. If it is empty, a restart builds the learner again from the samples remembered.
+        """
+        return {}
+
+    def restore(self, state: State) -> None:
+        """For a new learner of the same recipe, once it has ingested the samples that the other one `kept`.
+
+        If it is bit-exact, it goes on as that one would. The state may be anyone's: raise a ValueError unless it fits.
+        """
+        raise ValueError("a state for a learner that saves none")
+
 
 class Recipe(ABC):
     """An algorithm with its parameters fixed: a frozen dataclass of plain data, which is stored and sent as JSON."""
@@ -96,6 +114,13 @@ class Recipe(ABC):
     """If not, the journal keeps its snapshots. Its `changes` are then the whole policy, or empty if nothing changed."""
     screens_samples: ClassVar[bool] = False
     """Its learner leaves out bad readings by itself. So it gets every sample, and is never rebuilt to be rid of one."""
+    remembers: ClassVar[bool] = False
+    """Its learner is not bit-exact, and its state holds all that it needs of the samples, so its publisher holds none.
+
+    `learned` and `reference` must then give recipes of this class, whose learners can restore that state.
+    """
+    relearns: ClassVar[bool] = False
+    """Its learner has `relearn`. Any other is not given the samples from before a change."""
     takes_box: ClassVar[bool] = False
     """It can choose continuous values. Other learners get a grid of them."""
     is_retired: ClassVar[bool] = False

@@ -22,13 +22,15 @@ class Phase(StrEnum):
     """The learner takes no more samples, so its policy stays as it is."""
 
 
-ORDERED_PHASES = {"explore": Phase.EXPLORING, "exploit": Phase.EXPLOITING}
+ORDERED_PHASES = {"explore": Phase.EXPLORING, "exploit": Phase.EXPLOITING, "relearn": Phase.EXPLORING}
 """By the operator's word for each."""
+MAX_CHANGES = 4
+"""What came before so many is forgotten."""
 
 
 @dataclass(frozen=True)
 class Epoch:
-    """A stretch of snapshots that build on each other. Its learner is built anew from all the samples so far."""
+    """A stretch of snapshots that build on each other. Its learner is built anew from the samples so far."""
 
     recipe: Recipe
     samples: int = 0
@@ -36,6 +38,19 @@ class Epoch:
     phase: Phase = Phase.EXPLORING
     arithmetic: int = field(default=0, compare=False)
     """The recipe's, when the epoch was made. It is a record and no setting."""
+    is_remembered: bool = field(default=False, compare=False)
+    """It was built from the samples that the publisher remembered, and not from all. That is a record too."""
+    changes: tuple[int, ...] = ()
+    """The counts of samples at which the operator said that the plant had changed."""
+
+    @property
+    def forgotten(self) -> int:
+        """Its learner gets no sample from before this one."""
+        if not self.changes or self.recipe.remembers:
+            return 0
+        if not self.recipe.relearns:
+            return self.changes[-1]
+        return self.changes[0] if len(self.changes) == MAX_CHANGES else 0
 
     @cached_property
     def exploits(self) -> bool:

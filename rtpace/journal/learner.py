@@ -1,6 +1,5 @@
 """A learner that writes down its schedule. Real time, virtual time and replay all drive one."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -15,13 +14,12 @@ from rtpace.core.snapshot import ORDERED_PHASES, Publication, Snapshot
 from rtpace.journal.pinning import write_pinned
 from rtpace.journal.store.format import Intake, StepRows
 from rtpace.journal.store.journal import Journal
-from rtpace.learners.publisher import Publisher, Slices, built
+from rtpace.learners.publisher import Publisher, built
 from rtpace.learners.revisions import Revisions
 from rtpace.measure.delay import DelayTotal
 from rtpace.measure.phases import Settling, settles
-from rtpace.measure.record import epoch_to_rebuild, last_explored
+from rtpace.measure.record import epoch_to_rebuild
 
-_RELAY_POLL_S = 0.02
 _POLICIES_AT_ONCE = 256
 
 
@@ -37,7 +35,7 @@ class JournalledLearner:
         self.settling = Settling(header) if settles(journal.configured_epoch().recipe) else None
         """As of the last commit."""
         explore_steps = header.config.phases.explore_steps
-        self.revisions = Revisions(self.publisher, journal.configured_epoch(), self._history, explore_steps)
+        self.revisions = Revisions(self.publisher, journal.configured_epoch(), explore_steps)
         self.index = index
         self.journal = journal
         self.resumed_at = 0
@@ -61,8 +59,10 @@ class JournalledLearner:
         if self.settling:
             for after in range(0, self.resumed_at, _POLICIES_AT_ONCE):
                 self.settling.add_snapshots(journal.publications(self.index, after, _POLICIES_AT_ONCE))
-        revisions.resume(last_explored(epochs), count)
+        for epoch in epochs:
+            revisions.follow(epoch)
         revisions.ordered = ORDERED_PHASES.get(journal.fact("phase"))
+        revisions.changed_at = journal.fact("changed_at") or 0
 
         def read(start: int, stop: int) -> Records:
             on_progress(start)
@@ -89,23 +89,11 @@ class JournalledLearner:
 
     def order(self, order: str) -> None:
         """One of `ORDERED_PHASES`."""
+        if order == "relearn":
+            self.journal.set_durable_fact("changed_at", self.publisher.processed)
+            self.revisions.changed_at = self.publisher.processed
         self.journal.set_durable_fact("phase", order)
         self.revisions.ordered = ORDERED_PHASES[order]
-
-    def _history(self) -> Slices:
-        layout, unwritten = self._layout, self._layout.records(b"".join(self._samples))
-        written = self.publisher.processed - len(unwritten)
-
-        def read(start: int, stop: int) -> Records:
-            packed = unwritten[max(start - written, 0) : max(stop - written, 0)].tobytes()
-            if start < min(stop, written):
-                with Journal(self.journal.path) as journal:
-                    while journal.position(self.index)[0] < min(stop, written):  # they are still in a relay
-                        time.sleep(_RELAY_POLL_S)
-                    packed = journal.processed_steps(self.index, start, min(stop, written)).tobytes() + packed
-            return layout.records(packed)
-
-        return read
 
     @property
     def delay_steps(self) -> int:

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from rtpace.config.outputs import agree
-from rtpace.core.arrays import Ints
+from rtpace.core.arrays import Ints, Records
 from rtpace.core.errors import RtpaceError
 from rtpace.core.policy import questions
 from rtpace.core.samples import Chooser
 from rtpace.core.snapshot import HeldPolicy, Publication, Snapshot
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.rebuilding import Salvage
-from rtpace.learners.publisher import Publisher, built_on
+from rtpace.learners.publisher import Publisher
 from rtpace.learners.stored import unpack_arrays
 from rtpace.measure.record import RunRecord, Schedule, with_epochs
 
@@ -77,15 +77,18 @@ def _verify_learner(record: RunRecord, index: int, schedule: Schedule, served: I
             f"{ours}, so verify it with that version. Here, {what}"
         )
 
+    def read(start: int, stop: int) -> Records:
+        return steps[schedule.order[start:stop]]
+
     def ingest_up_to(position: int) -> None:
-        if epoch.recipe.is_retired or not epoch.recipe.is_bit_exact:
+        if not header.epoch.recipe.is_bit_exact:
             return
         start, rows = learner.processed, schedule.order[learner.processed : position]
         try:
             differs = learner.ingest(steps[rows]) != schedule.updating[start:position]
         except ValueError as error:
             raise RtpaceError(f"samples {start} to {position} cannot be learned from: {error}") from None
-        if differs.any():
+        if differs.any() and epoch.recipe.is_bit_exact and not epoch.recipe.is_retired:
             raise difference(f"{_name(record, rows[differs.argmax()])} differs in whether it was updating")
 
     _check_actions(record, held, served[: starts[1]])
@@ -95,15 +98,14 @@ def _verify_learner(record: RunRecord, index: int, schedule: Schedule, served: I
         if epoch.recipe.is_retired:
             continue
         if epoch.recipe.is_bit_exact:
-            if logged.epoch is not None:
-                learner.published = number - 1
-                learner.revise(built_on(header.task, epoch, steps, schedule.order[: logged.processed]))
-            snapshot, rebuilt = learner.publish(logged.work)
+            snapshot, rebuilt = learner.follow(logged, read)
             if rebuilt != logged:
                 raise difference(f"snapshot {number} of learner {index} does not follow from the logged samples")
             held.adopt(snapshot)
         else:
             _adopt_stored(held, logged, index)
+            if header.epoch.recipe.is_bit_exact:  # which may come back, and needs the samples meanwhile
+                learner.follow(logged, read)
         _check_actions(record, held, served[starts[number] : starts[number + 1]])
     ingest_up_to(len(schedule.order))
 

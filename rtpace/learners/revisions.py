@@ -1,136 +1,153 @@
-"""When a learner starts a new epoch: to tune itself, to be rid of bad samples, or to switch its phase."""
+"""When a learner starts a new epoch: to tune itself, to be rid of bad samples, to relearn, or to switch its phase."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from rtpace.core.arrays import Records
-from rtpace.core.learner import Recipe, Task
+from rtpace.core.arrays import Records, State
 from rtpace.core.samples import PRIOR_PLANT
-from rtpace.core.snapshot import Epoch, Phase
-from rtpace.learners.publisher import Publisher, Slices, built, built_on, learned_epoch, tuned_epoch
+from rtpace.core.snapshot import MAX_CHANGES, Epoch, Phase
+from rtpace.learners.experience import Mark
+from rtpace.learners.publisher import Publisher, learned_epoch
+from rtpace.learners.saved import Saved
 from rtpace.learners.screen.suspects import suspects
+from rtpace.learners.stored import EPOCH
 
 FIRST_TUNING_SAMPLES = 200
 TUNING_GROWTH = 1.5
 """Tunings come this factor apart, so together they cost three times the last one."""
-MAX_TUNING_BYTES = 64 * 2**20
-"""Of samples. Past it the recipe stays as it is, and the samples are let go."""
 LOOK_EVERY = 2048
-WINDOW_SAMPLES = 2 * LOOK_EVERY
-REBUILD_GROWTH = 1.25
-"""Rebuilds come at least this factor apart, so together they cost at most five times the last one."""
+REBUILD_SHARE, REBUILD_MEMORIES = 0.25, 4
+"""Rebuilds are apart by this share of the samples or, if that is less, by so many times those that are remembered."""
 
-
-class _Lookout:
-    """Show it all that a learner ingests. It screens the newest samples now and then, and keeps only those."""
-
-    def __init__(self, task: Task, recipe: Recipe) -> None:
-        self._task, self._recipe = task, recipe
-        self._window = bytearray()
-        self._count = 0
-        self._unseen = 0
-        self._newest_suspect = -1
-
-    def add(self, records: Records) -> None:
-        for start in range(0, len(records), WINDOW_SAMPLES):
-            part = records[start : start + WINDOW_SAMPLES]
-            self._window += part.tobytes()
-            self._count += len(part)
-            self._unseen += len(part)
-            if self._unseen >= LOOK_EVERY:
-                self._look()
-
-    def _look(self) -> None:
-        window = self._task.layout.records(bytes(self._window))
-        found = suspects(self._task, self._recipe, window).flags.nonzero()[0]
-        if len(found):
-            self._newest_suspect = max(self._newest_suspect, self._count - len(window) + int(found[-1]))
-        del self._window[: -(WINDOW_SAMPLES - LOOK_EVERY) * window.itemsize]
-        self._unseen = 0
-
-    def calls_for_rebuild(self, screened: int) -> bool:
-        """For a learner that was last built on so many samples."""
-        return self._newest_suspect >= screened and self._count >= REBUILD_GROWTH * screened
+Job = Callable[[], Publisher]
 
 
 class Revisions:
-    """Show it all that a learner ingests. Run each job that `start` gives, and give `finish` the result.
+    """Show it all that a learner ingests. Run each job that `start` gives, and give `finish` the result."""
 
-    `history` gives a reader, for any thread, of the samples that the learner has ingested so far.
-    """
-
-    def __init__(
-        self, publisher: Publisher, configured: Epoch, history: Callable[[], Slices], explore_steps: int | None
-    ) -> None:
+    def __init__(self, publisher: Publisher, configured: Epoch, explore_steps: int | None) -> None:
         self.ordered: Phase | None = None
         """The operator's word, which overrides the budget."""
+        self.changed_at = 0
+        """The count of samples when the operator last said that the plant had changed."""
         self.explored = configured
         """The last epoch of exploring, which is what to go back to."""
         self._task = publisher.task
         self._configured = configured
         self._publisher = publisher
-        self._history = history
-        self._steps_left = explore_steps
-        self._lookout = _Lookout(publisher.task, configured.recipe)
-        self._for_tuning = bytearray() if configured.recipe.automatic else None
+        self._explore_steps = explore_steps
+        self._steps = self._looked = 0
+        self._newest_suspect = -1
         self._tune_at = FIRST_TUNING_SAMPLES
+        self._was_exploring = True
         self._meanwhile: bytearray | None = None
         """The samples that have come since the revision that is under way began."""
+        self._was_outrun = False
 
-    def resume(self, explored: Epoch, processed: int) -> None:
-        """Call this first for a learner that restarts with so many samples."""
-        self.explored = explored
-        if processed * self._task.layout.dtype.itemsize >= MAX_TUNING_BYTES:
-            self._for_tuning = None
+    def state(self) -> State:
+        """Without the operator's orders, which the journal has at once. A revision under way will be due again."""
+        return {
+            "explored": EPOCH.dump_json(self.explored).decode(),
+            "steps": self._steps,
+            "looked": self._looked,
+            "newest_suspect": self._newest_suspect,
+            "tune_at": self._tune_at,
+            "was_exploring": self._was_exploring,
+        }
+
+    def restore(self, state: State) -> None:
+        """Raises a ValueError, and changes nothing, if it does not fit."""
+        saved = Saved(state)
+        explored, was_exploring = EPOCH.validate_json(saved.text("explored")), saved.flag("was_exploring")
+        saved.check("explored", not explored.exploits and type(explored.recipe) is type(self._configured.recipe))
+        counts = saved.count("steps"), saved.count("looked"), saved.count("newest_suspect", -1), saved.count("tune_at")
+        self._steps, self._looked, self._newest_suspect, self._tune_at = counts
+        self.explored, self._was_exploring = explored, was_exploring
+
+    def follow(self, epoch: Epoch) -> None:
+        """After a restart, tell it of each epoch that was journalled since its state, or else since the beginning."""
+        is_current = epoch.arithmetic == epoch.recipe.arithmetic  # an earlier version may have chosen badly
+        if self._was_exploring and not epoch.exploits and epoch.samples >= self._tune_at and is_current:
+            self._tune_at = int(TUNING_GROWTH * epoch.samples)
+        if not epoch.exploits:
+            self.explored = epoch
+        elif epoch.changes != self.explored.changes:
+            self.explored = replace(self.explored, samples=epoch.samples, changes=epoch.changes)
+        self._was_exploring = not epoch.exploits
 
     def add(self, records: Records) -> None:
-        if self._steps_left:
-            self._steps_left = max(0, self._steps_left - int(np.count_nonzero(records["plant"] != PRIOR_PLANT)))
-        if not self._configured.recipe.screens_samples:
-            self._lookout.add(records)
+        plants = records["plant"]
+        self._steps += int(plants[0] != PRIOR_PLANT if len(plants) == 1 else np.count_nonzero(plants != PRIOR_PLANT))
         if self._meanwhile is not None:
             self._meanwhile += records.tobytes()
-        if self._for_tuning is not None:
-            self._for_tuning += records.tobytes()
-            if len(self._for_tuning) >= MAX_TUNING_BYTES and self._publisher.epoch.exploits:
-                self._for_tuning = None
 
-    def start(self) -> Callable[[], Publisher] | None:
+    def start(self) -> Job | None:
         """None unless a revision is due. The job shares nothing with the learner, so it can run on a thread."""
         if self._meanwhile is not None:
             return None
-        task, epoch, count, kept = self._task, self._publisher.epoch, self._publisher.processed, self._for_tuning
-        wanted = self.ordered or (Phase.EXPLOITING if self._steps_left == 0 else Phase.EXPLORING)
+        job = self._due()
+        self._meanwhile = None if job is None else bytearray()
+        return job
+
+    def _due(self) -> Job | None:
+        publisher, explored = self._publisher, self.explored
+        epoch, count = publisher.epoch, publisher.processed
+        is_spent = self._explore_steps is not None and self._steps >= self._explore_steps
+        wanted = self.ordered or (Phase.EXPLOITING if is_spent else Phase.EXPLORING)
         explores, stays = not epoch.exploits, wanted is epoch.phase
-        is_tuning_due = kept is not None and (count >= self._tune_at or len(kept) >= MAX_TUNING_BYTES)
+        if has_changed := max(explored.changes, default=0) < self.changed_at <= count:
+            explored = replace(explored, changes=(*explored.changes, self.changed_at)[-MAX_CHANGES:])
+        if explores and count - self._looked >= LOOK_EVERY:
+            self._look()
         # Samples that came all at once, such as a prior, left no time to tune before a switch.
-        if explores and is_tuning_due and (stays or not epoch.samples):
-            return self._start_tuning()
-        if stays and not (explores and self._lookout.calls_for_rebuild(epoch.samples)):
+        if explores and self._configured.recipe.automatic and count >= self._tune_at and (stays or not epoch.samples):
+            legacy, configured = publisher.legacy(), replace(self._configured, changes=explored.changes)
+            return lambda: legacy.built(legacy.tuned(configured))
+        if stays and not (explores and (has_changed or self._calls_for_rebuild(epoch.samples))):
             return None
         exploits = wanted is Phase.EXPLOITING
-        following = learned_epoch(task, self.explored, count) if exploits else replace(self.explored, samples=count)
-        self._meanwhile, history = bytearray(), self._history()
+        following = learned_epoch(self._task, explored, count) if exploits else replace(explored, samples=count)
         # A frozen policy gets no later plan. And one that was fitted to bad samples must not be taken up.
-        stored = b"" if stays else self._publisher.stored
-        return lambda: built(task, following, count, history, stored, replans=exploits)
+        legacy, stored = publisher.legacy(), b"" if stays and not has_changed else publisher.stored
+        return lambda: legacy.built(following, stored, replans=exploits)
 
-    def _start_tuning(self) -> Callable[[], Publisher]:
-        task, records = self._task, self._task.layout.records(bytes(self._for_tuning or b""))
-        self._meanwhile, self._tune_at = bytearray(), int(TUNING_GROWTH * len(records))
-        if records.nbytes >= MAX_TUNING_BYTES:
-            self._for_tuning = None
-        return lambda: built_on(task, tuned_epoch(task, self._configured, records), records)
+    def _look(self) -> None:
+        """For suspects that have had an effect, among the new samples and as many before as show what is usual."""
+        memory, recipe = self._publisher.memory, self._configured.recipe
+        unseen, self._looked = memory.count - self._looked, memory.count
+        if recipe.screens_samples:
+            return
+        records, numbers, marks = memory.newest(unseen + LOOK_EVERY)
+        if (mattered := marks != Mark.IDLE).any():
+            found = numbers[suspects(self._task, recipe, records).flags & mattered]
+            self._newest_suspect = int(found.max(initial=self._newest_suspect))
+        self._newest_suspect = max(self._newest_suspect, memory.newest_doubted)
+
+    def _calls_for_rebuild(self, screened: int) -> bool:
+        """For a learner that was last built on so many samples."""
+        if self._newest_suspect < screened:
+            return False
+        memory = self._publisher.memory
+        return memory.count - screened >= min(REBUILD_SHARE * screened, REBUILD_MEMORIES * len(memory))
 
     def finish(self, rebuilt: Publisher) -> None:
-        """Start the new epoch. Publish next, before the learner ingests anything else."""
-        rebuilt.ingest(self._task.layout.records(bytes(self._meanwhile or b"")))
-        self._publisher.revise(rebuilt)
-        self._meanwhile = None
-        if not rebuilt.epoch.exploits:
-            self.explored = rebuilt.epoch
+        """Start the new epoch. Publish next, before the learner ingests anything else.
+
+        If the publisher has meanwhile let go of samples that the job had, `--verify` could not repeat the job. It is
+        then due again and, should that happen twice in a row, is done here and now.
+        """
+        meanwhile, self._meanwhile = self._task.layout.records(bytes(self._meanwhile or b"")), None
+        if self._publisher.can_take(rebuilt):
+            rebuilt.ingest(meanwhile)
+            self._publisher.revise(rebuilt)
+            self.follow(rebuilt.epoch)
+            self._was_outrun = False
+        elif self._was_outrun:
+            self.revise_if_due()
+        else:
+            self._was_outrun = True
 
     def revise_if_due(self) -> None:
         """All of a revision at once, for a driver with no clock."""

@@ -10,7 +10,7 @@ from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
 from rtpace.core.arrays import Arrays
 from rtpace.core.errors import InputError
-from rtpace.core.snapshot import Epoch, Phase
+from rtpace.core.snapshot import MAX_CHANGES, Epoch, Phase
 from rtpace.learners.registry import recipe_type
 
 _ARRAY = struct.Struct("<24s4sB3x3Q")  # name, NumPy's type, dimensions, shape. Its data follows, padded to 8 bytes
@@ -67,7 +67,11 @@ def _epoch_of(stored: Any) -> Epoch:
         if "kind" not in stored:
             stored = _upgraded(stored)
         recipe = _adapter(stored["kind"]).validate_python(stored["recipe"])
-        return Epoch(recipe, int(stored["samples"]), Phase(stored["phase"]), int(stored["arithmetic"]))
+        samples, changes = int(stored["samples"]), tuple(map(int, stored.get("changes", ())))
+        if changes and not (len(changes) <= MAX_CHANGES and [0, *changes, samples] == sorted([0, *changes, samples])):
+            raise ValueError("a learner with impossible changes")
+        is_remembered = stored.get("remembered") is True
+        return Epoch(recipe, samples, Phase(stored["phase"]), int(stored["arithmetic"]), is_remembered, changes)
     except (KeyError, TypeError, OverflowError) as error:
         raise ValueError(f"a learner that is damaged ({error})") from None
 
@@ -75,7 +79,9 @@ def _epoch_of(stored: Any) -> Epoch:
 def _stored(epoch: Epoch) -> dict[str, Any]:
     recipe = _adapter(epoch.recipe.name).dump_python(epoch.recipe, mode="json")
     counts = {"samples": epoch.samples, "arithmetic": epoch.arithmetic}
-    return {"kind": epoch.recipe.name, "phase": epoch.phase.value, **counts, "recipe": recipe}
+    optional = {"remembered": epoch.is_remembered, "changes": list(epoch.changes)}
+    given = {name: value for name, value in optional.items() if value}
+    return {"kind": epoch.recipe.name, "phase": epoch.phase.value, **counts, **given, "recipe": recipe}
 
 
 def _upgraded(rule: dict[str, Any]) -> dict[str, Any]:

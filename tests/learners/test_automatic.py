@@ -225,12 +225,6 @@ def test_daemons_replay_through_revisions_and_a_crash(deployment):
     assert len({line.epoch.recipe.radius for line in revisions(deployment.check_learned_once())}) >= 2
 
 
-def test_revisions_end_when_the_kept_samples_reach_their_limit(monkeypatch):
-    sample_bytes = prepare(Pendulum).header.layout.dtype.itemsize
-    monkeypatch.setattr("rtpace.learners.revisions.MAX_TUNING_BYTES", 400 * sample_bytes)
-    assert [line.processed for line in revisions(explore(Pendulum, 1500)[1])] == [200, 300, 400]
-
-
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -7,7 +7,7 @@ import pytest
 
 from rtpace.config.setup import prepare
 from rtpace.cython_ext.networks import Perceptron
-from rtpace.learners.model import experience as store
+from rtpace.learners import experience as store
 from rtpace.learners.model.actions import Choosing
 from rtpace.learners.model.network import Network
 from rtpace.learners.model.probation import Probation, returns_after

@@ -78,7 +78,8 @@ def _renumbered(survivors: dict[int, Publication], newest: int, places: Ints) ->
         if line := survivors.get(number):
             epoch = line.epoch
             if epoch and epoch.samples:
-                epoch = replace(epoch, samples=max(int(places.searchsorted(epoch.samples)), 1))
+                samples, *changes = places.searchsorted([epoch.samples, *epoch.changes]).clip(1).tolist()
+                epoch = replace(epoch, samples=samples, changes=tuple(changes))
             last = line._replace(processed=max(int(places.searchsorted(line.processed)), last.processed), epoch=epoch)
         else:
             last = last._replace(number=number, work=0, digest=0, epoch=None, stored=b"")

@@ -12,12 +12,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from rtpace.core.arrays import Records
+from rtpace.core.arrays import Records, State
 from rtpace.core.learner import Recipe, Task
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.cython_ext.networks import Perceptron
+from rtpace.learners.experience import Experience
 from rtpace.learners.model.actions import Acting, Choosing, Steering
-from rtpace.learners.model.experience import Experience
 from rtpace.learners.model.network import Network
 from rtpace.learners.model.planner import Iteration, Solution
 from rtpace.learners.model.policy import Figures, Strategy
@@ -25,6 +25,7 @@ from rtpace.learners.model.probation import Probation
 from rtpace.learners.model.trials import Rehearsal, tried
 from rtpace.learners.model.watch import PATIENCE_WINDOWS, WINDOW_SAMPLES, Watch
 from rtpace.learners.model.world.fitting import World, fitted
+from rtpace.learners.saved import MAX_COUNT, Saved
 
 FIRST_PLAN_SAMPLES = 100
 GAP_RANGE = (60, 100_000)
@@ -51,26 +52,83 @@ LEAST_OPTIMISM = 0.1
 
 class Course:
     def __init__(self, task: Task, recipe: Recipe, group: int, explores: bool, strategy: Strategy | None) -> None:
-        self.strategy = strategy
         self._task, self._group, self._explores = task, group, explores
         self._acting: Acting = Steering(task.spec.box) if task.spec.box else Choosing(task.spec.choices)
         self._experience = Experience(task, recipe)
-        self._figures = strategy.figures if strategy else Figures(due=FIRST_PLAN_SAMPLES if explores else 1)
-        self._experience.first = int(self._figures.forgotten)
         self._world: World | None = None
+        self._fitted = 0
+        self._changed_at = 0
+        """The count of samples at which the operator said that the plant had changed, until that is acted on."""
+        self._begin(strategy)
+
+    def _begin(self, strategy: Strategy | None) -> None:
+        self.strategy = strategy
+        self._figures = strategy.figures if strategy else Figures(due=FIRST_PLAN_SAMPLES if self._explores else 1)
+        self._experience.first, self._watched = int(self._figures.forgotten), int(self._figures.planned)
         self._solutions: list[Solution] = []
         """The cautious one and the optimistic one."""
-        self._watch: Watch | None = None
+        self._watch = Watch(None, self._watched) if self._explores and not self._figures.optimism else None
         self._probation = Probation(self._experience)
-        self._fitted = self._watched = 0
-        self._refit_samples = self._figures.planned if explores and not self._figures.optimism else math.inf
-        """A settled strategy is taken up without its model. Once so many have come, one is fitted for the watch."""
+
+    def take_up(self, strategy: Strategy) -> None:
+        own = self.strategy
+        if own is None or not np.array_equal(own.figures, strategy.figures, equal_nan=True):
+            if strategy.figures.forgotten > self._figures.forgotten:
+                self._changed_at = 0
+            self._begin(strategy)
+
+    def relearn(self) -> None:
+        if self._experience.count > self._figures.forgotten:  # or else it took up a strategy from after this change
+            self._changed_at = self._experience.count
+
+    def allow_for_losses(self) -> None:
+        figures = self._figures
+        if (lost := figures.planned - self._experience.count) > 0:
+            counts = ("due", "forgotten", "exploring_from", "planned")
+            self._figures = figures._replace(**{name: max(getattr(figures, name) - lost, 0) for name in counts})
+            self._experience.first, self._watched = int(self._figures.forgotten), self._experience.count
+            self._watch = self._watch and Watch(None, self._watched)
+
+    def state(self) -> State:
+        """Not the model, which is large, and is fitted again for each plan anyway."""
+        return {"group": self._group, "experience": self._experience.state()}
+
+    def progress(self) -> State:
+        return {
+            "figures": {name: float(value) for name, value in self._figures._asdict().items()},
+            "solutions": [solution.state() for solution in self._solutions],
+            "watch": self._watch and self._watch.state(),
+            "watched": self._watched,
+            "probation": self._probation.state(),
+            "changed_at": self._changed_at,
+        }
+
+    def restore(self, saved: Saved) -> None:
+        """The state may be of a course that explored, while this one does not, or the other way round."""
+        self._experience.restore(saved.part("experience"))
+        figures = Figures(*(saved.part("figures").number(name, may_be_nan=True) for name in Figures._fields))
+        saved.check("figures", figures.are_sound and figures.forgotten <= MAX_COUNT)
+        self._figures = figures if self.strategy or self._explores else figures._replace(due=1)
+        self._experience.first = int(figures.forgotten)
+        self._solutions = [Solution.restored(one, self._acting.outputs) for one in saved.parts("solutions")]
+        saved.check("solutions", len(self._solutions) in (0, 2))
+        if saved.has("watch") and self._explores:
+            self._watch, self._watched = Watch.restored(saved.part("watch"), self._task), saved.count("watched")
+        self._probation.restore(saved.part("probation"), self._experience.recipe)
+        self._changed_at = saved.count("changed_at")
 
     @property
     def is_due(self) -> bool:
-        is_alarmed = self._watch is not None and self._watch.is_alarmed
-        due = min(self._figures.due, self._refit_samples)
-        return self._experience.count >= due or is_alarmed or self._probation.has_failed
+        count, watch = self._experience.count, self._watch
+        if watch and (watch.is_alarmed or (watch.world is None and count >= self._watched + WINDOW_SAMPLES)):
+            return True
+        return count >= self._figures.due or self._probation.has_failed or self._is_told_to_forget
+
+    @property
+    def _is_told_to_forget(self) -> bool:
+        """Only once there is enough for a model. A frozen strategy stays."""
+        has_enough = 0 < self._changed_at <= self._experience.count - FIRST_PLAN_SAMPLES
+        return has_enough and (self._explores or self.strategy is None)
 
     @property
     def is_nearly_due(self) -> bool:
@@ -83,7 +141,7 @@ class Course:
         if records["plant"][-1] == PRIOR_PLANT:  # a prior needs one plan, and exploring begins after it
             self._figures = self._figures._replace(exploring_from=max(experience.count, self._figures.exploring_from))
         if self._watch and experience.count >= self._watched + WINDOW_SAMPLES and not self.is_due:
-            self._watch.look(experience.newest(WINDOW_SAMPLES), experience.count - WINDOW_SAMPLES)
+            self._watch.look(experience.newest(WINDOW_SAMPLES).records, experience.count - WINDOW_SAMPLES)
             self._probation.look()
             self._watched = experience.count
 
@@ -94,18 +152,19 @@ class Course:
             self._figures = proven.figures._replace(planned=self._figures.planned, due=self._figures.due)
             self.strategy = replace(proven, figures=self._figures)
             return
-        if self._refit_samples < math.inf:
-            yield from self._watch_again()
+        if is_told := self._is_told_to_forget:
+            self._forget(self._changed_at)
+        elif self._watch and self._watch.world is None:
+            yield from self._watch_again(self._watch)
             return
         count, watch, last_count = self._experience.count, self._watch, self._fitted
-        is_alarmed, is_anew = watch is not None and watch.is_alarmed, self.strategy is None
+        is_alarmed, is_anew = watch is not None and watch.is_alarmed, self.strategy is None or is_told
         # At its own pace it may have missed some plans, and optimism fades as if it had made them.
         periods = min(max(1.0, (count - last_count) / max(1.0, self._figures.due - last_count)), MAX_PERIODS)
         world = yield from self._fit(count)
         if watch and world and is_alarmed and watch.finds_change(world):
-            self._experience.first, self._fitted, is_anew = watch.since, 0, True
-            self._figures = Figures(forgotten=watch.since, exploring_from=watch.since)
-            world = yield from self._fit(count)
+            self._forget(watch.since)
+            world, is_anew = (yield from self._fit(count)), True
         if world is None:
             self._figures, self._watch = self._figures._replace(due=count + GAP_RANGE[0]), None
             return
@@ -114,19 +173,26 @@ class Course:
         if self._figures.optimism:
             self._watch = None
         elif watch is None or is_alarmed or not watch.is_suspicious:
-            self._watch = Watch(world)
+            self._watch = Watch(world, count)
 
-    def _watch_again(self) -> Iterator[None]:
-        """The plant may have changed since the strategy was planned, so the newest samples are judged at once."""
-        experience, planned = self._experience, int(self._refit_samples)
-        world = yield from self._fit(planned)
-        self._refit_samples, self._watched = math.inf, experience.count
-        self._probation.hand_over()
-        if world:
-            self._watch = Watch(world)
-            for back in range(min((experience.count - planned) // WINDOW_SAMPLES, PATIENCE_WINDOWS), 0, -1):
-                since = back * WINDOW_SAMPLES
-                self._watch.look(experience.newest(since)[:WINDOW_SAMPLES], experience.count - since)
+    def _forget(self, first: int) -> None:
+        """The actors and the model's networks stay, as what the next ones begin from."""
+        self._experience.first, self._fitted, self._changed_at, self._watch = first, 0, 0, None
+        self._figures = Figures(forgotten=first, exploring_from=first)
+
+    def _watch_again(self, watch: Watch) -> Iterator[None]:
+        """The plant may have changed since the watch last looked, so the newest samples are judged at once."""
+        experience = self._experience
+        watch.world = yield from self._fit(watch.fitted)
+        unseen, self._watched = experience.count - self._watched, experience.count
+        if self._probation.last_snapshot < 0:
+            self._probation.hand_over()
+        if watch.world is None:
+            self._watch = None
+            return
+        for back in range(min(unseen // WINDOW_SAMPLES, PATIENCE_WINDOWS), 0, -1):
+            since = back * WINDOW_SAMPLES
+            watch.look(experience.newest(since).records[:WINDOW_SAMPLES], experience.count - since)
 
     def _fit(self, count: int) -> Generator[None, None, World | None]:
         """None if there is no sound sample."""

@@ -7,32 +7,38 @@ import numpy as np
 from rtpace.core.arrays import Arrays, Flags, Records
 from rtpace.core.learner import Recipe, Task
 from rtpace.learners.model.course import Course
-from rtpace.learners.model.policy import NetworkPolicy, arrays_of
+from rtpace.learners.model.policy import MAX_GROUPS, NetworkPolicy, arrays_of
 from rtpace.learners.model.slices import SlicedLearner
+from rtpace.learners.saved import Saved
 
 
-class ModelLearner(SlicedLearner):
+class ModelLearner(SlicedLearner[int, Course]):
     policy: NetworkPolicy
 
     def __init__(self, recipe: Recipe, task: Task, policy: NetworkPolicy) -> None:
         super().__init__(recipe, policy)
         self._task = task
-        self._courses: dict[int, Course] = {}
+
+    def take_up(self, arrays: Arrays) -> None:
+        super().take_up(arrays)
+        for group, strategy in self.policy.strategies.items():
+            if group in self._courses:
+                self._courses[group].take_up(strategy)
 
     def ingest(self, records: Records) -> Flags:
         """A sample is updating if it is a group's last, and a plan has come due with it."""
         updating = np.zeros(len(records), bool)
         groups = records["context"][:, -1] if self._task.is_grouped else np.zeros(len(records))
-        for group in set(groups.tolist()):
+        for group in set(groups.tolist() if self._task.is_grouped else groups[:1]):
             rows, course = (groups == group).nonzero()[0], self._course(int(group))
             was_due = course.is_due
             course.add(records[rows] if self._task.is_grouped else records)
             updating[rows[-1]] = course.is_due and not was_due
         return updating
 
-    @property
-    def is_due(self) -> bool:
-        return any(course.is_due for course in self._courses.values())
+    def _course_of(self, saved: Saved) -> Course:
+        saved.check("group", (group := saved.count("group")) < (MAX_GROUPS if self._task.is_grouped else 1))
+        return self._course(group)
 
     def _course(self, group: int) -> Course:
         if group not in self._courses:

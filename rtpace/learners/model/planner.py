@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtpace.core.arrays import Singles
+from rtpace.core.arrays import Singles, State
 from rtpace.core.spec import value_range
 from rtpace.learners.model.actions import Actions
-from rtpace.learners.model.network import Network, Trainer
+from rtpace.learners.model.network import HIDDEN, Network, Trainer
 from rtpace.learners.model.world.fitting import Sight, World
+from rtpace.learners.saved import Saved
 
 EPISODES = 256
 """Imagined side by side."""
@@ -54,6 +55,19 @@ class Solution:
         actor = Network.fitting(width, world.evidence.acting.outputs, rng, earlier.actor if earlier else None)
         critic = Network.fitting(width, 1, rng, earlier.critic if earlier else None)
         return replace(earlier, actor=actor, critic=critic) if earlier else cls(actor, critic)
+
+    def state(self) -> State:
+        actor, critic = ([{"weights": layer} for layer in one.copy().layers] for one in (self.actor, self.critic))
+        return {"actor": actor, "critic": critic, "centre": self.centre, "spread": self.spread}
+
+    @classmethod
+    def restored(cls, saved: Saved, outputs: int) -> "Solution":
+        def network(name: str, last: int) -> Network:
+            shapes = (None, HIDDEN), (HIDDEN + 1, HIDDEN), (HIDDEN + 1, last)
+            layers = zip(saved.parts(name), shapes, strict=True)
+            return Network([layer.array("weights", np.float32, *shape) for layer, shape in layers])
+
+        return cls(network("actor", outputs), network("critic", 1), saved.number("centre"), saved.number("spread"))
 
     def follow(self, values: Singles) -> None:
         """Move the scale towards that of these, and leave what the critic says as it is."""

@@ -18,6 +18,7 @@ DITHER = 0.3
 """At full optimism: the share of choices that are random, or of half its range by which a value is varied."""
 NETWORKS = ("actor", "critic", "explorer")
 RANK_SHARE = 1e-3
+MAX_GROUPS = 10_000
 _GROUP = re.compile(r"0|[1-9][0-9]{0,3}")
 """A run has fewer groups than that, and each number is exact in an exported `int` or `float`."""
 

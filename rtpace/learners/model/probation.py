@@ -4,10 +4,13 @@ import math
 
 import numpy as np
 
-from rtpace.core.arrays import Floats, Records
-from rtpace.learners.model.experience import Experience
+from rtpace.core.arrays import Floats, Records, State
+from rtpace.core.learner import Recipe
+from rtpace.learners.experience import Experience
 from rtpace.learners.model.policy import Strategy
 from rtpace.learners.model.trials import MAX_STEPS, Rehearsal
+from rtpace.learners.saved import Saved
+from rtpace.learners.stored import array_parts
 
 EPISODES = 5
 """After so many, it has passed."""
@@ -23,8 +26,24 @@ class Probation:
         self._proven: Strategy | None = None
         self._proven_returns = np.empty(0)
         self._deviation = self._margin = 0.0
-        self._last_snapshot = 0
-        """The newest that ran before the present actor."""
+        self.last_snapshot = -1
+        """The newest that ran before the present actor, or −1 if that is not known."""
+
+    def state(self) -> State:
+        state: State = {"last_snapshot": self.last_snapshot}
+        if self._proven is not None:
+            state |= {"proven": b"".join(array_parts(self._proven.arrays(0))), "returns": self._proven_returns.copy()}
+            state |= {"deviation": self._deviation, "margin": self._margin, "has_failed": bool(self.has_failed)}
+        return state
+
+    def restore(self, saved: Saved, recipe: Recipe) -> None:
+        self.last_snapshot = saved.count("last_snapshot", least=-1)
+        if saved.has("proven"):
+            recipe.policy().apply(arrays := saved.arrays("proven"))  # which checks that it fits the plant
+            self._proven, self._proven_returns = Strategy.read(arrays, 0), saved.array("returns", np.float64, None)
+            saved.check("returns", len(self._proven_returns))
+            self._deviation, self._margin = saved.number("deviation"), saved.number("margin")
+            self.has_failed = saved.flag("has_failed")
 
     def begin(self, replaced: Strategy | None, rehearsal: Rehearsal, reward_unit: float) -> None:
         """A new actor takes over from one that was itself deployed or, with None, from an explorer."""
@@ -52,10 +71,10 @@ class Probation:
 
     def hand_over(self) -> None:
         """Only episodes from now on are the present actor's."""
-        self._last_snapshot = int(self._experience.newest(1)["snapshot"].max(initial=0))
+        self.last_snapshot = int(self._experience.newest(1).records["snapshot"].max(initial=0))
 
     def _returns(self) -> Floats:
-        return returns_after(self._last_snapshot, self._experience.newest(2 * EPISODES * MAX_STEPS))
+        return returns_after(self.last_snapshot, self._experience.newest(2 * EPISODES * MAX_STEPS).records)
 
 
 def returns_after(snapshot: int, records: Records) -> Floats:

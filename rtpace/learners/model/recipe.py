@@ -23,6 +23,8 @@ class ModelRecipe(Recipe):
     settings: ClassVar = ModelSettings
     is_bit_exact: ClassVar = False
     screens_samples: ClassVar = True
+    remembers: ClassVar = True
+    relearns: ClassVar = True
     takes_box: ClassVar = True
 
     inputs: int

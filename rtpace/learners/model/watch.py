@@ -3,10 +3,14 @@
 Either way, steps surprise the model. But only after a change can no model fit both them and the older ones.
 """
 
+from typing import Self
+
 import numpy as np
 
-from rtpace.core.arrays import Flags, Records
+from rtpace.core.arrays import Flags, Records, State
+from rtpace.core.learner import Task
 from rtpace.learners.model.world.fitting import World
+from rtpace.learners.saved import Saved
 
 WINDOW_SAMPLES = 64
 SURPRISE = 8
@@ -21,14 +25,30 @@ ALARM_SAMPLES = 64
 
 
 class Watch:
-    """It judges by the model that it was made with."""
+    """It judges by the model of the first `fitted` samples. After a restart, that `world` must be fitted again."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World | None, fitted: int) -> None:
+        self.world, self.fitted = world, fitted
         self.since = 0
         """The number of the first surprising sample."""
-        self._world = world
         self._surprises: list[Records] = []
         self._quiet_windows = 0
+
+    def state(self) -> State:
+        state: State = {"fitted": self.fitted, "since": self.since, "quiet_windows": self._quiet_windows}
+        return state | {"surprises": [{"records": one.copy()} for one in self._surprises]}
+
+    @classmethod
+    def restored(cls, saved: Saved, task: Task) -> Self:
+        watch = cls(None, saved.count("fitted"))
+        watch.since, watch._quiet_windows = saved.count("since"), saved.count("quiet_windows")
+        watch._surprises = [one.records("records", task) for one in saved.parts("surprises")]
+        return watch
+
+    @property
+    def _world(self) -> World:
+        assert self.world is not None
+        return self.world
 
     @property
     def is_suspicious(self) -> bool:

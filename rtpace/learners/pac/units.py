@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from rtpace.core.arrays import Arrays, Flags, Floats, Records
+from rtpace.core.arrays import Arrays, Flags, Floats, Records, State
 from rtpace.core.errors import InputError
 from rtpace.core.learner import Learner, Recipe, Task
 from rtpace.core.metric import HORIZON
@@ -14,12 +14,15 @@ from rtpace.cython_ext.kernels import SampleSet, floored_log10
 from rtpace.learners.model.recipe import ModelRecipe
 from rtpace.learners.nearby.units import CHANGES, Reading, ReadingRecipe, UnitPolicy
 from rtpace.learners.pac.settings import PacSettings, settings_of
+from rtpace.learners.saved import Saved
 
 FINITE_BONUS_SHARE = 0.3
 """Of the reward range, for a finite plant whose k is given."""
 TRIAL_BONUS_SHARE = 16.0
 """Of the reward range. It outweighs bad luck in a unit's first samples, which may be too few to show their noise."""
 NOISE_BONUS = 2.0
+HOPE_SHARE = 0.25
+"""Of the reward range. So much more a unit is taken to earn after a change, until it has been tried again."""
 
 
 def reach_of(radius: float, lipschitz: float, width: float) -> float:
@@ -43,6 +46,7 @@ def suits_a_model(task: Task) -> bool:
 class UnitRecipe(ReadingRecipe):
     settings: ClassVar = PacSettings
     arithmetic: ClassVar = 2  # 1 learned from suspect samples too
+    relearns: ClassVar = True
 
     tolerance: float
     lipschitz: float
@@ -119,3 +123,25 @@ class UnitLearner(Learner):
 
     def changes(self) -> Arrays:
         return dict(zip(CHANGES, self.samples.solver.take_changes(), strict=True))
+
+    def relearn(self) -> None:
+        reading = self.recipe.reading
+        width = (1 - self.recipe.gamma) * (reading.highest - reading.lowest)
+        self.samples.outdate(HOPE_SHARE * width if reading.optimistic else 0.0)
+
+    def state(self) -> State:
+        return {**self.samples.solver.progress(), "refused": self.refused}
+
+    def restore(self, state: State) -> None:
+        """The units, their index and all pointers have followed from the samples, so no index is read from a file."""
+        saved = Saved(state)
+        flags = ("stale", "moved", "unsent_values", "unsent_counts")
+        cursors = ("stale_cursor", "moved_cursor")
+        counts = ("passes", "next_jump_pass", "counted_pass", "moves_in_pass", "sent_units")
+        self.samples.solver.resume(
+            **{name: saved.array(name, np.float64, None, is_finite=False) for name in ("values", "next_values")},
+            **{name: saved.array(name, np.bool_, None).view(np.uint8) for name in flags},
+            **{name: saved.count(name) for name in cursors + counts},
+            under_way=saved.flag("under_way"),
+        )
+        self.refused = self.samples.refused = saved.count("refused")

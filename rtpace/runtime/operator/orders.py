@@ -24,7 +24,7 @@ from rtpace.transport.topics import ANY
 from rtpace.transport.wire import BadMessageError
 
 SWITCH_TIMEOUT_S = 600.0
-"""A change of phase learns all samples again."""
+"""A change of phase builds the learner again."""
 REPEAT_EVERY_S = 0.1
 MAX_PROCESSES = 2048
 

@@ -26,7 +26,7 @@ MAX_VALUES_NOW = 256
 LEAST_SILENCE_S = 3.0
 OUTLOOK_FIGURES = ("exploring", "settled_at_step", "predicted_return")
 
-Order = Literal["stop", "pause", "start", "explore", "exploit", "set"]
+Order = Literal["stop", "pause", "start", "explore", "exploit", "relearn", "set"]
 Hold = Literal["stopped", "paused"]
 Outcome = Literal["ended", "failed"]
 PlantFigures = dict[int, dict[str, float | str]]

@@ -5,12 +5,13 @@ listens. It fits again when the loop has moved, or is predicted badly. If the ne
 far better, the plant has changed, and the rest is forgotten.
 """
 
+import copy
 from collections.abc import Generator
 from dataclasses import replace
 
 import numpy as np
 
-from rtpace.core.arrays import Floats, Records
+from rtpace.core.arrays import Floats, Records, State
 from rtpace.core.goal.recall import RECALL_STEPS
 from rtpace.core.samples import PRIOR_PLANT, Chooser
 from rtpace.cython_ext.tracking import Drive
@@ -26,6 +27,7 @@ from rtpace.learners.model.tracking.strategy import (
     MAX_UPSETS,
     PROBE_SHARE,
     PROBE_STEPS,
+    Context,
     LoopStrategy,
     aimed_readings,
     first_middles,
@@ -34,6 +36,7 @@ from rtpace.learners.model.tracking.strategy import (
     shares_of,
 )
 from rtpace.learners.model.tracking.surprises import STUCK_ROWS, check_of, is_change, is_spoiled, is_surprising
+from rtpace.learners.saved import Saved
 
 EXPLORING_GROWTH, SETTLED_GROWTH = 0.15, 0.2
 """The share by which the data grows between two fits."""
@@ -55,21 +58,29 @@ FIRST_CALMNESS = -2.0
 
 
 class LoopCourse:
-    def __init__(self, policy: TrackingPolicy, strategy: LoopStrategy | None) -> None:
-        self._policy, self._goal = policy, policy.goal
-        self._strategy = strategy or LoopStrategy.blank(policy.goal, len(policy.names))
-        figures = self._strategy.figures
-        self._history = LoopHistory(self._goal, int(figures.forgotten))
-        self._history.upsets.extend((int(start), int(stop)) for start, stop in self._strategy.upsets if stop > start)
+    def __init__(self, policy: TrackingPolicy, context: Context) -> None:
+        self._policy, self._goal, self._context = policy, policy.goal, context
+        self._history = LoopHistory(self._goal, 0)
         self._waiting: list[Records] = []
-        self._count, self._tried = 0, figures.tried
+        self._count = self._fitted_rows = 0
         self._sequences: dict[int, int] = {}
         """Of each plant's newest sample."""
+        self._changed_at = 0
+        """The count of samples at which the operator said that the plant had changed, until that is acted on."""
+        self._begin(policy.strategies.get(context))
+
+    def _begin(self, strategy: LoopStrategy | None) -> None:
+        policy, history = self._policy, self._history
+        self._strategy = strategy or LoopStrategy.blank(policy.goal, len(policy.names))
+        figures = self._strategy.figures
+        history.first, self._tried = int(figures.forgotten), figures.tried
+        history.upsets.clear()
+        history.upsets.extend((int(start), int(stop)) for start, stop in self._strategy.upsets if stop > start)
         self._is_catching_up = strategy is not None
         """Until its first plan after a restart, it cannot tell whether a sample was a probe."""
         self._due = figures.planned + (LOOK_SAMPLES if strategy else FIRST_PLAN_SAMPLES)
-        self._lively_rows = self._fitted_rows = 0
-        """Both as they were at the last fit."""
+        self._lively_rows = history.lively_rows
+        """This and `_fitted_rows` are as they were at the last fit."""
         self._pairs = np.where(self._strategy.doubts[:, None] < USABLE_DOUBT, -1.0, self._strategy.probes[:, :2])
         """The shares between which each output has been probed, or -1."""
         self._surprised_since: int | None = None
@@ -78,6 +89,64 @@ class LoopCourse:
         self.is_due = False
         self._retries = policy.explores and not (figures.is_exploring or self._strategy.has_effect.any(axis=0).all())
         """A restart tries an idle output again, since its wiring may have been mended."""
+
+    def take_up(self, strategy: LoopStrategy) -> None:
+        if strategy.figures != self._strategy.figures:
+            if strategy.figures.forgotten > self._history.first:
+                self._changed_at = 0
+            self._take_waiting()
+            self._begin(strategy)
+        self._is_catching_up = True
+        if self._count >= self._strategy.figures.planned + LOOK_SAMPLES:
+            self._look()
+
+    def relearn(self) -> None:
+        if self._count > self._history.first:  # or else it took up a strategy from after this change
+            self._changed_at = self._count
+
+    def allow_for_losses(self) -> None:
+        figures, history = self._strategy.figures, self._history
+        if (lost := figures.planned - self._count) > 0:
+            history.first, self._due = int(max(figures.forgotten - lost, 0)), min(self._due, self._count + LOOK_SAMPLES)
+            history.upsets.clear()
+            self._amend(planned=self._count, forgotten=history.first)
+
+    def state(self) -> State:
+        history = copy.deepcopy(self._history)  # what it finds lively depends on when it takes the samples
+        if self._waiting:
+            history.add(np.concatenate(self._waiting, dtype=self._waiting[0].dtype))
+        sequences = np.array(list(self._sequences.items()), np.int64).reshape(-1, 2)
+        return {"context": np.array(self._context, float), "history": history.state(), "sequences": sequences}
+
+    def progress(self) -> State:
+        return {
+            "tried": float(self._tried),
+            "due": float(self._due),
+            "lively_rows": int(self._lively_rows),
+            "fitted_rows": self._fitted_rows,
+            "pairs": self._pairs.copy(),
+            "surprised_since": self._surprised_since,
+            "checks": self._checks,
+            "changed_at": self._changed_at,
+            "is_due": self.is_due,
+            "is_catching_up": self._is_catching_up,
+        }
+
+    def restore(self, saved: Saved) -> None:
+        self._history.restore(saved.part("history"), len(self._policy.names))
+        self._count, self._sequences = self._history.count, dict(saved.array("sequences", np.int64, None, 2).tolist())
+        self._tried, self._due = saved.number("tried"), saved.number("due")
+        self._lively_rows, self._fitted_rows = saved.count("lively_rows"), saved.count("fitted_rows")
+        self._pairs = saved.array("pairs", np.float64, *self._pairs.shape)
+        saved.check("probing", self._tried >= 0 and self._pairs.max() <= 1)
+        self._surprised_since = saved.count("surprised_since") if saved.has("surprised_since") else None
+        self._checks, self._changed_at = saved.count("checks"), saved.count("changed_at")
+        self.is_due, self._is_catching_up = saved.flag("is_due"), saved.flag("is_catching_up")
+
+    @property
+    def _is_told_to_forget(self) -> bool:
+        """Only once there is enough for a model. A frozen strategy stays."""
+        return 0 < self._changed_at <= self._count - CHANGE_ROWS * self._plants and self._policy.explores
 
     @property
     def _plants(self) -> int:
@@ -91,12 +160,16 @@ class LoopCourse:
             self._tried += np.count_nonzero(is_own) / self._plants
         self._waiting.append(records.copy())
         self._count += len(records)
-        is_time = self._count >= self._due or self._has_probed_enough()
-        if is_time or self._count - self._history.count >= 16 * PIECE_ROWS:
+        if self._count >= self._due or self._has_probed_enough():
+            self._look()
+        elif self._count - self._history.count >= 16 * PIECE_ROWS:
             self._take_waiting()
-        if is_time and not self.is_due:
-            self._due = self._count + LOOK_SAMPLES
-            self.is_due = bool(figures.is_exploring) or self._retries or self._has_news()
+
+    def _look(self) -> None:
+        self._take_waiting()
+        if not self.is_due:
+            self._due, is_exploring = self._count + LOOK_SAMPLES, bool(self._strategy.figures.is_exploring)
+            self.is_due = is_exploring or self._retries or self._is_told_to_forget or bool(self._has_news())
 
     def _has_probed_enough(self) -> bool:
         """After a long log, the data would take long to grow by its share."""
@@ -122,7 +195,10 @@ class LoopCourse:
         """Yields after each small piece of work, between which samples may be added."""
         self._take_waiting()
         history, since, checks = self._history, self._surprised_since, self._checks
-        if self._retries and self._strategy.has_effect.any():
+        if self._is_told_to_forget:
+            self._explore_anew(self._changed_at)
+            self._changed_at, since = 0, None
+        elif self._retries and self._strategy.has_effect.any():
             self._explore_anew(history.first)
         elif self._retries:
             self._strategy = LoopStrategy.blank(self._goal, len(self._policy.names))

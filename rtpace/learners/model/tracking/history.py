@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 from scipy.ndimage import median_filter
 
-from rtpace.core.arrays import Flags, Floats, Ids, Ints, Records
+from rtpace.core.arrays import Flags, Floats, Ids, Ints, Records, State
 from rtpace.core.goal.definition import Goal
 from rtpace.core.goal.recall import bridge, missed_within_episode
-from rtpace.core.samples import Source
+from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.learners.model.tracking.strategy import MAX_UPSETS, aimed_readings
+from rtpace.learners.saved import Saved
 
 PIECE_ROWS = 64
 NEWEST_ROWS = 256
@@ -89,6 +90,36 @@ class LoopHistory:
                 self._plants.add(source[0])
             if self._rows > 2 * self._most_lively:
                 self._thin()
+
+    def state(self) -> State:
+        """Without `first` and `upsets`, which a strategy holds. It shares this one's arrays."""
+        stretches = [
+            {
+                "plant": one.source[0],
+                "boot": one.source[1],
+                "rows": one.rows,
+                "numbers": one.numbers,
+                "is_restart": one.is_restart,
+                "is_open": self._open.get(one.source) is one,
+                "unjudged": self._unjudged.get(one.source, 0),
+            }
+            for one in self._stretches
+        ]
+        plants = np.array(sorted(self._plants), np.int64)
+        return {"count": self.count, "lively_rows": self.lively_rows, "plants": plants, "stretches": stretches}
+
+    def restore(self, saved: Saved, width: int) -> None:
+        self.count, self.lively_rows = saved.count("count"), saved.count("lively_rows")
+        self._plants = set(saved.array("plants", np.int64, None).tolist())
+        for part in saved.parts("stretches"):
+            source = part.count("plant", PRIOR_PLANT), part.count("boot")
+            part.check("rows", len(rows := part.array("rows", np.float64, None, width)))
+            stretch = _Stretch(rows, part.array("numbers", np.int64, len(rows)), part.flag("is_restart"), source)
+            self._stretches.append(stretch)
+            self._unjudged[source] = part.count("unjudged")
+            if part.flag("is_open"):
+                self._open[source] = stretch
+        saved.check("stretches", self._open)
 
     @property
     def _rows(self) -> int:

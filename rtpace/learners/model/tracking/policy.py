@@ -36,7 +36,7 @@ class TrackingPolicy(Policy):
 
     def __init__(self, goal: Goal, names: Sequence[str], contexts: int, explores: bool) -> None:
         self.goal, self.names, self.explores = goal, names, explores
-        self._window, self._contexts = RECALL_STEPS * len(names), contexts
+        self._window, self.contexts = RECALL_STEPS * len(names), contexts
         self._readers: dict[Context, _Reader] = {}
         self._blank = self._reader(LoopStrategy.blank(goal, len(names)))
 
@@ -84,7 +84,7 @@ class TrackingPolicy(Policy):
     def apply(self, arrays: Arrays) -> None:
         strategies = {}
         for number in range(sum(name.endswith(".context") for name in arrays)):
-            if (context := arrays[f"{number}.context"]).shape != (self._contexts,):
+            if (context := arrays[f"{number}.context"]).shape != (self.contexts,):
                 raise ValueError("a snapshot for another kind of context")
             strategies[tuple(context.tolist())] = LoopStrategy.read(arrays, number, self._blank.strategy)
         if len(arrays_of(strategies)) != len(arrays):

@@ -14,6 +14,8 @@ class TrackingRecipe(Recipe):
     name: ClassVar = "tracking"
     is_bit_exact: ClassVar = False
     screens_samples: ClassVar = True
+    remembers: ClassVar = True
+    relearns: ClassVar = True
     takes_box: ClassVar = True
 
     goal: Goal

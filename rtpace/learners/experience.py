@@ -1,0 +1,184 @@
+"""Samples that stand for all so far: the newest whole, and of the older ones those that are sound and of use.
+
+What is held depends on the samples' order and their marks, and not on how they were batched, nor on the processor.
+"""
+
+import copy
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rtpace.core.arrays import Flags, Ints, Records, State
+from rtpace.core.learner import Recipe, Task
+from rtpace.learners.saved import Saved
+from rtpace.learners.screen.suspects import suspects
+
+RECENT_SAMPLES = 16_384
+"""From so many to twice as many are held whole, since the screen needs unbroken series."""
+OLDER_SAMPLES = 32_768
+"""Of the spare ones."""
+LEVELS = 8
+"""Of each input, in judging where samples are crowded."""
+_TIMINGS = ("time_ns", "lateness_ns", "decide_ns")
+
+Marks = NDArray[np.uint8]
+
+
+class Mark(IntEnum):
+    """What becomes of a sample once it is old. States hold these numbers."""
+
+    IDLE = 0
+    """It had no effect on the learner, and is let go."""
+    KEPT = 1
+    """The learner is made of it, so it stays."""
+    SPARE = 2
+    """It stays if it is sound, until its place is crowded."""
+    DOUBTED = 3
+    """It was kept, and then found suspect. No later learner gets it."""
+
+
+class Held(NamedTuple):
+    records: Records
+    numbers: Ints
+    marks: Marks
+
+    def only(self, flags: Flags) -> "Held":
+        """Records move as plain bytes, which is many times quicker, and copies their padding."""
+        kind = self.records.dtype
+        return Held(self.records.view(f"V{kind.itemsize}")[flags].view(kind), self.numbers[flags], self.marks[flags])
+
+    def followed_by(self, later: "Held") -> "Held":
+        kind = self.records.dtype
+        records = np.concatenate([one.records.view(f"V{kind.itemsize}") for one in (self, later)]).view(kind)
+        return Held(records, np.append(self.numbers, later.numbers), np.append(self.marks, later.marks))
+
+
+class Experience:
+    """A sample's number is its place among all that were counted."""
+
+    def __init__(self, task: Task, recipe: Recipe) -> None:
+        self.count = 0
+        self.first = 0
+        """Samples before this one are of a plant that has changed since, and are forgotten."""
+        self.recipe = recipe
+        """As whose the screen looks at states."""
+        self._task = task
+        self._recent, self._recent_marks = bytearray(), bytearray()
+        self._older = self.newest(0)
+
+    def __len__(self) -> int:
+        return len(self._older.marks) + len(self._recent_marks)
+
+    @property
+    def whole_from(self) -> int:
+        """The number of the first of the recent samples."""
+        return self.count - len(self._recent_marks)
+
+    @property
+    def newest_doubted(self) -> int:
+        return int(self._older.numbers.max(initial=-1, where=self._older.marks == Mark.DOUBTED))
+
+    def add(self, records: Records, marks: bytes | None = None) -> None:
+        """By default they are spare."""
+        marks, start = bytes([Mark.SPARE]) * len(records) if marks is None else marks, 0
+        while (stop := start + 2 * RECENT_SAMPLES - len(self._recent_marks)) <= len(marks):
+            self._append(records[start:stop], marks[start:stop])
+            self._retire()
+            start = stop
+        self._append(records[start:] if start else records, marks[start:])
+
+    def _append(self, records: Records, marks: bytes) -> None:
+        self._recent += records.tobytes()
+        self._recent_marks += marks
+        self.count += len(marks)
+
+    def newest(self, count: int) -> Held:
+        """No more than the recent ones."""
+        layout, start = self._task.layout, max(len(self._recent_marks) - count, 0)
+        records = np.frombuffer(self._recent[start * layout.dtype.itemsize :], layout.dtype)
+        marks = np.frombuffer(self._recent_marks[start:], np.uint8)
+        return Held(records, np.arange(self.count - len(marks), self.count), marks)
+
+    def held(self) -> Held:
+        """A copy of all, in their order."""
+        return self._older.followed_by(self.newest(2 * RECENT_SAMPLES))
+
+    def samples(self) -> tuple[Records, Ints]:
+        """The sound ones, with their numbers."""
+        recent, older = self.newest(2 * RECENT_SAMPLES), self._older
+        sound = recent.only(~suspects(self._task, self.recipe, recent.records).flags)
+        held = older.only(older.marks != Mark.DOUBTED).followed_by(sound)
+        return held.only(held.numbers >= self.first)[:2]
+
+    def mark(self, marks: Marks) -> None:
+        """New ones for all that is `held`."""
+        old = len(self._older.marks)
+        self._older = self._older._replace(marks=marks[:old]).only(marks[:old] != Mark.IDLE)
+        self._recent_marks = bytearray(marks[old:].tobytes())
+
+    def copy(self) -> Self:
+        """The older samples are never changed in place."""
+        twin = copy.copy(self)
+        twin._recent, twin._recent_marks = self._recent.copy(), self._recent_marks.copy()
+        return twin
+
+    def state(self) -> State:
+        records, numbers, marks = self.held()
+        return {
+            "count": self.count,
+            "records": records,
+            "marks": marks,
+            "older_numbers": numbers[: len(self._older.marks)],
+        }
+
+    def restore(self, saved: Saved) -> None:
+        records, numbers = saved.records("records", self._task), saved.array("older_numbers", np.int64, None)
+        marks, old = saved.array("marks", np.uint8, len(records)), len(numbers)
+        saved.check("marks", 0 <= len(marks) - old < 2 * RECENT_SAMPLES and marks.max(initial=0) <= max(Mark))
+        self.count, self._older = saved.count("count"), Held(records[:old], numbers, marks[:old])
+        self._recent, self._recent_marks = bytearray(records[old:].tobytes()), bytearray(marks[old:].tobytes())
+
+    def _retire(self) -> None:
+        """The older half of the recent samples is screened together with the newer."""
+        if self._recent_marks.count(Mark.IDLE, 0, RECENT_SAMPLES) < RECENT_SAMPLES:
+            recent = self.newest(2 * RECENT_SAMPLES)
+            suspect, marks = suspects(self._task, self.recipe, recent.records).flags, recent.marks
+            marks[suspect] = np.where(marks[suspect] == Mark.KEPT, Mark.DOUBTED, Mark.IDLE)
+            marks[RECENT_SAMPLES:] = Mark.IDLE
+            retired = recent.only(marks != Mark.IDLE)
+            for name in _TIMINGS:  # which no learner reads, and no state could compress
+                retired.records[name] = 0
+            self._older = self._thinned(self._older.followed_by(retired))
+        del self._recent[: RECENT_SAMPLES * self._task.layout.dtype.itemsize]
+        del self._recent_marks[:RECENT_SAMPLES]
+
+    def _thinned(self, older: Held) -> Held:
+        stays = (older.marks != Mark.SPARE) | (older.numbers >= self.first)
+        if np.count_nonzero(is_spare := stays & (older.marks == Mark.SPARE)) > OLDER_SAMPLES:
+            stays[is_spare] = _least_crowded(self._task, older.only(is_spare))
+        return older if stays.all() else older.only(stays)
+
+
+def _least_crowded(task: Task, spare: Held) -> Flags:
+    """Crowded places give way, and the oldest samples there first, so a week at the goal erases no way to it."""
+    levels = task.layout.inputs(spare.records)
+    if task.spec.states is None:
+        halves = levels / 2 - levels.min(axis=0) / 2
+        levels = np.floor(halves / np.where(halves.any(axis=0), halves.max(axis=0), 1) * LEVELS)
+    places = spare.records["action"].astype(np.uint64)
+    for column in np.ascontiguousarray(levels.T).view(np.uint64):
+        places = _mixed(_mixed(places) ^ column)
+    order = len(places) - 1 - np.argsort(places[::-1], kind="stable")
+    newer = np.empty(len(order), np.int64)
+    newer[order] = np.arange(len(order)) - np.searchsorted(places[order], places[order])
+    kept = np.zeros(len(order), bool)
+    kept[np.lexsort((_mixed(spare.numbers.astype(np.uint64)), newer))[:OLDER_SAMPLES]] = True
+    return kept
+
+
+def _mixed(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """A hash, since NumPy's generators may give other numbers in another version."""
+    words = (words ^ (words >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    return words ^ (words >> np.uint64(29))
