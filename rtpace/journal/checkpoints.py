@@ -1,8 +1,116 @@
-"""Checkpoints."""
+"""A learner's checkpoints, and bringing one up to date with what the journal has since."""
 
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from rtpace.core.arrays import Records, State
+from rtpace.core.learner import Task
+from rtpace.core.snapshot import Publication
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.room import IsDoneWith
+from rtpace.journal.store.saves import Save, Saves
+from rtpace.journal.store.tally import Mark, Tally
+from rtpace.learners.publisher import Publisher, Slices
+
+KEPT_CHECKPOINTS = 6
+TOTALS = "totals"
+
+
+class Checkpoint(NamedTuple):
+    mark: Mark
+    publisher: Publisher
+    revisions: State
+    configured: str
+    """The epoch that the settings gave, as JSON."""
+
+
+class Checkpoints:
+    def __init__(self, journal: Journal, learner: int, task: Task | None = None) -> None:
+        self.saves = Saves(journal, f"learner{learner}")
+        self._learner, self._learners, self._task = learner, journal.header.learners, task or journal.header.task
+
+    def write(self, mark: Mark, publisher: State, revisions: State, configured: str) -> int:
+        """Any thread may. Returns its size."""
+        marks = [mark if learner == self._learner else Mark() for learner in range(self._learners)]
+        state = {"publisher": publisher, "revisions": revisions, "configured": configured}
+        return self.saves.write(marks, state, KEPT_CHECKPOINTS)
+
+    def first_sound(self, saves: list[Save] | None = None) -> Checkpoint | None:
+        """By default the newest."""
+
+        def restore(state: State) -> tuple[Publisher, State, str]:
+            return Publisher.restored(self._task, state["publisher"]), state["revisions"], state["configured"]
+
+        for save, parts in self.saves.sound(restore, saves):
+            return Checkpoint(save.marks[self._learner], *parts)
+        return None
+
+
+class Taken(NamedTuple):
+    """Samples that a learner took, with no snapshot between them."""
+
+    steps: Records
+    updating: Records
+    first: int
+    """Their position, or -1 if that is lost."""
+
+
+def schedule(journal: Journal, learner: int, after: Mark) -> Iterator[Taken | Publication]:
+    """What a learner did, in turn."""
+    for part in journal.slices(learner, after, waiting=False):
+        start = 0
+        for line in [*part.lines, None]:
+            stop = len(part.steps) if line is None else min(line.processed - part.first, len(part.steps))
+            if stop > start:
+                yield Taken(part.steps[start:stop], part.updating[start:stop], part.first + start)
+                start = stop
+            if line:
+                yield line
+
+
+def reader_of(journal: Journal, learner: int, on_progress: Callable[[int], None] = lambda samples: None) -> Slices:
+    def read(start: int, stop: int) -> Records:
+        on_progress(start)
+        return journal.processed_steps(learner, start, stop)
+
+    return read
+
+
+def catch_up(journal: Journal, learner: int, checkpoint: Checkpoint, on_progress: Callable[[int], None]) -> Publisher:
+    """Repeat all that came after it. Unless the result `is_exact`, its snapshots are not those that were published."""
+    publisher, read = checkpoint.publisher, reader_of(journal, learner, on_progress)
+    for done in schedule(journal, learner, checkpoint.mark):
+        if isinstance(done, Taken):
+            on_progress(publisher.processed)
+            if done.first != publisher.processed:
+                publisher.is_exact, publisher.processed = False, max(done.first, publisher.processed)
+            publisher.ingest(done.steps)
+            if done.first < 0:
+                publisher.processed -= len(done.steps)
+        elif not (done.epoch or publisher.epoch).recipe.is_retired:
+            follows = (done.number, done.processed) == (publisher.published + 1, publisher.processed)
+            publisher.is_exact &= publisher.follow(done, read)[1] == done and follows
+    end = journal.position(learner)
+    publisher.is_exact &= (publisher.processed, publisher.published) == end
+    publisher.processed, publisher.published = end
+    return publisher
 
 
 def covered_by_saves(journal: Journal) -> IsDoneWith:
-    return lambda tally: False
+    """A stretch is needed until two checkpoints of each learner and two totals are past it, since one may be damaged."""
+    covers, totals = [], Saves(journal, TOTALS).usable()
+    for learner in range(journal.header.learners):
+        own = Checkpoints(journal, learner).saves.usable()
+        if min(len(own), len(totals)) < 2:
+            return lambda tally: False
+        mark = Mark(*map(min, own[-2].marks[learner], totals[-2].marks[learner]))
+        with journal.reading():
+            covers.append((mark, journal.counts_at(learner, mark)))
+
+    def is_covered(tally: Tally) -> bool:
+        return all(
+            mark.reaches(its.mark) and all(one.steps <= counts.get(source, 0) for source, one in tally.sources.items())
+            for its, (mark, counts) in zip(tally.learners, covers, strict=True)
+        )
+
+    return is_covered

@@ -8,6 +8,7 @@ from rtpace.config.setup import PlantSource, prepare
 from rtpace.core.errors import InputError
 from rtpace.host.text import counted
 from rtpace.host.whole_files import put_in_place, write_bytes
+from rtpace.journal.learned import last_explored
 from rtpace.journal.pinning import write_pinned
 from rtpace.journal.run_folder import SAVED_POLICY_1_NAME, SAVED_POLICY_NAME, tentative_folder
 from rtpace.journal.scoring import Scorer
@@ -15,7 +16,6 @@ from rtpace.journal.store.file import CHECKPOINTS, SCORES, STRETCHES, draft_of, 
 from rtpace.journal.store.journal import FILE_NAME, Journal
 from rtpace.journal.store.rebuilding import Rebuilt, rebuild
 from rtpace.journal.store.saves import remove_unusable
-from rtpace.measure.record import last_explored
 from rtpace.measure.summary import Summary
 
 

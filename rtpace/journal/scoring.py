@@ -132,3 +132,7 @@ def score_run(run: str | Path, plant: PlantSource | None = None, settings: dict[
 class Result:
     folder: Path
     summary: Summary
+
+
+def keep_totals(run: Path) -> None:
+    pass

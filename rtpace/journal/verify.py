@@ -1,74 +1,137 @@
 """`rtpace replay --verify`: rebuild every snapshot from the journal, and take every decision again.
 
 The snapshots of a learner that is not bit-exact cannot be rebuilt. They are read, and checked against their digests.
-Those of a retired recipe can be neither, so they and their actions are left out.
+Those of a retired recipe can be neither, so they and their actions are left out. After a hole in the journal, checking
+starts again at the next checkpoint.
 """
 
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from rtpace.config.outputs import agree
-from rtpace.core.arrays import Ints
-from rtpace.core.errors import RtpaceError
-from rtpace.core.policy import questions
-from rtpace.core.samples import Chooser
-from rtpace.core.snapshot import HeldPolicy, Publication, Snapshot
+from rtpace.core.arrays import Arrays
+from rtpace.core.errors import InputError, RtpaceError
+from rtpace.core.snapshot import HeldPolicy, Publication
+from rtpace.host.progress import Meter
+from rtpace.journal.checkpoints import Checkpoint, Checkpoints, Taken, reader_of, schedule
+from rtpace.journal.logged_actions import LoggedActions, step_name
+from rtpace.journal.store.file import CHECKPOINTS
 from rtpace.journal.store.journal import Journal
-from rtpace.learners.publisher import Publisher, built_on
-from rtpace.learners.stored import unpack_arrays
-from rtpace.measure.record import RunRecord, Schedule, with_epochs
+from rtpace.journal.store.rebuilding import Salvage
+from rtpace.journal.store.saves import Save
+from rtpace.journal.store.tally import Mark
+from rtpace.learners.publisher import Publisher
 
 
-@dataclass(frozen=True)
+@dataclass
 class Verified:
-    actions: int
-    snapshots: int
+    actions: int = 0
+    snapshots: int = 0
     unchecked_actions: int = 0
     unchecked_snapshots: int = 0
-    """Of a salvaged run, only what came before its first loss can be rebuilt."""
+    """They are stored, but not all that led to them is."""
     stored_snapshots: int = 0
     """Those of `snapshots` that were read and not rebuilt."""
     retired_snapshots: int = 0
     """Those of `unchecked_snapshots` that only another version can make."""
+    checkpoints: int = 0
+    """Those that hold the policy that was rebuilt."""
+    from_checkpoints: int = 0
+    """How often checking began at one, which is then taken on trust."""
 
 
 def verify(run: str | Path) -> Verified:
-    """Raises an RtpaceError that names the first difference. It runs none of the user's code."""
-    with Journal(Path(run)) as journal:
-        record, limits = journal.read(), None
-    steps, counts = record.steps, []
-    for index, schedule in enumerate(record.schedules):
-        served = np.flatnonzero(record.header.serves(index, steps) & (steps["chooser"] == Chooser.POLICY))
-        rows, intact = served, schedule
-        if limits:
-            samples, snapshots = limits[index]
-            rows, lines = served[steps["snapshot"][served] <= snapshots], schedule.publications[: max(snapshots, 0)]
-            intact = Schedule(schedule.order[:samples], schedule.updating[:samples], lines)
-        recipes = {line.number: one.recipe for one, line in with_epochs(record.header.epoch, intact.publications)}
-        retired = [number for number, recipe in recipes.items() if recipe.is_retired]
-        rows = rows[~np.isin(steps["snapshot"][rows], retired)]
-        _verify_learner(record, index, intact, rows)
-        checked, stored = len(recipes) - len(retired), sum(not recipe.is_bit_exact for recipe in recipes.values())
-        unchecked = len(served) - len(rows), len(schedule.publications) - checked
-        counts.append((len(rows), checked, *unchecked, stored, len(retired)))
-    return Verified(*map(sum, zip(*counts, strict=True)))
+    """`run` is a run folder, or a checkpoint in one, to begin there.
+
+    Raises an RtpaceError that names the first difference. It runs none of the user's code.
+    """
+    path, verified = Path(run), Verified()
+    is_checkpoint = path.is_file() and path.resolve().parent.name == CHECKPOINTS
+    with Journal(path.resolve().parents[1] if is_checkpoint else path) as journal, journal.still():
+        checks = [_Check(journal, learner, verified) for learner in range(journal.header.learners)]
+        if not is_checkpoint:
+            for check in checks:
+                check.from_start()
+        elif not any(check.from_file(path.name) for check in checks):
+            raise InputError(f"{path} is not a sound checkpoint of this run's learner")
+    return verified
 
 
-def _verify_learner(record: RunRecord, index: int, schedule: Schedule, served: Ints) -> None:
-    header, steps = record.header, record.steps
-    served = served[np.argsort(steps["snapshot"][served], kind="stable")]
-    starts = np.searchsorted(steps["snapshot"][served], np.arange(len(schedule.publications) + 2))
-    if starts[0] > 0 or starts[-1] < len(served):
-        row = served[0 if starts[0] else -1]
-        raise RtpaceError(f"{_name(record, row)} used snapshot {steps['snapshot'][row]}, which was never published")
-    epoch = header.epoch
-    learner, held = Publisher(header.task, epoch), HeldPolicy(epoch)
+class _Check:
+    """Of one learner."""
 
-    def difference(what: str) -> RtpaceError:
+    def __init__(self, journal: Journal, index: int, verified: Verified) -> None:
+        self._journal, self._index, self._verified = journal, index, verified
+        self._checkpoints = Checkpoints(journal, index)
+        self._saves = self._checkpoints.saves.usable()
+        self._epoch = journal.header.epoch
+        self._read = reader_of(journal, index)
+
+    def from_start(self) -> None:
+        header, salvage = self._journal.header, Salvage.of(self._journal)
+        has_first_epoch = not (salvage and "header" in salvage.lost_facts)
+        first = Checkpoint(Mark(), Publisher(header.task, header.epoch), {}, "") if has_first_epoch else None
+        self._follow(first, Mark(), {})
+
+    def from_file(self, name: str) -> bool:
+        checkpoint = self._checkpoints.first_sound([save for save in self._saves if save.path.name == name])
+        if checkpoint:
+            self._verified.from_checkpoints += 1
+            self._follow(checkpoint, checkpoint.mark, self._journal.counts_at(self._index, checkpoint.mark))
+        return checkpoint is not None
+
+    def _follow(self, checkpoint: Checkpoint | None, after: Mark, counts: dict[tuple[int, int], int]) -> None:
+        journal, verified, reached = self._journal, self._verified, after
+        actions = LoggedActions(journal, self._index, counts)
+        meter = Meter("verifying", journal.position(self._index).samples - after.samples)
+        while True:
+            if checkpoint:
+                reached = self._until_hole(checkpoint, actions, meter)
+            later = [save for save in self._saves if not reached.reaches(save.marks[self._index])]
+            checkpoint = self._checkpoints.first_sound(later)
+            stop = checkpoint.mark if checkpoint else journal.position(self._index)
+            verified.unchecked_snapshots += self._stored_lines(reached.snapshots, stop.snapshots)
+            if not checkpoint:
+                break
+            verified.from_checkpoints += 1
+        actions.finish()
+        verified.actions += actions.checked
+        verified.unchecked_actions += actions.unchecked
+
+    def _stored_lines(self, after: int, last: int) -> int:
+        starts = range(after, last, 2**16)
+        return sum(len(self._journal.publications(self._index, one, min(one + 2**16, last))) for one in starts)
+
+    def _until_hole(self, checkpoint: Checkpoint, actions: LoggedActions, meter: Meter) -> Mark:
+        """Returns how far it came."""
+        learner, reached = checkpoint.publisher, checkpoint.mark
+        self._epoch, held = learner.epoch, HeldPolicy(learner.epoch)
+        if not learner.is_exact:
+            return reached
+        if reached.snapshots:
+            held.adopt(learner.whole_snapshot())
+        actions.check(held)
+        saved = {save.marks[self._index].snapshots: save for save in self._saves if save.marks[self._index] > reached}
+        for done in schedule(self._journal, self._index, reached):
+            if isinstance(done, Taken):
+                if done.first != reached.samples:
+                    break
+                self._ingest(learner, done)
+                reached = reached._replace(samples=done.first + len(done.steps))
+                meter.add(len(done.steps))
+            elif (done.processed, done.number) != (reached.samples, reached.snapshots + 1):
+                break
+            else:
+                reached, self._epoch = reached._replace(snapshots=done.number), done.epoch or self._epoch
+                if self._publish(learner, held, done):
+                    actions.check(held)
+                    if done.number in saved:
+                        self._compare(saved[done.number], held)
+        return reached
+
+    def _difference(self, what: str) -> RtpaceError:
         """Taking samples as they come is the same in every version so far. Screening them is not."""
-        ours = epoch.recipe.arithmetic
+        epoch, ours = self._epoch, self._epoch.recipe.arithmetic
         if epoch.arithmetic == ours or (epoch.arithmetic < ours and not epoch.samples):
             return RtpaceError(what)
         return RtpaceError(
@@ -76,60 +139,50 @@ def _verify_learner(record: RunRecord, index: int, schedule: Schedule, served: I
             f"{ours}, so verify it with that version. Here, {what}"
         )
 
-    def ingest_up_to(position: int) -> None:
-        if epoch.recipe.is_retired or not epoch.recipe.is_bit_exact:
+    def _ingest(self, learner: Publisher, taken: Taken) -> None:
+        recipe = self._epoch.recipe
+        if recipe.is_retired or not (recipe.is_bit_exact or self._epoch.exploits):
+            learner.count(taken.steps)
             return
-        start, rows = learner.processed, schedule.order[learner.processed : position]
         try:
-            differs = learner.ingest(steps[rows]) != schedule.updating[start:position]
+            differs = learner.ingest(taken.steps) != taken.updating
         except ValueError as error:
-            raise RtpaceError(f"samples {start} to {position} cannot be learned from: {error}") from None
-        if differs.any():
-            raise difference(f"{_name(record, rows[differs.argmax()])} differs in whether it was updating")
+            stop = taken.first + len(taken.steps)
+            raise RtpaceError(f"samples {taken.first} to {stop} cannot be learned from: {error}") from None
+        if recipe.is_bit_exact and differs.any():
+            raise self._difference(f"{step_name(taken.steps[differs.argmax()])} differs in whether it was updating")
 
-    _check_actions(record, held, served[: starts[1]])
-    for number, logged in enumerate(schedule.publications, 1):
-        ingest_up_to(logged.processed)
-        epoch = logged.epoch or epoch
-        if epoch.recipe.is_retired:
-            continue
-        if epoch.recipe.is_bit_exact:
-            if logged.epoch is not None:
-                learner.published = number - 1
-                learner.revise(built_on(header.task, epoch, steps, schedule.order[: logged.processed]))
-            snapshot, rebuilt = learner.publish(logged.work)
-            if rebuilt != logged:
-                raise difference(f"snapshot {number} of learner {index} does not follow from the logged samples")
+    def _publish(self, learner: Publisher, held: HeldPolicy, line: Publication) -> bool:
+        """False if only another version can."""
+        recipe, name = self._epoch.recipe, f"snapshot {line.number} of learner {self._index}"
+        if recipe.is_retired:
+            self._verified.retired_snapshots += 1
+            self._verified.unchecked_snapshots += 1
+            return False
+        try:
+            snapshot, rebuilt = learner.follow(line, self._read)
+            if rebuilt != line and recipe.is_bit_exact:
+                raise self._difference(f"{name} does not follow from the logged samples")
+            if rebuilt.digest != line.digest:
+                raise ValueError("it does not match its digest")
             held.adopt(snapshot)
-        else:
-            _adopt_stored(held, logged, index)
-        _check_actions(record, held, served[starts[number] : starts[number + 1]])
-    ingest_up_to(len(schedule.order))
+        except (ValueError, InputError) as error:
+            if getattr(error, "path", None):  # the journal is damaged
+                raise
+            raise RtpaceError(f"{name} is not as it was published: {error}") from None
+        self._verified.snapshots += 1
+        self._verified.stored_snapshots += not recipe.is_bit_exact
+        return True
+
+    def _compare(self, save: Save, held: HeldPolicy) -> None:
+        checkpoint = self._checkpoints.first_sound([save])
+        if checkpoint and checkpoint.publisher.is_exact:
+            theirs = HeldPolicy(checkpoint.publisher.epoch)
+            theirs.adopt(checkpoint.publisher.whole_snapshot())
+            if _digests(theirs.policy.arrays()) != _digests(held.policy.arrays()):
+                raise RtpaceError(f"{save.path} does not hold the policy of snapshot {held.snapshot}")
+            self._verified.checkpoints += 1
 
 
-def _adopt_stored(held: HeldPolicy, line: Publication, learner: int) -> None:
-    try:
-        first, arrays = line.number if line.epoch else held.first, unpack_arrays(line.stored)
-        snapshot = Snapshot(line.number, first, line.converged, {}, line.units, arrays, line.epoch)
-        if snapshot.digest() != line.digest:
-            raise ValueError("it does not match its digest")
-        held.adopt(snapshot)
-    except ValueError as error:
-        raise RtpaceError(f"snapshot {line.number} of learner {learner} is not as it was published: {error}") from None
-
-
-def _check_actions(record: RunRecord, held: HeldPolicy, rows: Ints) -> None:
-    header = record.header
-    rounded = header.spec.box if header.config.device else None  # a device's samples have the values that it reported
-    asked = questions(held.policy, header.layout, header.seed, record.steps, rows)
-    for row, logged, question in zip(rows, header.layout.actions(record.steps[rows]), asked, strict=True):
-        action = held.policy.decide(*question)
-        if action != logged and not (rounded and agree(rounded, action, logged)):
-            raise RtpaceError(
-                f"{_name(record, row)} logged action {logged}, but snapshot {held.snapshot} gives {action}"
-            )
-
-
-def _name(record: RunRecord, row: int) -> str:
-    step = record.steps[row]
-    return f"plant {step['plant']}, episode {step['episode']}, step {step['step']}"
+def _digests(arrays: Arrays) -> dict[str, int]:
+    return {name: zlib.crc32(array.tobytes()) for name, array in arrays.items()}

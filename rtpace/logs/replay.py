@@ -116,6 +116,7 @@ def replay_setup(
             samples, agreement = _learn_at_once(learner, batches(), sources), None
         else:
             samples, agreement = _learn_as_if_live(learner, batches(), run.update_every or 1)
+        learner.save()
         epoch, stored = learner.publisher.epoch, learner.publisher.stored
         del learner
         gc.collect()  # the exploring learner is in a cycle with its revisions, and the next one needs its room

@@ -14,7 +14,7 @@ from rtpace.core.controller import Decision
 from rtpace.core.errors import InputError
 from rtpace.core.safety import Arbiter
 from rtpace.core.samples import Chooser
-from rtpace.journal.store.journal import read_run
+from rtpace.journal.store.journal import Journal
 from rtpace.measure.goal.performance import Performance
 from rtpace.measure.phases import interventions
 from rtpace.policy.file import load_policy
@@ -40,9 +40,9 @@ def evaluate(
     if (episodes is not None and episodes < 1) or not 0 <= seed < 2**63:
         raise InputError("episodes must be 1 or more, and the seed 0 or more")
     if not is_policy_file(Path(run)):
-        record = read_run(Path(run))
-        setup = prepare_again(record.header, plant, settings)
-        return _evaluate_policy(frozen_policy(record, setup.config.learner), setup, episodes, seed)
+        journal = Journal(Path(run))
+        setup = prepare_again(journal.header, plant, settings)
+        return _evaluate_policy(frozen_policy(journal, setup.config.learner), setup, episodes, seed)
     frozen = load_policy(run)
     if plant is None:
         raise InputError("a policy file names no plant: give one with --plant")

@@ -91,7 +91,7 @@ def _control(setup: Setup, journal: Journal, prior: Records, show: Display, shut
         journal.add_steps(prior)
         if setup.config.run.virtual:
             with Stalls(shutdown, FaultLog()).watching():
-                run_virtual(setup, journal, prior.tobytes(), show, shutdown)
+                run_virtual(setup, journal, show, shutdown)
         else:
             run_realtime(setup, journal, show, shutdown)
     except RtpaceError as error:

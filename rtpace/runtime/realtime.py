@@ -9,6 +9,7 @@ from rtpace.config.setup import Setup
 from rtpace.core.errors import RtpaceError
 from rtpace.core.safety import PROTECTIVE
 from rtpace.host.children import Child, Note
+from rtpace.host.faults import log
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.checkpoints import covered_by_saves
 from rtpace.journal.store.journal import Journal
@@ -60,6 +61,7 @@ class _Run(ControlLoop):
         self._children = children
         self._show = show
         self._show_at_ns = 0
+        self.has_settled = False
         self._connected_ns = self.clock_ns()
         self._plant_failure: RtpaceError | None = None
 
@@ -75,6 +77,7 @@ class _Run(ControlLoop):
             if not self.shutdown.requested:
                 await self.control(self._is_over)
             await self._settle(Stage.FINISHING)  # even if a plant failed, the steps before that are learned from
+            self.has_settled = True
             if self._plant_failure:  # within the presence, whose last status tells of it
                 raise self._plant_failure
 
@@ -183,4 +186,19 @@ def run_realtime(setup: Setup, journal: Journal, show: Display, shutdown: Shutdo
                 learner.wait_ready(endpoint.timeouts.stall_s, writer.raise_if_failed)
         shutdown.at_once = False
         children = [embedded, *learners] if embedded else learners
-        _Run(setup, journal, endpoint, topics, children, relays, show, shutdown).run()
+        run = _Run(setup, journal, endpoint, topics, children, relays, show, shutdown)
+        try:
+            run.run()
+        finally:
+            if run.has_settled:
+                _end_with_checkpoints(journal, learners, relays, endpoint.timeouts.silence_s)
+
+
+def _end_with_checkpoints(journal: Journal, learners: list[Child], relays: list[Relay], timeout_s: float) -> None:
+    with StepWriter(journal, lambda: covered_by_saves(journal)) as writer:
+        writer.relays = relays
+        for learner in learners:
+            learner.send({})
+        for learner in learners:
+            if learner.wait(timeout_s) != 0:
+                log.warning("the run ends without a checkpoint: %s", learner.poll() or "the learner is paused or busy")

@@ -8,6 +8,7 @@ from collections import deque
 from rtpace.config.setup import Setup
 from rtpace.core.controller import Station
 from rtpace.core.snapshot import HeldPolicy, SimulatedDelay
+from rtpace.host.progress import Meter
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.checkpoints import covered_by_saves
 from rtpace.journal.learner import JournalledLearner
@@ -52,8 +53,9 @@ class _LazyLearner:
         self._seats = seats
         self._in_batches = in_batches
 
-    def start_with(self, prior: bytes) -> None:
-        self.learner.ingest(prior)
+    def start_with_prior(self) -> None:
+        meter = Meter("learning the prior", sum(self.learner.journal.step_counts().values()))
+        self.learner.take_waiting({}, meter.reach)
         self.learner.revisions.revise_if_due()
         if snapshot := self.learner.publish():
             for seat in self._seats:
@@ -74,7 +76,7 @@ class _LazyLearner:
                         seat.delay.adopt_before(seat.horizon())
 
 
-def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, shutdown: Shutdown) -> None:
+def run_virtual(setup: Setup, journal: Journal, show: Display, shutdown: Shutdown) -> None:
     header, scoreboard = setup.header, Scoreboard(setup)
     seats = [_Seat(station, setup, scoreboard) for station in setup.stations]
     learners = [
@@ -109,9 +111,9 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, shu
             )
         )
 
-    if prior:
+    if journal.step_counts():
         for lazy in learners:
-            lazy.start_with(prior)
+            lazy.start_with_prior()
     due, followed = sorted(seat.moment(0) for seat in seats), 0
     try:
         while due and not shutdown.requested:
@@ -132,6 +134,8 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, shu
                 heapq.heappush(due, seat.moment(seat.simulation.controller.sequence))
             if len(unwritten) == BLOCK_STEPS:
                 commit()
+                for save in filter(None, [lazy.learner.due_checkpoint() for lazy in learners]):
+                    save()
                 room.tend(lambda: covered_by_saves(journal))
             if scoreboard.steps % CHECK_STEPS == 0 and time.monotonic() - shown_s > PROGRESS_EVERY_S:
                 shown_s = time.monotonic()
@@ -149,3 +153,5 @@ def run_virtual(setup: Setup, journal: Journal, prior: bytes, show: Display, shu
             if is_writable:
                 commit()
         show_progress()
+    for lazy in learners:
+        lazy.learner.save()

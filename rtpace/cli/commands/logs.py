@@ -81,19 +81,20 @@ def _verify(run: str) -> str:
 
     verified = verify(run)
     checked = f"{verified.actions:,} actions and {verified.snapshots:,} snapshots"
-    verb, caveat = "Reproduced", ""
+    verb, notes = "Checked" if verified.stored_snapshots else "Reproduced", []
+    is_all = not (verified.unchecked_actions or verified.unchecked_snapshots or verified.from_checkpoints)
+    if verified.from_checkpoints:
+        notes.append(f"That began at {counted(verified.from_checkpoints, 'checkpoint')}, taken on trust")
+    if verified.unchecked_actions or verified.unchecked_snapshots:
+        why = "Another version of rtpace made a plan" if verified.retired_snapshots else "What led to them is not there"
+        rest = counted(verified.unchecked_actions, "action"), counted(verified.unchecked_snapshots, "snapshot")
+        notes.append(f"{why}, so the other {' and '.join(rest)} cannot be checked")
     if verified.stored_snapshots:
-        verb = "Checked"
-        caveat = (
-            f". The learner is not bit-exact, so {counted(verified.stored_snapshots, 'snapshot')} came from the "
+        notes.append(
+            f"The learner is not bit-exact, so {counted(verified.stored_snapshots, 'snapshot')} came from the "
             "journal with no planning. Each matches its digest, and gives the logged actions"
         )
-    if not (verified.unchecked_actions or verified.unchecked_snapshots):
-        return f"{verb} all {checked}{caveat}"
-    rest = f"{counted(verified.unchecked_actions, 'action')} and {counted(verified.unchecked_snapshots, 'snapshot')}"
-    if verified.retired_snapshots:
-        return f"{verb} {checked}. Another version of rtpace made a plan, so the other {rest} cannot be checked{caveat}"
-    return f"{verb} the first {checked}. The run was salvaged, and the other {rest} cannot be checked{caveat}"
+    return ". ".join([f"{verb} {'all ' * is_all}{checked}", *notes])
 
 
 @click.command()

@@ -208,7 +208,7 @@ class Journal(Stretches):
         with self.reading() as tally:
             mark, end, number = after or Mark(), tally.learners[learner].mark, 0
             done, ends = dict(tally.learners[learner].counts), self.step_counts()
-            counts = self._counts_at(learner, mark) if self.has_holes else None
+            counts = self.counts_at(learner, mark) if self.has_holes else None
         while not mark.reaches(end):
             with self.reading():
                 if not (number := self.first_where(_is_past(learner, mark), number) or 0):
@@ -277,7 +277,7 @@ class Journal(Stretches):
             left = left[~is_settled]
         return (steps, entries) if is_found.all() else (steps[is_found], entries[is_found])
 
-    def _counts_at(self, learner: int, mark: Mark) -> dict[Source, int]:
+    def counts_at(self, learner: int, mark: Mark) -> dict[Source, int]:
         """How many of each source's first steps the learner was done with."""
         if not mark.samples:
             return {}

@@ -6,9 +6,10 @@ import secrets
 from pathlib import Path
 
 from rtpace.config.setup import Setup
+from rtpace.core.arrays import Records
 from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import PRIOR_PLANT
-from rtpace.core.snapshot import ORDERED_PHASES, Phase
+from rtpace.core.snapshot import ORDERED_PHASES, Phase, Publication
 from rtpace.host.faults import log
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.checkpoints import covered_by_saves
@@ -19,6 +20,7 @@ from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.room import Room
 from rtpace.journal.store.step_writer import TEND_EVERY_S
 from rtpace.logs.prior import load_prior
+from rtpace.measure.phases import Settling, settles, settling_of
 from rtpace.runtime.daemon.service import as_service, daemon_folder, log_expected_growth
 from rtpace.runtime.daemon.told_counts import ToldCounts
 from rtpace.runtime.growth import Growth
@@ -50,6 +52,7 @@ class _Learner:
         self._learner = JournalledLearner(journal, 0, writes_steps=True, setup=setup)
         self._told = ToldCounts(journal)
         self._service: LearnerService | None = None
+        self._settling: Settling | None = None
         self._stage = Stage.STARTING
         self._resumed_samples, self._journalled_samples = 0, journal.position(0).samples
         self._presence = Presence(setup, endpoint, "learner", [], self._report, self._obey, self._hear)
@@ -57,7 +60,7 @@ class _Learner:
     async def serve(self, metrics: str | None) -> None:
         async with as_service(self._presence, metrics, self._journal.path.parent):
             try:
-                await asyncio.to_thread(self._learner.resume, self._on_progress)
+                await asyncio.to_thread(self._resume)
             except _InterruptedError:
                 return
             while not self._presence.holding:
@@ -69,6 +72,17 @@ class _Learner:
             async with service.link:
                 await service.serve(self._look_after)
             self._told.keep(self._journal)
+
+    def _resume(self) -> None:
+        self._learner.resume(self._on_progress)
+        if settles(self._journal.configured_epoch().recipe):
+            self._settling = settling = settling_of(self._journal.read())
+
+            def follow(lines: list[Publication], steps: Records) -> None:
+                settling.add_snapshots(lines)
+                settling.add_steps(steps)
+
+            self._learner.on_commit = follow
 
     def _is_over(self) -> bool:
         self._presence.raise_if_failed()
@@ -109,7 +123,7 @@ class _Learner:
         if self._service is None:  # another thread has the learner
             read = {"samples": self._journalled_samples, "read_samples": self._resumed_samples}
             return OwnStatus(self._stage, Phase.EXPLORING, dict(read), {})
-        publisher, settling = self._learner.publisher, self._learner.settling
+        publisher, settling = self._learner.publisher, self._settling
         figures: dict[str, float] = {
             "samples": publisher.processed,
             "waiting_samples": self._service.inbox.waiting,
