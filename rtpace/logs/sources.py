@@ -1,14 +1,17 @@
 """Opens whatever the user named as a log, and gives its transitions between the plant's own observations."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from rtpace.config.rig import Rig
+from rtpace.config.schema.log import LogSection
 from rtpace.config.setup import Setup
-from rtpace.core.arrays import Records
+from rtpace.core.arrays import Floats, Records
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 from rtpace.journal.store.journal import FILE_NAME
@@ -22,6 +25,7 @@ from rtpace.logs.formats.parquet import parquet_blocks
 from rtpace.logs.formats.text import STDIN, passages
 from rtpace.logs.goal_steps import carrying
 from rtpace.logs.run_log import run_blocks
+from rtpace.logs.tables import cells
 from rtpace.logs.tables.block import Block, Ledger
 from rtpace.logs.tables.columns import Vocabulary
 from rtpace.logs.tables.rows import Target
@@ -44,6 +48,43 @@ def is_stream(source: LogSource) -> bool:
 
 def name_of(source: LogSource) -> str:
     return "the arrays" if not isinstance(source, str | Path) else "stdin" if source == STDIN else str(source)
+
+
+class Surveyed(NamedTuple):
+    """Consecutive good rows of a table."""
+
+    names: tuple[str, ...]
+    """All its columns."""
+    found: dict[str, str]
+    """From our names to the log's: those that were asked for, and any of `time`, `plant`, `episode` and the like."""
+    values: dict[str, Floats]
+    """By our names. NaN where a cell holds neither a number nor a word such as on or false."""
+    times_s: Floats | None
+
+
+def survey(source: LogSource, wanted: Sequence[str], settings: LogSection) -> Iterator[Surveyed]:
+    """Looks at a table before there is a plant. A name that it has no column for is left out."""
+    vocabulary, ledger = Vocabulary(wanted, len(wanted), (), settings.columns), Ledger(name_of(source), True)
+    if not isinstance(source, str | Path):
+        blocks = array_blocks(source, vocabulary)
+    elif read_blocks := _BINARY_FORMATS.get(Path(source).suffix.lower()):
+        blocks = read_blocks(Path(source), vocabulary)
+    else:
+        text = passages(source, ledger)
+        if (first := next(text, None)) is None:
+            raise InputError("it is empty")
+        text = itertools.chain([first], text)
+        is_json = first.lines[0].startswith("{")
+        blocks = (
+            json_blocks(text, vocabulary) if is_json else delimited_blocks(text, vocabulary, settings.decimal, ledger)
+        )
+    for block in blocks:
+        found = vocabulary.found(block.names)
+        times_s = cells.times_s(block, found["time"]) if "time" in found else None
+        good = ledger.good_rows(block)
+        values = {name: cells.numbers(block, found[name])[good] for name in wanted if name in found}
+        values = {name: np.where(np.isfinite(column), column, np.nan) for name, column in values.items()}
+        yield Surveyed(block.names, found, values, None if times_s is None else times_s[good])
 
 
 def read_transitions(source: LogSource, setup: Setup, ledger: Ledger, needs_times: bool) -> Iterator[Records]:

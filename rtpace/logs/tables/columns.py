@@ -165,6 +165,10 @@ class Vocabulary:
             raise self._lacks("time", names, found.values())
         return found
 
+    def found(self, names: Sequence[str]) -> dict[str, str]:
+        """From our names to the log's, with no complaint about those that it lacks."""
+        return {role.removeprefix("obs:"): name for role, name in self._find(self._roles, names).items()}
+
     def columns(self, names: Sequence[str]) -> Columns:
         found = self._find(self._roles, names)
         is_paired = any(f"obs:next_{name}" in found for name in self.observations)
