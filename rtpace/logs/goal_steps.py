@@ -39,19 +39,27 @@ def under_goal(batches: Iterable[Records], spec: PlantSpec, ledger: Ledger) -> I
 def carrying(batches: Iterable[Records], remake: Callable[[Iterable[Records]], Iterable[Records]]) -> Iterator[Records]:
     """What `remake` makes of a time series, with the goal's fields of the same lines. Each plant's order must stay."""
     waiting: list[Records] = []
+    is_timed = False
+
+    def key(rows: Records) -> Any:
+        """Two resampled ticks may have one line. Complex numbers sort by their first part, and then their second."""
+        return rows["line"] + 1j * (rows["time_s"] if is_timed else 0.0)
 
     def remembered() -> Iterator[Records]:
+        nonlocal is_timed
         for rows in batches:
+            is_timed = has(rows, "time_s")
             if names := [name for name in _CARRIED if has(rows, name)]:
-                waiting.append(make_rows({name: rows[name] for name in ("line", "plant", *names)}))
+                waiting.append(make_rows({name: rows[name] for name in ("line", "plant", *names)} | {"key": key(rows)}))
             yield rows
 
     for made in remake(remembered()):
         if not waiting:
             yield made
             continue
-        known, newest = np.sort(np.concatenate(waiting), order="line", kind="stable"), np.zeros(MAX_PLANTS, np.int64)
-        yield make_rows(fields_of(known[np.searchsorted(known["line"], made["line"])]) | fields_of(made))
+        known, newest = np.concatenate(waiting), np.zeros(MAX_PLANTS, np.int64)
+        known = known[np.argsort(known["key"], kind="stable")]
+        yield make_rows(fields_of(known[np.searchsorted(known["key"], key(made))]) | fields_of(made))
         np.maximum.at(newest, made["plant"], made["line"])
         waiting[:] = [known[known["line"] >= newest[known["plant"]]]]
 

@@ -28,6 +28,7 @@ from rtpace.logs.run_log import run_blocks
 from rtpace.logs.tables import cells
 from rtpace.logs.tables.block import Block, Ledger
 from rtpace.logs.tables.columns import Vocabulary
+from rtpace.logs.tables.resampling import stepwise_observations
 from rtpace.logs.tables.rows import Target
 from rtpace.logs.tables.transitions import TRANSITIONS, for_our_own, transitions
 
@@ -163,4 +164,5 @@ def _target(setup: Setup, needs_times: bool) -> Target:
         computes_reward=bool(spec.goal or (rig and rig.reward)),
         is_device=rig is not None,
         needs_times=needs_times,
+        stepwise=stepwise_observations(setup),
     )

@@ -178,7 +178,7 @@ def test_outputs_outside_their_range_or_in_other_units():
         ({"Q": [255, 200, 180, 170]}, {}, "other units"),
         ({}, {"log.action_ranges.P": [0, 1]}, "log.action_ranges"),
         ({}, {"log.action_ranges.Q": [1, 1]}, "two different numbers"),
-        ({"time": [0, 1, 2, 3]}, {}, "one row for each period"),
+        ({"time": [0, 30, 60, 90]}, {}, "one row for each period"),
         ({"T": [40, 1e300, 43, 44]}, {}, "too large"),
         ({"T_set_point": [40, None, 40, 40]}, {}, "'T_set_point': it is empty"),
     ],

@@ -5,39 +5,23 @@ Home Assistant and InfluxDB export one signal after another, so the changes that
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from rtpace.config.schema.log import MAX_AGE_S, MAX_SILENT_PERIODS
-from rtpace.core.arrays import Floats, Ints, Records
+from rtpace.core.arrays import Ints, Records
 from rtpace.core.errors import InputError
 from rtpace.logs.tables import cells
 from rtpace.logs.tables.actions import UNKNOWN, BoxReader, action_reader, is_unknown
 from rtpace.logs.tables.block import BAD_ROW, BLOCK_ROWS, NAMES_LISTED, Block, Ledger
 from rtpace.logs.tables.columns import plain
 from rtpace.logs.tables.rows import PlantNumbers, Target, make_rows
+from rtpace.logs.tables.signals import Acting, Signal, any_between
 
 MAX_CHANGES = 5_000_000
 MAX_TICKS = 100_000_000
 
 _GAPS = ("unavailable", "unknown")
-
-
-class _Signal(NamedTuple):
-    times_s: Floats
-    values: Floats
-    """NaN where it became unavailable."""
-
-    def latest(self, times_s: Floats) -> Ints:
-        return np.searchsorted(self.times_s, times_s, "right") - 1
-
-    def means(self, starts_s: Floats, span_s: float) -> Floats:
-        """Over spans that begin no earlier than it does. One with an outage has no meaning."""
-        first, last = self.latest(np.array([starts_s[0], starts_s[-1] + span_s]))
-        times_s = np.append(self.times_s[first : last + 1], starts_s[-1] + span_s)
-        areas = np.append(0, np.cumsum(np.nan_to_num(self.values[first : last + 1]) * np.diff(times_s)))
-        return np.asarray((np.interp(starts_s + span_s, times_s, areas) - np.interp(starts_s, times_s, areas)) / span_s)
 
 
 def _outputs(target: Target) -> tuple[str, ...]:
@@ -142,7 +126,7 @@ class _Collector:
             self._ledger.ignored.append(label[:60])
         return UNKNOWN
 
-    def signals(self) -> dict[int, dict[str, _Signal]]:
+    def signals(self) -> dict[int, dict[str, Signal]]:
         optional = [name for name in _set_points(self._target) if not self._target.settings.columns.get(name)]
         for name in self._names:
             if name not in self._found and name not in optional:
@@ -153,7 +137,7 @@ class _Collector:
         self._ledger.columns = self._found | ({"plant": self._plant_column} if self._plant_column else {})
         self._actions.account(self._ledger)
         changes, self._parts = np.concatenate(self._parts), []
-        plants: dict[int, dict[str, _Signal]] = {}
+        plants: dict[int, dict[str, Signal]] = {}
         for plant in np.unique(changes["plant"]).tolist():
             for index, name in enumerate(self._names):
                 own = changes[(changes["plant"] == plant) & (changes["signal"] == index)]
@@ -166,7 +150,7 @@ class _Collector:
                 plants.setdefault(plant, {})[name] = self._in_order(own, self._found[name])
         return plants
 
-    def _in_order(self, changes: Records, label: str) -> _Signal:
+    def _in_order(self, changes: Records, label: str) -> Signal:
         """One signal of one plant."""
         order = np.argsort(changes["time_s"], kind="stable")
         if np.ptp(changes["table"]) or _are_two_series(changes, order):
@@ -178,7 +162,7 @@ class _Collector:
         is_newest_first = changes["time_s"][0] > changes["time_s"][-1]
         earlier = np.searchsorted(changes["line"], self._bad_lines) - (0 if is_newest_first else 1)
         changes["value"][earlier[(earlier >= 0) & (earlier < len(changes))]] = np.nan
-        return _Signal(changes["time_s"][order], changes["value"][order])
+        return Signal(changes["time_s"][order], changes["value"][order])
 
 
 def _are_two_series(changes: Records, order: Ints) -> bool:
@@ -193,18 +177,16 @@ def _are_two_series(changes: Records, order: Ints) -> bool:
     return bool(disagree.sum() > max(passes[-1], len(changes) / 4))
 
 
-def _sample(plant: int, signals: dict[str, _Signal], target: Target, ledger: Ledger) -> Iterator[Records]:
+def _sample(plant: int, signals: dict[str, Signal], target: Target, ledger: Ledger) -> Iterator[Records]:
     period_s, ages = target.period_s, target.settings.max_age_s
-    margin_s = target.settings.time_tolerance * period_s / 2
+    acting = Acting([signals[name] for name in _outputs(target)], target)
+    margin_s = acting.margin_s
     # A set point holds however old it is, and no step is dropped for want of one.
     wishes = {name: signals.pop(name) for name in _set_points(target) if name in signals}
-    outputs, box = [signals[name] for name in _outputs(target)], target.spec.box
-    switches_s = np.sort(np.concatenate([one.times_s[1:][np.diff(one.values) != 0] for one in outputs]))
     outages_s = np.sort(np.concatenate([signal.times_s[np.isnan(signal.values)] for signal in signals.values()]))
     first_s = max(signal.times_s[0] for signal in signals.values())
     # Ticks fall just after the moment of the period at which the action usually changes.
-    turns = np.exp(2j * np.pi * (switches_s - first_s) / period_s).sum()
-    start_s = first_s + (float(np.angle(turns)) / (2 * np.pi) * period_s + margin_s) % period_s
+    start_s = first_s + (acting.phase_s(first_s) + margin_s) % period_s
     count = math.floor((max(signal.times_s[-1] for signal in signals.values()) + 2 * margin_s - start_s) / period_s) + 1
     if count > MAX_TICKS:
         raise InputError(f"it spans {count:,} periods of {period_s:g} s, and the limit is {MAX_TICKS:,}: check --rate")
@@ -231,11 +213,9 @@ def _sample(plant: int, signals: dict[str, _Signal], target: Target, ledger: Led
             reason = f"no signal changed for over {MAX_SILENT_PERIODS} periods (set log.max_age_s to hold values)"
             ledger.drop(reason, int((usable & is_silent).sum()))
             usable &= ~is_silent
-        actions = np.column_stack([values[name] for name in _outputs(target)])
-        mixed = _any_between(switches_s, times_s, times_s + period_s - 2 * margin_s)
-        if box and target.spec.goal:  # a PID may act more often than the goal will
-            means = np.column_stack([one.means(times_s, period_s) for one in outputs]).clip(box.low, box.high)
-            actions, mixed = np.where(mixed[:, None], means, actions), np.zeros(len(steps), bool)
+        actions, mixed = acting.held(times_s)
+        if target.spec.box and target.computes_reward:  # a PID may act more often than once a period
+            actions, mixed = np.where(mixed[:, None], acting.means(times_s), actions), np.zeros(len(steps), bool)
         rows = {
             "line": ledger.rows + np.arange(len(steps)),
             "skipped": 0,
@@ -243,28 +223,21 @@ def _sample(plant: int, signals: dict[str, _Signal], target: Target, ledger: Led
             "episode": 0,
             "time_s": times_s,
             "obs": np.column_stack([values[name] for name in target.vocabulary.signals]),
-            "action": actions if box else np.nan_to_num(actions[:, 0]).astype(np.int64),
+            "action": actions,
             "reward": values.get("reward", np.nan),
             "terminated": False,
             "truncated": False,
             "mixed": mixed,
-            "interrupted": _any_between(outages_s, times_s, times_s + period_s),
+            "interrupted": any_between(outages_s, times_s, times_s + period_s),
         }
         if added := target.vocabulary.added:
-            rows["stated"] = np.column_stack([_held(wishes.get(name), times_s) for name in added])
+            absent = np.full(len(steps), np.nan)
+            rows["stated"] = np.column_stack([wishes[name].at(times_s) if name in wishes else absent for name in added])
         ledger.rows += len(steps)
         yield make_rows(rows)[usable]
 
 
-def _held(signal: _Signal | None, times_s: Floats) -> Floats:
-    """NaN where it has no value."""
-    if signal is None:
-        return np.full(len(times_s), np.nan)
-    latest = signal.latest(times_s)
-    return np.where(latest < 0, np.nan, signal.values[latest])
-
-
-def _note_slow_signals(signals: dict[str, _Signal], target: Target, ledger: Ledger) -> None:
+def _note_slow_signals(signals: dict[str, Signal], target: Target, ledger: Ledger) -> None:
     for name in target.vocabulary.signals:
         intervals_s = np.diff(signals[name].times_s)
         if len(intervals_s) and (usual_s := float(np.median(intervals_s))) > 2 * target.period_s:
@@ -272,7 +245,3 @@ def _note_slow_signals(signals: dict[str, _Signal], target: Target, ledger: Ledg
                 f"{name} usually changes only every {usual_s:.3g} s, so most steps show it standing still. "
                 "If that is how often it is reported, lower --rate."
             )
-
-
-def _any_between(moments_s: Floats, starts_s: Floats, ends_s: Floats) -> Records:
-    return np.searchsorted(moments_s, starts_s, "right") < np.searchsorted(moments_s, ends_s, "right")

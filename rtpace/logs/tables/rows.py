@@ -38,6 +38,8 @@ class Target:
     """A device that hits a limit ends its episode on less than any ordinary reward. Limits are judged later."""
     needs_times: bool
     is_our_own: bool = False
+    stepwise: tuple[str, ...] = ()
+    """Observations that jump, so that nothing lies between two of their values."""
 
     @property
     def needs_terminals(self) -> bool:

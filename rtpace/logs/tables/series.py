@@ -35,11 +35,12 @@ class _Pairer:
         rows = make_rows({**fields_of(fresh), "crowded": False, "chain": np.int64(0), "stint": np.int64(0)})
         if self._held is not None:
             rows = np.concatenate([self._held, rows], dtype=rows.dtype)
+        is_fresh = np.arange(len(rows)) >= len(rows) - len(fresh)
         if rows["plant"].any():
-            rows = rows[np.argsort(rows["plant"], kind="stable")]
-        is_fresh = rows["line"] >= fresh["line"][0]
+            by_plant = np.argsort(rows["plant"], kind="stable")
+            rows, is_fresh = rows[by_plant], is_fresh[by_plant]
         same_plant = rows["plant"][:-1] == rows["plant"][1:]
-        ended = _ends(rows)
+        ended = ends(rows)
         linked = self._links(rows, same_plant, ended)
         self._number(rows["chain"], linked, is_fresh)
         self._number(rows["stint"], same_plant & ~ended, is_fresh)
@@ -98,10 +99,8 @@ class _Pairer:
         no_action = is_unknown(acted["action"])
         no_reward = np.isnan(outcome["reward"]) & (not self._target.computes_reward)
         for row in np.flatnonzero(no_action | no_reward).tolist():
-            role, setting, rows = ("action", "action", acted) if no_action[row] else ("reward", "outcome", outcome)
-            column = self._ledger.columns.get(role, role)
-            hint = f"log.{setting}_row says which row holds a step's {role}"
-            self._ledger.bad_row(rows["line"][row], f", column {column!r}: it is empty ({hint})")
+            role, rows = ("action", acted) if no_action[row] else ("reward", outcome)
+            name_empty(role, rows["line"][row], self._ledger)
         transitions = make_rows(
             {
                 **{name: before[name] for name in ("line", "plant", "obs", "time_s", "context") if has(before, name)},
@@ -125,7 +124,13 @@ class _Pairer:
         return fields
 
 
-def _ends(rows: Records) -> Flags:
+def name_empty(role: str, line: int, ledger: Ledger) -> None:
+    """A row lacks the action or the reward that a step needs of it."""
+    hint = f"log.{'action' if role == 'action' else 'outcome'}_row says which row holds a step's {role}"
+    ledger.bad_row(line, f", column {ledger.columns.get(role, role)!r}: it is empty ({hint})")
+
+
+def ends(rows: Records) -> Flags:
     """Whether an episode ends between each row and the next."""
     before, after = rows[:-1], rows[1:]
     ended: Flags = before["terminated"] | before["truncated"] | (before["episode"] != after["episode"])
@@ -134,25 +139,11 @@ def _ends(rows: Records) -> Flags:
 
 def state_assumptions(rows: Records, target: Target, ledger: Ledger) -> None:
     """What a time series does not say for itself, judged from its first rows."""
-    period_s = target.period_s
     where = {"same": "the row of the state acted on", "next": "the row of the state reached"}
     ledger.note(f"Each action is read from {where[target.settings.action_row]} (log.action_row).")
     if not target.computes_reward:
         ledger.note(f"Each reward is read from {where[target.settings.outcome_row]} (log.outcome_row).")
     if not {"episode", "step", "first", "terminated", "truncated", "done"} & set(ledger.columns):
         ledger.note("No column marks episodes, so a reset between two rows cannot be seen.")
-    if not has(rows, "time_s"):
-        if not has(rows, "step"):
-            ledger.note("No column gives the time, so the rows are taken to be one period apart, with no gaps.")
-    elif len(steps_s := np.diff(rows["time_s"][rows["plant"] == rows["plant"][0]])):
-        usual_s = float(np.median(steps_s))
-        if usual_s <= 0:
-            ledger.note("Time does not advance from row to row: sort the log, or name its plant column.")
-        elif abs(usual_s / period_s - 1) > target.settings.time_tolerance:
-            remedy = f"If one row is one step, use --rate {1 / usual_s:.4g}."
-            if target.is_period_fixed:
-                remedy = "Give a log with one row for each period, or change the plant's period_s."
-            ledger.note(
-                f"Rows are usually {usual_s:.4g} s apart, but the plant's period is {period_s:.4g} s. "
-                f"{remedy} If the times are in another unit, end their column's name in it, as in time_ms."
-            )
+    if not (has(rows, "time_s") or has(rows, "step")):
+        ledger.note("No column gives the time, so the rows are taken to be one period apart, with no gaps.")

@@ -10,8 +10,9 @@ from rtpace.core.errors import InputError
 from rtpace.logs.tables.block import Block, Ledger
 from rtpace.logs.tables.doubts import ask_about_unused
 from rtpace.logs.tables.events import ticks
+from rtpace.logs.tables.resampling import series_steps
 from rtpace.logs.tables.rows import RowReader, Target
-from rtpace.logs.tables.series import paired, state_assumptions
+from rtpace.logs.tables.series import paired
 
 TRANSITIONS = "transitions"
 _EXPORT_COLUMNS = {"snapshot", "updating", "delay_step", "tce"}
@@ -38,9 +39,7 @@ def transitions(blocks: Iterator[Block], target: Target, ledger: Ledger) -> Iter
         ledger.kind = TRANSITIONS
         return rows
     ledger.kind = "time series"
-    if len(head := next(rows)):
-        state_assumptions(head, target, ledger)
-    return paired(itertools.chain([head], rows), target, ledger)
+    return series_steps(rows, target, ledger)
 
 
 def for_our_own(target: Target) -> Target:
