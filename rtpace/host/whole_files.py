@@ -24,6 +24,9 @@ class FileKind(NamedTuple):
     """Whether rtpace, of any version, wrote a file as this kind. If it raises, it did not."""
 
 
+NEVER_REPLACED = FileKind("empty", lambda _: False)
+
+
 def opens_with(pattern: bytes) -> Callable[[Path], bool]:
     def recognises(path: Path) -> bool:
         with path.open("rb") as file:

@@ -41,6 +41,29 @@ def probing_text(is_enough: bool) -> str:
     return "needed: this data is not enough, so a run that starts from it probes the plant first"
 
 
+def readiness_text(readiness: dict[str, Any]) -> str:
+    """The same, of a log whose model was checked."""
+    if readiness.get("misleading"):
+        return "needed: this data could mislead, so a run leaves it out and probes the plant first"
+    if readiness["enough"] or readiness.get("probes", True):
+        return probing_text(readiness["enough"])
+    return "advised: the model has not passed its check, yet a run that starts from this data does not probe"
+
+
+def held_out_texts(check: dict[str, Any]) -> list[str]:
+    """What was done, and how it went for each reading."""
+    ahead_s = check["ahead_steps"] * check["period_s"]
+    return [
+        f"a model of the first {check['fitted_steps']:,} steps foretold the next {check['steps']:,} from the outputs "
+        f"alone, up to {check['ahead_steps']} steps ({ahead_s:.4g} s) ahead",
+        *(
+            f"{one['name']} was off by {one['error']:.3g} (RMS), against {one['naive_error']:.3g} for a guess that it "
+            "stays where it is"
+            for one in check["readings"]
+        ),
+    ]
+
+
 def labelled(label: str, texts: Iterable[str]) -> Rows:
     return [("" if place else label, text) for place, text in enumerate(texts)]
 

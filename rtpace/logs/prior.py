@@ -3,7 +3,8 @@
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Records
 from rtpace.host.faults import log
-from rtpace.logs.account_text import probing_text, reading_text
+from rtpace.host.text import printable
+from rtpace.logs.account_text import readiness_text, reading_text
 from rtpace.logs.formats.minari_data import PREFIX
 from rtpace.logs.formats.text import STDIN
 from rtpace.logs.readiness import readiness_with
@@ -28,5 +29,9 @@ def load_prior(setup: Setup) -> Records:
             log.warning("%s", reading_text(account))
     samples = thinned(setup.header, sieve.finish())
     if readiness := readiness_with(setup.header, samples):
-        log.warning("probing is %s", probing_text(readiness["enough"]))
+        for doubt in readiness["doubts"]:
+            log.warning("%s", printable(doubt))
+        log.warning("probing is %s", readiness_text(readiness))
+        if readiness["misleading"]:
+            return samples[:0]
     return samples

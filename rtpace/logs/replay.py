@@ -23,11 +23,13 @@ from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.run_folder import make_run_folder
 from rtpace.journal.scoring import Result, Scorer
 from rtpace.journal.store.journal import Journal, read_run
+from rtpace.logs.first_look.overview import how_to_describe
+from rtpace.logs.first_look.starting_file import StartingFile, starting_file
 from rtpace.logs.likeness import other_plant
 from rtpace.logs.readiness import readiness_after
 from rtpace.logs.samples import Logs
 from rtpace.logs.sieve import Sieve
-from rtpace.logs.sources import LogSource, is_run, name_of
+from rtpace.logs.sources import LogSource, is_run
 from rtpace.logs.tables.block import BLOCK_ROWS
 from rtpace.logs.thinning import thinned
 from rtpace.logs.what_if import Excerpt, Shadow, compare
@@ -46,12 +48,32 @@ def replay(
     source: LogSource | Sequence[LogSource],
     plant: PlantSource | None = None,
     *,
+    reading: str | Sequence[str] = (),
+    output: str | Sequence[str] = (),
     out: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Result:
     """Do what `rtpace replay` does. `source` is a run folder, a log, arrays by name, or a list of these."""
     sources: Any = source if isinstance(source, list | tuple) else [source]
-    return replay_setup(offline_setup(sources, plant, settings), sources, out, lambda _: None)
+    setup, starting = described_setup(sources, plant, reading, output, settings or {})
+    return replay_setup(setup, sources, out, lambda _: None, starting)
+
+
+def described_setup(
+    sources: Sequence[LogSource],
+    plant: PlantSource | None,
+    reading: str | Sequence[str],
+    output: str | Sequence[str],
+    settings: Mapping[str, Any],
+) -> tuple[Setup, StartingFile | None]:
+    """Columns that are named as readings and outputs take the place of a plant."""
+    if not (reading or output):
+        return offline_setup(sources, plant, settings), None
+    if plant is not None:
+        raise InputError("--reading and --output take the place of --plant. With a plant, name columns with --column")
+    readings, outputs = ([one] if isinstance(one, str) else list(map(str, one)) for one in (reading, output))
+    starting = starting_file(sources, readings, outputs, settings)
+    return prepare_document(starting.document, _ONE_LEARNER_NO_CLOCK | starting.settings), starting
 
 
 def offline_setup(sources: Sequence[LogSource], plant: PlantSource | None, settings: Mapping[str, Any] | None) -> Setup:
@@ -84,7 +106,7 @@ def _check_same_task(run: Path, setup: Setup) -> None:
 
 def _lent_setup(sources: Sequence[LogSource], settings: Mapping[str, Any]) -> Setup:
     if not is_run(sources[0]):
-        raise InputError(f"{name_of(sources[0])} is not a run folder: for a log, say what it is of with --plant PLANT")
+        raise InputError(how_to_describe(sources[0]))
     with Journal(Path(str(sources[0]))) as journal:
         header = journal.header
     if not is_trusted(header):
@@ -95,7 +117,11 @@ def _lent_setup(sources: Sequence[LogSource], settings: Mapping[str, Any]) -> Se
 
 
 def replay_setup(
-    setup: Setup, sources: Sequence[LogSource], out: str | Path | None, say: Callable[[str], None]
+    setup: Setup,
+    sources: Sequence[LogSource],
+    out: str | Path | None,
+    say: Callable[[str], None],
+    starting: StartingFile | None = None,
 ) -> Result:
     with Shutdown() as shutdown, _new_run(setup, out) as journal:
         logs, excerpt = Logs(setup, sources), Excerpt(setup.header)
@@ -125,8 +151,10 @@ def replay_setup(
             "journalled": len(samples),
             "what_if": {**what_if, "agreement_while_learning": agreement},
         }
-        if readiness := readiness_after(setup.header, stored):
+        if readiness := readiness_after(setup.header, stored, samples):
             replayed["readiness"] = readiness
+        if starting:
+            replayed["starting_file"] = starting.write(journal.path.parent)
         del samples  # the summary needs their room
         status = "interrupted" if shutdown.requested else "done"
         journal.set_fact("outcome", {"status": status, "error": None, "replay": replayed})

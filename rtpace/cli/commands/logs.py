@@ -15,6 +15,8 @@ from rtpace.host.text import counted, printable
 @click.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--plant", metavar="PLANT", help="What the log is of. A run folder knows its own.")
+@click.option("--reading", "readings", multiple=True, metavar="COLUMN", help="With no plant: one to hold. Repeatable.")
+@click.option("--output", "outputs", multiple=True, metavar="COLUMN", help="With no plant: one to drive. Repeatable.")
 @click.option("--column", "columns", multiple=True, metavar="OURS=THEIRS", help="Name a column or signal. Repeatable.")
 @click.option("--skip-bad-rows", is_flag=True, help="Count bad rows and go on, rather than stop at the first.")
 @click.option("--dry-run", is_flag=True, help="Say what is usable, and what is dropped and why. Write nothing.")
@@ -26,6 +28,8 @@ from rtpace.host.text import counted, printable
 def replay(
     sources: tuple[str, ...],
     plant: str | None,
+    readings: tuple[str, ...],
+    outputs: tuple[str, ...],
     columns: tuple[str, ...],
     skip_bad_rows: bool,
     dry_run: bool,
@@ -39,17 +43,21 @@ def replay(
 
     SOURCE is a run folder, a CSV, TSV, JSON Lines, Parquet or .npz file, a Minari data set, a capture from
     `mosquitto_sub -v`, or - for stdin. With --broker the samples go to a live learner instead.
+
+    For the log of a loop, --reading and --output take the place of --plant. It then says whether the log is enough to
+    control from, and writes a starting file into the run folder.
     """
     if verify:
-        if len(sources) > 1 or any((plant, columns, skip_bad_rows, dry_run, speed, out, settings, as_json)):
+        others = plant, readings, outputs, columns, skip_bad_rows, dry_run, speed, out, settings, as_json
+        if len(sources) > 1 or any(others):
             raise InputError("--verify checks one run as it was, and takes no other option")
         print_result(_verify(sources[0]))
         return
 
-    from rtpace.cli.replay_text import learner_rows, replay_rows
+    from rtpace.cli.replay_text import answer_rows, learner_rows, replay_rows
     from rtpace.logs import paced, samples
     from rtpace.logs.account_text import table
-    from rtpace.logs.replay import log_setup, offline_setup, replay_setup
+    from rtpace.logs.replay import described_setup, log_setup, replay_setup
 
     for column in columns:
         ours, equals, theirs = column.partition("=")
@@ -63,17 +71,26 @@ def replay(
         raise InputError("--speed needs --broker: into a run folder, a replay goes as fast as it can")
     if is_live and (out or dry_run):
         raise InputError("--broker sends the samples to a live learner: leave out --out and --dry-run")
+    if is_live and (readings or outputs):
+        raise InputError("--broker needs the live learner's own --plant, and not --reading and --output")
 
-    rows = []
     if is_live:
-        result = replayed = paced.send(log_setup(sources, plant, settings), sources, speed)
-    elif dry_run:
-        result = replayed = samples.dry_run(offline_setup(sources, plant, settings), sources)
+        result = paced.send(log_setup(sources, plant, settings), sources, speed)
+        print_result(json.dumps(result) if as_json else table(replay_rows(result)))
+        return
+    setup, starting = described_setup(sources, plant, readings, outputs, settings)
+    if dry_run:
+        result = samples.dry_run(setup, sources) | (
+            {"starting_file": {"choices": starting.choices}} if starting else {}
+        )
+        rows = replay_rows(result)
     else:
-        setup = offline_setup(sources, plant, settings)
-        run = replay_setup(setup, sources, out, lambda text: click.echo(text, err=True))
-        result, replayed, rows = run.summary, run.summary["replay"], learner_rows(run.summary, run.folder)
-    print_result(json.dumps(result) if as_json else table(replay_rows(replayed) + rows))
+        run = replay_setup(setup, sources, out, lambda text: click.echo(text, err=True), starting)
+        result = run.summary
+        is_answer = starting and "readiness" in result["replay"]
+        rows = replay_rows(result["replay"], not is_answer)
+        rows += answer_rows(result, run.folder, sources) if is_answer else learner_rows(result, run.folder)
+    print_result(json.dumps(result) if as_json else table(rows))
 
 
 def _verify(run: str) -> str:

@@ -1,6 +1,5 @@
 """The shortest file that holds one reading with one output."""
 
-import json
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,14 @@ from rtpace.config.schema.device import OutputEntry
 from rtpace.config.setup import prepare_document
 from rtpace.core.errors import InputError
 from rtpace.device.discovery.descriptions import Found
-from rtpace.host.text import printable
-from rtpace.host.whole_files import FileKind, write_bytes
+from rtpace.host.text import printable, toml_literal
+from rtpace.host.whole_files import NEVER_REPLACED, write_bytes
 
 ROOM_GOALS = {"°C": (20.0, 26.0), "°F": (68.0, 79.0)}
 """A set point and a limit. For any other reading, no guess is safe."""
 FROST_GUARDS = {"°C": 5.0, "°F": 41.0}
 """The lowest set point that such a file lets anyone order."""
 PERIOD_S = 300
-_NEVER_REPLACED = FileKind("empty", lambda _: False)
 
 
 def chosen(found: list[Found], role: str, name: str | None) -> Found | None:
@@ -51,16 +49,16 @@ def starting_text(
     protection = {"protected_by": protected_by} if protected_by else {}
     track = {"to": to} if goal else {"to": to, "range": [FROST_GUARDS[sensor.unit], limit]}
     lines = [
-        *([f"mqtt = {_literal(link['mqtt'])}"] if link["mqtt"] else []),
+        *([f"mqtt = {toml_literal(link['mqtt'])}"] if link["mqtt"] else []),
         "[run]",
-        f"broker = {_literal(link['broker'])}",
+        f"broker = {toml_literal(link['broker'])}",
         f"rate_hz = {1 / PERIOD_S:.8f}  # a step every {PERIOD_S // 60} minutes, which suits a room",
         "[goal]",
-        f"track.{reading} = {_literal(track)}",
+        f"track.{reading} = {toml_literal(track)}",
         "[device]",
-        f"sensors.{reading} = {_literal(sensor.settings)}",
-        f"outputs.{driven} = {_literal(output.settings | protection)}",
-        f"limits.too_{'high' if limit > to else 'low'} = {_literal({'of': reading, side: limit, 'rearm': True})}",
+        f"sensors.{reading} = {toml_literal(sensor.settings)}",
+        f"outputs.{driven} = {toml_literal(output.settings | protection)}",
+        f"limits.too_{'high' if limit > to else 'low'} = {toml_literal({'of': reading, side: limit, 'rearm': True})}",
     ]
     return "\n".join(lines) + "\n"
 
@@ -68,14 +66,4 @@ def starting_text(
 def write_starting_file(path: Path, text: str) -> None:
     """Only if a run would take it."""
     prepare_document(Document(path.stem, tomllib.loads(text), path.resolve().parent))
-    write_bytes(path, text.encode(), _NEVER_REPLACED)
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_literal(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_literal, value))}]"
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return json.dumps(printable(value) if isinstance(value, str) else value, ensure_ascii=False)
+    write_bytes(path, text.encode(), NEVER_REPLACED)

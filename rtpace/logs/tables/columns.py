@@ -55,6 +55,7 @@ _EVENT_ROLES: dict[str, tuple[CellKind, tuple[str, ...]]] = {
     "quality": _ROLES["quality"],
     "table": ("number", ("table",)),
 }
+ROLE_NAMES = (*_ROLES, *_EVENT_ROLES)
 _NUMBERED = re.compile(r"(context|mask|next_mask)_\d+")
 
 

@@ -1,7 +1,7 @@
 """The sentences that a page opens with: did it learn, did it hold its rate, what did delay cost, what to change."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from rtpace.core.arrays import Floats
 from rtpace.core.controller import RECENT_STEPS
 from rtpace.host.text import counted
-from rtpace.logs.account_text import ignorance_text, probing_text
+from rtpace.logs.account_text import held_out_texts, ignorance_text, readiness_text
 from rtpace.measure.diagnosis import MIN_STEPS
 from rtpace.measure.goal.performance import GoalFigures, changes_text
 from rtpace.report.page.numbers import duration, number, percent, with_error
@@ -282,6 +282,18 @@ def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
     return Answer(CHANGE, "plain" if is_short or learning.tone != "good" else "good", "Nothing stands out.", text)
 
 
+def _of_readiness(readiness: dict[str, Any]) -> Iterator[Answer]:
+    """A replay by an earlier version has no check."""
+    doubts = "".join(
+        f" {doubt[0].upper()}{doubt[1:]}{'.' * (doubt[-1] != '?')}" for doubt in readiness.get("doubts", ())
+    )
+    text, is_enough = f"Probing is {readiness_text(readiness)}.{doubts}", readiness["enough"]
+    yield Answer("Can it start from this?", "good" if is_enough else "mixed", "Yes." if is_enough else "No.", text)
+    if check := readiness.get("held_out"):
+        done, *errors = held_out_texts(check)
+        yield Answer("How well does it predict?", "plain", f"{'. '.join(errors)}.", f"For this check, {done}.")
+
+
 def _of_replay(view: RunView) -> list[Answer]:
     unknown = "This policy was learned from a log and has not acted, so it has no return, rate or delay. "
     unknown += "`rtpace evaluate` runs it on a model of the plant."
@@ -289,8 +301,7 @@ def _of_replay(view: RunView) -> list[Answer]:
     changes = _faults(view)
     if view.replay:
         if readiness := view.replay.get("readiness"):
-            tone: Tone = "good" if readiness["enough"] else "mixed"
-            result.insert(0, Answer("Can it start from this?", tone, f"Probing is {probing_text(tone == 'good')}.", ""))
+            result[: bool(readiness.get("held_out"))] = _of_readiness(readiness)
         what_if, logged = view.replay["what_if"], sum(log["used"] for log in view.replay["logs"])
         within = what_if.get("agreeing_within")
         near = f", to {percent(within)} of the action's range" if within else ""
@@ -305,6 +316,9 @@ def _of_replay(view: RunView) -> list[Answer]:
             where = f"{region['observation']} is {number(region['from'])} to {number(region['to'])}"
             changes.append(f"The log is thinnest where {where}. Log more there, with every action.")
         result.append(Answer("Where is it ignorant?", "plain", text, ""))
+        if starting := view.replay.get("starting_file"):
+            fill_in = f"Fill in the rig and its limits in {starting['name']}, in this run's folder."
+            result.append(Answer("What was chosen?", "plain", fill_in, f"It has {'; '.join(starting['choices'])}."))
     if changes:
         return [*result, Answer(CHANGE, "mixed", *_first_sentence_apart(" ".join(changes)))]
     return [*result, Answer(CHANGE, "plain", "Try it.", "`rtpace run --prior` starts a live run from this folder.")]

@@ -1,6 +1,7 @@
 """Charts and tables of a run with a goal: the loops over time, each change, and the learned step responses."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from rtpace.core.goal.definition import Goal
 from rtpace.core.samples import by_fallback
 from rtpace.measure.goal.changes import Change
 from rtpace.measure.goal.responses import LearnedResponse
-from rtpace.report.page.colours import BLUE, INK, ORANGE, PALETTE, RED
+from rtpace.report.page.colours import BLUE, GREY, INK, ORANGE, PALETTE, RED
 from rtpace.report.page.courses import Courses
 from rtpace.report.page.figures import Chart, Spec, Table, axis, dots, label, line, suffix
 from rtpace.report.page.numbers import NONE, number, percent
@@ -30,6 +31,8 @@ def goal_charts(view: RunView) -> list[Chart]:
         return []
     courses = view.trace.courses
     charts = list(_over_time(view, goal, courses)) if courses and courses.steps else []
+    if check := (view.replay or {}).get("readiness", {}).get("held_out"):
+        charts.append(_held_out(check))
     return charts if view.responses is None else [*charts, _responses(view, goal, view.responses)]
 
 
@@ -92,15 +95,44 @@ def _loops(
             data.append(dots(fallback_at * scale, marks, "by the fallback", RED, 4, hoverinfo="x+name", **style))
         name = label(output.name, (one.name for one in goal.outputs), 11)
         y_axes.append(axis(name, range=[output.low - margin, output.high + margin], nticks=4))
+    return data, _stacked(y_axes, [READING_HEIGHT] * len(readings) + [OUTPUT_HEIGHT] * len(goal.outputs), unit[0])
 
-    heights = [READING_HEIGHT] * len(readings) + [OUTPUT_HEIGHT] * len(goal.outputs)
+
+def _stacked(y_axes: list[Spec], heights: list[int], time_unit: str) -> Spec:
     total = sum(heights) + GAP_HEIGHT * (len(heights) - 1)
-    x_axis = axis(f"time in {unit[0]}", anchor=f"y{suffix(len(heights) - 1)}")
+    x_axis = axis(f"time in {time_unit}", anchor=f"y{suffix(len(heights) - 1)}")
     axes: Spec = {"height": total + 70, "xaxis": x_axis, "hovermode": "x"}
     for row, (y_axis, height) in enumerate(zip(y_axes, heights, strict=True)):
         top = total - sum(heights[:row]) - GAP_HEIGHT * row
         axes[f"yaxis{suffix(row)}"] = y_axis | {"domain": [(top - height) / total, top / total]}
-    return data, axes
+    return axes
+
+
+def _held_out(check: dict[str, Any]) -> Chart:
+    readings, outputs, starts = check["readings"], check["outputs"], np.array(check["starts"], np.int64)
+    shown, data = len(outputs[0]["values"]), list[Spec]()
+    unit, unit_s = _time_unit(shown * check["period_s"])
+    x = np.arange(1, shown + 1) * check["period_s"] / unit_s
+
+    def draw(row: int, x: Floats, y: Floats, name: str, colour: str, width: float, **style: str) -> None:
+        legend = {"legendgroup": name, "showlegend": row in (0, len(readings)), "yaxis": f"y{suffix(row)}"}
+        data.append(line(x, y, name, colour, width, line=style, **legend))
+
+    for row, one in enumerate(readings):
+        naive = np.repeat(one["last_seen"], np.diff(starts, append=shown))
+        each_x, predicted, naive = (np.insert(y, starts[1:], np.nan) for y in (x, one["predicted"], naive))
+        draw(row, each_x, naive, "if it stayed where it was", GREY, 1.2, dash="dot")
+        draw(row, x, np.array(one["measured"]), "measured", BLUE, 1.5)
+        draw(row, each_x, predicted, "predicted", RED, 2)
+    for row, one in enumerate(outputs, len(readings)):
+        draw(row, x, np.array(one["values"]), "output", ORANGE, 1.3, shape="vh")
+    names = [one["name"] for one in (*readings, *outputs)]
+    y_axes = [axis(label(name, names, 20 if row < len(readings) else 11), nticks=5) for row, name in enumerate(names)]
+    heights = [3 * READING_HEIGHT // 2] * len(readings) + [OUTPUT_HEIGHT] * len(outputs)
+    caption = f"The model was not fitted to these steps. Each forecast runs for up to {check['ahead_steps']} steps on "
+    caption += "the outputs alone, and the next one starts from what was measured. Gaps in the log are closed up."
+    caption += f" The first {shown:,} of {check['steps']:,} steps are drawn." if shown < check["steps"] else ""
+    return Chart("held-out", "Predicting a held-out part", caption, data, _stacked(y_axes, heights, unit), wide=True)
 
 
 def _changes(view: RunView, courses: Courses, unit: tuple[str, float]) -> Table | None:

@@ -15,7 +15,7 @@ from rtpace.core.goal.recall import RECALL_STEPS
 from rtpace.core.samples import PRIOR_PLANT, Chooser
 from rtpace.cython_ext.tracking import Drive
 from rtpace.learners.model.tracking.fitting import Fit, fitted
-from rtpace.learners.model.tracking.guesses import is_disturbance
+from rtpace.learners.model.tracking.guesses import candidate_paths
 from rtpace.learners.model.tracking.history import PIECE_ROWS, Data, LoopHistory
 from rtpace.learners.model.tracking.planner import Planner
 from rtpace.learners.model.tracking.policy import TrackingPolicy
@@ -29,7 +29,6 @@ from rtpace.learners.model.tracking.strategy import (
     LoopStrategy,
     aimed_readings,
     first_middles,
-    path_sources,
     probe_shares,
     shares_of,
 )
@@ -201,10 +200,7 @@ class LoopCourse:
 
     def _fit(self, data: Data) -> Generator[None, None, list[Fit]]:
         goal, strategy, fits = self._goal, self._strategy, []
-        sources, outputs = path_sources(goal), len(goal.outputs)
-        candidates = [
-            at for at, one in enumerate(sources) if at < outputs or is_disturbance(data, one, sources[:outputs])
-        ]
+        candidates = candidate_paths(goal, data)
         for reading, earlier, acts in zip(aimed_readings(goal), strategy.models, strategy.has_effect, strict=True):
             fits.append((yield from fitted(goal, reading, data, candidates, earlier if acts.any() else None)))
         return fits

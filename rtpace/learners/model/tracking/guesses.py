@@ -6,9 +6,10 @@ import numpy as np
 from scipy.signal import lfilter
 
 from rtpace.core.arrays import Floats
+from rtpace.core.goal.definition import Goal
 from rtpace.cython_ext.tracking import Path, Reading
 from rtpace.learners.model.tracking.history import Data
-from rtpace.learners.model.tracking.strategy import paths_of
+from rtpace.learners.model.tracking.strategy import path_sources, paths_of
 
 MAX_DEAD_STEPS = 30
 _BACK_STEPS = (1, 2, 4, 8, 16, 24)
@@ -70,6 +71,12 @@ def _smoothed_columns(
             smoothed = lfilter([1, -1], np.poly([pole] * 3), np.hstack(columns), axis=0)
             parts.append(smoothed[data.counts[start + 1 : stop]])
     return np.concatenate(parts)
+
+
+def candidate_paths(goal: Goal, data: Data) -> list[int]:
+    """Those of the outputs, and of the readings that seem to be disturbances."""
+    sources, outputs = path_sources(goal), len(goal.outputs)
+    return [at for at, one in enumerate(sources) if at < outputs or is_disturbance(data, one, sources[:outputs])]
 
 
 def is_disturbance(data: Data, reading: int, outputs: list[int]) -> bool:

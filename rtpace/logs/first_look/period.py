@@ -1,0 +1,53 @@
+"""A period at which one step changes the readings visibly, and no dead time is too many steps."""
+
+import math
+
+import numpy as np
+
+from rtpace.core.arrays import Floats
+
+RISE_STEPS = 6
+"""In the time that a reading needs at least to cross half of its span."""
+DEAD_STEPS = 15
+LEAST_STEPS = 150
+"""That the log should give."""
+_ROUND_S = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600)
+
+
+def suited_period_s(interval_s: float, readings: Floats, outputs: Floats) -> float:
+    """Their rows are usually `interval_s` apart, which is the period unless it could be twice as long."""
+    if len(readings) < LEAST_STEPS:
+        return _rounded(interval_s)
+    from scipy.ndimage import median_filter  # which is slow to load
+
+    smooth = median_filter(readings, (5, 1), mode="nearest")
+    rises = [_rise_rows(one) for one in smooth.T]
+    dead = (_dead_rows(one, output, rise) for one, rise in zip(smooth.T, rises, strict=True) for output in outputs.T)
+    wanted_s = interval_s * min(max(min(rises) / RISE_STEPS, max(dead) / DEAD_STEPS), len(readings) / LEAST_STEPS)
+    decade_s = 10.0 ** math.floor(math.log10(wanted_s))
+    rounds_s = _ROUND_S if 1 <= wanted_s < 2 * _ROUND_S[-1] else (decade_s, 2 * decade_s, 5 * decade_s)
+    period_s = max(one for one in rounds_s if one <= wanted_s * 1.05)
+    return _rounded(period_s if period_s > 1.9 * interval_s else interval_s)
+
+
+def _rounded(period_s: float) -> float:
+    return next(one for digits in (1, 2, 3) if abs((one := float(f"{period_s:.{digits}g}")) / period_s - 1) < 0.01)
+
+
+def _rise_rows(reading: Floats) -> int:
+    half = np.subtract(*np.percentile(reading, [99.5, 0.5])) / 2
+    rows = 1
+    while rows < len(reading) // 2 and np.percentile(np.abs(reading[rows:] - reading[:-rows]), 99.5) < half:
+        rows = math.ceil(1.2 * rows)
+    return rows
+
+
+def _dead_rows(reading: Floats, output: Floats, rise: int) -> int:
+    """Until a change of the output is about as like the reading's as it gets. 0 if it never is much like it."""
+    changes = [(one[rise:] - one[:-rise]) - np.mean(one[rise:] - one[:-rise]) for one in (reading, output)]
+    later, earlier = np.fft.rfft(changes, 2 ** (2 * len(reading)).bit_length())
+    likeness = np.abs(np.fft.irfft(later * earlier.conj()))[: len(reading) // 4 + 1]
+    likeness[:rise] = 0  # so short a one does not matter, and a controller answers at once
+    if not likeness.max() > 0.4 * np.linalg.norm(changes[0]) * np.linalg.norm(changes[1]):
+        return 0
+    return int((likeness >= 0.8 * likeness.max()).argmax())

@@ -1,0 +1,38 @@
+"""Whether anything but the readings ever moved the outputs.
+
+If not, the readings follow from the outputs by the old controller's law, read backwards. That predicts a log better
+than the plant does, and has the wrong sign. A log with its reading and output swapped is of the same kind.
+"""
+
+import numpy as np
+
+from rtpace.core.goal.definition import Goal, Output, Track
+from rtpace.learners.model.tracking.history import Data
+
+JUMP_SHARE = 0.25
+"""Of all that an output spans."""
+_BACK_STEPS = 4
+
+
+def is_excited(goal: Goal, data: Data) -> bool:
+    return any(_followed(track, data) for track in goal.tracks) or any(_jumped(one, goal, data) for one in goal.outputs)
+
+
+def _followed(track: Track, data: Data) -> bool:
+    """The set point moved, and the reading kept nearer to it than to any one value."""
+    reading, wanted = data.rows[:, track.reading], data.rows[:, track.set_point]
+    return bool(np.abs(reading - wanted).mean() < 0.8 * np.abs(reading - np.median(reading)).mean())
+
+
+def _jumped(output: Output, goal: Goal, data: Data) -> bool:
+    """In some step, by more than any linear controller would have with those readings."""
+    rows = np.concatenate([np.arange(start + 1, stop) for start, stop, _ in data.stretches])
+    firsts = data.stretches[np.searchsorted(data.stretches[:, 0], rows, "right") - 1, 0]
+    sources, values = [*goal.readings, output.last], data.rows[rows, output.last]
+    if len(rows) < 2 or not np.ptp(values):
+        return False
+    table = np.hstack([data.rows[np.maximum(rows - back, firsts)][:, sources] for back in range(1, _BACK_STEPS + 1)])
+    table, values = table - table.mean(axis=0), values - values.mean()
+    table /= np.abs(table).max(axis=0).clip(1e-300)
+    unexplained = values - table @ np.linalg.lstsq(table, values)[0]
+    return bool(np.abs(unexplained).max() > min(JUMP_SHARE * np.ptp(values), (output.slew_per_step or np.inf) / 2))
