@@ -18,7 +18,7 @@ ERROR_SHARE = 2 / 3
 """Of the naive forecast's error, that a model may have. On pure noise the best one has 0.71."""
 _UNEXCITED = (
     "no output ever jumped, and no reading followed a moving set point, so the model may be the old controller's "
-    "mirror image, however well it predicts. Are the reading and the output the right way round?"
+    "mirror image, however well it predicts. Are reading and output swapped, or is a set point's column missing?"
 )
 
 

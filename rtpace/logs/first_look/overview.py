@@ -15,11 +15,12 @@ from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.logs.sources import LogSource, Surveyed, is_run, is_stream, name_of, survey
 from rtpace.logs.tables.block import NAMES_LISTED, BadRowError
-from rtpace.logs.tables.columns import ROLE_NAMES, plain
+from rtpace.logs.tables.columns import ROLE_NAMES, Vocabulary, plain
 
 HEAD_ROWS = 500_000
 """So many of the first log's rows show its pace and its set points. Every row counts for the outputs' ranges."""
 MAX_CANDIDATES = 32
+_EVENT_LOG = "has a row for each change of a signal: for such a log, say what it is of with --plant PLANT"
 _SET_POINT = re.compile(
     r"(?<![a-z])(sp|sv|set|ref)(?![a-z])|set_?(p|t|v)|tset|target|soll|consign|wanted|desired|reference"
 )
@@ -43,6 +44,8 @@ class Overview:
 def overview(
     sources: Sequence[LogSource], readings: Sequence[str], outputs: Sequence[str], log: LogSection
 ) -> Overview:
+    if _is_event_log(there := _column_names(sources[0])) and not {*readings, *outputs} <= {*there}:
+        raise InputError(f"{name_of(sources[0])} {_EVENT_LOG}")
     given = dict(zip(_our_names(readings, outputs), (*readings, *outputs), strict=True))
     names, wishes = list(given), [f"{name}_set_point" for name in list(given)[: len(readings)]]
     log = log.model_copy(update={"columns": given | log.columns})
@@ -86,20 +89,29 @@ def overview(
 
 def how_to_describe(source: LogSource) -> str:
     """For a log that came with no plant."""
-    there_are = ""
-    if not is_stream(source):
-        with contextlib.closing(_batches(source, [], LogSection())) as batches:
-            try:
-                names = next(batches).names
-                there_are = f". Its columns are {', '.join(f'{name!r:.40}' for name in names[:NAMES_LISTED])}"
-                there_are += " and more" * (len(names) > NAMES_LISTED)
-            except (InputError, StopIteration):
-                pass  # it need not be a table, and reading it will say what is wrong
+    names = _column_names(source)
+    if _is_event_log(names):
+        return f"{name_of(source)} {_EVENT_LOG}"
+    there_are = f". Its columns are {', '.join(f'{name!r:.40}' for name in names[:NAMES_LISTED])}" if names else ""
+    there_are += " and more" * (len(names) > NAMES_LISTED)
     file = shlex.quote(name_of(source))
     return (
         f"{name_of(source)} is not a run folder{there_are}. For a loop's log, name its columns, as in "
         f"`rtpace replay {file} --reading COLUMN --output COLUMN`. For any log, say what it is of with --plant PLANT"
     )
+
+
+def _column_names(source: LogSource) -> tuple[str, ...]:
+    """None at all if it is no table, or a faulty one. Reading it will say what is wrong."""
+    with contextlib.suppress(InputError, StopIteration), contextlib.closing(_batches(source, [], LogSection())) as rows:
+        return next(rows).names
+    return ()
+
+
+def _is_event_log(names: Sequence[str]) -> bool:
+    with contextlib.suppress(InputError):
+        return bool(Vocabulary((), 0, (), {}).event_columns(names))
+    return False
 
 
 def _batches(source: LogSource, wanted: Sequence[str], log: LogSection) -> Generator[Surveyed, None, None]:

@@ -74,7 +74,7 @@ def starting_file(
         *(f"track.{name} = {toml_literal(track)}" for name, track in tracks.items()),
         "\n[device]  # docs/hardware.md has the rest, and docs/stock-devices.md what a smart plug needs",
         f"observations = {toml_literal(list(tracks))}  # in the firmware's order",
-        "# Each range is what the log used. `safe` is a guess: it must be the value at which the rig can be left.",
+        "# Widen each range if the rig can do more than the log did. `safe` is a guess: the value to leave the rig at.",
         *(f"outputs.{name} = {toml_literal({'range': ends, 'safe': 0})}" for name, ends in ranges.items()),
         "# No rig is commanded until it has a limit. Put in what yours can stand, `above` or `below`, and drop the #.",
         *(f"# limits.{name} = {toml_literal(_limit(name, *track['range']))}" for name, track in tracks.items()),
@@ -132,7 +132,7 @@ def _outwards(low: float, high: float, digits: int) -> list[float]:
 def _choices(seen: Overview, tracks: dict[str, Any], ranges: dict[str, list[float]]) -> Iterator[str]:
     for name, (low, high) in ranges.items():
         is_switch = len(np.unique(seen.outputs[name])) == 2 and np.count_nonzero(np.diff(seen.outputs[name])) > 4
-        duty = ". It was only ever on or off, so its value is a duty" * is_switch
+        duty = ". It was only ever on or off, so its value is a duty" if is_switch else ""
         yield f"{name} from {low:g} to {high:g}, which covers the log's values and 0{duty}"
     for name, track in tracks.items():
         source = "usual reading, as no set point was found"

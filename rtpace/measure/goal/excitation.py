@@ -9,8 +9,9 @@ import numpy as np
 from rtpace.core.goal.definition import Goal, Output, Track
 from rtpace.learners.model.tracking.history import Data
 
-JUMP_SHARE = 0.25
-"""Of all that an output spans."""
+JUMP_SHARE, RARE_JUMP_SHARE = 0.45, 0.25
+"""Of all that an output spans. The smaller one counts only if it is also many times the median surprise."""
+_RARE_MEDIANS = 9
 _BACK_STEPS = 4
 
 
@@ -34,5 +35,7 @@ def _jumped(output: Output, goal: Goal, data: Data) -> bool:
     table = np.hstack([data.rows[np.maximum(rows - back, firsts)][:, sources] for back in range(1, _BACK_STEPS + 1)])
     table, values = table - table.mean(axis=0), values - values.mean()
     table /= np.abs(table).max(axis=0).clip(1e-300)
-    unexplained = values - table @ np.linalg.lstsq(table, values)[0]
-    return bool(np.abs(unexplained).max() > min(JUMP_SHARE * np.ptp(values), (output.slew_per_step or np.inf) / 2))
+    surprises = np.abs(values - table @ np.linalg.lstsq(table, values)[0])
+    jump = np.minimum(surprises, np.abs(data.rows[rows, output.last] - data.rows[rows - 1, output.last])).max()
+    share = RARE_JUMP_SHARE if jump > _RARE_MEDIANS * np.median(surprises) else JUMP_SHARE
+    return bool(jump > min(share * np.ptp(values), (output.slew_per_step or np.inf) / 2))

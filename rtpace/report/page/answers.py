@@ -318,7 +318,9 @@ def _of_replay(view: RunView) -> list[Answer]:
         result.append(Answer("Where is it ignorant?", "plain", text, ""))
         if starting := view.replay.get("starting_file"):
             fill_in = f"Fill in the rig and its limits in {starting['name']}, in this run's folder."
-            result.append(Answer("What was chosen?", "plain", fill_in, f"It has {'; '.join(starting['choices'])}."))
+            result.append(
+                Answer("What was chosen?", "plain", fill_in, f"The choices: {'; '.join(starting['choices'])}.")
+            )
     if changes:
         return [*result, Answer(CHANGE, "mixed", *_first_sentence_apart(" ".join(changes)))]
     return [*result, Answer(CHANGE, "plain", "Try it.", "`rtpace run --prior` starts a live run from this folder.")]
