@@ -15,6 +15,7 @@ from rtpace.config.safety import check_may_command
 from rtpace.config.setup import prepare
 from rtpace.logs.first_look.starting_file import starting_file
 from rtpace.logs.prior import load_prior
+from rtpace.measure.goal.excitation import is_excited
 from rtpace.measure.goal.held_out import data_of, held_out
 
 GAIN, LAG_S, DEAD_S = 0.6, 150, 20
@@ -86,6 +87,18 @@ def test_a_log_that_shows_nothing_of_the_plant_gets_no_yes(kind):
     reading, output = "QT" if "swapped" in kind else "TQ"
     readiness = rtpace.replay(log, reading=reading, output=output).summary["replay"]["readiness"]
     assert readiness["probes"] and not readiness["enough"]
+
+
+@pytest.mark.parametrize(("reading", "output"), ["TQ", "QT"])
+def test_a_sluggish_loop_with_a_gain_of_one_counts_only_the_right_way_round(reading, output):
+    """Its output never jumps far, and both columns end up at the set point."""
+    wanted, plant, controller = CHANGES[::20] - 45.0, ([0] * 6 + [0.5], [1, -0.5]), ([0.08, -0.02], [1, -1])
+    loop = np.polynomial.polynomial.polyadd(np.convolve(plant[1], controller[1]), np.convolve(plant[0], controller[0]))
+    outputs = lfilter(np.convolve(controller[0], plant[1]), loop, wanted)
+    log = {"T": lfilter(*plant, outputs), "SP": wanted, "Q": outputs}
+    file = write("rig.toml", starting_file([log], [reading], [output], {}).text)
+    goal = prepare(file).header.spec.goal
+    assert is_excited(goal, data_of(goal, read(log, file)[0])) == (reading == "T")
 
 
 @pytest.mark.slow

@@ -53,8 +53,8 @@ def overview(
     for source in sources:
         for batch in _batches(source, [*names, *wishes], log):
             for name, (low, high) in ends.items():
-                values = batch.values[name]
-                ends[name] = float(np.fmin.reduce(values, initial=low)), float(np.fmax.reduce(values, initial=high))
+                own = batch.values[name]
+                ends[name] = float(np.fmin.reduce(own, initial=low)), float(np.fmax.reduce(own, initial=high))
             if source is sources[0] and rows < HEAD_ROWS:
                 head.append(batch)
                 rows += len(batch.values[names[0]])
@@ -71,7 +71,7 @@ def overview(
             columns[wish], values[wish] = column, others[column]
     is_used, interval_s = np.isfinite([values[name] for name in names]).all(axis=0), None
     if head[0].times_s is not None:
-        intervals_s = np.diff(np.concatenate([batch.times_s for batch in head]), prepend=np.nan)  # type: ignore[misc]
+        intervals_s = np.diff(np.concatenate([batch.times_s for batch in head]), prepend=np.nan)
         if not (intervals_s > 0).any():
             raise InputError(f"{name_of(sources[0])}: its column {found['time']!r:.60} never advances: sort the log")
         is_used, interval_s = is_used & (intervals_s != 0), float(np.median(intervals_s[intervals_s > 0]))

@@ -22,7 +22,7 @@ def suited_period_s(interval_s: float, readings: Floats, outputs: Floats) -> flo
 
     smooth = median_filter(readings, (5, 1), mode="nearest")
     rises = [_rise_rows(one) for one in smooth.T]
-    dead = (_dead_rows(one, output, rise) for one, rise in zip(smooth.T, rises, strict=True) for output in outputs.T)
+    dead = (_dead_rows(one, outputs, rise) for one, rise in zip(smooth.T, rises, strict=True))
     wanted_s = interval_s * min(max(min(rises) / RISE_STEPS, max(dead) / DEAD_STEPS), len(readings) / LEAST_STEPS)
     decade_s = 10.0 ** math.floor(math.log10(wanted_s))
     rounds_s = _ROUND_S if 1 <= wanted_s < 2 * _ROUND_S[-1] else (decade_s, 2 * decade_s, 5 * decade_s)
@@ -42,12 +42,15 @@ def _rise_rows(reading: Floats) -> int:
     return rows
 
 
-def _dead_rows(reading: Floats, output: Floats, rise: int) -> int:
-    """Until a change of the output is about as like the reading's as it gets. 0 if it never is much like it."""
-    changes = [(one[rise:] - one[:-rise]) - np.mean(one[rise:] - one[:-rise]) for one in (reading, output)]
-    later, earlier = np.fft.rfft(changes, 2 ** (2 * len(reading)).bit_length())
-    likeness = np.abs(np.fft.irfft(later * earlier.conj()))[: len(reading) // 4 + 1]
-    likeness[:rise] = 0  # so short a one does not matter, and a controller answers at once
-    if not likeness.max() > 0.4 * np.linalg.norm(changes[0]) * np.linalg.norm(changes[1]):
-        return 0
-    return int((likeness >= 0.8 * likeness.max()).argmax())
+def _dead_rows(reading: Floats, outputs: Floats, rise: int) -> int:
+    """Until the first strong echo of any output's changes in the reading's, or 0. Feedback's comes before them."""
+    from scipy.ndimage import maximum_filter1d
+
+    series, most = np.vstack([reading, outputs.T]), len(reading) // 4
+    changes = series[:, rise:] - series[:, :-rise]
+    changes -= changes.mean(axis=1, keepdims=True)
+    changes /= np.linalg.norm(changes, axis=1, keepdims=True).clip(min=1e-300)
+    spectra = np.fft.rfft(changes, 2 ** (len(reading) + most + rise).bit_length())
+    likeness = np.abs(np.fft.irfft(spectra[0] * spectra[1:].conj())).max(axis=0)
+    peaks = np.where(likeness == maximum_filter1d(likeness, 2 * rise + 1, mode="wrap"), likeness, 0)[:most]
+    return int((peaks >= max(0.7 * peaks.max(), 0.4)).argmax())

@@ -102,8 +102,8 @@ def _period_s(seen: Overview) -> tuple[float, str]:
 def _track(reading: Floats, set_points: Floats | None) -> dict[str, Any]:
     low, middle, high = np.percentile(reading, [0.5, 50, 99.5]).tolist()
     digits = _digits(high - low or middle)
-    has_set_point = set_points is not None and np.isfinite(set_points).any()
-    to = float(np.nanpercentile(set_points, 50, method="nearest")) if has_set_point else round(middle, digits)  # type: ignore[arg-type]
+    wanted = np.sort(set_points[np.isfinite(set_points)]) if set_points is not None else np.empty(0)
+    to = float(wanted[len(wanted) // 2]) if len(wanted) else round(middle, digits)
     low, high = _outwards(min(low, to), max(high, to), digits)
     return {"to": min(max(round(to, digits + 1), low), high), "range": [low, high]}
 

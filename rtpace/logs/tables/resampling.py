@@ -181,7 +181,8 @@ class _Resampler:
         before = (np.searchsorted(times_s, ticks_s + _ROUNDING * period_s, "right") - 1).clip(min=0)
         acting = self._acting(rows, stretch.origin_s)
         actions, mixed = (acting.means(ticks_s), False) if box else acting.held(ticks_s + acting.margin_s)
-        fields = fields_of(rows[before]) | {"time_s": stretch.origin_s + ticks_s, "episode": stretch.episode}
+        fields = fields_of(rows[before])
+        fields |= {"time_s": stretch.origin_s + ticks_s, "episode": stretch.episode}
         fields |= {"action": actions, "mixed": mixed, "terminated": False, "truncated": False}
         fields["skipped"] += stretch.lacking
         for place, name in enumerate(self._target.vocabulary.signals):

@@ -6,6 +6,7 @@ than the plant does, and has the wrong sign. A log with its reading and output s
 
 import numpy as np
 
+from rtpace.core.arrays import Floats
 from rtpace.core.goal.definition import Goal, Output, Track
 from rtpace.learners.model.tracking.history import Data
 
@@ -13,16 +14,27 @@ JUMP_SHARE, RARE_JUMP_SHARE = 0.45, 0.25
 """Of all that an output spans. The smaller one counts only if it is also many times the median surprise."""
 _RARE_MEDIANS = 9
 _BACK_STEPS = 4
+_LATE_STEPS = (0, 5, 10, 20, 40)
 
 
 def is_excited(goal: Goal, data: Data) -> bool:
-    return any(_followed(track, data) for track in goal.tracks) or any(_jumped(one, goal, data) for one in goal.outputs)
+    is_led = any(_followed(track, goal, data) for track in goal.tracks)
+    return is_led or any(_jumped(output, goal, data) for output in goal.outputs)
 
 
-def _followed(track: Track, data: Data) -> bool:
-    """The set point moved, and the reading kept nearer to it than to any one value."""
+def _followed(track: Track, goal: Goal, data: Data) -> bool:
+    """The reading kept nearer to its set point than to any one value, and an output answered its steps first."""
     reading, wanted = data.rows[:, track.reading], data.rows[:, track.set_point]
-    return bool(np.abs(reading - wanted).mean() < 0.8 * np.abs(reading - np.median(reading)).mean())
+    distance = min(np.abs(reading - wanted[(np.arange(len(wanted)) - late).clip(min=0)]).mean() for late in _LATE_STEPS)
+    steps = 1 + np.flatnonzero(np.abs(np.diff(wanted[:-1])) > np.ptp(wanted) / 5)
+    steps = np.setdiff1d(steps, data.stretches[:, 0])
+
+    def answer(series: Floats, later: int) -> float:
+        moved = (series[steps + later] - series[steps - 1]) @ np.sign(wanted[steps] - wanted[steps - 1])
+        return float(abs(moved) / (np.ptp(series) or 1))
+
+    is_second = answer(reading, 0) <= max(answer(data.rows[:, output.last], 1) for output in goal.outputs)
+    return is_second and bool(distance < 0.8 * np.abs(reading - np.median(reading)).mean())
 
 
 def _jumped(output: Output, goal: Goal, data: Data) -> bool:
