@@ -1,12 +1,11 @@
 """Opens whatever the user named as a log, and gives its transitions between the plant's own observations."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from rtpace.config.rig import Rig
 from rtpace.config.schema.log import LogSection
@@ -19,22 +18,26 @@ from rtpace.logs.device_log import from_reports, from_signals, rejudged
 from rtpace.logs.formats import minari_data
 from rtpace.logs.formats.arrays import array_blocks, npz_blocks
 from rtpace.logs.formats.capture import CAPTURE, captured_reports, is_capture, is_timed_capture, timed_reports
-from rtpace.logs.formats.delimited import HEADER_WITHIN_LINES, delimited_blocks
+from rtpace.logs.formats.delimited import delimited_blocks
 from rtpace.logs.formats.json_lines import json_blocks
 from rtpace.logs.formats.parquet import parquet_blocks
-from rtpace.logs.formats.text import STDIN, passages
+from rtpace.logs.formats.text import STDIN, Passage, passages
+from rtpace.logs.formats.workbook import workbook_blocks
 from rtpace.logs.goal_steps import carrying
 from rtpace.logs.run_log import run_blocks
 from rtpace.logs.tables import cells
 from rtpace.logs.tables.block import Block, Ledger
 from rtpace.logs.tables.columns import Vocabulary
+from rtpace.logs.tables.doubts import with_time
 from rtpace.logs.tables.rows import Target
+from rtpace.logs.tables.times import LogClock
 from rtpace.logs.tables.transitions import TRANSITIONS, for_our_own, transitions
 
 LogSource = str | Path | Mapping[str, Any]
 """A path, "-" for stdin, "minari:ID", or arrays by name."""
 
-_BINARY_FORMATS = {".parquet": parquet_blocks, ".pq": parquet_blocks, ".npz": npz_blocks}
+_ARRAY_FORMATS = {".parquet": parquet_blocks, ".pq": parquet_blocks, ".npz": npz_blocks}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def is_run(source: LogSource) -> bool:
@@ -62,74 +65,84 @@ class Surveyed(NamedTuple):
     times_s: Floats | None
 
 
-def survey(source: LogSource, wanted: Sequence[str], settings: LogSection) -> Iterator[Surveyed]:
+def survey(
+    source: LogSource, wanted: Sequence[str], settings: LogSection, period_s: float | None = None
+) -> Iterator[Surveyed]:
     """Looks at a table before there is a plant. A name that it has no column for is left out."""
     vocabulary, ledger = Vocabulary(wanted, len(wanted), (), settings.columns), Ledger(name_of(source), True)
-    if not isinstance(source, str | Path):
-        blocks = array_blocks(source, vocabulary)
-    elif read_blocks := _BINARY_FORMATS.get(Path(source).suffix.lower()):
-        blocks = read_blocks(Path(source), vocabulary)
-    else:
-        text = passages(source, ledger)
-        if (first := next(text, None)) is None:
-            raise InputError("it is empty")
-        text = itertools.chain([first], text)
-        is_json = first.lines[0].startswith("{")
-        blocks = (
-            json_blocks(text, vocabulary) if is_json else delimited_blocks(text, vocabulary, settings.decimal, ledger)
-        )
-    for block in blocks:
-        found = vocabulary.found(block.names)
-        times_s = cells.times_s(block, found["time"]) if "time" in found else None
-        good = ledger.good_rows(block)
-        values = {name: cells.numbers(block, found[name])[good] for name in wanted if name in found}
-        values = {name: np.where(np.isfinite(column), column, np.nan) for name, column in values.items()}
+    found, clock = None, None
+    for block in _table(source, vocabulary, settings, ledger, _text_of(source, ledger)):
+        if found is None:
+            found = vocabulary.found(block.names)
+            if set(found) >= set(wanted):  # else the columns are the first thing to settle
+                found = with_time(block, found, settings, period_s)
+                clock = LogClock(block, found["time"], settings, period_s, ledger) if "time" in found else None
+        times_s, good = clock.read(block) if clock else None, ledger.good_rows(block)
+        values = {
+            name: cells.floats(block.columns[found[name]], block.decimal)[good] for name in wanted if name in found
+        }
+        for column in values.values():
+            column[abs(column) == math.inf] = math.nan
         yield Surveyed(block.names, found, values, None if times_s is None else times_s[good])
 
 
 def read_transitions(source: LogSource, setup: Setup, ledger: Ledger, needs_times: bool) -> Iterator[Records]:
     target, plant = _target(setup, needs_times), setup.stations[0].plant
-    if not isinstance(source, str | Path):
-        blocks = array_blocks(source, target.vocabulary)
-    elif is_run(source):
-        blocks, target = run_blocks(Path(source), setup, ledger), for_our_own(target)
-    elif folder := minari_data.data_folder(source):
+    if is_run(source):
+        blocks, target = run_blocks(Path(str(source)), setup, ledger), for_our_own(target)
+    elif isinstance(source, str | Path) and (folder := minari_data.data_folder(source)):
         blocks = minari_data.minari_blocks(folder, getattr(plant, "flatten", None))
         way = {"actions_are": "indices" if plant.action_range is None else "values"}
         target = replace(for_our_own(target), settings=target.settings.model_copy(update=way))
-    elif Path(source).is_dir():
-        raise InputError(f"it is a folder, but neither a run (with a {FILE_NAME}) nor a Minari data set")
-    elif read_blocks := _BINARY_FORMATS.get(Path(source).suffix.lower()):
-        blocks = read_blocks(Path(source), target.vocabulary)
     else:
-        return _from_text(source, target, plant, ledger)
+        text = _text_of(source, ledger)
+        # A capture may open with a great deal of the learner's binary traffic.
+        is_timed = bool(text and isinstance(plant, Rig) and is_timed_capture(text[0].lines, plant))
+        if text and (is_timed or is_capture(text[0].lines)):
+            if not isinstance(plant, Rig):
+                raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
+            ledger.kind = CAPTURE
+            return from_reports(
+                (timed_reports if is_timed else captured_reports)(text[1], plant, ledger), plant, ledger
+            )
+        blocks = _table(source, target.vocabulary, target.settings, ledger, text)
     return _from_blocks(blocks, target, plant, ledger)
 
 
-def _from_text(source: str | Path, target: Target, plant: Plant, ledger: Ledger) -> Iterator[Records]:
-    """Its first lines tell the format, so stdin needs no name."""
-    ledger.position = "line"
-    text = passages(source, ledger)
-    first = next(text, None)
-    opening = [line.strip() for line in first.lines[:HEADER_WITHIN_LINES] if line.strip()] if first else []
-    if first is None or not opening:
+def _text_of(source: LogSource, ledger: Ledger) -> tuple[Passage, Iterator[Passage]] | None:
+    """The first passage tells the format, so stdin needs no name. With it come all. None if it is not text."""
+    if not isinstance(source, str | Path) or Path(source).suffix.lower() in (*_ARRAY_FORMATS, *_WORKBOOKS):
+        return None
+    if Path(source).is_dir():
+        raise InputError(f"it is a folder, but neither a run (with a {FILE_NAME}) nor a Minari data set")
+    ledger.position, text = "line", passages(source, ledger)
+    if (first := next(text, None)) is None or not first.text.strip():
         raise InputError("it is empty")
-    text = itertools.chain([first], text)
-    # A capture may open with a great deal of the learner's binary traffic.
-    if isinstance(plant, Rig) and is_timed_capture(first.lines, plant):
-        ledger.kind = CAPTURE
-        return from_reports(timed_reports(text, plant, ledger), plant, ledger)
-    if is_capture(first.lines):
-        if not isinstance(plant, Rig):
-            raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
-        ledger.kind = CAPTURE
-        return from_reports(captured_reports(text, plant, ledger), plant, ledger)
+    return first, itertools.chain([first], text)
+
+
+def _table(
+    source: LogSource,
+    vocabulary: Vocabulary,
+    settings: LogSection,
+    ledger: Ledger,
+    text: tuple[Passage, Iterator[Passage]] | None,
+) -> Iterator[Block]:
+    if not isinstance(source, str | Path):
+        return array_blocks(source, vocabulary)
+    if text is None:
+        read_arrays = _ARRAY_FORMATS.get(Path(source).suffix.lower())
+        return (
+            read_arrays(Path(source), vocabulary)
+            if read_arrays
+            else workbook_blocks(Path(source), vocabulary, settings, ledger)
+        )
+    opening = [line.strip() for line in text[0].text.strip().split("\n", 100)[:100] if line.strip()]
     if opening[0].startswith("[{") or opening[0] in ("[", "{"):
         raise InputError("it is one JSON document, not one object to a line: for a list, use jq -c '.[]'")
     if 2 * sum(line.startswith("{") for line in opening) >= len(opening):
-        return _from_blocks(json_blocks(text, target.vocabulary), target, plant, ledger)
-    blocks = delimited_blocks(text, target.vocabulary, target.settings.decimal, ledger)
-    return _from_blocks(blocks, target, plant, ledger)
+        return json_blocks(text[1], vocabulary)
+    return delimited_blocks(text[1], vocabulary, settings, ledger)
 
 
 def _from_blocks(blocks: Iterator[Block], target: Target, plant: Plant, ledger: Ledger) -> Iterator[Records]:

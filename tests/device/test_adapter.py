@@ -130,6 +130,6 @@ def test_its_capture_is_paired():
     lines = [f"rig/device/0/{line}" for line in said]
     rig, ledger = oven(LIMITS).stations[0].plant, Ledger("capture", False)
     assert is_capture(lines, Plain) and not is_capture(lines)
-    (rows,) = from_reports(captured_reports([Passage(1, lines, False, False)], rig, ledger, Plain), rig, ledger)
+    (rows,) = from_reports(captured_reports([Passage(1, "\n".join(lines))], rig, ledger, Plain), rig, ledger)
     assert rows["obs"].ravel().tolist() == [70, 75] and rows["action"].tolist() == [1, 1]
     assert rows["terminated"].tolist() == [False, True] and rows["reward"] == pytest.approx([0.5, -10])

@@ -4,11 +4,12 @@ import contextlib
 import itertools
 import math
 import random
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 from support.commands import run, started
-from support.log_files import read, write
+from support.log_files import read, steps, table, write
 from support.stock_world import EXPIRY_S, MAX_AGE_S, PERIOD_S, PLUGS, World, trial
 
 import rtpace
@@ -364,6 +365,11 @@ def test_a_capture_with_times_gives_the_steps_of_the_run():
     settings = {"run.rate_hz": 1 / PERIOD_S, "device.sensors.temperature": sensor}
     records, _ = read(write("capture.txt", "".join(lines)), write("room.toml", FILE), settings)
     assert len(records) >= 18 and records["action"].tolist() == world.steps["action"].tolist()[: len(records)]
+    stamped = "".join(
+        f"{datetime.fromtimestamp(float(time_s), UTC).isoformat()} {message}"
+        for time_s, _, message in (line.split(" ", 2) for line in lines)
+    )
+    assert steps(write("iso.txt", stamped), "room.toml", settings)[-15:] == table(records)[-15:]
     with pytest.raises(InputError, match="no times"):
         read(write("bare.txt", "".join(line.split(" ", 2)[2] for line in lines)), "room.toml", settings)
 

@@ -4,9 +4,12 @@ import gzip
 import json
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
+import pyarrow as arrow
 import pytest
+from pyarrow import parquet
 from support.commands import refusal, succeed
 from support.log_files import HEADER, ROWS, lines, read, steps, table, write
 
@@ -15,6 +18,7 @@ from rtpace.config.setup import prepare
 from rtpace.logs.formats import text
 
 CLEAN = lines([HEADER, *ROWS])
+OFFICE = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 
 
 def with_column(index, cells):
@@ -51,6 +55,13 @@ SAVED = {
     ),
     "brackets": lines([["obs[0]", "obs[1]", *HEADER[2:4], "next_obs[0]", "next_obs[1]", *HEADER[6:]], *ROWS]),
     "JSON above the header": '{"rig": 7}\n' + CLEAN,
+    "Excel's Unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "aligned with spaces": "# " + lines([f"{cell:>20}" for cell in row] for row in [HEADER, *ROWS]).replace(",", " "),
+    "spaces and decimal commas": CLEAN.replace(",", " ").replace(".", ","),
+    "a row of units": lines([HEADER, ["rad", "rad/s", "", "-", "rad", "rad/s", "", ""], *ROWS]),
+    "names of groups": lines([["Before", *[""] * 3, "After", *[""] * 3], HEADER, *ROWS]),
+    "a separator after the data alone": lines([HEADER, *([*row, ""] for row in ROWS)]),
+    "a comment on one row": lines([[*HEADER, "Comment"], *ROWS[:3], [*ROWS[3], "door opened"]], "\t"),
     "JSON Lines": "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\n" for row in ROWS),
     "JSON Lines with lists": "".join(
         json.dumps({"obs": r[:2], "action": r[2], "reward": r[3], "next_obs": r[4:6], "timeout": bool(r[7])}) + "\n"
@@ -87,8 +98,10 @@ def test_a_log_reads_the_same_however_it_was_saved(way):
         (CLEAN.replace("next_angle", "x"), "no column for next_angle"),
         (lines([*row, row[3]] for row in [HEADER, *ROWS]), "2 columns for reward"),
         (SAVED["sample file"].replace("terminated", "obs_2"), "a column obs_2"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (lines(ROWS), "no column for angle"),
+        (bytes(range(256)) * 9, "it is not text"),
+        (lines(ROWS), "it has no header row, and line 1 has 8 cells ('3.125', "),
+        (lines([[*HEADER[:3], "torque", *HEADER[3:]], *ROWS]), "its header has 9 names"),
+        (lines([HEADER, *([7, *row] for row in ROWS)]), "and line 2 has 9 cells"),
         (lines([HEADER]), "no rows"),
         ("", "empty"),
         (gzip.compress(CLEAN.encode())[:-12], "the gzip is cut off"),
@@ -116,7 +129,7 @@ def test_bad_rows_are_skipped_only_when_asked_and_then_counted():
 
 def test_rows_above_the_header_are_not_passed_over_in_silence():
     assert read(write("log.csv", CLEAN))[1]["notes"] == []
-    assert "header is on line 5" in read(write("log.csv", lines(ROWS) + CLEAN))[1]["notes"][0]
+    assert "starts on line 5" in read(write("log.csv", lines(ROWS) + CLEAN))[1]["notes"][0]
 
 
 def test_a_mapping_names_columns_and_actions():
@@ -189,16 +202,18 @@ def test_the_fast_and_the_careful_reader_agree_on_values_and_line_numbers(seed, 
     for _ in range(400):
         row = [*rng.normal(size=2).tolist(), int(rng.integers(3)), 1, *rng.normal(size=2).tolist(), 0, 0]
         twist = rng.integers(120)
-        if twist < 3:
+        if twist < 4:
             bad_lines.append(content.count("\n") + 1)
-            content += lines([[[*row, "", ""], row, ["inf", *row[1:], ""]][twist]])
+            content += lines([[[*row, "", ""], row, ["inf", *row[1:], ""], ['"2"5', *row[1:], ""]][twist]])
         else:
-            content += lines([[*row, '"two\nlines"' if twist == 3 else "ok"]]) + "\n" * int(twist == 4)
+            content += lines([[*row, {4: '"two\nlines"', 5: '"a, b"'}.get(twist, "ok")]])
+            content += {6: "\n", 7: ",,,,,,,,\n"}.get(twist, "")
             expected.append(row)
     log = write("log.csv", content)
-    assert steps(log, settings={"log.skip_bad_rows": True}) == expected
-    named = read(log, settings={"log.skip_bad_rows": True})[1]["bad_rows"]
-    assert [int(fault.split()[1].rstrip(",")) for fault in named] == bad_lines[:5]
+    records, account = read(log, settings={"log.skip_bad_rows": True})
+    assert table(records) == expected and account["rows"] == 400
+    named = account["bad_rows"]
+    assert [int(fault.split()[1].rstrip(",:")) for fault in named] == bad_lines[:5]
 
 
 def arrays():
@@ -226,7 +241,6 @@ def test_arrays_and_npz():
 
 
 def test_parquet_with_lists_names_and_nulls():
-    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     columns = {name: array.tolist() for name, array in arrays().items()}
     columns["actions"] = arrow.array(["left", "right", "none", "right"]).dictionary_encode()
     parquet.write_table(arrow.table(columns), "log.parquet", row_group_size=3)
@@ -237,8 +251,84 @@ def test_parquet_with_lists_names_and_nulls():
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert "rtpace[parquet]" in message("", name="log.parquet")
+    monkeypatch.setitem(sys.modules, "minari", None)
+    assert "rtpace[minari]" in refusal("replay", "minari:rig-v0", "--plant", "pendulum")
+
+
+def workbook(name, **sheets):
+    """A tuple in a cell is a day number, which is shown as a date."""
+
+    def cell(value):
+        if isinstance(value, str):
+            return f'<c t="inlineStr"><is><t>{value}</t></is></c>'
+        return f'<c s="1"><v>{value[0]}</v></c>' if isinstance(value, tuple) else f"<c><v>{value}</v></c>"
+
+    with zipfile.ZipFile(name, "w") as book:
+        listed, links = "", ""
+        for title, rows in sheets.items():
+            data = "".join(f'<row r="{r}">{"".join(map(cell, row))}</row>' for r, row in enumerate(rows, 1))
+            book.writestr(f"xl/worksheets/{title}.xml", f"<worksheet><sheetData>{data}</sheetData></worksheet>")
+            listed += f'<sheet name="{title}" r:id="{title}"/>'
+            links += f'<Relationship Id="{title}" Type="{OFFICE}/worksheet" Target="worksheets/{title}.xml"/>'
+        book.writestr("xl/workbook.xml", f'<workbook xmlns:r="{OFFICE}"><sheets>{listed}</sheets></workbook>')
+        book.writestr("xl/_rels/workbook.xml.rels", f"<Relationships>{links}</Relationships>")
+        book.writestr(
+            "xl/styles.xml", '<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs></styleSheet>'
+        )
+        main = f'<Relationship Id="book" Type="{OFFICE}/officeDocument" Target="xl/workbook.xml"/>'
+        book.writestr("_rels/.rels", f"<Relationships>{main}</Relationships>")
+    return name
+
+
+def test_a_workbook_is_read_from_the_sheet_that_has_the_log():
+    records, account = read(workbook("log.xlsx", Notes=[["Rig", 7]] * 9, Empty=[], Data=[["Trial"], [], HEADER, *ROWS]))
+    assert table(records) == ROWS and "only 'Data' is read" in account["notes"][0]
+    bad = workbook("bad.xlsx", Data=[[], [], HEADER, *ROWS, ["?", *ROWS[0][1:]]])
+    assert "row 8, column 'angle': '?'" in refusal("replay", bad, "--plant", "pendulum")
+    assert "not a workbook" in message(CLEAN, name="text.xlsx")
+    rows = [[(45720 + second / 86400,), second, 0, 1, 0] for second in (-10, 0, 10, 30, 40)]
+    dated = workbook("dated.xlsx", Data=[["Wann", *HEADER[:4]], *rows])
+    assert [step[0] for step in steps(dated, settings={"run.rate_hz": 0.1})] == [-10, 0, 30]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_names_keep_their_accents(encoding, pack):
+    content = lines([[*HEADER, "plant"], *([*row, "Küche"] for row in ROWS * 80)]).replace("angle", "Höhe (°)")
+    records, account = read(
+        write("log.csv", pack(content.encode(encoding))), settings={"log.columns.angle": "Höhe (°)"}
+    )
+    assert table(records) == ROWS * 80 and account["plants"] == {"0": "küche"}
+
+
+def test_columns_can_be_named_by_their_numbers():
+    numbers = {"log.columns": {name: number for number, name in enumerate(HEADER, 1)}}
+    for content in (lines(ROWS), "Booting\n" + lines(ROWS, " "), lines([["x"] * 8, *ROWS]), lines([HEADER[1:], *ROWS])):
+        assert steps(write("log.csv", content), settings=numbers) == ROWS
+    twice = lines([[*HEADER, "reward"], *([*row, 0.25] for row in ROWS)])
+    assert "--set log.columns.reward=4 or --set log.columns.reward=9" in message(twice)
+    assert [step[3] for step in steps("log.csv", settings={"log.columns.reward": 9})] == [0.25] * 4
+    assert "no such column" in message(CLEAN, "--column", "reward=9")
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        "Logger\t\nChannels\t2\t\nDate\t2025/03/24\t2025/03/24\nTime\t10:00:00.5\t10:00:00.5\n"
+        "X_Dimension\tTime\tTime\nX0\t0.0\t0.0\nDelta_X\t1.0\t1.0\n***End***\t\t\nX\tProbe\tRelay\tComment\n",
+        "Oven\tfirmware\tstarting\nX\tProbe\tRelay\ns\t°C\t-\n",
+    ],
+)
+def test_a_message_about_columns_lists_the_real_ones(above):
+    assert "there are 'X', 'Probe', 'Relay'." in message(above + lines([[t, 20.5, 1] for t in range(9)], "\t"))
+
+
+@pytest.mark.parametrize(
+    ("others", "last", "is_cut"), [(100.5, 4.5, False), (4.25, 104.2, True), (255, 0, False), (255, 25, True)]
+)
+def test_a_last_number_is_doubted_only_if_it_may_have_lost_digits(others, last, is_cut):
+    content = lines([HEADER[::-1], [*ROWS[1][:0:-1], others], [*ROWS[1][:0:-1], last]]).rstrip()
+    assert len(steps(write("log.csv", content), settings={"log.skip_bad_rows": True})) == 2 - is_cut
 
 
 @pytest.mark.slow

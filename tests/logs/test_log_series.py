@@ -6,7 +6,9 @@ from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 import pytest
+from pyarrow import parquet
 from support.commands import refusal, wait_until
 from support.log_files import lines, read, steps, table, write
 
@@ -71,8 +73,8 @@ def test_rows_are_not_paired_across_a_gap_however_times_are_written(written):
 
 
 def test_times_that_cannot_be_used_are_explained():
-    reply = refusal("replay", series(["time"], [["01/02/2025 10:00"]] * 3), "--plant", "pendulum")
-    assert "line 2, column 'time'" in reply and "ISO" in reply
+    reply = refusal("replay", series(["time"], [["10:00:00"], ["ten past"], ["10:00:02"]]), "--plant", "pendulum")
+    assert "line 3, column 'time'" in reply and "log.time_format" in reply
     with pytest.raises(InputError, match="--rate 10"):
         read(series(["time"], [[0], [0.1], [0.2]]))
 
@@ -109,31 +111,53 @@ MOMENTS = [f"2025-01-31 10:00:{second:04.1f}" for second in (0, 0.1, 5, 5.1)]
 
 
 @pytest.mark.parametrize(
-    ("name", "role", "cells"),
+    ("name", "cells"),
     [
-        ("Zeit", "time", MOMENTS),
-        ("", "time", MOMENTS),
-        ("millis", "time", [0, 100, 5000, 5100]),
-        ("sim_time", "time", [0, 0.1, 5, 5.1]),
-        ("TimeLimit.truncated", "truncated", [0, 1, 0, 1]),
+        ("Zeit", MOMENTS),
+        ("", MOMENTS),
+        ("millis", [0, 100, 5000, 5100]),
+        ("t_sec", [0, 0.1, 5, 5.1]),
+        ("elapsedMillis", [0, 100, 5000, 5100]),
+        ("時間", [0, 0.1, 5, 5.1]),
+        ("Tiempo [ms]", [0, 100, 5000, 5100]),
+        ("index", [0, 1, 50, 51]),
     ],
 )
-def test_a_column_that_may_show_gaps_or_ends_is_not_passed_over(name, role, cells):
-    log, name = series([name], [[cell] for cell in cells]), name or "column_5"
-    with pytest.raises(InputError, match=f"--set log.columns.{role}={name}"):
+def test_a_time_column_is_known_by_its_values(name, cells):
+    log = series([name], [[cell] for cell in cells])
+    assert pairs(log)[0] == [(0, 1), (2, 3)]
+    assert len(pairs(log, {**TEN_HZ, "log.columns.time": ""})[0]) == 3
+
+
+@pytest.mark.parametrize(
+    ("columns", "answer"),
+    [
+        ({"Zeit": [0, 100, 5000, 5100]}, {"log.columns.time": "Zeit", "log.time_format": "ms"}),
+        ({"sent": MOMENTS, "stored": MOMENTS}, {"log.columns.time": "stored"}),
+        ({"TimeLimit.truncated": [0, 1, 0, 1]}, {"log.columns.truncated": "TimeLimit.truncated"}),
+        ({"time": [0, 100, 5000, 5100]}, {"log.time_format": "ms"}),
+    ],
+)
+def test_a_column_that_may_show_gaps_or_ends_is_not_passed_over(columns, answer):
+    log = series(list(columns), zip(*columns.values(), strict=True))
+    with pytest.raises(InputError, match="--set {}={}".format(*next(iter(answer.items())))):
         pairs(log)
-    assert pairs(log, {**TEN_HZ, f"log.columns.{role}": name})[0] == [(0, 1), (2, 3)]
-    assert len(pairs(log, {**TEN_HZ, f"log.columns.{role}": ""})[0]) == 3
+    assert pairs(log, TEN_HZ | answer)[0] == [(0, 1), (2, 3)]
+
+
+def test_a_reading_or_a_setting_is_not_taken_for_the_time():
+    found, account = pairs(series(["T", "cook_time", "started"], [[t, 90, MOMENTS[0]] for t in (21, 20, 22, 21, 20)]))
+    assert len(found) == 4 and "time" not in account["columns"]
 
 
 def test_times_under_any_name_are_noticed_in_other_formats_too():
     log = {"angle": [0, 1, 2, 3], "angular_speed": [0] * 4, "action": [1] * 4, "reward": [0] * 4}
     objects = ({**{name: log[name][row] for name in log}, "at": {"when": MOMENTS[row]}} for row in range(4))
-    text = write("log.jsonl", "".join(json.dumps(one) + "\n" for one in objects))
-    for source in (text, {**log, "at.when": np.array(MOMENTS, "datetime64[ms]")}):
-        with pytest.raises(InputError, match=r"'at\.when' may hold the time"):
-            pairs(source)
-        assert pairs(source, {**TEN_HZ, "log.columns.time": "at.when"})[0] == [(0, 1), (2, 3)]
+    write("log.jsonl", "".join(json.dumps(one) + "\n" for one in objects))
+    np.savez("log.npz", **log, t_sec=[0, 0.1, 5, 5.1])
+    parquet.write_table(pyarrow.table(log | {"Zeit": MOMENTS}), "log.parquet")
+    for source in ("log.jsonl", "log.npz", "log.parquet", log | {"when": np.array(MOMENTS, "datetime64[ms]")}):
+        assert pairs(source)[0] == [(0, 1), (2, 3)]
 
 
 def test_two_plants_that_no_column_tells_apart_are_not_paired():
@@ -182,6 +206,30 @@ def test_actions_and_rewards_may_stand_beside_the_state_reached():
 
 
 MINUTES = "time,temperature,action\n0,18,on\n60,19,on\n120,20,off\n180,19.5,off\n600,17,on\n660,18,off\n720,17.5,on\n"
+
+
+@pytest.mark.parametrize(
+    ("actions", "logged", "tolerance", "expected"),
+    [
+        (["off", "on"], ["True", "FALSE", "yes", "no"], 0, [1, 0, 1]),
+        (["on", "off"], ["true", "false", "false", "true"], 0, [0, 1, 1]),
+        (["0", "50", "100"], [93.4, 61.8, 4.9, 0], 0.5, [2, 1, 0]),
+    ],
+)
+def test_a_devices_actions_as_a_relay_or_a_pid_logs_them(actions, logged, tolerance, expected):
+    log = write("log.csv", lines([["temperature", "action"], *([20, action] for action in logged)]))
+    settings = {"device.actions": actions, "device.safe_action": actions[0], "log.action_tolerance": tolerance}
+    assert read(log, room(), settings)[0]["action"].tolist() == expected
+
+
+def test_a_continuous_output_that_is_on_is_at_the_top_of_its_range():
+    log = write("log.csv", "T1,T2,Q1,Q2\n30,30,True,off\n31,30,False,on\n30,31,False,on\n")
+    assert read(log, "thermal")[0]["action_values"].tolist() == [[100, 0], [0, 100]]
+
+
+def test_actions_with_only_names_have_no_values():
+    with pytest.raises(InputError, match="the actions have only names: off, on"):
+        read(write("log.csv", MINUTES), room(), {"log.actions_are": "values"})
 
 
 def test_a_device_series_gets_the_devices_derived_state_and_reward():
@@ -336,6 +384,12 @@ def test_influxdbs_annotated_csv():
     assert table(records) == HELD * 2 and records["boot"].tolist() == [0] * 6 + [1] * 6
 
 
+def test_influxdbs_fields_that_are_all_called_value_are_told_apart_by_their_entity():
+    rows = [["", "_result", 0, iso(time), value, "value", name] for name, value, time in minutes([18, 19, 20])]
+    log = write("log.csv", lines([["", "result", "table", "_time", "_value", "_field", "entity_id"], *rows]))
+    assert steps(log, room()) == [[18, 1, -3, 19, 0, 0], [19, 1, -2, 20, 0, 0]]
+
+
 def test_a_capture_that_mosquitto_sub_made(mosquitto, program):
     def report(plant, tick, temperature, action, **more):
         fields = {"v": 1, "boot": 1, "n": tick, "dt": 60_000_000, "obs": [temperature], "a": action, "lag": 1, **more}
@@ -372,6 +426,8 @@ def test_a_capture_that_mosquitto_sub_made(mosquitto, program):
     assert account["dropped"] == {"not on a device's obs topic": 2, "first observation": 2, **dict.fromkeys(once, 1)}
     busy = write("busy.txt", b"rtpace/room/samples/x " + b'\0\xff,"\n' * 500 + capture.read_bytes())
     assert steps(busy, room()) == table(records)
+    stamped = (f"2025-03-01T12:00:{n:02}+0100 {line}" for n, line in enumerate(capture.read_text().splitlines(True)))
+    assert steps(write("stamped.txt", "".join(stamped)), room()) == table(records)
     cut = write("cut.txt", capture.read_bytes()[:-9])
     assert "cut.txt, line 11, column 26" in refusal("replay", cut, "--plant", room())
     assert "[device]" in refusal("replay", capture, "--plant", "pendulum")

@@ -7,24 +7,28 @@ from typing import Any
 import numpy as np
 
 from rtpace.core.errors import InputError
-from rtpace.host.extras import needs
 from rtpace.logs.tables.block import BLOCK_ROWS, Block, Cells, array_block
 from rtpace.logs.tables.columns import Vocabulary
 
 
 def parquet_blocks(path: Path, vocabulary: Vocabulary) -> Iterator[Block]:
-    arrow, parquet = needs("pyarrow", "parquet"), needs("pyarrow.parquet", "parquet")
+    import pyarrow
+    from pyarrow import parquet
+
     try:
         with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            names = file.schema_arrow.names
-            wanted = [name for name in names if vocabulary.wants_array(name)]
-            others, start = tuple(name for name in names if name not in wanted), 0
-            dated = tuple(column.name for column in file.schema_arrow if arrow.types.is_timestamp(column.type))
+            # Any plain column may be the time.
+            is_plain = {
+                one.name: pyarrow.types.is_primitive(one.type) or "string" in str(one.type)[:12]
+                for one in file.schema_arrow
+            }
+            wanted = [name for name in is_plain if is_plain[name] or vocabulary.wants_array(name)]
+            others, start = tuple(name for name in is_plain if name not in wanted), 0
             for batch in file.iter_batches(BLOCK_ROWS, columns=wanted, use_threads=False):
                 if batch.num_rows:
-                    yield array_block({name: _cells(name, batch[name]) for name in wanted}, start, others, dated)
+                    yield array_block({name: _cells(name, batch[name]) for name in wanted}, start, others)
                 start += batch.num_rows
-    except (arrow.ArrowException, KeyError) as error:
+    except (pyarrow.ArrowException, KeyError) as error:
         raise InputError(f"it is cut off, or not Parquet ({error})") from None
 
 

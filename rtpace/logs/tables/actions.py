@@ -53,14 +53,22 @@ class ActionReader:
             if name not in spec.actions:
                 raise InputError(f"log.actions.{word} is {name!r}, which is not one of {', '.join(spec.actions)}")
             self._exact[word] = self._names[_key(word, ".")] = spec.actions.index(name)
-        self._values = np.array(spec.action_values or np.empty((len(spec.actions), 0)))
+        for word, is_on in cells.WORDS.items():
+            if (name := "on" if is_on else "off") in self._names:
+                self._names.setdefault(word, self._names[name])
+        # Names such as "0", "50" and "100" are their own values.
+        self._values = np.array(spec.action_values or [[cells.number(name, ".")] for name in spec.actions])
+        if not np.isfinite(self._values).all():
+            self._values = self._values[:, :0]
         steps = [np.diff(np.unique(part)) for part in self._values.T]
         self._margins = np.array([step.min() if len(step) else 1.0 for step in steps]) * settings.action_tolerance
 
     def read(self, block: Block, columns: Sequence[str], may_be_missing: bool) -> Actions:
         if len(columns) > 1:
             self.way = "values"
-            parts = np.column_stack([cells.numbers(block, name, may_be_missing) for name in columns])
+            parts = np.column_stack(
+                [cells.numbers(block, name, may_be_missing, self._on(part)) for part, name in enumerate(columns)]
+            )
             actions = self._by_value(parts)
             wrong = is_unknown(actions) & ~np.isnan(parts).all(axis=1)
         else:
@@ -76,12 +84,13 @@ class ActionReader:
     def of_column(self, column: Cells, decimal: str) -> Actions:
         words, places = cells.distinct(column)
         numbers = np.array([cells.number(word, decimal) for word in words])
+        values = np.array([cells.number_or_word(word, decimal, self._on(0)) for word in words])
         is_index = np.isin(numbers, np.arange(len(self._spec.actions)))
         named = np.array([self._exact.get(w, self._names.get(_key(w, decimal), UNKNOWN)) for w in words])
         readings = {
             "indices": self._by_index(np.where(is_index, numbers, UNKNOWN).astype(np.int64)),
             "names": self._by_index(named),
-            "values": self._by_value(numbers[:, None]),
+            "values": self._by_value(values[:, None]),
         }
         self.way = self.way or self._settle({way: reading[places] for way, reading in readings.items()}, column)
         return readings[self.way or "names"][places]
@@ -96,9 +105,11 @@ class ActionReader:
         names = self._spec.actions
         if self.way == "indices":
             return f"is not an action's index, from 0 to {len(names) - 1}"
+        if self.way == "values" and not self._values.size:
+            return f"is taken for a value (log.actions_are), but the actions have only names: {', '.join(names[:12])}"
         if self.way == "values":
             values = "; ".join(" ".join(f"{part:g}" for part in row) for row in self._values[:12])
-            return f"is not within log.action_tolerance of an action's value ({values})"
+            return f"is not within log.action_tolerance of an action's value ({values}), and 0.5 would take the nearest"
         return f"is not one of the actions ({', '.join(names[:12])}), nor in log.actions"
 
     def _settle(self, readings: dict[str, Actions], column: Cells) -> str | None:
@@ -114,6 +125,10 @@ class ActionReader:
                     f"say which with --set log.actions_are={best} or ={rival}"
                 )
         return best if fits[best] else None
+
+    def _on(self, part: int) -> float:
+        """The value of an output that is logged as on or true."""
+        return float(self._values[:, part].max()) if part < self._values.shape[1] else math.nan
 
     def _by_index(self, indices: Actions) -> Actions:
         return indices
@@ -170,6 +185,9 @@ class BoxReader(ActionReader):
                 f"units, give its ends in those with --set 'log.action_ranges.{name}=[LOW, HIGH]'"
             )
         return f"{super().complaint()} (for another grid than the default, give plant.action_levels)"
+
+    def _on(self, part: int) -> float:
+        return float(self._ends[1, part]) if part < self._ends.shape[1] else math.nan
 
     def _by_index(self, indices: Actions) -> Actions:
         return np.where(indices[:, None] == UNKNOWN, np.nan, self._values[indices])

@@ -1,8 +1,7 @@
 """What every format is read into, and the account of what became of each row."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +16,6 @@ BAD_ROW = "bad, and skipped"
 NAMES_LISTED = 20
 _BAD_ROWS_NAMED = 5
 MAX_WIDTH = 1024
-_MOMENT = re.compile(r"\s*([\d./-]{6,10},?[ T]+)?\d{1,2}:\d\d(?!.*[a-z]{4})")
 
 Cells = NDArray[Any]
 """One column: numbers, or objects where the file holds anything else."""
@@ -34,8 +32,8 @@ class Block:
     decimal: str = "."
     faults: dict[int, str] = field(default_factory=dict)
     """The first thing that is wrong with each bad row, worded to follow its line number."""
-    dated: tuple[str, ...] = ()
-    """Columns that hold moments in time, judged by the first row."""
+    units: dict[str, str] = field(default_factory=dict)
+    """What stands below each name, in a row of units."""
 
     def blame(self, rows: Flags, column: str, problem: str) -> None:
         for row in np.flatnonzero(rows).tolist():
@@ -45,21 +43,14 @@ class Block:
                 self.faults[row] = f", column {column!r}: {'it is empty' if is_empty else f'{cell!r:.60} {problem}'}"
 
 
-def dated_columns(row: Iterable[tuple[str, Any]]) -> tuple[str, ...]:
-    """The names of a row's cells that hold a time of day, with or without a date."""
-    return tuple(name for name, cell in row if _MOMENT.match(str(cell)[:40]))
-
-
-def array_block(
-    arrays: Mapping[str, Cells], first_row: int, others: tuple[str, ...] = (), dated: tuple[str, ...] = ()
-) -> Block:
+def array_block(arrays: Mapping[str, Cells], first_row: int, others: tuple[str, ...] = ()) -> Block:
     """`others` names the columns that were not read."""
     for name, array in arrays.items():
         if array[:1].size > MAX_WIDTH:
             raise InputError(f"{name!r} has {array[:1].size:,} numbers to a row, and the limit is {MAX_WIDTH:,}")
     columns = flat_columns({name: a.reshape(len(a), -1) if a.ndim > 2 else a for name, a in arrays.items()})
     rows = len(next(iter(columns.values()), [None]))
-    return Block((*columns, *others), columns, np.arange(first_row, first_row + rows), dated=dated)
+    return Block((*columns, *others), columns, np.arange(first_row, first_row + rows))
 
 
 @dataclass

@@ -1,18 +1,40 @@
-"""A block's cells as numbers, flags, times and labels. A cell that is none of these makes its row a bad one."""
+"""A block's cells as numbers, flags and labels. A cell that is none of these makes its row a bad one."""
 
 import contextlib
 import math
-from datetime import UTC, datetime
+import re
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Ints
 from rtpace.logs.tables.block import Block, Cells
-from rtpace.logs.tables.columns import TIME_UNITS_S, plain
+from rtpace.logs.tables.columns import plain
 
-_WORDS = {"true": 1.0, "yes": 1.0, "on": 1.0, "false": 0.0, "no": 0.0, "off": 0.0}
+WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _MISSING = ("", "nan", "null", "none", "na", "n/a")
+_CLOCK = r"\d+:\d\d?(:\d\d?)?([.,:]\d+)?( ?[AP]M)?"
+_SHAPES = re.compile(
+    r"(?P<number>[-+−]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?)"
+    r"|(?P<date>\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[ ./-]\w{1,9}[ ./-](\d\d){1,2}|[a-z]{3,9}\.? \d\d?,? \d{4})"
+    rf"|(?P<clock>{_CLOCK})"
+    rf"|(?P<moment>([^,;\t|]*, )?[^,;\t|]*?{_CLOCK}( ?[]a-z+-][^,;\t|]*| \d{{4}}| [\d./-]{{8,10}})?|\d{{8}}T\d{{4}}.*)",
+    re.IGNORECASE,
+)
+
+
+def shape_of(cell: str) -> str | None:
+    """ "number", "date", "clock" for a time with no date, or "moment" for one with more. None for a word."""
+    return found.lastgroup if len(cell) < 80 and (found := _SHAPES.fullmatch(cell.strip())) else None
+
+
+def shape_of_column(cells: Cells) -> str | None:
+    """That of most cells in a sample."""
+    if cells.dtype.kind in "iufMm":
+        return "moment" if cells.dtype.kind in "Mm" else "number"
+    sample = [str(cell) for cell in cells[:: len(cells) // 20 + 1].tolist() if not is_missing(cell)]
+    return Counter(map(shape_of, sample or [""])).most_common(1)[0][0]
 
 
 def number(cell: Any, decimal: str) -> float:
@@ -25,21 +47,22 @@ def number(cell: Any, decimal: str) -> float:
         return math.nan
 
 
-def number_or_word(cell: Any, decimal: str) -> float:
-    value = number(cell, decimal)
-    return value if value == value else _WORDS.get(str(cell).strip().casefold(), math.nan)
+def number_or_word(cell: Any, decimal: str, on: float = 1.0, off: float = 0.0) -> float:
+    word = WORDS.get(str(cell).strip().casefold())
+    return number(cell, decimal) if word is None else on if word else off
 
 
 def is_missing(cell: Any) -> bool:
     return str(cell).strip().casefold() in _MISSING
 
 
-def _floats(cells: Cells, decimal: str) -> Floats:
-    if cells.dtype.kind in "biuf" or (decimal == "." and cells.dtype.kind in "OU"):
+def floats(cells: Cells, decimal: str, on: float = 1.0, off: float = 0.0) -> Floats:
+    """NaN where a cell is neither a number nor a word such as on or false."""
+    if cells.dtype.kind in "iuf" or (decimal == "." and on == 1 and cells.dtype.kind in "bOU"):
         with contextlib.suppress(TypeError, ValueError, OverflowError):
             return cells.astype(np.float64)
     values, places = distinct(cells)
-    return np.array([number_or_word(cell, decimal) for cell in values])[places]
+    return np.array([number_or_word(cell, decimal, on, off) for cell in values])[places]
 
 
 def distinct(cells: Cells) -> tuple[list[Any], Ints]:
@@ -55,9 +78,9 @@ def distinct(cells: Cells) -> tuple[list[Any], Ints]:
     return list(order), np.fromiter(map(order.__getitem__, listed), np.int64, len(listed))
 
 
-def numbers(block: Block, name: str, may_be_missing: bool = False) -> Floats:
+def numbers(block: Block, name: str, may_be_missing: bool = False, on: float = 1.0) -> Floats:
     cells = block.columns[name]
-    values = _floats(cells, block.decimal)
+    values = floats(cells, block.decimal, on)
     wrong = ~np.isfinite(values)
     if may_be_missing:
         wrong[wrong] = [not is_missing(cell) for cell in cells[wrong].tolist()]
@@ -66,7 +89,7 @@ def numbers(block: Block, name: str, may_be_missing: bool = False) -> Floats:
 
 
 def flags(block: Block, name: str) -> Flags:
-    values = _floats(block.columns[name], block.decimal)
+    values = floats(block.columns[name], block.decimal)
     block.blame((values != 0) & (values != 1), name, "is not 0, 1, true or false")
     return np.equal(values, 1)
 
@@ -85,28 +108,3 @@ def labels(block: Block, name: str) -> tuple[list[str], Ints]:
     is_empty = [value is None or value != value or not text for value, text in zip(values, texts, strict=True)]
     block.blame(np.array(is_empty)[places], name, "names nothing")
     return texts, places
-
-
-def times_s(block: Block, name: str) -> Floats:
-    """A number's unit is the one that ends the column's name. Otherwise its size tells, as no log is from 5138."""
-    cells = block.columns[name]
-    if cells.dtype.kind in "Mm":
-        values: Floats = (cells - np.zeros((), cells.dtype)) / np.timedelta64(1, "s")
-    else:
-        is_text = cells.dtype.kind not in "iuf"
-        values = np.array([_time(cell, block.decimal) for cell in cells.tolist()]) if is_text else cells.astype(float)
-        size = np.abs(values)
-        by_size = np.select([size >= 1e17, size >= 1e14, size >= 1e11], [1e-9, 1e-6, 1e-3], 1.0)
-        values = values * TIME_UNITS_S.get(plain(name).rpartition("_")[2], by_size)
-    block.blame(~np.isfinite(values), name, "is neither a number nor an ISO time like 2025-01-31T14:30:00Z")
-    return values
-
-
-def _time(cell: Any, decimal: str) -> float:
-    if isinstance(cell, str) and ":" not in cell and "-" not in cell[4:5]:
-        return number(cell, decimal)
-    try:
-        moment = datetime.fromisoformat(cell.strip().upper().removesuffix(" UTC")) if isinstance(cell, str) else cell
-        return float((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
-    except (AttributeError, ValueError, OverflowError):
-        return number(cell, decimal)

@@ -5,23 +5,13 @@ import re
 import unicodedata
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
+from rtpace.config.schema.log import TIME_UNITS_S
 from rtpace.core.errors import InputError
 from rtpace.logs.tables.block import NAMES_LISTED
 
-CellKind = Literal["number", "flag", "label"]
-
 _OBSERVATION = ("obs", "observation", "observations", "state")
 _ACTION = ("action", "actions")
-TIME_UNITS_S = {
-    **dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0),
-    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
-    **dict.fromkeys(("us", "\N{GREEK SMALL LETTER MU}s", "micros", "microseconds"), 1e-6),
-    "ns": 1e-9,
-    **dict.fromkeys(("min", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hours"), 3600.0),
-}
 _TIMES = (
     *(f"{stem}_{unit}" for stem in ("time", "timestamp") for unit in TIME_UNITS_S),
     *("t_s", "t_ms", "t_us", "t_ns"),  # t_min is more likely a temperature
@@ -33,28 +23,30 @@ def _identifiers(*stems: str) -> tuple[str, ...]:
     return tuple(stem + ending for stem in stems for ending in ("_id", "_index", "_idx", "_number", "_no", "", "_name"))
 
 
-_ROLES: dict[str, tuple[CellKind, tuple[str, ...]]] = {
-    "action": ("number", (*_ACTION, "action_0", "actions_0")),
-    "reward": ("number", ("reward", "rewards", "reward_0", "rewards_0")),
-    "terminated": ("flag", ("terminated", "terminal", "terminals", "terminals_0", "termination", "terminations")),
-    "truncated": ("flag", ("truncated", "timeout", "timeouts", "timeouts_0", "truncation", "truncations")),
-    "done": ("flag", ("done", "dones", "dones_0")),
-    "first": ("flag", ("is_first", "episode_start", "episode_starts", "episode_starts_0", "new_episode")),
-    "time": ("number", _TIMES),
-    "plant": ("label", ("plant", *_identifiers("plant", "env", "device", "rig", "robot", "machine"), "room_id")),
-    "episode": ("label", ("episode", *_identifiers("episode", "ep", "trajectory", "traj", "rollout", "trial", "run"))),
-    "step": ("number", ("step", "step_index", "frame_index", "timestep")),
-    "quality": ("flag", ("quality",)),
-    "missed": ("number", ("missed",)),
+_ROLES = {
+    "action": (*_ACTION, "action_0", "actions_0"),
+    "reward": ("reward", "rewards", "reward_0", "rewards_0"),
+    "terminated": ("terminated", "terminal", "terminals", "terminals_0", "termination", "terminations"),
+    "truncated": ("truncated", "timeout", "timeouts", "timeouts_0", "truncation", "truncations"),
+    "done": ("done", "dones", "dones_0"),
+    "first": ("is_first", "episode_start", "episode_starts", "episode_starts_0", "new_episode"),
+    "time": _TIMES,
+    "plant": ("plant", *_identifiers("plant", "env", "device", "rig", "robot", "machine"), "room_id"),
+    "episode": ("episode", *_identifiers("episode", "ep", "trajectory", "traj", "rollout", "trial", "run")),
+    "step": ("step", "step_index", "frame_index", "timestep"),
+    "quality": ("quality",),
+    "missed": ("missed",),
 }
-_EVENT_ROLES: dict[str, tuple[CellKind, tuple[str, ...]]] = {
-    "signal": ("label", ("_field", "entity_id", "signal")),
-    "value": ("label", ("_value", "value", "state")),
-    "time": ("number", ("last_changed", *_ROLES["time"][1])),
-    "plant": ("label", (*_ROLES["plant"][1], *_identifiers("room", "zone"))),
+_EVENT_ROLES = {
+    "signal": ("_field", "entity_id", "signal"),
+    "value": ("_value", "value", "state"),
+    "time": ("last_changed", *_TIMES),
+    "plant": (*_ROLES["plant"], *_identifiers("room", "zone")),
     "quality": _ROLES["quality"],
-    "table": ("number", ("table",)),
+    "table": ("table",),
 }
+_LABELS = ("plant", "episode", "signal", "value")
+_BY_NUMBER = re.compile(r"(?:column_)?([1-9]\d{0,3})")
 _NUMBERED = re.compile(r"(context|mask|next_mask)_\d+")
 
 
@@ -104,25 +96,21 @@ class Vocabulary:
         self.signals = self.observations[:signals]
         self._mapping = mapping
         self._action_parts = tuple(action_parts)
-        self._roles: dict[str, tuple[CellKind, tuple[str, ...]]] = {
-            # Before `action`, which would otherwise take the first of several numbers for the whole.
-            **{part: ("number", (part, *_nth(_ACTION, index, 2))) for index, part in enumerate(action_parts)},
-            **_ROLES,
-        }
+        # An action's parts come before `action`, which would otherwise take the first of them for the whole.
+        self._roles = {part: (part, *_nth(_ACTION, index, 2)) for index, part in enumerate(action_parts)} | _ROLES
         for index, name in enumerate((*observations, *added)):
             general = _nth(_OBSERVATION, index, max(len(observations), index + 1))
             following = (f"next_{name}", f"{name}_next", *(f"next_{other}" for other in general))
             if mapping.get(name):
                 following = (f"next_{mapping[name]}", f"{mapping[name]}_next", *following)
-            self._roles[f"obs:{name}"] = ("number", (name, *general))
-            self._roles[f"obs:next_{name}"] = ("number", following)
-        self._kinds: dict[str, CellKind] = {}
-        for roles in (_EVENT_ROLES, self._roles):
-            for kind, names in roles.values():
-                self._kinds |= dict.fromkeys(map(plain, names), kind)
-        for role, (kind, _) in (_EVENT_ROLES | self._roles).items():
-            if mapped := self._mapped(role):
-                self._kinds[plain(mapped)] = kind
+            self._roles |= {f"obs:{name}": (name, *general), f"obs:next_{name}": following}
+        self._known = {
+            plain(f"column_{name}" if name.isdecimal() else name): role
+            for role, names in (*_EVENT_ROLES.items(), *self._roles.items())
+            for name in filter(None, (*names, self._mapped(role)))
+        }
+        self.has_numbers = any(map(_BY_NUMBER.fullmatch, mapping.values()))
+        """Some column is named by its place."""
         ours = list(dict.fromkeys(role.removeprefix("obs:") for role in (*self._roles, *_EVENT_ROLES)))
         for name in mapping:
             if name not in ours:
@@ -131,32 +119,24 @@ class Vocabulary:
     def without_mapping(self) -> "Vocabulary":
         return Vocabulary(self.observations, len(self.signals), self._action_parts, {}, self.added)
 
-    def kind(self, column: str) -> CellKind | None:
-        """None for a column that cannot be of use."""
-        name = plain(column)
-        return self._kinds.get(name) or ("number" if _NUMBERED.fullmatch(name) else None)
+    def knows(self, column: str) -> bool:
+        return plain(column) in self._known or bool(_NUMBERED.fullmatch(plain(column)))
+
+    def is_label(self, column: str) -> bool:
+        """Its cells are words, even if they look like numbers."""
+        return self._known.get(plain(column)) in _LABELS
 
     def wants_array(self, name: str) -> bool:
         """It may also hold several numbers to a row."""
-        return bool(self.kind(name)) or self.wants_parts(f"{name}_")
-
-    def wants_parts(self, prefix: str) -> bool:
-        """Some column of use has a name that starts so."""
-        start = plain(prefix)
-        return bool(self.kind(f"{prefix}0")) or any(name.startswith(start) for name in self._kinds)
-
-    def is_header(self, names: Sequence[str]) -> bool:
-        """These names are enough to read a log by."""
-        try:
-            return bool(self.event_columns(names) or self.columns(names))
-        except InputError:
-            return False
+        return (
+            self.knows(name) or self.knows(f"{name}_0") or any(one.startswith(plain(f"{name}_")) for one in self._known)
+        )
 
     def event_columns(self, names: Sequence[str]) -> dict[str, str] | None:
         """None unless this is a long log, with one row for each change of a signal."""
         plains = set(map(plain, names))
         for role in ("signal", "value"):
-            if not plains & {plain(name) for name in (*_EVENT_ROLES[role][1], self._mapped(role)) if name}:
+            if not (self._mapped(role) or plains & set(_EVENT_ROLES[role])):
                 return None
         if plains & {plain(self._mapped("action") or "action"), "actions"}:
             return None
@@ -219,26 +199,33 @@ class Vocabulary:
         """An observation that shares its name with a role, such as `time`, has the mapping to itself."""
         return None if role in self.observations else self._mapping.get(role.removeprefix("obs:"))
 
-    def _find(self, roles: Mapping[str, tuple[CellKind, tuple[str, ...]]], names: Sequence[str]) -> dict[str, str]:
+    def _find(self, roles: Mapping[str, tuple[str, ...]], names: Sequence[str]) -> dict[str, str]:
         """Mapped roles choose first, then observations, and no column serves twice."""
         found: dict[str, str] = {}
         for role in sorted(roles, key=lambda role: (self._mapped(role) is None, not role.startswith("obs:"))):
             mapped = self._mapped(role)
             free = [name for name in names if name not in found.values()]
-            if matches := _matches(roles[role][1] if mapped is None else [mapped] if mapped else [], free):
+            matches = _matches(roles[role] if mapped is None else [mapped] if mapped else [], free)
+            if not matches and (number := _BY_NUMBER.fullmatch(mapped or "")):
+                matches = [name for name in names[int(number[1]) - 1 :][:1] if name in free]
+            if matches:
                 found[role] = matches[0]
                 if len(matches) > 1:
                     ours = role.removeprefix("obs:")
-                    raise InputError(f"it has {len(matches)} columns for {ours}: {', '.join(map(repr, matches))}")
+                    choices = " or ".join(f"--set log.columns.{ours}={names.index(name) + 1}" for name in matches[:4])
+                    raise InputError(
+                        f"it has {len(matches)} columns for {ours} ({listed(matches)}): pick with {choices}"
+                    )
             elif mapped:
-                raise InputError(f"log.columns names {mapped!r}, but it has no such column: {_listed(names)}")
+                raise InputError(f"log.columns names {mapped!r}, but it has no such column: there are {listed(names)}")
         return found
 
     @staticmethod
     def _lacks(name: str, names: Sequence[str], taken: Container[str]) -> InputError:
         guess = difflib.get_close_matches(name, [one for one in names if one not in taken], 1, 0.5) or ["COLUMN"]
         return InputError(
-            f"it has no column for {name}: {_listed(names)}. Name one with --set 'log.columns.{name}={guess[0]}'"
+            f"it has no column for {name}: there are {listed(names)}. "
+            f"Name one with --set 'log.columns.{name}={guess[0]}'"
         )
 
 
@@ -248,12 +235,12 @@ def _nth(stems: Sequence[str], index: int, count: int) -> tuple[str, ...]:
 
 def _matches(candidates: Sequence[str], names: Sequence[str]) -> list[str]:
     for candidate in candidates:
-        exact = [name for name in names if name == candidate]
+        exact = [name for name in names if name.rstrip() == candidate]
         if found := exact or [name for name in names if plain(name) == plain(candidate)]:
             return found
     return []
 
 
-def _listed(names: Sequence[str]) -> str:
-    first = ", ".join(f"{name!r:.40}" for name in names[:NAMES_LISTED])
-    return f"there are {first}{' and more' if len(names) > NAMES_LISTED else ''}"
+def listed(names: Sequence[str]) -> str:
+    first = ", ".join(f"{name.strip()!r:.40}" for name in names[:NAMES_LISTED])
+    return f"{first}{' and more' if len(names) > NAMES_LISTED else ''}"

@@ -17,6 +17,7 @@ from rtpace.logs.tables.actions import UNKNOWN, BoxReader, action_reader, is_unk
 from rtpace.logs.tables.block import BAD_ROW, BLOCK_ROWS, NAMES_LISTED, Block, Ledger
 from rtpace.logs.tables.columns import plain
 from rtpace.logs.tables.rows import PlantNumbers, Target, make_rows
+from rtpace.logs.tables.times import LogClock
 
 MAX_CHANGES = 5_000_000
 MAX_TICKS = 100_000_000
@@ -83,12 +84,16 @@ class _Collector:
         self._bad_lines: list[int] = []
         self._found: dict[str, str] = {}
         self._plant_column: str | None = None
+        self._clock: LogClock | None = None
 
     def add(self, block: Block) -> None:
         roles = self._target.vocabulary.event_columns(block.names)
         if roles is None:
             raise InputError(f"its columns change at line {block.lines[0]}")
         self._plant_column = roles.get("plant", self._plant_column)
+        self._clock = self._clock or LogClock(
+            block, roles["time"], self._target.settings, self._target.period_s, self._ledger
+        )
         labels, places = cells.labels(block, roles["signal"])
         signals = np.array([self._signal(label) for label in labels])[places]
         column, used = block.columns[roles["value"]], signals != UNKNOWN
@@ -116,7 +121,7 @@ class _Collector:
             "signal": signals.astype(np.int16),
             "plant": self._plants.read(block, roles.get("plant")).astype(np.int16),
             "table": cells.numbers(block, roles["table"]).astype(np.float32) if "table" in roles else np.float32(0),
-            "time_s": cells.times_s(block, roles["time"]),
+            "time_s": self._clock.read(block),
             "value": np.where(is_gap, np.nan, values),
         }
         good = self._ledger.good_rows(block)

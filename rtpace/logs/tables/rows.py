@@ -20,6 +20,8 @@ from rtpace.logs.tables import cells
 from rtpace.logs.tables.actions import action_reader
 from rtpace.logs.tables.block import BAD_ROW, NAMES_LISTED, Block, Ledger
 from rtpace.logs.tables.columns import Columns, Vocabulary, folded
+from rtpace.logs.tables.doubts import ask_about_ends, with_time
+from rtpace.logs.tables.times import LogClock
 
 
 @dataclass(frozen=True)
@@ -92,12 +94,19 @@ class PlantNumbers:
 
 
 class RowReader:
-    def __init__(self, target: Target, ledger: Ledger, names: Sequence[str]) -> None:
-        self._target, self._ledger = target, ledger
-        self.columns = columns = target.vocabulary.columns(names)
-        self._names = tuple(names)
+    def __init__(self, target: Target, ledger: Ledger, first: Block) -> None:
+        self._target, self._ledger, self._names = target, ledger, first.names
+        self.columns = columns = target.vocabulary.columns(first.names)
         self._is_series = not columns.next_obs
-        self._roles = self._roles_in_use(columns)
+        self._roles = roles = self._roles_in_use(columns)
+        if self._is_series:
+            spoken_for = {*columns.roles.values(), *columns.context, *columns.mask} - {*roles.values()}
+            free = replace(first, columns={name: one for name, one in first.columns.items() if name not in spoken_for})
+            self._roles = roles = with_time(free, roles, target.settings, target.period_s)
+        ask_about_ends(first, roles, target.settings, target.needs_terminals, self._is_series)
+        self._clock = (
+            LogClock(first, roles["time"], target.settings, target.period_s, ledger) if "time" in roles else None
+        )
         self._plants = PlantNumbers(ledger)
         # rtpace itself writes an index as `action`, and values as `action_0` and so on.
         are_values = target.is_our_own and columns.action[0].endswith("_0")
@@ -105,7 +114,8 @@ class RowReader:
         self._actions = action_reader(target.spec, settings, favours_indices="next_obs_0" in columns.next_obs)
         ledger.columns = {role.removeprefix("obs:"): name for role, name in self._roles.items()}
         used = {*self._roles.values(), *columns.context, *columns.mask, *columns.next_mask}
-        ledger.ignored = [name[:60] for name in names if name and name not in used][:NAMES_LISTED]
+        used |= set(self._clock.columns if self._clock else ())
+        ledger.ignored = [name[:60] for name in first.names if name and name not in used][:NAMES_LISTED]
 
     def _roles_in_use(self, columns: Columns) -> dict[str, str]:
         roles, target = dict(columns.roles), self._target
@@ -161,8 +171,8 @@ class RowReader:
         if "episode" in roles:
             names, places = cells.labels(block, roles["episode"])
             fields["episode"] = np.array([hash(folded(name)) for name in names])[places]
-        if "time" in roles:
-            fields["time_s"] = cells.times_s(block, roles["time"])
+        if self._clock:
+            fields["time_s"] = self._clock.read(block)
         if "step" in roles:
             fields["step"] = cells.numbers(block, roles["step"])
         if "missed" in roles:

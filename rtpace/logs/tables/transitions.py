@@ -8,7 +8,6 @@ from rtpace.config.schema.log import LogSection
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.logs.tables.block import Block, Ledger
-from rtpace.logs.tables.doubts import ask_about_unused
 from rtpace.logs.tables.events import ticks
 from rtpace.logs.tables.rows import RowReader, Target
 from rtpace.logs.tables.series import paired, state_assumptions
@@ -31,8 +30,7 @@ def transitions(blocks: Iterator[Block], target: Target, ledger: Ledger) -> Iter
         ledger.kind = "event log"
         target = replace(target, settings=target.settings.model_copy(update={"action_row": "same"}))
         return paired(ticks(blocks, target, ledger), target, ledger)
-    reader = RowReader(target, ledger, first.names)
-    ask_about_unused(first, ledger.columns, target, is_series=not reader.columns.next_obs)
+    reader = RowReader(target, ledger, first)
     rows = map(reader.read, blocks)
     if reader.columns.next_obs:
         ledger.kind = TRANSITIONS
