@@ -48,10 +48,12 @@ def overview(
         raise InputError(f"{name_of(sources[0])} {_EVENT_LOG}")
     given = dict(zip(_our_names(readings, outputs), (*readings, *outputs), strict=True))
     names, wishes = list(given), [f"{name}_set_point" for name in list(given)[: len(readings)]]
-    log = log.model_copy(update={"columns": given | log.columns})
+    mapping = {wish: one for wish in wishes for one in there if plain(one) == plain(wish)} | given | log.columns
+    wanted = [*names, *filter(mapping.get, wishes)]
+    log = log.model_copy(update={"columns": {ours: one for ours, one in mapping.items() if one or ours not in wishes}})
     ends, head, rows = dict.fromkeys(names[len(readings) :], (np.inf, -np.inf)), list[Surveyed](), 0
     for source in sources:
-        for batch in _batches(source, [*names, *wishes], log):
+        for batch in _batches(source, wanted, log):
             for name, (low, high) in ends.items():
                 own = batch.values[name]
                 ends[name] = float(np.fmin.reduce(own, initial=low)), float(np.fmax.reduce(own, initial=high))
@@ -64,9 +66,9 @@ def overview(
     for name in names:
         if np.isnan(values[name]).all():
             raise InputError(f"{name_of(sources[0])}: its column {found[name]!r:.60} holds no numbers")
-    columns = {name: found[name] for name in (*names, *wishes) if name in found}
-    if sought := {wish: name for name, wish in zip(names, wishes, strict=False) if wish not in {*found, *log.columns}}:
-        others = _other_columns(sources[0], [*names, *wishes], log, head[0], len(head))
+    columns = {name: found[name] for name in (*wanted, "time") if name in found}
+    if sought := {wish: name for name, wish in zip(names, wishes, strict=False) if wish not in mapping}:
+        others = _other_columns(sources[0], wanted, log, head[0], len(head))
         for wish, column in _set_points(sought, values, others):
             columns[wish], values[wish] = column, others[column]
     is_used, interval_s = np.isfinite([values[name] for name in names]).all(axis=0), None
@@ -103,7 +105,11 @@ def how_to_describe(source: LogSource) -> str:
 
 def _column_names(source: LogSource) -> tuple[str, ...]:
     """None at all if it is no table, or a faulty one. Reading it will say what is wrong."""
-    with contextlib.suppress(InputError, StopIteration), contextlib.closing(_batches(source, [], LogSection())) as rows:
+    absent = ["no such column", "nor this"]  # while one is missing, a survey asks nothing about the time
+    with (
+        contextlib.suppress(InputError, StopIteration),
+        contextlib.closing(_batches(source, absent, LogSection())) as rows,
+    ):
         return next(rows).names
     return ()
 
@@ -156,7 +162,7 @@ def _other_columns(
     free = sorted(free, key=lambda name: not _SET_POINT.search(plain(name)))[:MAX_CANDIDATES]
     if not (mapping := {f"other {place}": name for place, name in enumerate(free) if name}):
         return {}
-    log = log.model_copy(update={"columns": log.columns | mapping})
+    log = log.model_copy(update={"columns": log.columns | mapping | {"time": first.found.get("time", "")}})
     with contextlib.closing(_batches(source, [*wanted, *mapping], log)) as again:
         values = _joined(list(itertools.islice(again, batches)))
     return {name: values[ours] for ours, name in mapping.items()}
