@@ -73,7 +73,10 @@ def described_setup(
         raise InputError("--reading and --output take the place of --plant. With a plant, name columns with --column")
     readings, outputs = ([one] if isinstance(one, str) else list(map(str, one)) for one in (reading, output))
     starting = starting_file(sources, readings, outputs, settings)
-    return prepare_document(starting.document, _ONE_LEARNER_NO_CLOCK | starting.settings), starting
+    setup = prepare_document(starting.document, _ONE_LEARNER_NO_CLOCK | starting.settings)
+    if setup.config.learner.algorithm != DEFAULT_ALGORITHM:
+        raise InputError(f"--reading and --output need the algorithm {DEFAULT_ALGORITHM}: for another, give --plant")
+    return setup, starting
 
 
 def offline_setup(sources: Sequence[LogSource], plant: PlantSource | None, settings: Mapping[str, Any] | None) -> Setup:

@@ -87,9 +87,8 @@ def replay(
     else:
         run = replay_setup(setup, sources, out, lambda text: click.echo(text, err=True), starting)
         result = run.summary
-        is_answer = starting and "readiness" in result["replay"]
-        rows = replay_rows(result["replay"], not is_answer)
-        rows += answer_rows(result, run.folder, sources) if is_answer else learner_rows(result, run.folder)
+        rows = replay_rows(result["replay"], not starting)
+        rows += answer_rows(result, run.folder, sources) if starting else learner_rows(result, run.folder)
     print_result(json.dumps(result) if as_json else table(rows))
 
 

@@ -2,14 +2,17 @@
 
 import contextlib
 import itertools
+import os
 import re
 import shlex
 import unicodedata
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from rtpace.config.schema.device import MAX_MAGNITUDE
 from rtpace.config.schema.log import LogSection
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
@@ -65,7 +68,9 @@ def overview(
     found, values = head[0].found, _joined(head)
     for name in names:
         if np.isnan(values[name]).all():
-            raise InputError(f"{name_of(sources[0])}: its column {found[name]!r:.60} holds no numbers")
+            raise InputError(
+                f"{name_of(sources[0])}: its column {found[name]!r:.60} holds no numbers within ±{MAX_MAGNITUDE:g}"
+            )
     columns = {name: found[name] for name in (*wanted, "time") if name in found}
     if sought := {wish: name for name, wish in zip(names, wishes, strict=False) if wish not in mapping}:
         others = _other_columns(sources[0], wanted, log, head[0], len(head))
@@ -91,6 +96,8 @@ def overview(
 
 def how_to_describe(source: LogSource) -> str:
     """For a log that came with no plant."""
+    if isinstance(source, str | Path) and not (is_stream(source) or os.path.lexists(source) or ":" in str(source)):
+        return f"{source} is not a run folder or a log: there is no such file"
     names = _column_names(source)
     if _is_event_log(names):
         return f"{name_of(source)} {_EVENT_LOG}"
@@ -124,7 +131,10 @@ def _batches(source: LogSource, wanted: Sequence[str], log: LogSection) -> Gener
     if is_stream(source) or is_run(source):
         raise InputError(f"--reading and --output are for a table in a file, and {name_of(source)} is none")
     try:
-        yield from survey(source, wanted, log)
+        for batch in survey(source, wanted, log):
+            for values in batch.values.values():  # a device would take these for a sensor's fault
+                values[np.abs(values) > MAX_MAGNITUDE] = np.nan
+            yield batch
     except BadRowError:
         raise
     except InputError as error:

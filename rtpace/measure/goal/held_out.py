@@ -74,7 +74,7 @@ def _first_held_out(goal: Goal, data: Data) -> int:
         for start, stop, _ in data.stretches.tolist():
             changes = np.diff(series[start:stop], prepend=series[start])
             own[start:stop] = np.abs(uniform_filter1d(changes, _MOVE_STEPS)) * _MOVE_STEPS
-        own = (own - 4 * noise_of(series)).clip(min=0) * data.counts
+        own = np.sqrt((own - 4 * noise_of(series)).clip(min=0)) * data.counts  # so that no one move is nearly all
         movement += own / (own.sum() or 1)
     order = np.flatnonzero(data.counts)[np.argsort(data.numbers[data.counts], kind="stable")]
     place = np.searchsorted(movement[order].cumsum(), FITTED_SHARE * movement[order].sum())
