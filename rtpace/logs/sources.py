@@ -74,7 +74,7 @@ def survey(
     for block in _table(source, vocabulary, settings, ledger, _text_of(source, ledger)):
         if found is None:
             found = vocabulary.found(block.names)
-            if set(found) >= set(wanted):  # else the columns are the first thing to settle
+            if wanted:  # else only its names are
                 found = with_time(block, found, settings, period_s)
                 clock = LogClock(block, found["time"], settings, period_s, ledger) if "time" in found else None
         times_s, good = clock.read(block) if clock else None, ledger.good_rows(block)

@@ -369,7 +369,7 @@ def test_a_capture_with_times_gives_the_steps_of_the_run():
         f"{datetime.fromtimestamp(float(time_s), UTC).isoformat()} {message}"
         for time_s, _, message in (line.split(" ", 2) for line in lines)
     )
-    assert steps(write("iso.txt", stamped), "room.toml", settings)[-15:] == table(records)[-15:]
+    assert steps(write("iso.txt", stamped), "room.toml", settings) == table(records)
     with pytest.raises(InputError, match="no times"):
         read(write("bare.txt", "".join(line.split(" ", 2)[2] for line in lines)), "room.toml", settings)
 

@@ -52,7 +52,7 @@ class LogSection(Section):
     @classmethod
     def _is_a_format(cls, given: str | None) -> str | None:
         if given is not None and "%" not in given and given not in TIME_UNITS_S:
-            raise ValueError("it must be ns, us, ms, s, min, h or days, or a format such as %d/%m/%Y or %M:%S")
+            raise ValueError("log.time_format must be ns, us, ms, s, min, h or days, or a format such as %d/%m/%Y")
         return given
 
     @field_validator("time_zone")
@@ -61,4 +61,4 @@ class LogSection(Section):
         try:
             return given and zoneinfo.ZoneInfo(given).key
         except (KeyError, OSError, ValueError):
-            raise ValueError("it must be a time zone's name, such as Europe/Berlin") from None
+            raise ValueError("log.time_zone must be a time zone's name, such as Europe/Berlin") from None

@@ -81,7 +81,7 @@ def is_timed_capture(lines: list[str], rig: Rig) -> bool:
 
 def timed_reports(passages: Iterator[Passage], rig: Rig, ledger: Ledger) -> Iterator[Logged]:
     """The devices are watched as in a shadow run, on the capture's clock. The ledger counts ticks."""
-    devices, first_ns, last_ns = StockDevices(rig), 0, None
+    devices, first_ns, last_ns, heard = StockDevices(rig), 0, None, set()
     topics = sorted(devices.topics, key=len, reverse=True)  # one may hold a space
 
     def read(line: int, message: Message | None, now_ns: int) -> Iterator[Logged]:
@@ -108,8 +108,9 @@ def timed_reports(passages: Iterator[Passage], rig: Rig, ledger: Ledger) -> Iter
         first_ns = first_ns or now_ns
         while devices.due_ns < now_ns:
             yield from read(line, None, int(devices.due_ns))
-        # With no flag, what came at once may be old messages that the broker had kept.
-        is_retained = stamp[3] == "1" if stamp[3] else now_ns - first_ns < _RETAINED_WITHIN_NS
+        # With no flag, a topic's first message may be an old one that the broker had kept, if it came at once.
+        is_retained = stamp[3] == "1" if stamp[3] else topic not in heard and now_ns - first_ns < _RETAINED_WITHIN_NS
+        heard.add(topic)
         yield from read(
             line, Message(topic, text[stamp.end() + len(topic) + 1 :].strip().encode(), is_retained), now_ns
         )

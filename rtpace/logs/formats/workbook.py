@@ -26,15 +26,15 @@ def workbook_blocks(path: Path, vocabulary: Vocabulary, settings: LogSection, le
     if path.stat().st_size > MAX_WORKBOOK_BYTES:
         raise InputError(f"a workbook is read whole, and may have {MAX_WORKBOOK_BYTES:,} bytes: save it as CSV")
     try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file, load_merged_cells=False) as book:
-            pages, names = map(book.get_sheet_by_name, book.sheet_names), book.sheet_names
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            pages = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
             page = max((page for page in pages if page.height), key=merit, default=None)
     except CalamineError as error:
         raise InputError(f"it is cut off, or not a workbook ({error})") from None
     if page is None:
         raise InputError("it is empty")
-    if len(names) > 1:
-        ledger.note(f"Of its {len(names)} sheets, only {page.name!r} is read.")
+    if len(book.sheet_names) > 1:
+        ledger.note(f"Of its {len(book.sheet_names)} sheets, only {page.name!r} is read.")
     rows, sheet = _rows(page), None
     while batch := list(itertools.islice(rows, BLOCK_ROWS)):
         sheet = sheet or Sheet(batch[:HEAD_ROWS], vocabulary, settings, ledger)

@@ -61,6 +61,8 @@ def floats(cells: Cells, decimal: str, on: float = 1.0, off: float = 0.0) -> Flo
     if cells.dtype.kind in "iuf" or (decimal == "." and on == 1 and cells.dtype.kind in "bOU"):
         with contextlib.suppress(TypeError, ValueError, OverflowError):
             return cells.astype(np.float64)
+    if cells.dtype.kind in "Mm":
+        return np.full(len(cells), math.nan)
     values, places = distinct(cells)
     return np.array([number_or_word(cell, decimal, on, off) for cell in values])[places]
 

@@ -13,7 +13,7 @@ from rtpace.logs.tables.block import Block
 from rtpace.logs.tables.columns import plain
 from rtpace.logs.tables.times import ANY_PERIOD_S, unit_of, usual_step
 
-_TIME = re.compile(r".*(time|stamp|elapsed|clock|millis|micros).*|(t_|ts_?)?(m?s|m?secs?|(milli)?seconds|)|minutes")
+_TIME = re.compile(r".*(time|stamp|elapsed|clock|millis|micros).*|ts?|(ts?_)?(m?s|m?secs?|(milli)?seconds)|minutes")
 _COUNT = re.compile(r"|index|idx|id|i|n|no\.?|row|sample|count|unnamed:_0")
 _END = re.compile(r"(.*[._])?(dones?|terminals?|terminated|truncated|timeouts?|reset|is_last|episode_end)")
 _EPOCH_SIZE = 1e9
@@ -21,59 +21,44 @@ _EPOCH_SIZE = 1e9
 
 def with_time(first: Block, found: Mapping[str, str], settings: LogSection, period_s: float | None) -> dict[str, str]:
     """A time series' columns by our names, with the one whose values show it to be the time or a count of rows."""
-    roles = dict(found)
-    if "time" in settings.columns or plain(roles.get("time", "t")) != "t":
-        return _with_unit(first, roles, settings, period_s)
-    if "time" in roles and not _verdict(first, roles["time"], settings, period_s):  # T is often a temperature
-        del roles["time"]
-    unused = [] if "time" in roles else [name for name in first.columns if name not in roles.values()]
-    verdicts = {name: _verdict(first, name, settings, period_s) for name in unused}
-    # With a count of steps, a clock that does not keep the period is only the computer's.
-    has_step = "step" in roles or "step" in settings.columns
-    for accepted in [("paced",)] if has_step else [("paced", "time"), ("maybe",), ("count",)]:
-        if names := [name for name, verdict in verdicts.items() if verdict in accepted]:
-            if len(names) > 1 or accepted == ("maybe",):
+    roles, is_mapped = dict(found), "time" in settings.columns
+    if not is_mapped and plain(roles.get("time", "")) == "t" and not _signs(first, roles["time"], period_s):
+        del roles["time"]  # T is often a temperature
+    if not is_mapped and "time" not in roles:
+        signs = {name: _signs(first, name, period_s) for name in first.columns if name not in roles.values()}
+        # Beside a count of steps, a clock that does not keep the period is only the computer's.
+        for sign in ["paced"] if "step" in {*roles, *settings.columns} else ["timely", "paced", "steady", "count"]:
+            names = [name for name in signs if sign in signs[name]]
+            if len(names) > 1 or (names and sign == "steady"):
                 raise _question(names, "hold the time, which shows gaps", "time")
-            return _with_unit(
-                first, roles | {"step" if accepted == ("count",) else "time": names[0]}, settings, period_s
-            )
-    return _with_unit(first, roles, settings, period_s)
-
-
-def _verdict(block: Block, name: str, settings: LogSection, period_s: float | None) -> str | None:
-    column = block.columns[name]
-    shape = cells.shape_of_column(column)
-    if shape != "number":
-        return "time" if shape in ("clock", "moment") and len(set(map(str, column.tolist()))) > 1 else None
-    values = cells.floats(column, block.decimal)
-    steps, is_named = np.diff(values[np.isfinite(values)]), bool(_TIME.fullmatch(plain(name)) or plain(name) == "t")
-    rises, falls = int((steps > 0).sum()), int((steps < 0).sum())
-    is_steady = max(rises, falls) >= max(2, len(steps) / 20, 10 * min(rises, falls))
-    if not (is_steady or (is_named and rises > 2 * falls) or (is_named and not len(steps))):
-        return None
-    step, unit_s = usual_step(values), unit_of(block, name)
-    if step == 1 and (_COUNT.fullmatch(plain(name)) or (name == "column_1" and "column_2" not in block.names)):
-        return "count"
-    if rises > falls and period_s and abs(step * (unit_s or 1) / period_s - 1) <= settings.time_tolerance:
-        return "paced"
-    return "time" if is_named and (unit_s or np.nanmin(values) > _EPOCH_SIZE) else "maybe"
-
-
-def _with_unit(block: Block, roles: dict[str, str], settings: LogSection, period_s: float | None) -> dict[str, str]:
-    """A bare number is in seconds, but it is no use to read a board's milliseconds so."""
-    name = roles.get("time")
-    if (
-        name
-        and not (settings.time_format or unit_of(block, name))
-        and cells.shape_of_column(block.columns[name]) == "number"
-    ):
-        values = cells.floats(block.columns[name], block.decimal)
+            if names:
+                roles["step" if sign == "count" else "time"] = names[0]
+                break
+    if (name := roles.get("time")) and not (settings.time_format or unit_of(first, name)):
+        values = cells.floats(first.columns[name], first.decimal)
         if (step := usual_step(values)) >= max(10, 50 * (period_s or ANY_PERIOD_S)) and np.nanmax(values) < _EPOCH_SIZE:
             raise InputError(
-                f"its times in {name!r:.60} are usually {step:g} apart, in a unit that it does not state: "
-                "say which with --set log.time_format=ms, or us or s"
+                f"its times in {name!r:.60} are usually {step:g} apart, which seems too slow for seconds: "
+                "give their unit with --set log.time_format=ms, or us or s"
             )
     return roles
+
+
+def _signs(block: Block, name: str, period_s: float | None) -> set[str]:
+    """A column is `timely` if it can hardly be anything else, and `paced` if it keeps the period."""
+    column = block.columns[name]
+    if (shape := cells.shape_of_column(column)) != "number":
+        return {"timely"} if shape in ("clock", "moment") and len(set(map(str, column.tolist()))) > 1 else set()
+    values, is_named = cells.floats(column, block.decimal), _TIME.fullmatch(plain(name))
+    steps, step, unit_s = np.diff(values[np.isfinite(values)]), usual_step(values), unit_of(block, name)
+    rises, falls = int((steps > 0).sum()), int((steps < 0).sum())
+    if max(rises, falls) < max(2, len(steps) / 20, 10 * min(rises, falls)) and not (is_named and rises > 2 * falls):
+        return set()
+    if step == 1 and (_COUNT.fullmatch(plain(name)) or (name == "column_1" and "column_2" not in block.names)):
+        return {"count"}
+    is_paced = rises > falls and period_s and 0.75 <= step * (unit_s or 1) / period_s <= 1.25
+    is_timely = (is_named and unit_s) or np.nanmin(values) > _EPOCH_SIZE
+    return {sign for sign, holds in (("steady", True), ("paced", is_paced), ("timely", is_timely)) if holds}
 
 
 def ask_about_ends(

@@ -1,9 +1,8 @@
 """The `exact` reference: policy iteration on a finite MDP."""
 
 import numpy as np
+import scipy  # which loads each part at its first use, so that a replay need not
 from numpy.typing import ArrayLike
-from scipy import sparse
-from scipy.sparse.linalg import spsolve
 
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.errors import InputError
@@ -25,7 +24,7 @@ class ExactReference:
         self._allowed = np.bincount(pair, minlength=pairs).reshape(shape) > 0
         self._rewards = np.bincount(pair, model.probability * model.reward, pairs).reshape(shape)
         going_on = np.where(model.terminated, 0.0, model.probability)
-        self._moves = sparse.csr_array((going_on, (pair, model.next_state)), shape=(pairs, model.states))
+        self._moves = scipy.sparse.csr_array((going_on, (pair, model.next_state)), shape=(pairs, model.states))
 
         problem = (gamma, self._allowed, self._rewards, self._moves.data, self._moves.indices, self._moves.indptr)
         self.values = stored_values(store, "exact", problem, self._iterate_policies)
@@ -42,11 +41,11 @@ class ExactReference:
         ):
             raise InputError(f"a policy must choose among the allowed actions in each of the {states} states")
         state, action = np.nonzero(chances)
-        choice = sparse.csr_array(
+        choice = scipy.sparse.csr_array(
             (chances[state, action], (state, state * actions + action)), shape=(states, states * actions)
         )
-        system = sparse.eye_array(states, format="csr") - self.gamma * (choice @ self._moves)
-        return np.asarray(spsolve(system, choice @ self._rewards.ravel()), dtype=np.float64)
+        system = scipy.sparse.eye_array(states, format="csr") - self.gamma * (choice @ self._moves)
+        return np.asarray(scipy.sparse.linalg.spsolve(system, choice @ self._rewards.ravel()), dtype=np.float64)
 
     def gaps(self, steps: Records) -> Floats:
         """V*(s) - Q*(s, a) of each step."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import ndimage, sparse
+import scipy  # which loads each part at its first use, so that a replay need not
 
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
@@ -52,7 +52,7 @@ class Lattice:
 
     def values(self, states: Floats) -> Floats:
         """V for rows of states. A state outside the grid counts as the nearest one inside."""
-        return ndimage.map_coordinates(self._values, self._positions(states), order=1, mode="grid-wrap")
+        return scipy.ndimage.map_coordinates(self._values, self._positions(states), order=1, mode="grid-wrap")
 
     def backup(self, outcomes: Outcomes) -> Floats:
         """E[r + γ·V(s')]."""
@@ -70,7 +70,7 @@ class Lattice:
                 row.clip(0, axis.cells, out=row)
         return positions
 
-    def _corner_weights(self, states: Floats, scale: Floats) -> sparse.csr_array:
+    def _corner_weights(self, states: Floats, scale: Floats) -> "scipy.sparse.csr_array":
         """The matrix that interpolates node values at `states`, with each row multiplied by `scale`."""
         rows = len(states)
         corners, weights = np.zeros((rows, 1), dtype=np.int32), scale[:, None]
@@ -81,7 +81,7 @@ class Lattice:
             corners = (corners[:, None, :] * size + sides[:, :, None]).reshape(rows, -1)
             weights = np.hstack([weights * (1 - share), weights * share])
         starts = np.arange(rows + 1, dtype=np.int32) * corners.shape[1]
-        return sparse.csr_array((weights.ravel(), corners.ravel(), starts), shape=(rows, math.prod(self._shape)))
+        return scipy.sparse.csr_array((weights.ravel(), corners.ravel(), starts), shape=(rows, math.prod(self._shape)))
 
     def _solve(self, outcomes: Sequence[Outcomes]) -> Floats:
         """Value iteration, with cheap sweeps under the greedy policy between the full ones."""
