@@ -6,9 +6,11 @@ import numpy as np
 
 from rtpace.core.arrays import Floats
 
-RISE_STEPS = 6
-"""In the time that a reading needs at least to cross half of its span."""
+RISE_STEPS = 4
+"""In the time that a reading needs at least to cross a third of its span."""
 DEAD_STEPS = 15
+MAX_DEAD_RISES = 30
+"""A later echo is more likely that of the next set point."""
 LEAST_STEPS = 150
 """That the log should give."""
 _ROUND_S = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600)
@@ -35,9 +37,9 @@ def _rounded(period_s: float) -> float:
 
 
 def _rise_rows(reading: Floats) -> int:
-    half = np.subtract(*np.percentile(reading, [99.5, 0.5])) / 2
+    third = np.subtract(*np.percentile(reading, [99.5, 0.5])) / 3
     rows = 1
-    while rows < len(reading) // 2 and np.percentile(np.abs(reading[rows:] - reading[:-rows]), 99.5) < half:
+    while rows < len(reading) // 2 and np.percentile(np.abs(reading[rows:] - reading[:-rows]), 99.5) < third:
         rows = math.ceil(1.2 * rows)
     return rows
 
@@ -46,11 +48,11 @@ def _dead_rows(reading: Floats, outputs: Floats, rise: int) -> int:
     """Until the first strong echo of any output's changes in the reading's, or 0. Feedback's comes before them."""
     from scipy.ndimage import maximum_filter1d
 
-    series, most = np.vstack([reading, outputs.T]), len(reading) // 4
+    series, most = np.vstack([reading, outputs.T]), min(len(reading) // 4, MAX_DEAD_RISES * rise)
     changes = series[:, rise:] - series[:, :-rise]
     changes -= changes.mean(axis=1, keepdims=True)
     changes /= np.linalg.norm(changes, axis=1, keepdims=True).clip(min=1e-300)
     spectra = np.fft.rfft(changes, 2 ** (len(reading) + most + rise).bit_length())
     likeness = np.abs(np.fft.irfft(spectra[0] * spectra[1:].conj())).max(axis=0)
     peaks = np.where(likeness == maximum_filter1d(likeness, 2 * rise + 1, mode="wrap"), likeness, 0)[:most]
-    return int((peaks >= max(0.7 * peaks.max(), 0.4)).argmax())
+    return int((peaks >= max(0.8 * likeness.max(), 0.5)).argmax())

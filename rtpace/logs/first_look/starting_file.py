@@ -68,7 +68,7 @@ def starting_file(
         "# Chosen from a log by `rtpace replay`. Before a run, check each value, and give the rig a limit.",
         "format = 1",
         "\n[run]",
-        f"rate_hz = {1 / period_s:.12g}  # a step every {period_s:g} s, and the rig must tick at that rate",
+        f"rate_hz = {toml_literal(1 / period_s)}  # a step every {period_s:g} s, and the rig must tick at that rate",
         '# broker = "mqtt://127.0.0.1"  # or give --broker',
         "\n[goal]  # the range is what an operator may order",
         *(f"track.{name} = {toml_literal(track)}" for name, track in tracks.items()),

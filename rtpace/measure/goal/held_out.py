@@ -20,6 +20,8 @@ AHEAD_STEPS = 20
 """After the dead time."""
 LEAST_STEPS = 15
 """In each part."""
+AMPLE_STEPS = 100
+"""So many are fitted to, or a third of all, even if a start from cold is nearly all the movement."""
 MAX_SHOWN_STEPS = 1000
 _MOVE_STEPS = 8
 
@@ -78,7 +80,8 @@ def _first_held_out(goal: Goal, data: Data) -> int:
         movement += own / (own.sum() or 1)
     order = np.flatnonzero(data.counts)[np.argsort(data.numbers[data.counts], kind="stable")]
     place = np.searchsorted(movement[order].cumsum(), FITTED_SHARE * movement[order].sum())
-    return int(data.numbers[order[np.clip(place, LEAST_STEPS, len(order) - LEAST_STEPS)]])
+    least = np.clip(len(order) // 3, LEAST_STEPS, AMPLE_STEPS)
+    return int(data.numbers[order[np.clip(place, least, len(order) - LEAST_STEPS)]])
 
 
 def _model(goal: Goal, reading: int, data: Data) -> Floats:
