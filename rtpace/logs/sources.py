@@ -71,7 +71,7 @@ def survey(
     """Looks at a table before there is a plant. A name that it has no column for is left out."""
     vocabulary, ledger = Vocabulary(wanted, len(wanted), (), settings.columns), Ledger(name_of(source), True)
     found, clock = None, None
-    for block in _table(source, vocabulary, settings, ledger, _text_of(source, ledger)):
+    for block in _table(source, vocabulary, settings, ledger, *_text_of(source, ledger)):
         if found is None:
             found = vocabulary.found(block.names)
             if wanted:  # else only its names are
@@ -95,54 +95,44 @@ def read_transitions(source: LogSource, setup: Setup, ledger: Ledger, needs_time
         way = {"actions_are": "indices" if plant.action_range is None else "values"}
         target = replace(for_our_own(target), settings=target.settings.model_copy(update=way))
     else:
-        text = _text_of(source, ledger)
-        # A capture may open with a great deal of the learner's binary traffic.
-        is_timed = bool(text and isinstance(plant, Rig) and is_timed_capture(text[0].lines, plant))
-        if text and (is_timed or is_capture(text[0].lines)):
+        head, text = _text_of(source, ledger)
+        is_timed = isinstance(plant, Rig) and is_timed_capture(head.split("\n"), plant)
+        if is_timed or is_capture([head]):
             if not isinstance(plant, Rig):
                 raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
             ledger.kind = CAPTURE
-            return from_reports(
-                (timed_reports if is_timed else captured_reports)(text[1], plant, ledger), plant, ledger
-            )
-        blocks = _table(source, target.vocabulary, target.settings, ledger, text)
+            return from_reports((timed_reports if is_timed else captured_reports)(text, plant, ledger), plant, ledger)
+        blocks = _table(source, target.vocabulary, target.settings, ledger, head, text)
     return _from_blocks(blocks, target, plant, ledger)
 
 
-def _text_of(source: LogSource, ledger: Ledger) -> tuple[Passage, Iterator[Passage]] | None:
-    """The first passage tells the format, so stdin needs no name. With it come all. None if it is not text."""
+def _text_of(source: LogSource, ledger: Ledger) -> tuple[str, Iterator[Passage]]:
+    """Its start, which tells the format so that stdin needs no name, and all of it. Both are empty if it is no text."""
     if not isinstance(source, str | Path) or Path(source).suffix.lower() in (*_ARRAY_FORMATS, *_WORKBOOKS):
-        return None
+        return "", iter(())
     if Path(source).is_dir():
         raise InputError(f"it is a folder, but neither a run (with a {FILE_NAME}) nor a Minari data set")
     ledger.position, text = "line", passages(source, ledger)
-    if (first := next(text, None)) is None or not first.text.strip():
+    first = list(itertools.islice(text, 4))  # a capture may open with a great deal of the learner's binary traffic
+    if not (head := "".join(passage.text for passage in first).strip()):
         raise InputError("it is empty")
-    return first, itertools.chain([first], text)
+    return head, itertools.chain(first, text)
 
 
 def _table(
-    source: LogSource,
-    vocabulary: Vocabulary,
-    settings: LogSection,
-    ledger: Ledger,
-    text: tuple[Passage, Iterator[Passage]] | None,
+    source: LogSource, vocabulary: Vocabulary, settings: LogSection, ledger: Ledger, head: str, text: Iterator[Passage]
 ) -> Iterator[Block]:
     if not isinstance(source, str | Path):
         return array_blocks(source, vocabulary)
-    if text is None:
-        read_arrays = _ARRAY_FORMATS.get(Path(source).suffix.lower())
-        return (
-            read_arrays(Path(source), vocabulary)
-            if read_arrays
-            else workbook_blocks(Path(source), vocabulary, settings, ledger)
-        )
-    opening = [line.strip() for line in text[0].text.strip().split("\n", 100)[:100] if line.strip()]
+    if read_arrays := _ARRAY_FORMATS.get(Path(source).suffix.lower()):
+        return read_arrays(Path(source), vocabulary)
+    if not (opening := [line.strip() for line in head.split("\n", 100)[:100] if line.strip()]):
+        return workbook_blocks(Path(source), vocabulary, settings, ledger)
     if opening[0].startswith("[{") or opening[0] in ("[", "{"):
         raise InputError("it is one JSON document, not one object to a line: for a list, use jq -c '.[]'")
     if 2 * sum(line.startswith("{") for line in opening) >= len(opening):
-        return json_blocks(text[1], vocabulary)
-    return delimited_blocks(text[1], vocabulary, settings, ledger)
+        return json_blocks(text, vocabulary)
+    return delimited_blocks(text, vocabulary, settings, ledger)
 
 
 def _from_blocks(blocks: Iterator[Block], target: Target, plant: Plant, ledger: Ledger) -> Iterator[Records]:

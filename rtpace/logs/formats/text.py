@@ -14,7 +14,7 @@ from rtpace.logs.tables.block import Ledger
 
 STDIN = "-"
 MAX_LINE_CHARACTERS = 2**20
-_PASSAGE_CHARACTERS = 2**19
+_PASSAGE_CHARACTERS = 2**18
 _READ_CHARACTERS = 2**13
 _LINES_IN_QUOTES = 1000
 _ENCODINGS = ["utf-8", "windows-1252"]
@@ -45,7 +45,7 @@ def passages(path: str | Path, ledger: Ledger) -> Iterator[Passage]:
         buffered = io.BufferedReader(raw, 2**16)  # type: ignore[type-var]
         binary = gzip.GzipFile(fileobj=buffered) if buffered.peek(1)[:1] == b"\x1f" else buffered
         try:
-            opening = binary.peek(2**16).rstrip(bytes(range(128, 256)))  # to end on a whole character
+            opening = binary.peek(2**16).rstrip(bytes(range(128, 256))) or b" "  # to end on a whole character
             encoding = UnicodeDammit(opening, user_encodings=_ENCODINGS).original_encoding
             # A stray byte in a column that is not used does no harm, and in one that is, it makes a bad row.
             with io.TextIOWrapper(binary, encoding, "replace") as file:

@@ -47,16 +47,16 @@ def number(cell: Any, decimal: str) -> float:
         return math.nan
 
 
-def number_or_word(cell: Any, decimal: str, on: float = 1.0, off: float = 0.0) -> float:
+def number_or_word(cell: Any, decimal: str, on: float = 1.0) -> float:
     word = WORDS.get(str(cell).strip().casefold())
-    return number(cell, decimal) if word is None else on if word else off
+    return number(cell, decimal) if word is None else on if word else 0.0
 
 
 def is_missing(cell: Any) -> bool:
     return str(cell).strip().casefold() in _MISSING
 
 
-def floats(cells: Cells, decimal: str, on: float = 1.0, off: float = 0.0) -> Floats:
+def floats(cells: Cells, decimal: str, on: float = 1.0) -> Floats:
     """NaN where a cell is neither a number nor a word such as on or false."""
     if cells.dtype.kind in "iuf" or (decimal == "." and on == 1 and cells.dtype.kind in "bOU"):
         with contextlib.suppress(TypeError, ValueError, OverflowError):
@@ -64,7 +64,7 @@ def floats(cells: Cells, decimal: str, on: float = 1.0, off: float = 0.0) -> Flo
     if cells.dtype.kind in "Mm":
         return np.full(len(cells), math.nan)
     values, places = distinct(cells)
-    return np.array([number_or_word(cell, decimal, on, off) for cell in values])[places]
+    return np.array([number_or_word(cell, decimal, on) for cell in values])[places]
 
 
 def distinct(cells: Cells) -> tuple[list[Any], Ints]:
