@@ -58,6 +58,7 @@ SAVED = {
     "Excel's Unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "aligned with spaces": "# " + lines([f"{cell:>20}" for cell in row] for row in [HEADER, *ROWS]).replace(",", " "),
     "spaces and decimal commas": CLEAN.replace(",", " ").replace(".", ","),
+    "remarks between rows": CLEAN.replace("\n1.5", "\n# door opened,3\n1.5"),
     "a row of units": lines([HEADER, ["rad", "rad/s", "", "-", "rad", "rad/s", "", ""], *ROWS]),
     "names of groups": lines([["Before", *[""] * 3, "After", *[""] * 3], HEADER, *ROWS]),
     "a separator after the data alone": lines([HEADER, *([*row, ""] for row in ROWS)]),

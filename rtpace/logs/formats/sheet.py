@@ -98,6 +98,8 @@ class Sheet:
         last_line, rows = rows[-1][0], [row for row in rows if row[0] >= self._first_line]
         if self._history:
             rows = [(line, change) for line, cells in rows for change in self._history.changes(line, cells)]
+        # One that is as wide as the data may be a spreadsheet's #N/A, or the header after a restart.
+        rows = [row for row in rows if len(row[1]) in self._widths or not "".join(row[1]).startswith("#")]
         if not rows:
             return
         names, grid = self.names, np.full((len(rows), len(self.names)), "", object)

@@ -30,7 +30,7 @@ def with_time(first: Block, found: Mapping[str, str], settings: LogSection, peri
         for sign in ["paced"] if "step" in {*roles, *settings.columns} else ["timely", "paced", "steady", "count"]:
             names = [name for name in signs if sign in signs[name]]
             if len(names) > 1 or (names and sign == "steady"):
-                raise _question(names, "hold the time, which shows gaps", "time")
+                raise _question(names, "hold the time, which shows gaps (log.time_format gives its unit)", "time")
             if names:
                 roles["step" if sign == "count" else "time"] = names[0]
                 break
