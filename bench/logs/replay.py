@@ -1,6 +1,6 @@
 """Replay of a pendulum log of random steps: its speed, the policy that it gives, and its worth as a prior.
 
-python -m bench.logs.replay speed [--rows 10000000] [--series]
+python -m bench.logs.replay speed [--rows 10000000] [--series] [--dry-run] [--beside OTHER_RTPACE]
 python -m bench.logs.replay policy [--seeds 5]
 python -m bench.logs.replay prior [--seeds 10]
 """
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import click
@@ -68,26 +69,34 @@ def main() -> None:
 @main.command()
 @click.option("--rows", default=10_000_000)
 @click.option("--series", is_flag=True, help="One row for each tick, with no next state.")
-def speed(rows: int, series: bool) -> None:
+@click.option("--dry-run", is_flag=True, help="Reading alone.")
+@click.option("--beside", metavar="EXECUTABLE", help="Another rtpace, to compare with.")
+def speed(rows: int, series: bool, dry_run: bool, beside: str | None) -> None:
     """The whole command, for a tenth of the rows and for all."""
-    times_s = []
+    programs = {"this": [sys.executable, "-m", "rtpace"], **({"other": [beside]} if beside else {})}
     for count in (rows // 10, rows):
         with tempfile.TemporaryDirectory() as folder:
-            log = f"{folder}/log.csv"
-            write_log(Path(log), count, 0, series)
-            command = [sys.executable, "-m", "rtpace", "replay", log, "--plant", "pendulum", "--out", f"{folder}/run"]
-            started_s = time.monotonic()
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-            if status:
-                sys.exit("the replay failed")
-            times_s.append((time.monotonic() - started_s, usage.ru_utime + usage.ru_stime))
-            (wall_s, cpu_s), journal_mb = times_s[-1], Path(folder, "run/journal.sqlite").stat().st_size / 1e6
-            print(
-                f"{count:,} rows: {wall_s:.1f} s ({count / wall_s:,.0f} rows/s), {cpu_s:.1f} s of CPU "
-                f"({count / cpu_s:,.0f} rows/s), peak {usage.ru_maxrss * 1024 / 1e6:.0f} MB, disk {journal_mb:.0f} MB"
-            )
-    wall_ratio, cpu_ratio = np.divide(times_s[1], times_s[0])
-    print(f"Ten times the rows took {wall_ratio:.1f} times as long, and {cpu_ratio:.1f} times the CPU")
+            log, costs = f"{folder}/log.csv", []
+            # A child's peak memory starts from its parent's, so this process stays small.
+            with ProcessPoolExecutor(1) as pool:
+                pool.submit(write_log, Path(log), count, 0, series).result()
+            for name, program in programs.items():
+                options = ["--dry-run"] if dry_run else ["--out", f"{folder}/{name}"]
+                command, started_s = [*program, "replay", log, "--plant", "pendulum", *options], time.monotonic()
+                _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder).pid, 0)
+                if status:
+                    sys.exit("the replay failed")
+                cpu_s, peak_mb = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+                disk_mb = sum(file.stat().st_size for file in Path(folder, name).glob("*")) / 1e6
+                costs.append((cpu_s, peak_mb))
+                print(
+                    f"{name}, {count:,} rows: {time.monotonic() - started_s:.1f} s, {cpu_s:.1f} s of CPU "
+                    f"({count / cpu_s:,.0f} rows/s), peak {peak_mb:.0f} MB, disk {disk_mb:.0f} MB",
+                    flush=True,
+                )
+            if beside:
+                cpu_ratio, memory_ratio = np.divide(*costs)
+                print(f"This one is {1 / cpu_ratio:.2f} times as fast, in {memory_ratio:.2f} times the memory")
 
 
 @main.command()

@@ -116,7 +116,7 @@ def _text_of(source: LogSource, ledger: Ledger) -> tuple[str, Iterator[Passage]]
     first = list(itertools.islice(text, 4))  # a capture may open with a great deal of the learner's binary traffic
     if not (head := "".join(passage.text for passage in first).strip()):
         raise InputError("it is empty")
-    return head, itertools.chain(first, text)
+    return head, itertools.chain(iter(first), text)  # an iterator lets go of its list at the end
 
 
 def _table(

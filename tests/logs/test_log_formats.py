@@ -321,7 +321,8 @@ def test_columns_can_be_named_by_their_numbers():
     ],
 )
 def test_a_message_about_columns_lists_the_real_ones(above):
-    assert "there are 'X', 'Probe', 'Relay'." in message(above + lines([[t, 20.5, 1] for t in range(9)], "\t"))
+    for count in (2, 9):
+        assert "there are 'X', 'Probe', 'Relay'." in message(above + lines([[t, 20, 1] for t in range(count)], "\t"))
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def replay(
         return
 
     from rtpace.cli.replay_text import learner_rows, replay_rows
-    from rtpace.logs import paced, samples
+    from rtpace.logs import samples
     from rtpace.logs.account_text import table
     from rtpace.logs.replay import log_setup, offline_setup, replay_setup
 
@@ -66,6 +66,8 @@ def replay(
 
     rows = []
     if is_live:
+        from rtpace.logs import paced
+
         result = replayed = paced.send(log_setup(sources, plant, settings), sources, speed)
     elif dry_run:
         result = replayed = samples.dry_run(offline_setup(sources, plant, settings), sources)

@@ -31,7 +31,10 @@ def layout(head: list[Row], vocabulary: Vocabulary) -> tuple[int | None, int]:
     """The places of the header, if there is one, and of the first row of data."""
     values = [sum(shape_of(cell) is not None for cell in cells) for _, cells in head]
     usual = np.median(values[len(values) // 2 :])
-    marks = "".join("x" if 2 * count > usual else " " for count in values)
+    # A title's rows may hold many values too, but after a word.
+    leads = [shape_of("".join(cells[:1])) is not None for _, cells in head]
+    is_data = (2 * count > usual and (lead or not any(leads[-3:])) for count, lead in zip(values, leads, strict=True))
+    marks = "".join(" x"[bool(one)] for one in is_data)
     body = f"{marks}x".find("x" * min(max(map(len, marks.split()), default=1), _RUN_OF_DATA))
     example = head[min(body, len(head) - 1)][1]
 

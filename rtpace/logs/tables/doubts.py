@@ -75,6 +75,7 @@ def ask_about_ends(
 
 
 def _question(names: list[str], meaning: str, *roles: str) -> InputError:
+    names = list(dict.fromkeys(map(str.strip, names)))
     choices = " or ".join(
         f"--set {shlex.quote(f'log.columns.{role}={name:.60}')}" for role in roles for name in names[:4]
     )
