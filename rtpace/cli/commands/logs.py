@@ -55,7 +55,7 @@ def replay(
         return
 
     from rtpace.cli.replay_text import answer_rows, learner_rows, replay_rows
-    from rtpace.logs import paced, samples
+    from rtpace.logs import samples
     from rtpace.logs.account_text import table
     from rtpace.logs.replay import described_setup, log_setup, replay_setup
 
@@ -75,6 +75,8 @@ def replay(
         raise InputError("--broker needs the live learner's own --plant, and not --reading and --output")
 
     if is_live:
+        from rtpace.logs import paced
+
         result = paced.send(log_setup(sources, plant, settings), sources, speed)
         print_result(json.dumps(result) if as_json else table(replay_rows(result)))
         return

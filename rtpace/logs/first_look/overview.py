@@ -112,11 +112,7 @@ def how_to_describe(source: LogSource) -> str:
 
 def _column_names(source: LogSource) -> tuple[str, ...]:
     """None at all if it is no table, or a faulty one. Reading it will say what is wrong."""
-    absent = ["no such column", "nor this"]  # while one is missing, a survey asks nothing about the time
-    with (
-        contextlib.suppress(InputError, StopIteration),
-        contextlib.closing(_batches(source, absent, LogSection())) as rows,
-    ):
+    with contextlib.suppress(InputError, StopIteration), contextlib.closing(_batches(source, [], LogSection())) as rows:
         return next(rows).names
     return ()
 
