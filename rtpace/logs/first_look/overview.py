@@ -103,9 +103,9 @@ def how_to_describe(source: LogSource) -> str:
         return f"{name_of(source)} {_EVENT_LOG}"
     there_are = f". Its columns are {', '.join(f'{name!r:.40}' for name in names[:NAMES_LISTED])}" if names else ""
     there_are += " and more" * (len(names) > NAMES_LISTED)
-    file = shlex.quote(name_of(source))
+    file, or_numbers = shlex.quote(name_of(source)), "" if names else " or number them from 1"
     return (
-        f"{name_of(source)} is not a run folder{there_are}. For a loop's log, name its columns, as in "
+        f"{name_of(source)} is not a run folder{there_are}. For a loop's log, name its columns{or_numbers}, as in "
         f"`rtpace replay {file} --reading COLUMN --output COLUMN`. For any log, say what it is of with --plant PLANT"
     )
 
