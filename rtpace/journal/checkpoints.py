@@ -97,7 +97,7 @@ def catch_up(journal: Journal, learner: int, checkpoint: Checkpoint, on_progress
 
 
 def covered_by_saves(journal: Journal) -> IsDoneWith:
-    """A stretch is needed until two checkpoints of each learner and two totals are past it, since one may be damaged."""
+    """A stretch is needed until two checkpoints of each learner and two totals are past it: one may be damaged."""
     covers, totals = [], Saves(journal, TOTALS).usable()
     for learner in range(journal.header.learners):
         own = Checkpoints(journal, learner).saves.usable()

@@ -44,10 +44,13 @@ def stored_policy(journal: Journal, learner: int = 0) -> bytes:
     return checkpoint.publisher.stored if checkpoint else b""
 
 
-def learned_policy(journal: Journal, settings: LearnerSettings | None = None) -> Publisher:
+def learned_policy(
+    journal: Journal, settings: LearnerSettings | None = None, at_hand: Publisher | None = None
+) -> Publisher:
     """The best that its samples support, with no exploring.
 
     If the run ended while exploiting, this is the policy that it ran then, unless `settings` ask for another.
+    A caller that has the first learner `at_hand` saves restoring it.
     """
     with journal.still():
         task, epochs = journal.header.task, journal.epochs(0, as_configured=False)
@@ -59,8 +62,8 @@ def learned_policy(journal: Journal, settings: LearnerSettings | None = None) ->
         if not last.exploits and last.arithmetic < last.recipe.arithmetic and own.recipe.name != last.recipe.name:
             log.warning(_PLANNED_ANEW)
         if epoch != own:
-            return _Sources(journal).built(epoch, b"")
-        return _Sources(journal).built_once(last if last.exploits else own)
+            return _Sources(journal, at_hand).built(epoch, b"")
+        return _Sources(journal, at_hand).built_once(last if last.exploits else own)
 
 
 def policy_under(journal: Journal, recipe: Recipe) -> Policy:
@@ -74,10 +77,10 @@ def policy_under(journal: Journal, recipe: Recipe) -> Policy:
 class _Sources:
     """The first learner's samples: those that it remembers or, with no checkpoint, all."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._task = journal, journal.header.task
-        checkpoint = Checkpoints(journal, 0).first_sound()
-        self._learner = checkpoint and catch_up(journal, 0, checkpoint, lambda _: None)
+    def __init__(self, journal: Journal, learner: Publisher | None = None) -> None:
+        self._journal, self._task, self._learner = journal, journal.header.task, learner
+        if learner is None and (checkpoint := Checkpoints(journal, 0).first_sound()):
+            self._learner = catch_up(journal, 0, checkpoint, lambda _: None)
 
     def built(self, epoch: Epoch, stored: bytes) -> Publisher:
         if learner := self._learner:

@@ -8,7 +8,6 @@ from rtpace.core.learner import UNTIL_CONVERGED
 from rtpace.core.policy import Policy
 from rtpace.learners.model.tracking.policy import TrackingPolicy
 from rtpace.learners.stored import restore
-from rtpace.logs.sieve import fed
 from rtpace.measure.phases import settles
 
 Readiness = dict[str, Any]
@@ -35,7 +34,8 @@ def readiness_with(header: Header, samples: Records) -> Readiness | None:
     """The same, from a learner of its own, so that it is known before anything acts."""
     if not (len(samples) and _can_tell(header)):
         return None
-    learner = fed(header.epoch.recipe.learner(header.task), samples)
+    learner = header.epoch.recipe.learner(header.task)
+    learner.ingest(samples)
     learner.work(UNTIL_CONVERGED)
     return _readiness(learner.policy, header, samples)
 

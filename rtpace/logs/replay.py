@@ -1,9 +1,9 @@
 """`rtpace replay`: logs into a learner as fast as they can be read, which gives a run folder."""
 
 import contextlib
-import gc
+import hashlib
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +16,23 @@ from rtpace.config.setup import PlantSource, Setup, prepare, prepare_document
 from rtpace.config.trust import is_trusted, remember
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
+from rtpace.core.learner import Recipe
 from rtpace.core.settings import DEFAULT_ALGORITHM
 from rtpace.host.faults import LOG_INTERVAL_S
 from rtpace.host.stopping import Shutdown
+from rtpace.journal.learned import last_explored, learned_policy, stored_policy
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.run_folder import make_run_folder
 from rtpace.journal.scoring import Result, Scorer
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.stretch import BLOCK_STEPS
 from rtpace.logs.first_look.overview import how_to_describe
 from rtpace.logs.first_look.starting_file import StartingFile, starting_file
 from rtpace.logs.likeness import other_plant
 from rtpace.logs.readiness import readiness_after
 from rtpace.logs.samples import Logs
-from rtpace.logs.sieve import Sieve
 from rtpace.logs.sources import LogSource, is_run
-from rtpace.logs.tables.block import BLOCK_ROWS
-from rtpace.logs.thinning import thinned
+from rtpace.logs.thinning import recalls, thinned
 from rtpace.logs.what_if import Excerpt, Shadow, compare
 
 _ONE_LEARNER_NO_CLOCK = {
@@ -140,26 +141,29 @@ def replay_setup(
             if not logs.ledgers[0].used:
                 raise InputError("stopped before the first step was read")
 
-        run, learner = setup.config.run, JournalledLearner(journal, 0, writes_steps=True, setup=setup)
-        if run.delay is None and run.update_every is None:
-            samples, agreement = _learn_at_once(learner, batches(), sources), None
+        header, run = setup.header, setup.config.run
+        learner, agreement = JournalledLearner(journal, 0, writes_steps=True, setup=setup), None
+        if run.delay is not None or run.update_every is not None:
+            agreement = _learn_as_if_live(learner, batches(), run.update_every or 1)
+        elif stored := _same_runs_policy(setup, sources):
+            learner.take_up(stored)
+            _learn_at_once(learner, batches())
         else:
-            samples, agreement = _learn_as_if_live(learner, batches(), run.update_every or 1)
+            _learn_at_once(learner, [thinned(header, batches())] if recalls(header) else batches())
         learner.save()
-        epoch, stored = learner.publisher.epoch, learner.publisher.stored
-        del learner
-        gc.collect()  # the exploring learner is in a cycle with its revisions, and the next one needs its room
-        what_if = compare(setup.header, epoch, samples, excerpt.records, stored)
+        steps = thinned(header, journal.steps_after({})) if recalls(header) else excerpt.records
+        what_if = compare(
+            header, learned_policy(journal, at_hand=learner.publisher).learner, learner.publisher.learner, steps
+        )
         replayed = {
             "logs": logs.accounts(),
-            "journalled": len(samples),
+            "journalled": learner.publisher.processed,
             "what_if": {**what_if, "agreement_while_learning": agreement},
         }
-        if readiness := readiness_after(setup.header, stored, samples):
+        if readiness := readiness_after(header, learner.publisher.stored, steps):
             replayed["readiness"] = readiness
         if starting:
             replayed["starting_file"] = starting.write(journal.path.parent)
-        del samples  # the summary needs their room
         status = "interrupted" if shutdown.requested else "done"
         journal.set_fact("outcome", {"status": status, "error": None, "replay": replayed})
         return Result(journal.path.parent, Scorer(journal).write_without_tce())
@@ -193,50 +197,49 @@ def _until_shutdown(batches: Iterator[Records], shutdown: Shutdown) -> Iterator[
         yield records
 
 
-def _same_runs_policy(header: Header, sources: Sequence[LogSource], samples: Records) -> bytes:
+def _same_runs_policy(setup: Setup, sources: Sequence[LogSource]) -> bytes:
     """What a lone run stored, if this replay gives the same learner the same samples. Otherwise it learns anew."""
+    header = setup.header
     if header.epoch.recipe.is_bit_exact or len(sources) > 1 or not is_run(sources[0]):
         return b""
-    record = read_run(Path(str(sources[0])))
-    ours, theirs = (
-        (recipe, one.seed, one.layout, one.config.metric, one.config.learner.model_dump(exclude={"prior"}))
-        for one, recipe in ((header, header.epoch.recipe), (record.header, record.explored.recipe))
-    )
-    order, fields = record.full_order(), ("action", "reward", "terminated", *header.layout.vector_fields)
-    is_same = ours == theirs and all(np.array_equal(record.steps[name][order], samples[name]) for name in fields)
-    return record.schedules[0].stored if is_same else b""
+
+    def terms(one: Header, recipe: Recipe) -> tuple[object, ...]:
+        return recipe, one.seed, one.layout, one.config.metric, one.config.learner.model_dump(exclude={"prior"})
+
+    def digests(batches: Iterable[Records]) -> list[bytes]:
+        sums = {name: hashlib.sha256() for name in ("action", "reward", "terminated", *header.layout.vector_fields)}
+        for records in batches:
+            for name, digest in sums.items():
+                digest.update((records[name] + 0).tobytes())  # which drops the sign of a zero
+        return [digest.digest() for digest in sums.values()]
+
+    with Journal(Path(str(sources[0]))) as run, run.still():
+        if terms(header, header.epoch.recipe) != terms(run.header, last_explored(run.epochs(0, False)).recipe):
+            return b""
+        is_same = digests(Logs(setup, sources)) == digests(part.steps for part in run.slices())
+        return stored_policy(run) if is_same else b""
 
 
-def _learn_at_once(learner: JournalledLearner, batches: Iterator[Records], sources: Sequence[LogSource]) -> Records:
-    sieve = Sieve(learner.journal.header)
+def _learn_at_once(learner: JournalledLearner, batches: Iterable[Records]) -> None:
     for records in batches:
-        sieve.add(records)
-    samples = sieve.finish()
-    if stored := _same_runs_policy(learner.journal.header, sources, samples):
-        learner.take_up(stored)
-    else:
-        samples = thinned(learner.journal.header, samples)
-    for start in range(0, len(samples), BLOCK_ROWS):
-        learner.ingest(samples[start : start + BLOCK_ROWS].tobytes())
-        learner.commit()
+        for start in range(0, len(records), BLOCK_STEPS):
+            learner.ingest(records[start : start + BLOCK_STEPS].tobytes())
+            learner.commit()
     learner.update()
     learner.commit()
-    return samples
 
 
-def _learn_as_if_live(
-    learner: JournalledLearner, batches: Iterator[Records], update_every: int
-) -> tuple[Records, float]:
-    """Also returns how often the exploring policy, as it stood at each step, agreed with the log."""
-    sieve, shadow = Sieve(learner.journal.header), Shadow(learner.journal.header)
+def _learn_as_if_live(learner: JournalledLearner, batches: Iterable[Records], update_every: int) -> float:
+    """Returns how often the exploring policy, as it stood at each step, agreed with the log."""
+    shadow = Shadow(learner.journal.header)
     for records in batches:
         for part in np.split(records, range(-shadow.steps % update_every, len(records), update_every)):
             shadow.watch(part)
-            if len(passed := sieve.add(part)):
-                learner.ingest(passed.tobytes())
+            if len(part):
+                learner.ingest(part.tobytes())
             if shadow.steps % update_every == 0 and (snapshot := learner.update()):
                 shadow.send(snapshot)
         learner.commit()
     learner.update()
     learner.commit()
-    return sieve.finish(), shadow.agreed / shadow.steps
+    return shadow.agreed / shadow.steps

@@ -1,23 +1,43 @@
 """A goal's learner lets go of all but a few stretches of a long log, so a journal needs only those."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Records
 from rtpace.core.goal.definition import Goal
 from rtpace.core.goal.recall import RECALL_STEPS
-from rtpace.logs.sieve import Sieve
 
 WHOLE_STEPS = 50_000
 """So many are left as they are."""
 _MARGIN_STEPS = 2 * RECALL_STEPS
 
 
-def thinned(header: Header, samples: Records) -> Records:
+def recalls(header: Header) -> bool:
+    """Whether its learner looks at a plant's recent past."""
+    return header.spec.goal is not None and header.epoch.recipe.policy().new_recall() is not None
+
+
+def thinned(header: Header, batches: Iterable[Records]) -> Records:
+    """For a learner that `recalls`. It holds only a few times what it gives."""
+    goal, layout, collected, thin_at = header.spec.goal, header.layout, bytearray(), 4 * WHOLE_STEPS
+    assert goal is not None
+    for records in batches:
+        collected += records.tobytes()
+        if len(collected) >= thin_at * layout.dtype.itemsize:
+            collected = bytearray((kept := _thinned(goal, layout.records(bytes(collected)))).tobytes())
+            thin_at = max(thin_at, 2 * len(kept))
+    samples = layout.records(memoryview(collected))
+    samples = _thinned(goal, samples) if len(samples) > WHOLE_STEPS else samples
+    for plant in np.unique(samples["boot"]).tolist():  # a journal wants no gaps
+        own = samples["boot"] == plant
+        samples["sequence"][own] = np.arange(np.count_nonzero(own))
+    return samples
+
+
+def _thinned(goal: Goal, samples: Records) -> Records:
     """With a margin around each stretch, so that no cut comes near what the model is fitted to."""
-    goal = header.spec.goal
-    if goal is None or len(samples) <= WHOLE_STEPS or header.epoch.recipe.policy().new_recall() is None:
-        return samples
     held = _held(goal, samples)
     is_kept, follows_cut = np.zeros((2, len(samples)), bool)
     for plant in np.unique(samples["boot"]).tolist():
@@ -27,7 +47,7 @@ def thinned(header: Header, samples: Records) -> Records:
         is_kept[own], follows_cut[own[1:]] = near, ~near[:-1]
     kept = samples[is_kept]
     kept["missed"][follows_cut[is_kept]] = 0
-    return Sieve(header).add(kept)
+    return kept
 
 
 def _held(goal: Goal, samples: Records) -> Flags:

@@ -9,11 +9,9 @@ from rtpace.config.header import Header
 from rtpace.core.actions import Box, allowed
 from rtpace.core.arrays import Flags, Floats, Ints, Records
 from rtpace.core.goal.recall import Recall, missed_within_episode
+from rtpace.core.learner import Learner
 from rtpace.core.policy import Policy, questions
-from rtpace.core.snapshot import Epoch, HeldPolicy, SimulatedDelay, Snapshot
-from rtpace.learners.publisher import learned_epoch
-from rtpace.logs.sieve import fed
-from rtpace.measure.record import built_once
+from rtpace.core.snapshot import HeldPolicy, SimulatedDelay, Snapshot
 
 MAX_COMPARED = 50_000
 MAX_RECALLED = 1000
@@ -95,21 +93,16 @@ def _agree(header: Header, picked: Records, steps: Records) -> Flags:
     return np.asarray((gaps <= AGREEING_WITHIN).all(axis=1))
 
 
-def compare(header: Header, explored: Epoch, samples: Records, steps: Records, stored: bytes = b"") -> dict[str, Any]:
-    """What is learned from `samples`, on `steps`. An action is unknown where it is allowed, and has no data nearby.
+def compare(header: Header, learned: Learner, explored: Learner, steps: Records) -> dict[str, Any]:
+    """What was learned, on some steps. An action is unknown where it is allowed, and has no data nearby.
 
-    Of continuous actions, only the policy's own can be asked about.
+    Of continuous actions, only the policy's own can be asked about. A policy that recalls needs unbroken series.
     """
-    task, spec = header.task, header.spec
-    epoch = learned_epoch(task, explored, len(samples))
-    recalls = epoch.recipe.policy().new_recall() is not None
-    order = np.arange(0 if recalls and stored else len(samples))  # its stored policy is all that is asked
-    learned = tried = built_once(task, epoch, samples, order, stored).learner
+    spec, recalls = header.spec, learned.policy.new_recall() is not None
     # A plan has values for every action, tried there or not.
-    if type(learned.recipe) is not type(explored.recipe) and not (spec.box or stored):
-        tried = fed(explored.recipe.learner(task), samples)
+    tried = explored if type(learned.recipe) is not type(explored.recipe) and not spec.box else learned
     if recalls:
-        steps, asked = _recalled(learned.policy, header, samples)
+        steps, asked = _recalled(learned.policy, header, steps)
     else:
         asked = list(_questions(learned.policy, header, steps))
     picked = np.array([learned.policy.decide(*question) for question in asked])

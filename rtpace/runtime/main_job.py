@@ -8,7 +8,6 @@ from typing import Any
 
 from rtpace.config.safety import check_may_command
 from rtpace.config.setup import PlantSource, Setup, prepare
-from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.faults import FaultLog
 from rtpace.host.stopping import Shutdown
@@ -18,7 +17,7 @@ from rtpace.journal.run_folder import make_run_folder
 from rtpace.journal.scoring import Result, Scorer, plant_models
 from rtpace.journal.store.file import journal_path
 from rtpace.journal.store.journal import Journal
-from rtpace.logs.prior import load_prior
+from rtpace.logs.prior import Prior, awaits_prior, load_prior
 from rtpace.measure.summary import Summary
 from rtpace.runtime.plants.progress import Display, Progress
 from rtpace.runtime.plants.stalls import Stalls
@@ -51,7 +50,7 @@ def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool 
         _check_resumable(setup, out)
     if setup.config.tce.enabled:
         plant_models(setup)
-    prior = setup.header.layout.records(b"") if resume else load_prior(setup)
+    prior = None if resume else load_prior(setup)
     latest = Progress(plant=setup.header.spec.name, state="starting")
 
     def note(progress: Progress) -> None:
@@ -86,9 +85,12 @@ def _check_resumable(setup: Setup, out: str | Path | None) -> None:
     journal_path(Path(out))
 
 
-def _control(setup: Setup, journal: Journal, prior: Records, show: Display, shutdown: Shutdown) -> RtpaceError | None:
+def _control(
+    setup: Setup, journal: Journal, prior: Prior | None, show: Display, shutdown: Shutdown
+) -> RtpaceError | None:
     try:
-        journal.add_steps(prior)
+        if awaits_prior(journal):
+            (prior or load_prior(setup)).add_to(journal)
         if setup.config.run.virtual:
             with Stalls(shutdown, FaultLog()).watching():
                 run_virtual(setup, journal, show, shutdown)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.goal_rigs import PERIOD_S, RELAY, VALVE, Pi, Room, RoomRig, room_setup
+from support.journals import prior_of
 
 import rtpace
 from rtpace.config.setup import on_grid, prepare
@@ -18,7 +19,6 @@ from rtpace.device.adapter import Command, Report
 from rtpace.device.inspection import Inspection
 from rtpace.device.simulator import SimulatedDevice, actuators_of
 from rtpace.journal.resuming import resumed_journal
-from rtpace.logs.prior import load_prior
 from rtpace.logs.samples import Logs
 from rtpace.policy.freeze import description_of, usage_notes
 from rtpace.runtime.plants.devices import as_local_s
@@ -226,7 +226,7 @@ def test_after_shadowing_it_probes_only_if_the_set_point_stood_still(set_points)
     for folder, settings in (("another", {"learner.prior": ["shadow"]}), ("shadow", {})):
         setup = room_setup(VALVE | settings)
         with learning(folder, setup) as journal:
-            rig = RoomRig(setup, copy.deepcopy(room), journal, prior=load_prior(setup).tobytes(), boot=1)
+            rig = RoomRig(setup, copy.deepcopy(room), journal, prior=prior_of(setup).tobytes(), boot=1)
             outlooks.append(rig.held.policy.outlook)
             assert np.abs(np.array(rig.run(30).air_c) - 20).max() < 0.3, folder
             assert (np.ptp(rig.shares[1:9]) == pytest.approx(0.4)) != has_moved, folder

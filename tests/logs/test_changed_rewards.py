@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from support.commands import refusal, run, succeed
 from support.device_rigs import oven
+from support.journals import prior_of
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.config.terms import reward_terms
 from rtpace.journal.store.journal import Journal, read_run
-from rtpace.logs.prior import load_prior
 from rtpace.logs.replay import replay_setup
 from rtpace.logs.samples import Logs
 
@@ -54,7 +54,7 @@ def test_a_new_function_pays_for_old_steps():
     ]
     bare = {"temperature": TEMPERATURES[:-1], "action": ACTIONS[:-1], "next_temperature": TEMPERATURES[1:]}
     for source in (*recorded({"device.reward": old}), bare, bare | {"reward": [99] * 8}):
-        prior = load_prior(oven({"device.reward": new, "learner.prior": source}))
+        prior = prior_of(oven({"device.reward": new, "learner.prior": source}))
         assert prior["reward"] == pytest.approx(expected)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 from support.commands import refusal, succeed
+from support.journals import prior_of
 from support.log_files import lines, read, write
 from support.pages import report
 
@@ -14,7 +15,6 @@ import rtpace
 from rtpace.config.safety import check_may_command
 from rtpace.config.setup import prepare
 from rtpace.logs.first_look.starting_file import starting_file
-from rtpace.logs.prior import load_prior
 from rtpace.measure.goal.excitation import is_excited
 from rtpace.measure.goal.held_out import data_of, held_out
 
@@ -73,7 +73,7 @@ def test_one_command_gives_the_response_the_check_and_a_file_that_works():
     file.write_text(file.read_text().replace("# limits.", "limits."))
     setup = prepare(file, {"learner.prior": str(log.resolve())})
     check_may_command(setup.config)
-    assert len(load_prior(setup)) == summary["replay"]["logs"][0]["used"]
+    assert len(prior_of(setup)) == summary["replay"]["logs"][0]["used"]
 
 
 @pytest.mark.slow
@@ -108,7 +108,7 @@ def test_a_log_that_only_mirrors_its_controller_is_no_prior(caplog):
     (check,) = rtpace.load_run("out").summary["replay"]["readiness"]["held_out"]["readings"]
     assert check["error"] < check["naive_error"] / 2, "prediction alone would not have told"
     assert "mirror image" in report(Path("out")).text
-    assert not len(load_prior(prepare("out/oven.toml", {"learner.prior": str(log.resolve())})))
+    assert not len(prior_of(prepare("out/oven.toml", {"learner.prior": str(log.resolve())})))
     assert "leaves it out" in caplog.text
 
 

@@ -14,7 +14,6 @@ from rtpace.core.goal.recall import bridge, missed_within_episode
 from rtpace.core.policy import questions
 from rtpace.journal.store.journal import read_run
 from rtpace.learners.stored import restore
-from rtpace.logs import sieve
 from rtpace.logs.goal_steps import carrying
 from rtpace.logs.tables.block import BLOCK_ROWS
 from rtpace.logs.tables.rows import make_rows
@@ -120,12 +119,10 @@ def test_an_on_off_output_is_logged_by_name():
     assert (samples["obs"][:, -1].tolist(), samples["next_obs"][:, -1].tolist()) == ([1, 1, 0], [1, 0, 1])
 
 
-def test_series_stay_unbroken_across_blocks_plants_and_the_sieve(monkeypatch):
-    monkeypatch.setattr(sieve, "UNTESTED_BYTES", 1000)
+def test_series_stay_unbroken_across_blocks_and_plants():
     rng, count = np.random.default_rng(0), BLOCK_ROWS + 100
     log = {"plant": np.arange(count) % 2, "T": rng.normal(40, 1, count), "Q": rng.uniform(0, 100, count)}
-    samples, _ = read(log, Bath, GOAL)
-    kept = sieve.Sieve(prepare(Bath, GOAL).header).add(samples)
+    kept, _ = read(log, Bath, GOAL)
     assert len(kept) == count - 2
     for own in (kept[kept["boot"] == plant] for plant in (0, 1)):
         assert np.array_equal(own["obs"][1:], own["next_obs"][:-1])

@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import refusal, run, started, steps_of, succeed, wait_until
+from support.damage import stored_steps, values
+from support.journals import prior_of
 from support.learners import units_of
 from support.log_files import HEADER, ROWS, lines, read, steps, write
 
 import rtpace
 from rtpace.config.setup import prepare
+from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.store.journal import Journal, read_run
 from rtpace.learners.publisher import Publisher
-from rtpace.logs import sieve
-from rtpace.logs.prior import load_prior
 from rtpace.logs.what_if import compare
 
 QUICK = ("--virtual", "--no-tce")
@@ -105,18 +106,16 @@ def test_what_if_counts_agreement_and_finds_where_an_action_was_never_tried():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [(), ("--algorithm", "cpace"), ("--update-every", 500)])
-def test_a_thinned_journal_gives_the_same_learner(options, monkeypatch):
+def test_a_prior_whose_loading_was_killed_is_completed():
     rng = np.random.default_rng(0)
-    log = {"obs": rng.random((3000, 2)) / 2, "next_obs": rng.random((3000, 2)) / 2, "reward": rng.random(3000)}
-    np.savez("log.npz", **log, action=rng.integers(3, size=3000), plant=rng.integers(2, size=3000))
-    options = ("--plant", "pendulum", "--set", "learner.samples_per_unit=4", "--set", "metric.radius=0.1", *options)
-    whole = replayed("log.npz", *options, out="whole")
-    monkeypatch.setattr(sieve, "UNTESTED_BYTES", 10_000)
-    thin = replayed("log.npz", *options, out="thin")
-    assert thin["samples"]["prior"] == thin["replay"]["journalled"] < 1000 < whole["replay"]["journalled"]
-    assert solution("thin") == solution("whole") and thin["replay"]["what_if"] == whole["replay"]["what_if"]
-    succeed("replay", "thin", "--verify")
+    log = {"obs": rng.random((300, 2)), "next_obs": rng.random((300, 2)), "reward": rng.random(300)}
+    log |= {"action": rng.integers(3, size=300), "plant": rng.integers(2, size=300)}
+    setup = prepare("pendulum", {"learner.prior": log})
+    with resumed_journal(setup, Path("run"), "learner") as journal:
+        journal.add_steps(prior_of(setup)[:111])
+    settings = {"learner.prior": log, "run.steps": 5, "tce.enabled": False}
+    assert rtpace.run_plant("pendulum", out="run", settings=settings, resume=True).summary["samples"]["prior"] == 300
+    assert stored_steps("run")[:300] == sorted(values(prior_of(setup)))
 
 
 @pytest.mark.slow
@@ -159,7 +158,7 @@ def test_a_prior_gets_this_runs_features_and_bounds_whatever_its_source_had():
     featured = {"metric.features": doubled, "metric.weights": None, "metric.periods": None}
     featured["learner.q_bound"] = lambda observation, context: 5 + abs(observation[1])
     rtpace.run_plant("pendulum", out="plain", settings={**settings, "plant.parameters.mass": 3})
-    prior = load_prior(prepare("pendulum", {**featured, "learner.prior": "plain"}))
+    prior = prior_of(prepare("pendulum", {**featured, "learner.prior": "plain"}))
     assert prior["next_features"].tolist() == [[2 * angle, 3] for angle in prior["next_obs"][:, 0]]
     assert prior["bound"][:, 0].tolist() == (5 + abs(prior["obs"][:, 1])).tolist()
     rtpace.run_plant("pendulum", out="featured", settings={**settings, **featured, "learner.prior": "plain"})
@@ -223,7 +222,7 @@ def test_a_log_or_arrays_as_a_prior_lower_the_cost_of_exploring(caplog):
     assert rtpace.run_plant("chain", settings={**settings, "learner.prior": arrays}).summary == warm.summary
     assert not caplog.text
     write("log.csv", Path("log.csv").read_text() + "0,1")
-    load_prior(prepare("chain", {"learner.prior": "log.csv", "log.skip_bad_rows": True}))
+    prior_of(prepare("chain", {"learner.prior": "log.csv", "log.skip_bad_rows": True}))
     assert "1: bad, and skipped" in caplog.text
 
 
@@ -283,7 +282,7 @@ def test_a_journal_opens_while_it_is_written_and_after_its_writer_is_killed():
         for moment in ("writing", "killed"):
             assert rtpace.load_run("live").summary is None
             assert rtpace.export("live", f"{moment}.npz") > 0 and rtpace.export("live", f"{moment}.csv") > 0
-            assert len(load_prior(prepare("chain", {"learner.prior": "live"}))) > 0
+            assert len(prior_of(prepare("chain", {"learner.prior": "live"}))) > 0
             assert "Reproduced all" in succeed("replay", "live", "--verify")
             assert replayed("live", out=moment)["samples"]["prior"] > 0
             process.send_signal(signal.SIGKILL)

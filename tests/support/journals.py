@@ -12,6 +12,7 @@ from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.old.conversion import convert_whole
 from rtpace.journal.store.old.database import OLD_INTAKE, flat_dtype
 from rtpace.learners.stored import EPOCH
+from rtpace.logs.prior import load_prior
 
 TABLES = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);
@@ -87,3 +88,7 @@ def sql(folder, statement, values=()):
         Path(folder, "new", name).replace(Path(folder, name))
     shutil.rmtree(Path(folder, "new"))
     return []
+
+
+def prior_of(setup):
+    return setup.header.layout.records(b"".join(records.tobytes() for records in load_prior(setup)))

@@ -19,7 +19,7 @@ from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.room import Room
 from rtpace.journal.store.step_writer import TEND_EVERY_S
-from rtpace.logs.prior import load_prior
+from rtpace.logs.prior import awaits_prior, load_prior
 from rtpace.measure.phases import Settling, settles, settling_of
 from rtpace.runtime.daemon.service import as_service, daemon_folder, log_expected_growth
 from rtpace.runtime.daemon.told_counts import ToldCounts
@@ -150,8 +150,8 @@ def run_learner(setup: Setup, out: Path | None, metrics: str | None = None) -> N
 
 def _run_in(folder: Path, setup: Setup, endpoint: Endpoint, metrics: str | None) -> None:
     with resumed_journal(setup, folder, "learner") as journal:
-        if not journal.step_counts():
-            journal.add_steps(load_prior(setup))
+        if awaits_prior(journal):
+            load_prior(setup).add_to(journal)
         log_expected_growth(setup, setup.stations, folder)
         with Shutdown() as shutdown:
             asyncio.run(_Learner(setup, journal, endpoint, shutdown).serve(metrics))

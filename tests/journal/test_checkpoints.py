@@ -1,0 +1,140 @@
+"""Restarts, frozen policies and verifying from checkpoints, and runs that outlive their oldest steps."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.commands import refusal, succeed
+from support.damage import flip
+
+import rtpace
+from rtpace.config.setup import prepare
+from rtpace.journal.checkpoints import Checkpoints
+from rtpace.journal.learner import JournalledLearner
+from rtpace.journal.resuming import resumed_journal
+from rtpace.journal.store.journal import Journal
+
+pytestmark = pytest.mark.slow
+
+STEPS = 13_000
+SETTINGS = {
+    "run.virtual": True,
+    "run.steps": STEPS // 2,
+    "run.plants": 2,
+    "run.rate_hz": 100,
+    "run.update_every": 50,
+    "run.delay": 70,
+    "learner.local_model": False,
+    "tce.enabled": False,
+    "journal.max_megabytes": 2,  # which makes stretches and checkpoints frequent
+}
+KEPT_S = 15
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return rtpace.run_plant("pendulum", out=tmp_path_factory.mktemp("whole"), settings=SETTINGS)
+
+
+@pytest.fixture(scope="module")
+def trimmed(tmp_path_factory):
+    settings = SETTINGS | {"journal.keep_days": KEPT_S / 86_400}
+    return rtpace.run_plant("pendulum", out=tmp_path_factory.mktemp("trimmed"), settings=settings)
+
+
+def copy_of(run):
+    folder = Path(shutil.copytree(run.folder, "copy"))
+    return folder, sorted(folder.glob("checkpoints/learner0-*"))
+
+
+def frozen(folder):
+    return {name: array.tolist() for name, array in rtpace.freeze(folder, "p.npz").held.policy.arrays().items()}
+
+
+def restarted(folder, settings=SETTINGS):
+    """Its policy, its last snapshot's number, and the first sample that it read."""
+    with resumed_journal(prepare("pendulum", settings), folder, "learner") as journal:
+        learner, read = JournalledLearner(journal, 0), []
+        learner.resume(read.append)
+        assert learner.publisher.processed == STEPS == sum(last + 1 for last in learner.publisher.includes.values())
+        policy = {name: array.tolist() for name, array in learner.publisher.learner.policy.arrays().items()}
+        return policy, learner.publisher.published, min(read, default=STEPS)
+
+
+def test_a_restart_reads_only_what_came_after_the_newest_sound_checkpoint(whole, caplog):
+    (folder, checkpoints), snapshots = copy_of(whole), whole.summary["learner"]["snapshots"]
+    policy, *rest = restarted(folder)
+    assert rest == [snapshots, STEPS] and len(checkpoints) > 3
+    for newest, before in zip(checkpoints[:-3:-1], checkpoints[-2::-1], strict=False):
+        flip(newest, -50)
+        assert restarted(folder) == (policy, snapshots, int(before.name.split("-")[1]))
+        assert f"{newest.name} is passed over" in caplog.text and frozen(folder) == frozen(whole.folder)
+    shutil.rmtree(folder / "checkpoints")
+    assert frozen(folder) == frozen(whole.folder)
+    again, *rest = restarted(folder)
+    assert rest == [snapshots + 1, 0] and again["points"] == policy["points"]
+    assert rtpace.verify(folder).actions == STEPS
+
+
+def test_verifying_works_from_the_start_and_from_any_checkpoint(whole):
+    folder, checkpoints = copy_of(whole)
+    verified, steps = rtpace.verify(folder), rtpace.load_run(folder).steps
+    assert (verified.actions, verified.checkpoints, verified.from_checkpoints) == (STEPS, len(checkpoints), 0)
+    for checkpoint in checkpoints[1::2]:
+        _, samples, snapshot = checkpoint.name.split("-")
+        part = rtpace.verify(checkpoint)
+        assert part.snapshots == verified.snapshots - int(snapshot)
+        assert part.actions == (steps["snapshot"][int(samples) :] >= int(snapshot)).sum()
+    assert "began at 1 checkpoint" in succeed("replay", checkpoints[-2], "--verify")
+    flip(checkpoints[0], -50)
+    assert "not a sound checkpoint" in refusal("replay", checkpoints[0], "--verify")
+
+
+def test_a_checkpoint_with_other_values_fails_to_verify(whole):
+    folder, _ = copy_of(whole)
+    with Journal(folder) as journal:
+        saves = Checkpoints(journal, 0).saves
+        older, newer = saves.usable()[1:3]
+        state = saves.read(older)
+        state["publisher"]["published"] = newer.marks[0].snapshots
+        saves.write(newer.marks, state, kept=99)
+    assert f"{newer.path.name} does not hold the policy" in refusal("replay", folder, "--verify", status=1)
+
+
+def without_storage(summary):
+    return summary | {"samples": summary["samples"] | {"expired": 0, "discarded": 0}}
+
+
+def test_with_a_retention_the_oldest_steps_go_and_nothing_else_changes(whole, trimmed):
+    steps, kept = (rtpace.load_run(run.folder).steps for run in (whole, trimmed))
+    expired = trimmed.summary["samples"]["expired"]
+    assert 0 < expired == STEPS - len(kept["step"]) <= STEPS - 2 * 100 * KEPT_S
+    np.testing.assert_equal(kept["obs_0"], steps["obs_0"][expired:])
+    assert without_storage(trimmed.summary) == whole.summary
+    assert frozen(trimmed.folder) == frozen(whole.folder)
+    verified = rtpace.verify(trimmed.folder)
+    assert verified.actions > 1000 and verified.actions + verified.unchecked_actions == len(kept["step"])
+    folder, _ = copy_of(trimmed)
+    assert json.loads(succeed("score", folder, "--json"))["steps"] == STEPS
+    assert f"{STEPS:,} steps" in rtpace.write_report(folder).read_text()
+
+
+def test_other_settings_are_given_what_the_learner_remembers_of_steps_that_are_gone(whole, trimmed):
+    settings = SETTINGS | {"metric.radius": 0.2}
+    from_memory = restarted(folder := copy_of(trimmed)[0], settings)[0]
+    assert rtpace.verify(folder).actions > 1000
+    shutil.rmtree(folder)
+    assert from_memory["points"] == restarted(copy_of(whole)[0], settings)[0]["points"]
+
+
+def test_a_full_journal_keeps_its_steps_and_learning_goes_on():
+    settings = SETTINGS | {"run.steps": 40_000, "run.update_every": 1000, "journal.max_megabytes": 1}
+    summary = rtpace.run_plant("pendulum", out="full", settings=settings).summary
+    kept = rtpace.load_run("full").steps
+    assert (summary["status"], summary["samples"]["processed"], summary["samples"]["expired"]) == ("done", 80_000, 0)
+    assert 0 < summary["samples"]["discarded"] == 80_000 - len(kept["step"])
+    assert (np.diff(kept["time_s"][:50_000]) < 0.011).all() and kept["time_s"][0] == 0
+    assert sum(path.stat().st_size for path in Path("full/journal").iterdir()) < 1.3e6
+    assert rtpace.verify("full").actions > 50_000
