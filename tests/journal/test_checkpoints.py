@@ -25,7 +25,6 @@ SETTINGS = {
     "run.plants": 2,
     "run.rate_hz": 100,
     "run.update_every": 50,
-    "run.delay": 70,
     "learner.local_model": False,
     "tce.enabled": False,
     "journal.max_megabytes": 2,  # which makes stretches and checkpoints frequent
