@@ -109,12 +109,14 @@ def test_any_other_format_can_be_given():
 
 
 @pytest.mark.parametrize("change", [datetime(2025, 3, 30, 1, tzinfo=UTC), datetime(2025, 10, 26, 1, tzinfo=UTC)])
-def test_local_time_goes_on_across_a_change_of_the_clocks(change, monkeypatch):
+@pytest.mark.parametrize("form", ["%d.%m.%Y %H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S{}"])
+def test_local_time_goes_on_across_a_change_of_the_clocks(change, form, monkeypatch):
     monkeypatch.setattr(text, "_PASSAGE_CHARACTERS", 300)
     monkeypatch.setattr(text, "_READ_CHARACTERS", 100)
     moments = [change + timedelta(minutes=5 * tick) for tick in range(-20, 20)]
-    source = log(f"{moment.astimezone(BERLIN):%d.%m.%Y %H:%M}" for moment in moments)
-    assert started(source, 300) == [row for row in range(39) if row != 19]
+    local = [moment.astimezone(BERLIN) for moment in moments]
+    source = log(f"{moment:{form}}".format(moment.isoformat()[-6:]) for moment in local)
+    assert started(source, 300) == [row for row in range(39) if row != 19 or "{}" in form]
     assert started(source, 300, time_zone="Europe/Berlin") == list(range(39))
     surveyed = survey(source, ["angle"], LogSection(time_zone="Europe/Berlin"))
     assert [time_s for rows in surveyed for time_s in rows.times_s] == [moment.timestamp() for moment in moments]

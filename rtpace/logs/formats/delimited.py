@@ -17,6 +17,7 @@ from rtpace.logs.tables.columns import Vocabulary
 
 _DELIMITERS = {"\t": 1.0, ";": 1.0, "|": 1.0, ",": 1.0, " ": 0.5}
 """With their weights. Spaces also stand beside other delimiters, and inside cells."""
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(Z|[+-]\d\d:\d\d)?")
 _INSIDE_A_NAME = re.compile(r" (?:(?<=\w )(?=[(\[])|(?<=^# ))", re.MULTILINE)
 
 
@@ -63,15 +64,18 @@ def _rows(passage: Passage, delimiter: str) -> Iterator[Row]:
 
 
 def _regular(passage: Passage, delimiter: str, sheet: Sheet) -> Block | None:
-    """None unless each line is one whole row, with numbers where the rows before had them."""
+    """None unless each line is one whole row, with numbers and ISO times where the rows before had them."""
     import pyarrow
     from pyarrow import csv as arrow
 
     text, inside = passage.text, f'[^{delimiter}\n"]'
-    if not (sheet.numeric and text.endswith("\n")) or ('"' in text and re.search(f'"(?<={inside}"){inside}', text)):
+    if not (sheet.example and text.endswith("\n")) or ('"' in text and re.search(f'"(?<={inside}"){inside}', text)):
         return None  # Arrow would read "2"5 as 25
     number = pyarrow.float64() if sheet.decimal else pyarrow.int64()
-    types = {name: number if is_number else pyarrow.string() for name, is_number in sheet.numeric.items()}
+    types = {name: number if shape_of(cell) == "number" else pyarrow.string() for name, cell in sheet.example.items()}
+    for name, cell in sheet.example.items():
+        if (iso := _ISO.fullmatch(cell)) and f" {cell[:4]}-" not in text[:1000]:  # Arrow takes no space before one
+            types[name] = pyarrow.timestamp("ns", iso[1] and "UTC")
     try:
         table = arrow.read_csv(
             pyarrow.py_buffer(text.encode()),

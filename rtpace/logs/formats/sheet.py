@@ -60,14 +60,14 @@ class Sheet:
     ) -> None:
         self.decimal: str | None = settings.decimal
         """None until a number shows it."""
-        self.numeric: dict[str, bool] = {}
-        """Whether each column last held a number. Empty if the rows cannot be taken as they stand."""
+        self.example: dict[str, str] = {}
+        """The last whole row, but for its labels. Empty if the rows cannot be taken as they stand."""
         self._vocabulary, self._doubts_points = vocabulary, doubts_points
         place, start = layout(head, vocabulary)
         header = [] if place is None else [name.strip() for name in head[place][1]]
         self._history = history_of(header, settings)
-        # A time such as 093000 must keep its zero.
-        self._is_regular = not (self._history or "%H" in (settings.time_format or ""))
+        # Times in a format of the user's must stay text: 093000 would lose its zero.
+        self._is_regular = not (self._history or "%" in (settings.time_format or ""))
         self._first_line = head[start][0] if start < len(head) else head[-1][0] + 1
         above, below = (head[:start], []) if place is None else (head[:place], head[place + 1 : start])
         if not all("".join(cells).startswith("#") for _, cells in above):
@@ -110,9 +110,7 @@ class Sheet:
         if whole := [row for row in range(len(rows)) if row not in faults]:
             grid[whole] = [rows[row][1][: len(names)] for row in whole]
             pairs = zip(names, grid[whole[-1]], strict=True) if self._is_regular else ()
-            self.numeric = {
-                name: shape_of(cell) == "number" and not self._vocabulary.is_label(name) for name, cell in pairs
-            }
+            self.example = {name: "" if self._vocabulary.is_label(name) else cell for name, cell in pairs}
         self.decimal = self.decimal or self._find_decimal(rows)
         lines, columns = np.array([line for line, _ in rows]), dict(zip(names, grid.T, strict=True))
         block = Block(names, columns, lines, self.decimal or ".", faults, self._units)

@@ -48,8 +48,13 @@ class LogClock:
         """The last time as it was written, and as it was understood."""
         self._turned, self._unit_s, self._written = 0.0, 1.0, None
         if "%" in form or shape not in ("number", None):
-            is_dated = is_split or bool(re.search("%[dbBjcxF]", form) if "%" in form else shape != "clock")
+            is_dated = (
+                is_split
+                or shape == "moment"
+                or bool(re.search("%[dbBjcxF]", form) if "%" in form else shape != "clock")
+            )
             self._written = WrittenTimes(form, is_dated)
+            self._written.has_offsets = first.columns[name].dtype.kind in "Mm"  # as Parquet and pandas give UTC
             if not (is_dated or form):
                 self._written.form = self._short_format(self._texts(first), period_s)
         else:
@@ -62,8 +67,8 @@ class LogClock:
             times_s: Floats = (column - np.zeros((), column.dtype)) / np.timedelta64(1, "s")
         else:
             times_s = written.read(self._texts(block)) if written else cells.floats(column, block.decimal)
-            if (known := np.isfinite(times_s)).any():
-                times_s[known] = self._continuous(times_s[known])
+        if (known := np.isfinite(times_s)).any():
+            times_s[known] = self._continuous(times_s[known])
         problem = "is not a time like the others or like 2025-01-31T14:30:00Z, nor as log.time_format says"
         block.blame(~np.isfinite(times_s), self._name, problem)
         return times_s
