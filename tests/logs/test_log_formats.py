@@ -104,6 +104,7 @@ def test_a_log_reads_the_same_however_it_was_saved(way):
         (lines([[*HEADER[:3], "torque", *HEADER[3:]], *ROWS]), "its header has 9 names"),
         (lines([HEADER, *([7, *row] for row in ROWS)]), "and line 2 has 9 cells"),
         (lines([HEADER]), "no rows"),
+        (lines([HEADER]) + '"', "line 2: its quotes do not match"),
         ("", "empty"),
         (gzip.compress(CLEAN.encode())[:-12], "the gzip is cut off"),
         (SAVED["JSON Lines"][:-20], "line 4, column"),

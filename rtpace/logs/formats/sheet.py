@@ -83,8 +83,8 @@ class Sheet:
 
     def _fitted(self, header: list[str], rows: list[Row]) -> list[str]:
         """A name for each cell of the usual row. If the header has other columns, none of its names is sure."""
-        widths = Counter(len(cells) for _, cells in rows)
-        width = max((len(header), *widths), key=widths.__getitem__)
+        widths = Counter(len(cells) for _, cells in rows if cells)
+        width = max((len(header) or 1, *widths), key=widths.__getitem__)
         line, example = next((row for row in rows if len(row[1]) == width), (0, header))
         if header and set(map(plain, header[width:])) <= _OFTEN_LEFT_OUT and not any(example[len(header) :]):
             return [*header, *[""] * width][:width]
