@@ -78,7 +78,9 @@ def kills(daemons: Deployment, options: argparse.Namespace) -> dict[str, Any]:
         daemons.kill(name)
         if aim == "migration":
             to_format_1(daemons.folder / name)
-        daemons.start(name, "--rate", 2000, environment={"DIE_AT": f"{aim} {rng.randrange(14)}"})
+        daemons.start(
+            name, "--rate", 2000, environment={"DIE_AT": f"{aim} {rng.randrange(7 if aim == 'migration' else 14)}"}
+        )
         wait_until(lambda name=name: daemons.processes[name].poll() is not None)
         assert daemons.processes[name].poll() == -9, daemons.log(name)[-2000:]
         places[aim] += 1
