@@ -31,8 +31,9 @@ LAST_SAMPLES_NS = 5 * 10**9
 KEEP_EVERY_NS = 100_000_000
 SAVED_BYTES_PER_STEP = 256
 LEAST_SAVED_BYTES_PER_S = 25
-SAVED_AT_ONCE_BYTES = 2**19
+SAVED_AT_ONCE_BYTES = 2**16
 """To spare an SD card, the policy is saved only as often as these allow, apart from a new phase and a shutdown."""
+_FILE_COSTS_BYTES = 2**15  # its description, and what the file system writes to replace it
 _YEAR_2026_S = 1_767_225_600
 _LOST = "the learned policy is lost: none acts until a learner exploits, or `rtpace start` explores"
 
@@ -159,7 +160,7 @@ class _Controller(ControlLoop):
 
     async def _save_policy(self) -> None:
         snapshot = await self.uplink.replicas[0].read_aside(HeldPolicy.whole)
-        now_ns, size = self.clock_ns(), max(sum(array.nbytes for array in snapshot.arrays.values()), 8192)
+        now_ns, size = self.clock_ns(), sum(array.nbytes for array in snapshot.arrays.values()) + _FILE_COSTS_BYTES
         self._paid_at_ns = max(self._paid_at_ns, now_ns - SAVED_AT_ONCE_BYTES * self._ns_per_byte)
         self._paid_at_ns += size * self._ns_per_byte
         self._save_at_ns = max(now_ns + round(self.endpoint.timeouts.save_policy_every_s * 1e9), self._paid_at_ns)

@@ -23,6 +23,7 @@ from rtpace.transport.topics import default_prefix
 
 FIRST_LINE_AFTER_S = 10.0
 LINE_EVERY_S = 60.0
+LINE_EVERY_PERIODS = 10
 WATCHDOG_EVERY_S = 0.5
 PACKED_HEAD_BYTES = 12
 """Of a step's times, action and reward."""
@@ -66,7 +67,7 @@ async def _report(presence: Presence) -> None:
         status = presence.latest
         _tell_systemd(f"WATCHDOG=1\nSTATUS={status_line(status)}")
         if time.monotonic() >= line_at_s:
-            line_at_s = time.monotonic() + LINE_EVERY_S
+            line_at_s = time.monotonic() + max(LINE_EVERY_S, LINE_EVERY_PERIODS * status.period_s)
             log.info("%s", status_line(status))
         elif status.state != state:
             log.info("%s", status.state)
