@@ -153,6 +153,10 @@ class Recipe(ABC):
     def tuned(self, task: Task, records: Records) -> "Recipe":
         return self
 
+    def is_outgrown_by(self, units: int) -> bool:
+        """Whether a policy of this size calls for a tuning before its time."""
+        return False
+
     def pinned(self, task: Task) -> dict[str, dict[str, Any]]:
         """What was tuned, as the sections of a configuration that would fix the same choice."""
         return {}

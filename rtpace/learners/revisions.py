@@ -102,7 +102,7 @@ class Revisions:
         if explores and count - self._looked >= LOOK_EVERY:
             self._look()
         # Samples that came all at once, such as a prior, left no time to tune before a switch.
-        if explores and self._configured.recipe.automatic and count >= self._tune_at and (stays or not epoch.samples):
+        if explores and self._configured.recipe.automatic and self._is_tuning_due() and (stays or not epoch.samples):
             legacy, configured = publisher.legacy(), replace(self._configured, changes=explored.changes)
             return lambda: legacy.built(legacy.tuned(configured))
         if stays and not (explores and (has_changed or self._calls_for_rebuild(epoch.samples))):
@@ -112,6 +112,12 @@ class Revisions:
         # A frozen policy gets no later plan. And one that was fitted to bad samples must not be taken up.
         legacy, stored = publisher.legacy(), b"" if stays and not has_changed else publisher.stored
         return lambda: legacy.built(following, stored, replans=exploits)
+
+    def _is_tuning_due(self) -> bool:
+        """One that cannot make the policy smaller must not come again at once."""
+        epoch, count, units = self._publisher.epoch, self._publisher.processed, self._publisher.units
+        is_outgrown = epoch.recipe.is_outgrown_by(units) and count - epoch.samples >= units // 2
+        return count >= self._tune_at or is_outgrown
 
     def _look(self) -> None:
         """For suspects that have had an effect, among the new samples and as many before as show what is usual."""

@@ -142,7 +142,7 @@ def built_once(task: Task, epoch: Epoch, steps: Records, order: Ints, stored: by
     from importlib.metadata import version  # slow, and seldom needed
 
     given = task.seed, task.settings.gamma, task.episode_steps, task.echoes, task.spec, task.layout
-    about = repr((version("rtpace"), epoch.recipe.arithmetic, epoch.recipe, given)).encode()
+    about = repr((version("rtpace"), epoch.recipe.arithmetic, epoch.recipe, epoch.changes, given)).encode()
     samples = (steps[name][order] for name in steps.dtype.names or ())  # a whole record has padding
     packed = stored_values(ReferenceCache(), "plan", chain([np.frombuffer(about, np.uint8)], samples), plan)
     return built_on(task, epoch, steps, order, packed.tobytes())

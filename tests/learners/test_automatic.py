@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support.commands import refusal, started, wait_until, write_toml
 from support.learners import values_of
+from support.streams import Loop
 
 import rtpace
 from rtpace.config.setup import prepare
@@ -223,6 +224,17 @@ def test_daemons_replay_through_revisions_and_a_crash(deployment):
     deployment.wait_for_delivery()
     deployment.stop("controller", "learner")
     assert len({line.epoch.recipe.radius for line in revisions(deployment.check_learned_once())}) >= 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fine", "coarse", "most"), [(2500, 10**6, 4000), (100, 200, 500)], ids=["fine", "coarse"])
+def test_the_units_level_off(fine, coarse, most, monkeypatch):
+    """Without these two limits there would be about 7,000."""
+    monkeypatch.setattr("rtpace.learners.pac.tuning.FINE_UNITS", fine)
+    monkeypatch.setattr("rtpace.learners.pac.tuning.COARSE_UNITS", coarse)
+    loop = Loop(Pendulum, PAPERS | PLAIN)
+    loop.run(20_000, 100)
+    assert fine < max(line.units for line in loop.lines) < most
 
 
 @pytest.mark.parametrize(

@@ -78,12 +78,13 @@ def test_daemons_exploit_after_their_budget_and_obey_an_operator(deployment):
     deployment.start("learner")
     deployment.start("controller")
     wait_for_phase(deployment, True, 50)
-    for order in ("explore", "exploit"):
-        assert order[:-1] in succeed(order, deployment.plant, "--broker", deployment.broker.url)
+    for order, phase in (("relearn", "exploring"), ("explore", "exploring"), ("exploit", "exploiting")):
+        assert phase in succeed(order, deployment.plant, "--broker", deployment.broker.url)
         wait_for_phase(deployment, order == "exploit", 50)
     deployment.stop("controller", "learner")
     record = check_hand_overs(deployment.folder / "learner")
     assert [phase for phase, _ in itertools.groupby(exploiting(record))] == [False, True, False, True]
+    assert len(record.epochs[-1].changes) == 1
 
 
 def test_a_device_is_kept_within_limits_and_then_exploited(deployment):

@@ -2,17 +2,20 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from rtpace.core.arrays import Floats, Records
+from rtpace.core.arrays import Floats, Ids, Records
 from rtpace.core.errors import InputError
 from rtpace.core.metric import APART, Metric
 from rtpace.core.samples import Layout
 from rtpace.core.spec import value_range
+from rtpace.cython_ext.kernels import SampleSet
 from rtpace.learners.nearby.axes import measured_axis
 from rtpace.learners.nearby.neighbours import gaps_to_older, moves
 from rtpace.learners.nearby.scaling import rms
+from rtpace.learners.nearby.units import Reading
 from rtpace.learners.pac.noise import without_noise
 from rtpace.learners.pac.units import UnitRecipe, reach_of, with_finite_bonus
 
@@ -20,6 +23,12 @@ KNOWN_SHARE = 0.7
 """The radius is such that this share of the newest samples was known already, so it shrinks as the data fills in."""
 MAX_RADIUS_STEPS = 0.6
 """With a radius near one step's change, a unit would be its own successor."""
+FINE_UNITS = 20_000
+"""The radius shrinks no further than to where the samples make so many."""
+COARSE_UNITS = 50_000
+"""It grows, beyond its limit in steps, until they make no more than these."""
+WIDENING, MAX_WIDENINGS = 1.2, 60
+_ROWS_AT_ONCE = 4096
 OPTIMISM = 1.0
 """What a distance of one step may be worth, as a share of the range of the rewards."""
 HEADROOM = 0.5
@@ -84,11 +93,43 @@ def _with_metric(start: UnitRecipe, layout: Layout, records: Records, span: floa
     changes = [rms(change) for axis, change in by_axis if axis.weight != APART]
     step = (math.hypot(*changes) if metric.euclidean else max(changes, default=0)) or 1.0
     gaps = gaps_to_older(metric, before, records["action"], start.reading.neighbours)
-    radius = min(MAX_RADIUS_STEPS * step, float(np.quantile(gaps, KNOWN_SHARE)) if len(gaps) else math.inf)
+    widest, cover = MAX_RADIUS_STEPS * step, _Cover(start, metric, before, records["action"])
+    radius = min(widest, float(np.quantile(gaps, KNOWN_SHARE)) if len(gaps) else math.inf)
+    radius = cover.widened(radius, FINE_UNITS, widest) or widest
+    radius = cover.widened(radius, COARSE_UNITS, math.inf) or radius  # categories stay apart at any radius
     lipschitz = OPTIMISM * span / step
     slope = lipschitz if start.reading.optimistic else 0.0
     reading = replace(start.reading, metric=metric, free_radius=radius, slope=slope)
     return replace(start, reading=reading, radius=radius, lipschitz=lipschitz)
+
+
+class _Cover(NamedTuple):
+    """The units that some samples make."""
+
+    start: UnitRecipe
+    metric: Metric
+    inputs: Floats
+    actions: Ids
+
+    def widened(self, radius: float, units: int, limit: float) -> float | None:
+        """The first from this one on with which they are no more than so many, or None if that is past the limit."""
+        for _ in range(MAX_WIDENINGS):
+            if len(self.inputs) <= units or self._fits(radius, units):
+                return radius
+            if (radius := radius * WIDENING) > limit:
+                break
+        return None
+
+    def _fits(self, radius: float, units: int) -> bool:
+        reading = Reading(self.metric, neighbours=self.start.reading.neighbours)
+        samples = SampleSet(self.metric.space(), replace(self.start, reading=reading, radius=radius, max_units=units))
+        for first in range(0, len(self.inputs), _ROWS_AT_ONCE):
+            inputs, actions = self.inputs[first : first + _ROWS_AT_ONCE], self.actions[first : first + _ROWS_AT_ONCE]
+            ends = np.ones(len(inputs), np.uint8)  # with no next states there are no pointers to keep
+            samples.ingest(inputs, actions, np.zeros(len(inputs)), inputs, ends, None, None)
+            if samples.refused:
+                return False
+        return True
 
 
 def _check_weights(metric: Metric, inputs: Floats) -> None:

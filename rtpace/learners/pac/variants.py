@@ -81,6 +81,9 @@ class Concurrent(UnitRecipe):
     def tuned(self, task: Task, records: Records) -> UnitRecipe:
         return tuning.tuned(self, task.layout, records)
 
+    def is_outgrown_by(self, units: int) -> bool:
+        return "radius" in self.automatic and units >= 2 * tuning.COARSE_UNITS
+
     def pinned(self, task: Task) -> dict[str, dict[str, Any]]:
         reading = self.reading
         averaging = {"samples_per_unit": reading.samples_per_unit, "exploration_bonus": reading.bonus}
