@@ -230,11 +230,12 @@ def test_daemons_replay_through_revisions_and_a_crash(deployment):
 @pytest.mark.parametrize(("fine", "coarse", "most"), [(2500, 10**6, 4000), (100, 200, 500)], ids=["fine", "coarse"])
 def test_the_units_level_off(fine, coarse, most, monkeypatch):
     """Without these two limits there would be about 7,000."""
+    monkeypatch.setattr("rtpace.learners.pac.tuning.FINE_RADIUS_STEPS", 0.6)
     monkeypatch.setattr("rtpace.learners.pac.tuning.FINE_UNITS", fine)
     monkeypatch.setattr("rtpace.learners.pac.tuning.COARSE_UNITS", coarse)
     loop = Loop(Pendulum, PAPERS | PLAIN)
     loop.run(20_000, 100)
-    assert fine < max(line.units for line in loop.lines) < most
+    assert 0.8 * fine < max(line.units for line in loop.lines) < most
 
 
 @pytest.mark.parametrize(

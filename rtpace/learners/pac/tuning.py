@@ -23,8 +23,8 @@ KNOWN_SHARE = 0.7
 """The radius is such that this share of the newest samples was known already, so it shrinks as the data fills in."""
 MAX_RADIUS_STEPS = 0.6
 """With a radius near one step's change, a unit would be its own successor."""
-FINE_UNITS = 20_000
-"""The radius shrinks no further than to where the samples make so many."""
+FINE_RADIUS_STEPS, FINE_UNITS = 0.3, 20_000
+"""Below the one, the radius shrinks no further than to where the samples make the other."""
 COARSE_UNITS = 50_000
 """It grows, beyond its limit in steps, until they make no more than these."""
 WIDENING, MAX_WIDENINGS = 1.2, 60
@@ -93,9 +93,10 @@ def _with_metric(start: UnitRecipe, layout: Layout, records: Records, span: floa
     changes = [rms(change) for axis, change in by_axis if axis.weight != APART]
     step = (math.hypot(*changes) if metric.euclidean else max(changes, default=0)) or 1.0
     gaps = gaps_to_older(metric, before, records["action"], start.reading.neighbours)
-    widest, cover = MAX_RADIUS_STEPS * step, _Cover(start, metric, before, records["action"])
-    radius = min(widest, float(np.quantile(gaps, KNOWN_SHARE)) if len(gaps) else math.inf)
-    radius = cover.widened(radius, FINE_UNITS, widest) or widest
+    radius = min(MAX_RADIUS_STEPS * step, float(np.quantile(gaps, KNOWN_SHARE)) if len(gaps) else math.inf)
+    cover = _Cover(start, metric, before, records["action"])
+    if radius < (fine := FINE_RADIUS_STEPS * step):
+        radius = cover.widened(radius, FINE_UNITS, fine) or fine
     radius = cover.widened(radius, COARSE_UNITS, math.inf) or radius  # categories stay apart at any radius
     lipschitz = OPTIMISM * span / step
     slope = lipschitz if start.reading.optimistic else 0.0
