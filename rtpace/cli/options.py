@@ -62,6 +62,12 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 plant_option = click.option("--plant", metavar="PLANT", help="The plant, in place of the one that the run names.")
 
 
+def range_options(command: Callback) -> Callback:
+    times = "A running time (90s, 5m, 2h, 3d), one back from the end (-1d), or a date (2027-03-01T14:30)."
+    command = click.option("--to", "until", metavar="TIME", help="Only the steps before this time.")(command)
+    return click.option("--from", "since", metavar="TIME", help=f"Only the steps from this time on. {times}")(command)
+
+
 def settings_options(*names: str) -> Callable[[Callback], Callback]:
     """Adds these options and --set. The command gets them all as one argument, `settings`, of dotted overrides."""
 

@@ -11,7 +11,7 @@ from rtpace.host.text import clock_text, counted, printable
 from rtpace.logs.account_text import labelled, probing_text, table
 from rtpace.measure.episodes import compared_count
 from rtpace.measure.goal.performance import GoalFigures, changes_text
-from rtpace.measure.summary import Summary
+from rtpace.measure.summary import Summary, deletion_text
 from rtpace.runtime.plants.progress import outlook_text
 
 _Rows = Iterator[tuple[str, str]]
@@ -86,6 +86,13 @@ def _samples_text(samples: Summary) -> str:
     causes = {"unrecorded": "not recorded while the spool was full", "damaged": "in a damaged journal"}
     known = ", ".join(f"{samples[cause]:,} {words}" for cause, words in causes.items() if samples[cause])
     return f"{text}, {samples['lost']:,} lost" + (f" ({known})" if known else "")
+
+
+def _deletion_texts(samples: Summary) -> Iterator[str]:
+    if gone := deletion_text(samples["expired"], samples["discarded"]):
+        yield f"learned from but no longer stored: {gone}"
+    if samples["uncounted"]:
+        yield f"{counted(samples['uncounted'], 'step')} went before they were counted, and are in no other figure"
 
 
 def _delay_rows(delay: Summary, steps: int, updating: int | None) -> _Rows:
@@ -175,6 +182,8 @@ def _summary_rows(summary: Summary) -> _Rows:
         if outlook:
             yield "Probing", probing_text(not (outlook["exploring"] or outlook["remarks"]))
     yield "Samples", _samples_text(samples)
+    if learner:
+        yield from labelled("", _deletion_texts(samples))
     if (phases := summary["phases"]) and phases["exploit_steps"]:
         yield "Phases", f"{counted(phases['explore_steps'], 'step')} exploring, {phases['exploit_steps']:,} exploiting"
     if fallback := summary["fallback"]:
@@ -194,6 +203,8 @@ def _summary_rows(summary: Summary) -> _Rows:
         error = f" ± {tce['standard_error']:.2g}" if tce["standard_error"] else ""
         yield "TCE", f"{tce['total']:.4g}{error}, {_REFERENCES[tce['reference']]}"
         yield "", f"{tce['on_delay_steps']:.4g} on delay steps, {tce['on_other_steps']:.4g} on the others"
+        if tce["unscored_steps"]:
+            yield "", f"it leaves out {counted(tce['unscored_steps'], 'step')}, deleted before they were scored"
         if fallback:
             cost = tce["caused_by_fallback"]
             caused = "" if cost is None else f"; its actions caused {cost:.4g}"

@@ -1,7 +1,7 @@
 """The record of one step, which is also the sample that the learner gets."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -110,6 +110,12 @@ class Layout:
 
     def records(self, packed: bytes | memoryview) -> Records:
         return np.frombuffer(packed, self.dtype)
+
+    def joined(self, parts: Iterable[Records]) -> Records:
+        """Quicker than `np.concatenate`, which also drops the records' padding."""
+        return self.records(
+            memoryview(bytearray().join([np.ascontiguousarray(part).view(np.uint8).data for part in parts]))
+        )
 
     def actions(self, records: Records) -> list[Action]:
         """As `Policy.decide` gives them."""

@@ -11,6 +11,9 @@ class Meter:
         self._doing, self._steps, self._done = doing, steps, 0
         self._began_s = self._said_s = time.monotonic()
 
+    def reach(self, share: float) -> None:
+        self.add(round(share * (self._steps or 0)) - self._done)
+
     def add(self, steps: int) -> None:
         self._done += steps
         if (now_s := time.monotonic()) - self._said_s >= LOG_INTERVAL_S and self._done:

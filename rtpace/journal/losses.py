@@ -38,15 +38,20 @@ def missed_ticks_of(journal: Journal, memory: Memory) -> int:
 def losses_of(journal: Journal) -> Losses:
     memory, told = memory_of(journal), (journal.fact(TOLD_FACT) or {}).values()
     kept, salvage, spool = memory.counts or KeptCounts(), Salvage.of(journal) or Salvage(), None
+    counts, dropped = journal.step_counts(), journal.tally.dropped
+    for learner in journal.tally.learners if salvage.lost_steps else ():  # it may know of a lost end
+        counts |= {source: count for source, count in learner.counts.items() if count > counts.get(source, 0)}
+    taken = sum(count for (plant, _), count in counts.items() if plant != PRIOR_PLANT)
     if journal.fact("role") == "controller":
-        taken = sum(count for (plant, _), count in journal.step_counts().items() if plant != PRIOR_PLANT)
         settled = min(kept.settled, taken)
-        spool = Spooling(taken, settled - sum(kept.abandoned.values()), taken - settled, bool(memory.counts))
+        spool = Spooling(settled - sum(kept.abandoned.values()), taken - settled, bool(memory.counts))
     return Losses(
+        journalled=taken,
         missed_ticks=max(missed_ticks_of(journal, memory), sum(one["missed_ticks"] for one in told)),
         device_missed_ticks=_device_missed(memory),
         unrecorded=kept.unrecorded + sum(one["unrecorded_steps"] for one in told),
         damaged=salvage.lost_steps,
-        unordered=0,
+        expired=dropped.expired,
+        discarded=dropped.discarded,
         spool=spool,
     )

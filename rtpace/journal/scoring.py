@@ -5,23 +5,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rtpace.config.setup import PlantSource, Setup, prepare_again
 from rtpace.core.errors import InputError
 from rtpace.core.models import FiniteModel, GridModel, Model, PlannerModel
+from rtpace.host.progress import Meter
 from rtpace.host.user_code import failure
+from rtpace.journal.learned import policy_under, stored_policy
 from rtpace.journal.losses import losses_of, memory_of
 from rtpace.journal.run_folder import SUMMARY_NAME, write_json
-from rtpace.journal.store.costs import StepCosts
-from rtpace.journal.store.file import SCORES
 from rtpace.journal.store.journal import SALVAGE_FACT, Journal
-from rtpace.measure.delay import run_delays
-from rtpace.measure.learned_reference import learned_reference
-from rtpace.measure.references import Reference, check_solvable, reference_for
-from rtpace.measure.references.cache import ReferenceCache
-from rtpace.measure.summary import Summary, count_losses, device_summary, summarise
-from rtpace.measure.tce import Cost, score
+from rtpace.journal.streaming.costs import Scoring, Standard, solved
+from rtpace.journal.streaming.totals import explored_recipe, whole_totals
+from rtpace.journal.streaming.totals import keep_totals as keep_totals
+from rtpace.journal.streaming.totals import settling_of as settling_of
+from rtpace.journal.streaming.walk import is_controllers
+from rtpace.measure.goal.responses import learned_responses
+from rtpace.measure.references import Reference, check_solvable
+from rtpace.measure.summary import Learned, Summary, device_summary, own_value_range, summarise, with_tce
+from rtpace.measure.tce.learned import LearnedValues
+from rtpace.measure.totals.whole import RunTotals
 
 _KINDS = {FiniteModel: "exact", GridModel: "grid", PlannerModel: "planner", type(None): "learned"}
 
@@ -70,62 +72,70 @@ def plant_models(setup: Setup) -> tuple[str, list[Model | None]]:
     return kind, models
 
 
+def learned_values(journal: Journal, totals: RunTotals | None = None) -> LearnedValues:
+    with journal.still():
+        header, explored = journal.header, explored_recipe(journal)
+        recipe = explored.reference(header.task, own_value_range(totals or whole_totals(journal).totals))
+        return LearnedValues(header, explored, recipe, policy_under(journal, recipe).arrays())
+
+
 class Scorer:
     """Writes the summary, first without TCE, so that there is one whatever happens during scoring."""
 
     def __init__(self, journal: Journal) -> None:
+        """Of a run that another process is writing, make and use it inside `journal.still()`."""
         self._journal = journal
-        with journal.still():  # one view of a run that is still going
-            self.record = journal.read()
-            self._losses, self._salvage = losses_of(journal), journal.fact(SALVAGE_FACT)
-            self._outcome = journal.fact("outcome") or {"status": "unfinished", "error": None}
-            self._device = device_summary(memory_of(journal))
-        self._delays = run_delays(self.record)
+        with journal.still():
+            kept = whole_totals(journal)
+            responses = learned_responses(explored_recipe(journal), stored_policy(journal))
+            learned = Learned(kept.walk.processed, kept.walk.lasts, responses, kept.findings(journal))
+            self._totals = kept.totals
+            self._summary: Summary = {
+                "format": None,
+                **(journal.fact("outcome") or {"status": "unfinished", "error": None}),
+                **summarise(kept.totals, learned, losses_of(journal)),
+                "device": device_summary(memory_of(journal)),
+                "salvage": journal.fact(SALVAGE_FACT),
+            }
 
     def write_without_tce(self) -> Summary:
-        return self._write(None, "")
+        return self._write(self._summary)
 
     def write_with_tce(
-        self, setup: Setup, progress: Callable[[float], None] = lambda fraction: None, frozen: Yardstick | None = None
+        self, setup: Setup, progress: Callable[[float], None] | None = None, frozen: Yardstick | None = None
     ) -> Summary:
         kind, models = plant_models(setup)
-        record, header, costs = self.record, self.record.header, dict[int, Cost]()
-        gamma, learned = (frozen.gamma, frozen.learned) if frozen else (header.gamma, None)
+        with self._journal.still():
+            costs = {}
+            if self._totals.steps:
+                scoring = Scoring(self._journal, self._standard(models, frozen), self.write_without_tce)
+                costs = scoring.costs(progress or Meter("scoring", self._totals.steps).reach)
+        return self._write(with_tce(self._summary, self._totals, costs, kind))
 
-        def of_all_plants(fraction: float) -> None:
-            progress((len(costs) + fraction) / len(self._delays))
+    def _standard(self, models: list[Model | None], frozen: Yardstick | None) -> Standard:
+        journal = self._journal
+        gamma = frozen.gamma if frozen else journal.header.gamma
+        if all(models):
+            return solved(list(filter(None, models)), gamma)
+        if frozen and (given := frozen.learned):
+            return Standard(None, lambda: [given], gamma)
+        from importlib.metadata import version  # slow, and seldom needed
 
-        for plant, rows in record.plant_rows.items():
-            steps, delay_step, epsilon = record.steps[rows], self._delays[plant].delay_step, header.config.tce.epsilon
-            try:
-                if (model := models[plant]) is None:
-                    reference = learned = learned or learned_reference(record)
-                else:
-                    reference = reference_for(model, gamma, ReferenceCache())
-                costs[plant] = score(steps, delay_step, reference, gamma, epsilon, header.seed, of_all_plants)
-            except Exception as error:
-                raise failure("scoring against the plant's model", error) from error
-        stored, places = StepCosts(self._journal.path.with_name(SCORES)), np.argsort(record.full_order())
-        for plant, cost in costs.items():
-            stored.set(places[record.plant_rows[plant]], cost.per_step)
-        stored.flush()
-        return self._write(costs, kind)
+        key = repr((journal.position(0), explored_recipe(journal), version("rtpace")))
+        return Standard(key, lambda: [learned_values(journal, self._totals).reference()], gamma)
 
-    def _write(self, costs: dict[int, Cost] | None, reference: str) -> Summary:
-        summary = {"format": None, **self._outcome, **summarise(self.record, self._delays, costs, reference)}
-        count_losses(summary, self._losses)
-        summary |= {"device": self._device, "salvage": self._salvage}
+    def _write(self, summary: Summary) -> Summary:
         write_json(self._journal.path.with_name(SUMMARY_NAME), summary)
         return summary
 
 
 def score_run(run: str | Path, plant: PlantSource | None = None, settings: dict[str, Any] | None = None) -> Summary:
     """Write the summary of a run that was killed, or that ran without TCE."""
-    with Journal(Path(run)) as journal:
-        if journal.fact("role") == "controller":  # TCE is split by delay steps, which only a learner's journal shows
+    with Journal(Path(run)) as journal, journal.still():
+        if is_controllers(journal):  # TCE is split by delay steps, which only a learner's journal shows
             return Scorer(journal).write_without_tce()
-        setup, scorer = prepare_again(journal.header, plant, settings), Scorer(journal)
-    return scorer.write_with_tce(setup)
+        setup = prepare_again(journal.header, plant, settings)
+        return Scorer(journal).write_with_tce(setup)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """`rtpace export` and `rtpace.load_run`: a run as a table, with one row for each step."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +12,19 @@ import numpy as np
 from rtpace.config.groups import recorded_groups
 from rtpace.config.header import Header
 from rtpace.core.actions import allowed
-from rtpace.core.arrays import Floats, Records
+from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.core.goal.recall import missed_within_episode
 from rtpace.core.samples import PRIOR_PLANT
+from rtpace.host.faults import log
+from rtpace.host.progress import Meter
 from rtpace.journal.run_folder import SUMMARY_NAME
 from rtpace.journal.store.journal import Journal
+from rtpace.journal.streaming.span import Span, When, steps_in
 from rtpace.logs.formats.writers import writer_for
 from rtpace.logs.tables.block import flat_columns
-from rtpace.measure.delay import run_delays
-from rtpace.measure.record import RunRecord
+from rtpace.measure.summary import deletion_text
+from rtpace.measure.totals.marked import Marked
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,15 @@ class Run:
     """The columns of an export, which `pandas.DataFrame` takes as they are."""
 
 
-def load_run(run: str | Path) -> Run:
-    """It runs none of the code that the run names."""
-    with Journal(Path(run)) as journal:
-        record = journal.read()
-        steps = flat_columns(step_table(record, journal.costs(record)))
-    header, path = record.header, journal.path.with_name(SUMMARY_NAME)
+def load_run(run: str | Path, *, since: When | None = None, until: When | None = None) -> Run:
+    """It runs none of the code that the run names. `since` and `until` are as for `export`."""
+    with Journal(Path(run)) as journal, journal.still():
+        blocks = [
+            {name: column.copy() for name, column in flat_columns(block).items()}
+            for block in _blocks(journal, since, until)
+        ]
+    steps = {name: np.concatenate([block.pop(name) for block in blocks]) for name in list(blocks[0])}
+    header, path = journal.header, journal.path.with_name(SUMMARY_NAME)
     try:
         summary = json.loads(path.read_bytes()) if path.exists() else None
     except (OSError, ValueError) as error:
@@ -47,14 +55,14 @@ def load_run(run: str | Path) -> Run:
     return Run(path.parent, header.document, summary, header.spec.observations, header.spec.actions, steps)
 
 
-def export(run: str | Path, file: str | Path) -> int:
-    """Write a run's steps to a file, whose extension picks the format, and return how many there were."""
+def export(run: str | Path, file: str | Path, *, since: When | None = None, until: When | None = None) -> int:
+    """Write a run's steps to a file, whose extension picks the format, and return how many there were.
+
+    `since` and `until` are as `--from` and `--to`, or seconds, or a `datetime`.
+    """
     write = writer_for(Path(file))
-    with Journal(Path(run)) as journal:
-        record = journal.read()
-        table = step_table(record, journal.costs(record))
-    write(table, record.header.spec)
-    return len(table["step"])
+    with Journal(Path(run)) as journal, journal.still():
+        return write(_blocks(journal, since, until), journal.header.spec)
 
 
 def sample_arrays(header: Header, steps: Records) -> dict[str, Records]:
@@ -82,18 +90,40 @@ def sample_arrays(header: Header, steps: Records) -> dict[str, Records]:
     return arrays
 
 
-def step_table(record: RunRecord, costs: Floats) -> dict[str, Records]:
-    """In the first learner's order. Prior samples are left out, except of a replay, which has nothing else."""
-    steps, schedule, order = record.steps, record.schedules[0], record.full_order()
-    if record.plant_rows:
-        order = order[record.produced[order]]
-    updating = np.zeros(len(steps), np.uint8)
-    updating[schedule.order] = schedule.updating
-    delay_step = np.zeros(len(steps), np.uint8) if record.plant_rows else np.full(len(steps), np.nan)
-    for plant, delay in run_delays(record).items():
-        delay_step[record.plant_rows[plant]] = delay.delay_step
-    measured = {"snapshot": steps["snapshot"], "updating": updating, "delay_step": delay_step, "tce": costs}
-    for name in ("boot", "chooser") if record.plant_rows else ("chooser",):
-        if steps[name][order].any():
-            measured[name] = steps[name]
-    return sample_arrays(record.header, steps[order]) | {name: column[order] for name, column in measured.items()}
+def _blocks(journal: Journal, since: When | None, until: When | None) -> Iterator[dict[str, Records]]:
+    """In the first learner's order, after an empty one. Only a replay, which has nothing else, gives prior samples."""
+    header, span, costs, is_replay = (
+        journal.header,
+        Span.of(journal, since, until),
+        journal.step_costs(),
+        not journal.has_steps(),
+    )
+    optional, dropped = _optional_columns(journal, span), journal.tally.dropped
+    meter = Meter("exporting", None if span else sum(journal.step_counts().values()) - dropped.steps)
+    for whole in chain([Marked.bare(header.layout.records(b""))], steps_in(journal, span)):
+        steps = (marked := whole if is_replay else whole.produced()).steps
+        yield sample_arrays(header, steps) | {
+            "snapshot": steps["snapshot"],
+            "updating": marked.updating.astype(np.uint8),
+            "delay_step": np.full(len(steps), np.nan) if is_replay else marked.delays.delay_step.astype(np.uint8),
+            "tce": costs.get(marked.positions),
+            **{name: steps[name] for name in optional},
+        }
+        meter.add(len(whole.steps))
+    if span and span.is_cut:
+        log.warning("some steps %s are no longer stored, and are left out", span.text)
+    elif not span and (gone := deletion_text(dropped.expired, dropped.discarded)):
+        log.warning("steps that are no longer stored are left out: %s", gone)
+
+
+def _optional_columns(journal: Journal, span: Span | None) -> list[str]:
+    """Those that are not 0 throughout. The file's first line must say, so the choosers are looked at beforehand."""
+    is_replay = not journal.has_steps()
+    counts = {source: count for source, count in journal.step_counts().items() if is_replay or source[0] != PRIOR_PLANT}
+    parts = (marked.steps for marked in span.parts()) if span else journal.steps_after({}, counts)
+    meter, names = Meter("looking through the steps"), ["boot"] * (not is_replay and any(boot for _, boot in counts))
+    for steps in parts:
+        if steps["chooser"].any():
+            return [*names, "chooser"]
+        meter.add(len(steps))
+    return names

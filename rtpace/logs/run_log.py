@@ -13,18 +13,37 @@ from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 from rtpace.core.spec import PlantSpec
-from rtpace.journal.store.journal import read_run
+from rtpace.host.progress import Meter
+from rtpace.journal.store.journal import Journal
 from rtpace.logs.export import sample_arrays
 from rtpace.logs.likeness import check_same_device, contexts_of, other_plant
 from rtpace.logs.tables.block import BLOCK_ROWS, Block, Ledger, array_block
+from rtpace.measure.summary import deletion_text
 
 _BELOW_ANY_RANGE = -1e200
 
 
 def run_blocks(run: Path, setup: Setup, ledger: Ledger) -> Iterator[Block]:
     """All its samples in the order that they were learned from, its own prior included."""
-    record, ours = read_run(run), setup.header.spec
-    header, theirs, plant = record.header, record.header.spec, setup.stations[0].plant
+    with Journal(run) as journal, journal.still():
+        yield from _blocks(journal, setup, ledger)
+
+
+def _stored_steps(journal: Journal, ledger: Ledger) -> Iterator[tuple[int, Records]]:
+    """Each block with the number of its first row."""
+    dropped, start = journal.tally.dropped, 0
+    if gone := deletion_text(dropped.expired, dropped.discarded):
+        ledger.note(f"Some of its steps are no longer stored: {gone}.")
+    meter = Meter("reading the run", sum(journal.step_counts().values()) - dropped.steps)
+    for part in journal.slices():
+        for first in range(0, len(part.steps), BLOCK_ROWS):
+            yield start + first, part.steps[first : first + BLOCK_ROWS]
+        start += len(part.steps)
+        meter.add(len(part.steps))
+
+
+def _blocks(journal: Journal, setup: Setup, ledger: Ledger) -> Iterator[Block]:
+    header, theirs, ours, plant = journal.header, journal.header.spec, setup.header.spec, setup.stations[0].plant
     if not set(ours.own_observations) <= set(theirs.observations) or ours.states != theirs.states:
         raise InputError(f"it has other observations than this plant: {', '.join(theirs.observations)}")
     if not _has_our_actions(theirs, ours, plant):
@@ -35,9 +54,8 @@ def run_blocks(run: Path, setup: Setup, ledger: Ledger) -> Iterator[Block]:
     actions = np.array(theirs.action_values if by_value else [ours.actions.index(name) for name in theirs.actions])
     stated = _stated(theirs, ours)
     contexts = contexts_of(header) if setup.header.layout.contexts else None
-    order = record.full_order()
-    for start in range(0, len(order), BLOCK_ROWS):
-        arrays = sample_arrays(header, record.steps[order[start : start + BLOCK_ROWS]])
+    for start, steps in _stored_steps(journal, ledger):
+        arrays = sample_arrays(header, steps)
         if not theirs.box:
             arrays["action"] = actions[arrays["action"]]
         if header.config.device and isinstance(plant, Rig):  # so that they are known for a limit's doing

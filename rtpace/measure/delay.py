@@ -1,124 +1,151 @@
-"""Delay steps (Definition 7.5), counted from the order of samples and the snapshots that each step had adopted."""
+"""Delay steps (Definition 7.5), counted from the order of samples and the snapshots that each step had adopted.
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+Updates are counted in the learner's order. By each step of a plant, so many have *opened* an interval, and so many have
+*closed* theirs, because the plant had a converged snapshot with them. Both counts only rise, so the intervals between
+two of their values all have the same length, and the work does not grow with updates times plants.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.core.arrays import Flags, Floats, Ints, Records
-from rtpace.measure.record import RunRecord
+from rtpace.core.arrays import Flags, Ints, Records, State
+from rtpace.measure.plants import ByPlant, PlantColumns
 
-MAX_OPEN_INTERVALS = 2**19
-"""For counting in bounded memory. Only a learner that never converges, or a plant that has left, keeps so many open."""
+MAX_REMEMBERED = 2**19
+"""Snapshots, and steps at which open intervals began. Only a learner that never converges needs so many."""
 
+_LEAST_SNAPSHOTS = 2**14
 _COUNTED_AT_ONCE = 8192
-_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
+_UPDATE_BITS = 48
+"""A key has a plant, and below that a count of updates."""
 
 
-@dataclass(frozen=True)
-class Delay:
-    """One plant's delays."""
-
+class StepDelays(NamedTuple):
     delay_step: Flags
     """For each step, whether it lies in the interval of any updating sample."""
     stale_step: Flags
     """The same, leaving out the interval of the step's own sample."""
     lag: Ints
-    """For each step, the earlier updating samples that its snapshot did not include."""
-    per_sample: Ints
-    """A histogram: how many updating samples had D = 0, 1, 2 and so on."""
-    censored: int
-    """Intervals that were still open at the plant's last step."""
-    unknown_steps: int
-    """Steps whose samples the learner never processed, so that they may or may not have been updating."""
-
-    @property
-    def total_delay(self) -> int:
-        """ΣD."""
-        return int(self.per_sample @ np.arange(len(self.per_sample)))
-
-
-class Updates(NamedTuple):
-    """Some updating samples."""
-
-    places: Ints
-    """In the learner's order."""
-    snapshots: Ints
-    """For each, the first snapshot that includes it."""
+    """The earlier updating samples that its snapshot did not include."""
+    intervals: Ints
+    """How many it lies in. Their sum is ΣD."""
 
     @classmethod
-    def among(cls, needs: Ints) -> "Updates":
-        """`needs` has that snapshot for each sample in turn, or 0 if it was not updating."""
-        return cls(places := np.flatnonzero(needs), needs[places])
+    def none(cls, count: int) -> "StepDelays":
+        return cls(np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, np.int64), np.zeros(count, np.int64))
+
+
+class Intervals(NamedTuple):
+    """Groups of them that are alike."""
+
+    plants: Ints
+    lengths: Ints
+    """D."""
+    counts: Ints
 
 
 class DelayCounter:
-    """Marks the steps of one learner's plants, all at once or batch by batch. It remembers so many updates."""
+    """Follows one learner's order, batch by batch."""
 
-    def __init__(self, memory: int = MAX_OPEN_INTERVALS) -> None:
-        self._memory = memory
-        self._earlier = np.zeros(1, np.int64)
+    def __init__(self, needed: int = 0) -> None:
+        """One that starts within a run takes it that an update is waiting for the snapshot `needed`."""
+        self._snapshots, self._included = np.array([needed]), np.zeros(1, np.int64)
+        """How many updates each includes."""
+        self._plants = PlantColumns(steps=0, opened=0, closed=0)
+        self._open_keys, self._open_at = np.zeros(0, np.int64), np.zeros(0, np.int64)
+        """The intervals up to each key opened at this step of their plant."""
 
-    def mark(self, steps: Records, places: Ints | Floats, updates: Updates) -> tuple[Flags, Flags, Ints]:
-        """`Delay.delay_step`, `stale_step` and `lag`, for steps at these places among the batch's updates."""
-        known, count = np.append(self._earlier, updates.snapshots), len(self._earlier)
-        before, through = (count + np.searchsorted(updates.places, places, side) for side in _SIDES)
-        lag = (before - np.searchsorted(known, steps["snapshot"], "right")).clip(min=0)
-        self._earlier = known[-self._memory :]
-        return known[through - 1] > steps["settled"], known[before - 1] > steps["settled"], lag
+    def add(self, steps: Records, served: Flags, needs: Ints) -> tuple[StepDelays, Intervals, Ints]:
+        """`needs` has, for each sample, the first snapshot that includes it, or 0 if it was not updating.
+
+        It marks the steps that are `served`. It also gives the intervals that have closed, and the rows where they did.
+        """
+        settled, newest = steps["settled"].copy(), np.maximum.accumulate(np.append(self._snapshots[-1], needs))
+        opened = self._included[-1] + np.cumsum(needs > 0)
+        lasts = np.flatnonzero(needs)
+        lasts = lasts[np.diff(newest[1:][lasts], append=-1) != 0]
+        snapshots, included = np.append(self._snapshots, newest[1:][lasts]), np.append(self._included, opened[lasts])
+
+        adopted = included[(np.searchsorted(snapshots, steps["snapshot"], "right") - 1).clip(min=0)]
+        lag = (opened - (needs > 0) - adopted).clip(min=0) * served
+        rows = np.flatnonzero(served)
+        by_plant = ByPlant(steps["plant"][rows])
+        rows = rows[by_plant.order]
+        places = np.searchsorted(snapshots, settled[rows], "right")
+        intervals = np.zeros(len(steps), np.int64)
+        intervals[rows], ended, at = self._close(by_plant, opened[rows], np.append(0, included)[places])
+
+        in_use = len(snapshots) + 1 - int(places.min(initial=len(snapshots)))
+        kept = np.flatnonzero(np.diff(snapshots, append=-1))[-np.clip(in_use, _LEAST_SNAPSHOTS, MAX_REMEMBERED) :]
+        self._snapshots, self._included = snapshots[kept], included[kept]
+        marks = StepDelays((newest[1:] > settled) & served, (newest[:-1] > settled) & served, lag, intervals)
+        return marks, ended, rows[at]
+
+    def _close(self, by_plant: ByPlant, opened: Ints, closed: Ints) -> tuple[Ints, Intervals, Ints]:
+        own, plants = self._plants, by_plant.plants
+        own.make_room(by_plant.present)
+        base, indices, closed_before = (
+            plants << _UPDATE_BITS,
+            own["steps"][plants] + by_plant.ranks(),
+            own["closed"].copy(),
+        )
+        own.count("steps", plants)
+        closed = np.maximum.accumulate(base + np.maximum(np.minimum(closed, opened), closed_before[plants])) - base
+        opening = np.flatnonzero(opened > by_plant.before(opened, own["opened"]))
+        closing = np.flatnonzero(closed > by_plant.before(closed, own["closed"]))
+
+        keys = np.append(self._open_keys, (base + opened)[opening])
+        order = np.argsort(keys, kind="stable")
+        keys, open_at, closing_keys = (
+            keys[order],
+            np.append(self._open_at, indices[opening])[order],
+            (base + closed)[closing],
+        )
+        is_open = _updates_in(keys) > own["closed"][keys >> _UPDATE_BITS]
+        bounds = np.sort(np.append(keys[~is_open], closing_keys))
+        bounds = bounds[np.diff(bounds, prepend=-1) != 0]
+        at = closing[np.searchsorted(closing_keys, bounds)]
+        lengths, counts = indices[at] - open_at[np.searchsorted(keys, bounds)], _between(bounds, closed_before)
+
+        self._open_keys, self._open_at = keys[is_open], open_at[is_open]
+        if len(self._open_keys) > MAX_REMEMBERED:  # every other group then counts as opened with the next
+            kept = (np.arange(len(self._open_keys)) % 2 == 0) | (
+                np.diff(self._open_keys >> _UPDATE_BITS, append=-1) != 0
+            )
+            self._open_keys, self._open_at = self._open_keys[kept], self._open_at[kept]
+        counted = indices[at] > 0  # those that a plant had on joining are no part of its statistics
+        return opened - closed, Intervals(plants[at][counted], lengths[counted], counts[counted]), at[counted]
+
+    def censored(self) -> Intervals:
+        """Those that are open, with D so far. One from after a plant's last step does not count."""
+        plants = self._open_keys >> _UPDATE_BITS
+        lengths = self._plants["steps"][plants] - self._open_at
+        return Intervals(plants, lengths, _between(self._open_keys, self._plants["closed"]))
+
+    def state(self) -> State:
+        arrays = self._snapshots, self._included, self._open_keys, self._open_at
+        gaps = {name: np.diff(array, prepend=0) for name, array in zip(_SAVED, arrays, strict=True)}
+        return {"plants": self._plants.state(), **gaps}
+
+    def restore(self, state: State) -> None:
+        self._plants.restore(state["plants"])
+        self._snapshots, self._included, self._open_keys, self._open_at = (state[name].cumsum() for name in _SAVED)
 
 
-class Intervals:
-    """One plant's: each lasts from an updating sample until the plant has a converged snapshot that includes it."""
-
-    def __init__(self) -> None:
-        self._steps = 0
-        self._open = np.empty((2, 0), np.int64)
-        """A row of the snapshots that close them, and a row of the steps at which they opened."""
-
-    def close(self, settled: Ints, places: Ints | Floats, updates: Updates, most_open: int | None = None) -> Ints:
-        """Takes the plant's next steps, and returns D of the intervals that have closed."""
-        opened = [updates.snapshots, self._steps + np.searchsorted(places, updates.places)]
-        closers, opens = intervals = np.hstack([self._open, opened])
-        closes = self._steps + np.searchsorted(np.maximum.accumulate(settled), closers)
-        self._steps += len(settled)
-        is_closed = closes < self._steps
-        self._open = intervals[:, ~is_closed][:, most_open and -most_open :]
-        # One that the plant had on joining is no part of its statistics.
-        delays: Ints = (closes - opens).clip(min=0)[is_closed & ((opens > 0) | (closes > 0))]
-        return delays
-
-    def censored(self) -> Ints:
-        """D so far, of those that are open. One from after the plant's last step does not count."""
-        opens = self._open[1]
-        delays: Ints = self._steps - opens[opens < self._steps]
-        return delays
+_SAVED = ("snapshot_gaps", "included_gaps", "open_key_gaps", "open_at_gaps")
 
 
-def run_delays(record: RunRecord) -> dict[int, Delay]:
-    """Each plant's delays, against the learner that serves it."""
-    delays = {}
-    for learner, schedule in enumerate(record.schedules):
-        positions = np.empty(len(record.steps), np.int64)
-        positions[record.full_order(learner)] = np.arange(len(record.steps))
-        updating, processed = np.flatnonzero(schedule.updating), [line.processed for line in schedule.publications]
-        updates = Updates(updating, 1 + np.searchsorted(processed, updating, "right"))
-        for plant, rows in record.plant_rows.items():
-            if record.header.learner_of(plant) == learner:
-                delays[plant] = plant_delay(record.steps[rows], positions[rows], updates, len(schedule.order))
-    return dict(sorted(delays.items()))
+def _updates_in(keys: Ints) -> Ints:
+    return keys & (2**_UPDATE_BITS - 1)
 
 
-def plant_delay(steps: Records, positions: Ints, updates: Updates, processed: int) -> Delay:
-    """`positions` are the steps' places in the learner's order, of which it has processed so many."""
-    # A step that a later one overtook, such as one lost in a restart, is placed just after the step before it.
-    overtaken = positions > np.minimum.accumulate(positions[::-1])[::-1]
-    places = np.maximum.accumulate(np.where(overtaken, -1, positions)) + 0.5 * overtaken
-    intervals = Intervals()
-    closed, censored = intervals.close(steps["settled"], places, updates), intervals.censored()
-    per_sample, unknown = np.bincount(np.append(closed, censored)), int((positions >= processed).sum())
-    return Delay(*DelayCounter().mark(steps, places, updates), per_sample, len(censored), unknown)
+def _between(keys: Ints, closed: Ints) -> Ints:
+    """How many updates lie between each of these rising keys and the one before, or else its plant's `closed`."""
+    plants = keys >> _UPDATE_BITS
+    counts: Ints = keys - np.maximum(np.append(0, keys)[:-1], (plants << _UPDATE_BITS) + closed[plants])
+    return counts
 
 
 class DelayTotal:
@@ -126,10 +153,9 @@ class DelayTotal:
 
     def __init__(self, header: Header, learner: int) -> None:
         self._header, self._learner = header, learner
-        self._counter = DelayCounter(memory=1)
         self._samples, self._updating = bytearray(), bytearray()
         self._needs: list[int] = []
-        self._total = 0
+        self._total = self._needed = 0
 
     def add(self, packed: bytes, updating: Flags, next_snapshot: int) -> None:
         self._samples += packed
@@ -140,8 +166,10 @@ class DelayTotal:
 
     def total(self) -> int:
         steps = self._header.layout.records(bytes(self._samples))
-        updates = Updates.among(np.array(self._needs, np.int64) * np.frombuffer(self._updating, bool))
-        delay_step, _, _ = self._counter.mark(steps, np.arange(len(steps)), updates)
-        self._total += int(np.count_nonzero(delay_step & self._header.serves(self._learner, steps)))
-        self._samples, self._updating, self._needs = bytearray(), bytearray(), []
+        needs = np.array(self._needs, np.int64) * np.frombuffer(self._updating, bool)
+        newest = np.maximum.accumulate(np.append(self._needed, needs))
+        self._total += int(
+            np.count_nonzero((newest[1:] > steps["settled"]) & self._header.serves(self._learner, steps))
+        )
+        self._samples, self._updating, self._needs, self._needed = bytearray(), bytearray(), [], int(newest[-1])
         return self._total

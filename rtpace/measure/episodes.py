@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rtpace.core.arrays import Floats, Ints, Records
+from rtpace.core.arrays import Floats, Ints, Records, State
 from rtpace.core.samples import PRIOR_PLANT
 
 COMPARED_EPISODES = 50
@@ -22,25 +22,34 @@ class Episodes:
         carried = len(self._so_far)
         if not len(steps):
             return np.empty(0, np.int64), np.empty(0)
-        rows = np.argsort(np.append(self._last_keys[0], steps["plant"]), kind="stable")
-        keys = np.hstack([self._last_keys, [steps[key] for key in _KEYS]])[:, rows]
+        rows = np.argsort(np.append(self._last_keys[0], steps["plant"]).astype(np.int16), kind="stable")
+        keys = [np.append(last, steps[key])[rows] for key, last in zip(_KEYS, self._last_keys, strict=True)]
         plant, boot, episode, sequence, step = keys
-        rewards = np.append(self._so_far, steps["reward"] * self._gamma ** steps["step"])[rows]
+        weights = 1.0 if self._gamma == 1 else self._gamma ** steps["step"]
+        rewards = np.append(self._so_far, steps["reward"] * weights)[rows]
 
         follows = np.append(False, (np.diff(plant) == 0) & (np.diff(boot) == 0) & (np.diff(sequence) == 1))
-        starts = np.flatnonzero(~(follows & (episode == np.roll(episode, 1))))
+        starts = np.flatnonzero(begins := ~(follows & (episode == np.roll(episode, 1))))
         ends = np.append(starts[1:], len(rows)) - 1
         is_whole = (step == 0) | (sequence == 0) | follows
-        returns = np.where(is_whole[starts], np.add.reduceat(rewards, starts), np.nan)
+        # Unlike `reduceat`, this adds one by one, so that a return has the same bits whatever the batches.
+        returns = np.where(is_whole[starts], np.bincount(np.cumsum(begins) - 1, rewards), np.nan)
 
         is_last = np.append(np.diff(plant[ends]) != 0, True)
-        self._last_keys, self._so_far = keys[:, ends[is_last]], returns[is_last]
+        self._last_keys, self._so_far = np.array([key[ends[is_last]] for key in keys]), returns[is_last]
         self._last_keys[_KEYS.index("step")] = 0
 
         has_ended = np.append(np.zeros(carried, bool), steps["terminated"] | steps["truncated"])[rows[ends]]
         finished = np.flatnonzero(has_ended & ~np.isnan(returns) & (plant[ends] != PRIOR_PLANT))
         finished = finished[np.argsort(rows[ends[finished]])]
         return rows[ends[finished]] - carried, returns[finished]
+
+    def state(self) -> State:
+        return {**dict(zip(_KEYS, self._last_keys, strict=True)), "return": self._so_far}
+
+    def restore(self, state: State) -> None:
+        self._so_far = state["return"]
+        self._last_keys = np.array([state[key] for key in _KEYS], np.int64).reshape(len(_KEYS), len(self._so_far))
 
 
 def compared_count(episodes: int) -> int:

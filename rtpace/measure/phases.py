@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.core.arrays import Flags, Ints, Records
+from rtpace.core.arrays import Records, State
 from rtpace.core.learner import Recipe
-from rtpace.core.policy import Policy
+from rtpace.core.policy import Outlook, Policy
 from rtpace.core.samples import PRIOR_PLANT, Chooser, by_fallback
 from rtpace.core.snapshot import Epoch, HeldPolicy, Publication
 from rtpace.host.faults import log
 from rtpace.host.text import printable
-from rtpace.learners.stored import restore
+from rtpace.learners.stored import EPOCH, restore
 from rtpace.measure.episodes import Episodes
-from rtpace.measure.record import RunRecord
+from rtpace.measure.plants import ByPlant, PlantColumns, summed_on
 
 OutlookFigures = dict[str, Any]
 """As `outlook` in summary.json."""
+
+_COUNTS = ("interventions", "steps", "near_limit_steps", "no_data_steps", "violations")
 
 
 def settles(recipe: Recipe) -> bool:
@@ -88,17 +90,15 @@ class Settling:
                     restore(policy.apply, line.stored)
                 self._note(line.number, self._epoch, policy)
 
-    def add_steps(self, steps: Records, order: Ints | None = None) -> None:
-        """With an `order`, as for `steps[order]`."""
-        rows = np.arange(len(steps)) if order is None else order
-        rows = rows[steps["plant"][rows] != PRIOR_PLANT]
+    def add_steps(self, steps: Records) -> None:
+        produced = steps["plant"] != PRIOR_PLANT
         if self._snapshot:
-            settled = (self._header.serves(0, steps) & (steps["snapshot"] >= self._snapshot))[rows]
+            settled = self._header.serves(0, steps) & (steps["snapshot"] >= self._snapshot)
             if self._step is None and settled.any():
-                self._step = self._steps + int(settled.argmax())
-            returns = self._episodes.add(steps[rows[settled]])[1]
-            self._count, self._total = self._count + len(returns), self._total + float(returns.sum())
-        self._steps += len(rows)
+                self._step = self._steps + int(produced[: settled.argmax()].sum())
+            returns = self._episodes.add(steps if settled.all() else steps.compress(settled))[1]
+            self._count, self._total = self._count + len(returns), float(summed_on(self._total, returns))
+        self._steps += int(produced.sum())
 
     def figures(self) -> OutlookFigures | None:
         """None for a learner with no outlook."""
@@ -114,47 +114,82 @@ class Settling:
             "remarks": list(self._outlook.remarks),
         }
 
+    def state(self) -> State:
+        return {
+            "epoch": EPOCH.dump_json(self._epoch).decode(),
+            "outlook": self._outlook and self._outlook._asdict(),
+            "steps": self._steps,
+            "settled_snapshot": self._snapshot,
+            "settled_step": self._step,
+            "episodes": self._episodes.state(),
+            "measured_episodes": self._count,
+            "measured_total": self._total,
+        }
 
-def settling_of(record: RunRecord) -> Settling:
-    settling = Settling(record.header)
-    settling.add_snapshots(record.schedules[0].publications)
-    if settling.figures():
-        settling.add_steps(record.steps, record.full_order())
-    return settling
+    def restore(self, state: State) -> None:
+        """Raises a ValueError, TypeError or LookupError if it is malformed."""
+        self._epoch, outlook = EPOCH.validate_json(state["epoch"]), state["outlook"]
+        self._outlook = outlook and Outlook(**outlook | {"remarks": tuple(outlook["remarks"])})
+        self._steps, self._snapshot, self._step = state["steps"], state["settled_snapshot"], state["settled_step"]
+        self._episodes.restore(state["episodes"])
+        self._count, self._total = state["measured_episodes"], state["measured_total"]
 
 
-def exploiting(record: RunRecord) -> Flags:
-    """The steps whose controller held a frozen policy."""
-    steps, flags = record.steps, np.zeros(len(record.steps), bool)
-    for learner, schedule in enumerate(record.schedules):
-        epochs = [(0, False), *((line.number, line.epoch.exploits) for line in schedule.publications if line.epoch)]
-        starts, frozen = map(np.array, zip(*epochs, strict=True))
-        served = record.header.serves(learner, steps)
-        flags[served] = frozen[np.searchsorted(starts, steps["snapshot"][served], "right") - 1]
-    return flags
+class Interventions:
+    """What the fallback did, and how near each plant came to its limits."""
+
+    def __init__(self, header: Header) -> None:
+        settings, names = header.config.fallback, header.spec.observations
+        self._is_given = settings.given
+        self._limits = {names[limit.source]: limit for limit in settings.limits_on(names)}
+        self._plants = PlantColumns(**dict.fromkeys(_COUNTS, 0), was_taken=False)
+        self._reached = {name: PlantColumns(lowest=math.inf, highest=-math.inf, violations=0) for name in self._limits}
+
+    def add(self, steps: Records, by_plant: ByPlant) -> None:
+        own, plants, order = self._plants, by_plant.plants, by_plant.order
+        taken, choosers = by_fallback(steps)[order], steps["chooser"][order]
+        own.make_room(by_plant.present)
+        goes_on = by_plant.before(taken, own["was_taken"]) & (steps["step"][order] > 0)
+        own.count("interventions", plants, taken & ~goes_on)
+        own.count("steps", plants, taken)
+        own.count("near_limit_steps", plants, choosers == Chooser.LIMIT)
+        own.count("no_data_steps", plants, choosers == Chooser.NO_DATA)
+        violating = np.zeros(len(steps), bool)
+        for name, limit in self._limits.items():
+            reached, figures = steps["next_obs"][order, limit.source], self._reached[name]
+            violating |= (outside := (reached < limit.low) | (reached > limit.high))
+            figures.make_room(by_plant.present)
+            figures.count("violations", plants, outside)
+            np.minimum.at(figures["lowest"], plants, reached)
+            np.maximum.at(figures["highest"], plants, reached)
+        own.count("violations", plants, violating)
+
+    def figures(self, plant: int | None = None) -> dict[str, Any] | None:
+        """Of one plant, or of all. None if there is no fallback."""
+        counts = {name: self._plants.total(name, plant) for name in _COUNTS}
+        if not (self._is_given or counts["steps"]):
+            return None
+        limits = {}
+        for name, figures in self._reached.items():
+            lowest = float(figures.of("lowest", plant).min(initial=math.inf))
+            highest = float(figures.of("highest", plant).max(initial=-math.inf))
+            extremes = (
+                {"lowest": lowest, "highest": highest} if lowest <= highest else {"lowest": None, "highest": None}
+            )
+            limits[name] = {**extremes, "violations": figures.total("violations", plant)}
+        return {**counts, "limits": limits}
+
+    def state(self) -> State:
+        return {"plants": self._plants.state(), "limits": {name: one.state() for name, one in self._reached.items()}}
+
+    def restore(self, state: State) -> None:
+        """A limit that is new counts from here on."""
+        self._plants.restore(state["plants"])
+        for name in self._reached.keys() & state["limits"].keys():
+            self._reached[name].restore(state["limits"][name])
 
 
 def interventions(header: Header, steps: Records) -> dict[str, Any] | None:
-    """What the fallback did in these steps, which are sorted as in a run's record. None if there is no fallback."""
-    settings, taken = header.config.fallback, by_fallback(steps)
-    if not (settings.given or taken.any()):
-        return None
-    goes_on = np.roll(taken, 1) & (steps["step"] > 0)
-    violating, limits = np.zeros(len(steps), bool), {}
-    for limit in settings.limits_on(header.spec.observations):
-        reached = steps["next_obs"][:, limit.source]
-        outside = (reached < limit.low) | (reached > limit.high)
-        violating |= outside
-        limits[header.spec.observations[limit.source]] = {
-            "lowest": float(reached.min()) if len(steps) else None,
-            "highest": float(reached.max()) if len(steps) else None,
-            "violations": int(outside.sum()),
-        }
-    return {
-        "interventions": int((taken & ~goes_on).sum()),
-        "steps": int(taken.sum()),
-        "near_limit_steps": int((steps["chooser"] == Chooser.LIMIT).sum()),
-        "no_data_steps": int((steps["chooser"] == Chooser.NO_DATA).sum()),
-        "violations": int(violating.sum()),
-        "limits": limits,
-    }
+    counted = Interventions(header)
+    counted.add(steps, ByPlant(steps["plant"]))
+    return counted.figures()

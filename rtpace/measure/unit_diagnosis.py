@@ -12,8 +12,7 @@ from rtpace.learners.pac.settings import settings_of
 from rtpace.learners.pac.units import UnitRecipe
 from rtpace.learners.pac.variants import Cpace
 from rtpace.measure.finding import Finding
-from rtpace.measure.record import RunRecord, with_epochs
-from rtpace.measure.tce import episode_ends, sum_ahead
+from rtpace.measure.tce.ahead import episode_ends, sum_ahead
 
 NEW_UNIT_SHARE = 0.98
 NEW_UNIT_SHARE_IF_TIED = 0.9
@@ -25,16 +24,15 @@ SOME_TIED_SHARE = 0.1
 """Enough where there is another sign too."""
 
 
-def unit_count(record: RunRecord, recipe: UnitRecipe, recent: Flags) -> Finding | None:
-    schedule, steps = record.schedules[0], record.steps
-    last = record.epochs[-1]
-    samples = last.samples if last.exploits else len(schedule.order)
-    lines = [line for epoch, line in with_epochs(record.header.epoch, schedule.publications) if not epoch.exploits]
-    if not lines or all(axis.weight == APART and not axis.cell for axis in recipe.metric.axes):
+def unit_count(
+    header: Header, recipe: UnitRecipe, steps: Records, recent: Flags, counts: list[int], samples: int
+) -> Finding | None:
+    """`counts` are the units and the refused ones that so many samples made."""
+    if all(axis.weight == APART and not axis.cell for axis in recipe.metric.axes):
         return None
-    units, pinned = lines[-1].units, "radius" not in recipe.automatic
-    share = (units + lines[-1].refused) / max(samples, 1)
-    is_tied = _ties(record.header, recipe, steps[recent]) >= SOME_TIED_SHARE * recent.sum()
+    units, pinned = counts[0], "radius" not in recipe.automatic
+    share = sum(counts) / max(samples, 1)
+    is_tied = _ties(header, recipe, steps[recent]) >= SOME_TIED_SHARE * recent.sum()
     keeps_most_samples = isinstance(recipe, Cpace)  # as it is meant to
     if share >= (NEW_UNIT_SHARE_IF_TIED if is_tied else NEW_UNIT_SHARE) and not keeps_most_samples:
         unpin = "Raise metric.radius, or leave out radius and lipschitz to have them chosen. " if pinned else ""
@@ -45,7 +43,7 @@ def unit_count(record: RunRecord, recipe: UnitRecipe, recent: Flags) -> Finding 
             "metric.log10.",
         )
     if units <= FEW_UNITS_PER_ACTION * recipe.metric.actions:
-        states = len(np.unique(record.header.layout.inputs(steps[-SAMPLED_STATES:]), axis=0))
+        states = len(np.unique(header.layout.inputs(steps[-SAMPLED_STATES:]), axis=0))
         if states > 10 * units:
             return Finding(
                 "few_units",

@@ -51,8 +51,10 @@ class References:
     def give_up(self, error: Exception) -> None:
         self.kind, self.problem = None, f"There is no reference policy: {failure('its model', error)}."
 
-    def of(self, plant: int) -> Reference:
-        return self._solved[plant % len(self._solved)][1]
+    @property
+    def solutions(self) -> list[Reference]:
+        """They repeat, if there are more plants."""
+        return [reference for _, reference in self._solved]
 
     def mean_return(self, starts: Records) -> float | None:
         """Of episodes that begin as these steps do."""

@@ -9,10 +9,12 @@ import numpy as np
 
 from rtpace.config.setup import Setup, prepare
 from rtpace.core.actions import DEFAULT_LEVELS
+from rtpace.core.arrays import Records
 from rtpace.core.settings import PAPERS_ALGORITHM
+from rtpace.core.spec import PlantSpec
 from rtpace.journal.pinning import pinned_toml
-from rtpace.journal.store.journal import read_run
-from rtpace.measure.record import RunRecord
+from rtpace.journal.store.journal import Journal
+from rtpace.measure.record import last_explored
 from rtpace.runtime.main_job import run_plant
 
 PILOT_STEPS = 2000
@@ -29,11 +31,13 @@ def starting_configuration(name: str) -> str:
     """What the pilot found stays in comments: its rewards and values are no bounds on those of a longer run."""
     with tempfile.TemporaryDirectory() as folder:
         run_plant(name, out=folder, settings=_PILOT)
-        record = read_run(Path(folder))
+        with Journal(Path(folder)) as journal:
+            header, explored = journal.header, last_explored(journal.epochs(0))
+            steps = header.layout.joined(journal.steps_after({}))
     setup = prepare(name)
     config = setup.config
     lines = [
-        *(f"# {line}" for line in _findings(record)),
+        *(f"# {line}" for line in _findings(header.spec, steps)),
         "format = 1",
         "",
         "[plant]",
@@ -48,8 +52,8 @@ def starting_configuration(name: str) -> str:
         "[learner]",
         f"gamma = {config.learner.gamma}",
     ]
-    if record.header.epoch.recipe.automatic:
-        chosen = pinned_toml(record.header, record.explored).partition("[learner]\n")[2]
+    if header.epoch.recipe.automatic:
+        chosen = pinned_toml(header, explored).partition("[learner]\n")[2]
         lines += [
             "",
             "## A run needs none of the rest. For the papers' learner as the pilot tuned it, uncomment it.",
@@ -58,8 +62,7 @@ def starting_configuration(name: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _findings(record: RunRecord) -> list[str]:
-    spec, steps = record.header.spec, record.steps
+def _findings(spec: PlantSpec, steps: Records) -> list[str]:
     seen = np.concatenate([steps["obs"], steps["next_obs"]])
     ranges = {"reward": steps["reward"], **dict(zip(spec.observations, seen.T, strict=True))}
     lines = [

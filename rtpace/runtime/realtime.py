@@ -10,11 +10,12 @@ from rtpace.core.safety import PROTECTIVE
 from rtpace.host.children import Child, Note
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.checkpoints import covered_by_saves
+from rtpace.journal.scoring import settling_of
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.relay import Relay
 from rtpace.journal.store.room import IsDoneWith
 from rtpace.journal.store.step_writer import StepWriter
-from rtpace.measure.phases import settles, settling_of
+from rtpace.measure.phases import settles
 from rtpace.runtime.control_loop import ControlLoop, with_budgets_left
 from rtpace.runtime.lifecycle import Stage
 from rtpace.runtime.operator.roster import status_file
@@ -51,7 +52,7 @@ class _Run(ControlLoop):
         self.scoreboard.steps = sum(steps[station.index] for station in setup.stations)
         self.scoreboard.episodes = sum(episodes[station.index] for station in setup.stations)
         if steps and settles(setup.header.epoch.recipe):
-            self.settling = settling_of(journal.read())
+            self.settling = settling_of(journal)
         self.writer.relays = relays
         self._topics, self._folder = topics, journal.path.parent
         self._children = children

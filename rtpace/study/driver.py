@@ -13,7 +13,8 @@ from rtpace.config.setup import PlantSource
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.settings import PAPERS_ALGORITHM
 from rtpace.host.stopping import Shutdown
-from rtpace.journal.store.journal import read_run
+from rtpace.journal.scoring import learned_values
+from rtpace.journal.store.journal import Journal
 from rtpace.study.charts import study_page
 from rtpace.study.cluster import run_on_cluster
 from rtpace.study.folder import ALGORITHM_PART, FORMAT, StudyFolder, default_path
@@ -71,7 +72,8 @@ def run_study(
         source, reference_run = plan.source, None
         if plan.reference == "learned":
             reference_run = folder.reference() or _freeze_reference(plan, runner)
-            source = replace(source, reference_run=read_run(folder.run_path(reference_run["name"])))
+            with Journal(folder.run_path(reference_run["name"])) as journal:
+                source = replace(source, learned=learned_values(journal))
         trials = plan.trials(keep_runs)
         runner.complete("runs", source, trials)
         table = _table(plan, trials, folder, reference_run, target_return)

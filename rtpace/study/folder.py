@@ -17,7 +17,7 @@ from rtpace.core.settings import PAPERS_ALGORITHM
 from rtpace.host.faults import log
 from rtpace.host.whole_files import FileKind, check_replaceable, opens_with, replacing, write_bytes
 from rtpace.journal.run_folder import JSON, RUN_FILES, write_json
-from rtpace.journal.store.file import FILE_NAME, remove_journal
+from rtpace.journal.store.file import FILE_NAME, FOLDERS, remove_journal
 
 FORMAT = 1
 VERSION_PART = "rtpace version"
@@ -139,8 +139,10 @@ class StudyFolder:
         """The result goes last, because it marks the run as done."""
         with self._writing():
             for file, content in finished.run_files.items():
-                self.run_path(finished.name).mkdir(parents=True, exist_ok=True)
-                write_bytes(self.run_path(finished.name) / Path(file).name, content)
+                inner = Path(file).parent.name  # a worker's names never lead out of the run's folder
+                folder = self.run_path(finished.name) / (inner if inner in FOLDERS else "")
+                folder.mkdir(parents=True, exist_ok=True)
+                write_bytes(folder / Path(file).name, content)
         write_json(self._result_path(finished.name), {"format": FORMAT, **finished.result})
 
     def reference(self) -> dict[str, Any] | None:

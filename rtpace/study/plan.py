@@ -20,8 +20,7 @@ from rtpace.config.setup import PlantSource, Setup, prepare, prepare_document
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.settings import DEFAULT_ALGORITHM, PAPERS_ALGORITHM, python_object_name
 from rtpace.journal.scoring import Yardstick, plant_models
-from rtpace.measure.learned_reference import learned_reference
-from rtpace.measure.record import RunRecord
+from rtpace.measure.tce.learned import LearnedValues
 from rtpace.study.fingerprint import describe_objects, file_digests, imported_files, named_files
 from rtpace.study.folder import VERSION_PART
 from rtpace.study.table import arm_label
@@ -63,14 +62,13 @@ class StudySource:
     """For the arms that name none. Without it, each gets the one that its settings call for."""
     gamma: float | None = None
     """The discount that every run is scored with. None if there is no scoring."""
-    reference_run: RunRecord | None = None
-    """The run whose values are the `learned` reference."""
+    learned: LearnedValues | None = None
+    """Those of the run that is the `learned` reference."""
 
     @cached_property
     def yardstick(self) -> Yardstick | None:
-        """A worker solves the reference once, for all its runs."""
-        run = self.reference_run
-        return None if self.gamma is None else Yardstick(self.gamma, None if run is None else learned_reference(run))
+        """A worker builds the reference once, for all its runs."""
+        return None if self.gamma is None else Yardstick(self.gamma, self.learned and self.learned.reference())
 
     def setup(self, arm: Arm, more: Mapping[str, Any] | None = None) -> Setup:
         settings = {**self.settings, **arm, **(more or {})}

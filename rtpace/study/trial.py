@@ -17,7 +17,8 @@ def run_trial(source: StudySource, trial: Trial, scratch: Path | None = None) ->
     try:
         with tempfile.TemporaryDirectory(prefix="rtpace-", dir=scratch) as name:
             result = _measure(source, trial, Path(name))
-            files = {path.name: path.read_bytes() for path in Path(name).iterdir() if trial.keep_run}
+            kept = (path for path in Path(name).rglob("*") if trial.keep_run and path.is_file())
+            files = {str(path.relative_to(name)): path.read_bytes() for path in kept}
     except RtpaceError as error:
         if isinstance(error.__cause__, RtpaceError) and name in str(error):
             raise error.__cause__ from None  # without the news that the steps are kept, since they are not
@@ -32,8 +33,8 @@ def _measure(source: StudySource, trial: Trial, folder: Path) -> dict[str, Any]:
     summary = run_setup(setup, folder, lambda progress: None).summary
     if summary["status"] != "done":
         raise RtpaceError(f"the run was {summary['status']}")
-    with Journal(folder, writable=True) as journal:
-        scorer = Scorer(journal)
+    with Journal(folder) as journal:
         if trial.scored and source.yardstick:
-            summary = scorer.write_with_tce(setup, frozen=source.yardstick)
-    return run_result(summary, scorer.record.steps, source.gamma or summary["gamma"], setup.header.config.run)
+            summary = Scorer(journal).write_with_tce(setup, lambda share: None, source.yardstick)
+        steps = journal.header.layout.joined(journal.steps_after({}))
+    return run_result(summary, steps, source.gamma or summary["gamma"], setup.header.config.run)

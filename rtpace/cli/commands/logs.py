@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from rtpace.cli.options import json_option, out_option, plant_option, run_argument, settings_options
+from rtpace.cli.options import json_option, out_option, plant_option, range_options, run_argument, settings_options
 from rtpace.cli.output import print_result
 from rtpace.core.errors import InputError
 from rtpace.host.text import counted, printable
@@ -99,11 +99,12 @@ def _verify(run: str) -> str:
 @click.command()
 @run_argument
 @click.argument("file", type=Path)
-def export(run: Path, file: Path) -> None:
+@range_options
+def export(run: Path, file: Path, since: str | None, until: str | None) -> None:
     """Write RUN's steps to FILE, one row each. FILE ends in .csv, .parquet, .npz or .mcap."""
     from rtpace.logs.export import export
 
-    click.echo(f"Wrote {export(run, file):,} steps to {file}", err=True)
+    click.echo(f"Wrote {export(run, file, since=since, until=until):,} steps to {file}", err=True)
 
 
 @click.command()

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from rtpace.cli.options import RUN_OPTIONS, json_option, out_option, settings_options
+from rtpace.cli.options import RUN_OPTIONS, json_option, out_option, range_options, settings_options
 from rtpace.cli.output import print_result
 from rtpace.config.documents import GYM_PREFIX, preset_text, write_starter
 from rtpace.core.errors import InputError
@@ -93,7 +93,8 @@ def init(name: str | None) -> None:
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=Path)
 @click.option("--out", type=Path, metavar="FILE", help="The .html file to write.")
-def report(runs: tuple[Path, ...], out: Path | None) -> None:
+@range_options
+def report(runs: tuple[Path, ...], out: Path | None, since: str | None, until: str | None) -> None:
     """Write a run's report, as one HTML file that works offline.
 
     The file is RUN/report.html, and its path is printed. Several runs are compared, in the first one's
@@ -101,7 +102,7 @@ def report(runs: tuple[Path, ...], out: Path | None) -> None:
     """
     from rtpace.report.folders import write_report
 
-    print_result(write_report(runs, out))
+    print_result(write_report(runs, out, since=since, until=until))
 
 
 @click.command()

@@ -45,10 +45,14 @@ class StepCosts:
     def remove(self, start: int = 0, stop: int = 2**62) -> None:
         """The files that lie wholly between these positions."""
         self._pages, self._changed = {}, set()
-        for path in self._folder.glob("costs-" + "[0-9]" * 8):
-            if start <= (first := int(path.name[-8:]) * PAGE_STEPS) and first + PAGE_STEPS <= stop:
+        for number in self.pages():
+            if start <= number * PAGE_STEPS <= stop - PAGE_STEPS:
                 with contextlib.suppress(OSError):
-                    path.unlink()
+                    self._path(number).unlink()
+
+    def pages(self) -> list[int]:
+        """The numbers of the files that there are."""
+        return sorted(int(path.name[-8:]) for path in self._folder.glob("costs-" + "[0-9]" * 8))
 
     @staticmethod
     def _by_page(positions: Ints) -> Iterator[tuple[int, Ints]]:

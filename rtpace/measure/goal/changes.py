@@ -1,14 +1,15 @@
 """How a reading followed each change of its set point, from one plant's steps as they come batch by batch."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from rtpace.core.arrays import Flags, Floats, Records
+from rtpace.core.arrays import Flags, Floats, Records, State
 from rtpace.core.goal.definition import Goal, Track
+from rtpace.measure.plants import summed_on
 
 MAX_CHANGES = 200
 """The newest so many are kept, and the others only counted."""
@@ -56,13 +57,13 @@ class _Stretch:
 class Changes:
     """A set point that moves in successive steps makes one change, a ramp."""
 
-    def __init__(self, goal: Goal, track: Track) -> None:
+    def __init__(self, goal: Goal, track: Track, steps_before: int = 0) -> None:
         self.count = 0
         """Starts aside."""
         self._goal, self._track = goal, track
         self._closed: deque[Change] = deque(maxlen=MAX_CHANGES - 1)
         self._open: _Stretch | None = None
-        self._steps, self._has_moved = 0, False
+        self._steps, self._has_moved = steps_before, False
 
     @property
     def newest(self) -> list[Change]:
@@ -93,13 +94,23 @@ class Changes:
             stretch.to = float(wanted[end - 1])
             stretch.steps += end - first
             stretch.moving_steps += moving
-            stretch.travel += travels[rows].sum(axis=0)
-            stretch.error_sum += float(np.abs(steps["next_obs"][rows, track.reading] - wanted[rows]).sum())
+            stretch.travel = summed_on(stretch.travel, travels[rows])
+            errors = np.abs(steps["next_obs"][rows, track.reading] - wanted[rows])
+            stretch.error_sum = float(summed_on(stretch.error_sum, errors))
             kept, rest = stretch.errors[: 0 if moving else None], first + max(moving - 1, 0)
             more = readings[rest:end][: JUDGED_STEPS + LEAD_STEPS - len(kept)]
             stretch.errors = np.append(kept, more - stretch.to)
         self.count += int(changed.sum())
         self._steps, self._has_moved = self._steps + len(steps), bool(moved[-1])
+
+    def state(self) -> State:
+        counts = {"count": self.count, "steps": self._steps, "has_moved": self._has_moved}
+        return {**counts, "closed": list(self._closed), "open": self._open and asdict(self._open)}
+
+    def restore(self, state: State) -> None:
+        self.count, self._steps, self._has_moved = state["count"], state["steps"], state["has_moved"]
+        self._closed.extend(state["closed"])
+        self._open = state["open"] and _Stretch(**state["open"])
 
     def _figures(self, stretch: _Stretch, coming: float | None = None) -> Change:
         period_s, size, errors = self._goal.period_s, stretch.to - stretch.origin, stretch.errors

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rtpace.core.arrays import Floats, Records
+from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.goal.definition import Goal, Output, Track
-from rtpace.core.samples import Chooser
+from rtpace.core.samples import PRIOR_PLANT, Chooser
 from rtpace.learners.screen.trail import runs
 from rtpace.measure.finding import Finding
 from rtpace.measure.goal.changes import noise_band
-from rtpace.measure.record import RunRecord
+from rtpace.measure.goal.performance import Performance
+from rtpace.measure.plants import ByPlant
 
 STUCK_STEPS = 60
 END_SHARE = 0.01
@@ -23,20 +24,27 @@ JUDGED_STEPS = 200
 UNTRUSTED_SHARE = 0.5
 
 
-def goal_findings(record: RunRecord, goal: Goal) -> Iterator[Finding]:
-    """Each is named for the first plant that shows it."""
+def goal_findings(goal: Goal, performance: Performance, counts: Ints, newest: Records) -> Iterator[Finding]:
+    """`counts` are of all the steps of each plant. Each finding is named for the first plant that shows it."""
     found: dict[tuple[str, str], Finding] = {}
-    for plant, rows in record.plant_rows.items():
-        steps, where = record.steps[rows], f"On plant {plant}, " if len(record.plant_rows) > 1 else ""
-        own = [(one.name, _flat_reading(goal, one, steps) or _out_of_reach(goal, one, steps)) for one in goal.tracks]
+    by_plant = ByPlant(newest["plant"])
+    parts = np.split(np.arange(len(newest))[by_plant.order], by_plant.firsts[1:])
+    for plant, rows in zip(by_plant.present.tolist(), parts, strict=False):
+        if plant == PRIOR_PLANT:
+            continue
+        steps, where = newest.take(rows), f"On plant {plant}, " if np.count_nonzero(counts) > 1 else ""
+        extremes, own = performance.extremes(plant), list[tuple[str, Finding | None]]()
+        for track in goal.tracks:
+            flat = _flat_reading(goal, track, steps, extremes[track.name])
+            own.append((track.name, flat or _out_of_reach(goal, track, steps, extremes[track.name], counts[plant])))
         for name, finding in [*own, ("", _untrusted(steps))]:
             if finding:
                 found.setdefault((finding.cause, name), finding._replace(finding=where + finding.finding))
     yield from found.values()
 
 
-def _flat_reading(goal: Goal, track: Track, steps: Records) -> Finding | None:
-    reached, outputs = steps["next_obs"][:, track.reading], steps["next_obs"][:, [one.last for one in goal.outputs]]
+def _flat_reading(goal: Goal, track: Track, steps: Records, reached: list[float]) -> Finding | None:
+    outputs = steps["next_obs"][:, [one.last for one in goal.outputs]]
     if len(steps) < JUDGED_STEPS or np.ptp(reached) or not np.ptp(outputs, axis=0).any():
         return None
     return Finding(
@@ -46,10 +54,10 @@ def _flat_reading(goal: Goal, track: Track, steps: Records) -> Finding | None:
     )
 
 
-def _out_of_reach(goal: Goal, track: Track, steps: Records) -> Finding | None:
+def _out_of_reach(goal: Goal, track: Track, steps: Records, extremes: list[float], count: int) -> Finding | None:
     """The policy holds an output at an end of its range, and the reading has stopped short of the set point."""
     wanted, reached = steps["obs"][:, track.set_point], steps["next_obs"][:, track.reading]
-    least = OFF_SHARE * np.ptp(np.append(wanted, reached))
+    least, before = OFF_SHARE * np.ptp(np.append(wanted, extremes)), count - len(steps)
     cuts = np.append(True, (np.diff(wanted) != 0) | (np.diff(steps["boot"]) != 0))
     stuck: list[tuple[int, int, Output, float]] = []
     for output in goal.outputs:
@@ -71,7 +79,7 @@ def _out_of_reach(goal: Goal, track: Track, steps: Records) -> Finding | None:
     return Finding(
         "out_of_reach",
         f"{track.name} stopped at {reached[last]:.4g} with its set point at {wanted[last]:g}, while "
-        f"{' and '.join(ends)} from step {first:,} to {last:,}.",
+        f"{' and '.join(ends)} from step {before + first:,} to {before + last:,}.",
         "Choose set points that the plant can reach together, or give the output more range or power.",
     )
 

@@ -4,22 +4,26 @@ import contextlib
 import math
 import time
 from collections import deque
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from rtpace.config.setup import Setup
 from rtpace.config.terms import differences, digest, terms_of
-from rtpace.core.arrays import Records
+from rtpace.core.arrays import Ints, Records
 from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import Snapshot
 from rtpace.learners.stored import array_parts
+from rtpace.measure.delay import DelayCounter
+from rtpace.measure.goal.responses import learned_responses
 from rtpace.measure.record import UNPUBLISHED
+from rtpace.measure.totals.marked import Marked
 from rtpace.report.live.live_run import LiveRun
 from rtpace.report.live.present import Notice, Opening, notice_of, notices_of
 from rtpace.report.page.episodes import joined
-from rtpace.report.page.view import RunView
+from rtpace.report.page.view import RunView, Trace
 from rtpace.runtime.operator.alarms import Trouble
 from rtpace.runtime.operator.roster import Roster
 from rtpace.runtime.operator.status import OUTLOOK_FIGURES, Status, decode
@@ -70,7 +74,11 @@ class BrokerSource:
 
     def _start(self) -> None:
         header = self._setup.header
-        self._live = LiveRun(self._topics.prefix, header, "broker", self._setup)
+        self._live = LiveRun(
+            RunView(self._topics.prefix, header, header.epoch, "broker", "", Trace(header)), self._setup
+        )
+        self._live.view.responses = learned_responses(header.epoch.recipe, b"")
+        self._delays, self._stored = DelayCounter(), b""
         self._process: str | None = None
         self._assembler = wire.Assembler()
         self._batches: list[Records] = []
@@ -155,7 +163,10 @@ class BrokerSource:
             stored = b"".join(array_parts(snapshot.arrays)) if is_stored else b""
             line = UNPUBLISHED._replace(number=snapshot.number, epoch=snapshot.epoch, stored=stored)
             with contextlib.suppress(InputError):  # it is of a recipe that was not heard of
-                self._live.add_snapshots([line])
+                view.trace.totals.settling.add_snapshots([line])
+                if stored != self._stored:
+                    self._stored, view.responses = stored, learned_responses(view.explored.recipe, stored)
+                view.outlook = view.trace.totals.settling.figures()
 
     def _add_acknowledged(self) -> None:
         """The wire does not say which samples were updating.
@@ -180,14 +191,24 @@ class BrokerSource:
                 units[end - 1 :], start = heard.units, end
         self._batches = [steps[count:]] if count < len(steps) else []
         if count:
-            self._live.add(0, steps[:count], needs, units)
+            self._add(steps[:count], needs, units)
+
+    def _add(self, steps: Records, needs: Ints, units: Ints) -> None:
+        view, every = self._live.view, np.ones(len(steps), bool)
+        delays, closed, rows = self._delays.add(steps, every, needs)
+        marked = Marked.bare(steps, view.trace.end)
+        view.trace.add(
+            marked := replace(marked, units=units, is_known=every, delays=delays, closed=[(closed, steps[rows])])
+        )
+        self._live.score(marked)
+        view.outlook = view.outlook and view.trace.totals.settling.figures()
 
     def view(self) -> RunView:
         self.keep_up()
         view, heard = self._live.view, self._roster.heard()
         if self._live.slow.due and view.trace.steps:
             with self._live.slow.working():
-                self._live.refine()
+                self._live.refine(self._stored)
             if view.explored.recipe.automatic and not view.explored.samples:  # the learner's metric is not known yet
                 view.policy_map = None
         view.notes = ["The charts begin when this watcher joined the broker.", *self._live.notes]

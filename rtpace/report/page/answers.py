@@ -72,7 +72,7 @@ def _holding(view: RunView, figures: GoalFigures) -> Answer:
             how_often = f"in {counted(outside, 'step')} ({percent(outside / trace.steps)})"
             texts.append(f"{name} was outside its band {how_often}." if outside else f"{name} never left its band.")
     if view.only_watched:
-        share = percent(trace.outside_steps / trace.steps)
+        share = percent(trace.count("outside_steps") / trace.steps)
         texts.append(f"Another controller chose {share} of the actions, so these figures are its own.")
     newest = {(change["plant"], change["reading"]): change for change in figures["changes"]}.values()
     bands = {change["reading"]: change["settling_band"] for change in newest}
@@ -98,17 +98,18 @@ def lies_far_below(one: float, others: Floats) -> bool:
 def _learning(view: RunView) -> Answer:
     trace, reference = view.trace, view.reference_return
     if view.only_watched:
-        text = f"Another controller chose {percent(trace.outside_steps / trace.steps)} of the actions, so the returns "
+        share = percent(trace.count("outside_steps") / trace.steps)
+        text = f"Another controller chose {share} of the actions, so the returns "
         return Answer(LEARN, "plain", "Not known.", text + "below are that controller's, not the learned policy's.")
     if trace.has_episodes:
-        first, last = trace.returns.first_and_last()
+        first, last = trace.first_and_last_returns()
         what, spans = "return", (f"{len(first)} episodes", len(last)) if len(first) > 1 else ("episode", "one")
-    elif trace.steps >= MIN_REWARD_STEPS and not trace.returns.curve.count:
+    elif trace.shown >= MIN_REWARD_STEPS and not trace.episodes:
         means = trace.rewards.means(STRETCHES)[1]
         first, last, reference = means[: STRETCHES // 5], means[-STRETCHES // 5 :], None
-        what, spans = "reward", ("fifth of the steps", "fifth")
+        what, spans = "reward", (f"fifth of the steps{' shown' * bool(trace.left_out)}", "fifth")
     else:
-        so_far = f"{counted(trace.steps, 'step')} and {counted(trace.returns.curve.count, 'finished episode')}"
+        so_far = f"{counted(trace.steps, 'step')} and {counted(trace.episodes, 'finished episode')}"
         return Answer(LEARN, "plain", "Too early to tell.", f"The run has {so_far}.")
     before, after = float(first.mean()), float(last.mean())
     digits = next((n for n in range(3, 7) if number(before, n) != number(after, n)), 3)
@@ -136,10 +137,10 @@ def _learning(view: RunView) -> Answer:
         if reference is None or is_near or after - before >= CLOSED_SHARE * (reference - before):
             return Answer(LEARN, "good", "Yes.", text)
         return Answer(LEARN, "mixed", "Partly.", text)
-    worst = trace.returns.curve.lowest
+    worst = trace.totals.returns.listed().min(initial=trace.returns.curve.lowest)
     if is_near or (reference is not None and reference - after <= LEVEL_SHARE * max(reference - worst, 0)):
         return Answer(LEARN, "good", "It is level with the reference.", text)
-    if trace.began_trained and view.origin != "run":
+    if trace.began_trained and (view.origin != "run" or view.span):
         text = f"It had already learned when these steps began. {text}"
         return Answer(LEARN, *(("bad", "It has got worse.") if trend < 0 else ("plain", "Not known here.")), text)
     if trend < 0:
@@ -150,7 +151,7 @@ def _learning(view: RunView) -> Answer:
 def _is_near(view: RunView, reference: float, mean_return: float) -> bool:
     """What every step earns, or costs, whatever is done must not make a poor policy look near the best."""
     lowest, highest = view.header.spec.declared_rewards
-    unearned = float(np.clip(0, lowest, highest)) * view.trace.steps / view.trace.returns.curve.count
+    unearned = float(np.clip(0, lowest, highest)) * view.trace.steps / view.trace.episodes
     return reference - mean_return <= NEAR_SHARE * abs(reference - unearned)
 
 
@@ -213,13 +214,15 @@ def _delay(view: RunView) -> Answer:
     if view.origin == "controller":
         return Answer(DELAY, "plain", "Not known here.", "Delay is counted in the learner's journal: use its folder.")
     at_least = "at least " if view.origin == "broker" else ""
-    share = at_least + percent(trace.delay_steps.total / trace.steps)
-    is_free = not trace.stale_steps and not at_least
+    share = at_least + percent(trace.count("delay_steps") / trace.steps)
+    is_free = not trace.count("stale_steps") and not at_least
     if is_free:
         verdict = "Nothing."
         text = f"No step was taken on a stale policy, so the delay steps ({share}) are just those that made an update."
     else:
-        verdict = f"{at_least}{percent(trace.stale_steps / trace.steps)} of the steps were taken on a stale policy."
+        verdict = (
+            f"{at_least}{percent(trace.count('stale_steps') / trace.steps)} of the steps were taken on a stale policy."
+        )
         text = f"With the steps that made an update, {share} were delay steps."
         if len(delays.values):
             text += f" An update took {at_least}{counted(delays.quantile(0.5), 'step')} (median), and the slowest "
@@ -227,14 +230,15 @@ def _delay(view: RunView) -> Answer:
     if view.tce_reference is None:
         text += " TCE is not scored."
     else:
-        on_delay, on_other = trace.tce_on_delay_steps.total, trace.tce_on_other_steps.total
-        text += f" TCE is {with_error(trace.tce, view.tce_error)} against {REFERENCES[view.tce_reference]}."
-        if trace.tce and is_free:
+        on_delay, on_other = view.tce
+        total = on_delay + on_other
+        text += f" TCE is {with_error(total, view.tce_error)} against {REFERENCES[view.tce_reference]}."
+        if total and is_free:
             text += " None of that is due to delay."
-        elif trace.tce:
-            part = percent(on_delay / trace.tce) if min(on_delay, on_other) >= 0 else number(on_delay)
+        elif total:
+            part = percent(on_delay / total) if min(on_delay, on_other) >= 0 else number(on_delay)
             text += f" Of that, {at_least}{part} fell on delay steps, which need not be what caused it."
-    tone: Tone = "mixed" if trace.stale_steps > STALE_SHARE * trace.steps else "plain"
+    tone: Tone = "mixed" if trace.count("stale_steps") > STALE_SHARE * trace.steps else "plain"
     return Answer(DELAY, tone, verdict.capitalize(), text)
 
 
@@ -262,7 +266,8 @@ def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
     if changes:
         return Answer(CHANGE, "bad", *_first_sentence_apart(" ".join(changes)))
     if view.findings is None:
-        text = "`rtpace report` on the learner's folder looks for reasons why a run does not learn."
+        where = "with no range" if view.span and view.origin == "run" else "on the learner's folder"
+        text = f"`rtpace report` {where} looks for reasons why a run does not learn."
         return Answer(CHANGE, "plain", "Not diagnosed here.", text)
     is_tracking = view.responses is not None  # such a learner needs hundreds of steps, and not thousands
     is_short = trace.steps - view.exploit_steps < MIN_STEPS and not is_tracking
@@ -275,7 +280,7 @@ def _change(view: RunView, learning: Answer, rate: Answer) -> Answer:
         is_exploring, text = True, f"{text} It has not settled yet."
     elif is_exploring:
         text += f" It is still exploring: {percent(min(growth, 1))} of the last steps made a new unit."
-    if trace.stale_steps > STALE_SHARE * trace.steps:
+    if trace.count("stale_steps") > STALE_SHARE * trace.steps:
         text += " Most steps were on a stale policy, and `rtpace study` measures what less delay would gain."
     if is_exploring or (learning.tone != "good" and not is_tracking):
         return Answer(CHANGE, "mixed", "Explore for longer." if view.exploit_steps else "Run for longer.", text)

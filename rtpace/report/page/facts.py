@@ -20,7 +20,7 @@ class Comparison(NamedTuple):
 
 def facts(view: RunView) -> list[str]:
     header, trace, run = view.header, view.trace, view.header.config.run
-    goal, episodes = header.spec.goal, trace.returns.curve.count
+    goal, episodes = header.spec.goal, trace.episodes
     if view.origin == "replay":
         totals = ["replayed from a log"]
     else:
@@ -69,15 +69,15 @@ def _results(view: RunView) -> Iterator[tuple[str, str]]:
         figures = trace.performance.figures()
         yield from ((f"Mean error of {name}", number(one["mean_error"])) for name, one in figures["readings"].items())
         yield from ((f"Travel of {name}", number(travel)) for name, travel in figures["travel"].items())
-    elif trace.returns.curve.count and not view.only_watched:
-        first, last = trace.returns.first_and_last()
+    elif trace.episodes and not view.only_watched:
+        first, last = trace.first_and_last_returns()
         yield "Mean return, first episodes", number(first.mean(), 4)
         yield "Mean return, last episodes", number(last.mean(), 4)
     if view.tce_reference:
-        yield "TCE", with_error(trace.tce, view.tce_error)
-        yield "TCE on delay steps", number(trace.tce_on_delay_steps.total)
+        yield "TCE", with_error(sum(view.tce), view.tce_error)
+        yield "TCE on delay steps", number(view.tce[0])
     if trace.delay_steps.count:
-        yield "Delay steps", percent(trace.delay_steps.total / trace.steps)
+        yield "Delay steps", percent(trace.count("delay_steps") / trace.steps)
         yield "Delay per sample, median", f"{trace.delays.quantile(0.5):,}"
     if view.rate_hz and trace.steps:
         yield "Missed ticks", f"{view.missed_ticks:,}"

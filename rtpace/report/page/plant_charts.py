@@ -27,7 +27,7 @@ _BACK_TO_FORWARD = (BLUE, "#cfd5dd", ORANGE)
 
 
 def plant_charts(view: RunView) -> list[Chart]:
-    shows_episodes = view.trace.steps and not view.header.spec.goal
+    shows_episodes = view.trace.shown and not view.header.spec.goal
     charts = [_against_log(view)] if view.replay else [_episodes(view)] if shows_episodes else []
     if view.policy_map:
         draw = _maps if len(view.policy_map.centres) == 2 else _curves if view.header.spec.box else _strip
@@ -67,7 +67,9 @@ def _episodes(view: RunView) -> Chart:
             data.append(line(x, values, name, colour, 1.1, line={"shape": "hv"}, **place))
             if taken.any():
                 data.append(dots(x[taken], values[taken], "by the fallback", RED, 5, **place))
-    caption = "What the plant did at the start of the run, and at its end."
+    caption = (
+        f"What the plant did at the start of {'what is shown' if view.trace.left_out else 'the run'}, and at its end."
+    )
     caption += f" This is plant {first['plant'][0]}." if len(view.trace.plants) > 1 else ""
     caption += " Red dots are the fallback's actions." if view.trace.fallback_steps else ""
     caption += " Another controller chose the actions." if view.only_watched else ""

@@ -50,7 +50,7 @@ def log_floors(header: Header, recipe: Recipe) -> list[float]:
 def policy_map(header: Header, explored: Recipe, learned: Publisher, steps: Records) -> PolicyMap:
     """Each cell shows a state that was really met, which brings its features and mask, so no user's code is needed."""
     layout = header.layout
-    rows = np.flatnonzero((steps["context"] == steps["context"][0]).all(axis=1))
+    rows = np.flatnonzero((steps["context"] == steps["context"][steps["plant"].argmin()]).all(axis=1))
     count = int(np.clip(np.sqrt(len(rows)) / 5, *CELLS_RANGE))
     most_whole = count if header.spec.states is None else MAX_STATES
     floors = log_floors(header, explored)

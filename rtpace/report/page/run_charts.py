@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from rtpace.core.arrays import Ints
-from rtpace.report.page.colours import BLUE, GREY, INK, ORANGE, PALETTE, RED, faded
+from rtpace.report.page.colours import BLUE, GREY, GRID, INK, ORANGE, PALETTE, RED, TEXT, faded
 from rtpace.report.page.figures import Chart, Spec, axis, dots, label, layout, line, listed, named_ticks
 from rtpace.report.page.series import BUCKETS
-from rtpace.report.page.view import RunView
+from rtpace.report.page.view import MIN_CURVE_EPISODES, RunView
 
 Views = Sequence[RunView]
 
@@ -37,20 +37,26 @@ def _name(views: Views, view: RunView, alone: str = "") -> str:
     return label(view.name, (one.name for one in views)) if len(views) > 1 else alone
 
 
-def _steps_axis(views: Views) -> Spec:
+def _over_steps(views: Views, y_axis: Spec) -> Spec:
+    """A layout over the steps that are shown. In one run's, a band covers those that are no longer stored."""
     if all(view.origin == "replay" for view in views):
-        return axis("samples learned from", **_FROM_ZERO)
-    return axis("steps of all plants" if any(len(view.trace.plants) > 1 for view in views) else "step", **_FROM_ZERO)
+        return layout(axis("samples learned from", **_FROM_ZERO), y_axis)
+    title = "steps of all plants" if any(len(view.trace.plants) > 1 for view in views) else "step"
+    band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "fillcolor": GRID, "line": {"width": 0}}
+    words = {"text": "not stored", "textangle": -90, "font": {"size": 11, "color": TEXT}}
+    holes = [band | {"x0": start, "x1": end, "label": words} for start, end in views[0].trace.holes if len(views) == 1]
+    from_zero = {} if all(view.trace.start for view in views) else _FROM_ZERO
+    return layout(axis(title, **from_zero), y_axis, **({"shapes": holes} if holes else {}))
 
 
-def _level(y: float, end: float, name: str, colour: str, in_legend: bool) -> Spec:
-    return line(np.array([0, end]), np.full(2, y), name, colour, 1.3, line={"dash": "dash"}, showlegend=in_legend)
+def _level(y: float, ends: tuple[float, float], name: str, colour: str, in_legend: bool) -> Spec:
+    return line(np.array(ends), np.full(2, y), name, colour, 1.3, line={"dash": "dash"}, showlegend=in_legend)
 
 
 def _learning(views: Views) -> Chart:
-    by_episode = all(view.trace.has_episodes for view in views if view.trace.steps)
+    by_episode = all(view.trace.returns.curve.count >= MIN_CURVE_EPISODES for view in views if view.trace.shown)
     what, data, references = "return" if by_episode else "reward", [], {}
-    for view, colour, group in _each(views, lambda view: view.trace.steps):
+    for view, colour, group in _each(views, lambda view: view.trace.shown):
         curve = view.trace.returns.curve if by_episode else view.trace.rewards
         (x, y), (middles, means) = curve.extremes(), curve.means(min(TREND_POINTS, max(1, curve.count // 3)))
         each = f"each {'episode' if by_episode else 'step'}" if curve.width == 1 else "lowest and highest"
@@ -59,21 +65,21 @@ def _learning(views: Views) -> Chart:
         data.append(line(middles + 1, means, _name(views, view, "mean") + whose, colour, 2.4, **group))
         if by_episode and view.reference_return is not None:
             references[f"{view.reference_return:.2g}"] = view.reference_return, colour
-    end = max((trace["x"][-1] for trace in data), default=1)
+    ends = 0, max((trace["x"][-1] for trace in data), default=1)
     for place, (level, colour) in enumerate(references.values()):
-        data.append(_level(level, end, "reference policy", INK if len(references) == 1 else colour, place == 0))
+        data.append(_level(level, ends, "reference policy", INK if len(references) == 1 else colour, place == 0))
     if by_episode and len(views) == 1 and (predicted := (views[0].outlook or {}).get("predicted_return")) is not None:
-        data.append(_level(predicted, end, "predicted for the learned policy", ORANGE, True))
+        data.append(_level(predicted, ends, "predicted for the learned policy", ORANGE, True))
     caption = f"The {what} in the plant's own units, while exploring too."
     if references:
         caption += " The reference policy is solved from the plant's model, and run from the same starts."
-    x_axis = axis("episode", **_FROM_ZERO) if by_episode else _steps_axis(views)
-    axes = layout(x_axis, axis("return of an episode" if by_episode else "reward of a step"))
+    x_axis = axis("episode" + ", of those shown" * any(view.trace.left_out for view in views), **_FROM_ZERO)
+    axes = layout(x_axis, axis("return of an episode")) if by_episode else _over_steps(views, axis("reward of a step"))
     return Chart("learning", "Learning curve", caption if data else "There is no step yet.", data, axes)
 
 
 def _positions(view: RunView) -> Ints:
-    return np.unique(np.linspace(0, view.trace.steps, BUCKETS // 2 + 1).astype(np.int64))
+    return np.unique(np.linspace(view.trace.start, view.trace.end, BUCKETS // 2 + 1).astype(np.int64))
 
 
 def _tce(views: Views) -> Chart:
@@ -96,7 +102,8 @@ def _tce(views: Views) -> Chart:
     caption += " Dotted lines are the part on delay steps." if len(views) > 1 else ""
     if any(view.tce_reference == "planner" for view in views):
         caption += " Estimated from a sample of steps."
-    return Chart("tce", "Total cost of exploration", caption, data, layout(_steps_axis(views), axis("cumulative TCE")))
+    caption += " It sums only the steps that are shown." * any(view.trace.left_out for view in views)
+    return Chart("tce", "Total cost of exploration", caption, data, _over_steps(views, axis("cumulative TCE")))
 
 
 def _delay_steps(views: Views) -> Chart:
@@ -105,7 +112,7 @@ def _delay_steps(views: Views) -> Chart:
         x = _positions(view)
         data.append(line(x, view.trace.delay_steps.sums_before(x), _name(views, view, "delay steps"), colour, **group))
     caption = "They stand in for TCE, which is not scored. A run scores it at its end, and `rtpace score` at any time."
-    axes = layout(_steps_axis(views), axis("cumulative delay steps", **_FROM_ZERO))
+    axes = _over_steps(views, axis("cumulative delay steps", **_FROM_ZERO))
     return Chart("tce", "Delay steps", caption if data else _why_no_learner(views), data, axes)
 
 
@@ -152,7 +159,7 @@ def _lag(views: Views) -> Chart:
         "Updating samples that the policy in use did not yet include. If it keeps rising, the learner is too slow."
     )
     y_axis = axis("samples behind", **({"range": [-0.2, 4.2], "dtick": 1} if highest < 4 else _FROM_ZERO))
-    axes = layout(_steps_axis(views), y_axis)
+    axes = _over_steps(views, y_axis)
     return Chart("lag", "Learner lag", caption if data else _why_no_learner(views), data, axes)
 
 
@@ -162,13 +169,13 @@ def _units(views: Views) -> Chart:
         for view, colour, group in _each(views, lambda view: view.has_units and view.trace.units.count)
     ]
     caption = "The state-actions that the learner keeps. The count levels off once it meets nothing new."
-    axes = layout(_steps_axis(views), axis("units", **_FROM_ZERO))
+    axes = _over_steps(views, axis("units", **_FROM_ZERO))
     return Chart("units", "Units", caption if data else _why_no_learner(views), data, axes)
 
 
 def _lateness(views: Views) -> Chart:
     data, periods_ms = [], set()
-    for view, colour, group in _each(views, lambda view: view.rate_hz and view.trace.steps):
+    for view, colour, group in _each(views, lambda view: view.rate_hz and view.trace.lateness_ns.count):
         lateness, period_ms = view.trace.lateness_ns, 1e3 / (view.rate_hz or 1)
         (x, late_ns), (middles, means_ns) = lateness.highs(), lateness.means(4 * TREND_POINTS)
         late_ms, means_ms = (values.clip(min=1e3) / 1e6 for values in (late_ns, means_ns))
@@ -180,10 +187,10 @@ def _lateness(views: Views) -> Chart:
             marker = {"symbol": "line-ns", "line": {"width": 1, "color": colour if group else RED}}
             style = {"showlegend": not group, "hoverinfo": "x+name", "marker": marker, **group}
             data.append(dots(at, np.full(len(at), period_ms), "missed", RED, 7, **style))
-    end = max(view.trace.steps for view in views)
-    data += [_level(ms, end, "one period", GREY, place == 0) for place, ms in enumerate(sorted(periods_ms))]
+    ends = min(view.trace.start for view in views), max(view.trace.end for view in views)
+    data += [_level(ms, ends, "one period", GREY, place == 0) for place, ms in enumerate(sorted(periods_ms))]
     caption = "How long after its slot each action came. Marks on the dashed line show where ticks were missed."
     if not data:
         caption = "There is no tick yet." if any(view.rate_hz for view in views) else "Virtual time has no ticks."
     y_axis = axis("lateness in ms", type="log", dtick=1, exponentformat="none")
-    return Chart("lateness", "Tick lateness", caption, data, layout(_steps_axis(views), y_axis))
+    return Chart("lateness", "Tick lateness", caption, data, _over_steps(views, y_axis))

@@ -1,20 +1,21 @@
-"""Curves and distributions that take the same room however long a run is."""
+"""Curves that take the same room however long a run is."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rtpace.core.arrays import Floats, Ints
+from rtpace.core.arrays import Floats, Ints, State
 
 BUCKETS = 1024
-EXACT_BELOW = 1024
-"""A distribution rounds larger values down to three digits."""
+
+_SAVED = ("end", "counts", "sums", "peaks", "peaks_at")
 
 
 class Curve:
-    """Values at whole positions from 0, in any order. Each bucket keeps its extremes, so thinning loses no spike."""
+    """Values at whole positions, in any order. Each bucket keeps its extremes, so thinning loses no spike."""
 
-    def __init__(self) -> None:
-        self.width = 1
+    def __init__(self, origin: int | None = None) -> None:
+        """With no `origin`, it begins at the lowest of the first positions."""
+        self.width, self.origin = 1, origin
         self._end = 0
         self._counts, self._sums = np.zeros(BUCKETS), np.zeros(BUCKETS)
         # The first row holds the highest values, and the second the lowest with their sign changed.
@@ -38,10 +39,13 @@ class Curve:
         return float(-self._peaks[1].max())
 
     def add(self, positions: Ints, values: NDArray[np.generic]) -> None:
-        self._end = max(self._end, int(positions.max(initial=-1)) + 1)
+        if not len(positions):
+            return
+        self.origin = int(positions.min()) if self.origin is None else self.origin
+        self._end = max(self._end, int(positions.max()) - self.origin + 1)
         while self._end > self.width * BUCKETS:
             self._merge_pairs()
-        buckets, numbers = positions // self.width, values.astype(np.float64)
+        buckets, numbers = (positions - self.origin).clip(min=0) // self.width, values.astype(np.float64)
         self._counts += np.bincount(buckets, minlength=BUCKETS)
         self._sums += np.bincount(buckets, numbers, BUCKETS)
         for peaks, peaks_at, signed in zip(self._peaks, self._peaks_at, (numbers, -numbers), strict=True):
@@ -73,30 +77,21 @@ class Curve:
         used = np.flatnonzero(self._counts)
         parts = np.array_split(used, min(groups, len(used))) if len(used) else []
         middles = [(part[0] * self.width + min((part[-1] + 1) * self.width, self._end) - 1) / 2 for part in parts]
-        return np.array(middles), np.array([self._sums[part].sum() / self._counts[part].sum() for part in parts])
+        return np.array(middles) + (self.origin or 0), np.array(
+            [self._sums[part].sum() / self._counts[part].sum() for part in parts]
+        )
 
     def sums_before(self, positions: Ints) -> Floats:
         """Exact at the buckets' edges, and interpolated between them."""
         edges = np.minimum(np.arange(-(-self._end // self.width) + 1) * self.width, self._end)
-        return np.asarray(np.interp(positions, edges, np.append(0.0, self._sums.cumsum())[: len(edges)]))
+        return np.asarray(
+            np.interp(positions - (self.origin or 0), edges, np.append(0.0, self._sums.cumsum())[: len(edges)])
+        )
 
+    def state(self) -> State:
+        return {name: getattr(self, f"_{name}") for name in _SAVED} | {"width": self.width, "origin": self.origin}
 
-class Distribution:
-    """Of whole numbers from 0."""
-
-    def __init__(self) -> None:
-        self.values, self.counts = np.empty(0, np.int64), np.empty(0, np.int64)
-        self.highest = 0
-
-    def add(self, values: Ints, counts: Ints | None = None) -> None:
-        counts = np.ones(len(values), np.int64) if counts is None else counts
-        values, counts = values[counts > 0].clip(min=0), counts[counts > 0]
-        self.highest = max(self.highest, int(values.max(initial=0)))
-        unit = np.where(values < EXACT_BELOW, 1, 10 ** (np.log10(values.clip(min=EXACT_BELOW)).astype(np.int64) - 2))
-        self.values, places = np.unique(np.append(self.values, values // unit * unit), return_inverse=True)
-        self.counts = np.bincount(places, np.append(self.counts, counts)).astype(np.int64)
-
-    def quantile(self, share: float) -> int:
-        if not len(self.values):
-            return 0
-        return int(self.values[np.searchsorted(self.counts.cumsum(), share * self.counts.sum())])
+    def restore(self, state: State) -> None:
+        self.width, self.origin = state["width"], state["origin"]
+        for name in _SAVED:
+            setattr(self, f"_{name}", state[name])

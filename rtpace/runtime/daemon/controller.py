@@ -17,6 +17,7 @@ from rtpace.host.stopping import Shutdown
 from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.room import IsDoneWith
+from rtpace.journal.streaming.span import DAEMON_BOOTS_FROM_S
 from rtpace.measure.phases import Settling
 from rtpace.policy.saved import remove_policy, restore_policy, save_policy
 from rtpace.runtime.control_loop import ControlLoop
@@ -32,7 +33,6 @@ LAST_SAMPLES_NS = 5 * 10**9
 KEEP_EVERY_NS = 100_000_000
 SAVE_PAUSE_PER_UNIT_NS = 1_000_000
 """A large policy is saved less often, which spares an SD card."""
-_YEAR_2026_S = 1_767_225_600
 _LOST = "the learned policy is lost: none acts until a learner exploits, or `rtpace start` explores"
 
 
@@ -71,7 +71,7 @@ class _Controller(ControlLoop):
                     if self.standing is Standing.LOST:
                         log.warning(_LOST)
                     # With the clock in it, a replacement's boot is new even if no learner is there to say so.
-                    seconds = int(time.time()) - _YEAR_2026_S
+                    seconds = int(time.time()) - DAEMON_BOOTS_FROM_S
                     self.recording = not self.writer.room.is_overflowing
                     await self.control(self._is_over, seconds if seconds < 2**30 else 0)
             await self._finish()
