@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+from support.journals import read_run
 
 import rtpace
 from bench.goals.lab import after, scene_of
@@ -15,7 +16,6 @@ from bench.goals.loops import SceneRig, Trace, with_rtpace
 from bench.policy.frozen_policy import FLAGS
 from bench.speed.tables import add_row, begin_table
 from rtpace.core.arrays import Floats
-from rtpace.journal.store.journal import read_run
 
 LEARNING_STEPS = 450
 REALS = {"double": np.float64, "float": np.float32}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from support.journals import read_run
 
 import rtpace
 from bench.speed.scipy_learner import ScipyLearner
@@ -14,7 +15,6 @@ from bench.speed.streams import PEER_HIV
 from bench.speed.tables import add_row, begin_table
 from bench.speed.updates import converging
 from rtpace.core.arrays import Flags, Records
-from rtpace.journal.store.journal import read_run
 from rtpace.learners.publisher import Publisher
 
 RATE_HZ = 1000

@@ -17,4 +17,4 @@ Records = NDArray[Any]
 Arrays = Mapping[str, NDArray[Any]]
 """Plain numbers, by name."""
 State = dict[str, Any]
-"""All that something needs to go on: JSON values, bytes and arrays, in dicts and lists of any depth."""
+"""A tree of such tables and lists. Its leaves are JSON values, inf, NaN, bytes, and arrays of numbers or of samples."""

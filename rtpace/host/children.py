@@ -115,6 +115,12 @@ class Child:
             return f"the {self.name} was killed by {names.get(-status, f'signal {-status}')}"
         return f"the {self.name} exited with status {status}"
 
+    def wait(self, timeout_s: float) -> int | None:
+        """Its exit status, or None if it still lives."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return self._process.wait(timeout_s)
+        return None
+
     @property
     def exit_status(self) -> int | None:
         """None while the child lives. Negative if a signal killed it."""
@@ -144,8 +150,7 @@ class Child:
         self._flush()
         os.close(self._lifeline)
         try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(timeout_s)
+            self.wait(timeout_s)
         finally:
             self._process.kill()
             self._process.wait()

@@ -11,8 +11,8 @@ class Meter:
         self._doing, self._steps, self._done = doing, steps, 0
         self._began_s = self._said_s = time.monotonic()
 
-    def reach(self, share: float) -> None:
-        self.add(round(share * (self._steps or 0)) - self._done)
+    def reach(self, steps: int) -> None:
+        self.add(steps - self._done)
 
     def add(self, steps: int) -> None:
         self._done += steps

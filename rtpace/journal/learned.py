@@ -1,28 +1,111 @@
-"""What a run has learned, from its newest checkpoint and the steps since."""
+"""What a run has learned, from its newest checkpoint and the steps since, or else from all of its steps."""
 
-from rtpace.core.learner import Recipe
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from rtpace.core.arrays import Floats, Records
+from rtpace.core.learner import Recipe, Task
 from rtpace.core.policy import Policy
 from rtpace.core.settings import LearnerSettings
+from rtpace.core.snapshot import Epoch, last_explored
+from rtpace.host.faults import log
+from rtpace.host.progress import Meter
+from rtpace.journal.checkpoints import Checkpoints, catch_up, reader_of
 from rtpace.journal.store.journal import Journal
-from rtpace.learners.publisher import Publisher
-from rtpace.measure import record as whole
+from rtpace.learners.publisher import Publisher, built, learned_epoch
+from rtpace.learners.stored import array_parts
+from rtpace.measure.references.cache import ReferenceCache
+from rtpace.measure.references.store import stored_values
+
+_PLANNED_ANEW = "this policy differs from the one that an earlier rtpace learned from the same run: it is planned anew"
 
 
-def learned_policy(journal: Journal, settings: LearnerSettings | None = None) -> Publisher:
-    """The best that its samples support, with no exploring."""
-    return whole.learned_policy(journal.read(), settings)
+def epoch_to_rebuild(task: Task, epochs: list[Epoch]) -> Epoch:
+    """The last one or, if this version cannot make that, the learned policy of the same samples."""
+    last = epochs[-1]
+    if not last.recipe.is_retired:
+        return last
+    log.warning(_PLANNED_ANEW)
+    return learned_epoch(task, last_explored(epochs), last.samples)
+
+
+def stored_policy(journal: Journal, learner: int = 0) -> bytes:
+    """The newest, packed. Empty if the learner is bit-exact, or has none yet."""
+    if (stored := journal.stored_policy(learner)) is not None:
+        return stored
+    checkpoint = Checkpoints(journal, learner).first_sound()
+    return checkpoint.publisher.stored if checkpoint else b""
+
+
+def learned_policy(
+    journal: Journal, settings: LearnerSettings | None = None, at_hand: Publisher | None = None
+) -> Publisher:
+    """The best that its samples support, with no exploring.
+
+    If the run ended while exploiting, this is the policy that it ran then, unless `settings` ask for another.
+    A caller that has the first learner `at_hand` saves restoring it.
+    """
+    with journal.still():
+        task, epochs = journal.header.task, journal.epochs(0, as_configured=False)
+        last, explored = epoch_to_rebuild(task, epochs), last_explored(epochs)
+        samples = last.samples if last.exploits else journal.position(0).samples
+        epoch = own = learned_epoch(task, explored, samples)
+        if settings is not None and type(settings) is type(task.settings):
+            epoch = learned_epoch(replace(task, settings=settings), explored, samples)
+        if not last.exploits and last.arithmetic < last.recipe.arithmetic and own.recipe.name != last.recipe.name:
+            log.warning(_PLANNED_ANEW)
+        if epoch != own:
+            return _Sources(journal, at_hand).built(epoch, b"")
+        return _Sources(journal, at_hand).built_once(last if last.exploits else own)
 
 
 def policy_under(journal: Journal, recipe: Recipe) -> Policy:
     """What another recipe makes of the same samples."""
-    from dataclasses import replace
-
-    record = journal.read()
-    first = record.schedules[0]
-    epoch = replace(record.explored, recipe=recipe, samples=len(first.order))
-    return whole.built_once(record.header.task, epoch, record.steps, first.order, first.stored).learner.policy
+    with journal.still():
+        explored = last_explored(journal.epochs(0, as_configured=False))
+        epoch = replace(explored, recipe=recipe, samples=journal.position(0).samples)
+        return _Sources(journal).built_once(epoch).learner.policy
 
 
-def stored_policy(journal: Journal) -> bytes:
-    """The first learner's newest, packed. Empty if it is bit-exact, or has none yet."""
-    return journal.stored_policy(0) or b""
+class _Sources:
+    """The first learner's samples: those that it remembers or, with no checkpoint, all."""
+
+    def __init__(self, journal: Journal, learner: Publisher | None = None) -> None:
+        self._journal, self._task, self._learner = journal, journal.header.task, learner
+        if learner is None and (checkpoint := Checkpoints(journal, 0).first_sound()):
+            self._learner = catch_up(journal, 0, checkpoint, lambda _: None)
+
+    def built(self, epoch: Epoch, stored: bytes) -> Publisher:
+        if learner := self._learner:
+            is_running = learner.epoch.exploits and learner.epoch == epoch and learner.stored == stored
+            return learner if is_running and not learner.update else learner.rebuilt(epoch, stored)
+        read = reader_of(self._journal, 0, Meter("learning again", epoch.samples).reach)
+        return built(self._task, epoch, epoch.samples, read, stored)
+
+    def built_once(self, epoch: Epoch) -> Publisher:
+        """A plan that no journal holds is cached, since it takes seconds and need not repeat its bits."""
+        stored = self._learner.stored if self._learner else stored_policy(self._journal)
+        if stored or epoch.recipe.is_bit_exact:
+            return self.built(epoch, b"" if epoch.recipe.is_bit_exact else stored)
+
+        def plan() -> Floats:
+            packed = b"".join(array_parts(self.built(epoch, b"").learner.policy.arrays()))
+            return np.frombuffer(packed)  # its parts are padded to 8 bytes
+
+        from importlib.metadata import version  # slow, and seldom needed
+
+        task = self._task
+        given = task.seed, task.settings.gamma, task.episode_steps, task.echoes, task.spec, task.layout
+        about = repr((version("rtpace"), epoch.recipe.arithmetic, epoch, given)).encode()
+        # Field by field, since a whole record has padding.
+        samples = (steps[name] for steps in self._samples() for name in steps.dtype.names or ())
+        packed = stored_values(ReferenceCache(), "plan", chain([np.frombuffer(about, np.uint8)], samples), plan)
+        return self.built(epoch, packed.tobytes())
+
+    def _samples(self) -> Iterator[Records]:
+        if self._learner and not self._learner.epoch.recipe.remembers:
+            return iter([self._learner.memory.held().records])
+        return (part.steps for part in self._journal.slices(waiting=False))

@@ -1,6 +1,6 @@
 """A learner that writes down its schedule. Real time, virtual time and replay all drive one."""
 
-import time
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,18 +11,24 @@ from rtpace.config.rig import reward_for_learner
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Flags, Records
 from rtpace.core.learner import UNTIL_CONVERGED
+from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.snapshot import ORDERED_PHASES, Publication, Snapshot
+from rtpace.host.faults import log
+from rtpace.journal.checkpoints import Checkpoint, Checkpoints, catch_up, reader_of
+from rtpace.journal.learned import epoch_to_rebuild
 from rtpace.journal.pinning import write_pinned
 from rtpace.journal.store.frames import Batch
 from rtpace.journal.store.journal import Journal
-from rtpace.learners.publisher import Publisher, Slices, built
+from rtpace.journal.store.room import RETENTION_PARTS, stretch_bytes
+from rtpace.journal.store.tally import Mark
+from rtpace.journal.streaming.totals import keep_totals
+from rtpace.learners.publisher import Publisher, built
 from rtpace.learners.revisions import Revisions
+from rtpace.learners.stored import EPOCH
 from rtpace.measure.delay import DelayTotal
-from rtpace.measure.phases import Settling, settles
-from rtpace.measure.record import epoch_to_rebuild, last_explored
 
-_RELAY_POLL_S = 0.02
-_POLICIES_AT_ONCE = 256
+OnProgress = Callable[[int], None]
+"""Is told how many samples have been read."""
 
 
 class JournalledLearner:
@@ -33,56 +39,90 @@ class JournalledLearner:
             reward = reward_for_learner(header.config, Path(header.config_folder))
         else:
             reward = reward_for_learner(setup.config, setup.folder, setup.stations[0].plant)
-        self.publisher = Publisher(replace(header.task, reward=reward), header.epoch)
-        self.settling = Settling(header) if settles(journal.configured_epoch().recipe) else None
-        """As of the last commit."""
-        explore_steps = header.config.phases.explore_steps
-        self.revisions = Revisions(self.publisher, journal.configured_epoch(), self._history, explore_steps)
         self.index = index
         self.journal = journal
         self.resumed_at = 0
+        self.on_commit: Callable[[list[Publication], Records], None] = lambda lines, steps: None
+        self._configured = journal.configured_epoch()
+        self._configured_json = EPOCH.dump_json(self._configured).decode()
+        self._begin_with(Publisher(replace(header.task, reward=reward), header.epoch))
+        self._checkpoints = Checkpoints(journal, index, self.publisher.task)
+        self._saved, self._saved_bytes = Mark(), 0
         self._layout = header.layout
         self._delays = DelayTotal(header, index)
         self._writes_steps = writes_steps
         self._samples: list[bytes] = []
         self._updating: list[Flags] = []
         self._publications: list[Publication] = []
+        self._has_unpublished = False
+        self._checkpoint_steps = self._steps_between_checkpoints()
 
-    def resume(self, on_progress: Callable[[int], None] = lambda samples: None) -> None:
-        """Learn the journal's samples again, as a new epoch, and then those of its steps that were never processed.
+    def _begin_with(self, publisher: Publisher) -> None:
+        self.publisher = publisher
+        self.revisions = Revisions(publisher, self._configured, self.journal.header.config.phases.explore_steps)
+
+    def resume(self, on_progress: OnProgress = lambda samples: None) -> None:
+        """Go on from the newest sound checkpoint, or else learn the journal again. Then take the steps that wait.
 
         A stored policy is published as it is. Any plan that is due is left to the caller's slices.
         """
-        journal, publisher, revisions = self.journal, self.publisher, self.revisions
-        count, self.resumed_at = journal.position(self.index)
-        epochs, stored = journal.epochs(self.index), journal.stored_policy(self.index) or b""
-        work_budget = 0 if stored else UNTIL_CONVERGED
-        if self.settling:
-            for after in range(0, self.resumed_at, _POLICIES_AT_ONCE):
-                self.settling.add_snapshots(journal.publications(self.index, after, after + _POLICIES_AT_ONCE))
-        revisions.resume(last_explored(epochs), count)
-        revisions.ordered = ORDERED_PHASES.get(journal.fact("phase"))
-
-        def read(start: int, stop: int) -> Records:
-            on_progress(start)
-            records = journal.processed_steps(self.index, start, stop)
-            revisions.add(records)
-            if self.settling:
-                self.settling.add_steps(records)
-            return records
-
-        if count or epochs != [publisher.epoch]:
-            publisher.published = self.resumed_at
-            publisher.revise(built(publisher.task, epoch_to_rebuild(publisher.task, epochs), count, read, stored))
+        journal = self.journal
+        with journal.still():
+            count, self.resumed_at = journal.position(self.index)
+            epochs, done = journal.epochs(self.index), dict(journal.tally.learners[self.index].counts)
+            checkpoint = self._checkpoints.first_sound()
+            fits = checkpoint is not None and checkpoint.configured == self._configured_json
+            if checkpoint and (fits or journal.has_holes):  # other settings do best with all samples
+                self._go_on_from(checkpoint, on_progress)
+            elif count or epochs != [self.publisher.epoch]:
+                self._learn_again(on_progress)
+            for epoch in epochs[1:]:
+                self.revisions.follow(epoch)
+            own_steps = sum(steps for (plant, _), steps in done.items() if plant != PRIOR_PLANT)
+            self.revisions.restore(self.revisions.state() | {"steps": own_steps})
+            self.revisions.ordered = ORDERED_PHASES.get(journal.fact("phase"))
+            self.revisions.changed_at = min(journal.fact("changed_at") or 0, count)
+        work_budget = 0 if self.publisher.stored else UNTIL_CONVERGED
+        if self.publisher.update:
             self.publish(work_budget)
-        for records in journal.steps_after({source: last + 1 for source, last in publisher.includes.items()}):
-            on_progress(publisher.processed)
-            writes, self._writes_steps = self._writes_steps, False
-            self.ingest(records.tobytes())
-            self.commit()
-            self._writes_steps = writes
+        self.take_waiting(done, on_progress)
         self.update(work_budget)
         self.commit()
+
+    def _go_on_from(self, checkpoint: Checkpoint, on_progress: OnProgress) -> None:
+        self._begin_with(publisher := catch_up(self.journal, self.index, checkpoint, on_progress))
+        self._saved, epochs = checkpoint.mark, self.journal.epochs(self.index)
+        if checkpoint.configured == self._configured_json:
+            try:
+                self.revisions.restore(checkpoint.revisions)
+            except ValueError as error:
+                log.warning("a part of the checkpoint is passed over: %s", error)
+        if len(epochs) == 1 and self.journal.configured_after(self.index):  # the settings have changed
+            publisher.revise(publisher.rebuilt(replace(self._configured, samples=publisher.processed)))
+        elif not publisher.is_exact:
+            publisher.revise(publisher.rebuilt(epoch_to_rebuild(publisher.task, epochs), publisher.stored))
+
+    def _learn_again(self, on_progress: OnProgress) -> None:
+        journal, publisher, mark = self.journal, self.publisher, self.journal.position(self.index)
+        if journal.has_holes and journal.tally.dropped.steps and mark.samples:
+            log.warning("no checkpoint can be read, so only the steps that are still stored are learned again")
+        epoch = epoch_to_rebuild(publisher.task, journal.epochs(self.index))
+        is_current = journal.tally.learners[self.index].policy > journal.configured_after(self.index)
+        stored = (journal.stored_policy(self.index) or b"") if is_current else b""
+        publisher.published = mark.snapshots
+        publisher.revise(
+            built(publisher.task, epoch, mark.samples, reader_of(journal, self.index, on_progress), stored)
+        )
+
+    def take_waiting(self, done: dict[tuple[int, int], int], on_progress: OnProgress) -> None:
+        """The journal's steps beyond so many of each source's, such as a prior."""
+        ends = self.journal.step_counts()
+        for records in self.journal.steps_after(done, ends):
+            on_progress(self.publisher.processed)
+            self.ingest(records.tobytes())
+            self._commit(writes_steps=False)
+        # A step that damage has taken is not waited for.
+        self.publisher.includes |= {one: max(ends.get(one, 0), done.get(one, 0)) - 1 for one in ends | done}
 
     def take_up(self, stored: bytes) -> None:
         """Begin with the policy that another run made of the samples that are to come."""
@@ -90,23 +130,13 @@ class JournalledLearner:
 
     def order(self, order: str) -> None:
         """One of `ORDERED_PHASES`."""
-        self.journal.set_fact("phase", order, durable=True)
+        self.commit()
+        with self.journal.writing(durable=True):
+            if order == "relearn":
+                self.revisions.changed_at = self.publisher.processed
+                self.journal.set_fact("changed_at", self.publisher.processed)
+            self.journal.set_fact("phase", order)
         self.revisions.ordered = ORDERED_PHASES[order]
-
-    def _history(self) -> Slices:
-        layout, unwritten = self._layout, self._layout.records(b"".join(self._samples))
-        written = self.publisher.processed - len(unwritten)
-
-        def read(start: int, stop: int) -> Records:
-            packed = unwritten[max(start - written, 0) : max(stop - written, 0)].tobytes()
-            if start < min(stop, written):
-                with Journal(self.journal.path) as journal:
-                    while journal.position(self.index)[0] < min(stop, written):  # they are still in a relay
-                        time.sleep(_RELAY_POLL_S)
-                    packed = journal.processed_steps(self.index, start, min(stop, written)).tobytes() + packed
-            return layout.records(packed)
-
-        return read
 
     @property
     def delay_steps(self) -> int:
@@ -120,9 +150,11 @@ class JournalledLearner:
         self._delays.add(packed, updating, self.publisher.published + 1)
         self._samples.append(packed)
         self._updating.append(updating)
+        self._has_unpublished = self._has_unpublished or (self.publisher.update and bool(updating.any()))
 
     def publish(self, work_budget: int = UNTIL_CONVERGED) -> Snapshot | None:
         """None if the budget ended within a plan that has changed nothing yet."""
+        self._has_unpublished = False
         if (news := self.publisher.publish_news(work_budget)) is None:
             return None
         self._publications.append(news[1])
@@ -135,16 +167,54 @@ class JournalledLearner:
 
     def commit(self) -> None:
         """Write all that happened since the last commit, in one transaction."""
+        self._commit(self._writes_steps)
+
+    def _commit(self, writes_steps: bool) -> None:
         if self._samples or self._publications:
-            records = self._layout.records(b"".join(self._samples))
-            updating = np.concatenate([np.empty(0, bool), *self._updating])
-            position = self.publisher.processed - len(records)
-            batch = Batch.of_learner(self.index, position, records, updating, self._publications)
-            self.journal.append(batch._replace(steps=records.tobytes()) if self._writes_steps else batch)
-            if self.settling:
-                self.settling.add_snapshots(self._publications)
-                self.settling.add_steps(records)
-            epochs = [line.epoch for line in self._publications if line.epoch and self.index == 0]
+            packed, lines = b"".join(self._samples), self._publications
+            records, updating = self._layout.records(packed), np.concatenate([np.empty(0, bool), *self._updating])
+            batch = Batch.of_learner(self.index, self.publisher.processed - len(records), records, updating, lines)
+            self.journal.append(batch._replace(steps=packed) if writes_steps else batch)
             self._samples, self._updating, self._publications = [], [], []
-            for epoch in epochs:
+            self.on_commit(lines, records)
+            for epoch in (line.epoch for line in lines if line.epoch and self.index == 0):
                 write_pinned(self.journal.path.parent, self.journal.header, epoch)
+
+    def _steps_between_checkpoints(self) -> tuple[float, float]:
+        """The least, which is a stretch, and the most, which lets a retention go on deleting."""
+        config = self.journal.header.config
+        rate_hz, keep_s = sum(map(config.rate_hz, range(config.plant_count))), config.journal.keep_s
+        most = np.inf if keep_s is None else max(rate_hz * keep_s / RETENTION_PARTS, 1)
+        return stretch_bytes(config.journal) / self._layout.dtype.itemsize, most
+
+    def due_checkpoint(self) -> Callable[[], None] | None:
+        """A job for any thread, if one is due. Checkpoints never take more room than the steps between them did."""
+        least, most = self._checkpoint_steps
+        due = min(max(least, self._saved_bytes / self._layout.dtype.itemsize), most)
+        if self.publisher.processed - self._saved.samples < due or not (save := self._checkpoint()):
+            return None
+
+        def job() -> None:
+            save()
+            if self.index == 0:
+                keep_totals(self.journal.path)
+
+        return job
+
+    def save(self) -> None:
+        """The checkpoint at the end of a run."""
+        if save := self._checkpoint():
+            save()
+
+    def _checkpoint(self) -> Callable[[], None] | None:
+        mark = Mark(self.publisher.processed, self.publisher.published)
+        if self._has_unpublished or mark == self._saved:
+            return None
+        self.commit()
+        self._saved, states = mark, (self.publisher.state(), self.revisions.state())
+        write = functools.partial(self._checkpoints.write, mark, *states, self._configured_json)
+
+        def save() -> None:
+            self._saved_bytes = write()
+
+        return save

@@ -16,8 +16,6 @@ from rtpace.journal.run_folder import SUMMARY_NAME, write_json
 from rtpace.journal.store.journal import SALVAGE_FACT, Journal
 from rtpace.journal.streaming.costs import Scoring, Standard, solved
 from rtpace.journal.streaming.totals import explored_recipe, whole_totals
-from rtpace.journal.streaming.totals import keep_totals as keep_totals
-from rtpace.journal.streaming.totals import settling_of as settling_of
 from rtpace.journal.streaming.walk import is_controllers
 from rtpace.measure.goal.responses import learned_responses
 from rtpace.measure.references import Reference, check_solvable
@@ -106,10 +104,10 @@ class Scorer:
     ) -> Summary:
         kind, models = plant_models(setup)
         with self._journal.still():
-            costs = {}
-            if self._totals.steps:
+            costs, meter = {}, Meter("scoring", steps := self._totals.steps)
+            if steps:
                 scoring = Scoring(self._journal, self._standard(models, frozen), self.write_without_tce)
-                costs = scoring.costs(progress or Meter("scoring", self._totals.steps).reach)
+                costs = scoring.costs(progress or (lambda share: meter.reach(round(share * steps))))
         return self._write(with_tce(self._summary, self._totals, costs, kind))
 
     def _standard(self, models: list[Model | None], frozen: Yardstick | None) -> Standard:

@@ -1,14 +1,16 @@
 """Opens whatever the user named as a log, and gives its transitions between the plant's own observations."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rtpace.config.rig import Rig
+from rtpace.config.schema.log import LogSection
 from rtpace.config.setup import Setup
-from rtpace.core.arrays import Records
+from rtpace.core.arrays import Floats, Records
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 from rtpace.journal.store.journal import FILE_NAME
@@ -16,21 +18,27 @@ from rtpace.logs.device_log import from_reports, from_signals, rejudged
 from rtpace.logs.formats import minari_data
 from rtpace.logs.formats.arrays import array_blocks, npz_blocks
 from rtpace.logs.formats.capture import CAPTURE, captured_reports, is_capture, is_timed_capture, timed_reports
-from rtpace.logs.formats.delimited import HEADER_WITHIN_LINES, delimited_blocks
+from rtpace.logs.formats.delimited import delimited_blocks
 from rtpace.logs.formats.json_lines import json_blocks
 from rtpace.logs.formats.parquet import parquet_blocks
-from rtpace.logs.formats.text import STDIN, passages
+from rtpace.logs.formats.text import STDIN, Passage, passages
+from rtpace.logs.formats.workbook import workbook_blocks
 from rtpace.logs.goal_steps import carrying
 from rtpace.logs.run_log import run_blocks
+from rtpace.logs.tables import cells
 from rtpace.logs.tables.block import Block, Ledger
 from rtpace.logs.tables.columns import Vocabulary
+from rtpace.logs.tables.doubts import with_time
+from rtpace.logs.tables.resampling import stepwise_observations
 from rtpace.logs.tables.rows import Target
+from rtpace.logs.tables.times import LogClock
 from rtpace.logs.tables.transitions import TRANSITIONS, for_our_own, transitions
 
 LogSource = str | Path | Mapping[str, Any]
 """A path, "-" for stdin, "minari:ID", or arrays by name."""
 
-_BINARY_FORMATS = {".parquet": parquet_blocks, ".pq": parquet_blocks, ".npz": npz_blocks}
+_ARRAY_FORMATS = {".parquet": parquet_blocks, ".pq": parquet_blocks, ".npz": npz_blocks}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def is_run(source: LogSource) -> bool:
@@ -46,49 +54,86 @@ def name_of(source: LogSource) -> str:
     return "the arrays" if not isinstance(source, str | Path) else "stdin" if source == STDIN else str(source)
 
 
+class Surveyed(NamedTuple):
+    """Consecutive good rows of a table."""
+
+    names: tuple[str, ...]
+    """All its columns."""
+    found: dict[str, str]
+    """From our names to the log's: those that were asked for, and any of `time`, `plant`, `episode` and the like."""
+    values: dict[str, Floats]
+    """By our names. NaN where a cell holds neither a number nor a word such as on or false."""
+    times_s: Floats | None
+
+
+def survey(
+    source: LogSource, wanted: Sequence[str], settings: LogSection, period_s: float | None = None
+) -> Iterator[Surveyed]:
+    """Looks at a table before there is a plant. A name that it has no column for is left out."""
+    vocabulary, ledger = Vocabulary(wanted, len(wanted), (), settings.columns), Ledger(name_of(source), True)
+    found, clock = None, None
+    for block in _table(source, vocabulary, settings, ledger, *_text_of(source, ledger)):
+        if found is None:
+            found = vocabulary.found(block.names)
+            if wanted:  # else only its names are
+                found = with_time(block, found, settings, period_s)
+                clock = LogClock(block, found["time"], settings, period_s, ledger) if "time" in found else None
+        times_s, good = clock.read(block) if clock else None, ledger.good_rows(block)
+        values = {
+            name: cells.floats(block.columns[found[name]], block.decimal)[good] for name in wanted if name in found
+        }
+        for column in values.values():
+            column[abs(column) == math.inf] = math.nan
+        yield Surveyed(block.names, found, values, None if times_s is None else times_s[good])
+
+
 def read_transitions(source: LogSource, setup: Setup, ledger: Ledger, needs_times: bool) -> Iterator[Records]:
     target, plant = _target(setup, needs_times), setup.stations[0].plant
-    if not isinstance(source, str | Path):
-        blocks = array_blocks(source, target.vocabulary)
-    elif is_run(source):
-        blocks, target = run_blocks(Path(source), setup, ledger), for_our_own(target)
-    elif folder := minari_data.data_folder(source):
+    if is_run(source):
+        blocks, target = run_blocks(Path(str(source)), setup, ledger), for_our_own(target)
+    elif isinstance(source, str | Path) and (folder := minari_data.data_folder(source)):
         blocks = minari_data.minari_blocks(folder, getattr(plant, "flatten", None))
         way = {"actions_are": "indices" if plant.action_range is None else "values"}
         target = replace(for_our_own(target), settings=target.settings.model_copy(update=way))
-    elif Path(source).is_dir():
-        raise InputError(f"it is a folder, but neither a run (with a {FILE_NAME}) nor a Minari data set")
-    elif read_blocks := _BINARY_FORMATS.get(Path(source).suffix.lower()):
-        blocks = read_blocks(Path(source), target.vocabulary)
     else:
-        return _from_text(source, target, plant, ledger)
+        head, text = _text_of(source, ledger)
+        is_timed = isinstance(plant, Rig) and is_timed_capture(head.split("\n"), plant)
+        if is_timed or is_capture([head]):
+            if not isinstance(plant, Rig):
+                raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
+            ledger.kind = CAPTURE
+            return from_reports((timed_reports if is_timed else captured_reports)(text, plant, ledger), plant, ledger)
+        blocks = _table(source, target.vocabulary, target.settings, ledger, head, text)
     return _from_blocks(blocks, target, plant, ledger)
 
 
-def _from_text(source: str | Path, target: Target, plant: Plant, ledger: Ledger) -> Iterator[Records]:
-    """Its first lines tell the format, so stdin needs no name."""
-    ledger.position = "line"
-    text = passages(source, ledger)
-    first = next(text, None)
-    opening = [line.strip() for line in first.lines[:HEADER_WITHIN_LINES] if line.strip()] if first else []
-    if first is None or not opening:
+def _text_of(source: LogSource, ledger: Ledger) -> tuple[str, Iterator[Passage]]:
+    """Its start, which tells the format so that stdin needs no name, and all of it. Both are empty if it is no text."""
+    if not isinstance(source, str | Path) or Path(source).suffix.lower() in (*_ARRAY_FORMATS, *_WORKBOOKS):
+        return "", iter(())
+    if Path(source).is_dir():
+        raise InputError(f"it is a folder, but neither a run (with a {FILE_NAME}) nor a Minari data set")
+    ledger.position, text = "line", passages(source, ledger)
+    first = list(itertools.islice(text, 4))  # a capture may open with a great deal of the learner's binary traffic
+    if not (head := "".join(passage.text for passage in first).strip()):
         raise InputError("it is empty")
-    text = itertools.chain([first], text)
-    # A capture may open with a great deal of the learner's binary traffic.
-    if isinstance(plant, Rig) and is_timed_capture(first.lines, plant):
-        ledger.kind = CAPTURE
-        return from_reports(timed_reports(text, plant, ledger), plant, ledger)
-    if is_capture(first.lines):
-        if not isinstance(plant, Rig):
-            raise InputError("it is a capture of a device: give a --plant whose configuration has [device]")
-        ledger.kind = CAPTURE
-        return from_reports(captured_reports(text, plant, ledger), plant, ledger)
+    return head, itertools.chain(iter(first), text)  # an iterator lets go of its list at the end
+
+
+def _table(
+    source: LogSource, vocabulary: Vocabulary, settings: LogSection, ledger: Ledger, head: str, text: Iterator[Passage]
+) -> Iterator[Block]:
+    if not isinstance(source, str | Path):
+        return array_blocks(source, vocabulary)
+    if read_arrays := _ARRAY_FORMATS.get(Path(source).suffix.lower()):
+        return read_arrays(Path(source), vocabulary)
+    if not (opening := [line.strip() for line in head.split("\n", 100)[:100] if line.strip()]):
+        return workbook_blocks(Path(source), vocabulary, settings, ledger)
     if opening[0].startswith("[{") or opening[0] in ("[", "{"):
         raise InputError("it is one JSON document, not one object to a line: for a list, use jq -c '.[]'")
     if 2 * sum(line.startswith("{") for line in opening) >= len(opening):
-        return _from_blocks(json_blocks(text, target.vocabulary), target, plant, ledger)
-    blocks = delimited_blocks(text, target.vocabulary, target.settings.decimal, ledger)
-    return _from_blocks(blocks, target, plant, ledger)
+        return json_blocks(text, vocabulary)
+    return delimited_blocks(text, vocabulary, settings, ledger)
 
 
 def _from_blocks(blocks: Iterator[Block], target: Target, plant: Plant, ledger: Ledger) -> Iterator[Records]:
@@ -122,4 +167,5 @@ def _target(setup: Setup, needs_times: bool) -> Target:
         computes_reward=bool(spec.goal or (rig and rig.reward)),
         is_device=rig is not None,
         needs_times=needs_times,
+        stepwise=stepwise_observations(setup),
     )

@@ -138,7 +138,7 @@ _SAVED = ("snapshot_gaps", "included_gaps", "open_key_gaps", "open_at_gaps")
 
 
 def _updates_in(keys: Ints) -> Ints:
-    return keys & (2**_UPDATE_BITS - 1)
+    return keys & ((1 << _UPDATE_BITS) - 1)
 
 
 def _between(keys: Ints, closed: Ints) -> Ints:

@@ -84,4 +84,4 @@ def lots_of(steps: Records) -> Floats:
     )
     for factor in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
         mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(factor)
-    return mixed / 2.0**64
+    return np.asarray(mixed / 2.0**64)

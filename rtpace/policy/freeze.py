@@ -20,9 +20,9 @@ from rtpace.core.safety import Limit
 from rtpace.core.settings import LearnerSettings
 from rtpace.core.snapshot import Snapshot
 from rtpace.host.whole_files import check_replaceable
-from rtpace.journal.store.journal import read_run
+from rtpace.journal.learned import learned_policy
+from rtpace.journal.store.journal import Journal
 from rtpace.learners.model.tracking.policy import TrackingPolicy
-from rtpace.measure.record import RunRecord, learned_policy
 from rtpace.policy import c_export
 from rtpace.policy.file import KIND, SUFFIX, load_policy, write_policy
 from rtpace.policy.frozen import Description, FrozenPolicy
@@ -39,7 +39,7 @@ def freeze(source: str | Path, file: str | Path, *, nearby: float | None = None)
     check_replaceable(file, kind)
     if nearby is not None and not 1 <= nearby <= MAX_NEARBY:
         raise InputError(f"nearby is a number of radii, from 1 to {MAX_NEARBY:g}, not {nearby:g}")
-    policy = load_policy(source) if is_policy_file(source) else frozen_policy(read_run(source))
+    policy = load_policy(source) if is_policy_file(source) else frozen_policy(Journal(source))
     if _is_empty(policy.held.policy):
         outlook = policy.held.policy.outlook
         why = f": {outlook.remarks[0]}" if outlook and outlook.remarks else ""
@@ -61,10 +61,10 @@ def is_policy_file(path: Path) -> bool:
     return path.suffix == SUFFIX and not path.is_dir()
 
 
-def frozen_policy(record: RunRecord, settings: LearnerSettings | None = None) -> FrozenPolicy:
-    learned = learned_policy(record, settings)
+def frozen_policy(journal: Journal, settings: LearnerSettings | None = None) -> FrozenPolicy:
+    learned = learned_policy(journal, settings)
     arrays = learned.learner.policy.arrays()
-    return FrozenPolicy(description_of(record.header), Snapshot(1, 1, True, {}, learned.units, arrays, learned.epoch))
+    return FrozenPolicy(description_of(journal.header), Snapshot(1, 1, True, {}, learned.units, arrays, learned.epoch))
 
 
 def description_of(header: Header) -> Description:

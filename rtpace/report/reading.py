@@ -11,6 +11,7 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 from rtpace.core.arrays import State
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.samples import PRIOR_PLANT
+from rtpace.core.snapshot import last_explored
 from rtpace.host.progress import Meter
 from rtpace.host.text import counted
 from rtpace.journal.learned import learned_policy, stored_policy
@@ -22,7 +23,6 @@ from rtpace.journal.streaming.totals import KeptTotals
 from rtpace.journal.streaming.walk import Walk, is_controllers
 from rtpace.learners.publisher import Publisher
 from rtpace.measure.goal.responses import learned_responses
-from rtpace.measure.record import last_explored
 from rtpace.measure.summary import deletion_text
 from rtpace.measure.tce.cost import NO_STEPS, ScoredSteps
 from rtpace.measure.totals.marked import Marked

@@ -6,11 +6,14 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
+from typing import TypeVar
 
 from rtpace.config.terms import digest, terms_of
+from rtpace.core.errors import RtpaceError
 from rtpace.core.snapshot import Snapshot
 from rtpace.host.children import Note, child_main, receive, report_ready
 from rtpace.journal.learner import JournalledLearner
+from rtpace.journal.store.file import DamagedError
 from rtpace.journal.store.relay import RelayedJournal
 from rtpace.learners.publisher import Publisher
 from rtpace.transport import wire
@@ -31,6 +34,8 @@ MAX_WAITING_REQUESTS = 1024
 BROADCAST_UNITS = 10_000
 """A larger whole snapshot is not sent to all at once. Each controller fetches it at its own pace."""
 
+_Result = TypeVar("_Result")
+
 
 class LearnerService:
     """Enter its `link`, then `serve`. Learners that get the same samples share a `process` name."""
@@ -38,8 +43,6 @@ class LearnerService:
     def __init__(self, learner: JournalledLearner, endpoint: Endpoint, process: str) -> None:
         self.learner = learner
         self.inbox = Inbox(learner.publisher.includes)
-        self.accepting = True
-        """While False, it serves the policy and takes no samples."""
         self._header = learner.journal.header
         self._terms = digest(terms_of(self._header))
         self._lineage: int = learner.journal.fact("lineage")
@@ -49,6 +52,7 @@ class LearnerService:
         self._shelf = Shelf(lambda: _for_sending(learner.publisher.whole_snapshot()))
         self._requests: dict[str, Request] = {}
         self._revision: Future[Publisher] | None = None
+        self._saving: Future[None] | None = None
         self._news = asyncio.Event()
         self._tempo = endpoint.tempo
         self._look_at_ns = self._beat_at_ns = 0
@@ -58,7 +62,7 @@ class LearnerService:
         self.link = endpoint.link(subscriptions, self._on_message, wait_for_broker=True)
 
     async def serve(self, is_over: Callable[[], bool] = lambda: False) -> None:
-        """`is_over` is asked several times a second, when all is journalled."""
+        """`is_over` is asked several times a second, when all is journalled. It ends with a checkpoint."""
         while True:
             self.link.raise_if_failed()
             await self._learn()
@@ -66,7 +70,9 @@ class LearnerService:
             if self._endpoint.clock_ns() >= self._look_at_ns:
                 self._acknowledge()
                 if is_over():
+                    self.learner.save()
                     return
+                self._keep_checkpoints()
             await self._gather_samples()
 
     def keep_up_with(self, tempo: Tempo, is_new: bool) -> None:
@@ -79,7 +85,7 @@ class LearnerService:
             return
         try:
             kind, body = wire.unseal(payload)
-            if kind == wire.Kind.SAMPLES and self.accepting:
+            if kind == wire.Kind.SAMPLES:
                 self.inbox.offer(wire.decode_samples(body, self._header))
             elif kind == wire.Kind.REQUEST and len(self._requests) < MAX_WAITING_REQUESTS:
                 self._requests[wire.checked_name(topic.rpartition("/")[2])] = wire.decode_request(body)
@@ -94,7 +100,7 @@ class LearnerService:
         if self.inbox.waiting:
             learner.ingest(self.inbox.take(SAMPLES_PER_ROUND))
         if self._revision is None and (job := learner.revisions.start()):
-            self._revision = _in_background(job)
+            self._revision = _in_background(job, "revision")
         elif self._revision is not None and self._revision.done():
             learner.revisions.finish(self._revision.result())
             self._revision = None
@@ -102,6 +108,18 @@ class LearnerService:
             learner.commit()  # first, so that every snapshot a controller has seen can be rebuilt
             if snapshot.epoch is None or snapshot.size <= BROADCAST_UNITS:
                 await self._send(self._out_topic, wire.encode_snapshot(_for_sending(snapshot)))
+
+    def _keep_checkpoints(self) -> None:
+        if self._saving and self._saving.done():
+            try:
+                self._saving.result()
+            except DamagedError:
+                raise
+            except RtpaceError as error:
+                self._endpoint.faults.note("cannot write a checkpoint", str(error))
+            self._saving = None
+        if self._saving is None and (job := self.learner.due_checkpoint()):
+            self._saving = _in_background(job, "checkpoint")
 
     async def _answer(self) -> None:
         """Downloads get a few windows in each round, so that running controllers wait little longer."""
@@ -128,7 +146,6 @@ class LearnerService:
             lineage=self._lineage,
             resumed_at=learner.resumed_at,
             terms=self._terms,
-            accepting=self.accepting,
         )
         now_ns = self._endpoint.clock_ns()
         if message != self._acknowledged or now_ns >= self._beat_at_ns:
@@ -157,9 +174,9 @@ def _for_sending(snapshot: Snapshot) -> Snapshot:
     return dataclasses.replace(snapshot, includes=newest_boots(snapshot.includes))
 
 
-def _in_background(job: Callable[[], Publisher]) -> Future[Publisher]:
+def _in_background(job: Callable[[], _Result], name: str) -> Future[_Result]:
     """Not an executor, which would make the process wait for the job before it exits."""
-    result: Future[Publisher] = Future()
+    result: Future[_Result] = Future()
 
     def work() -> None:
         try:
@@ -167,7 +184,7 @@ def _in_background(job: Callable[[], Publisher]) -> Future[Publisher]:
         except Exception as error:
             result.set_exception(error)
 
-    threading.Thread(target=work, name="revision", daemon=True).start()
+    threading.Thread(target=work, name=name, daemon=True).start()
     return result
 
 
@@ -181,13 +198,13 @@ async def _serve(settings: Note) -> None:
         endpoint = Endpoint(Broker(**address), Topics(settings["topics"]), tempo=Tempo(settings["period_s"]))
         service = LearnerService(learner, endpoint, settings["process"])
 
-        def show_life() -> bool:
+        def is_told_to_end() -> bool:
             journal.show_life()
-            return False
+            return receive(0) is not None
 
         async with service.link:
             report_ready()
-            await service.serve(show_life)
+            await service.serve(is_told_to_end)
 
 
 if __name__ == "__main__":

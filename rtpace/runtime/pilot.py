@@ -11,10 +11,10 @@ from rtpace.config.setup import Setup, prepare
 from rtpace.core.actions import DEFAULT_LEVELS
 from rtpace.core.arrays import Records
 from rtpace.core.settings import PAPERS_ALGORITHM
+from rtpace.core.snapshot import last_explored
 from rtpace.core.spec import PlantSpec
 from rtpace.journal.pinning import pinned_toml
 from rtpace.journal.store.journal import Journal
-from rtpace.measure.record import last_explored
 from rtpace.runtime.main_job import run_plant
 
 PILOT_STEPS = 2000

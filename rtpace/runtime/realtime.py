@@ -3,18 +3,21 @@
 import contextlib
 import dataclasses
 import secrets
+import time
 
 from rtpace.config.setup import Setup
 from rtpace.core.errors import RtpaceError
 from rtpace.core.safety import PROTECTIVE
 from rtpace.host.children import Child, Note
+from rtpace.host.faults import log
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.checkpoints import covered_by_saves
-from rtpace.journal.scoring import settling_of
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.relay import Relay
 from rtpace.journal.store.room import IsDoneWith
 from rtpace.journal.store.step_writer import StepWriter
+from rtpace.journal.streaming.span import BOOTS_FACT
+from rtpace.journal.streaming.totals import settling_of
 from rtpace.measure.phases import settles
 from rtpace.runtime.control_loop import ControlLoop, with_budgets_left
 from rtpace.runtime.lifecycle import Stage
@@ -55,9 +58,12 @@ class _Run(ControlLoop):
             self.settling = settling_of(journal)
         self.writer.relays = relays
         self._topics, self._folder = topics, journal.path.parent
+        self._boots: dict[str, float] = journal.fact(BOOTS_FACT) or {}
+        """When each began, by the wall clock."""
         self._children = children
         self._show = show
         self._show_at_ns = 0
+        self.has_settled = False
         self._connected_ns = self.clock_ns()
         self._plant_failure: RtpaceError | None = None
 
@@ -73,8 +79,12 @@ class _Run(ControlLoop):
             if not self.shutdown.requested:
                 await self.control(self._is_over)
             await self._settle(Stage.FINISHING)  # even if a plant failed, the steps before that are learned from
+            self.has_settled = True
             if self._plant_failure:  # within the presence, whose last status tells of it
                 raise self._plant_failure
+
+    def on_boot(self, boot: int) -> None:
+        self.writer.set_fact(BOOTS_FACT, self._boots | {str(boot): time.time()})
 
     def done_with(self, journal: Journal) -> IsDoneWith:
         return covered_by_saves(journal)
@@ -178,4 +188,19 @@ def run_realtime(setup: Setup, journal: Journal, show: Display, shutdown: Shutdo
                 learner.wait_ready(endpoint.timeouts.stall_s, writer.raise_if_failed)
         shutdown.at_once = False
         children = [embedded, *learners] if embedded else learners
-        _Run(setup, journal, endpoint, topics, children, relays, show, shutdown).run()
+        run = _Run(setup, journal, endpoint, topics, children, relays, show, shutdown)
+        try:
+            run.run()
+        finally:
+            if run.has_settled:
+                _end_with_checkpoints(journal, learners, relays, endpoint.timeouts.silence_s)
+
+
+def _end_with_checkpoints(journal: Journal, learners: list[Child], relays: list[Relay], timeout_s: float) -> None:
+    with StepWriter(journal, lambda: covered_by_saves(journal)) as writer:
+        writer.relays = relays
+        for learner in learners:
+            learner.send({})
+        for learner in learners:
+            if learner.wait(timeout_s) != 0:
+                log.warning("the run ends without a checkpoint: %s", learner.poll() or "the learner is paused or busy")

@@ -68,7 +68,8 @@ class StudySource:
     @cached_property
     def yardstick(self) -> Yardstick | None:
         """A worker builds the reference once, for all its runs."""
-        return None if self.gamma is None else Yardstick(self.gamma, self.learned and self.learned.reference())
+        learned = self.learned.reference() if self.learned else None
+        return None if self.gamma is None else Yardstick(self.gamma, learned)
 
     def setup(self, arm: Arm, more: Mapping[str, Any] | None = None) -> Setup:
         settings = {**self.settings, **arm, **(more or {})}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import signal
 from support.commands import steps_of
+from support.journals import read_run
 from support.rooms import Room, SwitchedRoom
 
 import rtpace
@@ -11,7 +12,6 @@ from rtpace.config.setup import prepare
 from rtpace.core.goal.definition import Output, Track
 from rtpace.core.goal.pid import Pid, Tuning
 from rtpace.core.samples import Chooser
-from rtpace.journal.store.journal import read_run
 
 TRACK = Track("y", reading=0, set_point=1, weight=None, to=0.0, allowed=(None, None))
 PID = {"of": "temperature", "gain": 20, "integral_s": 600}

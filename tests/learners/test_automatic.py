@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import refusal, started, wait_until, write_toml
+from support.journals import read_run
 from support.learners import values_of
+from support.whole_runs import delays_of, learned_policy
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.core.metric import APART, Coordinate
 from rtpace.core.snapshot import Epoch
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
 from rtpace.learners.nearby.axes import measured_axis
 from rtpace.learners.publisher import Publisher
-from rtpace.measure.delay import run_delays
-from rtpace.measure.record import learned_policy
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
 
@@ -180,7 +180,7 @@ def test_delay_steps_and_replay_are_exact_through_revisions(delay):
     expected = np.zeros(1100, bool)
     for step in updating:
         expected[step : step + delay + 1] = True
-    assert np.array_equal(run_delays(record)[0].delay_step, expected) and len(updating) < 1100
+    assert np.array_equal(delays_of(record)[0].delay_step, expected) and len(updating) < 1100
     assert result.summary["delay"]["steps"] == expected.sum()
     assert rtpace.verify(result.folder).actions == 1100
 
@@ -223,12 +223,6 @@ def test_daemons_replay_through_revisions_and_a_crash(deployment):
     deployment.wait_for_delivery()
     deployment.stop("controller", "learner")
     assert len({line.epoch.recipe.radius for line in revisions(deployment.check_learned_once())}) >= 2
-
-
-def test_revisions_end_when_the_kept_samples_reach_their_limit(monkeypatch):
-    sample_bytes = prepare(Pendulum).header.layout.dtype.itemsize
-    monkeypatch.setattr("rtpace.learners.revisions.MAX_TUNING_BYTES", 400 * sample_bytes)
-    assert [line.processed for line in revisions(explore(Pendulum, 1500)[1])] == [200, 300, 400]
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 from support.commands import refusal, steps_of
 from support.glitchy import KINDS, Glitchy, LaggedHeater
-from support.journals import sql
+from support.journals import read_run, sql
 from support.learners import units_of, values_of
+from support.whole_runs import learned_policy
 
 import rtpace
-from rtpace.journal.store.journal import read_run
 from rtpace.learners.publisher import built_on
 from rtpace.learners.screen.suspects import suspects
-from rtpace.measure.record import learned_policy
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
 

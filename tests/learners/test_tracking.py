@@ -4,9 +4,9 @@ from collections import deque
 
 import numpy as np
 import pytest
+from support.journals import read_run
 
 import rtpace
-from rtpace.journal.store.journal import read_run
 from rtpace.learners.model.tracking.history import LIVELY_ROWS, LoopHistory
 from rtpace.learners.model.tracking.responses import responses_of
 from rtpace.policy.freeze import frozen_policy

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import refusal
+from support.journals import read_run
 
 import rtpace
 from rtpace.core.snapshot import HeldPolicy
-from rtpace.journal.store.journal import read_run
 from rtpace.learners.publisher import built_on
 from rtpace.policy.saved import remove_policy, restore_policy, save_policy
 

@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import run, succeed, write_toml
+from support.journals import read_run
 from support.loops import QUICK, Lag, run_loop
 from support.pages import Page, report
 
 from rtpace.config.setup import prepare
 from rtpace.config.terms import digest, terms_of
-from rtpace.journal.store.journal import read_run
 from rtpace.learners.publisher import built_on
-from rtpace.report.live import journal_source
+from rtpace.measure.totals.marked import Marked
 from rtpace.report.live.broker_source import BrokerSource
 from rtpace.report.live.journal_source import JournalSource
 from rtpace.report.page.html import content, content_json
@@ -39,7 +39,7 @@ def test_the_report_and_both_live_pages_open_with_the_loop(monkeypatch):
     seconds, changes = page.series("responses", "valve")
     assert changes == pytest.approx(-0.4 * np.expm1(-(seconds - 6).clip(min=0) / 30), abs=0.02)
 
-    monkeypatch.setattr(journal_source, "SLICE_STEPS", 37)
+    monkeypatch.setattr("rtpace.journal.store.journal.SLICE_STEPS", 37)
     (result.folder / "summary.json").unlink()  # as while it runs
     from_journal = JournalSource(result.folder).view()
 
@@ -63,7 +63,7 @@ def test_a_long_run_stays_light_and_keeps_its_spikes():
     rows[123_456, 0], rows[200_001, 2] = 77, 0
     steps["obs"], steps["next_obs"], steps["sequence"], steps["step"] = rows[:-1], rows[1:], *[np.arange(count)] * 2
     view = RunView("long", header, header.epoch, "controller", "done", Trace(header))
-    view.trace.add(steps, None)
+    view.trace.add(Marked.bare(steps))
     shown = content([view])
     days, readings = Page(shown).series("loops", "reading")
     assert (readings.max(), days[readings.argmax()]) == pytest.approx((77, 123_456 * 2 / 86_400))

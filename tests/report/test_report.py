@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import refusal, run, started, steps_of, succeed, wait_until, write_toml
-from support.journals import sql
+from support.journals import read_run, sql
 from support.pages import RUN_CHARTS, Page, report
 from support.toy_plants import DistractedSorter, Junction, OneWayJunction, Sorter
 
 import rtpace
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
+from rtpace.measure.totals.marked import Marked
 from rtpace.report.folders import read_view
 from rtpace.report.live.journal_source import JournalSource
 from rtpace.report.page.answers import answers, lies_far_below
@@ -23,7 +24,7 @@ from rtpace.report.page.facts import comparison
 from rtpace.report.page.figures import label
 from rtpace.report.page.html import content
 from rtpace.report.page.numbers import number, percent
-from rtpace.report.page.series import BUCKETS, Curve, Distribution
+from rtpace.report.page.series import BUCKETS, Curve
 from rtpace.report.page.view import Trace
 
 SORTING = {"run.virtual": True, "learner.gamma": 0.0, "metric.radius": 0.05, "metric.lipschitz": 4.0}
@@ -97,15 +98,6 @@ def test_a_thinned_curve_keeps_its_spikes_and_its_sum(length):
     assert curve.means(1)[1] == pytest.approx([values.mean()])
 
 
-def test_a_distribution_gives_quantiles_to_a_percent_in_little_room():
-    values, distribution = np.random.default_rng(0).lognormal(10, 3, 200_000).astype(np.int64), Distribution()
-    for batch in np.array_split(values, 9):
-        distribution.add(batch)
-    assert len(distribution.values) < 10_000 and distribution.highest == values.max()
-    for share in (0.01, 0.5, 0.99):
-        assert distribution.quantile(share) == pytest.approx(np.quantile(values, share), rel=0.011)
-
-
 def test_numbers_do_not_mislead():
     assert [number(value) for value in (0, -2.5, 999.7, 30_230)] == ["0", "−2.5", "1,000", "30,200"]
     assert number(4.27e10).split() == ["4.27", "×", "10¹⁰"]
@@ -170,7 +162,7 @@ def test_a_run_that_starts_near_the_reference_is_level_with_it(chains, limits, r
     steps["reward"] = reward
     view.header = replace(view.header, spec=replace(view.header.spec, reward_range=limits))
     view.trace, view.reference_return = Trace(view.header), reference
-    view.trace.add(steps, None)
+    view.trace.add(Marked.bare(steps))
     assert answers(view)[0].verdict == verdict
 
 
@@ -375,7 +367,9 @@ def test_mistakes_are_named_and_nothing_is_overwritten(chains):
     assert "cannot write no/page.html" in refusal("report", folder, "--out", "no/page.html")
     assert "written as .html" in refusal("report", folder, "--out", folder / "journal.sqlite")
     report(folder / "journal.sqlite")
-    before = {path: path.read_bytes() for path in folder.iterdir() if path.name != "summary.json"}
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != "summary.json"}
     (folder / "summary.json").write_text("{")
     assert "summary.json: it is damaged" in refusal("report", folder)
-    assert {path: path.read_bytes() for path in folder.iterdir() if path.name != "summary.json"} == before
+    assert {
+        path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != "summary.json"
+    } == before

@@ -7,12 +7,12 @@ import urllib.request
 import numpy as np
 import pytest
 from support.commands import refusal, run, succeed, wait_until, write_toml
+from support.journals import read_run
 from support.rooms import Room, SwitchedRoom
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.journal.resuming import resumed_journal
-from rtpace.journal.store.journal import read_run
 from rtpace.runtime.main_job import run_setup
 
 slow = pytest.mark.slow

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import refusal, run, succeed
+from support.journals import read_run
+from support.whole_runs import exploiting, stored_costs
 
 import rtpace
 from rtpace.config.setup import prepare
@@ -13,9 +15,8 @@ from rtpace.core.actions import Choices
 from rtpace.core.samples import Chooser, by_fallback
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.journal.learner import JournalledLearner
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import built_on
-from rtpace.measure.phases import exploiting
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation
 
 
@@ -128,8 +129,7 @@ def test_the_cost_of_the_fallback_is_what_its_actions_lose():
     weights = (1 - 0.95 ** (record.steps["step"][taken] + 1)) / 0.05
     tce = result.summary["tce"]
     assert taken.any() and tce["caused_by_fallback"] == pytest.approx((values[7] - 0.95 * values[6]) * weights.sum())
-    with Journal(result.folder) as journal:
-        assert tce["on_fallback_steps"] == pytest.approx(journal.costs(record)[taken].sum())
+    assert tce["on_fallback_steps"] == pytest.approx(stored_costs(record)[taken].sum())
 
 
 @pytest.mark.slow

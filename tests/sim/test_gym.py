@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from support.commands import refusal, succeed
+from support.journals import read_run
 
 import rtpace
 from rtpace.cli.main import group
 from rtpace.config.setup import prepare
-from rtpace.journal.store.journal import read_run
 
 gymnasium = pytest.importorskip("gymnasium")
 

@@ -89,7 +89,8 @@ class Scoring:
     def costs(self, progress: OnProgress) -> dict[int, Cost]:
         """Each plant's. It also stores each step's. Call it once, inside `journal.still()`."""
         journal = self._journal
-        end = [sum(journal.step_counts().values()), *(list(one.mark) for one in journal.tally.learners)]
+        count = sum(journal.step_counts().values())
+        end = [count, *(list(one.mark) for one in journal.tally.learners)]
         saved = self._keeper.newest(self._usable, self._key) if self._standard.key else None
         if saved and saved["end"] == end:
             return {int(plant): Cost(**cost) for plant, cost in saved["costs"].items()}
@@ -107,7 +108,7 @@ class Scoring:
 
         for batch in self._batches(self._walk.settled(journal)):
             self._store(self._explained(lambda: counter.add(*batch)))  # noqa: B023
-            progress(share * (self._walk.marks[0].samples - start) / max(end[0] - start, 1))
+            progress(share * (self._walk.marks[0].samples - start) / max(count - start, 1))
             if self._walk.marks[0].samples - saved_at >= SAVE_EVERY_STEPS:
                 saved_at = self._walk.marks[0].samples
                 self._keeper.offer(self._walk.marks, state(), self._key)

@@ -5,7 +5,7 @@ import copy
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from rtpace.core.arrays import Flags, Ints, Records, State
 from rtpace.core.errors import RtpaceError
 from rtpace.core.learner import Recipe
 from rtpace.core.samples import PRIOR_PLANT
+from rtpace.core.snapshot import last_explored
 from rtpace.host.progress import Meter
+from rtpace.journal.checkpoints import TOTALS
 from rtpace.journal.store.file import CHECKPOINTS
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.tally import Mark
@@ -24,12 +26,10 @@ from rtpace.learners.screen.suspects import SLICE_ROWS, Screen
 from rtpace.measure.diagnosis import Exploration, diagnose
 from rtpace.measure.finding import Finding
 from rtpace.measure.phases import Settling
-from rtpace.measure.record import last_explored
 from rtpace.measure.totals.marked import Marked
 from rtpace.measure.totals.signs import BadReadings
 from rtpace.measure.totals.whole import RunTotals
 
-KIND = "totals"
 VERSION = 1
 """Every later rtpace must read every earlier version."""
 
@@ -60,10 +60,10 @@ class KeptTotals:
         self._saved_marks = self.walk.marks
 
     @classmethod
-    def of(cls, journal: Journal) -> Self:
+    def of(cls, journal: Journal) -> "KeptTotals":
         """From the newest sound save, or else from the start."""
 
-        def restored(state: State) -> Self:
+        def restored(state: State) -> "KeptTotals":
             kept = cls(journal.header)
             kept.walk.restore(state["walk"])
             kept.totals.restore(state["totals"])
@@ -71,7 +71,7 @@ class KeptTotals:
             kept._held_from = kept._end = kept.walk.marks[0].samples
             return kept
 
-        return Keeper(journal, KIND, VERSION, CHECKPOINTS).newest(restored) or cls(journal.header)
+        return Keeper(journal, TOTALS, VERSION, CHECKPOINTS).newest(restored) or cls(journal.header)
 
     @property
     def has_missed(self) -> bool:
@@ -92,7 +92,7 @@ class KeptTotals:
         if journal.header.config.journal.keep_s is not None or journal.tally.dropped.passing_from is not None:
             self._screen(journal, self.totals.bad_readings, self._end - _STEPS_AFTER)
         state = {"walk": self.walk.state(), "totals": self.totals.state()}
-        Keeper(journal, KIND, VERSION, CHECKPOINTS).write(self.walk.marks, state, kept=2)
+        Keeper(journal, TOTALS, VERSION, CHECKPOINTS).write(self.walk.marks, state, kept=2)
         self._saved_marks = self.walk.marks
 
     def finish(self, journal: Journal) -> None:

@@ -9,13 +9,12 @@ import numpy as np
 from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Ints, Records, State
 from rtpace.core.samples import PRIOR_PLANT, Source
-from rtpace.core.snapshot import Publication
+from rtpace.core.snapshot import UNPUBLISHED, Publication
 from rtpace.journal.store.frames import source_keys
 from rtpace.journal.store.journal import Journal, Slice
 from rtpace.journal.store.tally import Mark, Tally
 from rtpace.learners.stored import EPOCH
 from rtpace.measure.delay import DelayCounter, Intervals, StepDelays
-from rtpace.measure.record import UNPUBLISHED
 from rtpace.measure.tce.ahead import Rows, chosen, stacked
 from rtpace.measure.totals.marked import UNKNOWN, Marked
 
@@ -227,7 +226,7 @@ class Walk:
         if ahead:
             ranks = np.unique(np.append(own["source"], ahead["source"]), return_inverse=True)[1]
             keys = np.split((ranks << 40) + np.append(own["sequence"], ahead["sequence"]), [len(marked.steps)])
-            _, rows, theirs = np.intersect1d(*keys, assume_unique=True, return_indices=True)
+            _, rows, theirs = np.intersect1d(keys[0], keys[1], assume_unique=True, return_indices=True)
             for name in ("is_known", *StepDelays._fields):
                 own[name] = own[name].copy()
                 own[name][rows] = ahead[name][theirs]

@@ -8,10 +8,10 @@ from rtpace.config.schema.log import LogSection
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.logs.tables.block import Block, Ledger
-from rtpace.logs.tables.doubts import ask_about_unused
 from rtpace.logs.tables.events import ticks
+from rtpace.logs.tables.resampling import series_steps
 from rtpace.logs.tables.rows import RowReader, Target
-from rtpace.logs.tables.series import paired, state_assumptions
+from rtpace.logs.tables.series import paired
 
 TRANSITIONS = "transitions"
 _EXPORT_COLUMNS = {"snapshot", "updating", "delay_step", "tce"}
@@ -31,16 +31,13 @@ def transitions(blocks: Iterator[Block], target: Target, ledger: Ledger) -> Iter
         ledger.kind = "event log"
         target = replace(target, settings=target.settings.model_copy(update={"action_row": "same"}))
         return paired(ticks(blocks, target, ledger), target, ledger)
-    reader = RowReader(target, ledger, first.names)
-    ask_about_unused(first, ledger.columns, target, is_series=not reader.columns.next_obs)
+    reader = RowReader(target, ledger, first)
     rows = map(reader.read, blocks)
     if reader.columns.next_obs:
         ledger.kind = TRANSITIONS
         return rows
     ledger.kind = "time series"
-    if len(head := next(rows)):
-        state_assumptions(head, target, ledger)
-    return paired(itertools.chain([head], rows), target, ledger)
+    return series_steps(rows, target, ledger)
 
 
 def for_our_own(target: Target) -> Target:

@@ -42,7 +42,7 @@ class _Buckets:
         self._keys, self._counts, self._highest = (np.zeros(0, np.int64) for _ in range(3))
 
     def _lost_bits(self, keys: Ints) -> Ints:
-        return np.maximum(np.frexp(keys & (2**_VALUE_BITS - 1))[1] - self._bits, 0).astype(np.int64)
+        return np.asarray(np.maximum(np.frexp(keys & (2**_VALUE_BITS - 1))[1] - self._bits, 0), np.int64)
 
     def add(self, groups: Ints, values: Ints, counts: Ints | None) -> None:
         self._highest = np.pad(self._highest, (0, max(int(groups.max()) + 1 - len(self._highest), 0)))

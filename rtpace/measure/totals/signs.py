@@ -1,6 +1,6 @@
 """What the diagnosis needs to know of a whole run. For the rest it looks at a window of steps."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -95,7 +95,7 @@ class BadReadings:
     @classmethod
     def restored(cls, state: State) -> "BadReadings":
         named = {source: [NamedGlitch(*one) for one in listed] for source, listed in state["named"].items()}
-        return cls(**state | {"named": named})
+        return replace(cls(**state), named=named)
 
     def state(self) -> State:
         return asdict(self)

@@ -14,11 +14,10 @@ from rtpace.config.terms import differences, digest, terms_of
 from rtpace.core.arrays import Ints, Records
 from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
-from rtpace.core.snapshot import Snapshot
+from rtpace.core.snapshot import UNPUBLISHED, Snapshot
 from rtpace.learners.stored import array_parts
 from rtpace.measure.delay import DelayCounter
 from rtpace.measure.goal.responses import learned_responses
-from rtpace.measure.record import UNPUBLISHED
 from rtpace.measure.totals.marked import Marked
 from rtpace.report.live.live_run import LiveRun
 from rtpace.report.live.present import Notice, Opening, notice_of, notices_of
