@@ -16,6 +16,7 @@ import rtpace
 from rtpace.journal.scoring import score_run
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.streaming.totals import KeptTotals
+from rtpace.report.page.numbers import number
 
 pytestmark = pytest.mark.slow
 
@@ -137,8 +138,8 @@ def test_a_range_of_a_loop_is_drawn_in_the_whole_runs_time():
 
 def test_a_report_goes_on_from_the_last_one_and_gives_the_same_page(record, monkeypatch):
     monkeypatch.setattr(KeptTotals, "findings", lambda *_: [])  # which looks at a window of the newest steps
-    for number, journal in enumerate(growing(record, "run", 250), 1):
-        if number in (5, 14):
+    for stretch, journal in enumerate(growing(record, "run", 250), 1):
+        if stretch in (5, 14):
             report(journal.path)
     monkeypatch.setattr("rtpace.report.reading.is_mappable", lambda header: False)
     with stretches_read(monkeypatch) as numbers:
@@ -157,9 +158,7 @@ def test_a_report_of_a_run_with_holes_has_the_whole_runs_totals(record):
     delete_stretches("run", [1, 2])
     delete_stretches("run", [8, 9, 10], "discarded")
     page = report("run")
-    assert "4,000 steps · 40 episodes" in page.text and f"TCE is {summary['tce']['total']:.3g}" in page.text.replace(
-        ",", ""
-    )
+    assert "4,000 steps · 40 episodes" in page.text and f"TCE is {number(summary['tce']['total'])} " in page.text
     assert f"{np.mean(summary['episode_returns'][:8]):.3g} in the first 8 episodes" in page.text
     assert "500 gave way to the retention and 750 came while the journal was full" in page.text
     assert "The totals are of the whole run, but the charts leave out 1,250" in page.text

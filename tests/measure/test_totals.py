@@ -12,7 +12,16 @@ from support.commands import succeed
 from support.damage import flip
 from support.journals import read_run
 from support.loops import Lag, run_loop
-from support.whole_runs import delays_of, delete_stretches, exploiting, growing, rewritten, stored_costs, stretches_read
+from support.whole_runs import (
+    assert_keeps,
+    delays_of,
+    delete_stretches,
+    exploiting,
+    growing,
+    rewritten,
+    stored_costs,
+    stretches_read,
+)
 
 import rtpace
 from rtpace.core.samples import Chooser, by_fallback
@@ -34,7 +43,7 @@ FLEET = {
     "plants": [{"rate_hz": 1000}, {"rate_hz": 370, "steps": 290}, {"rate_hz": 2300, "start_s": 0.1}],
     "phases.explore_steps": 1200,
     "fallback.action": "left",
-    "fallback.limits": {"position": {"high": 5, "margin": 0}},
+    "fallback.limits": {"state": {"high": 5, "margin": 0}},
     "tce.enabled": False,
 }
 
@@ -56,7 +65,7 @@ def fleet(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def loop(tmp_path_factory):
-    goal = {"track": {"level": {"schedule": {"0": 30, "200": 20, "400": 35}}}, "within": {"level": {"high": 33}}}
+    goal = {"track": {"level": {"schedule": {"0": 30, "200": 20, "400": 32}}}, "within": {"level": {"high": 33}}}
     return read_run(
         run_loop(Lag, 300, goal, tmp_path_factory.mktemp("loop"), settings={"plant.episode_steps": 40}).folder
     )
@@ -93,9 +102,7 @@ def test_the_summary_is_that_of_the_whole_arrays(fleet):
             "near_limit_steps": (steps["chooser"] == Chooser.LIMIT).sum(),
             "no_data_steps": (steps["chooser"] == Chooser.NO_DATA).sum(),
             "violations": (reached > 5).sum(),
-            "limits": {
-                "position": {"lowest": reached.min(), "highest": reached.max(), "violations": (reached > 5).sum()}
-            },
+            "limits": {"state": {"lowest": reached.min(), "highest": reached.max(), "violations": (reached > 5).sum()}},
         }
         assert part["phases"]["exploit_steps"] == exploited[rows].sum()
     order = fleet.full_order()
@@ -139,8 +146,9 @@ def test_totals_of_version_1_stay_readable(name):
     """Those of the two runs above, with all steps deleted. Later versions must still give these figures."""
     with tarfile.open(Path(__file__).parents[1] / "data/totals-1.tar.xz") as archive:
         archive.extractall(filter="data")
-    saved, summary = json.loads(Path(name, "summary.json").read_text()), summary_of(name)
-    assert {field: summary[field] for field in saved} == saved and saved["steps"] == saved["samples"]["expired"] > 0
+    saved, summary = json.loads(Path(name, "summary.json").rename("saved.json").read_text()), summary_of(name)
+    assert_keeps(summary, saved)
+    assert saved["steps"] == saved["samples"]["expired"] > 0
 
 
 def test_a_long_list_of_returns_keeps_its_ends_and_its_total(fleet, monkeypatch):

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support.commands import cli, refusal, started, succeed, wait_until
 from support.journals import raw_sql, sql
+from support.whole_runs import assert_keeps
 
 import rtpace
 
@@ -37,21 +38,6 @@ def journalled(folder):
 def export_digest(folder):
     succeed("export", folder, "steps.csv")
     return hashlib.sha256(Path("steps.csv").read_bytes()).hexdigest()
-
-
-def figures(tree, place=""):
-    """Each value by its place."""
-    if not isinstance(tree, dict | list):
-        return {place: tree}
-    parts = tree.items() if isinstance(tree, dict) else enumerate(tree)
-    return {inner: value for key, part in parts for inner, value in figures(part, f"{place}/{key}").items()}
-
-
-def assert_keeps(new, old):
-    """Fields may have been added."""
-    new, old = figures(new), figures(old)
-    for place, value in old.items():
-        assert new.get(place) == (pytest.approx(value) if isinstance(value, float) else value), place
 
 
 def decisions(policy, observations):

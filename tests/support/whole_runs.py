@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 from rtpace.journal import learned
 from rtpace.journal.scoring import learned_values
@@ -135,3 +136,18 @@ def stretches_read(monkeypatch):
             stretches, "read_closed", lambda path, number, *more: numbers.add(number) or read(path, number, *more)
         )
         yield numbers
+
+
+def figures(tree, place=""):
+    """Each value by its place."""
+    if not isinstance(tree, dict | list):
+        return {place: tree}
+    parts = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return {inner: value for key, part in parts for inner, value in figures(part, f"{place}/{key}").items()}
+
+
+def assert_keeps(new, old):
+    """Fields may have been added."""
+    new, old = figures(new), figures(old)
+    for place, value in old.items():
+        assert new.get(place) == (pytest.approx(value) if isinstance(value, float) else value), place

@@ -211,6 +211,11 @@ class Journal(Stretches):
                 lines = [one for block in blocks for one in block.publications(learner, mark.snapshots, end.snapshots)]
             for part in self._cut(intake, lines, mark):
                 if counts is not None and len(part.steps):
+                    if part.first > mark.samples:  # a boot may have ended within the hole
+                        with self.reading():
+                            passed = self.counts_at(learner, Mark(part.first))
+                        yield from map(_unplaced, self.steps_after(counts, passed))
+                        counts |= passed
                     yield from self._passed_over(part.steps, counts)
                 mark = part.mark or mark
                 yield part

@@ -49,9 +49,10 @@ class Curve:
         self._counts += np.bincount(buckets, minlength=BUCKETS)
         self._sums += np.bincount(buckets, numbers, BUCKETS)
         for peaks, peaks_at, signed in zip(self._peaks, self._peaks_at, (numbers, -numbers), strict=True):
+            before = peaks.copy()
             np.maximum.at(peaks, buckets, signed)
-            is_peak = signed == peaks[buckets]
-            peaks_at[buckets[is_peak]] = positions[is_peak]
+            peaks_at[peaks > before], is_peak = self.origin + self._end, signed == peaks[buckets]
+            np.minimum.at(peaks_at, buckets[is_peak], positions[is_peak])  # of equals, the first
 
     def _merge_pairs(self) -> None:
         half = BUCKETS // 2
