@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import click
 import gymnasium
 import numpy as np
+from support.journals import read_run
 
 import rtpace
 from bench.learners.automatic import Disguise, Disguised
 from bench.speed.tables import add_row, begin_table
 from rtpace.config.plant_kinds import as_plant
-from rtpace.journal.store.journal import read_run
 from rtpace.policy.file import write_policy
 from rtpace.policy.freeze import frozen_policy
 from rtpace.runtime.plants.progress import Progress

@@ -7,12 +7,12 @@ import timeit
 import tracemalloc
 
 import numpy as np
+from support.whole_runs import score
 
 from rtpace.core.plant import Plant
 from rtpace.core.samples import Layout
 from rtpace.measure.references import GridReference, PlannerReference, reference_for
 from rtpace.measure.references.cache import ReferenceCache
-from rtpace.measure.tce import score
 from rtpace.sim.chain import Chain
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum

@@ -1,12 +1,12 @@
 """How far the max in TCE biases the total upward, on `chain` under a fixed policy whose true losses are known."""
 
 import numpy as np
+from support.whole_runs import score
 
 from rtpace.core.models import FiniteModel
 from rtpace.core.samples import Layout
 from rtpace.measure.references import ExactReference
 from rtpace.measure.references.cache import ReferenceCache
-from rtpace.measure.tce import score
 from rtpace.sim.chain import Chain
 
 GAMMA, EPISODES, LENGTH = 0.95, 1000, 100

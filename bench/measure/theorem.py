@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 import numpy as np
+from support.journals import read_run
 
 import rtpace
-from rtpace.journal.store.journal import read_run
 from rtpace.learners.publisher import Publisher
 from rtpace.measure.theorems import bounds
 

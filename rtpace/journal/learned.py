@@ -10,7 +10,7 @@ from rtpace.core.arrays import Floats, Records
 from rtpace.core.learner import Recipe, Task
 from rtpace.core.policy import Policy
 from rtpace.core.settings import LearnerSettings
-from rtpace.core.snapshot import Epoch
+from rtpace.core.snapshot import Epoch, last_explored
 from rtpace.host.faults import log
 from rtpace.host.progress import Meter
 from rtpace.journal.checkpoints import Checkpoints, catch_up, reader_of
@@ -21,10 +21,6 @@ from rtpace.measure.references.cache import ReferenceCache
 from rtpace.measure.references.store import stored_values
 
 _PLANNED_ANEW = "this policy differs from the one that an earlier rtpace learned from the same run: it is planned anew"
-
-
-def last_explored(epochs: list[Epoch]) -> Epoch:
-    return next(epoch for epoch in reversed(epochs) if not epoch.exploits)
 
 
 def epoch_to_rebuild(task: Task, epochs: list[Epoch]) -> Epoch:

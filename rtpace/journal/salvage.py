@@ -6,9 +6,9 @@ from pathlib import Path
 
 from rtpace.config.setup import PlantSource, prepare
 from rtpace.core.errors import InputError
+from rtpace.core.snapshot import last_explored
 from rtpace.host.text import counted
 from rtpace.host.whole_files import put_in_place, write_bytes
-from rtpace.journal.learned import last_explored
 from rtpace.journal.pinning import write_pinned
 from rtpace.journal.run_folder import SAVED_POLICY_1_NAME, SAVED_POLICY_NAME, tentative_folder
 from rtpace.journal.scoring import Scorer

@@ -16,7 +16,9 @@ from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.relay import Relay
 from rtpace.journal.store.room import IsDoneWith
 from rtpace.journal.store.step_writer import StepWriter
-from rtpace.measure.phases import settles, settling_of
+from rtpace.journal.streaming.span import BOOTS_FACT
+from rtpace.journal.streaming.totals import settling_of
+from rtpace.measure.phases import settles
 from rtpace.runtime.control_loop import ControlLoop, with_budgets_left
 from rtpace.runtime.lifecycle import Stage
 from rtpace.runtime.operator.roster import status_file
@@ -53,10 +55,10 @@ class _Run(ControlLoop):
         self.scoreboard.steps = sum(steps[station.index] for station in setup.stations)
         self.scoreboard.episodes = sum(episodes[station.index] for station in setup.stations)
         if steps and settles(setup.header.epoch.recipe):
-            self.settling = settling_of(journal.read())
+            self.settling = settling_of(journal)
         self.writer.relays = relays
         self._topics, self._folder = topics, journal.path.parent
-        self._boots: dict[str, float] = journal.fact("boots") or {}
+        self._boots: dict[str, float] = journal.fact(BOOTS_FACT) or {}
         """When each began, by the wall clock."""
         self._children = children
         self._show = show
@@ -82,7 +84,7 @@ class _Run(ControlLoop):
                 raise self._plant_failure
 
     def on_boot(self, boot: int) -> None:
-        self.writer.set_fact("boots", self._boots | {str(boot): time.time()})
+        self.writer.set_fact(BOOTS_FACT, self._boots | {str(boot): time.time()})
 
     def done_with(self, journal: Journal) -> IsDoneWith:
         return covered_by_saves(journal)

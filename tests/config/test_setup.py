@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import refusal, run, steps_of, succeed, write_toml
+from support.journals import read_run
 
 import rtpace
 from rtpace.config.setup import as_frozen_with, prepare, prepare_without_budgets
 from rtpace.core.errors import InputError
 from rtpace.journal.resuming import as_begun_in
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
 from rtpace.sim.pendulum import Pendulum
 from rtpace.transport import wire
 

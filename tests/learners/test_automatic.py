@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import refusal, started, wait_until, write_toml
+from support.journals import read_run
 from support.learners import values_of
 from support.streams import Loop
+from support.whole_runs import delays_of, learned_policy
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.core.metric import APART, Coordinate
 from rtpace.core.snapshot import Epoch
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
 from rtpace.learners.nearby.axes import measured_axis
 from rtpace.learners.publisher import Publisher
-from rtpace.measure.delay import run_delays
-from rtpace.measure.record import learned_policy
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
 
@@ -181,7 +181,7 @@ def test_delay_steps_and_replay_are_exact_through_revisions(delay):
     expected = np.zeros(1100, bool)
     for step in updating:
         expected[step : step + delay + 1] = True
-    assert np.array_equal(run_delays(record)[0].delay_step, expected) and len(updating) < 1100
+    assert np.array_equal(delays_of(record)[0].delay_step, expected) and len(updating) < 1100
     assert result.summary["delay"]["steps"] == expected.sum()
     assert rtpace.verify(result.folder).actions == 1100
 

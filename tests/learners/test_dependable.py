@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from support.commands import new_folder
+from support.journals import read_run
 from support.learners import plain_metric, recipe_of, task_of, values_of
 from support.noisy_tables import NoisyMdp, verdict_on
 
@@ -12,7 +13,6 @@ import rtpace
 from rtpace.config.setup import prepare
 from rtpace.core.samples import Layout
 from rtpace.core.snapshot import Epoch
-from rtpace.journal.store.journal import read_run
 from rtpace.learners.publisher import Publisher
 from rtpace.learners.stored import EPOCH
 

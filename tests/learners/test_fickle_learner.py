@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.commands import install, refusal, run, steps_of, succeed
 from support.fickle_learner import PLANS, Fickle
-from support.journals import sql
+from support.journals import read_run, sql
 from support.pages import Page
 
 import rtpace
@@ -18,7 +18,7 @@ from rtpace.config.rig import reward_for_learner
 from rtpace.config.setup import prepare
 from rtpace.config.terms import digest, terms_of
 from rtpace.journal.learner import JournalledLearner
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher
 from rtpace.learners.stored import unpack_arrays
 from rtpace.report.live.broker_source import BrokerSource

@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.commands import run, succeed, write_toml
+from support.journals import read_run
 from support.learners import learned_from, plain_metric, recipe_of, task_of
+from support.whole_runs import exploiting
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.core.errors import InputError
 from rtpace.core.samples import Layout
 from rtpace.core.settings import MetricSection
-from rtpace.journal.store.journal import read_run
 from rtpace.learners.model.course import Course
 from rtpace.learners.pac import local_fit
-from rtpace.measure.phases import exploiting
 from rtpace.sim.pendulum import Pendulum
 
 AUTOMATIC = {"learner.algorithm": "concurrent", "run.virtual": True, "run.update_every": 50, "plant.episode_steps": 50}

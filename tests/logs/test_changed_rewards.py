@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from support.commands import refusal, run, succeed
 from support.device_rigs import oven
-from support.journals import prior_of
+from support.journals import prior_of, read_run
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.config.terms import reward_terms
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
 from rtpace.logs.replay import replay_setup
 from rtpace.logs.samples import Logs
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import succeed, write_toml
+from support.journals import read_run
 from support.log_files import lines, read, write
 from support.pages import report
 
@@ -12,7 +13,6 @@ import rtpace
 from rtpace.config.setup import prepare
 from rtpace.core.goal.recall import bridge, missed_within_episode
 from rtpace.core.policy import questions
-from rtpace.journal.store.journal import read_run
 from rtpace.learners.stored import restore
 from rtpace.logs.goal_steps import carrying
 from rtpace.logs.tables.block import BLOCK_ROWS

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from support.commands import run, steps_of
-from support.journals import sql
+from support.journals import read_run, sql
+from support.whole_runs import delays_of
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.core.samples import Layout
-from rtpace.journal.store.journal import read_run
-from rtpace.measure.delay import DelayTotal, Updates, plant_delay, run_delays
-from rtpace.report.live.live_run import LiveRun
+from rtpace.measure.delay import DelayCounter, DelayTotal
+from rtpace.report.folders import read_view
 
 
 class Count(NamedTuple):
@@ -36,39 +36,51 @@ def brute_force(actions, intervals):
     return count._replace(censored=censored)
 
 
-def measured(actions, delay):
-    actions = np.array(actions)
-    delays = np.repeat(np.arange(len(delay.per_sample)), delay.per_sample).tolist()
-    return Count(set(actions[delay.delay_step]), set(actions[delay.stale_step]), delays, delay.censored)
+def measured(steps, needs, cuts=()):
+    """Each step's delays and each plant's count, by rows. The counter is saved and restored at every cut."""
+    counter, marks, groups = DelayCounter(), [], []
+    for rows in np.split(np.arange(len(steps)), cuts):
+        own, closed, _ = counter.add(steps[rows], np.ones(len(rows), bool), np.array(needs)[rows])
+        marks, groups, state = [*marks, own], [*groups, closed], counter.state()
+        (counter := DelayCounter()).restore(state)
+    delays, censored, counts = own._make(map(np.concatenate, zip(*marks, strict=True))), counter.censored(), {}
+    plants, lengths, sizes = map(np.concatenate, zip(*groups, censored, strict=True))
+    for plant in set(steps["plant"].tolist()):
+        flags = (set(np.flatnonzero(one & (steps["plant"] == plant)).tolist()) for one in delays[:2])
+        own = sorted(np.repeat(lengths, sizes * (plants == plant)).tolist())
+        counts[plant] = Count(*flags, own, censored.counts[censored.plants == plant].sum())
+        assert delays.intervals[steps["plant"] == plant].sum() == sum(own)
+    return delays, counts
 
 
-def delay_of(positions, included, updating, processed):
+def by_hand(plants, included, updating):
     """As if snapshot n held the first n samples. `included` is the newest converged one that each step had."""
-    steps, updating = np.zeros(len(positions), Layout(1).dtype), np.array(updating, int)
-    steps["snapshot"] = steps["settled"] = included
-    return plant_delay(steps, np.array(positions), Updates(updating, updating + 1), processed)
+    steps = np.zeros(len(included), Layout(1).dtype)
+    steps["plant"], steps["snapshot"], steps["settled"] = plants, included, included
+    return measured(steps, [(row + 1) * (row in updating) for row in range(len(steps))])
 
 
 def test_a_schedule_worked_out_by_hand():
     # Samples 0, 1 and 6 are updating. The snapshot with 0 arrives before step 2, the one with 1 before step 4, and
-    # the one with 6 never. The learner did not get to sample 7.
-    delay = delay_of(range(8), [0, 0, 1, 1, 3, 3, 3, 3], [0, 1, 6], 7)
-    assert measured(range(8), delay) == Count({0, 1, 2, 3, 6, 7}, {1, 2, 3, 7}, [2, 2, 3], 1)
-    assert (delay.total_delay, delay.unknown_steps) == (7, 1)
-    assert delay.lag.tolist() == [0, 1, 1, 1, 0, 0, 0, 1]
+    # the one with 6 never.
+    delays, counts = by_hand(0, [0, 0, 1, 1, 3, 3, 3, 3], [0, 1, 6])
+    assert counts[0] == Count({0, 1, 2, 3, 6, 7}, {1, 2, 3, 7}, [2, 2, 3], 1)
+    assert delays.lag.tolist() == [0, 1, 1, 1, 0, 0, 0, 1]
 
 
 def test_another_plants_sample_delays_only_the_actions_in_its_interval():
-    # This plant acts at 0, 3, 4 and 6. The others' sample 1 reaches it before 3, and their sample 2 before 6.
-    delay = delay_of([0, 3, 4, 6], [0, 2, 2, 6], [1, 2], 7)
-    assert measured([0, 3, 4, 6], delay) == Count({3, 4}, {3, 4}, [0, 2], 0)
+    # Plant 0 acts at 0, 3, 4 and 6. The other's sample 1 reaches it before 3, and its sample 2 before 6.
+    _, counts = by_hand([0, 1, 1, 0, 0, 1, 0], [0, 0, 0, 2, 2, 0, 6], [1, 2])
+    assert counts[0] == Count({3, 4}, {3, 4}, [0, 2], 0)
 
 
-def test_steps_lost_in_a_restart_keep_their_place():
-    # Steps 2 and 3 never reached the learner, so they come last in its order. Steps 1 and 4 are updating.
-    delay = delay_of([0, 1, 5, 6, 2, 3, 4], [0, 0, 0, 2, 2, 2, 3], [1, 2], 5)
-    assert measured(range(7), delay) == Count({1, 2, 4, 5}, {2, 5}, [2, 2], 0)
-    assert delay.unknown_steps == 2
+def test_a_learner_that_never_converges_takes_bounded_room_and_its_sums_stay_exact(monkeypatch):
+    monkeypatch.setattr("rtpace.measure.delay.MAX_REMEMBERED", 100)
+    counter, steps, total = DelayCounter(), np.zeros(50, Layout(1).dtype), 0
+    for start in range(0, 5000, 50):
+        total += counter.add(steps, np.ones(50, bool), start + np.arange(1, 51))[0].intervals.sum()
+    assert total == 5000 * 5001 // 2 and counter.censored().counts.sum() == 5000
+    assert max(len(part) for part in counter.state().values()) <= 100
 
 
 @pytest.fixture(scope="module")
@@ -105,18 +117,16 @@ def test_random_schedules(seed, header):
     records = np.zeros(len(steps), header.layout.dtype)
     records["plant"], records["settled"] = [step[1] for step in steps], [step[2] for step in steps]
     updates, live_expected = np.flatnonzero(updating), 0
-    needs = np.array([next(number for rows, number in batches if update < rows.stop) for update in updates], int)
-    for plant in {plant for _, plant, _ in steps}:
-        positions = np.array([position for position, step in enumerate(steps) if step[1] == plant])
-        actions = [steps[position][0] for position in positions]
+    needs = np.zeros(len(steps), int)
+    needs[updates] = [next(number for rows, number in batches if update < rows.stop) for update in updates]
+    for plant, count in measured(records, needs, np.sort(rng.integers(len(steps) + 1, size=seed % 7)))[1].items():
+        actions = [time for time, own, _ in steps if own == plant]
         intervals = [
             (steps[update][0], next((time for time, includes in adoptions[plant] if includes > update), math.inf))
             for update in updates
         ]
-        expected = brute_force(actions, intervals)
-        delay = plant_delay(records[positions], positions, Updates(updates, needs), len(updating))
-        assert measured(actions, delay) == expected._replace(delays=sorted(expected.delays))
-        assert delay.unknown_steps == sum(step[1] == plant for step in steps[len(updating) :])
+        expected, times = brute_force(actions, intervals), ({steps[row][0] for row in rows} for rows in count[:2])
+        assert Count(*times, *count[2:]) == expected._replace(delays=sorted(expected.delays))
         live_expected += sum(step[0] in expected.delay_steps for step in steps[: len(updating)])
 
     often, once = DelayTotal(header, 0), DelayTotal(header, 0)
@@ -206,22 +216,19 @@ def test_counting_as_the_samples_come_agrees_with_counting_afterwards(timing, le
     prior = str(rtpace.run_plant("chain", settings=quick | {"run.steps": 20}).folder)
     fleet = {"plants": FLEETS["three out of step"], "run.learners": learners, "learner.prior": prior}
     record = read_run(rtpace.run_plant("chain", settings=quick | fleet | timing).folder)
-    delays, live = run_delays(record), LiveRun("", record.header, "run")
+    delays, trace = delays_of(record), read_view(record.folder, "").trace
     for learner, schedule in enumerate(record.schedules):
         total, start, samples = DelayTotal(record.header, learner), 0, record.steps[schedule.order]
-        needs = np.zeros(len(samples), int)
         for number, stop in enumerate([*(line.processed for line in schedule.publications), len(samples)], 1):
             total.add(samples[start:stop].tobytes(), schedule.updating[start:stop], number)
-            needs[start:stop], start = number * schedule.updating[start:stop], stop
+            start = stop
         own = [delay for plant, delay in delays.items() if plant % learners == learner]
         assert total.total() == sum(delay.delay_step.sum() for delay in own) > 0
-        for rows in np.array_split(np.arange(len(samples)), 17):
-            live.add(learner, samples[rows], needs[rows], np.zeros(len(rows), int))
-    trace, whole = live.view.trace, delays.values()
+    whole = delays.values()
     assert trace.delay_steps.total == sum(delay.delay_step.sum() for delay in whole)
-    assert trace.stale_steps == sum(delay.stale_step.sum() for delay in whole)
+    assert trace.count("stale_steps") == sum(delay.stale_step.sum() for delay in whole)
     assert trace.lag.total == sum(delay.lag.sum() for delay in whole)
-    assert trace.delays.counts.sum() == sum(delay.per_sample.sum() - delay.censored for delay in whole)
+    assert trace.delays.counts.sum() == sum(len(delay.lengths) for delay in whole)
 
 
 def test_the_policy_changes_only_between_batches():

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 from support.plant_runs import MemoryStore, run_policy
+from support.whole_runs import score
 
 from rtpace.core.errors import InputError
 from rtpace.core.models import Axis, GridModel, PlannerModel
 from rtpace.core.plant import Plant
 from rtpace.core.samples import Layout
 from rtpace.measure.references import LearnedReference, reference_for
-from rtpace.measure.tce import add_costs, score
+from rtpace.measure.tce.cost import add_costs
 from rtpace.sim.chain import Chain
 
 GAMMA = 0.95
@@ -72,7 +73,7 @@ def test_an_episode_is_cut_by(cut):
 @pytest.mark.slow
 @pytest.mark.parametrize("epsilon", [0.0, 1.5])
 def test_every_field_agrees_with_a_plain_loop(epsilon):
-    steps, model, fractions = chain_run(0.95, 2, episode_steps=17_000), Chain().model(), []
+    steps, model = chain_run(0.95, 2, episode_steps=17_000), Chain().model()
     q = np.zeros((8, 2))
     np.add.at(
         q, (model.state, model.action), model.probability * (model.reward + GAMMA * EXACT.values[model.next_state])
@@ -83,12 +84,11 @@ def test_every_field_agrees_with_a_plain_loop(epsilon):
         loss = q[state].max() - q[state, step["action"]] + (0 if step["truncated"] else GAMMA * loss)
         expected[index] = max(0, loss - epsilon)
 
-    cost = cost_of(steps, epsilon=epsilon, progress=fractions.append)
+    cost = cost_of(steps, epsilon=epsilon, batch=3001)
     np.testing.assert_allclose(cost.per_step, expected, atol=1e-9)
     assert (cost.total, cost.on_delay_steps) == pytest.approx((expected.sum(), expected[::3].sum()))
     assert cost.suboptimal_steps == np.count_nonzero(expected)
-    assert fractions == sorted(fractions)
-    assert fractions[-1] == 1
+    assert cost.standard_error == pytest.approx(abs(expected[:17_000].sum() - expected[17_000:].sum()))
 
 
 def test_learned_is_signed_so_noise_does_not_charge_the_optimal_policy():
@@ -98,7 +98,6 @@ def test_learned_is_signed_so_noise_does_not_charge_the_optimal_policy():
 
 def test_short_runs():
     steps = chain_run(0.0, 1)
-    assert cost_of(steps[:0]).total == 0
     assert cost_of(steps[:1]).total == pytest.approx((1 - GAMMA) * EXACT.values[0] - 0.05)
     assert cost_of(steps).standard_error is None
 
@@ -113,7 +112,7 @@ def test_a_step_outside_the_model_is_named():
 def test_costs_of_plants_add_up():
     one, two = cost_of(chain_run(0.5, 3)), cost_of(chain_run(0.9, 4))
     both = add_costs([one, two])
-    assert both.total == pytest.approx(both.per_step.sum())
+    assert both.total == pytest.approx(one.per_step.sum() + two.per_step.sum())
     assert both.on_delay_steps == pytest.approx(one.on_delay_steps + two.on_delay_steps)
     assert both.standard_error**2 == pytest.approx(one.standard_error**2 + two.standard_error**2)
     assert both.suboptimal_steps == one.suboptimal_steps + two.suboptimal_steps
@@ -199,3 +198,15 @@ def test_planner_scores_a_tiny_run_in_full_and_the_optimal_policy_as_free(planne
     assert cost.standard_error == 0
     optimal = cost_of(slider_run(1.0, 50), planner, 0.8)
     assert (optimal.total, optimal.suboptimal_steps) == (0, 0)
+
+
+@pytest.mark.slow
+def test_the_error_stays_honest_if_only_a_share_of_the_steps_are_candidates(planner, monkeypatch):
+    monkeypatch.setattr("rtpace.measure.tce.sampled.CANDIDATE_BYTES", 30_000)
+    steps, errors = slider_run(0.6, 100), []
+    total = (Slider.losses(steps) - 20).clip(min=0).sum()
+    for seed in range(40):
+        steps["boot"] = seed  # so that other steps are drawn
+        cost = cost_of(steps, planner, 0.8, 20.0, seed, batch=300)
+        errors.append((cost.total - total) / cost.standard_error)
+    assert abs(np.mean(errors)) < 0.5 and 0.7 < np.std(errors) < 1.3 and cost.steps == len(steps)

@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 from support.c_policies import STRICT
 from support.commands import cli, refusal, write_toml
+from support.journals import read_run
 
 import rtpace
 from rtpace.config.outputs import Outputs
 from rtpace.core.safety import Arbiter, Limit
 from rtpace.core.samples import Chooser, by_fallback
 from rtpace.core.snapshot import HeldPolicy, Snapshot
-from rtpace.journal.store.journal import read_run
 from rtpace.learners.publisher import built_on
 from rtpace.policy.file import write_policy
 from rtpace.policy.freeze import setup_for

@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 from support.box_learner import Follow, Search, Valve, cells_of, overdo
 from support.commands import install, refusal, run, steps_of, succeed, write_toml
-from support.journals import sql
+from support.journals import read_run, sql
 from support.pages import Page
 
 import rtpace
 from rtpace.config.setup import on_grid, prepare
 from rtpace.core.samples import Chooser
 from rtpace.device.simulator import SimulatedDevice, actuators_of
-from rtpace.journal.store.journal import read_run
 from rtpace.policy.serve import answers
 from rtpace.transport.wire import BadMessageError, decode_samples
 

@@ -9,12 +9,12 @@ import pytest
 from support.commands import refusal, succeed
 from support.damage import flip
 from support.device_rigs import oven
+from support.journals import read_run
 
 import rtpace
 from rtpace.journal.losses import memory_of
 from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.scoring import Scorer
-from rtpace.journal.store.journal import read_run
 from rtpace.runtime.counts import Counts
 from rtpace.sim.chain import Chain
 

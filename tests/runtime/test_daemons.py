@@ -10,12 +10,13 @@ import pytest
 from support.commands import refusal, run, started, succeed, wait_until
 from support.deployment import outage_steps, soak
 from support.device_rigs import Client, oven, pendulum_rig
+from support.journals import read_run
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.core.samples import Chooser
 from rtpace.journal.resuming import resumed_journal
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
 from rtpace.policy.file import read_policy
 
 pytestmark = pytest.mark.slow

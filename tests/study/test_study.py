@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from scipy import stats
+from support.journals import read_run
 from support.pages import Page
+from support.whole_runs import learned_reference
 
 import rtpace
 from rtpace import InputError
 from rtpace.cli.main import group
-from rtpace.journal.store.journal import read_run
-from rtpace.measure.learned_reference import learned_reference
 from rtpace.study.charts import study_page
 from rtpace.study.driver import run_study
 from rtpace.study.plan import make_plan, public_settings

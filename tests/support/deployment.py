@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 
 import rtpace
-from rtpace.journal.store.journal import Journal, read_run
-from rtpace.measure.delay import run_delays
+from rtpace.journal.store.journal import Journal
 from support.commands import wait_until
 from support.forked import Forked
+from support.journals import read_run
 from support.timeouts import with_timeouts
+from support.whole_runs import delays_of
 
 TALLYING_PLANT = """
 import os
@@ -155,7 +156,7 @@ def outage_steps(record, at_least):
     stretch = np.flatnonzero(steps["snapshot"] == np.bincount(steps["snapshot"][steps["snapshot"] > 0]).argmax())
     assert len(stretch) >= at_least
     first_update = np.intersect1d(stretch, schedule.order[schedule.updating])[0]
-    return run_delays(record)[0].delay_step[first_update : stretch[-1] + 1]
+    return delays_of(record)[0].delay_step[first_update : stretch[-1] + 1]
 
 
 def soak(deployment, kills, seed=0):

@@ -3,10 +3,13 @@
 import contextlib
 import shutil
 import sqlite3
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from rtpace.config.header import Header
+from rtpace.core.snapshot import UNPUBLISHED, last_explored
 from rtpace.journal.store.file import APPLICATION_ID
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.old.conversion import convert_whole
@@ -25,6 +28,71 @@ CREATE TABLE snapshots (
 CREATE TABLE costs (plant INTEGER, position INTEGER, tce BLOB NOT NULL, PRIMARY KEY (plant, position));
 CREATE TABLE policies (learner INTEGER, number INTEGER, arrays BLOB NOT NULL, PRIMARY KEY (learner, number));
 """
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What one learner did."""
+
+    order: np.ndarray
+    """Rows of the run's steps, in the order that it processed them."""
+    updating: np.ndarray
+    publications: list
+
+    @property
+    def last(self):
+        return self.publications[-1] if self.publications else UNPUBLISHED
+
+    @property
+    def stored(self):
+        return next((line.stored for line in reversed(self.publications) if line.stored or line.epoch), b"")
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    header: Header
+    steps: np.ndarray
+    """Sorted by plant, boot and sequence number. Prior samples come first."""
+    schedules: list
+    folder: Path
+
+    @property
+    def produced(self):
+        return self.steps["plant"] >= 0
+
+    @property
+    def plant_rows(self):
+        plants = self.steps["plant"]
+        return {one: slice(*np.searchsorted(plants, [one, one + 1])) for one in np.unique(plants[plants >= 0]).tolist()}
+
+    @property
+    def epochs(self):
+        """The first learner's."""
+        return [self.header.epoch, *(line.epoch for line in self.schedules[0].publications if line.epoch)]
+
+    @property
+    def explored(self):
+        return last_explored(self.epochs)
+
+    def full_order(self, learner=0):
+        """All rows in a learner's order, with those that it never processed last."""
+        rest = np.setdiff1d(np.arange(len(self.steps)), order := self.schedules[learner].order)
+        return np.append(order, rest[np.lexsort((self.steps["time_ns"][rest], self.steps["boot"][rest]))])
+
+
+def read_run(run):
+    def keys(steps):
+        return np.rec.fromarrays([steps[name] for name in ("plant", "boot", "sequence")])
+
+    with Journal(Path(run)) as journal, journal.still():
+        joined, schedules = journal.header.layout.joined, []
+        steps = joined(journal.source_steps(source, 0, count) for source, count in journal.step_counts().items())
+        for learner in range(journal.header.learners):
+            parts = [part for part in journal.slices(learner, waiting=False) if part.mark]
+            order = np.searchsorted(keys(steps), keys(joined(part.steps for part in parts)))
+            updating = np.concatenate([np.zeros(0, bool), *(part.updating for part in parts)])
+            schedules.append(Schedule(order, updating, [line for part in parts for line in part.lines]))
+        return RunRecord(journal.header, steps, schedules, journal.path.parent.resolve())
 
 
 def _fill(db, folder):

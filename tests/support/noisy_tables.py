@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 import rtpace
-from rtpace.measure.record import learned_policy
 from rtpace.measure.references import ExactReference
-from rtpace.measure.tce import score
 from support.plant_runs import MemoryStore
+from support.whole_runs import learned_policy, score
 
 OUTCOMES = 4
 

@@ -9,12 +9,13 @@ import zlib
 from collections import Counter, defaultdict
 
 import pytest
+from support.journals import read_run
 from support.lossy_network import Network, SimulatedLoop, loop_clock_ns
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.journal.learner import JournalledLearner
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
 from rtpace.measure.memory import Acquaintance
 from rtpace.runtime import learner_service
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation

@@ -17,6 +17,7 @@ from rtpace.host.stopping import Shutdown
 from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.room import IsDoneWith
+from rtpace.journal.streaming.span import DAEMON_BOOTS_FROM_S
 from rtpace.measure.phases import Settling
 from rtpace.policy.saved import remove_policy, restore_policy, save_policy
 from rtpace.runtime.control_loop import ControlLoop
@@ -34,7 +35,6 @@ LEAST_SAVED_BYTES_PER_S = 25
 SAVED_AT_ONCE_BYTES = 2**16
 """To spare an SD card, the policy is saved only as often as these allow, apart from a new phase and a shutdown."""
 _FILE_COSTS_BYTES = 2**15  # its description, and what the file system writes to replace it
-_YEAR_2026_S = 1_767_225_600
 _LOST = "the learned policy is lost: none acts until a learner exploits, or `rtpace start` explores"
 
 
@@ -74,7 +74,7 @@ class _Controller(ControlLoop):
                     if self.standing is Standing.LOST:
                         log.warning(_LOST)
                     # With the clock in it, a replacement's boot is new even if no learner is there to say so.
-                    seconds = int(time.time()) - _YEAR_2026_S
+                    seconds = int(time.time()) - DAEMON_BOOTS_FROM_S
                     self.recording = not self.writer.room.is_overflowing
                     await self.control(self._is_over, seconds if seconds < 2**30 else 0)
             await self._finish()
