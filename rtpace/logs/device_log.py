@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,13 +21,15 @@ from rtpace.logs.tables.rows import has, make_rows
 from rtpace.logs.tables.series import EPISODE_END
 
 UNKNOWN_OUTCOME = "terminal under other limits, which hides how it would have gone"
+_CARRIED = ("time_s", "stated", "next_stated", "tick", "stint")
 
 
 class Logged(NamedTuple):
     line: int
     plant: int
     report: Report
-    time_s: float | None = None
+    carried: dict[str, Any] | None = None
+    """Fields of the time series' step that this report ends."""
     is_counted: bool = True
     """False for a report that only opens a chain, and stands for no row of the log."""
 
@@ -41,11 +43,10 @@ class _Device:
     """The tick that ended the episode's last transition."""
 
 
-def from_reports(reports: Iterable[Logged], rig: Rig, ledger: Ledger, are_made_up: bool = False) -> Iterator[Records]:
-    """Reports that `are_made_up` from rows know neither the ticks that were missed, nor what acted during those."""
+def from_reports(reports: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterator[Records]:
     paired = _pair(reports, rig, ledger)
     while batch := list(itertools.islice(paired, BLOCK_ROWS)):
-        lines, plants, episodes, times_s, missed, transitions = zip(*batch, strict=True)
+        lines, plants, episodes, times_s, missed, carried, transitions = zip(*batch, strict=True)
         before, actions, rewards, after, terminated, truncated = zip(*transitions, strict=True)
         fields = {"line": lines, "plant": plants, "episode": episodes, "time_s": times_s, "action": actions}
         fields |= {"reward": rewards, "terminated": terminated, "truncated": truncated}
@@ -53,7 +54,9 @@ def from_reports(reports: Iterable[Logged], rig: Rig, ledger: Ledger, are_made_u
             fields[f"{prefix}obs"] = tuple(situation.observation for situation in situations)
             if rig.masks_actions:
                 fields[f"{prefix}mask"] = tuple(situation.allowed for situation in situations)
-        if rig.goal and not are_made_up:
+        if carried[0] is not None:  # made up from rows, which know neither the missed ticks nor what acted in those
+            fields |= {name: [one[name] for one in carried] for name in carried[0]}
+        elif rig.goal:
             fields |= {"missed": missed, "stated": _stated(rig.goal, before), "next_stated": _stated(rig.goal, after)}
         yield make_rows({**fields, "reward": np.array(rewards, np.float64)})
 
@@ -66,7 +69,7 @@ def _stated(goal: Goal, situations: Iterable[Situation]) -> tuple[tuple[float, .
 
 def from_signals(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterator[Records]:
     """`batches` are transitions between rows that hold only what the device measures."""
-    return from_reports(_as_reports(batches, rig, ledger), rig, ledger, are_made_up=True)
+    return from_reports(_as_reports(batches, rig, ledger), rig, ledger)
 
 
 @dataclass
@@ -82,9 +85,9 @@ def _as_reports(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterato
     remembers_actions = any(one.signal is None for one in rig.derived)
     names = ("line", "plant", "episode", "obs", "action", "reward", "next_obs", "terminated", "truncated")
     for rows in batches:
-        times_s = rows["time_s"].tolist() if has(rows, "time_s") else [None] * len(rows)
-        for line, plant, episode, before, logged_action, reward, after, terminated, truncated, time_s in zip(
-            *(rows[name].tolist() for name in names), times_s, strict=True
+        own = {name: rows[name].tolist() for name in _CARRIED if has(rows, name)}
+        for row, (line, plant, episode, before, logged_action, reward, after, terminated, truncated) in enumerate(
+            zip(*(rows[name].tolist() for name in names), strict=True)
         ):
             chain, interval_us = chains[plant], rig.period_s * 1e6
             action = rig.outputs.values_of(_as_action(logged_action)) if rig.outputs else logged_action
@@ -99,7 +102,7 @@ def _as_reports(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterato
             end: End | None = "terminated" if terminated else "truncated" if truncated else None
             report = Report(0, next(chain.ticks), interval_us, tuple(after), action, reward, episode, end)
             report = report._replace(lag_us=0 if rig.at_next_tick else 1)  # a row's action starts with its period
-            logged = Logged(line, plant, report, time_s)
+            logged = Logged(line, plant, report, {name: values[row] for name, values in own.items()})
             chain.waiting = logged if rig.at_next_tick and not end else None
             if not chain.waiting:
                 yield logged
@@ -110,9 +113,9 @@ def _as_action(logged: int | list[float]) -> Action:
     return tuple(logged) if isinstance(logged, list) else logged
 
 
-def _pair(logs: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterator[tuple[int, int, int, float, int, Transition]]:
+def _pair(logs: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterator[tuple[Any, ...]]:
     devices: dict[int, _Device] = defaultdict(lambda: _Device(Pairing(rig)))
-    for line, plant, report, time_s, is_counted in logs:
+    for line, plant, report, carried, is_counted in logs:
         device = devices[plant]
         try:
             paired = device.pairing.push(report)
@@ -128,7 +131,7 @@ def _pair(logs: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterator[tuple[in
         if paired.transition:
             missed = 0 if device.last_end is None else min(report.tick - 1 - device.last_end, MAX_MISSED)
             device.last_end = report.tick
-            yield line, plant, device.episode, device.time_s if time_s is None else time_s, missed, paired.transition
+            yield line, plant, device.episode, device.time_s, missed, carried, paired.transition
         elif is_counted:
             ledger.drop(str(paired.dropped))
 

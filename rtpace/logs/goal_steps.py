@@ -7,12 +7,11 @@ It takes transitions between the plant's own observations. These fields may come
 - `missed`, of an earlier run.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 import numpy as np
 
-from rtpace.config.schema.whole import MAX_PLANTS
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.goal.definition import Goal
 from rtpace.core.goal.recall import MAX_BRIDGED_STEPS
@@ -21,7 +20,6 @@ from rtpace.core.spec import MAX_REWARD, PlantSpec
 from rtpace.logs.tables.block import Ledger
 from rtpace.logs.tables.rows import fields_of, has, make_rows
 
-_CARRIED = ("stated", "next_stated", "tick", "stint")
 _WIDE_RANGE = 10.0
 """An output that can go this high, and never passes 1, may have been logged as a share."""
 
@@ -34,34 +32,6 @@ def under_goal(batches: Iterable[Records], spec: PlantSpec, ledger: Ledger) -> I
     deriver = _Deriver(spec.goal, spec.observations, ledger)
     yield from (deriver.derive(rows) for rows in batches if len(rows))
     deriver.note_units()
-
-
-def carrying(batches: Iterable[Records], remake: Callable[[Iterable[Records]], Iterable[Records]]) -> Iterator[Records]:
-    """What `remake` makes of a time series, with the goal's fields of the same lines. Each plant's order must stay."""
-    waiting: list[Records] = []
-    is_timed = False
-
-    def key(rows: Records) -> Any:
-        """Two resampled ticks may have one line. Complex numbers sort by their first part, and then their second."""
-        return rows["line"] + 1j * (rows["time_s"] if is_timed else 0.0)
-
-    def remembered() -> Iterator[Records]:
-        nonlocal is_timed
-        for rows in batches:
-            is_timed = has(rows, "time_s")
-            if names := [name for name in _CARRIED if has(rows, name)]:
-                waiting.append(make_rows({name: rows[name] for name in ("line", "plant", *names)} | {"key": key(rows)}))
-            yield rows
-
-    for made in remake(remembered()):
-        if not waiting:
-            yield made
-            continue
-        known, newest = np.concatenate(waiting), np.zeros(MAX_PLANTS, np.int64)
-        known = known[np.argsort(known["key"], kind="stable")]
-        yield make_rows(fields_of(known[np.searchsorted(known["key"], key(made))]) | fields_of(made))
-        np.maximum.at(newest, made["plant"], made["line"])
-        waiting[:] = [known[known["line"] >= newest[known["plant"]]]]
 
 
 class _Deriver:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -172,6 +173,8 @@ def replay_setup(
 @contextlib.contextmanager
 def _new_run(setup: Setup, out: str | Path | None) -> Iterator[Journal]:
     """A log that is refused leaves no folder, which would make the next try look like an overwrite."""
+    parents = Path(out).parents if out is not None else [Path("runs")]
+    new_parents = [parent for parent in parents if not os.path.lexists(parent)]
     journal = Journal.create(make_run_folder(out, f"{setup.header.spec.name}-replay"), setup.header)
     try:
         with journal:
@@ -179,6 +182,9 @@ def _new_run(setup: Setup, out: str | Path | None) -> Iterator[Journal]:
             yield journal
     except InputError:
         journal.remove()
+        with contextlib.suppress(OSError):
+            for parent in new_parents:
+                parent.rmdir()
         raise
 
 

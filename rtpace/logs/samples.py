@@ -19,8 +19,8 @@ from rtpace.host.user_code import failure
 from rtpace.logs.account_text import reading_text
 from rtpace.logs.formats.capture import CAPTURE
 from rtpace.logs.goal_steps import under_goal
-from rtpace.logs.sources import LogSource, name_of, read_transitions
-from rtpace.logs.tables.block import BadRowError, Ledger
+from rtpace.logs.sources import LogSource, name_of, naming, read_transitions
+from rtpace.logs.tables.block import Ledger
 from rtpace.logs.tables.rows import has
 
 
@@ -54,18 +54,12 @@ class Logs:
             self._origin_s = None
             for counter in self._counters.values():
                 counter.logged_episode = None
-            try:
+            with naming(source):
                 batches = read_transitions(source, self._setup, ledger, self._needs_times)
                 for rows in under_goal(batches, self._setup.header.spec, ledger):
                     if len(rows) and len(records := self._records(rows, ledger)):
                         ledger.used += len(records)
                         yield records
-            except BadRowError:
-                raise
-            except InputError as error:
-                raise InputError(f"{ledger.name}: {error}") from None
-            except OSError as error:
-                raise InputError(f"cannot read {ledger.name}: {error.strerror or error}") from None
             if not ledger.used:
                 raise InputError(f"{ledger.name} has no usable step\n{reading_text(ledger.account())}")
 

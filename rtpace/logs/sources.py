@@ -1,16 +1,16 @@
 """Opens whatever the user named as a log, and gives its transitions between the plant's own observations."""
 
+import contextlib
 import itertools
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rtpace.config.rig import Rig
 from rtpace.config.schema.log import LogSection
 from rtpace.config.setup import Setup
-from rtpace.core.arrays import Floats, Records
+from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 from rtpace.journal.store.journal import FILE_NAME
@@ -23,15 +23,11 @@ from rtpace.logs.formats.json_lines import json_blocks
 from rtpace.logs.formats.parquet import parquet_blocks
 from rtpace.logs.formats.text import STDIN, Passage, passages
 from rtpace.logs.formats.workbook import workbook_blocks
-from rtpace.logs.goal_steps import carrying
 from rtpace.logs.run_log import run_blocks
-from rtpace.logs.tables import cells
-from rtpace.logs.tables.block import Block, Ledger
+from rtpace.logs.tables.block import BadRowError, Block, Ledger
 from rtpace.logs.tables.columns import Vocabulary
-from rtpace.logs.tables.doubts import with_time
 from rtpace.logs.tables.resampling import stepwise_observations
 from rtpace.logs.tables.rows import Target
-from rtpace.logs.tables.times import LogClock
 from rtpace.logs.tables.transitions import TRANSITIONS, for_our_own, transitions
 
 LogSource = str | Path | Mapping[str, Any]
@@ -54,37 +50,22 @@ def name_of(source: LogSource) -> str:
     return "the arrays" if not isinstance(source, str | Path) else "stdin" if source == STDIN else str(source)
 
 
-class Surveyed(NamedTuple):
-    """Consecutive good rows of a table."""
+@contextlib.contextmanager
+def naming(source: LogSource) -> Iterator[None]:
+    """Whatever goes wrong in reading it says which log it is."""
+    try:
+        yield
+    except BadRowError:
+        raise
+    except InputError as error:
+        raise InputError(f"{name_of(source)}: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {name_of(source)}: {error.strerror or error}") from None
 
-    names: tuple[str, ...]
-    """All its columns."""
-    found: dict[str, str]
-    """From our names to the log's: those that were asked for, and any of `time`, `plant`, `episode` and the like."""
-    values: dict[str, Floats]
-    """By our names. NaN where a cell holds neither a number nor a word such as on or false."""
-    times_s: Floats | None
 
-
-def survey(
-    source: LogSource, wanted: Sequence[str], settings: LogSection, period_s: float | None = None
-) -> Iterator[Surveyed]:
-    """Looks at a table before there is a plant. A name that it has no column for is left out."""
-    vocabulary, ledger = Vocabulary(wanted, len(wanted), (), settings.columns), Ledger(name_of(source), True)
-    found, clock = None, None
-    for block in _table(source, vocabulary, settings, ledger, *_text_of(source, ledger)):
-        if found is None:
-            found = vocabulary.found(block.names)
-            if wanted:  # else only its names are
-                found = with_time(block, found, settings, period_s)
-                clock = LogClock(block, found["time"], settings, period_s, ledger) if "time" in found else None
-        times_s, good = clock.read(block) if clock else None, ledger.good_rows(block)
-        values = {
-            name: cells.floats(block.columns[found[name]], block.decimal)[good] for name in wanted if name in found
-        }
-        for column in values.values():
-            column[abs(column) == math.inf] = math.nan
-        yield Surveyed(block.names, found, values, None if times_s is None else times_s[good])
+def table_blocks(source: LogSource, vocabulary: Vocabulary, settings: LogSection, ledger: Ledger) -> Iterator[Block]:
+    """For a look at a table before there is a plant."""
+    return _table(source, vocabulary, settings, ledger, *_text_of(source, ledger))
 
 
 def read_transitions(source: LogSource, setup: Setup, ledger: Ledger, needs_times: bool) -> Iterator[Records]:
@@ -140,9 +121,7 @@ def _from_blocks(blocks: Iterator[Block], target: Target, plant: Plant, ledger: 
     batches = transitions(blocks, target, ledger)
     if not isinstance(plant, Rig):
         return batches
-    if ledger.kind == TRANSITIONS:
-        return rejudged(batches, plant, ledger)
-    return carrying(batches, lambda series: from_signals(series, plant, ledger))
+    return (rejudged if ledger.kind == TRANSITIONS else from_signals)(batches, plant, ledger)
 
 
 def _target(setup: Setup, needs_times: bool) -> Target:

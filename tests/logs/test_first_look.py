@@ -133,7 +133,8 @@ def test_the_period_suits_the_lag_and_the_dead_time(interval_s, lag_s, dead_s):
     outputs = np.random.default_rng(0).uniform(0, 80, 12).repeat(round(5 * (lag_s + dead_s) / interval_s))
     pole = np.exp(-interval_s / lag_s)
     readings = lfilter([0] * round(1 + dead_s / interval_s) + [1 - pole], [1, -pole], outputs)
-    period_s = 1 / chosen({"time": np.arange(len(outputs)) * interval_s, "T": readings, "Q": outputs})["run"]["rate_hz"]
+    log = {"time_s": np.arange(len(outputs)) * interval_s, "T": readings, "Q": outputs}
+    period_s = 1 / chosen(log)["run"]["rate_hz"]
     assert period_s > 0.999 * max(interval_s, lag_s / 50, dead_s / 30) and period_s < 1.001 * max(
         lag_s / 5, dead_s / 10
     )
@@ -146,7 +147,7 @@ def test_each_reading_gets_its_own_set_point_and_ranges_cover_the_log():
     assert (file["log"]["columns"]["U_set_point"], file["log"]["columns"]["T_set_point"]) == ("dial", "SP")
     assert file["goal"]["track"]["U"]["to"] - 100 == file["goal"]["track"]["T"]["to"] in CHANGES
     ranges = [file["device"]["outputs"][name]["range"] for name in "QR"]
-    assert ranges == [[0, np.ceil(log["Q"].max())], [-np.ceil(log["Q"].max()) / 1000, 0]]
+    assert ranges == [[0, log["Q"].max()], [pytest.approx(-log["Q"].max() / 1000), 0]]
     assert file["run"]["rate_hz"] == 0.25 and file["log"]["skip_bad_rows"]
     del log["SP"]
     assert "T_set_point" not in chosen(log)["log"]["columns"]
@@ -171,7 +172,7 @@ def test_columns_may_have_any_name(names):
         (["--reading", "T"], "1 to 4 of --output"),
         (["--reading", "T", "--output", "P"], "'time', 'T', 'Q', 'mode'"),
         (["--reading", "T", "--output", "T"], "a column of its own"),
-        (["--reading", "T", "--output", "mode"], "'mode' holds no numbers"),
+        (["--reading", "T", "--output", "mode"], "line 2, column 'mode': 'auto' is not a finite number"),
         (["--reading", "T", "--output", "Q", "--plant", "thermal"], "take the place of --plant"),
         (["--reading", "T", "--output", "Q"], "line 4, column 'T'"),
     ],
@@ -180,6 +181,68 @@ def test_a_refusal_names_the_cause_and_leaves_nothing(options, message):
     log = write("log.csv", "time,T,Q,mode\n0,20,0,auto\n1,21,50,auto\n2,x,50,auto\n")
     assert message in refusal("replay", log, *options, "--out", "out")
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("out", [[], ["--out", "new/er/run"]])
+def test_a_refusal_leaves_none_of_the_folders_that_were_made_for_it(out):
+    log, before = write("log.csv", "T1,T2,Q1,Q2\n30,30,0,0\nx,30,0,0\n"), set(Path().iterdir())
+    assert "line 3" in refusal("replay", log, "--plant", "thermal", *out)
+    assert not {one.name for one in set(Path().iterdir()) - before} & {"runs", "new"}
+
+
+def short_log(**more):
+    return {"T": 40 + np.arange(20) % 7, "Q": np.arange(20) % 3, **more}
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "step", "unit", "period_s"),
+    [
+        ("Timestamp", 4720, 20, "ms", 0.02),
+        ("time", 2e9, 1000, "ms", 1),
+        ("time", 0.5, 5 / 86400, "days", 5),
+        ("time", 45720, 1 / 24, "days", 3600),
+        ("Time [Std]", 0, 0.1, "h", 360),
+    ],
+)
+def test_with_no_plant_the_unit_of_time_is_asked_for_unless_seconds_are_likely(name, start, step, unit, period_s):
+    log = short_log(**{name: start + step * np.arange(20)})
+    with pytest.raises(rtpace.InputError, match=r"--set log\.time_format="):
+        chosen(log, **{"log.columns.time": name})
+    file = chosen(log, **{"log.columns.time": name, "log.time_format": unit})
+    assert file["run"]["rate_hz"] == pytest.approx(1 / period_s)
+
+
+def test_a_table_with_no_header_needs_no_question_about_its_time():
+    log = write("log.csv", lines([tick / 10, 20 + tick % 3, tick % 2] for tick in range(30) if tick != 9))
+    said = succeed("replay", log, "--reading", "2", "--output", "3", "--dry-run")
+    assert "27 steps" in said and "every 0.1 s" in said and "taken for seconds" in said
+
+
+def test_a_time_that_cannot_be_read_is_named():
+    log = write("log.csv", "Time,T,Q\n10h00,20,0\n10h01,21,5\n")
+    for options in ([], ["--skip-bad-rows"]):
+        assert "line 2, column 'Time': '10h00'" in refusal("replay", log, "--reading", "T", "--output", "Q", *options)
+
+
+@pytest.mark.parametrize(
+    ("more", "steps"),
+    [
+        ({"time": 5 * np.arange(20), "Step": np.arange(20) // 8}, 19),
+        ({"time": 5 * np.arange(20), "Signal": [-60] * 20, "State": ["heating"] * 20}, 19),
+        ({"Step": np.arange(20), "when": np.datetime64("2025-01-01", "s") + 5 * np.arange(20)}, 19),
+        ({"time": 5 * (np.arange(20) // 2) + np.arange(20) % 2, "device": ["a", "b"] * 10}, 18),
+    ],
+)
+def test_other_columns_do_not_spoil_the_period_or_the_steps(more, steps):
+    file = write("rig.toml", starting_file([log := short_log(**more)], ["T"], ["Q"], {}).text)
+    assert prepare(file).config.run.rate_hz == 0.2 and len(read(log, file)[0]) == steps
+
+
+def test_a_numbered_reading_gets_the_set_point_with_its_number():
+    log = short_log(T1=30 + np.arange(20), T2=31 + np.arange(20), TSP1=[44] * 20, TSP2=[39] * 20, time=range(20))
+    columns = chosen(log, ["T1", "T2"])["log"]["columns"]
+    assert (columns["T1_set_point"], columns["T2_set_point"]) == ("TSP1", "TSP2")
+    assert "T_set_point" not in chosen(short_log(T=1000 * (20 + 9 * np.arange(20)), SP=[150] * 20))["log"]["columns"]
 
 
 def test_an_event_log_is_sent_to_a_plant():

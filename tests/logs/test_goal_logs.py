@@ -14,9 +14,7 @@ from rtpace.core.goal.recall import bridge, missed_within_episode
 from rtpace.core.policy import questions
 from rtpace.journal.store.journal import read_run
 from rtpace.learners.stored import restore
-from rtpace.logs.goal_steps import carrying
 from rtpace.logs.tables.block import BLOCK_ROWS
-from rtpace.logs.tables.rows import make_rows
 
 
 class Bath(rtpace.Plant):
@@ -143,17 +141,17 @@ def test_a_short_gap_is_counted_and_a_long_one_or_a_reset_is_a_break():
         assert read(source, Bath, GOAL)[0]["missed"].tolist() == [0, 0, 4, 0, 0, 0, 0]
 
 
-def test_rows_that_are_made_anew_keep_the_goals_fields():
-    lines_of = ([0, 3, 4], [1, 5, 6])
-    batches = [
-        make_rows({"line": own, "plant": np.equal(own, 1) * 1, "tick": np.multiply(own, 10)}) for own in lines_of
-    ]
-
-    def late(given):
-        for _, made in zip(given, ([0, 3], [4, 1, 6]), strict=True):
-            yield make_rows({"line": made, "plant": np.equal(made, 1) * 1})
-
-    assert [rows["tick"].tolist() for rows in carrying(batches, late)] == [[0, 30], [40, 10, 60]]
+@pytest.mark.parametrize("apply", ["now", "next"])
+def test_a_devices_steps_keep_their_own_rows_set_points(apply):
+    rig = '[run]\nrate_hz = 1\n[goal]\ntrack.T = { to = 45 }\n[device]\nobservations = ["T"]\n'
+    rig += f'apply = "{apply}"\noutputs.Q = {{ range = [0, 100], safe = 0 }}'
+    rows = np.arange(12)
+    log = {"plant": rows % 2, "T": rows, "T_set_point": rows + 30, "Q": rows}
+    samples, _ = read(log, file := write("rig.toml", rig))
+    place = prepare(file).header.spec.observations.index("T_set_point")
+    assert len(samples) >= 8
+    for side in ("obs", "next_obs"):
+        assert (samples[side][:, place] == samples[side][:, 0] + 30).all()
 
 
 def test_outputs_outside_their_range_or_in_other_units():

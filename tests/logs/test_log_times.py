@@ -7,9 +7,7 @@ import pytest
 from support.log_files import lines, read, write
 
 from rtpace import InputError
-from rtpace.config.schema.log import LogSection
 from rtpace.logs.formats import text
-from rtpace.logs.sources import survey
 
 EVE = datetime(2025, 3, 31, 23, 59, 40)
 SECONDS = [0, 10, 20, 30, 60, 70]
@@ -39,6 +37,7 @@ def written(form, start=EVE):
         "%H:%M:%S,%f",
         "%-H:%-M:%-S",
         "%I:%M:%S %p",
+        "%I:%M:%S\N{NARROW NO-BREAK SPACE}%p",
         "%M:%S",
         "%M:%S.0",
         "%Y/%m/%d %H:%M:%S",
@@ -118,8 +117,6 @@ def test_local_time_goes_on_across_a_change_of_the_clocks(change, form, monkeypa
     source = log(f"{moment:{form}}".format(moment.isoformat()[-6:]) for moment in local)
     assert started(source, 300) == [row for row in range(39) if row != 19 or "{}" in form]
     assert started(source, 300, time_zone="Europe/Berlin") == list(range(39))
-    surveyed = survey(source, ["angle"], LogSection(time_zone="Europe/Berlin"))
-    assert [time_s for rows in surveyed for time_s in rows.times_s] == [moment.timestamp() for moment in moments]
 
 
 def test_an_hour_that_comes_twice_gets_a_note():
@@ -127,9 +124,15 @@ def test_an_hour_that_comes_twice_gets_a_note():
     assert "log.time_zone" in " ".join(read(source, settings={"run.rate_hz": 1 / 60})[1]["notes"])
 
 
-def test_a_survey_needs_no_plant():
-    source = write("log.csv", "Oven 7\nt_sec;Probe;Relay\n0;20,5;on\n5;?;FALSE\n")
-    (rows,) = survey(source, ["T", "Q"], LogSection(columns={"T": "probe", "Q": "3"}))
-    assert rows.names == ("t_sec", "Probe", "Relay") and rows.found == {"T": "Probe", "Q": "Relay", "time": "t_sec"}
-    assert rows.values["T"] == pytest.approx([20.5, float("nan")], nan_ok=True)
-    assert (rows.values["Q"].tolist(), rows.times_s.tolist()) == ([1, 0], [0, 5])
+@pytest.mark.parametrize("form", ["%Y-%m-%d_%H-%M-%S", "%d/%m/%Y %H.%M.%S"])
+def test_times_in_an_unknown_form_under_an_unknown_name_are_not_passed_over(form):
+    source = log(written(form, datetime(2025, 2, 1, 10)), "Wann")
+    with pytest.raises(InputError, match="'Wann' may hold the time"):
+        started(source)
+    assert started(source, columns={"time": "Wann"}, time_format=form) == [0, 1, 2, 4]
+    assert len(started(log([f"frame_{second:04}.png" for second in SECONDS], "image"))) == 5
+
+
+def test_the_seconds_of_a_clock_are_not_the_time():
+    with pytest.raises(InputError, match="'Sec' may hold the time"):
+        started(log([10 * tick % 60 for tick in range(20)], "Sec"))

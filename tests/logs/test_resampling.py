@@ -91,6 +91,13 @@ def test_a_dials_set_point_is_not_interpolated():
     assert read(log, rig)[0]["obs"][:, :2].tolist() == [[0, 30], [10, 30]]
 
 
+def test_of_rows_that_a_coarse_clock_gives_one_time_the_last_counts():
+    rows = np.arange(12)
+    samples, account = resampled({"time": rows // 3 * 10, "T": rows, "Q": rows})
+    assert samples["obs"][:, 0].tolist() == samples["action_values"].ravel().tolist() == [2, 5, 8]
+    assert "only the last counts" in " ".join(account["notes"])
+
+
 def test_rows_at_the_period_are_left_as_they_are():
     times = 10 * np.delete(np.arange(40), [7, 20, 21]) + np.random.default_rng(0).uniform(-1, 1, 37)
     samples, account = resampled({"time": times, "T": np.arange(37), "Q": np.arange(37)})

@@ -41,11 +41,11 @@ def replay(
 ) -> None:
     """Learn from logs or earlier runs. The new policy is compared with them.
 
-    SOURCE is a run folder, a CSV, TSV, JSON Lines, Parquet or .npz file, a Minari data set, a capture from
-    `mosquitto_sub -v`, or - for stdin. With --broker the samples go to a live learner instead.
+    SOURCE is a run folder, a table as text, a workbook, a JSON Lines, Parquet or .npz file, a Minari data set, a
+    capture from `mosquitto_sub -v`, or - for stdin. With --broker the samples go to a live learner instead.
 
-    For the log of a loop, --reading and --output take the place of --plant. It then says whether the log is enough to
-    control from, and writes a starting file into the run folder.
+    For the log of a loop, --reading and --output take the place of --plant. Give a column's name, or its number from
+    1. It then says whether the log is enough to control from, and writes a starting file into the run folder.
     """
     if verify:
         others = plant, readings, outputs, columns, skip_bad_rows, dry_run, speed, out, settings, as_json

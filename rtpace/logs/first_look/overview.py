@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import unicodedata
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,16 +16,20 @@ from rtpace.config.schema.device import MAX_MAGNITUDE
 from rtpace.config.schema.log import LogSection
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
-from rtpace.logs.sources import LogSource, Surveyed, is_run, is_stream, name_of, survey
-from rtpace.logs.tables.block import NAMES_LISTED, BadRowError
-from rtpace.logs.tables.columns import ROLE_NAMES, Vocabulary, plain
+from rtpace.logs.sources import LogSource, is_run, is_stream, name_of, naming, table_blocks
+from rtpace.logs.tables import cells
+from rtpace.logs.tables.block import Block, Ledger
+from rtpace.logs.tables.columns import ROLE_NAMES, Vocabulary, listed, plain
+from rtpace.logs.tables.doubts import with_time
+from rtpace.logs.tables.rows import PlantNumbers
+from rtpace.logs.tables.times import LogClock
 
 HEAD_ROWS = 500_000
 """So many of the first log's rows show its pace and its set points. Every row counts for the outputs' ranges."""
 MAX_CANDIDATES = 32
 _EVENT_LOG = "has a row for each change of a signal: for such a log, say what it is of with --plant PLANT"
 _SET_POINT = re.compile(
-    r"(?<![a-z])(sp|sv|set|ref)(?![a-z])|set_?(p|t|v)|tset|target|soll|consign|wanted|desired|reference"
+    r"(?<![a-z])(t?sp|sv|set|ref)(?![a-z])|set_?(p|t|v)|tset|target|soll|consign|wanted|desired|reference"
 )
 
 
@@ -33,7 +37,7 @@ _SET_POINT = re.compile(
 class Overview:
     readings: dict[str, Floats]
     outputs: dict[str, Floats]
-    """Both by our names: the first rows that have them all, each later than the last."""
+    """Both by our names: the first plant's first rows that have them all, each at another time than the last."""
     set_points: dict[str, Floats]
     """By their readings' names."""
     columns: dict[str, str]
@@ -47,49 +51,28 @@ class Overview:
 def overview(
     sources: Sequence[LogSource], readings: Sequence[str], outputs: Sequence[str], log: LogSection
 ) -> Overview:
-    if _is_event_log(there := _column_names(sources[0])) and not {*readings, *outputs} <= {*there}:
-        raise InputError(f"{name_of(sources[0])} {_EVENT_LOG}")
     given = dict(zip(_our_names(readings, outputs), (*readings, *outputs), strict=True))
-    names, wishes = list(given), [f"{name}_set_point" for name in list(given)[: len(readings)]]
-    mapping = {wish: one for wish in wishes for one in there if plain(one) == plain(wish)} | given | log.columns
-    wanted = [*names, *filter(mapping.get, wishes)]
-    log = log.model_copy(update={"columns": {ours: one for ours, one in mapping.items() if one or ours not in wishes}})
-    ends, head, rows = dict.fromkeys(names[len(readings) :], (np.inf, -np.inf)), list[Surveyed](), 0
-    for source in sources:
-        for batch in _batches(source, wanted, log):
-            for name, (low, high) in ends.items():
-                own = batch.values[name]
-                ends[name] = float(np.fmin.reduce(own, initial=low)), float(np.fmax.reduce(own, initial=high))
-            if source is sources[0] and rows < HEAD_ROWS:
-                head.append(batch)
-                rows += len(batch.values[names[0]])
-    if not rows:
-        raise InputError(f"{name_of(sources[0])} has no rows")
-    found, values = head[0].found, _joined(head)
-    for name in names:
-        if np.isnan(values[name]).all():
-            raise InputError(
-                f"{name_of(sources[0])}: its column {found[name]!r:.60} holds no numbers within ±{MAX_MAGNITUDE:g}"
-            )
-    columns = {name: found[name] for name in (*wanted, "time") if name in found}
-    if sought := {wish: name for name, wish in zip(names, wishes, strict=False) if wish not in mapping}:
-        others = _other_columns(sources[0], wanted, log, head[0], len(head))
-        for wish, column in _set_points(sought, values, others):
-            columns[wish], values[wish] = column, others[column]
-    is_used, interval_s = np.isfinite([values[name] for name in names]).all(axis=0), None
-    if head[0].times_s is not None:
-        intervals_s = np.diff(np.concatenate([batch.times_s for batch in head]), prepend=np.nan)
-        if not (intervals_s > 0).any():
-            raise InputError(f"{name_of(sources[0])}: its column {found['time']!r:.60} never advances: sort the log")
-        is_used, interval_s = is_used & (intervals_s != 0), float(np.median(intervals_s[intervals_s > 0]))
-    if not is_used.any():
-        raise InputError(f"{name_of(sources[0])} has no row with a number for each of {', '.join(names)}")
+    held, driven = list(given)[: len(readings)], list(given)[len(readings) :]
+    wishes = {name: f"{name}_set_point" for name in held}
+    log = log.model_copy(update={"columns": given | log.columns})
+    vocabulary = Vocabulary(held, len(held), driven, log.columns, list(wishes.values()))
+    with naming(sources[0]):
+        found, table = _first_rows(sources[0], vocabulary, log, list(given))
+        interval_s = _interval_s(table[found["time"]], found["time"]) if "time" in found else None
+    columns = {name: found[name] for name in (*given, *wishes.values(), "time") if name in found}
+    if "step" in found and "step" not in log.columns and np.mean(np.diff(table[found["step"]], prepend=0) == 0) > 0.5:
+        columns["step"] = ""  # a recipe's step, which counts no rows
+    if "time" in found:
+        is_new = np.diff(table[found["time"]], append=np.nan) != 0
+        table = {name: values[is_new] for name, values in table.items()}
+    sought = {wishes[name]: found[name] for name in held if wishes[name] not in {*found, *log.columns}}
+    columns |= _set_points(sought, table, [name for name in table if name not in found.values()])
     return Overview(
-        {name: values[name][is_used] for name in names[: len(readings)]},
-        {name: values[name][is_used] for name in ends},
-        {name: values[wish][is_used] for name, wish in zip(names, wishes, strict=False) if wish in values},
+        {name: table[columns[name]] for name in held},
+        {name: table[columns[name]] for name in driven},
+        {name: table[columns[wish]] for name, wish in wishes.items() if wish in columns},
         columns,
-        ends,
+        _ends(sources, vocabulary, log, driven),
         interval_s,
     )
 
@@ -98,11 +81,12 @@ def how_to_describe(source: LogSource) -> str:
     """For a log that came with no plant."""
     if isinstance(source, str | Path) and not (is_stream(source) or os.path.lexists(source) or ":" in str(source)):
         return f"{source} is not a run folder or a log: there is no such file"
-    names = _column_names(source)
-    if _is_event_log(names):
-        return f"{name_of(source)} {_EVENT_LOG}"
-    there_are = f". Its columns are {', '.join(f'{name!r:.40}' for name in names[:NAMES_LISTED])}" if names else ""
-    there_are += " and more" * (len(names) > NAMES_LISTED)
+    vocabulary, names = Vocabulary((), 0, (), {}), tuple[str, ...]()
+    with contextlib.suppress(InputError, OSError, StopIteration):  # reading it will say what is wrong
+        names = next(_blocks(source, vocabulary, LogSection(), Ledger("", True))).names
+        if vocabulary.event_columns(names):
+            return f"{name_of(source)} {_EVENT_LOG}"
+    there_are = f". Its columns are {listed(names)}" if names else ""
     file, or_numbers = shlex.quote(name_of(source)), "" if names else " or number them from 1"
     return (
         f"{name_of(source)} is not a run folder{there_are}. For a loop's log, name its columns{or_numbers}, as in "
@@ -110,37 +94,70 @@ def how_to_describe(source: LogSource) -> str:
     )
 
 
-def _column_names(source: LogSource) -> tuple[str, ...]:
-    """None at all if it is no table, or a faulty one. Reading it will say what is wrong."""
-    with contextlib.suppress(InputError, StopIteration), contextlib.closing(_batches(source, [], LogSection())) as rows:
-        return next(rows).names
-    return ()
-
-
-def _is_event_log(names: Sequence[str]) -> bool:
-    with contextlib.suppress(InputError):
-        return bool(Vocabulary((), 0, (), {}).event_columns(names))
-    return False
-
-
-def _batches(source: LogSource, wanted: Sequence[str], log: LogSection) -> Generator[Surveyed, None, None]:
+def _blocks(source: LogSource, vocabulary: Vocabulary, log: LogSection, ledger: Ledger) -> Iterator[Block]:
     if is_stream(source) or is_run(source):
-        raise InputError(f"--reading and --output are for a table in a file, and {name_of(source)} is none")
-    try:
-        for batch in survey(source, wanted, log):
-            for values in batch.values.values():  # a device would take these for a sensor's fault
-                values[np.abs(values) > MAX_MAGNITUDE] = np.nan
-            yield batch
-    except BadRowError:
-        raise
-    except InputError as error:
-        raise InputError(f"{name_of(source)}: {error}") from None
-    except OSError as error:
-        raise InputError(f"cannot read {name_of(source)}: {error.strerror or error}") from None
+        raise InputError("--reading and --output are for a table in a file: for this, give --plant")
+    return table_blocks(source, vocabulary, log, ledger)
 
 
-def _joined(batches: Sequence[Surveyed]) -> dict[str, Floats]:
-    return {name: np.concatenate([batch.values[name] for batch in batches]) for name in batches[0].values}
+def _first_rows(
+    source: LogSource, vocabulary: Vocabulary, log: LogSection, needed: list[str]
+) -> tuple[dict[str, str], dict[str, Floats]]:
+    """From our names to the log's, and the first plant's good rows by the log's names. Times are in seconds."""
+    ledger = Ledger(name_of(source), log.skip_bad_rows)
+    blocks = _blocks(source, vocabulary, log, ledger)
+    if (first := next(blocks, None)) is None:
+        raise InputError("it has no rows of data")
+    if vocabulary.event_columns(first.names):
+        raise InputError(f"it {_EVENT_LOG}")
+    found = with_time(first, vocabulary.found(first.names), log, None)
+    clock = LogClock(first, found["time"], log, None, ledger, is_series=True) if "time" in found else None
+    ours = [found[name] for name in (*needed, *vocabulary.added, "step") if name in found]
+    if absent := [name for name in needed if found.get(name) not in first.columns]:
+        raise InputError(f"it has no column of single numbers for {absent[0]}: there are {listed(first.names)}")
+    wanted, parts, plants, plant = [*ours, *_candidates(first, found)], [], PlantNumbers(ledger), None
+    for block in itertools.chain([first], blocks):
+        for name in needed:
+            cells.numbers(block, found[name], may_be_missing=name not in vocabulary.signals)
+        part = {name: _numbers(block, name) for name in wanted} | ({found["time"]: clock.read(block)} if clock else {})
+        numbers = plants.read(block, found.get("plant"))
+        is_used = ledger.good_rows(block) & np.isfinite([part[found[name]] for name in needed]).all(axis=0)
+        if is_used.any():
+            plant = numbers[is_used][0] if plant is None else plant
+            parts.append({name: values[is_used & (numbers == plant)] for name, values in part.items()})
+        if parts and ledger.rows >= HEAD_ROWS:
+            break
+    if not parts:
+        example = f" ({ledger.bad_rows[0]})" if ledger.bad_rows else ""
+        raise InputError(f"it has no good row with a number for each of {', '.join(needed)}{example}")
+    return found, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _numbers(block: Block, name: str) -> Floats:
+    """NaN also for those that a device would take for a sensor's fault."""
+    values = cells.floats(block.columns[name], block.decimal)
+    return np.where(np.abs(values) <= MAX_MAGNITUDE, values, np.nan)
+
+
+def _interval_s(times_s: Floats, column: str) -> float:
+    intervals_s = np.diff(times_s)
+    if (intervals_s > 0).sum() <= (intervals_s < 0).sum():
+        raise InputError(f"its times in {column!r:.60} do not advance: it needs several rows, the oldest first")
+    return float(np.median(intervals_s[intervals_s > 0]))
+
+
+def _ends(
+    sources: Sequence[LogSource], vocabulary: Vocabulary, log: LogSection, outputs: list[str]
+) -> dict[str, tuple[float, float]]:
+    ends = dict.fromkeys(outputs, (np.inf, -np.inf))
+    for source in sources:
+        with naming(source):
+            for block in _blocks(source, vocabulary, log, Ledger(name_of(source), True)):
+                found = vocabulary.found(block.names)
+                for name, (low, high) in ends.items():
+                    own = _numbers(block, found[name])
+                    ends[name] = float(np.fmin.reduce(own, initial=low)), float(np.fmax.reduce(own, initial=high))
+    return ends
 
 
 def _our_names(readings: Sequence[str], outputs: Sequence[str]) -> Iterator[str]:
@@ -159,39 +176,33 @@ def _our_names(readings: Sequence[str], outputs: Sequence[str]) -> Iterator[str]
         yield name
 
 
-def _other_columns(
-    source: LogSource, wanted: Sequence[str], log: LogSection, first: Surveyed, batches: int
-) -> dict[str, Floats]:
-    """Those that are named like a set point come first."""
+def _candidates(first: Block, found: dict[str, str]) -> list[str]:
+    """The columns that may be set points. Those that are named like one come first."""
     plains = [plain(name) for name in first.names]
-    free = [name for name in first.names if name not in first.found.values() and plains.count(plain(name)) == 1]
-    free = sorted(free, key=lambda name: not _SET_POINT.search(plain(name)))[:MAX_CANDIDATES]
-    if not (mapping := {f"other {place}": name for place, name in enumerate(free) if name}):
-        return {}
-    log = log.model_copy(update={"columns": log.columns | mapping | {"time": first.found.get("time", "")}})
-    with contextlib.closing(_batches(source, [*wanted, *mapping], log)) as again:
-        values = _joined(list(itertools.islice(again, batches)))
-    return {name: values[ours] for ours, name in mapping.items()}
+    free = [name for name in first.columns if name not in found.values() and plains.count(plain(name)) == 1]
+    free = [name for name in free if cells.shape_of_column(first.columns[name]) == "number"]
+    return sorted(free, key=lambda name: not _SET_POINT.search(plain(name)))[:MAX_CANDIDATES]
 
 
-def _set_points(
-    sought: dict[str, str], values: dict[str, Floats], others: dict[str, Floats]
-) -> Iterator[tuple[str, str]]:
-    """A column that a reading keeps near to. It is named like a set point, or else moves in a few steps."""
+def _set_points(sought: dict[str, str], table: dict[str, Floats], candidates: list[str]) -> dict[str, str]:
+    """A column that a reading keeps near to. It is named like a set point, or else moves in a few steps.
+
+    `sought` is from our name for each set point to its reading's column. T2 goes with SP2, even if SP1 is nearer.
+    """
     fits = []
-    for (wish, name), (column, wanted) in itertools.product(sought.items(), others.items()):
-        is_read = np.isfinite(reading := values[name])
-        if len(wanted) != len(reading) or np.isnan(wanted[is_read]).any():
-            continue
-        reading, wanted = reading[is_read], wanted[is_read]
+    for (wish, name), column in itertools.product(sought.items(), candidates):
+        reading, wanted = table[name], table[column]
         distance, spread = np.abs(reading - wanted).mean(), np.abs(reading - np.median(reading)).mean()
         is_named = bool(_SET_POINT.search(plain(column)))
         moves = np.abs(np.diff(wanted))
         is_stepped = 0 < np.count_nonzero(moves) < len(moves) / 50 and moves.max() > np.ptp(wanted) / 5
-        if distance <= np.ptp(reading) if is_named else is_stepped and distance < spread / 2:
-            fits.append((not is_named, distance / (spread or 1), wish, column))
-    taken: set[tuple[bool, str]] = set()
+        overlaps = wanted.max() >= reading.min() and wanted.min() <= reading.max()  # or else its units differ
+        if (overlaps and distance <= np.ptp(reading)) if is_named else is_stepped and distance < spread / 2:
+            numbers = [re.findall(r"\d+", one) for one in (name, column)]
+            is_anothers = is_named and all(numbers) and numbers[0] != numbers[1]
+            fits.append((not is_named, is_anothers, distance / (spread or 1), wish, column))
+    chosen: dict[str, str] = {}
     for *_, wish, column in sorted(fits):
-        if not taken & (own := {(True, wish), (False, column)}):
-            taken |= own
-            yield wish, column
+        if column not in chosen.values():
+            chosen.setdefault(wish, column)
+    return chosen

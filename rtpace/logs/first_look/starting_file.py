@@ -109,9 +109,9 @@ def _track(reading: Floats, set_points: Floats | None) -> dict[str, Any]:
 
 
 def _range(low: float, high: float) -> list[float]:
-    """It takes in 0, which is the likeliest safe value."""
+    """It takes in 0, which is the likeliest safe value. It is hardly rounded: 255 or 4095 is all that a PWM can do."""
     low, high = min(low, 0.0), max(high, 0.0) if low < 0 or high > 0 else 1.0
-    return _outwards(low, high, _digits(high - low))
+    return _outwards(low, high, _digits(high - low) + 3)
 
 
 def _limit(name: str, low: float, high: float) -> dict[str, Any]:

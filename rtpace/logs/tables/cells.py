@@ -14,7 +14,7 @@ from rtpace.logs.tables.columns import plain
 
 WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _MISSING = ("", "nan", "null", "none", "na", "n/a")
-_CLOCK = r"\d+:\d\d?(:\d\d?)?([.,:]\d+)?( ?[AP]M)?"
+_CLOCK = r"\d+:\d\d?(:\d\d?)?([.,:]\d+)?(\s?[AP]M)?"
 _SHAPES = re.compile(
     r"(?P<number>[-+−]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?)"
     r"|(?P<date>\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[ ./-]\w{1,9}[ ./-](\d\d){1,2}|[a-z]{3,9}\.? \d\d?,? \d{4})"
@@ -92,7 +92,7 @@ def numbers(block: Block, name: str, may_be_missing: bool = False, on: float = 1
 
 def flags(block: Block, name: str) -> Flags:
     values = floats(block.columns[name], block.decimal)
-    block.blame((values != 0) & (values != 1), name, "is not 0, 1, true or false")
+    block.blame((values != 0) & (values != 1), name, "is not 0, 1, true or false (log.columns can leave it out)")
     return np.equal(values, 1)
 
 

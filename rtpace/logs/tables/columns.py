@@ -139,7 +139,7 @@ class Vocabulary:
         for role in ("signal", "value"):
             if not (self._mapped(role) or plains & set(_EVENT_ROLES[role])):
                 return None
-        if plains & {plain(self._mapped("action") or "action"), "actions"}:
+        if plains & {"actions", *(plain(self._mapped(one) or one) for one in ("action", *self._action_parts))}:
             return None
         found = self._find(_EVENT_ROLES, names)
         if "time" not in found:

@@ -11,12 +11,12 @@ from rtpace.core.errors import InputError
 from rtpace.logs.tables import cells
 from rtpace.logs.tables.block import Block
 from rtpace.logs.tables.columns import plain
-from rtpace.logs.tables.times import ANY_PERIOD_S, unit_of, usual_step
+from rtpace.logs.tables.times import EPOCH_SIZE, unit_of, usual_step
 
 _TIME = re.compile(r".*(time|stamp|elapsed|clock|millis|micros).*|ts?|(ts?_)?(m?s|m?secs?|(milli)?seconds)|minutes")
 _COUNT = re.compile(r"|index|idx|id|i|n|no\.?|row|sample|count|unnamed:_0")
 _END = re.compile(r"(.*[._])?(dones?|terminals?|terminated|truncated|timeouts?|reset|is_last|episode_end)")
-_EPOCH_SIZE = 1e9
+_NAMELESS = re.compile(r"column_\d+")
 
 
 def with_time(first: Block, found: Mapping[str, str], settings: LogSection, period_s: float | None) -> dict[str, str]:
@@ -26,39 +26,47 @@ def with_time(first: Block, found: Mapping[str, str], settings: LogSection, peri
         del roles["time"]  # T is often a temperature
     if not is_mapped and "time" not in roles:
         signs = {name: _signs(first, name, period_s) for name in first.columns if name not in roles.values()}
-        # Beside a count of steps, a clock that does not keep the period is only the computer's.
-        for sign in ["paced"] if "step" in {*roles, *settings.columns} else ["timely", "paced", "steady", "count"]:
+        order = ["timely", "paced", "steady", "count"]
+        if "step" in {*roles, *settings.columns}:  # then a clock that does not keep the period is only the computer's
+            order = ["paced"] if period_s else ["timely", "paced"]
+        for sign in order:
             names = [name for name in signs if sign in signs[name]]
             if len(names) > 1 or (names and sign == "steady"):
                 raise _question(names, "hold the time, which shows gaps (log.time_format gives its unit)", "time")
             if names:
                 roles["step" if sign == "count" else "time"] = names[0]
                 break
-    if (name := roles.get("time")) and not (settings.time_format or unit_of(first, name)):
-        values = cells.floats(first.columns[name], first.decimal)
-        if (step := usual_step(values)) >= max(10, 50 * (period_s or ANY_PERIOD_S)) and np.nanmax(values) < _EPOCH_SIZE:
-            raise InputError(
-                f"its times in {name!r:.60} are usually {step:g} apart, which seems too slow for seconds: "
-                "give their unit with --set log.time_format=ms, or us or s"
-            )
     return roles
 
 
 def _signs(block: Block, name: str, period_s: float | None) -> set[str]:
     """A column is `timely` if it can hardly be anything else, and `paced` if it keeps the period."""
     column = block.columns[name]
-    if (shape := cells.shape_of_column(column)) != "number":
-        return {"timely"} if shape in ("clock", "moment") and len(set(map(str, column.tolist()))) > 1 else set()
+    if cells.shape_of_column(column) in ("clock", "moment"):
+        return {"timely"} if len(set(map(str, column.tolist()))) > 1 else set()
     values, is_named = cells.floats(column, block.decimal), _TIME.fullmatch(plain(name))
+    if is_text := np.isnan(values).mean() > 0.5:  # a time in a form that we cannot read still has digits that rise
+        values = np.array([_digits(str(cell)) for cell in column.tolist()])
     steps, step, unit_s = np.diff(values[np.isfinite(values)]), usual_step(values), unit_of(block, name)
     rises, falls = int((steps > 0).sum()), int((steps < 0).sum())
     if max(rises, falls) < max(2, len(steps) / 20, 10 * min(rises, falls)) and not (is_named and rises > 2 * falls):
         return set()
     if step == 1 and (_COUNT.fullmatch(plain(name)) or (name == "column_1" and "column_2" not in block.names)):
         return {"count"}
-    is_paced = rises > falls and period_s and 0.75 <= step * (unit_s or 1) / period_s <= 1.25
-    is_timely = (is_named and unit_s) or np.nanmin(values) > _EPOCH_SIZE
+    if is_text or (falls and 20 <= np.nanmax(values) < 60):  # the seconds of a clock, whose minutes stand elsewhere
+        return {"steady"}
+    if period_s:
+        is_paced = rises > falls and 0.75 <= step * (unit_s or 1) / period_s <= 1.25
+    else:
+        is_paced = bool(_NAMELESS.fullmatch(name)) and np.mean(np.abs(steps / step - 1) <= 0.25) > 0.8
+    is_timely = (is_named and unit_s) or np.nanmin(values) > EPOCH_SIZE
     return {sign for sign, holds in (("steady", True), ("paced", is_paced), ("timely", is_timely)) if holds}
+
+
+def _digits(text: str) -> float:
+    """As one number. NaN if it is mostly something else, such as a file's name."""
+    digits = re.sub("[^0-9]", "", text)
+    return float(digits[-15:]) if 2 * len(digits) > len(text) else np.nan
 
 
 def ask_about_ends(

@@ -76,7 +76,7 @@ class _Collector:
             raise InputError(f"its columns change at line {block.lines[0]}")
         self._plant_column = roles.get("plant", self._plant_column)
         self._clock = self._clock or LogClock(
-            block, roles["time"], self._target.settings, self._target.period_s, self._ledger
+            block, roles["time"], self._target.settings, self._target.period_s, self._ledger, is_series=False
         )
         labels, places = cells.labels(block, roles["signal"])
         signals = np.array([self._signal(label) for label in labels])[places]

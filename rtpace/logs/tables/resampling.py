@@ -72,6 +72,7 @@ def _interval_to_resample_s(rows: Records, target: Target, ledger: Ledger) -> fl
     usual = float(np.median(periods)) if len(periods) else math.inf
     is_off = np.abs(periods - np.rint(periods).clip(min=1)) > tolerance
     is_wanted = usual < 1 - tolerance or (usual <= 1 + tolerance and is_off.sum() > max(UNEVEN_SHARE * len(periods), 2))
+    is_wanted |= usual <= 1 + tolerance and np.mean(intervals_s == 0) > UNEVEN_SHARE  # the clock is too coarse
     obstacle = ""
     if is_wanted and not target.computes_reward:
         obstacle = "They are not resampled, since a logged reward is that of one row's step. "
@@ -80,7 +81,7 @@ def _interval_to_resample_s(rows: Records, target: Target, ledger: Ledger) -> fl
     elif is_wanted:
         return usual * period_s
     if np.median(intervals_s) <= 0:
-        ledger.note("Time does not advance from row to row: sort the log, or name its plant column.")
+        ledger.note("Time does not advance from row to row: sort the log, save finer times, or name its plant column.")
     elif obstacle or usual > 1 + tolerance:
         remedy = f"If one row is one step, use --rate {1 / (usual * period_s):.4g}."
         if target.is_period_fixed:
@@ -142,6 +143,7 @@ class _Resampler:
                 stretch = _Stretch(own[:1], next(self._episodes), own["time_s"][0])
             else:
                 own = np.concatenate([stretch.rows, own], dtype=own.dtype)
+            own = self._without_repeats(own)
             intervals_s = np.diff(own["time_s"])
             ended = ends(own) | (intervals_s < 0) | (np.diff(own["step"]) < 0 if has(own, "step") else False)
             broken = ended | (intervals_s > self._gap_s) | (np.diff(own["skipped"]) != 0)
@@ -163,6 +165,15 @@ class _Resampler:
             self._open[plant] = replace(stretch, rows=stretch.rows.copy())
         if sum(len(stretch.rows) for stretch in self._open.values()) > MAX_WAITING_ROWS:
             raise InputError(f"it has over {MAX_WAITING_ROWS:,} rows in one period, which is the limit: check --rate")
+
+    def _without_repeats(self, rows: Records) -> Records:
+        """A row that begins or ends an episode stays, since it may bear the flag that says so."""
+        ended = ends(rows)
+        is_kept = np.append((np.diff(rows["time_s"]) != 0) | ended, True) | np.append(False, ended)
+        if is_kept.all():
+            return rows
+        self._ledger.note("Of rows with the same time, only the last counts.")
+        return np.asarray(rows[is_kept])
 
     def _sampled(self, stretch: _Stretch, is_over: bool) -> Iterator[Records]:
         """The ticks whose period is over, if there are any. A stretch's last tick only ends a step."""

@@ -106,9 +106,9 @@ class RowReader:
             free = replace(first, columns={name: one for name, one in first.columns.items() if name not in spoken_for})
             self._roles = roles = with_time(free, roles, target.settings, target.period_s)
         ask_about_ends(first, roles, target.settings, target.needs_terminals, self._is_series)
-        self._clock = (
-            LogClock(first, roles["time"], target.settings, target.period_s, ledger) if "time" in roles else None
-        )
+        self._clock = None
+        if "time" in roles:
+            self._clock = LogClock(first, roles["time"], target.settings, target.period_s, ledger, self._is_series)
         self._plants = PlantNumbers(ledger)
         # rtpace itself writes an index as `action`, and values as `action_0` and so on.
         are_values = target.is_our_own and columns.action[0].endswith("_0")
@@ -153,20 +153,19 @@ class RowReader:
         if block.names != self._names and self._target.vocabulary.columns(block.names) != columns:
             raise InputError(f"its columns change at or soon after {self._ledger.position} {block.lines[0]}")
         fields: dict[str, Any] = {"line": block.lines, "plant": self._plants.read(block, roles.get("plant"))}
-        parts: list[tuple[str, Sequence[str], Callable[[Block, str], Any]]] = [
+        parts: list[tuple[str, Sequence[str | None], Callable[[Block, str], Any]]] = [
             ("obs", columns.obs, self._observations),
             ("next_obs", columns.next_obs, self._observations),
+            ("stated", columns.stated, cells.numbers),
+            ("next_stated", columns.next_stated, cells.numbers),
             ("context", columns.context, cells.numbers),
             ("mask", columns.mask, cells.flags),
             ("next_mask", columns.next_mask, cells.flags),
         ]
+        unknown = np.full(len(block.lines), np.nan)
         for field, names, read in parts:
             if names:
-                fields[field] = np.column_stack([read(block, name) for name in names])
-        for field, stated in (("stated", columns.stated), ("next_stated", columns.next_stated)):
-            if stated:
-                unknown = np.full(len(block.lines), np.nan)
-                fields[field] = np.column_stack([cells.numbers(block, name) if name else unknown for name in stated])
+                fields[field] = np.column_stack([read(block, name) if name else unknown for name in names])
         fields["action"] = self._actions.read(block, columns.action, self._is_series)
         fields |= self._outcomes(block)
         fields["episode"] = 0

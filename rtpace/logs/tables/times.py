@@ -13,13 +13,15 @@ from rtpace.logs.tables import cells
 from rtpace.logs.tables.block import Block, Ledger
 from rtpace.logs.tables.written_times import HOUR_S, HOURS, MINUTES, WrittenTimes, ambiguity
 
-ANY_PERIOD_S = 2.0
-"""Stands in for the period before there is a plant, where only its order of magnitude counts."""
+EPOCH_SIZE = 1e9
 
 _DAY_S = 24 * HOUR_S
 _DAY_OF_1970, _DAY_OF_2100 = 25_569, 73_051
 """In a spreadsheet."""
+_LEAST_STEP_S = 0.0009
+"""Few rigs are logged at over 1 kHz."""
 _COUNTER_CYCLES = (2**16, 2**30, 2**32)
+_DATED = re.compile("%[dbBjcxF]")
 
 
 def unit_of(block: Block, name: str) -> float | None:
@@ -37,7 +39,9 @@ def usual_step(values: Floats) -> float:
 class LogClock:
     """The first block settles how a log's times are written. If that is open to doubt, the user has to say."""
 
-    def __init__(self, first: Block, name: str, settings: LogSection, period_s: float | None, ledger: Ledger) -> None:
+    def __init__(
+        self, first: Block, name: str, settings: LogSection, period_s: float | None, ledger: Ledger, is_series: bool
+    ) -> None:
         self._name, self._ledger, form = name, ledger, settings.time_format or ""
         self._zone = ZoneInfo(settings.time_zone) if settings.time_zone else None
         shapes = {cells.shape_of_column(column): other for other, column in reversed(first.columns.items())}
@@ -48,18 +52,13 @@ class LogClock:
         """The last time as it was written, and as it was understood."""
         self._turned, self._unit_s, self._written = 0.0, 1.0, None
         if "%" in form or shape not in ("number", None):
-            is_dated = (
-                is_split
-                or shape == "moment"
-                or bool(re.search("%[dbBjcxF]", form) if "%" in form else shape != "clock")
-            )
+            is_dated = shape == "moment" or is_split or bool(_DATED.search(form) if "%" in form else shape != "clock")
             self._written = WrittenTimes(form, is_dated)
             self._written.has_offsets = first.columns[name].dtype.kind in "Mm"  # as Parquet and pandas give UTC
             if not (is_dated or form):
                 self._written.form = self._short_format(self._texts(first), period_s)
         else:
-            stated_s = TIME_UNITS_S.get(form) or unit_of(first, name)
-            self._unit_s = stated_s or self._unit_by_size(cells.floats(first.columns[name], first.decimal), period_s)
+            self._unit_s = TIME_UNITS_S.get(form) or unit_of(first, name) or self._unit(first, period_s, is_series)
 
     def read(self, block: Block) -> Floats:
         column, written = block.columns[self._name], self._written
@@ -77,18 +76,27 @@ class LogClock:
         parts = (map(str.strip, map(str, block.columns[name].tolist())) for name in self.columns)
         return list(map(" ".join, zip(*parts, strict=True)))
 
-    def _unit_by_size(self, values: Floats, period_s: float | None) -> float:
-        """No log is from 5138."""
-        size = abs(np.nanmedian(values)) if np.isfinite(values).any() else 0
-        periods = usual_step(values) / (period_s or ANY_PERIOD_S)
+    def _unit(self, first: Block, period_s: float | None, is_series: bool) -> float:
+        """Of numbers that state none. With no period to judge by, only a few seconds a row go without asking."""
+        values = cells.floats(first.columns[self._name], first.decimal)
+        size, step = abs(np.nanmedian(values)) if np.isfinite(values).any() else 0, usual_step(values)
         if 1.9e13 < size < 2.1e13:
             raise ambiguity("could be dates or milliseconds", "%Y%m%d%H%M%S", "ms")
-        if _DAY_OF_1970 < size < _DAY_OF_2100 and 0 < periods < 1 / 30:
-            if periods * _DAY_S > 100:
+        if size >= 1e11:  # no log is from 5138
+            return 1e-9 if size >= 1e17 else 1e-6 if size >= 1e14 else 1e-3
+        if _DAY_OF_1970 < size < _DAY_OF_2100 and 0 < step < (period_s / 30 if period_s else 0.9):
+            if step > (100 * period_s / _DAY_S if period_s else _LEAST_STEP_S):
                 raise ambiguity("could be seconds or a spreadsheet's days", "s", "days")
             self._ledger.note("Its times are taken for a spreadsheet's days (log.time_format).")
             return _DAY_S
-        return 1e-9 if size >= 1e17 else 1e-6 if size >= 1e14 else 1e-3 if size >= 1e11 else 1.0
+        is_slow = step >= max(1000 if size > EPOCH_SIZE else 10, 50 * (period_s or 0))
+        is_odd = 0 < step < _LEAST_STEP_S or (size < EPOCH_SIZE and re.search(r"[(\[]", self._name))
+        if is_series and (is_slow or (is_odd and not period_s)):
+            doubt = f"in {self._name!r:.60} are usually {step:g} apart, in s, ms, us, min, h or days"
+            raise ambiguity(doubt, "s", "ms" if step >= 1 else "days")
+        if is_series and size < EPOCH_SIZE:
+            self._ledger.note("Its times are taken for seconds (log.time_format).")
+        return 1.0
 
     def _short_format(self, texts: list[str], period_s: float | None) -> str:
         """What 12:30 is. The values may show it, or else the reading whose rows are about a period apart."""

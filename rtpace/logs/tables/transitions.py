@@ -21,7 +21,7 @@ def transitions(blocks: Iterator[Block], target: Target, ledger: Ledger) -> Iter
     """Sets `ledger.kind` at once. The transitions of a time series or event log hold only the signals."""
     first = next(blocks, None)
     if first is None:
-        raise InputError("it has no rows")
+        raise InputError("it has no rows of data")
     blocks = itertools.chain([first], blocks)
     if set(first.names) >= _EXPORT_COLUMNS:
         target = for_our_own(target)

@@ -22,7 +22,7 @@ _MISLEADING = re.compile(r"(GMT|UTC)(?=[+-])|\(.*\)$|[\[\]]")
 
 
 def ambiguity(doubt: str, *formats: str) -> InputError:
-    choices = " or ".join(f"--set 'log.time_format={form}'" for form in formats)
+    choices = " or ".join(f"--set log.time_format={form}" for form in formats)
     return InputError(f"its times {doubt}: say which with {choices}")
 
 
