@@ -128,7 +128,7 @@ def _first_rows(
         if parts and ledger.rows >= HEAD_ROWS:
             break
     if not parts:
-        example = f" ({ledger.bad_rows[0]})" if ledger.bad_rows else ""
+        example = f" ({ledger.bad_rows[0]})" if ledger.bad_rows else ": is an output's column empty?"
         raise InputError(f"it has no good row with a number for each of {', '.join(needed)}{example}")
     return found, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
