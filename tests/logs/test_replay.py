@@ -101,7 +101,9 @@ def test_what_if_counts_agreement_and_finds_where_an_action_was_never_tried():
     record = read_run(Path("replayed"))
     header, samples = record.header, record.steps
     modelled = replace(header.epoch, recipe=replace(header.epoch.recipe, local_model=True))
-    compared = compare(header, modelled, samples, samples)
+    learner = modelled.recipe.learner(header.task)
+    learner.ingest(samples)
+    compared = compare(header, learner, learner, samples)
     assert compared["states_with_unknown_action"] == pytest.approx(100 / 250)
 
 

@@ -58,7 +58,7 @@ def _signs(block: Block, name: str, period_s: float | None) -> set[str]:
     if period_s:
         is_paced = rises > falls and 0.75 <= step * (unit_s or 1) / period_s <= 1.25
     else:
-        is_paced = bool(_NAMELESS.fullmatch(name)) and np.mean(np.abs(steps / step - 1) <= 0.25) > 0.8
+        is_paced = bool(_NAMELESS.fullmatch(name) and np.mean(np.abs(steps / step - 1) <= 0.25) > 0.8)
     is_timely = (is_named and unit_s) or np.nanmin(values) > EPOCH_SIZE
     return {sign for sign, holds in (("steady", True), ("paced", is_paced), ("timely", is_timely)) if holds}
 
