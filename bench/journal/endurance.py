@@ -113,7 +113,7 @@ def week(daemons: Deployment, options: argparse.Namespace) -> dict[str, Any]:
         time.sleep(1)
     assert controller.poll() == 0, daemons.log("controller")
     daemons.stop("learner")
-    summary = rtpace.load_run(daemons.folder / "learner", start="-1s").summary
+    summary = rtpace.load_run(daemons.folder / "learner", since="-1s").summary
     own = json.loads((daemons.folder / "counts.json").read_text())
     totals = {
         "steps": summary["samples"]["processed"],
