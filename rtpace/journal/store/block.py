@@ -15,8 +15,8 @@ from rtpace.learners.stored import EPOCH
 def packed(batch: Batch, layout: Layout) -> Batch:
     """Without its facts, which a closed stretch has in its tally."""
     steps = in_source_order(layout.records(batch.steps))
-    parts = steps, np.frombuffer(batch.intake, INTAKE), np.frombuffer(batch.lines, LINE)
-    return Batch(b"", *map(pack_records, parts), squeeze(batch.attached))  # type: ignore[misc]
+    intake, lines = np.frombuffer(batch.intake, INTAKE), np.frombuffer(batch.lines, LINE)
+    return Batch(b"", pack_records(steps), pack_records(intake), pack_records(lines), squeeze(batch.attached))
 
 
 def unpacked(batch: Batch, layout: Layout) -> Batch:

@@ -60,7 +60,7 @@ def squeeze(content: bytes, item_bytes: int = 1) -> bytes:
     if not content:
         return b""
     planes, compressor = np.frombuffer(content, np.uint8).reshape(-1, item_bytes).T.copy(), zstd.ZstdCompressor()
-    return _SIZES.pack(len(content), item_bytes) + compressor.compress(planes, compressor.FLUSH_FRAME)
+    return _SIZES.pack(len(content), item_bytes) + compressor.compress(planes.data, compressor.FLUSH_FRAME)
 
 
 def unsqueeze(packed: bytes, item_bytes: int = 1) -> NDArray[np.uint8]:

@@ -48,7 +48,7 @@ class StretchHead(NamedTuple):
         state = unpack_state(frame.batch.facts)
         if state["number"] != number:
             raise ValueError(f"the file of stretch {number} holds stretch {state['number']}")
-        return cls(**state | {"tally": Tally.restored(state["tally"])})
+        return cls(number, Tally.restored(state["tally"]), state["blocks"], state["steps"], state["prior_steps"])
 
 
 def read_head(path: Path, number: int) -> StretchHead:

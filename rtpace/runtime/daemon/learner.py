@@ -12,12 +12,13 @@ from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.snapshot import ORDERED_PHASES, Phase, Publication
 from rtpace.host.faults import log
 from rtpace.host.stopping import Shutdown
-from rtpace.journal.checkpoints import covered_by_saves
+from rtpace.journal.checkpoints import TOTALS, covered_by_saves
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.resuming import FoundDamageError, resumed_journal
 from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.room import Room
+from rtpace.journal.store.saves import Saves
 from rtpace.journal.store.step_writer import TEND_EVERY_S
 from rtpace.journal.streaming.totals import settling_of
 from rtpace.logs.prior import awaits_prior, load_prior
@@ -33,7 +34,7 @@ from rtpace.transport.address import Endpoint, endpoint_of
 from rtpace.transport.tempo import Tempo
 
 MAX_SUMMARISED_STEPS = 1_000_000
-"""A longer journal would hold up the shutdown. `rtpace score` writes its summary."""
+"""Beyond the saved totals. More would hold up the shutdown, and `rtpace score` writes the summary."""
 CLAIM_POLL_S = 0.05
 
 
@@ -157,6 +158,7 @@ def _run_in(folder: Path, setup: Setup, endpoint: Endpoint, metrics: str | None)
         with Shutdown() as shutdown:
             asyncio.run(_Learner(setup, journal, endpoint, shutdown).serve(metrics))
         journal.set_fact("outcome", {"status": "stopped", "error": None})
-        if journal.has_steps() and journal.position(0)[0] <= MAX_SUMMARISED_STEPS:
+        counted = max((save.marks[0].samples for save in Saves(journal, TOTALS).usable()), default=0)
+        if journal.has_steps() and journal.position(0).samples - counted <= MAX_SUMMARISED_STEPS:
             Scorer(journal).write_without_tce()
         log.info("ended. `rtpace score %s` gives the delay steps and TCE so far", folder)

@@ -70,7 +70,7 @@ class Remains:
             found, meter = (row for _, row in self._rows(columns)), Meter("looking for steps")
             while batch := list(islice(found, _BATCH_ROWS)):
                 for steps in _believable(header, batch):
-                    marks = ", ".join("?" * len(flat))
+                    marks = ", ".join("?" * len(columns["steps"]))
                     db.executemany(f"INSERT OR IGNORE INTO steps VALUES ({marks})", steps.view(flat).tolist())
                     meter.add(len(steps))
             for table, row in self._rows({table: _COLUMNS[table] for table in ("intake", "snapshots")}):
