@@ -1,6 +1,6 @@
 """A learner's checkpoints, and bringing one up to date with what the journal has since."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from rtpace.core.arrays import Records, State
@@ -10,7 +10,7 @@ from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.room import IsDoneWith
 from rtpace.journal.store.saves import Save, Saves
 from rtpace.journal.store.tally import Mark, Tally
-from rtpace.learners.publisher import Publisher, Slices
+from rtpace.learners.publisher import Legacy, Publisher, Slices
 
 KEPT_CHECKPOINTS = 6
 TOTALS = "totals"
@@ -55,15 +55,16 @@ class Taken(NamedTuple):
     """Their position, or -1 if that is lost."""
 
 
-def schedule(journal: Journal, learner: int, after: Mark) -> Iterator[Taken | Publication]:
-    """What a learner did, in turn."""
+def schedule(journal: Journal, learner: int, after: Mark, cuts: Sequence[int] = ()) -> Iterator[Taken | Publication]:
+    """What a learner did, in turn. No samples that come together lie on both sides of one of the `cuts`."""
     for part in journal.slices(learner, after, waiting=False):
-        start = 0
+        start, own_cuts = 0, [cut - part.first for cut in cuts if part.mark and cut > part.first]
         for line in [*part.lines, None]:
             stop = len(part.steps) if line is None else min(line.processed - part.first, len(part.steps))
-            if stop > start:
-                yield Taken(part.steps[start:stop], part.updating[start:stop], part.first + start)
-                start = stop
+            for end in [*(cut for cut in own_cuts if cut < stop), stop]:
+                if end > start:
+                    yield Taken(part.steps[start:end], part.updating[start:end], part.first + start)
+                    start = end
             if line:
                 yield line
 
@@ -94,6 +95,22 @@ def catch_up(journal: Journal, learner: int, checkpoint: Checkpoint, on_progress
     publisher.is_exact &= (publisher.processed, publisher.published) == end
     publisher.processed, publisher.published = end
     return publisher
+
+
+def restored_learner(journal: Journal) -> Publisher | None:
+    """The first, as it last was. None if it has no sound checkpoint."""
+    checkpoint = Checkpoints(journal, 0).first_sound()
+    return checkpoint and catch_up(journal, 0, checkpoint, lambda _: None)
+
+
+def legacy_of(journal: Journal) -> Legacy | None:
+    """What the first learner remembers. None if it has no sound checkpoint."""
+    checkpoints, task = Checkpoints(journal, 0), journal.header.task
+    at_end = [save for save in checkpoints.saves.usable() if save.marks[0] == journal.position(0)]
+    for _, legacy in checkpoints.saves.sound(lambda state: Legacy.restored(task, state["publisher"]), at_end):
+        return legacy
+    learner = restored_learner(journal)
+    return learner and learner.legacy()
 
 
 def covered_by_saves(journal: Journal) -> IsDoneWith:

@@ -13,7 +13,7 @@ from rtpace.core.settings import LearnerSettings
 from rtpace.core.snapshot import Epoch, last_explored
 from rtpace.host.faults import log
 from rtpace.host.progress import Meter
-from rtpace.journal.checkpoints import Checkpoints, catch_up, reader_of
+from rtpace.journal.checkpoints import legacy_of, reader_of, restored_learner
 from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher, built, learned_epoch
 from rtpace.learners.stored import array_parts
@@ -32,12 +32,12 @@ def epoch_to_rebuild(task: Task, epochs: list[Epoch]) -> Epoch:
     return learned_epoch(task, last_explored(epochs), last.samples)
 
 
-def stored_policy(journal: Journal, learner: int = 0) -> bytes:
-    """The newest, packed. Empty if the learner is bit-exact, or has none yet."""
-    if (stored := journal.stored_policy(learner)) is not None:
+def stored_policy(journal: Journal) -> bytes:
+    """The first learner's newest, packed. Empty if the learner is bit-exact, or has none yet."""
+    if (stored := journal.stored_policy(0)) is not None:
         return stored
-    checkpoint = Checkpoints(journal, learner).first_sound()
-    return checkpoint.publisher.stored if checkpoint else b""
+    legacy = legacy_of(journal)
+    return legacy.stored if legacy else b""
 
 
 def learned_policy(
@@ -59,7 +59,10 @@ def learned_policy(
             log.warning(_PLANNED_ANEW)
         if epoch != own:
             return _Sources(journal, at_hand).built(epoch, b"")
-        return _Sources(journal, at_hand).built_once(last if last.exploits else own)
+        running = (at_hand or restored_learner(journal)) if last.exploits and last.recipe.is_bit_exact else None
+        if running and running.epoch == last and not running.update:  # the screen may have come to doubt its samples
+            return running
+        return _Sources(journal, at_hand or running).built_once(last if last.exploits else own)
 
 
 def policy_under(journal: Journal, recipe: Recipe) -> Policy:
@@ -74,20 +77,18 @@ class _Sources:
     """The first learner's samples: those that it remembers or, with no checkpoint, all."""
 
     def __init__(self, journal: Journal, learner: Publisher | None = None) -> None:
-        self._journal, self._task, self._learner = journal, journal.header.task, learner
-        if learner is None and (checkpoint := Checkpoints(journal, 0).first_sound()):
-            self._learner = catch_up(journal, 0, checkpoint, lambda _: None)
+        self._journal, self._task = journal, journal.header.task
+        self._legacy = learner.legacy() if learner else legacy_of(journal)
 
     def built(self, epoch: Epoch, stored: bytes) -> Publisher:
-        if learner := self._learner:
-            is_running = learner.epoch.exploits and learner.epoch == epoch and learner.stored == stored
-            return learner if is_running and not learner.update else learner.rebuilt(epoch, stored)
+        if self._legacy:
+            return self._legacy.built(epoch, stored)
         read = reader_of(self._journal, 0, Meter("learning again", epoch.samples).reach)
         return built(self._task, epoch, epoch.samples, read, stored)
 
     def built_once(self, epoch: Epoch) -> Publisher:
         """A plan that no journal holds is cached, since it takes seconds and need not repeat its bits."""
-        stored = self._learner.stored if self._learner else stored_policy(self._journal)
+        stored = self._legacy.stored if self._legacy else stored_policy(self._journal)
         if stored or epoch.recipe.is_bit_exact:
             return self.built(epoch, b"" if epoch.recipe.is_bit_exact else stored)
 
@@ -106,6 +107,6 @@ class _Sources:
         return self.built(epoch, packed.tobytes())
 
     def _samples(self) -> Iterator[Records]:
-        if self._learner and not self._learner.epoch.recipe.remembers:
-            return iter([self._learner.memory.held().records])
+        if self._legacy and not self._legacy.epoch.recipe.remembers:
+            return iter([self._legacy.memory.held().records])
         return (part.steps for part in self._journal.slices(waiting=False))

@@ -9,7 +9,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from rtpace.core.arrays import Arrays
+from rtpace.core.arrays import State
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.snapshot import HeldPolicy, Publication
 from rtpace.host.progress import Meter
@@ -17,6 +17,7 @@ from rtpace.journal.checkpoints import Checkpoint, Checkpoints, Taken, reader_of
 from rtpace.journal.logged_actions import LoggedActions, step_name
 from rtpace.journal.store.file import CHECKPOINTS
 from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.packing import pack_state
 from rtpace.journal.store.rebuilding import Salvage
 from rtpace.journal.store.saves import Save
 from rtpace.journal.store.tally import Mark
@@ -35,7 +36,7 @@ class Verified:
     retired_snapshots: int = 0
     """Those of `unchecked_snapshots` that only another version can make."""
     checkpoints: int = 0
-    """Those that hold the policy that was rebuilt."""
+    """Those that hold what was rebuilt."""
     from_checkpoints: int = 0
     """How often checking began at one, which is then taken on trust."""
 
@@ -111,8 +112,8 @@ class _Check:
         if reached.snapshots:
             held.adopt(learner.whole_snapshot())
         actions.check(held)
-        saved = {save.marks[self._index].snapshots: save for save in self._saves if save.marks[self._index] > reached}
-        for done in schedule(self._journal, self._index, reached):
+        saved = {save.marks[self._index]: save for save in self._saves}
+        for done in schedule(self._journal, self._index, reached, [mark.samples for mark in saved]):
             if isinstance(done, Taken):
                 if done.first != reached.samples:
                     break
@@ -125,8 +126,8 @@ class _Check:
                 reached, self._epoch = reached._replace(snapshots=done.number), done.epoch or self._epoch
                 if self._publish(learner, held, done):
                     actions.check(held)
-                    if done.number in saved:
-                        self._compare(saved[done.number], held)
+            if reached in saved and not self._epoch.recipe.is_retired:
+                self._compare(saved[reached], learner)
         return reached
 
     def _difference(self, what: str) -> RtpaceError:
@@ -174,15 +175,14 @@ class _Check:
         self._verified.stored_snapshots += not recipe.is_bit_exact
         return True
 
-    def _compare(self, save: Save, held: HeldPolicy) -> None:
-        checkpoint = self._checkpoints.first_sound([save])
-        if checkpoint and checkpoint.publisher.is_exact:
-            theirs = HeldPolicy(checkpoint.publisher.epoch)
-            theirs.adopt(checkpoint.publisher.whole_snapshot())
-            if _digests(theirs.policy.arrays()) != _digests(held.policy.arrays()):
-                raise RtpaceError(f"{save.path} does not hold the policy of snapshot {held.snapshot}")
+    def _compare(self, save: Save, learner: Publisher) -> None:
+        """`freeze` and a restart believe a checkpoint, so it must hold what follows from the samples."""
+
+        def digests(state: State) -> list[int]:
+            parts = ("learner", "memory") if self._epoch.recipe.is_bit_exact else ("stored",)
+            return [zlib.crc32(pack_state({name: state[name]})) for name in parts]
+
+        for _, theirs in self._checkpoints.saves.sound(lambda state: digests(state["publisher"]), [save]):
+            if theirs != digests(learner.state()):
+                raise self._difference(f"{save.path} does not hold what the learner had then")
             self._verified.checkpoints += 1
-
-
-def _digests(arrays: Arrays) -> dict[str, int]:
-    return {name: zlib.crc32(array.tobytes()) for name, array in arrays.items()}

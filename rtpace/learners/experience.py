@@ -125,20 +125,20 @@ class Experience:
         return twin
 
     def state(self) -> State:
-        records, numbers, marks = self.held()
+        recent = self.newest(2 * RECENT_SAMPLES)
         return {
             "count": self.count,
-            "records": records,
-            "marks": marks,
-            "older_numbers": numbers[: len(self._older.marks)],
+            "older": self._older._asdict(),
+            "recent": {"records": recent.records, "marks": recent.marks},
         }
 
     def restore(self, saved: Saved) -> None:
-        records, numbers = saved.records("records", self._task), saved.array("older_numbers", np.int64, None)
-        marks, old = saved.array("marks", np.uint8, len(records)), len(numbers)
-        saved.check("marks", 0 <= len(marks) - old < 2 * RECENT_SAMPLES and marks.max(initial=0) <= max(Mark))
-        self.count, self._older = saved.count("count"), Held(records[:old], numbers, marks[:old])
-        self._recent, self._recent_marks = bytearray(records[old:].tobytes()), bytearray(marks[old:].tobytes())
+        older, recent = saved.part("older"), saved.part("recent")
+        old, new = (part.records("records", self._task) for part in (older, recent))
+        old_marks, marks = older.array("marks", np.uint8, len(old)), recent.array("marks", np.uint8, len(new))
+        saved.check("marks", len(new) < 2 * RECENT_SAMPLES and np.append(old_marks, marks).max(initial=0) <= max(Mark))
+        self.count, self._older = saved.count("count"), Held(old, older.array("numbers", np.int64, len(old)), old_marks)
+        self._recent, self._recent_marks = bytearray(new.tobytes()), bytearray(marks.tobytes())
 
     def _retire(self) -> None:
         """The older half of the recent samples is screened together with the newer."""

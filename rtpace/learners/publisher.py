@@ -101,15 +101,14 @@ class Publisher:
     def _give(self, held: Held, left_out: Flags, changes: Iterable[int] = ()) -> Marks:
         """To a learner that is being built, which is told of each change on the way. Returns the samples' marks."""
         marks, given = np.full(len(left_out), self._unjudged[0], np.uint8), np.flatnonzero(~left_out)
-        records, numbers, _ = held.only(~left_out) if left_out.any() else held
-        cuts = [int(np.count_nonzero(numbers < change)) for change in changes if self.epoch.recipe.relearns]
-        for part, (start, stop) in enumerate(pairwise([0, *cuts, len(records)])):
+        cuts = [int(np.count_nonzero(held.numbers[given] < change)) for change in changes if self.epoch.recipe.relearns]
+        for part, (start, stop) in enumerate(pairwise([0, *cuts, len(given)])):
             if part:
                 self.learner.relearn()
                 self._kept_at_changes.append(self._kept_given)
             for first in range(start, stop, SLICE_ROWS):
                 rows = slice(first, min(first + SLICE_ROWS, stop))
-                self.learner.ingest(records[rows])
+                self.learner.ingest(held.records.take(given[rows]))
                 if (kept := self.learner.kept) is not None:
                     marks[given[rows]] = np.frombuffer(kept.tobytes().translate(self._marks_of_kept), np.uint8)
                     self._kept_given += int(np.count_nonzero(kept))
@@ -117,8 +116,8 @@ class Publisher:
 
     def _give_kept(self, kept_at_changes: list[int]) -> None:
         held = self.memory.held()
-        records, _, marks = held.only((held.marks == Mark.KEPT) | (held.marks == Mark.DOUBTED))
-        self._give(Held(records, np.arange(len(marks)), marks), np.zeros(len(marks), bool), sorted(kept_at_changes))
+        is_kept = (held.marks == Mark.KEPT) | (held.marks == Mark.DOUBTED)
+        self._give(held._replace(numbers=is_kept.cumsum() - 1), ~is_kept, sorted(kept_at_changes))
 
     def legacy(self) -> "Legacy":
         learner = self.learner.state() if self.epoch.recipe.remembers else {}
@@ -195,16 +194,12 @@ class Publisher:
     @classmethod
     def restored(cls, task: Task, state: State) -> "Publisher":
         """Raises a ValueError if the state does not fit. Unless the result `is_exact`, it starts a new epoch."""
-        saved = Saved(state)
-        saved.check("version", saved.count("version") == STATE_VERSION)
-        epoch = EPOCH.validate_json(saved.text("epoch"))
-        saved.check("epoch", not epoch.recipe.is_retired)
+        saved, legacy = Saved(state), Legacy.restored(task, state)
         try:
-            publisher = cls(task, epoch, saved.packed("stored"))
+            publisher = cls(task, epoch := legacy.epoch, legacy.stored)
         except InputError as error:
             raise ValueError(str(error)) from None
-        publisher.memory.restore(saved.part("memory"))
-        publisher.includes = _includes_of(saved, "includes")
+        publisher.memory, publisher.includes = legacy.memory, legacy.includes
         publisher._published_includes = _includes_of(saved, "published_includes")
         publisher.published, publisher._first = saved.count("published"), saved.count("first")
         publisher.update, publisher._unpublished_work = saved.flag("update"), saved.count("unpublished_work")
@@ -294,6 +289,18 @@ class Legacy:
     learner: State
     """If its recipe `remembers`. `memory` then matters only for what came while it was exploiting."""
     stored: bytes
+
+    @classmethod
+    def restored(cls, task: Task, state: State) -> "Legacy":
+        """From a publisher's state, without the time and room that its learner takes. Raises a ValueError."""
+        saved = Saved(state)
+        saved.check("version", saved.count("version") == STATE_VERSION)
+        epoch = EPOCH.validate_json(saved.text("epoch"))
+        saved.check("epoch", not epoch.recipe.is_retired)
+        memory = Experience(task, epoch.recipe)
+        memory.restore(saved.part("memory"))
+        learner = saved.part("learner").state if epoch.recipe.remembers else {}
+        return cls(task, epoch, memory, _includes_of(saved, "includes"), learner, saved.packed("stored"))
 
     def built(self, epoch: Epoch, stored: bytes = b"", replans: bool = False) -> Publisher:
         return _solved(self.heir(epoch, stored), replans)

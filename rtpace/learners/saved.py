@@ -65,8 +65,10 @@ class Saved:
         return np.frombuffer(bytearray(array.tobytes()), array.dtype).reshape(array.shape)
 
     def records(self, name: str, task: Task) -> Records:
+        """No copy, since they may be many."""
         layout = task.layout
-        records = self.array(name, layout.dtype, None, is_finite=False)
+        records: Records = self._field(name, np.ndarray)
+        self.check(name, records.dtype == layout.dtype and records.ndim == 1)
         self.check(name, ((records["action"] >= 0) & (records["action"] < task.spec.choice_count)).all())
         self.check(name, (np.abs(records["reward"]) <= _LARGEST_VALUE).all())
         self.check(name, (records["next_bound"] >= -_LARGEST_VALUE).all())

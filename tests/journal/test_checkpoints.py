@@ -99,7 +99,7 @@ def test_a_checkpoint_with_other_values_fails_to_verify(whole):
         state = saves.read(older)
         state["publisher"]["published"] = newer.marks[0].snapshots
         saves.write(newer.marks, state, kept=99)
-    assert f"{newer.path.name} does not hold the policy" in refusal("replay", folder, "--verify", status=1)
+    assert f"{newer.path.name} does not hold what" in refusal("replay", folder, "--verify", status=1)
 
 
 def without_storage(summary):

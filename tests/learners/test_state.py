@@ -229,7 +229,7 @@ def settled():
 @pytest.mark.slow
 def test_the_model_learner_keeps_its_samples_once_and_a_plan_under_way_is_due_again(settled):
     state = settled.publisher.state()
-    assert [len(leaf) for path, leaf in leaves(state) if path[-1] == "records"] == [0, 130]
+    assert [len(leaf) for path, leaf in leaves(state) if path[-1] == "records" and len(leaf)] == [130]
     restored = Publisher.restored(settled.task, state)
     assert flat(restored.state()) == flat(state) and restored.is_exact and not restored.update
     restored.learner.relearn()
@@ -251,7 +251,9 @@ def test_the_model_learner_follows_its_lines_and_switches_phase_without_planning
     follower.ingest(settled.samples[100:])
     assert follower.publish()[1].digest == line.digest
     state = follower.rebuilt(replace(settled.header.epoch, samples=130)).state()
-    assert [leaf.tobytes() for path, leaf in leaves(state) if path[-1] == "records"] == [b"", settled.samples.tobytes()]
+    assert (
+        b"".join(leaf.tobytes() for path, leaf in leaves(state) if path[-1] == "records") == settled.samples.tobytes()
+    )
 
 
 @pytest.mark.slow

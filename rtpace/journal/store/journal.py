@@ -61,8 +61,7 @@ class Journal(Stretches):
     def _refresh(self) -> None:
         if self._copy and not file.is_one_database(self.path):  # it has been converted in place
             self._copy, self._folder, self._inode = None, self.path.with_name(STRETCHES), -1
-            self.head.cache_clear()
-            self._closed_block.cache_clear()
+            self._forget_files()
         super()._refresh()
 
     def step_costs(self) -> StepCosts:

@@ -1,10 +1,11 @@
 """Records and saved states as few bytes, with every bit kept."""
 
+import functools
+import itertools
 import json
+import operator
 import struct
 import sys
-from collections.abc import Iterator
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ MAX_UNPACKED_BYTES = 2**31
 _COUNTERS = ("sequence", "episode", "step", "snapshot", "time_ns", "position", "number", "processed", "units")
 _OFFSETS = (("settled", "snapshot"), ("time_ns", "lateness_ns"))
 """The first of each is stored less the second, which leaves a constant or a steady count."""
+_SAMPLES_AT_ONCE = 4096
 _SIZES = struct.Struct("<QI")  # the bytes unpacked, and those of one item
 
 
@@ -37,7 +39,7 @@ class _Plan(NamedTuple):
     """A step mostly starts in the state where the one before ended."""
 
 
-@cache
+@functools.cache
 def _plan(dtype: np.dtype[np.void]) -> _Plan:
     fields: dict[str, Any] = dict(dtype.fields or {})
     used, words = np.zeros(dtype.itemsize, np.uint8), {}
@@ -101,52 +103,52 @@ def pack_state(state: State) -> bytes:
     """JSON, with the places of the arrays and bytes, which follow it."""
     listed: list[Any] = []
     parts: list[bytes] = []
-
-    def plain(value: Any, place: list[str | int]) -> Any:
-        if isinstance(value, dict):
-            return {name: plain(inner, [*place, name]) for name, inner in value.items()}
-        if isinstance(value, list | tuple):
-            return [plain(inner, [*place, index]) for index, inner in enumerate(value)]
-        if isinstance(value, bytes):
-            kind, shape, part = "bytes", (), squeeze(value)
-        elif not isinstance(value, np.ndarray):
-            return value.item() if isinstance(value, np.generic) else value
-        elif value.dtype.names:
-            kind, shape, part = "samples", (), pack_records(value)
-        else:
-            kind, shape, part = value.dtype.str, value.shape, squeeze(value.tobytes(), value.itemsize)
-        listed.append([place, kind, shape, len(part)])
-        parts.append(part)
-        return None
-
-    text = squeeze(json.dumps([plain(state, []), listed]).encode())
+    text = squeeze(json.dumps([_plain(state, [], listed, parts), listed]).encode())
     return b"".join([len(text).to_bytes(8, "little"), text, *parts])
 
 
-def unpack_state(packed: bytes, samples: np.dtype[np.void] | None = None) -> State:
+def _plain(value: Any, place: list[str | int], listed: list[Any], parts: list[bytes]) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(inner, [*place, name], listed, parts) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner, [*place, index], listed, parts) for index, inner in enumerate(value)]
+    if isinstance(value, bytes):
+        kind, shape, own = "bytes", (len(value),), [squeeze(value)]
+    elif not isinstance(value, np.ndarray):
+        return value.item() if isinstance(value, np.generic) else value
+    elif value.dtype.names:
+        starts = range(0, len(value), _SAMPLES_AT_ONCE)
+        kind, shape, own = "samples", value.shape, [pack_records(value[at : at + _SAMPLES_AT_ONCE]) for at in starts]
+    else:
+        kind, shape, own = value.dtype.str, value.shape, [squeeze(value.tobytes(), value.itemsize)]
+    listed.append([place, kind, shape, list(map(len, own))])
+    parts += own
+    return None
+
+
+def unpack_state(packed: bytes | memoryview, samples: np.dtype[np.void] | None = None) -> State:
     """`samples` is the type of any records in it. Raises a ValueError if it is malformed."""
     try:
         end = 8 + int.from_bytes(packed[:8], "little")
-        state, listed = json.loads(unsqueeze(packed[8:end]).tobytes())
-        for (*parents, last), value in _values(listed, packed[end:], samples):
-            holder = state
-            for name in parents:
-                holder = holder[name]
-            holder[last] = value
+        state, listed = json.loads(unsqueeze(bytes(packed[8:end])).tobytes())
+        for (*parents, last), kind, shape, sizes in listed:
+            holder = functools.reduce(operator.getitem, parents, state)
+            holder[last] = _value(kind, shape, [bytes(packed[end : (end := end + size)]) for size in sizes], samples)
         return dict(state)
     except (TypeError, LookupError, RecursionError, ZeroDivisionError) as error:
         raise ValueError(f"a malformed state ({error})") from None
 
 
-def _values(listed: list[Any], packed: bytes, samples: np.dtype[np.void] | None) -> Iterator[tuple[list[Any], Any]]:
-    start = 0
-    for place, kind, shape, size in listed:
-        part, start = packed[start : start + size], start + size
-        if kind == "bytes":
-            yield place, unsqueeze(part).tobytes()
-        elif kind == "samples" and samples is not None:
-            yield place, unpack_records(part, samples)
-        elif (dtype := np.dtype(kind)).kind in "biuf":
-            yield place, unsqueeze(part, dtype.itemsize).view(dtype).reshape(shape)
-        else:
-            raise ValueError(f"a saved array of type {dtype}")
+def _value(kind: str, shape: list[int], parts: list[bytes], samples: np.dtype[np.void] | None) -> Any:
+    if kind == "bytes":
+        return unsqueeze(parts[0]).tobytes()
+    if kind == "samples" and samples is not None:
+        if shape[0] * samples.itemsize > MAX_UNPACKED_BYTES or len(parts) != -(-shape[0] // _SAMPLES_AT_ONCE):
+            raise ValueError("saved samples of another size")
+        records, whole = np.empty(shape[0], samples), f"V{samples.itemsize}"
+        for start, part in zip(itertools.count(0, _SAMPLES_AT_ONCE), parts):
+            records.view(whole)[start : start + _SAMPLES_AT_ONCE] = unpack_records(part, samples).view(whole)
+        return records
+    if (dtype := np.dtype(kind)).kind not in "biuf":
+        raise ValueError(f"a saved array of type {dtype}")
+    return unsqueeze(parts[0], dtype.itemsize).view(dtype).reshape(shape)

@@ -75,9 +75,9 @@ class Saves:
             content = save.path.read_bytes()
         except OSError as error:
             raise ValueError(error.strerror) from None
-        if zlib.crc32(content[:-4]) != int.from_bytes(content[-4:]):
+        if zlib.crc32(memoryview(content)[:-4]) != int.from_bytes(content[-4:]):
             raise ValueError("it fails its checksum")
-        return unpack_state(content[content.index(b"\n") + 1 : -4], self._samples)
+        return unpack_state(memoryview(content)[content.index(b"\n") + 1 : -4], self._samples)
 
     def sound(
         self, restore: Callable[[State], _Restored], saves: Sequence[Save] | None = None

@@ -5,14 +5,13 @@ up no one. A sound journal always ends with a log, whose first frame has the tal
 """
 
 import contextlib
-import functools
 import os
 import secrets
 import sqlite3
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from rtpace.config.header import Header
 from rtpace.core.errors import InputError, RtpaceError
@@ -39,6 +38,7 @@ _FIRST_PACKED_SHARE = 0.25
 _HEADS_HELD = 32
 _STRETCHES_HELD = 3
 _OPEN_TRIES = 20
+_Held = TypeVar("_Held")
 
 
 class Stretches:
@@ -51,8 +51,8 @@ class Stretches:
         self._transaction: list[Batch] | None = None
         self._packed_share = _FIRST_PACKED_SHARE
         self._sizes: dict[int, int] = {}
-        self.head = functools.lru_cache(_HEADS_HELD)(self._read_head)
-        self._closed_block = functools.lru_cache(_STRETCHES_HELD)(self._read_closed)
+        self._heads: dict[int, StretchHead] = {}
+        self._closed_blocks: dict[int, StoredBlock] = {}
         with contextlib.ExitStack() as stack:
             if writable:
                 stack.enter_context(file.alone_in(path.parent))
@@ -92,7 +92,7 @@ class Stretches:
                     self._write(Batch(), durable=True)
                 else:
                     self.close_stretch()
-        self._closed_block.cache_clear()
+        self._forget_files()
 
     # Reading
 
@@ -145,8 +145,10 @@ class Stretches:
         lineage = self.tally.facts["lineage"]
         self._load()
         if self.tally.facts["lineage"] != lineage or "salvage" in self.tally.facts:
-            self.head.cache_clear()
-            self._closed_block.cache_clear()
+            self._forget_files()
+
+    def _forget_files(self) -> None:
+        self._heads, self._closed_blocks = {}, {}
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Tally]:
@@ -177,6 +179,10 @@ class Stretches:
     def numbers(self) -> list[int]:
         return [*self.closed, self._open.number]
 
+    def head(self, number: int) -> StretchHead:
+        """Of a closed stretch."""
+        return _lately_used(self._heads, number, self._read_head, _HEADS_HELD)
+
     def _read_head(self, number: int) -> StretchHead:
         head = read_head(self._file(number, CLOSED), number)
         if head.tally.facts["lineage"] != self.tally.facts["lineage"]:
@@ -201,7 +207,7 @@ class Stretches:
         if number == self._open.number:
             return self._open.blocks()
         try:
-            return [self._closed_block(number)]
+            return [_lately_used(self._closed_blocks, number, self._read_closed, _STRETCHES_HELD)]
         except FileNotFoundError:
             self._forget(number)
             return []
@@ -328,6 +334,14 @@ class Stretches:
     def used_bytes(self) -> int:
         """A writer's. The log counts as it will be once packed, so that this grows evenly."""
         return sum(self._sizes.values()) + round(self._offset * self._packed_share)
+
+
+def _lately_used(held: dict[int, _Held], number: int, read: Callable[[int], _Held], most: int) -> _Held:
+    """Not functools' cache, whose cycle with its journal would keep megabytes until the next collection."""
+    if number not in held and len(held) >= most:
+        del held[next(iter(held))]
+    held[number] = held.pop(number) if number in held else read(number)
+    return held[number]
 
 
 def new_log(head: StretchHead) -> bytes:
