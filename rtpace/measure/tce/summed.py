@@ -12,6 +12,8 @@ from rtpace.measure.tce.ahead import HORIZONS, Ahead, Lookahead, rows_of, sum_ah
 from rtpace.measure.tce.cost import NO_STEPS, Cost, OnProgress, ScoredSteps
 
 STEPS_PER_SLICE = 32_768
+MAX_SCREENED_APART = 32
+"""With more plants, a batch has too few steps of each to show what is usual."""
 
 _SUMS = ("on_delay_steps", "on_other_steps", "on_fallback_steps", "caused_by_fallback", "on_halved_grid")
 
@@ -41,7 +43,8 @@ class SummedCosts:
         """Plants that share a model are looked at together. A learned reference may look at a plant's past."""
         firsts = {id(one): place for place, one in reversed(list(enumerate(self._references)))}
         shared = np.array([firsts[id(one)] for one in self._references])
-        groups = ByPlant(plants if self._is_learned else shared[plants % len(shared)])
+        is_apart = getattr(self._references[0], "past_steps", 0) or plants.max(initial=0) < MAX_SCREENED_APART
+        groups = ByPlant(plants if self._is_learned and is_apart else shared[plants % len(shared)])
         split = np.split(np.arange(len(plants))[groups.order], groups.firsts[1:])
         for group, rows in zip(groups.present.tolist(), split, strict=False):
             yield self._references[group % len(shared)], rows
