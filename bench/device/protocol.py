@@ -122,7 +122,7 @@ def false_transitions(folder: Path, relay: Relay, rate_hz: int, at_next_tick: bo
         and after.get("lag", 0) <= (0 if at_next_tick else period_us / 4)
     }
     with Journal(folder / "run") as journal:
-        steps = journal.read().steps
+        steps = journal.header.layout.joined(journal.steps_after({}))
     false = sum((*one["obs"][:2], one["action"], one["reward"], *one["next_obs"][:2]) not in sound for one in steps)
     return f"{false} of {len(steps):,}"
 

@@ -6,9 +6,9 @@ import click
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from support.journals import read_run
 
 from rtpace.cli.study_text import study_display
-from rtpace.journal.store.journal import read_run
 from rtpace.measure.episodes import episode_returns
 from rtpace.sim.hiv import DOSES
 from rtpace.study.driver import Study, run_study

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 import numpy as np
+from support.journals import read_run
 from support.noisy_tables import NoisyMdp, Verdict, verdict_on
 
 import rtpace
 from bench.speed.tables import add_row, begin_table
 from rtpace.config.setup import prepare
-from rtpace.journal.store.journal import read_run
 
 EPISODES, LAST = 400, 50
 TABLES: dict[str, tuple[Any, dict[str, Any], int]] = {

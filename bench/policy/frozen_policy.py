@@ -11,10 +11,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+from support.journals import read_run
 
 import rtpace
 from rtpace.core.arrays import Floats
-from rtpace.journal.store.journal import read_run
 
 STATES = 100_000
 DEFAULT_RUNS = "pendulum concurrent 30000 hiv concurrent 20000 pendulum model 1000 gym:Pendulum-v1 model 1000"

@@ -22,13 +22,14 @@ import numpy as np
 import psutil
 from support import commands as support
 from support.deployment import Deployment, outage_steps, soak
+from support.journals import read_run
 from support.mosquitto import Mosquitto
 
 from rtpace.config.setup import prepare
 from rtpace.core.arrays import Records
 from rtpace.core.samples import PRIOR_PLANT, Chooser
 from rtpace.cython_ext.dynamics import pendulum_advance
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
 from rtpace.runtime.operator.orders import Operator
 from rtpace.sim.pendulum import FORCES_N
 

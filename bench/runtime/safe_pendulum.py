@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from support.journals import read_run
 
 import rtpace
 from rtpace.core.arrays import Floats
-from rtpace.journal.store.journal import read_run
 
 LIMIT = 8.0
 MARGIN = 1.0

@@ -57,6 +57,10 @@ class Epoch:
         return self.phase is Phase.EXPLOITING
 
 
+def last_explored(epochs: list[Epoch]) -> Epoch:
+    return next(epoch for epoch in reversed(epochs) if not epoch.exploits)
+
+
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     """Snapshots count up from 0, the empty policy. A whole one carries its epoch. Others change the one before."""
@@ -93,6 +97,10 @@ class Publication(NamedTuple):
     """Set if the snapshot starts one."""
     stored: bytes = b""
     """Its arrays, packed, if the learner is not bit-exact. Empty if it changed nothing."""
+
+
+UNPUBLISHED = Publication(number=0, processed=0, work=0, converged=True, units=0, refused=0, digest=0)
+"""Stands for snapshot 0, the empty policy."""
 
 
 class HeldPolicy:

@@ -18,9 +18,10 @@ from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.core.learner import Recipe
 from rtpace.core.settings import DEFAULT_ALGORITHM
+from rtpace.core.snapshot import last_explored
 from rtpace.host.faults import LOG_INTERVAL_S
 from rtpace.host.stopping import Shutdown
-from rtpace.journal.learned import last_explored, learned_policy, stored_policy
+from rtpace.journal.learned import learned_policy, stored_policy
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.run_folder import make_run_folder
 from rtpace.journal.scoring import Result, Scorer

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 from support.commands import cli, started, succeed, wait_until
+from support.journals import read_run
 
 import rtpace
-from rtpace.journal.store.journal import read_run
 
 RIG = """
 run.rate_hz = 20

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.linalg
+from support.journals import read_run
+from support.whole_runs import learned_policy
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.core.learner import UNTIL_CONVERGED
-from rtpace.journal.store.journal import read_run
-from rtpace.measure.record import learned_policy
 from rtpace.sim.pendulum import Pendulum
 
 pytestmark = pytest.mark.slow

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from support.commands import refusal, run, started, steps_of, succeed, wait_until
 from support.damage import stored_steps, values
-from support.journals import prior_of
+from support.journals import prior_of, read_run
 from support.learners import units_of
 from support.log_files import HEADER, ROWS, lines, read, steps, write
 
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.journal.resuming import resumed_journal
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher
 from rtpace.logs.what_if import compare
 

@@ -10,8 +10,8 @@ import rtpace
 from rtpace.config.setup import prepare
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.journal.learner import JournalledLearner
+from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.journal import Journal
-from rtpace.measure.diagnosis import diagnose
 from rtpace.runtime.learner_service import WORK_PER_SNAPSHOT
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation
 from rtpace.sim.pendulum import Pendulum
@@ -102,7 +102,7 @@ def test_a_learner_that_never_converges_is_named(gamma, causes):
             learner.ingest(b"".join(simulation.tick() for _ in range(200)))
             policy.adopt(learner.publish(WORK_PER_SNAPSHOT))
         learner.commit()
-        assert [finding.cause for finding in diagnose(journal.read())] == causes
+        assert [finding["cause"] for finding in Scorer(journal).write_without_tce()["diagnosis"]] == causes
 
 
 def test_the_summary_prints_a_finding():

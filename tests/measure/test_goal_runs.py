@@ -6,15 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import succeed, write_toml
+from support.journals import read_run
 from support.loops import QUICK, Drain, Lag, Unwired, run_loop
 from support.pages import report
+from support.whole_runs import learned_reference, score, stored_costs
 
 from rtpace.cli.run_text import plan_text, summary_text
 from rtpace.config.setup import prepare
 from rtpace.core.samples import Chooser
-from rtpace.journal.store.journal import Journal, read_run
-from rtpace.measure import tce
-from rtpace.measure.learned_reference import learned_reference
 
 pytestmark = pytest.mark.slow
 
@@ -123,21 +122,19 @@ def test_a_bad_sensor_is_named_and_nothing_else(plant, words):
     assert words in finding["finding"] and "left out" not in finding["finding"]
 
 
-def test_tce_is_what_probing_lost_and_a_settled_loop_adds_nothing(monkeypatch):
+def test_tce_is_what_probing_lost_and_a_settled_loop_adds_nothing():
     changes = {str(200 * at): 25 + 10 * (at % 2) for at in range(15)}
     goal = track(schedule=changes) | {"costs": {"valve": {"use": 1.0}}}
     result = run_loop(Lag, 1500, goal, settings=SCORED)
     record = read_run(result.folder)
-    with Journal(result.folder) as journal:
-        costs = journal.costs(record)
+    costs = stored_costs(record)
 
     policy = learned_reference(record).values.args[0]
     best, discounts = _rewards_of(policy, record, 500), 0.99 ** np.arange(500)
     assert costs[0] == pytest.approx((best - record.steps["reward"][:500]) @ discounts, rel=0.2) and costs[0] > 10
     assert abs(costs[-500:].sum()) < 0.02 * result.summary["tce"]["total"]
 
-    monkeypatch.setattr(tce, "STEPS_PER_SLICE", 1100)
-    sliced = tce.score(record.steps, np.zeros(1500, bool), learned_reference(record), 0.99, 0.0, 0)
+    sliced = score(record.steps, np.zeros(1500, bool), learned_reference(record), 0.99, 0.0, 0, batch=1100)
     assert sliced.per_step == pytest.approx(costs, abs=0.01)
 
 

@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 from support.c_policies import c_decision
 from support.commands import refusal, run, succeed
+from support.journals import read_run
 from support.learners import recipe_of
+from support.whole_runs import exploiting
 
 import rtpace
 from rtpace.core.metric import APART, HORIZON, Coordinate, Metric
@@ -20,8 +22,6 @@ from rtpace.core.safety import Limit
 from rtpace.core.samples import Chooser, Layout
 from rtpace.core.snapshot import Epoch, Phase, Snapshot
 from rtpace.core.spec import PlantSpec
-from rtpace.journal.store.journal import read_run
-from rtpace.measure.phases import exploiting
 from rtpace.policy.c_export import write_c
 from rtpace.policy.file import write_policy
 from rtpace.policy.frozen import Description, FrozenPolicy

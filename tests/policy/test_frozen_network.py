@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support.c_policies import c_decision, c_values
 from support.commands import cli, refusal, run
+from support.journals import read_run
 from support.networks import BOX, drawn_policy
 
 import rtpace
@@ -19,7 +20,6 @@ from rtpace.core.actions import Box
 from rtpace.core.safety import Limit
 from rtpace.core.samples import Layout
 from rtpace.cython_ext.networks import Perceptron
-from rtpace.journal.store.journal import read_run
 from rtpace.policy import c_network
 from rtpace.policy.c_export import write_c
 from rtpace.policy.file import write_policy

@@ -11,15 +11,16 @@ import numpy as np
 import pytest
 from support.commands import refusal, run, started, wait_until, write_toml
 from support.device_rigs import pendulum_rig
-from support.journals import sql
+from support.journals import read_run, sql
 from support.pages import ALL_CHARTS, Page, live_page, present, report, request, watching
 from support.secure_broker import password_of, secure
 from support.toy_plants import Sorter
+from support.whole_runs import growing, stretches_read
 
 from rtpace.config.setup import prepare
 from rtpace.config.terms import digest, terms_of
 from rtpace.journal.store.file import alone_in
-from rtpace.journal.store.journal import Journal, read_run
+from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import Publisher
 from rtpace.report.folders import read_view
 from rtpace.report.live import journal_source
@@ -49,15 +50,19 @@ def as_if_running(folder):
     ],
 )
 def test_a_journal_read_in_slices_gives_the_reports_figures(options, monkeypatch):
-    monkeypatch.setattr(journal_source, "SLICE_STEPS", 37)
+    monkeypatch.setattr("rtpace.journal.store.journal.SLICE_STEPS", 37)
+    monkeypatch.setattr(journal_source, "STEPS_PER_REFRESH", 300)
     result = run("chain", "--virtual", "--episodes", 12, *options)
     source, seen = JournalSource(as_if_running(result.folder)), 0
     while (view := source.view()).state:
-        assert 0 < view.trace.steps - seen <= 2 * 37 * journal_source.SLICES_PER_REFRESH
+        assert view.trace.steps - seen <= 300 + 37
         seen = view.trace.steps
     live, whole, summary = view.trace, read_view(result.folder, "run").trace, result.summary
     assert seen and (live.steps, view.units) == (summary["steps"], summary["learner"]["units"])
-    assert (live.delay_steps.total, live.stale_steps) == (summary["delay"]["steps"], summary["delay"]["stale_steps"])
+    assert (live.delay_steps.total, live.count("stale_steps")) == (
+        summary["delay"]["steps"],
+        summary["delay"]["stale_steps"],
+    )
     assert sorted(live.returns.curve.extremes()[1]) == pytest.approx(sorted(summary["episode_returns"]))
     assert live.tce_on_delay_steps.total == pytest.approx(summary["tce"]["on_delay_steps"])
     assert live.tce_on_other_steps.total == pytest.approx(summary["tce"]["on_other_steps"])
@@ -68,12 +73,11 @@ def test_a_journal_read_in_slices_gives_the_reports_figures(options, monkeypatch
 
 
 def test_a_refresh_of_a_long_journal_reads_only_what_is_new(monkeypatch):
-    monkeypatch.setattr(journal_source, "MAX_DIAGNOSED_STEPS", 100)
-    source = JournalSource(as_if_running(run("chain", "--virtual", "--episodes", 5).folder))
-    monkeypatch.delattr(Journal, "read")
-    assert source.view().trace.steps == 500
-    monkeypatch.delattr(Journal, "source_steps")
-    assert source.view().trace.steps == 500
+    record, source = read_run(run("chain", "--virtual", "--episodes", 10).folder), JournalSource(Path("growing"))
+    for number, _ in enumerate(growing(record, "growing", 100), 1):
+        with stretches_read(monkeypatch) as numbers:
+            assert source.view().trace.steps == min(100 * number - 37, 1000)
+        assert numbers <= {number - 1, number} and source.view().findings == []
 
 
 def test_a_folder_that_goes_away_or_gets_another_run_is_followed():
@@ -142,7 +146,7 @@ def test_a_watcher_that_joins_a_trained_rig_does_not_say_that_it_did_not_learn()
 @pytest.mark.slow
 def test_the_server_is_read_only_and_answers_only_to_its_own_names():
     folder = run("chain", "--virtual", "--episodes", 5).folder
-    files = {path: path.read_bytes() for path in folder.iterdir()}
+    files = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     with watching(folder) as url:
         port = urlsplit(url).port
         assert url == f"http://127.0.0.1:{port}/" and "500 steps" in live_page(url).text
@@ -152,7 +156,7 @@ def test_the_server_is_read_only_and_answers_only_to_its_own_names():
                 assert request(url + path, host=host)[0] == 403
             assert {request(url + path, method)[0] for method in ("POST", "PUT", "DELETE", "HEAD", "OPTIONS")} == {405}
         assert request(url + "journal.sqlite")[0] == 404
-    assert {path: path.read_bytes() for path in folder.iterdir()} == files
+    assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == files
 
 
 @pytest.mark.slow

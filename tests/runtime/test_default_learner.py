@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.commands import run, started, succeed, write_toml
+from support.journals import read_run
 from support.toy_plants import Tank
+from support.whole_runs import exploiting
 
 import rtpace
 from rtpace.core.samples import Chooser
-from rtpace.journal.store.journal import Journal, read_run
-from rtpace.measure.phases import exploiting
+from rtpace.journal.store.journal import Journal
 
 pytestmark = pytest.mark.slow
 

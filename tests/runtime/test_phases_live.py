@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from support.commands import run, started, succeed, wait_until
 from support.device_rigs import Client, pendulum_rig
+from support.journals import read_run
+from support.whole_runs import exploiting
 
 import rtpace
 from rtpace.core.samples import Chooser, by_fallback
-from rtpace.journal.store.journal import read_run
-from rtpace.measure.phases import exploiting
 
 pytestmark = pytest.mark.slow
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.core.arrays import Flags, Floats, Records
+from rtpace.core.arrays import Flags, Records
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import Epoch, Publication
 from rtpace.journal.store import file
@@ -23,7 +23,6 @@ from rtpace.journal.store.stretch import BLOCK_STEPS
 from rtpace.journal.store.stretches import Stretches
 from rtpace.journal.store.tally import Mark, Tally
 from rtpace.learners.stored import EPOCH
-from rtpace.measure.record import RunRecord, Schedule
 
 SLICE_STEPS = 32_768
 SALVAGE_FACT = "salvage"
@@ -70,9 +69,6 @@ class Journal(Stretches):
         """To read. A journal of an earlier format has its own, until the run is scored again."""
         scores = self.path.with_name(SCORES)
         return StepCosts(self._copy.folder / SCORES if self._copy and not any(scores.glob("costs-*")) else scores)
-
-    def costs(self, record: RunRecord) -> Floats:
-        return self.step_costs().get(np.argsort(record.full_order()))
 
     def remove(self) -> None:
         """Delete a closed journal, and its folder unless that holds something else."""
@@ -162,10 +158,7 @@ class Journal(Stretches):
                     parts.append(part := block.source_steps(source, start, count))
                     count -= len(part)
                 start = max(start, tally.count(source)) if (tally := self.tally_after(number)) else start
-            return self._joined(parts)
-
-    def _joined(self, parts: Iterable[Records]) -> Records:
-        return self.header.layout.records(memoryview(bytearray().join([part.tobytes() for part in parts])))
+            return self.header.layout.joined(parts)
 
     def steps_after(self, counts: Mapping[Source, int], ends: Mapping[Source, int] | None = None) -> Iterator[Records]:
         """In slices, the steps that follow so many of each source's, boot by boot and then by their times."""
@@ -197,7 +190,7 @@ class Journal(Stretches):
                 starts[source] = int(taken[-1]["sequence"][-1]) + 1
             if source not in parts or starts[source] >= ends[source]:
                 del starts[source]
-        steps = self._joined(taken)
+        steps = self.header.layout.joined(taken)
         return steps.take(np.argsort(np.concatenate(times_ns), kind="stable")) if len(taken) > 1 else steps
 
     def slices(self, learner: int = 0, after: Mark | None = None, waiting: bool = True) -> Iterator[Slice]:
@@ -218,6 +211,11 @@ class Journal(Stretches):
                 lines = [one for block in blocks for one in block.publications(learner, mark.snapshots, end.snapshots)]
             for part in self._cut(intake, lines, mark):
                 if counts is not None and len(part.steps):
+                    if part.first > mark.samples:  # a boot may have ended within the hole
+                        with self.reading():
+                            passed = self.counts_at(learner, Mark(part.first))
+                        yield from map(_unplaced, self.steps_after(counts, passed))
+                        counts |= passed
                     yield from self._passed_over(part.steps, counts)
                 mark = part.mark or mark
                 yield part
@@ -237,7 +235,7 @@ class Journal(Stretches):
             parts.append(part.steps[: stop - part.first] if part.mark else part.steps)
             if part.mark and part.mark.samples >= stop:
                 break
-        return self._joined(parts)
+        return self.header.layout.joined(parts)
 
     def _intake(self, learner: int, number: int) -> Records:
         intake = np.frombuffer(b"".join([block.intake.tobytes() for block in self.blocks(number)]), INTAKE)
@@ -256,7 +254,13 @@ class Journal(Stretches):
                 mark = Mark(stop, own[-1].number if own else mark.snapshots)
                 yield Slice(steps[part], entries["updating"][part], own, first, mark)
         if own := lines[given:]:
-            yield Slice(self._joined([]), np.zeros(0, bool), own, mark.samples, mark._replace(snapshots=own[-1].number))
+            yield Slice(
+                self.header.layout.joined([]),
+                np.zeros(0, bool),
+                own,
+                mark.samples,
+                mark._replace(snapshots=own[-1].number),
+            )
 
     def _steps_named(self, entries: Records) -> tuple[Records, Records]:
         """Also gives the entries whose steps are stored."""
@@ -304,19 +308,6 @@ class Journal(Stretches):
             for number in self.closed:
                 self.blocks(number)
 
-    def read(self) -> RunRecord:
-        with self.still():
-            steps = self._joined(self.source_steps(source, 0, count) for source, count in self.step_counts().items())
-            from rtpace.journal.store.block import StoredBlock
-
-            block, schedules = StoredBlock(Batch(steps=steps.tobytes()), self.header.layout), []
-            for learner in range(self.header.learners):
-                parts = [part for part in self.slices(learner, waiting=False) if part.mark]
-                order = np.concatenate([np.empty(0, np.int64), *(block.find(part.steps)[0] for part in parts)])
-                updating = np.concatenate([np.empty(0, bool), *(part.updating for part in parts)])
-                schedules.append(Schedule(order, updating, [line for part in parts for line in part.lines]))
-            return RunRecord(self.header, steps, schedules)
-
 
 def _turn(source: Source) -> tuple[bool, int]:
     """Prior samples come first. Their boot is the log's plant."""
@@ -337,8 +328,3 @@ def _has_published(learner: int, after: int) -> Callable[[Tally], bool]:
 
 def _is_past(learner: int, mark: Mark) -> Callable[[Tally], bool]:
     return lambda tally: not mark.reaches(tally.learners[learner].mark)
-
-
-def read_run(run: Path) -> RunRecord:
-    with Journal(run) as journal:
-        return journal.read()

@@ -114,8 +114,7 @@ def watch(source: str, settings: Mapping[str, Any], listen: str | None, announce
     names_plant = source.lower() in preset_names() or source.startswith(GYM_PREFIX) or path.suffix.lower() == ".toml"
     if os.path.exists(path / FILE_NAME) or not names_plant:
         with Journal(path) as journal:
-            journal.check(thoroughly=False)
-        followed = JournalSource(journal.path.parent)
+            followed = JournalSource(journal.path.parent)
         if settings:
             raise InputError(f"{source} is a run folder, which takes no settings. For a broker, name the plant")
     else:

@@ -19,8 +19,9 @@ from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.room import Room
 from rtpace.journal.store.step_writer import TEND_EVERY_S
+from rtpace.journal.streaming.totals import settling_of
 from rtpace.logs.prior import awaits_prior, load_prior
-from rtpace.measure.phases import Settling, settles, settling_of
+from rtpace.measure.phases import Settling, settles
 from rtpace.runtime.daemon.service import as_service, daemon_folder, log_expected_growth
 from rtpace.runtime.daemon.told_counts import ToldCounts
 from rtpace.runtime.growth import Growth
@@ -76,7 +77,7 @@ class _Learner:
     def _resume(self) -> None:
         self._learner.resume(self._on_progress)
         if settles(self._journal.configured_epoch().recipe):
-            self._settling = settling = settling_of(self._journal.read())
+            self._settling = settling = settling_of(self._journal)
 
             def follow(lines: list[Publication], steps: Records) -> None:
                 settling.add_snapshots(lines)
