@@ -109,7 +109,7 @@ class ViewReader:
 
         self._walk, trace = Keeper(journal, "charts", VERSION).newest(restored) or (Walk(header), Trace(header, totals))
         self._saved_marks, self.view = self._walk.marks, _new_view(journal, name, trace)
-        self.stored: bytes | None = None
+        self._stored_number, self.stored = -1, b""
         """The first learner's newest policy, if it is not bit-exact."""
 
     def follow(self, journal: Journal, most_steps: float = np.inf, meter: Meter | None = None) -> bool:
@@ -127,21 +127,23 @@ class ViewReader:
         view.count_losses(journal)
         view.units, view.refused_units = kept.walk.lasts[0].units, kept.walk.lasts[0].refused
         view.outlook = None if view.origin == "controller" else kept.totals.settling.figures()
-        if (stored := stored_policy(journal)) != self.stored:
-            self.stored, view.responses = stored, learned_responses(view.explored.recipe, stored)
-        view.notes = list(self._deletion_notes(journal))
+        if (number := journal.tally.learners[0].policy) != self._stored_number:
+            self._stored_number, self.stored = number, stored_policy(journal)
+            view.responses = learned_responses(view.explored.recipe, self.stored)
+        view.notes = list(filter(None, [self._deletion_note(journal)]))
         return is_behind
 
-    def _deletion_notes(self, journal: Journal) -> Iterator[str]:
-        trace, dropped = self.view.trace, journal.tally.dropped
-        if gone := deletion_text(dropped.expired, dropped.discarded):
-            taken = journal.tally.by_plant("steps").total()
-            is_whole = self.view.origin == "run" and not self._kept.has_missed
-            totals = "The totals are of the whole run" if is_whole else f"The totals leave out some of its {taken:,}"
-            charts = (
-                f", but the charts leave out {left_out:,}." if (left_out := trace.left_out) else ", as are the charts."
-            )
-            yield f"Some steps are no longer stored: {gone}. {totals}{charts if is_whole else '.'}"
+    def _deletion_note(self, journal: Journal) -> str:
+        dropped, left_out = journal.tally.dropped, self.view.trace.left_out
+        if not (gone := deletion_text(dropped.expired, dropped.discarded)):
+            return ""
+        if self.view.origin == "controller" or self._kept.has_missed:
+            scope = f"The totals do not cover all of its {journal.tally.by_plant('steps').total():,} steps"
+        elif left_out:
+            scope = f"The totals are of the whole run, but the charts leave out {counted(left_out, 'step')}"
+        else:
+            scope = "The totals and the charts are still of the whole run"
+        return f"Some steps are no longer stored: {gone}. {scope}."
 
     def diagnose(self, journal: Journal) -> None:
         if self.view.origin != "controller":

@@ -164,3 +164,10 @@ def test_a_report_of_a_run_with_holes_has_the_whole_runs_totals(record):
     assert "The totals are of the whole run, but the charts leave out 1,250" in page.text
     (band,) = page.charts["lag"]["layout"]["shapes"]
     assert band["x1"] - band["x0"] == 750 and page.series("lag", "highest")[0].min() >= 500
+
+
+def test_work_that_cannot_be_saved_is_still_done(record):
+    for name in ("checkpoints", "scores"):
+        Path(rewritten(record, name, 10**6), name).touch()  # in place of the folder
+        assert "4,000 steps · 40 episodes" in report(name).text
+    assert score_run("checkpoints")["steps"] == 4000

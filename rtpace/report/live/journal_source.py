@@ -80,7 +80,7 @@ class JournalSource:
                 break
         if live.slow.due and taken:
             with live.slow.working():
-                live.refine(self._reader.stored or b"")
+                live.refine(self._reader.stored)
                 self._reader.diagnose(journal)
         if view.origin == "run" and (waiting := taken - view.trace.end) > (view.rate_hz or 1e9):
             view.notes.append(f"{waiting:,} more steps are waiting for the learner.")

@@ -8,7 +8,7 @@ from rtpace.core.arrays import Floats, Records, State
 from rtpace.core.goal.definition import Goal
 from rtpace.core.samples import Source, by_fallback
 from rtpace.learners.model.tracking.strategy import aimed_readings
-from rtpace.report.page.series import Curve
+from rtpace.report.page.series import MAX_HOLES, Curve
 
 
 class Courses:
@@ -17,6 +17,7 @@ class Courses:
     def __init__(self, goal: Goal) -> None:
         self.plant: int | None = None
         self.steps = 0
+        self.holes: list[tuple[int, int]] = []
         self.readings = aimed_readings(goal)
         self._outputs = [one.last for one in goal.outputs]
         places = (*self.readings, *(track.set_point for track in goal.tracks), *self._outputs)
@@ -37,6 +38,8 @@ class Courses:
             boots, places = np.unique(steps["boot"][rows], return_inverse=True)
             before = np.array([steps_before[self.plant, boot] for boot in boots.tolist()], np.int64)
             positions = before[places] + steps["sequence"][rows]
+        if self.steps and len(rows) and positions[0] > self.steps:
+            self.holes = [*self.holes, (self.steps, int(positions[0]))][-MAX_HOLES:]
         self.steps = int(positions.max(initial=self.steps - 1)) + 1
         for place, curve in self.curves.items():
             curve.add(positions, self.values(steps, place)[rows])
@@ -44,9 +47,9 @@ class Courses:
 
     def state(self) -> State:
         curves = [curve.state() for curve in (*self.curves.values(), self.by_fallback)]
-        return {"plant": self.plant, "steps": self.steps, "curves": curves}
+        return {"plant": self.plant, "steps": self.steps, "holes": self.holes, "curves": curves}
 
     def restore(self, state: State) -> None:
-        self.plant, self.steps = state["plant"], state["steps"]
+        self.plant, self.steps, self.holes = state["plant"], state["steps"], state["holes"]
         for curve, own in zip((*self.curves.values(), self.by_fallback), state["curves"], strict=True):
             curve.restore(own)

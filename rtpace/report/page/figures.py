@@ -121,5 +121,13 @@ def named_ticks(names: list[str]) -> Spec:
     return {"tickvals": list(range(len(names))), "ticktext": names}
 
 
+def covering(holes: Iterable[tuple[float, float]]) -> Spec:
+    """For a layout: bands over the parts of its x axis whose steps are no longer stored."""
+    band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "fillcolor": GRID, "line": {"width": 0}}
+    words = {"text": "not stored", "textangle": -90, "font": {"size": 11, "color": TEXT}}
+    shapes = [band | {"x0": start, "x1": end, "label": words} for start, end in holes]
+    return {"shapes": shapes} if shapes else {}
+
+
 def layout(x: Spec, y: Spec, **more: Any) -> Spec:
     return {"xaxis": x, "yaxis": y, "height": HEIGHT, **more}

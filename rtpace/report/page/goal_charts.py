@@ -12,7 +12,7 @@ from rtpace.measure.goal.changes import Change
 from rtpace.measure.goal.responses import LearnedResponse
 from rtpace.report.page.colours import BLUE, GREY, INK, ORANGE, PALETTE, RED
 from rtpace.report.page.courses import Courses
-from rtpace.report.page.figures import Chart, Spec, Table, axis, dots, label, line, suffix
+from rtpace.report.page.figures import Chart, Spec, Table, axis, covering, dots, label, line, suffix
 from rtpace.report.page.numbers import NONE, number, percent
 from rtpace.report.page.view import RunView
 
@@ -50,7 +50,8 @@ def _over_time(view: RunView, goal: Goal, courses: Courses) -> Iterator[Chart]:
         caption += f" The lowest and highest value of every {width:,} steps is drawn."
     at, taken = courses.by_fallback.highs()
     series = {place: curve.extremes() for place, curve in courses.curves.items()}
-    drawn = _loops(view, goal, courses.readings, series, at[taken > 0], unit)
+    drawn, scale = _loops(view, goal, courses.readings, series, at[taken > 0], unit), goal.period_s / unit[1]
+    drawn[1].update(covering((start * scale, end * scale) for start, end in courses.holes))
     yield Chart("loops", "Readings, set points and outputs", caption, *drawn, True, _changes(view, courses, unit))
     if width > 1:
         steps = view.trace.trajectories.newest[-CLOSE_UP_STEPS:]

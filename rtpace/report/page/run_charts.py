@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from rtpace.core.arrays import Ints
-from rtpace.report.page.colours import BLUE, GREY, GRID, INK, ORANGE, PALETTE, RED, TEXT, faded
-from rtpace.report.page.figures import Chart, Spec, axis, dots, label, layout, line, listed, named_ticks
+from rtpace.report.page.colours import BLUE, GREY, INK, ORANGE, PALETTE, RED, faded
+from rtpace.report.page.figures import Chart, Spec, axis, covering, dots, label, layout, line, listed, named_ticks
 from rtpace.report.page.series import BUCKETS
 from rtpace.report.page.view import MIN_CURVE_EPISODES, RunView
 
@@ -42,11 +42,8 @@ def _over_steps(views: Views, y_axis: Spec) -> Spec:
     if all(view.origin == "replay" for view in views):
         return layout(axis("samples learned from", **_FROM_ZERO), y_axis)
     title = "steps of all plants" if any(len(view.trace.plants) > 1 for view in views) else "step"
-    band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "fillcolor": GRID, "line": {"width": 0}}
-    words = {"text": "not stored", "textangle": -90, "font": {"size": 11, "color": TEXT}}
-    holes = [band | {"x0": start, "x1": end, "label": words} for start, end in views[0].trace.holes if len(views) == 1]
     from_zero = {} if all(view.trace.start for view in views) else _FROM_ZERO
-    return layout(axis(title, **from_zero), y_axis, **({"shapes": holes} if holes else {}))
+    return layout(axis(title, **from_zero), y_axis, **covering(views[0].trace.holes if len(views) == 1 else ()))
 
 
 def _level(y: float, ends: tuple[float, float], name: str, colour: str, in_legend: bool) -> Spec:

@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 from rtpace.core.arrays import Floats, Ints, State
 
 BUCKETS = 1024
+MAX_HOLES = 100
+"""So many stretches with no stored step are marked."""
 
 _SAVED = ("end", "counts", "sums", "peaks", "peaks_at")
 

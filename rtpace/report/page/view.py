@@ -24,7 +24,7 @@ from rtpace.measure.totals.whole import RunTotals
 from rtpace.report.page.courses import Courses
 from rtpace.report.page.episodes import Returns, StepSample, Trajectories
 from rtpace.report.page.policy_map import PolicyMap, is_mappable
-from rtpace.report.page.series import Curve
+from rtpace.report.page.series import MAX_HOLES, Curve
 
 Origin = Literal["run", "controller", "replay", "broker"]
 """A controller's journal lacks the learner's side, a replay has no steps of its own, and a broker tells only part."""
@@ -33,7 +33,6 @@ RATE_TOLERANCE = 0.15
 MIN_PERIODS = 50
 MIN_CURVE_EPISODES = 5
 """With fewer, learning is judged by the reward of each step."""
-MAX_HOLES = 100
 
 _CURVES = ("rewards", "lateness_ns", "missed", "delay_steps", "lag", "units")
 _PLAIN = ("start", "end", "shown", "holes", "began_trained", "offset")
