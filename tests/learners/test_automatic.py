@@ -10,11 +10,8 @@ import pytest
 from support.commands import refusal, started, wait_until, write_toml
 from support.journals import read_run
 from support.learners import values_of
-<<<<<<< HEAD
 from support.streams import Loop
-=======
 from support.whole_runs import delays_of, learned_policy
->>>>>>> stream
 
 import rtpace
 from rtpace.config.setup import prepare

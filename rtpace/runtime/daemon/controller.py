@@ -34,11 +34,7 @@ SAVED_BYTES_PER_STEP = 256
 LEAST_SAVED_BYTES_PER_S = 25
 SAVED_AT_ONCE_BYTES = 2**16
 """To spare an SD card, the policy is saved only as often as these allow, apart from a new phase and a shutdown."""
-<<<<<<< HEAD
 _FILE_COSTS_BYTES = 2**15  # its description, and what the file system writes to replace it
-_YEAR_2026_S = 1_767_225_600
-=======
->>>>>>> stream
 _LOST = "the learned policy is lost: none acts until a learner exploits, or `rtpace start` explores"
 
 
