@@ -238,6 +238,8 @@ def view_of_span(journal: Journal, name: str, span: Span) -> RunView:
             trace.add_costs(scored)
             view.tce_reference, scored_steps = score.reference, scored_steps + len(scored.costs)
     view.notes = [f"All figures are of the steps {span.text}."]
+    if view.header.config.device:
+        view.notes.append("A device's late commands and the limits that it hit are only in the whole run's report.")
     if span.is_cut:
         view.notes.append("Some steps of this range are no longer stored, and are left out.")
     if score and score.reference == "planner":

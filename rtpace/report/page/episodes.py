@@ -81,7 +81,9 @@ class Trajectories:
 
     @property
     def first(self) -> Records:
-        return _episodes(self._head)[0]
+        """The first that is shown from its start, if there is one."""
+        episodes = _episodes(self._head)
+        return next((one for one in episodes if one["step"][0] == 0), episodes[0])
 
     @property
     def last(self) -> Records:

@@ -54,7 +54,8 @@ def _over_time(view: RunView, goal: Goal, courses: Courses) -> Iterator[Chart]:
     drawn[1].update(covering((start * scale, end * scale) for start, end in courses.holes))
     yield Chart("loops", "Readings, set points and outputs", caption, *drawn, True, _changes(view, courses, unit))
     if width > 1:
-        steps = view.trace.trajectories.newest[-CLOSE_UP_STEPS:]
+        unbroken = courses.steps - (courses.holes[-1][1] if courses.holes else 0)
+        steps = view.trace.trajectories.newest[-min(CLOSE_UP_STEPS, unbroken) :]
         at = np.arange(courses.steps - len(steps), courses.steps)
         series = {place: (at, courses.values(steps, place)) for place in courses.curves}
         drawn = _loops(view, goal, courses.readings, series, at[by_fallback(steps)], unit)
