@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rtpace.journal.store import room
+from rtpace.journal.store import quota
 from rtpace.runtime import control_loop
 from rtpace.runtime.plants.ticking import TickingPlants
 from rtpace.sim.pendulum import Pendulum
@@ -26,7 +26,7 @@ MOST_UNLEARNED = 12_000
 
 def die_when_told() -> None:
     """DIE_AT has one of `WITHIN`, and how many calls to let pass."""
-    room.STRETCH_BYTES = 2**15
+    quota.STRETCH_BYTES = 2**15
     aim, _, spared = os.environ.get("DIE_AT", "").partition(" ")
     left = [int(spared or 0)]
 

@@ -7,7 +7,7 @@ from rtpace.core.arrays import Records, State
 from rtpace.core.learner import Task
 from rtpace.core.snapshot import Publication
 from rtpace.journal.store.journal import Journal
-from rtpace.journal.store.room import IsDoneWith
+from rtpace.journal.store.quota import IsDoneWith
 from rtpace.journal.store.saves import Save, Saves
 from rtpace.journal.store.tally import Mark, Tally
 from rtpace.learners.publisher import Legacy, Publisher, Slices

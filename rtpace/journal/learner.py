@@ -19,7 +19,7 @@ from rtpace.journal.learned import epoch_to_rebuild
 from rtpace.journal.pinning import write_pinned
 from rtpace.journal.store.frames import Batch
 from rtpace.journal.store.journal import Journal
-from rtpace.journal.store.room import RETENTION_PARTS, stretch_bytes
+from rtpace.journal.store.quota import RETENTION_PARTS, stretch_bytes
 from rtpace.journal.store.tally import Mark
 from rtpace.journal.streaming.totals import keep_totals
 from rtpace.learners.publisher import Publisher, built

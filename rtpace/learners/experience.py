@@ -23,10 +23,10 @@ LEVELS = 8
 """Of each input, in judging where samples are crowded."""
 _TIMINGS = ("time_ns", "lateness_ns", "decide_ns")
 
-Marks = NDArray[np.uint8]
+Fates = NDArray[np.uint8]
 
 
-class Mark(IntEnum):
+class Fate(IntEnum):
     """What becomes of a sample once it is old. States hold these numbers."""
 
     IDLE = 0
@@ -42,7 +42,7 @@ class Mark(IntEnum):
 class Held(NamedTuple):
     records: Records
     numbers: Ints
-    marks: Marks
+    marks: Fates
 
     def only(self, flags: Flags) -> "Held":
         """Records move as plain bytes, which is many times quicker, and copies their padding."""
@@ -78,11 +78,11 @@ class Experience:
 
     @property
     def newest_doubted(self) -> int:
-        return int(self._older.numbers.max(initial=-1, where=self._older.marks == Mark.DOUBTED))
+        return int(self._older.numbers.max(initial=-1, where=self._older.marks == Fate.DOUBTED))
 
     def add(self, records: Records, marks: bytes | None = None) -> None:
         """By default they are spare."""
-        marks, start = bytes([Mark.SPARE]) * len(records) if marks is None else marks, 0
+        marks, start = bytes([Fate.SPARE]) * len(records) if marks is None else marks, 0
         while (stop := start + 2 * RECENT_SAMPLES - len(self._recent_marks)) <= len(marks):
             self._append(records[start:stop], marks[start:stop])
             self._retire()
@@ -109,13 +109,13 @@ class Experience:
         """The sound ones, with their numbers."""
         recent, older = self.newest(2 * RECENT_SAMPLES), self._older
         sound = recent.only(~suspects(self._task, self.recipe, recent.records).flags)
-        held = older.only(older.marks != Mark.DOUBTED).followed_by(sound)
+        held = older.only(older.marks != Fate.DOUBTED).followed_by(sound)
         return held.only(held.numbers >= self.first)[:2]
 
-    def mark(self, marks: Marks) -> None:
+    def mark(self, marks: Fates) -> None:
         """New ones for all that is `held`."""
         old = len(self._older.marks)
-        self._older = self._older._replace(marks=marks[:old]).only(marks[:old] != Mark.IDLE)
+        self._older = self._older._replace(marks=marks[:old]).only(marks[:old] != Fate.IDLE)
         self._recent_marks = bytearray(marks[old:].tobytes())
 
     def copy(self) -> Self:
@@ -136,18 +136,18 @@ class Experience:
         older, recent = saved.part("older"), saved.part("recent")
         old, new = (part.records("records", self._task) for part in (older, recent))
         old_marks, marks = older.array("marks", np.uint8, len(old)), recent.array("marks", np.uint8, len(new))
-        saved.check("marks", len(new) < 2 * RECENT_SAMPLES and np.append(old_marks, marks).max(initial=0) <= max(Mark))
+        saved.check("marks", len(new) < 2 * RECENT_SAMPLES and np.append(old_marks, marks).max(initial=0) <= max(Fate))
         self.count, self._older = saved.count("count"), Held(old, older.array("numbers", np.int64, len(old)), old_marks)
         self._recent, self._recent_marks = bytearray(new.tobytes()), bytearray(marks.tobytes())
 
     def _retire(self) -> None:
         """The older half of the recent samples is screened together with the newer."""
-        if self._recent_marks.count(Mark.IDLE, 0, RECENT_SAMPLES) < RECENT_SAMPLES:
+        if self._recent_marks.count(Fate.IDLE, 0, RECENT_SAMPLES) < RECENT_SAMPLES:
             recent = self.newest(2 * RECENT_SAMPLES)
             suspect, marks = suspects(self._task, self.recipe, recent.records).flags, recent.marks
-            marks[suspect] = np.where(marks[suspect] == Mark.KEPT, Mark.DOUBTED, Mark.IDLE)
-            marks[RECENT_SAMPLES:] = Mark.IDLE
-            retired = recent.only(marks != Mark.IDLE)
+            marks[suspect] = np.where(marks[suspect] == Fate.KEPT, Fate.DOUBTED, Fate.IDLE)
+            marks[RECENT_SAMPLES:] = Fate.IDLE
+            retired = recent.only(marks != Fate.IDLE)
             for name in _TIMINGS:  # which no learner reads, and no state could compress
                 retired.records[name] = 0
             self._older = self._thinned(self._older.followed_by(retired))
@@ -155,8 +155,8 @@ class Experience:
         del self._recent_marks[:RECENT_SAMPLES]
 
     def _thinned(self, older: Held) -> Held:
-        stays = (older.marks != Mark.SPARE) | (older.numbers >= self.first)
-        if np.count_nonzero(is_spare := stays & (older.marks == Mark.SPARE)) > OLDER_SAMPLES:
+        stays = (older.marks != Fate.SPARE) | (older.numbers >= self.first)
+        if np.count_nonzero(is_spare := stays & (older.marks == Fate.SPARE)) > OLDER_SAMPLES:
             stays[is_spare] = _least_crowded(self._task, older.only(is_spare))
         return older if stays.all() else older.only(stays)
 

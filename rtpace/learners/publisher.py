@@ -14,7 +14,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.learner import UNTIL_CONVERGED, Learner, Task
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import MAX_CHANGES, Epoch, Phase, Publication, Snapshot
-from rtpace.learners.experience import Experience, Held, Mark, Marks
+from rtpace.learners.experience import Experience, Fate, Fates, Held
 from rtpace.learners.saved import Saved
 from rtpace.learners.screen.suspects import SLICE_ROWS, Screen, suspects, without
 from rtpace.learners.stored import EPOCH, array_parts, restore, unpack_arrays
@@ -57,10 +57,10 @@ class Publisher:
         self.epoch, self.memory.recipe = epoch, epoch.recipe
         self._needs_memory = epoch.exploits or not epoch.recipe.remembers
         self._needs_series = self.learner.policy.new_recall() is not None
-        self._unjudged = bytes([Mark.IDLE if self._needs_series else Mark.SPARE])
+        self._unjudged = bytes([Fate.IDLE if self._needs_series else Fate.SPARE])
         """The mark of a sample that no learner has said anything of."""
-        unkept = Mark.SPARE if epoch.recipe.automatic else Mark.IDLE  # the next tuning may have a use for it
-        self._marks_of_kept = bytes([unkept, *[Mark.KEPT] * 255])
+        unkept = Fate.SPARE if epoch.recipe.automatic else Fate.IDLE  # the next tuning may have a use for it
+        self._marks_of_kept = bytes([unkept, *[Fate.KEPT] * 255])
 
     @property
     def units(self) -> int:
@@ -98,7 +98,7 @@ class Publisher:
         for plant, boot, sequence in self._keys.iter_unpack(records.tobytes()):
             self.includes[plant, boot] = sequence
 
-    def _give(self, held: Held, left_out: Flags, changes: Iterable[int] = ()) -> Marks:
+    def _give(self, held: Held, left_out: Flags, changes: Iterable[int] = ()) -> Fates:
         """To a learner that is being built, which is told of each change on the way. Returns the samples' marks."""
         marks, given = np.full(len(left_out), self._unjudged[0], np.uint8), np.flatnonzero(~left_out)
         cuts = [int(np.count_nonzero(held.numbers[given] < change)) for change in changes if self.epoch.recipe.relearns]
@@ -116,7 +116,7 @@ class Publisher:
 
     def _give_kept(self, kept_at_changes: list[int]) -> None:
         held = self.memory.held()
-        is_kept = (held.marks == Mark.KEPT) | (held.marks == Mark.DOUBTED)
+        is_kept = (held.marks == Fate.KEPT) | (held.marks == Fate.DOUBTED)
         self._give(held._replace(numbers=is_kept.cumsum() - 1), ~is_kept, sorted(kept_at_changes))
 
     def legacy(self) -> "Legacy":
@@ -318,7 +318,7 @@ class Legacy:
         heir = Publisher(task or self.task, epoch, stored or (self.stored if inherits else b""))
         held, changes = memory.held(), epoch.changes
         is_early, is_whole = held.numbers < epoch.samples, held.numbers >= memory.whole_from
-        is_void = (held.marks == Mark.DOUBTED) | (held.numbers < epoch.forgotten)
+        is_void = (held.marks == Fate.DOUBTED) | (held.numbers < epoch.forgotten)
         if inherits:
             heir.learner.restore(self.learner)
             restore(heir.learner.take_up, heir.stored)
@@ -336,7 +336,7 @@ class Legacy:
             if not epoch.exploits:
                 marks[~is_early] = heir._give(held, is_void | is_early)[~is_early]
             if not heir._leaves_marks:
-                marks[is_void] = Mark.IDLE
+                marks[is_void] = Fate.IDLE
                 memory.mark(marks)
             heir.memory, heir.includes = memory if heir._needs_memory else heir.memory, dict(self.includes)
             heir.memory.recipe, heir.processed = recipe, memory.count
@@ -364,7 +364,7 @@ def _reading(task: Task, epoch: Epoch, count: int, read: Slices, stored: bytes) 
         is_void = numbers < (epoch.forgotten if 0 < epoch.forgotten <= count else -np.inf)
         changes = [change for change in epoch.changes if start < change <= stop]
         marks = publisher._give(Held(records, numbers, np.zeros(len(records), np.uint8)), suspect | is_void, changes)
-        marks[is_void] = Mark.IDLE
+        marks[is_void] = Fate.IDLE
         publisher.count(records, marks.tobytes())
         publisher.processed, left_out = stop, left_out + int(np.count_nonzero(suspect))
     if left_out and epoch.exploits and epoch.arithmetic < recipe.arithmetic:

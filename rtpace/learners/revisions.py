@@ -8,7 +8,7 @@ import numpy as np
 from rtpace.core.arrays import Records, State
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.snapshot import MAX_CHANGES, Epoch, Phase
-from rtpace.learners.experience import Mark
+from rtpace.learners.experience import Fate
 from rtpace.learners.publisher import Publisher, learned_epoch
 from rtpace.learners.saved import Saved
 from rtpace.learners.screen.suspects import suspects
@@ -126,7 +126,7 @@ class Revisions:
         if recipe.screens_samples:
             return
         records, numbers, marks = memory.newest(unseen + LOOK_EVERY)
-        if (mattered := marks != Mark.IDLE).any():
+        if (mattered := marks != Fate.IDLE).any():
             found = numbers[suspects(self._task, recipe, records).flags & mattered]
             self._newest_suspect = int(found.max(initial=self._newest_suspect))
         self._newest_suspect = max(self._newest_suspect, memory.newest_doubted)

@@ -23,7 +23,7 @@ from rtpace.host.text import counted
 from rtpace.host.timer import new_event_loop
 from rtpace.journal.losses import MEMORY_FACT, MEMORY_JSON, memory_of
 from rtpace.journal.store.journal import Journal
-from rtpace.journal.store.room import IsDoneWith
+from rtpace.journal.store.quota import IsDoneWith
 from rtpace.journal.store.step_writer import StepWriter
 from rtpace.measure.phases import OutlookFigures, Settling
 from rtpace.runtime.counts import Counts
@@ -88,7 +88,7 @@ class ControlLoop(ABC):
         self.recording = True
         self.counts = Counts(journal, self.memory)
         self._stations = stations
-        self._growth = Growth(self.writer.room, self.faults)
+        self._growth = Growth(self.writer.quota, self.faults)
         self._loops = Loops(setup.header.spec.goal, stations, self._observations)
         self._loops.recall(self.memory)
         self._stalls = Stalls(shutdown, self.faults)

@@ -13,8 +13,8 @@ from rtpace.host.faults import log
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.checkpoints import covered_by_saves
 from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.quota import IsDoneWith
 from rtpace.journal.store.relay import Relay
-from rtpace.journal.store.room import IsDoneWith
 from rtpace.journal.store.step_writer import StepWriter
 from rtpace.journal.streaming.span import BOOTS_FACT
 from rtpace.journal.streaming.totals import settling_of

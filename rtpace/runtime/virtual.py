@@ -13,7 +13,7 @@ from rtpace.host.stopping import Shutdown
 from rtpace.journal.checkpoints import covered_by_saves
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.journal import Journal
-from rtpace.journal.store.room import Room
+from rtpace.journal.store.quota import Quota
 from rtpace.journal.store.stretch import BLOCK_STEPS
 from rtpace.measure.phases import Settling, settles
 from rtpace.runtime.plants.progress import Display
@@ -85,7 +85,7 @@ def run_virtual(setup: Setup, journal: Journal, show: Display, shutdown: Shutdow
     ]
     unwritten: list[bytes] = []
     started_s = shown_s = time.monotonic()
-    is_writable, room = True, Room(journal, setup.config.journal)
+    is_writable, quota = True, Quota(journal, setup.config.journal)
     settling = Settling(header) if settles(header.epoch.recipe) else None
 
     def commit() -> None:
@@ -136,7 +136,7 @@ def run_virtual(setup: Setup, journal: Journal, show: Display, shutdown: Shutdow
                 commit()
                 for save in filter(None, [lazy.learner.due_checkpoint() for lazy in learners]):
                     save()
-                room.tend(lambda: covered_by_saves(journal))
+                quota.tend(lambda: covered_by_saves(journal))
             if scoreboard.steps % CHECK_STEPS == 0 and time.monotonic() - shown_s > PROGRESS_EVERY_S:
                 shown_s = time.monotonic()
                 show_progress()

@@ -117,7 +117,7 @@ def test_verify_names_what_was_altered(change, complaint):
 
 def test_evaluate_runs_the_learned_policy_and_changes_nothing():
     folder = run("chain", "--virtual", "--update-every", 50, "--episodes", 30, "--no-tce").folder
-    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     result = json.loads(succeed("evaluate", folder, "--episodes", 50, "--json"))
     # Always going right is optimal. Its return is the expected number of steps spent in the last state.
     moves = 0.6 * np.eye(8, k=1) + 0.1 * np.eye(8, k=-1)
@@ -126,7 +126,7 @@ def test_evaluate_runs_the_learned_policy_and_changes_nothing():
     assert result["mean_return"] == pytest.approx(np.mean(result["episode_returns"]))
     assert abs(result["mean_return"] - optimal) < 4 * result["standard_error"] < 6
     assert result == rtpace.evaluate(folder, episodes=50) != rtpace.evaluate(folder, episodes=50, seed=1)
-    assert before == {path.name: path.read_bytes() for path in folder.iterdir()}
+    assert before == {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_evaluate_does_not_explore():

@@ -12,7 +12,7 @@ import rtpace
 from rtpace.config.schema.deployment import JournalSection
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.packing import pack_state, unpack_state
-from rtpace.journal.store.room import Room
+from rtpace.journal.store.quota import Quota
 from rtpace.journal.store.saves import Saves, remove_unusable
 from rtpace.journal.store.tally import Mark
 
@@ -146,42 +146,44 @@ def is_done_with_all():
 def test_at_the_limit_the_oldest_give_way_with_a_retention_and_else_the_newest(keep_days):
     traffic, settings = Traffic("run", 0), JournalSection.model_construct(max_megabytes=0.07, keep_days=keep_days)
     with traffic.journal as journal:
-        room, most_bytes = Room(journal, settings), 0
+        quota, most_bytes = Quota(journal, settings), 0
         journal.stretch_bytes = 10_000
         for _ in range(70):
             traffic.go_on(3)
-            room.tend(is_done_with_all)
-            most_bytes = max(most_bytes, room.used_bytes)
+            quota.tend(is_done_with_all)
+            most_bytes = max(most_bytes, quota.used_bytes)
         dropped, missing = journal.tally.dropped, len(traffic.all_steps()) - len(stored(journal))
         assert missing > 0 and 0.06e6 < most_bytes < 0.09e6
         assert (dropped.expired, dropped.discarded) == ((missing, 0) if keep_days else (0, missing))
-        assert (dropped.has(1), room.is_full) == (bool(keep_days), not keep_days)
+        assert (dropped.has(1), quota.is_full) == (bool(keep_days), not keep_days)
 
-        kept, room = stored(journal), Room(journal, JournalSection())
-        room.tend(is_done_with_all)
+        kept, quota = stored(journal), Quota(journal, JournalSection())
+        quota.tend(is_done_with_all)
         traffic.go_on(20)
-        room.tend(is_done_with_all)
-        assert set(kept) < set(stored(journal)) and not room.is_full
+        quota.tend(is_done_with_all)
+        assert set(kept) < set(stored(journal)) and not quota.is_full
 
 
 def test_nothing_goes_that_is_needed_and_a_lower_limit_deletes_nothing_that_is_stored():
     traffic = Traffic("run", 0).go_on(100)
     with traffic.journal as journal:
         before = stored(journal)
-        Room(journal, JournalSection.model_construct(max_megabytes=0.001, keep_days=1e-9)).tend(lambda: lambda _: False)
-        room = Room(journal, JournalSection.model_construct(max_megabytes=0.001, keep_days=None))
+        Quota(journal, JournalSection.model_construct(max_megabytes=0.001, keep_days=1e-9)).tend(
+            lambda: lambda _: False
+        )
+        quota = Quota(journal, JournalSection.model_construct(max_megabytes=0.001, keep_days=None))
         for _ in range(3):
-            room.tend(is_done_with_all)
-        assert stored(journal) == before and room.is_full and room.is_overflowing
+            quota.tend(is_done_with_all)
+        assert stored(journal) == before and quota.is_full and quota.is_overflowing
 
 
 def test_a_retention_goes_by_the_plants_running_time():
     traffic = Traffic("run", 0, plants=1)
     with traffic.journal as journal:
-        room = Room(journal, JournalSection(keep_days=200 / 86_400))
+        quota = Quota(journal, JournalSection(keep_days=200 / 86_400))
         for _ in range(50):
             traffic.go_on(3)
-            room.tend(is_done_with_all)
+            quota.tend(is_done_with_all)
         assert len(traffic.all_steps()) > 600 and 200 <= len(stored(journal)) < 330  # a step takes a second
 
 

@@ -6,13 +6,16 @@ import subprocess
 import time
 import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.commands import PATIENCE_S, refusal, succeed, wait_until
 from support.deployment import HASTE
 
+from rtpace.host.faults import FaultLog
+from rtpace.journal.store.tally import Dropped
 from rtpace.policy.file import read_policy
-from rtpace.runtime.daemon.service import Growth
+from rtpace.runtime.growth import Growth
 
 pytestmark = pytest.mark.slow
 
@@ -121,11 +124,15 @@ def test_an_order_that_nobody_hears_fails(mosquitto, timeouts):
     assert "no controller is heard on rtpace/hiv" in unheard and "not under `rtpace run`" in unheard
 
 
-def test_growth_is_that_of_the_last_hour():
-    growth = Growth()
+def test_growth_is_that_of_the_last_hour_and_warns_a_day_ahead():
+    faults, quota = FaultLog(), SimpleNamespace(dropped=Dropped(), is_full=False)
+    growth = Growth(quota, faults)
     for minute in range(200):
-        latest = growth.per_day(60.0 * minute, {"journal_bytes": 1000 * minute, "units": min(minute, 100)})
-    assert latest == {"journal_bytes_per_day": 1_440_000, "units_per_day": 0}
+        quota.used_bytes, quota.left_bytes = 1000 * minute, 1_600_000 - 1000 * minute
+        latest = growth.figures(60.0 * minute, min(minute, 100))
+        assert bool(faults.counts) == (minute > 160)
+    assert (latest["journal_bytes_per_day"], latest["units_per_day"]) == (1_440_000, 0)
+    assert latest["journal_hours_left"] == pytest.approx(1401 / 60, abs=0.06)
 
 
 @pytest.mark.parametrize("role", ["controller", "learner"])

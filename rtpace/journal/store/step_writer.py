@@ -9,8 +9,8 @@ from typing import Any, Self
 from rtpace.core.errors import RtpaceError
 from rtpace.journal.store.frames import Batch
 from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.quota import IsDoneWith, Quota
 from rtpace.journal.store.relay import Relay
-from rtpace.journal.store.room import IsDoneWith, Room
 
 MAX_WAITING_BYTES = 128 * 2**20
 COMMIT_EVERY_S = 0.1
@@ -21,8 +21,8 @@ class StepWriter:
     """Has the journal to itself between entering and leaving. Leaving writes what is left."""
 
     def __init__(self, journal: Journal, done_with: Callable[[], IsDoneWith], every_s: float = 0.0) -> None:
-        """`done_with` is as for `Room.tend`, and is called on the thread."""
-        self.room = Room(journal, journal.header.config.journal)
+        """`done_with` is as for `Quota.tend`, and is called on the thread."""
+        self.quota = Quota(journal, journal.header.config.journal)
         self.relays: Sequence[Relay] = ()
         """Of learners whose schedules go into this journal too."""
         self._journal, self._done_with = journal, done_with
@@ -72,7 +72,7 @@ class StepWriter:
                 self._commit()
                 if time.monotonic() >= tend_at_s:
                     tend_at_s = time.monotonic() + TEND_EVERY_S
-                    self.room.tend(self._done_with)
+                    self.quota.tend(self._done_with)
         except RtpaceError as error:
             self._failure = error
 

@@ -16,7 +16,7 @@ from rtpace.host.faults import log
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.store.journal import Journal
-from rtpace.journal.store.room import IsDoneWith
+from rtpace.journal.store.quota import IsDoneWith
 from rtpace.journal.streaming.span import DAEMON_BOOTS_FROM_S
 from rtpace.measure.phases import Settling
 from rtpace.policy.saved import remove_policy, restore_policy, save_policy
@@ -75,14 +75,14 @@ class _Controller(ControlLoop):
                         log.warning(_LOST)
                     # With the clock in it, a replacement's boot is new even if no learner is there to say so.
                     seconds = int(time.time()) - DAEMON_BOOTS_FROM_S
-                    self.recording = not self.writer.room.is_overflowing
+                    self.recording = not self.writer.quota.is_overflowing
                     await self.control(self._is_over, seconds if seconds < 2**30 else 0)
             await self._finish()
 
     def _is_over(self, source: StepSource, now_ns: int) -> bool:
         """A boot has no gap, so when there is room to record again, a new one begins."""
         self._judge_policy()
-        is_full = self.writer.room.is_overflowing
+        is_full = self.writer.quota.is_overflowing
         self.recording &= not is_full
         self.faults.track("the spool is full", is_full, "control goes on, but steps are not recorded or learned from")
         spooling = "the policy is kept, and steps are spooled"

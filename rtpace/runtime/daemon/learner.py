@@ -17,7 +17,7 @@ from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.resuming import FoundDamageError, resumed_journal
 from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.journal import Journal
-from rtpace.journal.store.room import Room
+from rtpace.journal.store.quota import Quota
 from rtpace.journal.store.saves import Saves
 from rtpace.journal.store.step_writer import TEND_EVERY_S
 from rtpace.journal.streaming.totals import settling_of
@@ -48,8 +48,8 @@ class _Learner:
         self._journal = journal
         self._endpoint = endpoint
         self._shutdown = shutdown
-        self._room = Room(journal, setup.config.journal)
-        self._growth = Growth(self._room, endpoint.faults)
+        self._quota = Quota(journal, setup.config.journal)
+        self._growth = Growth(self._quota, endpoint.faults)
         self._tend_at_ns = 0
         self._learner = JournalledLearner(journal, 0, writes_steps=True, setup=setup)
         self._told = ToldCounts(journal)
@@ -101,7 +101,7 @@ class _Learner:
         if (now_ns := self._endpoint.clock_ns()) >= self._tend_at_ns:
             self._tend_at_ns = now_ns + round(TEND_EVERY_S * 1e9)
             self._told.keep(journal)
-            self._room.tend(lambda: covered_by_saves(journal))
+            self._quota.tend(lambda: covered_by_saves(journal))
         advice = "only known states are learned: raise learner.max_units"
         self._endpoint.faults.track("no room for a unit", publisher.learner.refused > 0, advice)
         plants = 1 + max((plant for plant, _ in publisher.includes), default=PRIOR_PLANT)

@@ -31,7 +31,7 @@ _CELL_LEADS = {2: (4, 1), 10: (0, 1), 13: (0, 2)}
 """By the type of page: the bytes and then the varints that come before a cell's record."""
 
 
-class Frame(NamedTuple):
+class LogFrame(NamedTuple):
     page: int
     offset: int
     commits: bool
@@ -39,7 +39,7 @@ class Frame(NamedTuple):
 
 
 class Log(NamedTuple):
-    frames: list[Frame]
+    frames: list[LogFrame]
     """Up to the last sound one that commits."""
     is_damaged: bool
     """SQLite would silently drop whole transactions, not just a last one that was never finished."""
@@ -47,7 +47,7 @@ class Log(NamedTuple):
 
 def read_log(path: Path, page_bytes: int) -> Log:
     """Each frame's checksum builds on the one stored before it, so frames after a damaged one can still be judged."""
-    frames: list[Frame] = []
+    frames: list[LogFrame] = []
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         if len(head := file.read(_LOG_HEAD.size)) < _LOG_HEAD.size:
             return Log([], False)
@@ -61,7 +61,7 @@ def read_log(path: Path, page_bytes: int) -> Log:
                 salts = own_salts
             summed = frame[:8] + frame[_FRAME_HEAD.size :]
             is_sound = page > 0 and own_salts == salts and _log_checksum(summed, before, order) == stored
-            frames.append(Frame(page, file.tell() - page_bytes, pages > 0, is_sound))
+            frames.append(LogFrame(page, file.tell() - page_bytes, pages > 0, is_sound))
     while frames and not (frames[-1].is_sound and frames[-1].commits):
         frames.pop()
     return Log(frames, bool(frames) and not (is_head_sound and all(frame.is_sound for frame in frames)))

@@ -32,7 +32,7 @@ def stretch_bytes(settings: JournalSection) -> int:
     return min(max(settings.max_bytes // 16, _LEAST_STRETCH_BYTES), STRETCH_BYTES)
 
 
-class Room:
+class Quota:
     """Its figures are as of the last `tend`, and any thread may read them."""
 
     def __init__(self, journal: Journal, settings: JournalSection) -> None:
