@@ -48,10 +48,8 @@ FLEET = {
 }
 
 
-@pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
+def fleet_in(folder):
     """As if in real time, with a prior."""
-    folder = tmp_path_factory.mktemp("fleet")
     prior = rtpace.run_plant("chain", out=folder / "prior", settings={"run.virtual": True, "run.steps": 20}).folder
     record = read_run(
         rtpace.run_plant("chain", out=folder / "run", settings=FLEET | {"learner.prior": str(prior)}).folder
@@ -63,12 +61,19 @@ def fleet(tmp_path_factory):
     return replace(record, header=record.header.changed("run", {"virtual": False, "delay": None}))
 
 
+def loop_in(folder):
+    goal = {"track": {"level": {"schedule": {"0": 30, "200": 20, "400": 32}}}, "within": {"level": {"high": 33}}}
+    return read_run(run_loop(Lag, 300, goal, folder, settings={"plant.episode_steps": 40}).folder)
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    return fleet_in(tmp_path_factory.mktemp("fleet"))
+
+
 @pytest.fixture(scope="module")
 def loop(tmp_path_factory):
-    goal = {"track": {"level": {"schedule": {"0": 30, "200": 20, "400": 32}}}, "within": {"level": {"high": 33}}}
-    return read_run(
-        run_loop(Lag, 300, goal, tmp_path_factory.mktemp("loop"), settings={"plant.episode_steps": 40}).folder
-    )
+    return loop_in(tmp_path_factory.mktemp("loop"))
 
 
 def summary_of(folder):
@@ -143,7 +148,7 @@ def test_steps_that_wait_for_the_learner_are_in_the_summary_and_not_in_the_save(
 
 @pytest.mark.parametrize("name", ["fleet", "loop"])
 def test_totals_of_version_1_stay_readable(name):
-    """Those of the two runs above, with all steps deleted. Later versions must still give these figures."""
+    """tests/data/make_totals.py saved them, and deleted all steps."""
     with tarfile.open(Path(__file__).parents[1] / "data/totals-1.tar.xz") as archive:
         archive.extractall(filter="data")
     saved, summary = json.loads(Path(name, "summary.json").rename("saved.json").read_text()), summary_of(name)
