@@ -26,4 +26,4 @@ with (
         summary_of(rewritten(replace(record, header=header), name, 10**6))
         delete_stretches(name, [1])
         summary_of(name)
-        archive.add(name, filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", mtime=0))
+        archive.add(name, filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False))
