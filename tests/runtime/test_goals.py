@@ -117,8 +117,8 @@ def test_a_resumed_run_keeps_its_policy_for_a_new_set_point_and_plans_anew_for_a
         before = read_run(folder).schedules[0]
         rtpace.run_plant(Room, out=folder, settings=settings, resume=True)
         record = read_run(folder)
-        first = record.schedules[0].publications[len(before.publications)]
-        return first.stored == before.stored, record.steps["obs"][-20:, 0].mean()
+        news = record.schedules[0].publications[len(before.publications) :]
+        return not any(line.epoch for line in news), record.steps["obs"][-20:, 0].mean()
 
     folder = rtpace.run_plant(Room, settings=GOAL | {"run.steps": 200, "run.virtual": True}).folder
     assert resumed(260, {"goal.track.temperature": {"to": 26, "range": [0, 28]}}) == (True, pytest.approx(26, abs=0.2))
