@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rtpace.core.arrays import Records, State
 from rtpace.core.learner import Task
+from rtpace.core.samples import Source
 from rtpace.core.snapshot import Publication
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.quota import IsDoneWith
@@ -123,11 +124,16 @@ def covered_by_saves(journal: Journal) -> IsDoneWith:
         mark = Mark(*map(min, own[-2].marks[learner], totals[-2].marks[learner]))
         with journal.reading():
             covers.append((mark, journal.counts_at(learner, mark)))
+    return lambda tally: all(
+        mark.reaches(its.mark) and _is_done_with(counts, tally)
+        for its, (mark, counts) in zip(tally.learners, covers, strict=True)
+    )
 
-    def is_covered(tally: Tally) -> bool:
-        return all(
-            mark.reaches(its.mark) and all(one.steps <= counts.get(source, 0) for source, one in tally.sources.items())
-            for its, (mark, counts) in zip(tally.learners, covers, strict=True)
-        )
 
-    return is_covered
+def _is_done_with(counts: dict[Source, int], tally: Tally) -> bool:
+    """Steps that a later boot has overtaken were lost to damage, and will never be taken."""
+    newest_boots = dict(sorted(source for source, count in counts.items() if count))
+    return all(
+        one.steps <= counts.get((plant, boot), 0) or boot < newest_boots.get(plant, 0)
+        for (plant, boot), one in tally.sources.items()
+    )

@@ -13,8 +13,10 @@ from rtpace.core.settings import LearnerSettings
 from rtpace.core.snapshot import Epoch, last_explored
 from rtpace.host.faults import log
 from rtpace.host.progress import Meter
+from rtpace.host.text import counted
 from rtpace.journal.checkpoints import legacy_of, reader_of, restored_learner
 from rtpace.journal.store.journal import Journal
+from rtpace.journal.streaming.walk import check_is_learners
 from rtpace.learners.publisher import Publisher, built, learned_epoch
 from rtpace.learners.stored import array_parts
 from rtpace.measure.references.cache import ReferenceCache
@@ -30,6 +32,16 @@ def epoch_to_rebuild(task: Task, epochs: list[Epoch]) -> Epoch:
         return last
     log.warning(_PLANNED_ANEW)
     return learned_epoch(task, last_explored(epochs), last.samples)
+
+
+def on_stored_steps(journal: Journal, learner: int, epoch: Epoch) -> Epoch:
+    """For building with no checkpoint. If the samples that a frozen policy came from have expired, later ones serve."""
+    dropped = journal.tally.dropped
+    if dropped.steps:
+        log.warning(
+            "no checkpoint fits, so only stored steps are learned from: %s gone", counted(dropped.steps, "step")
+        )
+    return replace(epoch, samples=journal.position(learner).samples) if epoch.exploits and dropped.expired else epoch
 
 
 def stored_policy(journal: Journal) -> bytes:
@@ -49,6 +61,7 @@ def learned_policy(
     A caller that has the first learner `at_hand` saves restoring it.
     """
     with journal.still():
+        check_is_learners(journal)
         task, epochs = journal.header.task, journal.epochs(0, as_configured=False)
         last, explored = epoch_to_rebuild(task, epochs), last_explored(epochs)
         samples = last.samples if last.exploits else journal.position(0).samples
@@ -83,6 +96,7 @@ class _Sources:
     def built(self, epoch: Epoch, stored: bytes) -> Publisher:
         if self._legacy:
             return self._legacy.built(epoch, stored)
+        epoch = on_stored_steps(self._journal, 0, epoch)
         read = reader_of(self._journal, 0, Meter("learning again", epoch.samples).reach)
         return built(self._task, epoch, epoch.samples, read, stored)
 

@@ -15,13 +15,13 @@ from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.snapshot import ORDERED_PHASES, Publication, Snapshot
 from rtpace.host.faults import log
 from rtpace.journal.checkpoints import Checkpoint, Checkpoints, catch_up, reader_of
-from rtpace.journal.learned import epoch_to_rebuild
+from rtpace.journal.learned import epoch_to_rebuild, on_stored_steps
 from rtpace.journal.pinning import write_pinned
 from rtpace.journal.store.frames import Batch
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.quota import RETENTION_PARTS, stretch_bytes
 from rtpace.journal.store.tally import Mark
-from rtpace.journal.streaming.totals import keep_totals
+from rtpace.journal.streaming.totals import explored_recipe, keep_totals
 from rtpace.learners.publisher import Publisher, built
 from rtpace.learners.revisions import Revisions
 from rtpace.learners.stored import EPOCH
@@ -72,7 +72,7 @@ class JournalledLearner:
             epochs, done = journal.epochs(self.index), dict(journal.tally.learners[self.index].counts)
             checkpoint = self._checkpoints.first_sound()
             fits = checkpoint is not None and checkpoint.configured == self._configured_json
-            if checkpoint and (fits or journal.has_holes):  # other settings do best with all samples
+            if checkpoint and (fits or self._must_inherit()):
                 self._go_on_from(checkpoint, on_progress)
             elif count or epochs != [self.publisher.epoch]:
                 self._learn_again(on_progress)
@@ -87,7 +87,18 @@ class JournalledLearner:
             self.publish(work_budget)
         self.take_waiting(done, on_progress)
         self.update(work_budget)
+        if self.publisher.epoch.phase is not self.revisions.wanted:  # a tuning came first, and must not be served
+            self.update(work_budget)
         self.commit()
+
+    def _must_inherit(self) -> bool:
+        """Other settings do best with all samples and, if some are gone, with those that the learner remembers.
+
+        But one that holds its own samples can hand them on only with its policy, which is for the old settings.
+        """
+        before, now, task = explored_recipe(self.journal), self._configured.recipe, self.publisher.task
+        is_alike = type(before) is type(now) and before.remembers and before.learned(task) == now.learned(task)
+        return self.journal.has_holes and (is_alike or not before.remembers)
 
     def _go_on_from(self, checkpoint: Checkpoint, on_progress: OnProgress) -> None:
         self._begin_with(publisher := catch_up(self.journal, self.index, checkpoint, on_progress))
@@ -104,9 +115,7 @@ class JournalledLearner:
 
     def _learn_again(self, on_progress: OnProgress) -> None:
         journal, publisher, mark = self.journal, self.publisher, self.journal.position(self.index)
-        if journal.has_holes and journal.tally.dropped.steps and mark.samples:
-            log.warning("no checkpoint can be read, so only the steps that are still stored are learned again")
-        epoch = epoch_to_rebuild(publisher.task, journal.epochs(self.index))
+        epoch = on_stored_steps(journal, self.index, epoch_to_rebuild(publisher.task, journal.epochs(self.index)))
         is_current = journal.tally.learners[self.index].policy > journal.configured_after(self.index)
         stored = (journal.stored_policy(self.index) or b"") if is_current else b""
         publisher.published = mark.snapshots

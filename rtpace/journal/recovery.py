@@ -5,6 +5,7 @@ Both build a whole journal in a draft folder first, and a kill at any moment lea
 
 import contextlib
 import itertools
+import os
 import shutil
 import time
 from collections.abc import Callable
@@ -15,23 +16,30 @@ from rtpace.host.faults import log
 from rtpace.host.whole_files import put_in_place
 from rtpace.journal.salvage import account_of
 from rtpace.journal.store import file
-from rtpace.journal.store.file import APPLICATION_ID, SCORES, SQLITE_MAGIC, STRETCHES, DamagedError, beside, draft_of
+from rtpace.journal.store.file import (
+    APPLICATION_ID,
+    CHECKPOINTS,
+    DAMAGE_SUFFIX,
+    SCORES,
+    SIDE_FILES,
+    SQLITE_MAGIC,
+    STRETCHES,
+    DamagedError,
+    beside,
+    draft_of,
+)
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.old.conversion import convert_whole
-from rtpace.journal.store.old.database import SIDE_FILES
 from rtpace.journal.store.rebuilding import NoHeaderError, rebuild
 from rtpace.journal.store.stretch import CLOSED, OPEN
 
 MAX_CHECKED_BYTES = 32 * 2**20
 """Of a larger journal, only the end is checked at the start, and the rest when it is read."""
 
-_MARK = "-damaged"
-"""This file says that damage was met after the start."""
-
 
 def mark_damaged(path: Path) -> None:
     with contextlib.suppress(OSError):
-        beside(path, _MARK).touch()
+        beside(path, DAMAGE_SUFFIX).touch()
 
 
 def recover(path: Path, header: Header, role: str, check_fit: Callable[[Journal], None]) -> None:
@@ -48,7 +56,7 @@ def recover(path: Path, header: Header, role: str, check_fit: Callable[[Journal]
                         _take_stretches(draft, path)
                 with Journal(path) as journal:
                     check_fit(journal)
-            for suffix in (*SIDE_FILES, _MARK):
+            for suffix in (*SIDE_FILES, DAMAGE_SUFFIX):
                 beside(path, suffix).unlink(missing_ok=True)
     except OSError as error:
         raise file.kind_of(error)(f"cannot recover {path}: {error.strerror}") from None
@@ -58,7 +66,7 @@ def _damage(path: Path) -> DamagedError | None:
     try:
         with Journal(path) as journal:
             size = sum(one.stat().st_size for one in path.with_name(STRETCHES).iterdir())
-            if size < MAX_CHECKED_BYTES or beside(path, _MARK).exists():
+            if size < MAX_CHECKED_BYTES or beside(path, DAMAGE_SUFFIX).exists():
                 journal.check()
     except DamagedError as error:
         return error
@@ -74,7 +82,8 @@ def _convert(path: Path, header: Header, role: str, check_fit: Callable[[Journal
             _salvage(path, draft, header if _is_ours(path) else None, role, damage)
         with Journal(draft) as journal:
             check_fit(journal)
-        shutil.rmtree(path.with_name(STRETCHES), ignore_errors=True)  # of a conversion that was killed
+        if os.path.lexists(in_the_way := path.with_name(STRETCHES)):  # the user's, or of an earlier conversion
+            log.warning("%s was in the way, and is now %s", in_the_way, in_the_way.rename(_dated(in_the_way)))
         put_in_place(draft.with_name(STRETCHES), path.with_name(STRETCHES))
         if draft.with_name(SCORES).exists() and not path.with_name(SCORES).exists():
             put_in_place(draft.with_name(SCORES), path.with_name(SCORES))
@@ -95,18 +104,31 @@ def _salvage(path: Path, draft: Path, stand_in: Header | None, role: str, damage
         rebuilt = rebuild(path, draft.parent, stand_in, role, links=True)
     except NoHeaderError:  # it may be anyone's file
         raise damage from None
-    stem = f"damaged-{time.strftime('%Y%m%d-%H%M%S')}"
-    names = itertools.chain([stem], (f"{stem}-{attempt}" for attempt in itertools.count(2)))
-    aside = next(folder for name in names if not (folder := path.with_name(name)).exists())
+    aside = _dated(path.with_name("damaged"))
     aside.mkdir()
     for one in {path, *rebuilt.damaged_files, *(beside(path, suffix) for suffix in SIDE_FILES)}:
-        with contextlib.suppress(FileNotFoundError):
-            try:
-                (aside / one.name).hardlink_to(one)
-            except PermissionError:  # the file system has no links
-                shutil.copyfile(one, aside / one.name)
+        _keep(one, aside)
+    # Those that are ahead of what was saved are about to go, and may be the only record of what was learned.
+    for one in filter(os.path.isfile, path.with_name(CHECKPOINTS).glob("[!.]*")):
+        (aside / CHECKPOINTS).mkdir(exist_ok=True)
+        _keep(one, aside / CHECKPOINTS)
     log.warning("%s", " ".join(account_of(rebuilt)))
     log.warning("going on with what was saved. What was damaged is kept in %s", aside)
+
+
+def _dated(path: Path) -> Path:
+    """A name like it that is free."""
+    stem = f"{path.name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = itertools.chain([stem], (f"{stem}-{attempt}" for attempt in itertools.count(2)))
+    return next(free for name in names if not os.path.lexists(free := path.with_name(name)))
+
+
+def _keep(path: Path, folder: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        try:
+            (folder / path.name).hardlink_to(path)
+        except OSError:  # the file system has no links, or is another
+            shutil.copyfile(path, folder / path.name)
 
 
 def _take_stretches(draft: Path, path: Path) -> None:

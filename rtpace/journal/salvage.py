@@ -1,18 +1,28 @@
 """`rtpace salvage`: all that can be read from a damaged run, as a sound one."""
 
-import contextlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from rtpace.config.setup import PlantSource, prepare
 from rtpace.core.errors import InputError
 from rtpace.core.snapshot import last_explored
+from rtpace.host.faults import log
 from rtpace.host.text import counted
 from rtpace.host.whole_files import put_in_place, write_bytes
 from rtpace.journal.pinning import write_pinned
 from rtpace.journal.run_folder import SAVED_POLICY_1_NAME, SAVED_POLICY_NAME, tentative_folder
 from rtpace.journal.scoring import Scorer
-from rtpace.journal.store.file import CHECKPOINTS, SCORES, STRETCHES, draft_of, is_running, journal_path, kind_of
+from rtpace.journal.store.file import (
+    CHECKPOINTS,
+    SCORES,
+    STRETCHES,
+    draft_of,
+    explaining_writes,
+    is_running,
+    journal_path,
+    kind_of,
+)
 from rtpace.journal.store.journal import FILE_NAME, Journal
 from rtpace.journal.store.rebuilding import Rebuilt, rebuild
 from rtpace.journal.store.saves import remove_unusable
@@ -45,18 +55,27 @@ def salvage(run: str | Path, out: str | Path, plant: PlantSource | None = None) 
             put_in_place(draft, folder / FILE_NAME)
     except OSError as error:
         raise kind_of(error)(f"cannot write to {Path(out)}: {error.strerror}") from None
-    followers = [path.with_name(name) for name in (SAVED_POLICY_NAME, SAVED_POLICY_1_NAME)]
-    followers += [one for inner in (CHECKPOINTS, SCORES) for one in path.with_name(inner).glob("[!.]*")]
-    for one in followers:
-        with contextlib.suppress(OSError, InputError):  # each has its own checksums, and none is needed
-            content, copy = one.read_bytes(), folder / one.relative_to(path.parent)
-            copy.parent.mkdir(exist_ok=True)
-            if not copy.exists():
-                write_bytes(copy, content)
+    _copy_followers(path.parent, folder)
     with Journal(folder) as journal:
         remove_unusable(journal)
         write_pinned(folder, journal.header, last_explored(journal.epochs(0, as_configured=False)))
         return Salvaged(folder, Scorer(journal).write_without_tce(), account_of(rebuilt))
+
+
+def _copy_followers(run: Path, folder: Path) -> None:
+    """Each has its own checksums. One that cannot be written is an error, since a checkpoint may be the only record."""
+    followers = [run / name for name in (SAVED_POLICY_NAME, SAVED_POLICY_1_NAME)]
+    followers += [one for inner in (CHECKPOINTS, SCORES) for one in (run / inner).glob("[!.]*")]
+    for one in filter(os.path.isfile, followers):
+        try:
+            content, copy = one.read_bytes(), folder / one.relative_to(run)
+        except OSError as error:
+            log.warning("%s is left out: %s", one, error.strerror)
+            continue
+        with explaining_writes(copy):
+            copy.parent.mkdir(exist_ok=True)
+            if not copy.exists():
+                write_bytes(copy, content)
 
 
 def account_of(rebuilt: Rebuilt) -> list[str]:

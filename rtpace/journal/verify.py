@@ -21,6 +21,7 @@ from rtpace.journal.store.packing import pack_state
 from rtpace.journal.store.rebuilding import Salvage
 from rtpace.journal.store.saves import Save
 from rtpace.journal.store.tally import Mark
+from rtpace.journal.streaming.walk import check_is_learners
 from rtpace.learners.publisher import Publisher
 
 
@@ -49,6 +50,7 @@ def verify(run: str | Path) -> Verified:
     path, verified = Path(run), Verified()
     is_checkpoint = path.is_file() and path.resolve().parent.name == CHECKPOINTS
     with Journal(path.resolve().parents[1] if is_checkpoint else path) as journal, journal.still():
+        check_is_learners(journal)
         checks = [_Check(journal, learner, verified) for learner in range(journal.header.learners)]
         if not is_checkpoint:
             for check in checks:

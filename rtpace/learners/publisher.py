@@ -16,7 +16,7 @@ from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import MAX_CHANGES, Epoch, Phase, Publication, Snapshot
 from rtpace.learners.experience import Experience, Fate, Fates, Held
 from rtpace.learners.saved import Saved
-from rtpace.learners.screen.suspects import SLICE_ROWS, Screen, suspects, without
+from rtpace.learners.screen.suspects import SLICE_ROWS, Screen, suspects
 from rtpace.learners.stored import EPOCH, array_parts, restore, unpack_arrays
 
 STATE_VERSION = 1
@@ -306,7 +306,7 @@ class Legacy:
         return _solved(self.heir(epoch, stored), replans)
 
     def tuned(self, configured: Epoch) -> Epoch:
-        """As `tuned_epoch`."""
+        """With what the configuration leaves open chosen from those of the samples that are not suspect."""
         memory = self.memory.copy()
         memory.recipe = configured.recipe
         return replace(configured, recipe=configured.recipe.tuned(self.task, memory.samples()[0]), samples=memory.count)
@@ -392,9 +392,3 @@ def learned_epoch(task: Task, explored: Epoch, samples: int) -> Epoch:
     """That of the learned policy: the best that the samples support, with no exploring."""
     recipe = explored.recipe.learned(task)
     return Epoch(recipe, samples, Phase.EXPLOITING, explored.arithmetic, changes=explored.changes)
-
-
-def tuned_epoch(task: Task, configured: Epoch, records: Records) -> Epoch:
-    """With what the configuration leaves open chosen from those of the samples that are not suspect."""
-    sound = without(records, suspects(task, configured.recipe, records).flags)
-    return replace(configured, recipe=configured.recipe.tuned(task, sound), samples=len(records))

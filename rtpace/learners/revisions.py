@@ -91,23 +91,27 @@ class Revisions:
         self._meanwhile = None if job is None else bytearray()
         return job
 
+    @property
+    def wanted(self) -> Phase:
+        is_spent = self._explore_steps is not None and self._steps >= self._explore_steps
+        return self.ordered or (Phase.EXPLOITING if is_spent else Phase.EXPLORING)
+
     def _due(self) -> Job | None:
         publisher, explored = self._publisher, self.explored
         epoch, count = publisher.epoch, publisher.processed
-        is_spent = self._explore_steps is not None and self._steps >= self._explore_steps
-        wanted = self.ordered or (Phase.EXPLOITING if is_spent else Phase.EXPLORING)
-        explores, stays = not epoch.exploits, wanted is epoch.phase
+        explores, stays = not epoch.exploits, self.wanted is epoch.phase
         if has_changed := max(explored.changes, default=0) < self.changed_at <= count:
             explored = replace(explored, changes=(*explored.changes, self.changed_at)[-MAX_CHANGES:])
         if explores and count - self._looked >= LOOK_EVERY:
             self._look()
-        # Samples that came all at once, such as a prior, left no time to tune before a switch.
-        if explores and self._configured.recipe.automatic and self._is_tuning_due() and (stays or not epoch.samples):
+        # Samples that came all at once, as a prior or with new settings, left no time to tune before a switch.
+        may_tune = explores and self._configured.recipe.automatic and (stays or not explored.samples)
+        if may_tune and self._is_tuning_due():
             legacy, configured = publisher.legacy(), replace(self._configured, changes=explored.changes)
             return lambda: legacy.built(legacy.tuned(configured))
         if stays and not (explores and (has_changed or self._calls_for_rebuild(epoch.samples))):
             return None
-        exploits = wanted is Phase.EXPLOITING
+        exploits = self.wanted is Phase.EXPLOITING
         following = learned_epoch(self._task, explored, count) if exploits else replace(explored, samples=count)
         # A frozen policy gets no later plan. And one that was fitted to bad samples must not be taken up.
         legacy, stored = publisher.legacy(), b"" if stays and not has_changed else publisher.stored

@@ -8,13 +8,16 @@ import numpy as np
 import pytest
 from support.commands import refusal, succeed
 from support.damage import flip
+from support.rooms import Room
 
 import rtpace
 from rtpace.config.setup import prepare
+from rtpace.cython_ext.tracking import Drive
 from rtpace.journal.checkpoints import Checkpoints
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.store.journal import Journal
+from rtpace.journal.store.tally import Dropped
 
 pytestmark = pytest.mark.slow
 
@@ -137,3 +140,62 @@ def test_a_full_journal_keeps_its_steps_and_learning_goes_on():
     assert (np.diff(kept["time_s"][:50_000]) < 0.011).all() and kept["time_s"][0] == 0
     assert sum(path.stat().st_size for path in Path("full/journal").iterdir()) < 1.3e6
     assert rtpace.verify("full").actions > 50_000
+
+
+@pytest.fixture
+def own_plant():
+    """Unlike the preset, it has no metric."""
+    Path("plant.py").write_text("from rtpace.sim.pendulum import Pendulum\nclass Own(Pendulum): pass")
+    Path("own.toml").write_text('plant.class = "plant.py:Own"\nrun.rate_hz = 100\nlearner.gamma = 0.95')
+    return "own.toml"
+
+
+def resumed(plant, settings, order=None):
+    with resumed_journal(prepare(plant, settings), Path("run"), "learner") as journal:
+        journal.set_fact("phase", order)
+        (learner := JournalledLearner(journal, 0)).resume()
+        return learner.publisher
+
+
+def note_a_lost_step():
+    with Journal(Path("run"), writable=True) as journal:
+        journal.append(Dropped(discarded=1, steps=1).batch())
+
+
+BRIEF = SETTINGS | {"run.steps": 500, "run.plants": 1, "journal.max_megabytes": 1}
+
+
+@pytest.mark.parametrize("has_holes", [False, True])
+def test_a_plant_that_exploits_does_so_with_a_tuned_metric_after_a_change_of_settings(own_plant, has_holes):
+    rtpace.run_plant(own_plant, out="run", settings=BRIEF)
+    if has_holes:
+        note_a_lost_step()
+    publisher = resumed(own_plant, BRIEF | {"learner.tolerance": 0.02}, "exploit")
+    weights = [axis.weight for axis in publisher.epoch.recipe.metric.axes]
+    assert publisher.epoch.exploits and weights[0] != weights[1]
+
+
+def test_with_no_checkpoint_a_frozen_policy_whose_steps_have_expired_is_learned_from_later_ones(caplog):
+    settings = SETTINGS | {"run.steps": 4500, "phases.explore_steps": 200, "journal.keep_days": 5 / 86_400}
+    assert rtpace.run_plant("pendulum", out="run", settings=settings).summary["samples"]["expired"] > 300
+    shutil.rmtree("run/checkpoints")
+    assert len(frozen("run")["points"]) > 50 and "no checkpoint fits" in caplog.text
+    assert (publisher := resumed("pendulum", settings)).epoch.exploits and publisher.units > 50
+
+
+ROOM = {"goal.track.temperature.to": 21, "run.virtual": True, "run.steps": 200, "tce.enabled": False}
+
+
+def test_a_goals_new_costs_are_planned_for_though_steps_are_gone():
+    rtpace.run_plant(Room, out="run", settings=ROOM)
+    (before,) = resumed(Room, ROOM).learner.policy.strategies.values()
+    note_a_lost_step()
+    (after,) = resumed(Room, ROOM | {"goal.costs.power.use": 1000}).learner.policy.strategies.values()
+    assert after.drives[0, Drive.O_USE] > before.drives[0, Drive.O_USE]
+
+
+def test_the_papers_learner_takes_over_from_the_model_learner_though_steps_are_gone(own_plant):
+    settings = {"run.virtual": True, "run.steps": 220, "run.update_every": 1000, "tce.enabled": False}
+    rtpace.run_plant(own_plant, out="run", settings=settings)
+    note_a_lost_step()
+    assert resumed(own_plant, settings | {"learner.algorithm": "concurrent"}).units > 20

@@ -165,3 +165,18 @@ def test_a_kill_at_any_point_of_the_conversion_loses_nothing(format_1):
         if left[0] >= 0:
             break
     assert 5 < moment < 99
+
+
+def test_a_conversion_keeps_a_folder_that_is_in_its_way(format_1):
+    (format_1 / "journal").mkdir()
+    (format_1 / "journal/monday.txt").write_text("mine")
+    with resumed_journal(prepare("chain", {"run.plants": 2}), format_1, "learner") as journal:
+        assert journal.has_steps()
+    assert [path.read_text() for path in format_1.glob("journal-*/*")] == ["mine"]
+
+
+def test_a_controllers_folder_is_told_from_a_learners():
+    with resumed_journal(prepare("chain", None), Path("own"), "controller"):
+        pass
+    for command in (("freeze", "own", "p.npz"), ("evaluate", "own"), ("replay", "own", "--verify")):
+        assert "name the learner's" in refusal(*command)

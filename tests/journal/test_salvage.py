@@ -1,6 +1,7 @@
 """Damage is noticed, and what is intact is saved. bench/journal/damage.py does the same at full size."""
 
 import json
+import os
 import random
 import shutil
 from collections import Counter
@@ -228,3 +229,20 @@ def test_a_rig_whose_memory_may_be_lost_is_stopped(role, lost, caplog):
     with resumed_journal(oven(), folder, role) as journal:
         assert journal.fact("memory") == (memory if is_kept else {"stopped": True})
     assert ("STOPPED" in caplog.text) != is_kept
+
+
+def test_checkpoints_are_kept_when_the_journal_that_they_follow_is_lost(copy):
+    before = {path.name: path.read_bytes() for path in copy.glob("checkpoints/*")}
+    shutil.rmtree(copy / "journal")
+    with resumed_journal(prepare("chain", {"run.plants": 2}), copy, "learner"):
+        assert before and {path.name: path.read_bytes() for path in copy.glob("damaged-*/checkpoints/*")} == before
+
+
+def test_stray_files_among_the_stretches_and_checkpoints_cause_no_hang(copy):
+    os.mkfifo(copy / "journal/00000099.log")
+    os.mkfifo(copy / "checkpoints/learner0-000000000001-000000001")
+    (copy / "checkpoints/learner0-000000000002-000000001").write_text("[" * 50_000)
+    succeed("freeze", copy, "policy.npz")
+    (copy / "journal/20270102093000.log").write_text("mine")
+    assert "rtpace salvage" in refusal("export", copy, "steps.csv")
+    assert rtpace.salvage(copy, "saved").summary["steps"] == STEPS

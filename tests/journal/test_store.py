@@ -1,7 +1,9 @@
 """The journal's files, against plain lists of what was written."""
 
+import copy
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +12,9 @@ from support.traffic import Traffic, exact
 
 import rtpace
 from rtpace.config.schema.deployment import JournalSection
+from rtpace.journal.checkpoints import covered_by_saves
+from rtpace.journal.store.file import DamagedError
+from rtpace.journal.store.frames import Batch
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.packing import pack_state, unpack_state
 from rtpace.journal.store.quota import Quota
@@ -174,7 +179,63 @@ def test_nothing_goes_that_is_needed_and_a_lower_limit_deletes_nothing_that_is_s
         quota = Quota(journal, JournalSection.model_construct(max_megabytes=0.001, keep_days=None))
         for _ in range(3):
             quota.tend(is_done_with_all)
-        assert stored(journal) == before and quota.is_full and quota.is_overflowing
+        assert stored(journal) == before and quota.is_full
+
+
+def test_a_full_journal_has_a_tenth_of_its_limit_for_new_steps_however_much_it_holds():
+    traffic = Traffic("run", 0).go_on(300)
+    with traffic.journal as journal:
+        quota = Quota(journal, JournalSection.model_construct(max_megabytes=0.1, keep_days=None))
+        journal.stretch_bytes, held_bytes = 4000, quota.used_bytes
+        while not quota.is_overflowing:
+            traffic.go_on(1)
+            quota.tend(lambda: lambda _: False)
+        assert held_bytes > 100_000 and 10_000 <= quota.used_bytes - held_bytes < 20_000
+        quota.tend(is_done_with_all)
+        assert quota.is_full and not quota.is_overflowing
+
+        quota = Quota(journal, JournalSection.model_construct(max_megabytes=quota.used_bytes / 0.85e6, keep_days=None))
+        quota.tend(is_done_with_all)
+        assert not quota.is_full
+
+
+def test_expired_stretches_that_are_still_needed_are_not_all_read_again_and_again():
+    with Traffic("run", 0).go_on(200).journal as journal, mock.patch.object(journal, "head", wraps=journal.head):
+        Quota(journal, JournalSection(keep_days=1e-9)).tend(lambda: lambda _: False)
+        assert len(journal.closed) > 5 and {call.args for call in journal.head.call_args_list} == {(1,)}
+
+
+def test_a_stretch_that_is_deleted_under_its_writer_is_damage():
+    with Traffic("run", 0).go_on(100).journal as journal:
+        Path("run/journal/00000001.rtz").unlink()
+        with pytest.raises(DamagedError, match=r"00000001\.rtz is missing"):
+            Quota(journal, JournalSection(keep_days=1.0)).tend(is_done_with_all)
+
+
+def test_a_boot_whose_last_steps_were_never_taken_does_not_hold_up_a_retention_for_ever():
+    with Traffic("run", 0).journal as journal:
+        steps = np.zeros(6, journal.header.layout.dtype)
+        steps["boot"], steps["sequence"] = np.divmod(np.arange(6), 3)
+        journal.add_steps(steps[:3])
+        first = copy.deepcopy(journal.tally)
+        journal.add_steps(steps[3:])
+        for position, taken in enumerate(steps[[0, 1, 3, 4, 5], None]):
+            journal.append(Batch.of_learner(0, position, taken, [False], []))
+            for kind in ("learner0", "totals"):
+                Saves(journal, kind).write([journal.position(0)], {})
+            assert covered_by_saves(journal)(first) == (position >= 3)
+        assert not covered_by_saves(journal)(journal.tally)
+
+
+def test_removing_a_journal_leaves_the_users_files():
+    journal = Traffic("run", 0).go_on(45).journal
+    Saves(journal, "learner0").write([Mark()], {})
+    journal.close()
+    theirs = {Path("run", name) for name in ("journal.sqlite.bak", "journal/.git", "checkpoints/notes.txt")}
+    for path in theirs:
+        path.write_text("mine")
+    journal.remove()
+    assert set(filter(Path.is_file, Path("run").rglob("*"))) == theirs
 
 
 def test_a_retention_goes_by_the_plants_running_time():

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -26,12 +27,18 @@ from rtpace.host.whole_files import put_in_place
 
 FILE_NAME = "journal.sqlite"
 STRETCHES, CHECKPOINTS, SCORES = FOLDERS = "journal", "checkpoints", "scores"
+SIDE_FILES = ("-wal", "-shm", "-journal", "-costs")
+"""Of an earlier format. These and the next two follow the file's name."""
+STATUS_SUFFIX = "-status"
+DAMAGE_SUFFIX = "-damaged"
+"""This file says that damage was met after the start."""
 FORMAT = 4
 APPLICATION_ID = int.from_bytes(b"rtpc")
 SQLITE_MAGIC = b"SQLite format 3\0"
 
 _MAX_FORMAT = 255
 """A higher number is damage, not a later rtpace."""
+_INNER_NAME = re.compile(r"\d{8,}\.(log|rtz)|[\w-]+-\d{12}-\d{9,}|costs-\d{8}")
 _LOCK_TRIES = 10
 _POLL_S = 0.02
 _DAMAGE_CODES = (0, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_NOTADB)
@@ -73,6 +80,8 @@ def explaining_reads(path: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno == errno.EIO:
             raise damaged(path, "the disk cannot read a part of it") from None
+        if error.errno == errno.ENOENT and Path(error.filename or "").parent.name == STRETCHES:
+            raise damaged(path, f"{STRETCHES}/{Path(error.filename).name} is missing") from None
         raise kind_of(error)(f"cannot read {error.filename or path}: {error.strerror}") from None
     except (sqlite3.Error, ValueError, TypeError, LookupError, OverflowError) as error:
         if sqlite_code(error) in _DAMAGE_CODES:
@@ -209,8 +218,14 @@ def remove_drafts(folder: Path) -> None:
 
 
 def remove_journal(folder: Path) -> None:
-    """With all that follows from it. The file that makes the folder a run goes first."""
-    for path in folder.glob(f"{FILE_NAME}*"):
-        path.unlink()
-    for inner in FOLDERS:
-        shutil.rmtree(folder / inner, ignore_errors=True)
+    """With all that follows from it, and nothing of the user's. The file that makes the folder a run goes first."""
+    for path in [folder / FILE_NAME, *folder.glob(f"{FILE_NAME}-*")]:
+        if path.name.removeprefix(FILE_NAME) in ("", *SIDE_FILES, STATUS_SUFFIX, DAMAGE_SUFFIX):
+            path.unlink(missing_ok=True)
+    remove_drafts(folder)
+    for inner in (folder / name for name in FOLDERS):
+        with contextlib.suppress(OSError):
+            for path in inner.iterdir():
+                if _INNER_NAME.fullmatch(path.name):
+                    path.unlink()
+            inner.rmdir()

@@ -228,6 +228,10 @@ class Journal(Stretches):
     def processed_steps(self, learner: int, start: int, stop: int) -> Records:
         """Those that are stored, of a part of a learner's order."""
         parts = []
+        with self.reading():  # a year of steps that have expired must be quick to pass
+            number = start and self.first_where(lambda tally: tally.learners[learner].mark.samples >= start)
+            if number and self.has_holes and (self._intake(learner, number)["position"][:1] >= stop).any():
+                return self.header.layout.joined([])
         for part in self.slices(learner, Mark(start, self.position(learner).snapshots), waiting=False):
             if part.first >= stop:
                 break

@@ -10,6 +10,7 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -184,7 +185,7 @@ class _Wreck:
         (folder / STRETCHES / stretch_name(1, OPEN)).unlink()
         current: set[str] | None = set()
         """The facts that nothing lost can have changed. None if that is all of them."""
-        meter, saved = Meter("salvaging"), {}
+        meter, saved = Meter("salvaging"), list[int]()
         for number in sorted(self._suffixes):
             content, frames, head = self._read(number)
             if head and head.tally.fact("lineage") != lineage:
@@ -192,7 +193,8 @@ class _Wreck:
             is_log, target = self._suffixes[number] == OPEN, folder / STRETCHES / stretch_name(number, CLOSED)
             if head and not is_log and is_whole(frames, head, len(content)):
                 _copy_file(self._file(number), target, content, links)
-                tally, current, saved[number] = head.tally, None, head.steps
+                tally, current = head.tally, None
+                saved.append(number)
                 meter.add(head.steps)
                 continue
             if head:
@@ -216,12 +218,13 @@ class _Wreck:
                 self.damaged_files.append(self._file(number))
             tally = tally if head and not is_log else stretch.tally
             write_whole(target, stretch.closed(tally))
-            saved[number] = 0
+            saved.append(number)
         if self._suffixes.get(self._last) != OPEN:
             current = set()
         dropped = tally.dropped
-        for number in set(range(1, self._last + 1)) - saved.keys():
-            dropped.add(number)
+        for before, after in pairwise([0, *saved]):
+            if between := range(before + 1, after):
+                dropped.add(between)
         tally.facts[DROPPED_FACT] = json.dumps(asdict(dropped))
         _count_what_is_named(tally)
         write_whole(

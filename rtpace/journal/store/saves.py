@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -17,6 +18,8 @@ from rtpace.journal.store.tally import Mark
 FORMAT = 1
 
 _MAX_OPENING_BYTES = 2**16
+_MARKS = f"-{'[0-9]' * 12}-{'[0-9]' * 9}*"
+_UNREADABLE = OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError
 _Restored = TypeVar("_Restored")
 
 
@@ -42,6 +45,8 @@ class Saves:
         opening = json.dumps({"format": FORMAT, "lineage": self._lineage, "marks": marks}).encode()
         content = b"\n".join([opening, pack_state(state)])
         samples, snapshots = map(sum, zip(*marks, strict=True))
+        if self._folder.name == CHECKPOINTS:  # or a power cut could leave only saves that are ahead of the journal
+            self._journal.sync()
         with explaining_writes(self._folder):
             self._folder.mkdir(exist_ok=True)
             path = self._folder / f"{self._kind}-{samples:012d}-{snapshots:09d}"
@@ -55,12 +60,17 @@ class Saves:
 
     def _listed(self) -> list[Save]:
         saves = []
-        for path in sorted(self._folder.glob(f"{self._kind}-{'[0-9]' * 12}-*")):
-            with contextlib.suppress(OSError, ValueError, TypeError, KeyError), path.open("rb") as file:
+        for path in sorted(filter(os.path.isfile, self._folder.glob(f"{self._kind}{_MARKS}"))):
+            with contextlib.suppress(*_UNREADABLE), path.open("rb") as file:
                 opening = json.loads(file.readline(_MAX_OPENING_BYTES))
                 if (opening["format"], opening["lineage"]) == (FORMAT, self._lineage):
                     saves.append(Save([Mark(*map(int, mark)) for mark in opening["marks"]], path))
         return saves
+
+    def clear(self) -> None:
+        for save in self._listed():
+            with contextlib.suppress(OSError):
+                save.path.unlink()
 
     def usable(self) -> list[Save]:
         """Oldest first. One may be ahead of the journal for a moment, or for good after a power cut."""
@@ -96,7 +106,7 @@ class Saves:
 def remove_unusable(journal: Journal) -> None:
     """Before a writer goes on. What is ahead of the journal now would later pass for a part of it."""
     for folder in (CHECKPOINTS, SCORES):
-        paths = set(journal.path.with_name(folder).glob(f"*-{'[0-9]' * 12}-{'[0-9]' * 9}*"))
+        paths = set(filter(os.path.isfile, journal.path.with_name(folder).glob(f"*{_MARKS}")))
         for kind in {path.name.rsplit("-", 2)[0] for path in paths}:
             paths -= {save.path for save in Saves(journal, kind, folder).usable()}
         with explaining_writes(journal.path.with_name(folder)):

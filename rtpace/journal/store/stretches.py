@@ -119,10 +119,11 @@ class Stretches:
             self.header = HEADER.validate_python(self.tally.fact("header"))
             dropped, present = self.tally.dropped, set(self.closed)
             bounds = [1, *(bound for run in dropped.stretches for bound in run), head.number]
-            self.closed = [n for run in zip(bounds[::2], bounds[1::2], strict=True) for n in range(*run)]
-            if not (missing := [number for number in self.closed if number not in present]):
+            runs = list(map(range, bounds[::2], bounds[1::2]))
+            if (missing := next((number for run in runs for number in run if number not in present), None)) is None:
+                self.closed = [number for run in runs for number in run]
                 return
-            problem = f"{self._folder.name}/{stretch_name(missing[0], CLOSED)} is missing"
+            problem = f"{self._folder.name}/{stretch_name(missing, CLOSED)} is missing"
         raise ValueError(problem)
 
     def _follow(self, content: bytes) -> None:
@@ -291,6 +292,13 @@ class Stretches:
         self._offset, self._serial = self._offset + len(content), self._serial + len(batches)
         self._open.add(batch)
 
+    def sync(self) -> None:
+        """Make all that is written so far survive a power cut. Any process and thread may."""
+        with contextlib.suppress(OSError):  # a log that is gone has been packed and synced
+            for number in numbered(names_in(self._folder), OPEN)[-1:]:
+                with self._file(number, OPEN).open("rb") as log:
+                    os.fsync(log.fileno())
+
     def set_fact(self, name: str, value: Any, durable: bool = False) -> None:
         self.append(Batch.of_fact(name, value), durable)
 
@@ -320,7 +328,7 @@ class Stretches:
     def drop(self, numbers: list[int], dropped: Dropped) -> None:
         """Delete closed stretches. `dropped` has counted their steps."""
         for number in numbers:
-            dropped.add(number)
+            dropped.add(range(number, number + 1))
         self.append(dropped.batch(), durable=True)
         self.closed = [number for number in self.closed if not dropped.has(number)]
         with explaining_writes(self._folder):
@@ -350,7 +358,9 @@ def new_log(head: StretchHead) -> bytes:
 
 
 def names_in(folder: Path) -> list[str]:
+    """Of its plain files. To open a pipe could take for ever."""
     try:
-        return [name for name in os.listdir(folder) if not name.startswith(".")]
+        with os.scandir(folder) as entries:
+            return [entry.name for entry in entries if entry.is_file() and not entry.name.startswith(".")]
     except FileNotFoundError:
         return []

@@ -63,9 +63,9 @@ class Dropped:
     def has(self, number: int) -> bool:
         return any(first <= number < stop for first, stop in self.stretches)
 
-    def add(self, number: int) -> None:
+    def add(self, numbers: range) -> None:
         merged: list[list[int]] = []
-        for first, stop in sorted([*self.stretches, [number, number + 1]]):
+        for first, stop in sorted([*self.stretches, [numbers.start, numbers.stop]]):
             if merged and first <= merged[-1][1]:
                 merged[-1][1] = max(merged[-1][1], stop)
             else:

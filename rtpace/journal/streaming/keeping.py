@@ -20,7 +20,7 @@ class Keeper:
 
     def __init__(self, journal: Journal, kind: str, version: int, folder: str = SCORES) -> None:
         self._is_possible = not (is_controllers(journal) or is_one_database(journal.path))
-        self._saves, self._kind, self._folder = Saves(journal, kind, folder), kind, journal.path.with_name(folder)
+        self._saves = Saves(journal, kind, folder)
         self._stamp = {"version": version, "salvage": journal.fact(SALVAGE_FACT)}
         self._is_only_record = folder != SCORES and bool(journal.tally.dropped.steps)
 
@@ -45,6 +45,4 @@ class Keeper:
             self.write(marks, state, key)
 
     def clear(self) -> None:
-        for path in self._folder.glob(f"{self._kind}-[0-9]*"):
-            with contextlib.suppress(OSError):
-                path.unlink()
+        self._saves.clear()

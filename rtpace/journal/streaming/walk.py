@@ -8,6 +8,7 @@ import numpy as np
 
 from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Ints, Records, State
+from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import UNPUBLISHED, Publication
 from rtpace.journal.store.frames import source_keys
@@ -29,6 +30,11 @@ _FIGURES = Publication._fields[:7]
 def is_controllers(journal: Journal) -> bool:
     """Such a journal holds nothing of what the learner did."""
     return bool(journal.fact("role") == "controller")
+
+
+def check_is_learners(journal: Journal) -> None:
+    if is_controllers(journal):
+        raise InputError(f"{journal.path.parent} is a controller's folder, which has only steps: name the learner's")
 
 
 def sources_in(steps: Records) -> tuple[list[Source], Ints]:

@@ -198,3 +198,4 @@ def run_controller(setup: Setup, out: Path | None, only: Collection[int] = (), m
     with Shutdown() as shutdown, resumed_journal(setup, folder, "controller") as journal:
         log_expected_growth(setup, stations, folder)
         _Controller(setup, stations, journal, endpoint, shutdown, metrics).run()
+        journal.set_fact("outcome", {"status": "stopped", "error": None})

@@ -13,13 +13,13 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from rtpace.journal.store.journal import FILE_NAME
+from rtpace.journal.store.file import FILE_NAME, STATUS_SUFFIX
 from rtpace.runtime.operator.status import Status
 from rtpace.transport.wire import MAX_MESSAGE_BYTES
 
 MAX_PROCESSES = 64
 MAX_FILE_BYTES = (MAX_PROCESSES + 1) * MAX_MESSAGE_BYTES
-STATUS_FILE = f"{FILE_NAME}-status"
+STATUS_FILE = FILE_NAME + STATUS_SUFFIX
 WRITE_EVERY_S = 0.5
 
 Heard = list[tuple[Status, float]]

@@ -19,7 +19,6 @@ from rtpace.journal.store.old.sqlite_pages import read_log
 from rtpace.learners.stored import EPOCH
 
 PAGE_BYTES = 4096
-SIDE_FILES = ("-wal", "-shm", "-journal", "-costs")
 OLD_INTAKE = np.dtype([("plant", "<i4"), ("boot", "<i4"), ("sequence", "<i8"), ("updating", "?")])
 
 SqlRow = tuple[Any, ...]
