@@ -111,7 +111,7 @@ def legacy_of(journal: Journal) -> Legacy | None:
     for _, legacy in checkpoints.saves.sound(lambda state: Legacy.restored(task, state["publisher"]), at_end):
         return legacy
     learner = restored_learner(journal)
-    return learner and learner.legacy()
+    return learner.legacy() if learner else None
 
 
 def covered_by_saves(journal: Journal) -> IsDoneWith:

@@ -38,9 +38,7 @@ def on_stored_steps(journal: Journal, learner: int, epoch: Epoch) -> Epoch:
     """For building with no checkpoint. If the samples that a frozen policy came from have expired, later ones serve."""
     dropped = journal.tally.dropped
     if dropped.steps:
-        log.warning(
-            "no checkpoint fits, so only stored steps are learned from: %s gone", counted(dropped.steps, "step")
-        )
+        log.warning("no checkpoint fits, so this is learned without the %s", counted(dropped.steps, "deleted step"))
     return replace(epoch, samples=journal.position(learner).samples) if epoch.exploits and dropped.expired else epoch
 
 

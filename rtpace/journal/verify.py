@@ -89,14 +89,16 @@ class _Check:
         meter = Meter("verifying", journal.position(self._index).samples - after.samples)
         while True:
             if checkpoint:
+                checked = actions.checked
                 reached = self._until_hole(checkpoint, actions, meter)
+                has_helped = reached != checkpoint.mark or actions.checked > checked
+                verified.from_checkpoints += has_helped and checkpoint.mark != after
             later = [save for save in self._saves if not reached.reaches(save.marks[self._index])]
             checkpoint = self._checkpoints.first_sound(later)
             stop = checkpoint.mark if checkpoint else journal.position(self._index)
             verified.unchecked_snapshots += self._stored_lines(reached.snapshots, stop.snapshots)
             if not checkpoint:
                 break
-            verified.from_checkpoints += 1
         actions.finish()
         verified.actions += actions.checked
         verified.unchecked_actions += actions.unchecked

@@ -1,6 +1,7 @@
 """The journal's files, against plain lists of what was written."""
 
 import copy
+import os
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -19,6 +20,7 @@ from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.packing import pack_state, unpack_state
 from rtpace.journal.store.quota import Quota
 from rtpace.journal.store.saves import Saves, remove_unusable
+from rtpace.journal.store.step_writer import StepWriter
 from rtpace.journal.store.tally import Mark
 
 
@@ -285,3 +287,20 @@ def test_a_stretch_of_another_run_is_refused():
     shutil.copy("theirs/journal/00000001.rtz", "ours/journal")
     with pytest.raises(rtpace.InputError, match="of another run"):
         stored(Journal(Path("ours")))
+
+
+def test_whatever_ends_the_writers_thread_is_raised():
+    with (
+        Traffic("run", 0).journal as journal,
+        pytest.raises(TypeError),
+        StepWriter(journal, is_done_with_all) as writer,
+    ):
+        writer.set_fact("note", object())
+
+
+def test_the_log_is_on_the_disk_before_a_checkpoint_that_follows_it():
+    with Traffic("run", 0).go_on(5).journal as journal:
+        synced, log = [], Path("run/journal/00000001.log").stat().st_ino
+        with mock.patch("os.fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino)):
+            Saves(journal, "totals").write([journal.position(0)], {})
+        assert synced[0] == log

@@ -61,7 +61,7 @@ class Quota:
         self.is_overflowing = is_over_limit or slack * free_bytes < DISK_RESERVE_BYTES / 4
 
     def _lasting_bytes(self) -> int:
-        """Those that no delivery frees. After the limit was lowered they may exceed it, and learning must still go on."""
+        """Those that no delivery frees. After the limit was lowered they may exceed it, and learning must go on."""
         journal, passing_from = self._journal, self.dropped.passing_from
         if self._settings.keep_s is not None:
             return 0

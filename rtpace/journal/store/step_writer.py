@@ -32,7 +32,7 @@ class StepWriter:
         self._limit = MAX_WAITING_BYTES // journal.header.layout.dtype.itemsize
         self._leaving = False
         self._urgent = threading.Event()
-        self._failure: RtpaceError | None = None
+        self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._write, name="journal")
 
     def __enter__(self) -> Self:
@@ -73,7 +73,7 @@ class StepWriter:
                 if time.monotonic() >= tend_at_s:
                     tend_at_s = time.monotonic() + TEND_EVERY_S
                     self.quota.tend(self._done_with)
-        except RtpaceError as error:
+        except Exception as error:  # a thread that ended unseen would lose every later step and stop
             self._failure = error
 
     def _commit(self) -> None:
