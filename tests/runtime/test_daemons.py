@@ -124,7 +124,7 @@ def test_control_and_learning_go_on_at_the_limits_of_the_spool_and_the_journal(d
     deployment.wait("controller", lambda: deployment.steps_taken() > taken + 1000)
     deployment.start("learner", *limit, "--set", "learner.max_units=500")
     deployment.wait_for_log("learner", "the journal is full")
-    assert "no room for a unit" in deployment.log("learner")
+    deployment.wait_for_log("learner", "no room for a unit")
 
     def dropped(name):
         with Journal(deployment.folder / name) as journal:
