@@ -21,6 +21,7 @@ from rtpace.journal.store.packing import pack_state
 from rtpace.journal.store.rebuilding import Salvage
 from rtpace.journal.store.saves import Save
 from rtpace.journal.store.tally import Mark
+from rtpace.journal.streaming.walk import check_is_learners
 from rtpace.learners.publisher import Publisher
 
 
@@ -49,6 +50,7 @@ def verify(run: str | Path) -> Verified:
     path, verified = Path(run), Verified()
     is_checkpoint = path.is_file() and path.resolve().parent.name == CHECKPOINTS
     with Journal(path.resolve().parents[1] if is_checkpoint else path) as journal, journal.still():
+        check_is_learners(journal)
         checks = [_Check(journal, learner, verified) for learner in range(journal.header.learners)]
         if not is_checkpoint:
             for check in checks:
@@ -87,14 +89,16 @@ class _Check:
         meter = Meter("verifying", journal.position(self._index).samples - after.samples)
         while True:
             if checkpoint:
+                checked = actions.checked
                 reached = self._until_hole(checkpoint, actions, meter)
+                has_helped = reached != checkpoint.mark or actions.checked > checked
+                verified.from_checkpoints += has_helped and checkpoint.mark != after
             later = [save for save in self._saves if not reached.reaches(save.marks[self._index])]
             checkpoint = self._checkpoints.first_sound(later)
             stop = checkpoint.mark if checkpoint else journal.position(self._index)
             verified.unchecked_snapshots += self._stored_lines(reached.snapshots, stop.snapshots)
             if not checkpoint:
                 break
-            verified.from_checkpoints += 1
         actions.finish()
         verified.actions += actions.checked
         verified.unchecked_actions += actions.unchecked
