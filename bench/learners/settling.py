@@ -3,7 +3,6 @@
 import signal
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +15,11 @@ import rtpace
 from bench.learners.automatic import Disguise, Disguised
 from bench.speed.tables import add_row, begin_table
 from rtpace.config.plant_kinds import as_plant
+from rtpace.core.snapshot import Snapshot
+from rtpace.learners.publisher import Publisher, learned_epoch
 from rtpace.policy.file import write_policy
-from rtpace.policy.freeze import frozen_policy
+from rtpace.policy.freeze import description_of
+from rtpace.policy.frozen import FrozenPolicy
 from rtpace.runtime.plants.progress import Progress
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
@@ -76,9 +78,11 @@ def outcome(name: str, steps: int, seed: int, scores: bool) -> Outcome:
         summary = rtpace.run_plant(plant_of(name), out=folder, settings=settings, progress=stop_in_time).summary
         cpu_s, record = time.process_time() - started_s, read_run(folder)
         begun = int(record.steps["episode"][steps - 1]) + 1
-        schedule = record.schedules[0]
-        then = replace(schedule, publications=[line for line in schedule.publications if line.processed <= steps])
-        write_policy(frozen_policy(replace(record, schedules=[then])), file)
+        lines = [line for line in record.schedules[0].publications if line.processed <= steps and line.stored]
+        task = record.header.task
+        then = Publisher(task, learned_epoch(task, record.header.epoch, steps), lines[-1].stored)
+        whole = Snapshot(1, 1, True, {}, then.units, then.learner.policy.arrays(), then.epoch)
+        write_policy(FrozenPolicy(description_of(record.header), whole), file)
         evaluated = rtpace.evaluate(file, seed=seed, plant=plant_of(name))["mean_return"]
         tenths = np.full(10, np.nan)
         if scores:

@@ -110,9 +110,9 @@ class _Sources:
 
         from importlib.metadata import version  # slow, and seldom needed
 
-        task = self._task
+        task, terms = self._task, (epoch.recipe, epoch.samples, epoch.changes)
         given = task.seed, task.settings.gamma, task.episode_steps, task.echoes, task.spec, task.layout
-        about = repr((version("rtpace"), epoch.recipe.arithmetic, epoch, given)).encode()
+        about = repr((version("rtpace"), epoch.recipe.arithmetic, terms, given)).encode()
         # Field by field, since a whole record has padding.
         samples = (steps[name] for steps in self._samples() for name in steps.dtype.names or ())
         packed = stored_values(ReferenceCache(), "plan", chain([np.frombuffer(about, np.uint8)], samples), plan)
@@ -120,5 +120,5 @@ class _Sources:
 
     def _samples(self) -> Iterator[Records]:
         if self._legacy and not self._legacy.epoch.recipe.remembers:
-            return iter([self._legacy.memory.held().records])
+            return iter(self._legacy.memory.listing().parts)
         return (part.steps for part in self._journal.slices(waiting=False))

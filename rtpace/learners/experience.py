@@ -55,6 +55,22 @@ class Held(NamedTuple):
         return Held(records, np.append(self.numbers, later.numbers), np.append(self.marks, later.marks))
 
 
+class Listing(NamedTuple):
+    """Samples that lie in several arrays, one after another."""
+
+    parts: tuple[Records, ...]
+    numbers: Ints
+    marks: Fates
+
+    def take(self, rows: Ints) -> Records:
+        """The rows rise."""
+        kind, starts = self.parts[0].dtype, np.cumsum([0, *map(len, self.parts)])
+        own = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+        taken = [part.take(its - start) for part, its, start in zip(self.parts, own, starts[:-1], strict=True)]
+        records: Records = np.concatenate([part.view(f"V{kind.itemsize}") for part in taken]).view(kind)
+        return records
+
+
 class Experience:
     """A sample's number is its place among all that were counted."""
 
@@ -101,9 +117,11 @@ class Experience:
         marks = np.frombuffer(self._recent_marks[start:], np.uint8)
         return Held(records, np.arange(self.count - len(marks), self.count), marks)
 
-    def held(self) -> Held:
-        """A copy of all, in their order."""
-        return self._older.followed_by(self.newest(2 * RECENT_SAMPLES))
+    def listing(self) -> "Listing":
+        """All that it holds, in their order. The older samples are not copied."""
+        older, recent = self._older, self.newest(2 * RECENT_SAMPLES)
+        numbers, marks = np.append(older.numbers, recent.numbers), np.append(older.marks, recent.marks)
+        return Listing((older.records, recent.records), numbers, marks)
 
     def samples(self) -> tuple[Records, Ints]:
         """The sound ones, with their numbers."""
@@ -113,9 +131,11 @@ class Experience:
         return held.only(held.numbers >= self.first)[:2]
 
     def mark(self, marks: Fates) -> None:
-        """New ones for all that is `held`."""
+        """New ones for all in its `listing`."""
         old = len(self._older.marks)
-        self._older = self._older._replace(marks=marks[:old]).only(marks[:old] != Fate.IDLE)
+        self._older = self._older._replace(marks=marks[:old])
+        if not (stays := marks[:old] != Fate.IDLE).all():
+            self._older = self._older.only(stays)
         self._recent_marks = bytearray(marks[old:].tobytes())
 
     def copy(self) -> Self:

@@ -14,12 +14,13 @@ from rtpace.core.errors import InputError
 from rtpace.core.learner import UNTIL_CONVERGED, Learner, Task
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import MAX_CHANGES, Epoch, Phase, Publication, Snapshot
-from rtpace.learners.experience import Experience, Fate, Fates, Held
+from rtpace.learners.experience import Experience, Fate, Fates, Listing
 from rtpace.learners.saved import Saved
 from rtpace.learners.screen.suspects import SLICE_ROWS, Screen, suspects
 from rtpace.learners.stored import EPOCH, array_parts, restore, unpack_arrays
 
 STATE_VERSION = 1
+_GIVEN_AT_ONCE = 16_384
 _FEW_SAMPLES = 100
 """Below this, a loop in Python is quicker than NumPy's calls."""
 
@@ -98,7 +99,7 @@ class Publisher:
         for plant, boot, sequence in self._keys.iter_unpack(records.tobytes()):
             self.includes[plant, boot] = sequence
 
-    def _give(self, held: Held, left_out: Flags, changes: Iterable[int] = ()) -> Fates:
+    def _give(self, held: Listing, left_out: Flags, changes: Iterable[int] = ()) -> Fates:
         """To a learner that is being built, which is told of each change on the way. Returns the samples' marks."""
         marks, given = np.full(len(left_out), self._unjudged[0], np.uint8), np.flatnonzero(~left_out)
         cuts = [int(np.count_nonzero(held.numbers[given] < change)) for change in changes if self.epoch.recipe.relearns]
@@ -106,16 +107,16 @@ class Publisher:
             if part:
                 self.learner.relearn()
                 self._kept_at_changes.append(self._kept_given)
-            for first in range(start, stop, SLICE_ROWS):
-                rows = slice(first, min(first + SLICE_ROWS, stop))
-                self.learner.ingest(held.records.take(given[rows]))
+            for first in range(start, stop, _GIVEN_AT_ONCE):
+                rows = slice(first, min(first + _GIVEN_AT_ONCE, stop))
+                self.learner.ingest(held.take(given[rows]))
                 if (kept := self.learner.kept) is not None:
                     marks[given[rows]] = np.frombuffer(kept.tobytes().translate(self._marks_of_kept), np.uint8)
                     self._kept_given += int(np.count_nonzero(kept))
         return marks
 
     def _give_kept(self, kept_at_changes: list[int]) -> None:
-        held = self.memory.held()
+        held = self.memory.listing()
         is_kept = (held.marks == Fate.KEPT) | (held.marks == Fate.DOUBTED)
         self._give(held._replace(numbers=is_kept.cumsum() - 1), ~is_kept, sorted(kept_at_changes))
 
@@ -316,7 +317,7 @@ class Legacy:
         inherits = bool(self.learner) and type(recipe) is type(self.epoch.recipe)
         epoch = replace(epoch, arithmetic=recipe.arithmetic, is_remembered=True)
         heir = Publisher(task or self.task, epoch, stored or (self.stored if inherits else b""))
-        held, changes = memory.held(), epoch.changes
+        held, changes = memory.listing(), epoch.changes
         is_early, is_whole = held.numbers < epoch.samples, held.numbers >= memory.whole_from
         is_void = (held.marks == Fate.DOUBTED) | (held.numbers < epoch.forgotten)
         if inherits:
@@ -329,7 +330,7 @@ class Legacy:
         left_out = is_void | ~is_early
         if not recipe.screens_samples:
             screened = is_early & is_whole
-            left_out[screened] |= suspects(heir.task, recipe, held.only(screened).records).flags
+            left_out[screened] |= suspects(heir.task, recipe, held.take(np.flatnonzero(screened))).flags
         marks = heir._give(held, left_out, changes)
 
         def take_the_rest() -> None:
@@ -363,7 +364,9 @@ def _reading(task: Task, epoch: Epoch, count: int, read: Slices, stored: bytes) 
         numbers = np.arange(stop - len(records), stop)
         is_void = numbers < (epoch.forgotten if 0 < epoch.forgotten <= count else -np.inf)
         changes = [change for change in epoch.changes if start < change <= stop]
-        marks = publisher._give(Held(records, numbers, np.zeros(len(records), np.uint8)), suspect | is_void, changes)
+        marks = publisher._give(
+            Listing((records,), numbers, np.zeros(len(records), np.uint8)), suspect | is_void, changes
+        )
         marks[is_void] = Fate.IDLE
         publisher.count(records, marks.tobytes())
         publisher.processed, left_out = stop, left_out + int(np.count_nonzero(suspect))

@@ -7,6 +7,7 @@ import pytest
 from support.journals import read_run
 
 import rtpace
+from rtpace.journal.store.journal import Journal
 from rtpace.learners.model.tracking.history import LIVELY_ROWS, LoopHistory
 from rtpace.learners.model.tracking.responses import responses_of
 from rtpace.policy.freeze import frozen_policy
@@ -45,7 +46,12 @@ def run(plant, steps, goal, **more):
     settings = {"goal": goal, "run.virtual": True, "run.steps": steps, "tce.enabled": False, **more}
     folder = rtpace.run_plant(plant, settings=settings).folder
     record = read_run(folder)
-    return record.steps["next_obs"][:, 0], record.steps["action_values"], frozen_policy(record).held.policy, folder
+    return (
+        record.steps["next_obs"][:, 0],
+        record.steps["action_values"],
+        frozen_policy(Journal(folder)).held.policy,
+        folder,
+    )
 
 
 def holding(to, **more):
