@@ -14,6 +14,7 @@ from rtpace.core.learner import UNTIL_CONVERGED
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.snapshot import ORDERED_PHASES, Publication, Snapshot
 from rtpace.host.faults import log
+from rtpace.host.heap import trim_heap
 from rtpace.journal.checkpoints import Checkpoint, Checkpoints, catch_up, reader_of
 from rtpace.journal.learned import epoch_to_rebuild, on_stored_steps
 from rtpace.journal.pinning import write_pinned
@@ -205,8 +206,10 @@ class JournalledLearner:
 
         def job() -> None:
             save()
+            trim_heap()
             if self.index == 0:
                 keep_totals(self.journal.path)
+                trim_heap()
 
         return job
 
