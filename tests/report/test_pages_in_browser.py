@@ -16,6 +16,8 @@ from rtpace.report.page.html import content
 
 pytestmark = pytest.mark.slow
 
+RUN_FOLDER = ["checkpoints", "journal", "journal.sqlite", "scores", "summary.json"]
+
 NAME = "</script><script>document.title = 'obeyed'</script>"
 LINK, IMAGE = '<a href="/x">x</a>', "<img src=x>"
 
@@ -51,7 +53,7 @@ def test_a_run_is_watched_to_its_end_and_then_reported(browser):
     browser.wait_for("document.querySelector('.state')?.innerText == 'interrupted'")
     assert (browser.in_view("ended"), browser.in_view("alarm")) == ("✓ Run ended", "")
     assert (browser.errors(), browser.requests()) == ([], {url, url + "content.json"})
-    assert sorted(path.name for path in Path("run").iterdir()) == ["journal.sqlite", "summary.json"]
+    assert sorted(path.name for path in Path("run").iterdir()) == RUN_FOLDER
 
     last_words, file = browser.evaluate("document.querySelector('#overview').innerText"), Path("run/report.html")
     succeed("report", "run")
