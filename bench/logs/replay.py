@@ -87,7 +87,7 @@ def speed(rows: int, series: bool, dry_run: bool, beside: str | None) -> None:
                 if status:
                     sys.exit("the replay failed")
                 cpu_s, peak_mb = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
-                disk_mb = sum(file.stat().st_size for file in Path(folder, name).glob("*")) / 1e6
+                disk_mb = sum(file.stat().st_size for file in Path(folder, name).rglob("*")) / 1e6
                 costs.append((cpu_s, peak_mb))
                 print(
                     f"{name}, {count:,} rows: {time.monotonic() - started_s:.1f} s, {cpu_s:.1f} s of CPU "
