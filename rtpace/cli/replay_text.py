@@ -16,7 +16,7 @@ def replay_rows(replay: dict[str, Any], compares: bool = True) -> Rows:
     if not (compares and (what_if := replay.get("what_if"))):
         return rows
     if replay["journalled"] < (used := sum(account["used"] for account in replay["logs"])):
-        rows.append(("Journal", f"{replay['journalled']:,} of the {used:,} steps: those the model is fitted to"))
+        rows.append(("Journal", f"{replay['journalled']:,} of the {used:,} steps: the others taught nothing new"))
     logged = "the logged action"
     if within := what_if.get("agreeing_within"):
         logged += f", to {within:.0%} of its range,"

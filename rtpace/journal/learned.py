@@ -50,13 +50,10 @@ def stored_policy(journal: Journal) -> bytes:
     return legacy.stored if legacy else b""
 
 
-def learned_policy(
-    journal: Journal, settings: LearnerSettings | None = None, at_hand: Publisher | None = None
-) -> Publisher:
+def learned_policy(journal: Journal, settings: LearnerSettings | None = None) -> Publisher:
     """The best that its samples support, with no exploring.
 
     If the run ended while exploiting, this is the policy that it ran then, unless `settings` ask for another.
-    A caller that has the first learner `at_hand` saves restoring it.
     """
     with journal.still():
         check_is_learners(journal)
@@ -69,11 +66,11 @@ def learned_policy(
         if not last.exploits and last.arithmetic < last.recipe.arithmetic and own.recipe.name != last.recipe.name:
             log.warning(_PLANNED_ANEW)
         if epoch != own:
-            return _Sources(journal, at_hand).built(epoch, b"")
-        running = (at_hand or restored_learner(journal)) if last.exploits and last.recipe.is_bit_exact else None
+            return _Sources(journal).built(epoch, b"")
+        running = restored_learner(journal) if last.exploits and last.recipe.is_bit_exact else None
         if running and running.epoch == last and not running.update:  # the screen may have come to doubt its samples
             return running
-        return _Sources(journal, at_hand or running).built_once(last if last.exploits else own)
+        return _Sources(journal, running).built_once(last if last.exploits else own)
 
 
 def policy_under(journal: Journal, recipe: Recipe) -> Policy:

@@ -154,8 +154,16 @@ class JournalledLearner:
         return self._delays.total()
 
     def ingest(self, packed: bytes) -> None:
-        records: Records = self._layout.records(packed)
-        updating = self.publisher.ingest(records)
+        records = self._layout.records(packed)
+        self._note(packed, records, self.publisher.ingest(records))
+
+    def sift(self, records: Records) -> None:
+        """Journal only those that have an effect."""
+        records, updating = self.publisher.sift(records)
+        if len(records):
+            self._note(records.tobytes(), records, updating)
+
+    def _note(self, packed: bytes, records: Records, updating: Flags) -> None:
         self.revisions.add(records)
         self._delays.add(packed, updating, self.publisher.published + 1)
         self._samples.append(packed)

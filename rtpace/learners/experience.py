@@ -83,6 +83,8 @@ class Experience:
         self._task = task
         self._recent, self._recent_marks = bytearray(), bytearray()
         self._older = self.newest(0)
+        self._room: Records | None = None
+        """The older records are its start, so that more can follow them without a copy."""
 
     def __len__(self) -> int:
         return len(self._older.marks) + len(self._recent_marks)
@@ -142,6 +144,7 @@ class Experience:
         """The older samples are never changed in place."""
         twin = copy.copy(self)
         twin._recent, twin._recent_marks = self._recent.copy(), self._recent_marks.copy()
+        twin._room = None
         return twin
 
     def state(self) -> State:
@@ -170,9 +173,18 @@ class Experience:
             retired = recent.only(marks != Fate.IDLE)
             for name in _TIMINGS:  # which no learner reads, and no state could compress
                 retired.records[name] = 0
-            self._older = self._thinned(self._older.followed_by(retired))
+            self._older = self._thinned(self._older_with(retired))
         del self._recent[: RECENT_SAMPLES * self._task.layout.dtype.itemsize]
         del self._recent_marks[:RECENT_SAMPLES]
+
+    def _older_with(self, later: Held) -> Held:
+        (records, numbers, marks), whole = self._older, f"V{later.records.itemsize}"
+        count = len(records) + len(later.records)
+        if self._room is None or records.base is not self._room or count > len(self._room):
+            self._room = np.empty(2 * count, records.dtype)
+            self._room.view(whole)[: len(records)] = records.view(whole)
+        self._room.view(whole)[len(records) : count] = later.records.view(whole)
+        return Held(self._room[:count], np.append(numbers, later.numbers), np.append(marks, later.marks))
 
     def _thinned(self, older: Held) -> Held:
         stays = (older.marks != Fate.SPARE) | (older.numbers >= self.first)

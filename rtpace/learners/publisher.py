@@ -86,6 +86,24 @@ class Publisher:
         self.update = self.update or bool(np.count_nonzero(updating))
         return updating
 
+    def sift(self, records: Records) -> tuple[Records, Flags]:
+        """As `ingest`, but samples that had no effect are as if they had never come. Returns the others, numbered anew.
+
+        That holds only under one recipe, so one that is yet to be tuned takes them all.
+        """
+        refused, recipe = self.learner.refused, self.epoch.recipe
+        if self.epoch.exploits or recipe.automatic or self.learner.kept is None:
+            return records, self.ingest(records)
+        updating, kept = self.learner.ingest(records), self.learner.kept
+        rows = np.flatnonzero(kept | (self.learner.refused > refused))  # since refusals are counted
+        records = records.take(rows)
+        for plant, boot in np.unique(records[["plant", "boot"]]).tolist():
+            own = (records["plant"] == plant) & (records["boot"] == boot)
+            records["sequence"][own] = self.includes.get((plant, boot), -1) + 1 + np.arange(np.count_nonzero(own))
+        self.count(records, kept[rows].tobytes().translate(self._marks_of_kept))
+        self.update = self.update or bool(np.count_nonzero(updating))
+        return records, updating[rows]
+
     def count(self, records: Records, marks: bytes | None = None) -> None:
         """And remember them."""
         if self._needs_memory:

@@ -21,6 +21,7 @@ from rtpace.core.learner import Recipe
 from rtpace.core.settings import DEFAULT_ALGORITHM
 from rtpace.core.snapshot import last_explored
 from rtpace.host.faults import LOG_INTERVAL_S
+from rtpace.host.heap import trim_heap
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.learned import learned_policy, stored_policy
 from rtpace.journal.learner import JournalledLearner
@@ -36,6 +37,9 @@ from rtpace.logs.samples import Logs
 from rtpace.logs.sources import LogSource, is_run
 from rtpace.logs.thinning import recalls, thinned
 from rtpace.logs.what_if import Excerpt, Shadow, compare
+
+WHOLE_BYTES = 64 * 2**20
+"""Of samples. Past it, a learner with units journals only those that it takes, which is several times as quick."""
 
 _ONE_LEARNER_NO_CLOCK = {
     "run.virtual": True,
@@ -153,16 +157,21 @@ def replay_setup(
         else:
             _learn_at_once(learner, [thinned(header, batches())] if recalls(header) else batches())
         learner.save()
-        steps = thinned(header, journal.steps_after({})) if recalls(header) else excerpt.records
-        what_if = compare(
-            header, learned_policy(journal, at_hand=learner.publisher).learner, learner.publisher.learner, steps
+        explored, stored, count = (
+            learner.publisher.learner.policy,
+            learner.publisher.stored,
+            learner.publisher.processed,
         )
+        del learner  # the next one needs its room
+        trim_heap()
+        steps = thinned(header, journal.steps_after({})) if recalls(header) else excerpt.records
+        what_if = compare(header, learned_policy(journal).learner.policy, explored, steps)
         replayed = {
             "logs": logs.accounts(),
-            "journalled": learner.publisher.processed,
+            "journalled": count,
             "what_if": {**what_if, "agreement_while_learning": agreement},
         }
-        if readiness := readiness_after(header, learner.publisher.stored, steps):
+        if readiness := readiness_after(header, stored, steps):
             replayed["readiness"] = readiness
         if starting:
             replayed["starting_file"] = starting.write(journal.path.parent)
@@ -229,6 +238,10 @@ def _same_runs_policy(setup: Setup, sources: Sequence[LogSource]) -> bytes:
 
 def _learn_at_once(learner: JournalledLearner, batches: Iterable[Records]) -> None:
     for records in batches:
+        if learner.publisher.processed * records.itemsize >= WHOLE_BYTES:
+            learner.sift(records)
+            learner.commit()
+            continue
         for start in range(0, len(records), BLOCK_STEPS):
             learner.ingest(records[start : start + BLOCK_STEPS].tobytes())
             learner.commit()

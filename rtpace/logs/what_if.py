@@ -9,7 +9,6 @@ from rtpace.config.header import Header
 from rtpace.core.actions import Box, allowed
 from rtpace.core.arrays import Flags, Floats, Ints, Records
 from rtpace.core.goal.recall import Recall, missed_within_episode
-from rtpace.core.learner import Learner
 from rtpace.core.policy import Policy, questions
 from rtpace.core.snapshot import HeldPolicy, SimulatedDelay, Snapshot
 
@@ -93,22 +92,22 @@ def _agree(header: Header, picked: Records, steps: Records) -> Flags:
     return np.asarray((gaps <= AGREEING_WITHIN).all(axis=1))
 
 
-def compare(header: Header, learned: Learner, explored: Learner, steps: Records) -> dict[str, Any]:
+def compare(header: Header, learned: Policy, explored: Policy, steps: Records) -> dict[str, Any]:
     """What was learned, on some steps. An action is unknown where it is allowed, and has no data nearby.
 
     Of continuous actions, only the policy's own can be asked about. A policy that recalls needs unbroken series.
     """
-    spec, recalls = header.spec, learned.policy.new_recall() is not None
+    spec, recalls = header.spec, learned.new_recall() is not None
     # A plan has values for every action, tried there or not.
-    tried = explored if type(learned.recipe) is not type(explored.recipe) and not spec.box else learned
+    tried = explored if type(learned) is not type(explored) and not spec.box else learned
     if recalls:
-        steps, asked = _recalled(learned.policy, header, steps)
+        steps, asked = _recalled(learned, header, steps)
     else:
-        asked = list(_questions(learned.policy, header, steps))
-    picked = np.array([learned.policy.decide(*question) for question in asked])
+        asked = list(_questions(learned, header, steps))
+    picked = np.array([learned.decide(*question) for question in asked])
     inputs = np.array([question[0] for question in asked])
     actions = (np.full(len(steps), action, np.int32) for action in range(spec.choice_count))
-    unknown = ~np.column_stack([tried.policy.has_data(inputs, own, 1.0) for own in actions])
+    unknown = ~np.column_stack([tried.has_data(inputs, own, 1.0) for own in actions])
     if header.layout.mask_bytes:
         unknown &= allowed(steps["mask"], spec.choice_count)
     ignorant = np.asarray(unknown.any(axis=1))
@@ -122,7 +121,7 @@ def compare(header: Header, learned: Learner, explored: Learner, steps: Records)
         "agreement": float(_agree(header, picked, steps).mean()),
         **({"agreeing_within": AGREEING_WITHIN} if spec.box else {}),
         "states_with_unknown_action": float(ignorant.mean()),
-        **({"unknown_by_state": True} if tried.policy.outlook else {}),
+        **({"unknown_by_state": True} if tried.outlook else {}),
         **({"unknown_by_prediction": True} if recalls else {}),
         "actions": [
             {

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -103,8 +104,25 @@ def test_what_if_counts_agreement_and_finds_where_an_action_was_never_tried():
     modelled = replace(header.epoch, recipe=replace(header.epoch.recipe, local_model=True))
     learner = modelled.recipe.learner(header.task)
     learner.ingest(samples)
-    compared = compare(header, learner, learner, samples)
+    compared = compare(header, learner.policy, learner.policy, samples)
     assert compared["states_with_unknown_action"] == pytest.approx(100 / 250)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [(), ("--algorithm", "cpace"), ("--set", "learner.max_units=30")])
+def test_a_sifted_journal_gives_the_same_learner(options, monkeypatch):
+    rng = np.random.default_rng(0)
+    for name in ("first", "second", "third"):
+        log = {"obs": rng.random((1000, 2)) / 2, "next_obs": rng.random((1000, 2)) / 2, "reward": rng.random(1000)}
+        np.savez(name, **log, action=rng.integers(3, size=1000), plant=rng.integers(2, size=1000))
+    options = ("--plant", "pendulum", "--set", "learner.samples_per_unit=4", "--set", "metric.radius=0.1", *options)
+    whole = replayed("first.npz", "second.npz", "third.npz", *options, out="whole")
+    monkeypatch.setattr(sys.modules["rtpace.logs.replay"], "WHOLE_BYTES", 10_000)
+    thin = replayed("first.npz", "second.npz", "third.npz", *options, out="thin")
+    assert thin["samples"]["prior"] == thin["replay"]["journalled"]
+    assert (thin["samples"]["prior"] < 1200) == (not thin["learner"]["refused_units"])
+    assert solution("thin") == solution("whole") and thin["replay"]["what_if"] == whole["replay"]["what_if"]
+    succeed("replay", "thin", "--verify")
 
 
 @pytest.mark.slow
