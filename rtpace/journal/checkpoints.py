@@ -30,11 +30,17 @@ class Checkpoints:
         self.saves = Saves(journal, f"learner{learner}")
         self._learner, self._learners, self._task = learner, journal.header.learners, task or journal.header.task
 
-    def write(self, mark: Mark, publisher: State, revisions: State, configured: str) -> int:
+    def write(self, mark: Mark, publisher: State, revisions: State, configured: str, since: int) -> int:
         """Any thread may. Returns its size."""
         marks = [mark if learner == self._learner else Mark() for learner in range(self._learners)]
         state = {"publisher": publisher, "revisions": revisions, "configured": configured}
-        return self.saves.write(marks, state, KEPT_CHECKPOINTS)
+        return self.saves.write(marks, state, KEPT_CHECKPOINTS, since)
+
+    def useful_since(self, journal: Journal) -> int:
+        """Nothing can be verified from a checkpoint whose next steps have expired, or are about to."""
+        with journal.reading() as tally:
+            oldest = journal.tally_after(journal.numbers[0]) if tally.dropped.expired else None
+            return oldest.learners[self._learner].mark.samples if oldest else 0
 
     def first_sound(self, saves: list[Save] | None = None) -> Checkpoint | None:
         """By default the newest."""

@@ -232,7 +232,8 @@ class JournalledLearner:
             return None
         self.commit()
         self._saved, states = mark, (self.publisher.state(), self.revisions.state())
-        write = functools.partial(self._checkpoints.write, mark, *states, self._configured_json)
+        since = self._checkpoints.useful_since(self.journal)
+        write = functools.partial(self._checkpoints.write, mark, *states, self._configured_json, since)
 
         def save() -> None:
             self._saved_bytes = write()

@@ -124,6 +124,13 @@ def test_with_a_retention_the_oldest_steps_go_and_nothing_else_changes(whole, tr
     assert f"{STEPS:,} steps" in rtpace.write_report(folder).read_text()
 
 
+def test_checkpoints_are_spread_over_the_steps_that_are_left_so_most_of_those_verify():
+    settings = SETTINGS | {"run.steps": 25_000, "run.update_every": 1000, "journal.keep_days": 80 / 86_400}
+    rtpace.run_plant("pendulum", out="run", settings=settings | {"journal.max_megabytes": 1000})
+    verified = rtpace.verify("run")
+    assert verified.actions > 10_000 > verified.unchecked_actions
+
+
 def test_other_settings_are_given_what_the_learner_remembers_of_steps_that_are_gone(whole, trimmed):
     settings = SETTINGS | {"metric.radius": 0.2}
     from_memory = restarted(folder := copy_of(trimmed)[0], settings)[0]

@@ -37,10 +37,10 @@ class Saves:
         self._journal, self._kind, self._folder = journal, kind, journal.path.with_name(folder)
         self._lineage, self._samples = journal.fact("lineage"), journal.header.layout.dtype
 
-    def write(self, marks: Sequence[Mark], state: State, kept: int = 2) -> int:
+    def write(self, marks: Sequence[Mark], state: State, kept: int = 2, since: int = 0) -> int:
         """Returns its size. It does not read the journal, so any thread may call it.
 
-        Of more than `kept`, the two newest stay, and the others as evenly spread as can be.
+        Of more than `kept`, the two newest stay, and the others as evenly spread as can be from sample `since` on.
         """
         opening = json.dumps({"format": FORMAT, "lineage": self._lineage, "marks": marks}).encode()
         content = b"\n".join([opening, pack_state(state)])
@@ -53,8 +53,9 @@ class Saves:
             write_whole(path, content + zlib.crc32(content).to_bytes(4))
             saves = self._listed()
             while len(saves) > kept:
-                places = [0, *(sum(mark.samples for mark in save.marks) for save in saves)]
-                crowded = min(range(max(len(saves) - 2, 1)), key=lambda index: places[index + 2] - places[index])
+                places = [since, *(sum(mark.samples for mark in save.marks) for save in saves)]
+                gaps = [places[index + 2] - places[index] for index in range(max(len(saves) - 2, 1))]
+                crowded = 0 if places[1] < since else gaps.index(min(gaps))
                 saves.pop(crowded).path.unlink(missing_ok=True)
         return len(content)
 
