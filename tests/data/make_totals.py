@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
-sys.path += [str(TESTS), str(TESTS / "measure")]
+sys.path.append(str(TESTS))
 
+from support.totalled_runs import fleet_in, loop_in, summary_of  # noqa: E402
 from support.whole_runs import delete_stretches, rewritten  # noqa: E402
-from test_totals import fleet_in, loop_in, summary_of  # noqa: E402
 
 from rtpace.journal.streaming.totals import VERSION  # noqa: E402
 

@@ -11,7 +11,7 @@ import pytest
 from support.commands import succeed
 from support.damage import flip
 from support.journals import read_run
-from support.loops import Lag, run_loop
+from support.totalled_runs import fleet_in, loop_in, summary_of
 from support.whole_runs import (
     assert_keeps,
     delays_of,
@@ -25,45 +25,14 @@ from support.whole_runs import (
 
 import rtpace
 from rtpace.core.samples import Chooser, by_fallback
-from rtpace.journal.scoring import Scorer, score_run
+from rtpace.journal.scoring import score_run
 from rtpace.journal.store import journal as store
-from rtpace.journal.store.journal import Journal
 from rtpace.journal.streaming import totals
 from rtpace.journal.streaming.totals import keep_totals
 from rtpace.measure.totals import returns
 from rtpace.measure.totals.distribution import Distribution
 
 pytestmark = pytest.mark.slow
-
-FLEET = {
-    "run.virtual": True,
-    "run.steps": 700,
-    "run.delay": 7,
-    "run.learners": 2,
-    "plants": [{"rate_hz": 1000}, {"rate_hz": 370, "steps": 290}, {"rate_hz": 2300, "start_s": 0.1}],
-    "phases.explore_steps": 1200,
-    "fallback.action": "left",
-    "fallback.limits": {"state": {"high": 5, "margin": 0}},
-    "tce.enabled": False,
-}
-
-
-def fleet_in(folder):
-    """As if in real time, with a prior."""
-    prior = rtpace.run_plant("chain", out=folder / "prior", settings={"run.virtual": True, "run.steps": 20}).folder
-    record = read_run(
-        rtpace.run_plant("chain", out=folder / "run", settings=FLEET | {"learner.prior": str(prior)}).folder
-    )
-    rng, steps = np.random.default_rng(0), record.steps
-    steps["lateness_ns"], steps["decide_ns"] = rng.lognormal(9, 1, (2, len(steps)))
-    steps["time_ns"] += steps["lateness_ns"]
-    steps["missed"] = rng.random(len(steps)) < 0.01
-    return replace(record, header=record.header.changed("run", {"virtual": False, "delay": None}))
-
-
-def loop_in(folder):
-    goal = {"track": {"level": {"schedule": {"0": 30, "200": 20, "400": 32}}}, "within": {"level": {"high": 33}}}
-    return read_run(run_loop(Lag, 300, goal, folder, settings={"plant.episode_steps": 40}).folder)
 
 
 @pytest.fixture(scope="module")
@@ -74,11 +43,6 @@ def fleet(tmp_path_factory):
 @pytest.fixture(scope="module")
 def loop(tmp_path_factory):
     return loop_in(tmp_path_factory.mktemp("loop"))
-
-
-def summary_of(folder):
-    with Journal(Path(folder)) as journal:
-        return Scorer(journal).write_without_tce()
 
 
 def test_the_summary_is_that_of_the_whole_arrays(fleet):
