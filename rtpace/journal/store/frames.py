@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from rtpace.core.arrays import Flags, Ints, Records
+from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import Publication
 from rtpace.learners.stored import EPOCH
 
@@ -133,3 +134,13 @@ def in_source_order(records: Records) -> Records:
 def source_starts(records: Records) -> Ints:
     """The first row of each, among records that are in source order."""
     return np.flatnonzero(np.diff(source_keys(records), prepend=np.iinfo(np.int64).min // 2))
+
+
+def source_ends(records: Records) -> Ints:
+    """The last row of each, likewise."""
+    return np.roll(source_starts(records), -1) - 1
+
+
+def source_turn(source: Source) -> tuple[bool, int]:
+    """Sources that ran together have the same. Prior samples come first, and their boot is the log's plant."""
+    return source[0] != PRIOR_PLANT, source[1]

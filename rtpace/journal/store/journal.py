@@ -11,13 +11,21 @@ import numpy as np
 
 from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Records
-from rtpace.core.samples import PRIOR_PLANT, Source
+from rtpace.core.samples import Source
 from rtpace.core.snapshot import Epoch, Publication
 from rtpace.journal.store import file
 from rtpace.journal.store.costs import StepCosts
 from rtpace.journal.store.file import FILE_NAME as FILE_NAME
 from rtpace.journal.store.file import SCORES, STRETCHES, explaining_reads, header_json, journal_path
-from rtpace.journal.store.frames import INTAKE, Batch, in_source_order, source_keys, source_starts
+from rtpace.journal.store.frames import (
+    INTAKE,
+    Batch,
+    in_source_order,
+    source_ends,
+    source_keys,
+    source_starts,
+    source_turn,
+)
 from rtpace.journal.store.old.conversion import converted_copy
 from rtpace.journal.store.stretch import BLOCK_STEPS
 from rtpace.journal.store.stretches import Stretches
@@ -163,8 +171,8 @@ class Journal(Stretches):
         """In slices, the steps that follow so many of each source's, boot by boot and then by their times."""
         ends = self.step_counts() if ends is None else ends
         left = [source for source, end in ends.items() if end > counts.get(source, 0)]
-        left.sort(key=_turn)
-        for _, sources in groupby(left, _turn):
+        left.sort(key=source_turn)
+        for _, sources in groupby(left, source_turn):
             starts = {source: counts.get(source, 0) for source in sources}
             while starts:
                 with self.reading():
@@ -297,24 +305,16 @@ class Journal(Stretches):
 
     def _passed_over(self, steps: Records, counts: dict[Source, int]) -> Iterator[Slice]:
         """Stored steps before these whose place in the order is not stored. It moves `counts` on past all of them."""
-        keys = np.zeros(len(steps), INTAKE)
-        keys[["plant", "boot", "sequence"]] = steps[["plant", "boot", "sequence"]]
-        keys = in_source_order(keys)[["plant", "boot", "sequence"]]
-        starts = source_starts(keys)
-        ends = {(plant, boot): sequence for plant, boot, sequence in keys[starts].tolist()}
+        keys = in_source_order(steps)[["plant", "boot", "sequence"]]
+        ends = {(plant, boot): sequence for plant, boot, sequence in keys[source_starts(keys)].tolist()}
         yield from map(_unplaced, self.steps_after(counts, ends))
-        counts |= {(plant, boot): sequence + 1 for plant, boot, sequence in keys[np.roll(starts, -1) - 1].tolist()}
+        counts |= {(plant, boot): sequence + 1 for plant, boot, sequence in keys[source_ends(keys)].tolist()}
 
     def check(self) -> None:
         """Raise if any of it is damaged. Opening it has checked its facts, its log and that no file is missing."""
         with self.reading():
             for number in self.closed:
                 self.blocks(number)
-
-
-def _turn(source: Source) -> tuple[bool, int]:
-    """Prior samples come first. Their boot is the log's plant."""
-    return source[0] != PRIOR_PLANT, source[1]
 
 
 def _unplaced(steps: Records) -> Slice:

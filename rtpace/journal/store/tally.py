@@ -10,7 +10,7 @@ import numpy as np
 from rtpace.core.arrays import Records, State
 from rtpace.core.samples import PRIOR_PLANT, Layout, Source
 from rtpace.core.snapshot import Phase
-from rtpace.journal.store.frames import INTAKE, LINE, Batch, in_source_order, source_starts
+from rtpace.journal.store.frames import INTAKE, LINE, Batch, in_source_order, source_ends, source_starts
 
 DROPPED_FACT = "dropped"
 
@@ -119,13 +119,13 @@ class Tally:
             own = intake if len(self.learners) == 1 else intake[intake["learner"] == learner]
             if len(own):
                 totals.mark, own = totals.mark._replace(samples=int(own["position"][-1]) + 1), in_source_order(own)
-                lasts = own[["plant", "boot", "sequence"]][np.roll(source_starts(own), -1) - 1].tolist()
+                lasts = own[["plant", "boot", "sequence"]][source_ends(own)].tolist()
                 totals.counts |= {(plant, boot): sequence + 1 for plant, boot, sequence in lasts}
             _add_lines(totals, lines, lines["learner"] == learner, batch.attached)
 
     def _add_steps(self, steps: Records) -> None:
         starts = source_starts(steps)
-        lasts = steps[["plant", "boot", "sequence", "time_ns"]][np.roll(starts, -1) - 1].tolist()
+        lasts = steps[["plant", "boot", "sequence", "time_ns"]][source_ends(steps)].tolist()
         counted = (steps["terminated"] | steps["truncated"], steps["missed"])
         ended, missed = (np.add.reduceat(column, starts, dtype=np.int64).tolist() for column in counted)
         for (plant, boot, sequence, time_ns), episodes, ticks in zip(lasts, ended, missed, strict=True):

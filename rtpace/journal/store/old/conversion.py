@@ -17,12 +17,12 @@ import numpy as np
 from rtpace.config.header import Header
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError, RtpaceError
-from rtpace.core.samples import PRIOR_PLANT, Source
+from rtpace.core.samples import Source
 from rtpace.core.snapshot import Publication
 from rtpace.host.progress import Meter
 from rtpace.journal.store.costs import StepCosts
 from rtpace.journal.store.file import FILE_NAME, HEADER, SCORES, STRETCHES, beside, explaining_reads
-from rtpace.journal.store.frames import Batch, source_keys
+from rtpace.journal.store.frames import Batch, source_keys, source_turn
 from rtpace.journal.store.old.database import OLD_INTAKE, facts_in, flat_dtype, opened, publication_of, records_of
 from rtpace.journal.store.stretch import BLOCK_STEPS
 from rtpace.journal.store.stretches import Stretches
@@ -106,11 +106,7 @@ class Conversion:
         """Plants that ran together are stored together."""
         columns = ", ".join(flat_dtype(self._header.layout).names or ())
         query = f"SELECT {columns} FROM steps WHERE plant = ? AND boot = ? AND sequence >= ? ORDER BY sequence LIMIT ?"
-
-        def turn(source: Source) -> tuple[bool, int]:
-            return source[0] != PRIOR_PLANT, source[1]
-
-        for _, sources in groupby(sorted(self._spans, key=turn), turn):
+        for _, sources in groupby(sorted(self._spans, key=source_turn), source_turn):
             starts = dict.fromkeys(sources, 0)
             rounds = math.ceil(sum(self._spans[one][0] for one in starts) / max(BLOCK_STEPS, _LEAST_ROWS * len(starts)))
             for _ in range(rounds):
@@ -199,7 +195,7 @@ class Conversion:
             costs.set(np.arange(first, end), by_row[rows])
         query = "SELECT time_ns, sequence FROM steps WHERE plant = ? AND boot = ? AND sequence >= ? ORDER BY sequence"
         waiting = [
-            (source[0] != PRIOR_PLANT, source[1], time_ns, start + sequence)
+            (source_turn(source), time_ns, start + sequence)
             for source, start in starts.items()
             for time_ns, sequence in self._db.execute(query, (*source, done.get(source, 0)))
         ]
