@@ -274,7 +274,7 @@ class ControlLoop(ABC):
         self.settling.follow(self.uplink.replicas[0].held, self.scoreboard.steps - 1)
         if self.recording:
             self.writer.add(sample)
-            self.uplink.submit(source, controller.sequence - 1, sample, self.clock_ns())
+            self.uplink.submit(sample, self.clock_ns())
         else:
             self.counts.add_unrecorded(sample)
 

@@ -42,8 +42,8 @@ class Feed:
             part["plant"], part["boot"] = PRIOR_PLANT, self._boot
             part["sequence"] = range(self._sequence, self._sequence + len(part))
             for record in part:
-                self._uplink.submit((PRIOR_PLANT, self._boot), self._sequence, record.tobytes(), self._clock_ns())
-                self._sequence += 1
+                self._uplink.submit(record.tobytes(), self._clock_ns())
+            self._sequence += len(part)
             await asyncio.sleep(0)
 
     async def _wait(self, done: Callable[[], bool]) -> None:

@@ -9,6 +9,7 @@ since a late message looks the same. A doubt that lasts makes the uplink outdate
 import asyncio
 import functools
 import secrets
+import struct
 from collections.abc import Callable, Collection, Mapping
 from enum import Enum, auto
 from typing import Self
@@ -139,8 +140,12 @@ class Uplink:
         """Drop the policy, and offer all journalled steps to the next learner that is heard."""
         self._start_with(self.outbox.produced, Acquaintance(since_boot=self._newest_boot + 1))
 
-    def submit(self, source: Source, sequence: int, sample: bytes, now_ns: int) -> None:
-        self.outbox.add(source, sequence, sample)
+    def submit(self, samples: bytes, now_ns: int) -> None:
+        """Whole records, in the order in which they happened."""
+        size = self._header.layout.dtype.itemsize
+        for start in range(0, len(samples), size):
+            plant, boot, sequence = struct.unpack_from("<iiq", samples, start)
+            self.outbox.add((plant, boot), sequence, samples[start : start + size])
         if now_ns >= self._send_at_ns:
             self._flush(now_ns)
 

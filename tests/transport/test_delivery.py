@@ -108,7 +108,7 @@ class World:
                     controller, now_ns = plant.controller, loop_clock_ns()
                     unwritten.append(((controller.plant, boot), plant.tick(now_ns)))
                     self.produced[controller.plant, boot, controller.sequence - 1] = unwritten[-1][1]
-                    link.submit(unwritten[-1][0], controller.sequence - 1, unwritten[-1][1], now_ns)
+                    link.submit(unwritten[-1][1], now_ns)
                 ticks = max(ticks - 1, 0)
                 link.tend(loop_clock_ns())
                 assert not link.outdated
