@@ -7,11 +7,35 @@ cdef struct Holding:
 
 cdef struct Arrival:
     const Probe* probe
-    const Probe* next_probe  # NULL after termination
-    const uint8_t* next_mask
-    double next_cap
-    double reward
+    const char* record
     int32_t action
+
+
+cdef struct Name:  # every record starts with it
+    int32_t plant, boot
+    int64_t sequence
+
+
+cdef struct Fields:  # where each lies in a record. One that the run does not use is NONE
+    Py_ssize_t action, reward, terminated, inputs, context, next_inputs, next_mask, next_bound
+
+
+cdef inline double number_at(const char* place) noexcept nogil:
+    """Records need not be aligned."""
+    cdef double number
+    memcpy(&number, place, sizeof(double))
+    return number
+
+
+def note_last_sequences(records, dict sequences not None):
+    """Set each source's entry to the sequence number of its last record."""
+    cdef Borrowed samples = borrow_records(records, sizeof(Name))
+    cdef Py_ssize_t row
+    cdef Name name
+    for row in range(samples.rows()):
+        if row + 1 == samples.rows() or memcmp(samples.row(row), samples.row(row + 1), 2 * sizeof(int32_t)):
+            memcpy(&name, samples.row(row), sizeof(Name))
+            sequences[name.plant, name.boot] = name.sequence
 
 
 @cython.final
@@ -26,7 +50,11 @@ cdef class SampleSet:
     cdef Space space
     cdef int32_t samples_per_unit
     cdef int64_t max_units
-    cdef double radius
+    cdef double radius, reward_log_floor
+    cdef object record_type
+    cdef Fields fields
+    cdef int contexts
+    cdef double* inputs
     # With one sample for each unit no sample is shared or looked at again, so these three stay empty.
     cdef Sample* samples
     cdef double* points
@@ -35,13 +63,24 @@ cdef class SampleSet:
     cdef uint8_t* outdated  # for each of the first `dated` units, whether its samples are from before a change
     cdef int64_t sample_capacity, point_capacity, holding_capacity, dated, outdated_capacity
 
-    def __cinit__(self, Space space, recipe):
+    def __cinit__(self, Space space, recipe, layout):
+        space.check_inputs(layout.input_count)
+        space.check_mask(layout.mask_bytes)
+        at = {name: field[1] for name, field in layout.dtype.fields.items()}
+        own = "features" if layout.features else "obs"
+        self.fields = Fields(
+            at["action"], at["reward"], at["terminated"], at[own], at["context"], at[f"next_{own}"],
+            at["next_mask"] if layout.mask_bytes else NONE, at["next_bound"] if layout.bounds else NONE)
+        self.record_type, self.contexts, self.reward_log_floor = layout.dtype, layout.contexts, recipe.reward_log_floor
+        cdef int64_t capacity = 0
+        reserve(&self.inputs, &capacity, space.inputs, sizeof(double))
         self.solver = Solver(space, recipe)
         self.units, self.space = self.solver.units, space
         self.samples_per_unit = recipe.reading.samples_per_unit
         self.radius, self.max_units = recipe.radius, recipe.max_units
 
     def __dealloc__(self):
+        free(self.inputs)
         free(self.samples)
         free(self.points)
         free(self.holdings)
@@ -86,10 +125,30 @@ cdef class SampleSet:
         self.solver.activate(nearest, &sample, &first, 0, 1)
         return True
 
+    cdef inline void place(self, const char* record, Py_ssize_t own_field, Probe* probe) noexcept nogil:
+        cdef int index, own = self.space.inputs - self.contexts
+        for index in range(own):
+            self.inputs[index] = number_at(record + own_field + index * sizeof(double))
+        for index in range(self.contexts):
+            self.inputs[own + index] = number_at(record + self.fields.context + index * sizeof(double))
+        self.space.place(self.inputs, sizeof(double), probe)
+
     cdef int digest(self, const Arrival* arrival, Sample* sample) except -1 nogil:
-        sample[0] = Sample(arrival.reward, NONE, arrival.action)
-        if arrival.next_probe != NULL:
-            sample.successor = self.solver.successors.intern(arrival.next_probe, arrival.next_mask, arrival.next_cap)
+        """Only now is the rest of the record read: most samples are not kept."""
+        cdef const char* record = arrival.record
+        cdef const uint8_t* mask = NULL
+        cdef double cap = self.units.highest
+        cdef Probe reached
+        sample[0] = Sample(number_at(record + self.fields.reward), NONE, arrival.action)
+        if self.reward_log_floor:
+            sample.reward = portable_log10(max(sample.reward, self.reward_log_floor))
+        if not record[self.fields.terminated]:
+            if self.fields.next_mask != NONE:
+                mask = <const uint8_t*>record + self.fields.next_mask
+            if self.fields.next_bound != NONE:
+                cap = min(number_at(record + self.fields.next_bound), cap)
+            self.place(record, self.fields.next_inputs, &reached)
+            sample.successor = self.solver.successors.intern(&reached, mask, cap)
         self.stored += 1
         return 0
 
@@ -203,43 +262,25 @@ cdef class SampleSet:
                 updating |= self.activate(unit, were_active)
         return updating
 
-    def ingest(self, const double[:, :] inputs, const int32_t[:] actions, const double[:] rewards,
-               const double[:, :] next_inputs, const uint8_t[:] terminated, const uint8_t[:, :] next_masks,
-               const double[:] next_bounds):
-        """Process samples in order, and return which of them set the update flag. Masks and bounds may be None."""
-        cdef Py_ssize_t row, rows = inputs.shape[0]
-        cdef bint masked = next_masks is not None, bounded = next_bounds is not None
-        self.space.check_inputs(inputs.shape[1])
-        self.space.check_inputs(next_inputs.shape[1])
-        self.space.check_actions(actions)
-        if masked:
-            self.space.check_mask(next_masks.shape[1])
-        if (not rows == actions.shape[0] == rewards.shape[0] == next_inputs.shape[0] == terminated.shape[0]
-                or (bounded and next_bounds.shape[0] != rows)
-                or (masked and (next_masks.shape[0] != rows or next_masks.shape[1] == 0))):
-            raise ValueError("the arrays do not fit together")
-        result = np.empty(rows, np.bool_)
-        self.kept = np.empty(rows, np.bool_)
-        cdef uint8_t[::1] updating = result, kept = self.kept
+    def ingest(self, records):
+        """Process samples in order, and return which of them set the update flag."""
+        cdef Borrowed samples = borrow_records(np.asarray(records, self.record_type), self.record_type.itemsize)
+        cdef Py_ssize_t row
         cdef int64_t stored_before
-        cdef Probe probe, next_probe
-        cdef uint8_t next_mask[MAX_ACTIONS >> 3]
-        cdef int index
-        cdef Arrival arrival = Arrival(&probe, NULL, NULL, self.units.highest, 0, 0)
-        if masked:
-            arrival.next_mask = &next_mask[0]
+        cdef uint8_t* updating
+        cdef uint8_t* kept
+        cdef Probe probe
+        cdef Arrival arrival = Arrival(&probe, NULL, 0)
+        for row in range(samples.rows()):
+            memcpy(&arrival.action, samples.row(row) + self.fields.action, sizeof(int32_t))
+            self.space.check_action(arrival.action)
+        result = new_array(samples.rows(), np.bool_, &updating)
+        self.kept = new_array(samples.rows(), np.bool_, &kept)
         with nogil:
-            for row in range(rows):
-                self.space.place(&inputs[row, 0], inputs.strides[1], &probe)
-                self.space.place(&next_inputs[row, 0], next_inputs.strides[1], &next_probe)
-                arrival.next_probe = NULL if terminated[row] else &next_probe
-                arrival.action, arrival.reward = actions[row], rewards[row]
-                if masked:
-                    for index in range((self.space.actions + 7) // 8):
-                        next_mask[index] = next_masks[row, index]
-                if bounded:
-                    arrival.next_cap = min(next_bounds[row], self.units.highest)
-                stored_before = self.stored
+            for row in range(samples.rows()):
+                arrival.record, stored_before = samples.row(row), self.stored
+                memcpy(&arrival.action, arrival.record + self.fields.action, sizeof(int32_t))
+                self.place(arrival.record, self.fields.inputs, &probe)
                 updating[row] = self.admit(&arrival)
                 kept[row] = updating[row] or self.stored > stored_before
         return result

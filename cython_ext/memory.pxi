@@ -1,4 +1,4 @@
-# Growable arrays that need no GIL.
+# Growable arrays that need no GIL, and the memory of NumPy's arrays.
 
 cdef int reserve(void* array, int64_t* capacity, int64_t needed, size_t item_bytes) except -1 nogil:
     """Make room for `needed` items. `array` is the address of the pointer, which may move."""
@@ -88,9 +88,53 @@ cdef inline void sort_ids(IdList* target) noexcept nogil:
         qsort(target.ids, target.count, sizeof(int32_t), compare_ids)
 
 
+@cython.final
+cdef class Borrowed:
+    """An array's memory, for calls that are so frequent that a typed memoryview would take longer than their work."""
+
+    cdef Py_buffer view
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    cdef inline Py_ssize_t rows(self) noexcept nogil:
+        return self.view.shape[0]
+
+    cdef inline const char* row(self, Py_ssize_t index) noexcept nogil:
+        return <const char*>self.view.buf + index * self.view.strides[0]
+
+
+cdef Borrowed borrow_numbers(array, char kind, int dimensions):
+    """A contiguous array, whose `kind` is as in the module `struct`."""
+    cdef Borrowed numbers = Borrowed.__new__(Borrowed)
+    PyObject_GetBuffer(array, &numbers.view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+    cdef const char* code = numbers.view.format + (numbers.view.format[0] in b"<=@")
+    if code[0] != kind or code[1] or numbers.view.ndim != dimensions:
+        raise ValueError("an array of the wrong type or shape")
+    return numbers
+
+
+cdef Borrowed borrow_records(array, Py_ssize_t least_bytes):
+    cdef Borrowed records = Borrowed.__new__(Borrowed)
+    PyObject_GetBuffer(array, &records.view, PyBUF_STRIDES)
+    if records.view.ndim != 1 or records.view.itemsize < least_bytes:
+        raise ValueError("an array that is no list of samples")
+    return records
+
+
+cdef object new_array(shape, kind, void* start):
+    """`start` is the address of a pointer, which is set to the array's memory."""
+    cdef Py_buffer view
+    result = np.empty(shape, kind)
+    PyObject_GetBuffer(result, &view, PyBUF_WRITABLE)
+    memcpy(start, &view.buf, sizeof(void*))
+    PyBuffer_Release(&view)
+    return result
+
+
 cdef object id_array(const int32_t* ids, int64_t count):
-    result = np.empty(count, np.int32)
-    cdef int32_t[::1] view = result
+    cdef int32_t* copied
+    result = new_array(count, np.int32, &copied)
     if count:
-        memcpy(&view[0], ids, count * sizeof(int32_t))
+        memcpy(copied, ids, count * sizeof(int32_t))
     return result

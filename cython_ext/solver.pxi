@@ -1,9 +1,15 @@
 # Value iteration over the units: lines 13 to 19 of Algorithm 2, in place and only where something changed.
+#
+# Following links to find what changed costs several times more than a backup does. So while a change reaches much of
+# the units, all are backed up in order, and no link is followed.
 
 cdef enum:
     SOLE = -1  # in place of a count of edges: all active samples lead to one successor
     PASSES_PER_JUMP = 2
     UNCACHED_POINTERS = 524288  # from here on, following links costs many times more than reading in order
+    FEWEST_SWEPT = 256  # of fewer units, a solve takes microseconds either way
+    SWEEP_GAIN = 2  # sweeps begin when a pass has cost this fraction of one
+    QUIET_SWEEP = 16  # and end with one in which less than this fraction moves
     WORK_BETWEEN_SIGNALS = 16777216  # so that Ctrl-C can end a solve that takes for ever
     LAST_JUMP_PASS = 200  # plain backups always converge, so they have the last word
 
@@ -30,9 +36,10 @@ cdef struct Backup:  # F(Q, u) = constant + γ × Σ samples × V(successor) / a
     int32_t edges
 
 
-cdef struct Stride:  # under the greedy policy, the unit's value is gain + γ × the next unit's
+cdef struct Stride:  # under the greedy policy, the unit's value is gain + γ × share × the next unit's
     double gain
-    int32_t unit
+    float share
+    int32_t next
 
 
 cdef inline double squared_excess(double value, double mean) noexcept nogil:
@@ -52,11 +59,12 @@ cdef class Solver:
     cdef IdList averaged  # for each unit, its active samples. After a renewal, `units` goes on ranking it by the most
     cdef IdList last_edges  # for each successor, to merge a unit's samples that lead to it
     cdef uint8_t* visits
-    cdef Stride* path
-    cdef IdList visited
-    cdef int64_t backup_capacity, edge_count, edge_capacity, visit_capacity, path_capacity, sent_units
-    cdef int64_t next_jump_pass, counted_pass, moves_in_pass
-    cdef bint under_way
+    cdef Stride* strides
+    cdef IdList path, visited
+    cdef int64_t backup_capacity, edge_count, edge_capacity, visit_capacity, stride_capacity, sent_units
+    cdef int64_t next_jump_pass, counted_pass, moves_in_pass, work_in_pass
+    cdef int64_t sweep_work  # that of backing up every unit
+    cdef bint under_way, sweeps
 
     def __cinit__(self, Space space, recipe):
         self.units = Units(space, recipe.reading)
@@ -65,6 +73,7 @@ cdef class Solver:
         self.successors = Successors(self.units, self.stale)
         self.gamma, self.tolerance = recipe.gamma, recipe.tolerance
         self.trial_bonus, self.noise_bonus = recipe.reading.trial_bonus, recipe.reading.noise_bonus
+        self.sweeps = recipe.sweeps and self.units.neighbours == 1
 
     def __dealloc__(self):
         free(self.backups)
@@ -72,7 +81,8 @@ cdef class Solver:
         free(self.averaged.ids)
         free(self.last_edges.ids)
         free(self.visits)
-        free(self.path)
+        free(self.strides)
+        free(self.path.ids)
         free(self.visited.ids)
 
     cdef int32_t add_unit(self, const Probe* probe, int32_t action) except -1 nogil:
@@ -80,6 +90,8 @@ cdef class Solver:
         cdef int32_t unit = self.units.add(probe, action)
         reserve(&self.backups, &self.backup_capacity, unit + 1, sizeof(Backup))
         reserve(&self.visits, &self.visit_capacity, unit + 1, sizeof(uint8_t))
+        reserve(&self.strides, &self.stride_capacity, unit + 1, sizeof(Stride))
+        reserve(&self.path.ids, &self.path.capacity, unit + 1, sizeof(int32_t))
         self.visits[unit] = UNSEEN
         append_id(&self.averaged, 0)
         self.stale.allow(unit)
@@ -103,6 +115,8 @@ cdef class Solver:
         for index in range(active):
             rewards += samples[held[index]].reward
             sole &= samples[held[index]].successor == successor
+        if not is_new:
+            self.sweep_work -= self.backup_work(unit)
         if not sole:
             self.build_edges(unit, samples, held, were_active, active)
         else:
@@ -110,6 +124,7 @@ cdef class Solver:
             if were_active == 0:
                 self.successors.add_reader(successor, unit)
         self.averaged.ids[unit] = active
+        self.sweep_work += self.backup_work(unit)
         backup.constant = self.units.bonus / sqrt(active) + rewards / active
         if self.trial_bonus or self.noise_bonus:
             backup.constant += self.fading_bonus(samples, held, active, rewards / active)
@@ -188,68 +203,144 @@ cdef class Solver:
             total += active * self.next_state_noise(backup, active, total / active)
         return backup.constant + self.gamma * total / active
 
+    cdef inline int64_t backup_work(self, int32_t unit) noexcept nogil:
+        return 1 + max(self.backups[unit].edges, 0)
+
+    cdef inline bint is_off(self, int32_t unit, double value) noexcept nogil:
+        return fabs(value - self.units.values[unit]) > self.tolerance
+
+    cdef inline void overwrite(self, int32_t unit, double value) noexcept nogil:
+        self.units.values[unit] = value
+        self.unsent_values.add(unit)
+
     cdef inline int64_t assign(self, int32_t unit, double value) noexcept nogil:
         """Returns the number of links followed."""
         cdef double before = self.units.values[unit]
-        self.units.values[unit] = value
-        self.unsent_values.add(unit)
+        self.overwrite(unit, value)
         return self.successors.propagate(unit, before, value)
 
-    cdef inline int32_t greedy_stride(self, int32_t unit, double* gain) noexcept nogil:
-        """The one unit whose value this unit's backup follows, or NONE, and then the gain is the whole backup."""
+    cdef inline double note_stride(self, int32_t unit) noexcept nogil:
+        """Returns the unit's backup, from the values as they are now."""
         cdef const Backup* backup = &self.backups[unit]
-        cdef const Neighbour* slot
-        cdef double value, term
-        cdef int action
-        gain[0] = self.back_up(unit)
         if backup.edges != SOLE:
-            return NONE
-        slot, value = self.successors.slot(backup.first_edge, 0), self.successors.value(backup.first_edge)
-        for action in range(self.successors.actions):
-            if slot[action].unit >= 0 and value < self.successors.cap(backup.first_edge):
-                term = self.units.distance_term(slot[action].distance)
-                if self.units.values[slot[action].unit] + term == value:
-                    gain[0] = backup.constant + self.gamma * term
-                    return slot[action].unit
-        return NONE
+            return self.note_shared_stride(unit)
+        cdef const Neighbour* pointer = self.successors.greedy_pointer(backup.first_edge)
+        cdef double value = backup.constant + self.gamma * self.successors.states[backup.first_edge].value
+        if pointer == NULL:
+            self.end_path(unit, value)
+        else:
+            self.strides[unit] = Stride(
+                backup.constant + self.gamma * self.units.distance_term(pointer.distance), 1, pointer.unit)
+        return value
 
-    cdef int64_t jump(self) except -1 nogil:
-        """Give the units that keep moving the values of their greedy paths: one step of policy iteration.
+    cdef double note_shared_stride(self, int32_t unit) noexcept nogil:
+        """It leads where the first sample does, with the share of all that do. The others count as constant."""
+        cdef const Backup* backup = &self.backups[unit]
+        cdef const Neighbour* pointer
+        cdef int32_t index, following = NONE, samples = 0
+        cdef float share
+        for index in range(backup.first_edge, backup.first_edge + backup.edges * self.sweeps):
+            pointer = self.successors.greedy_pointer(self.edges[index].successor)
+            if pointer != NULL:
+                if following == NONE:
+                    following = pointer.unit
+                samples += self.edges[index].samples * (pointer.unit == following)
+        cdef double value = self.back_up(unit)
+        if following == NONE:
+            self.end_path(unit, value)
+        else:
+            share = <double>samples / self.averaged.ids[unit]
+            self.strides[unit] = Stride(value - self.gamma * share * self.units.values[following], share, following)
+        return value
+
+    cdef inline void end_path(self, int32_t unit, double value) noexcept nogil:
+        # The share matters only if Qmax is negative. Recipes without sweeps took 1, which later backups put right.
+        self.strides[unit] = Stride(value, not self.sweeps, NONE)
+
+    cdef inline int64_t evaluate_path(self, int32_t unit, bint is_swept) except -1 nogil:
+        """Give the units on a greedy path its values. Returns the links followed, which after a sweep are none.
 
         Around a cycle, backups close only 1 − γ of the gap in each pass. Its sum has a closed form.
         """
-        cdef int32_t unit
-        cdef int64_t length, index, work = 0
-        cdef double value, discount
+        cdef int32_t* path = self.path.ids
+        cdef const Stride* stride
+        cdef int64_t index, length = 0, work = 0
+        cdef double value = 0, discount = 1
+        while unit != NONE and self.visits[unit] == UNSEEN:
+            self.visits[unit], path[length] = ON_PATH, unit
+            length += 1
+            if not is_swept:
+                append_id(&self.visited, unit)
+                self.note_stride(unit)
+            unit = self.strides[unit].next
+        if unit != NONE and self.visits[unit] == EVALUATED:
+            value = self.units.values[unit]
+        elif unit != NONE:
+            for index in range(length - 1, -1, -1):
+                stride = &self.strides[path[index]]
+                value = stride.gain + self.gamma * stride.share * value
+                discount *= self.gamma * stride.share
+                if path[index] == unit:
+                    break
+            value /= 1 - discount
+        for index in range(length - 1, -1, -1):
+            unit = path[index]
+            stride = &self.strides[unit]
+            value = stride.gain + self.gamma * stride.share * min(value, self.units.highest)
+            self.visits[unit] = EVALUATED
+            if not self.is_off(unit, value):
+                continue
+            if is_swept:
+                self.overwrite(unit, value)
+            else:
+                work += self.assign(unit, value)
+                self.stale.add(unit)
+        return work
+
+    cdef int64_t jump(self) except -1 nogil:
+        """Give the units that keep moving the values of their greedy paths: one step of policy iteration."""
+        cdef int64_t index, work = 0
         self.visited.count = 0
         while self.moved.count:
-            unit, length = self.moved.pop(), 0
-            while unit != NONE and self.visits[unit] == UNSEEN:
-                self.visits[unit] = ON_PATH
-                append_id(&self.visited, unit)
-                reserve(&self.path, &self.path_capacity, length + 1, sizeof(Stride))
-                self.path[length].unit = unit
-                unit = self.greedy_stride(unit, &self.path[length].gain)
-                length += 1
-            value = 0
-            if unit != NONE and self.visits[unit] == EVALUATED:
-                value = self.units.values[unit]
-            elif unit != NONE:
-                discount = 1
-                for index in range(length - 1, -1, -1):
-                    value, discount = self.path[index].gain + self.gamma * value, discount * self.gamma
-                    if self.path[index].unit == unit:
-                        break
-                value /= 1 - discount
-            for index in range(length - 1, -1, -1):
-                unit, value = self.path[index].unit, self.path[index].gain + self.gamma * min(value, self.units.highest)
-                self.visits[unit] = EVALUATED
-                if fabs(value - self.units.values[unit]) > self.tolerance:
-                    work += self.assign(unit, value)
-                    self.stale.add(unit)
+            work += self.evaluate_path(self.moved.pop(), False)
         for index in range(self.visited.count):
             self.visits[self.visited.ids[index]] = UNSEEN
         return work + self.visited.count
+
+    cdef int64_t sweep_in_order(self) except -1 nogil:
+        """A pass over every unit. If many moved, all then jump, and another such pass is due."""
+        cdef int32_t unit
+        cdef int64_t index, moved_work = 0, work = self.sweep_work
+        cdef double value
+        self.successors.forget_values()
+        self.visited.count = 0
+        for unit in range(self.units.count - 1, -1, -1):
+            value = self.note_stride(unit)
+            if self.is_off(unit, value):
+                self.overwrite(unit, value)
+                append_id(&self.visited, unit)
+                moved_work += self.backup_work(unit)
+        self.moved.drain(NULL)
+        self.stale.restart()
+        self.stale.passes += 1
+        self.counted_pass, self.next_jump_pass = self.stale.passes, self.stale.passes + 1
+        self.moves_in_pass = self.work_in_pass = 0
+        if moved_work * QUIET_SWEEP < self.sweep_work:
+            self.stale.drain(NULL)
+            for index in range(self.visited.count):
+                self.note_move(self.visited.ids[index])
+                work += self.successors.forget_values_from(self.visited.ids[index])
+            return work
+        if self.stale.passes < LAST_JUMP_PASS:
+            for unit in range(self.units.count - 1, -1, -1):
+                if self.visits[unit] == UNSEEN:
+                    self.evaluate_path(unit, True)
+            memset(self.visits, UNSEEN, self.units.count)
+            work += self.units.count
+        self.successors.forget_values()
+        self.stale.fill(self.units.count)
+        self.work_in_pass = self.sweep_work
+        return work
 
     def iterate(self, int64_t budget):
         """Back up stale units until none is left or `budget` is spent. Returns the work done, in links followed.
@@ -266,50 +357,51 @@ cdef class Solver:
                     with gil:
                         PyErr_CheckSignals()
             if not self.stale.count:
-                self.moves_in_pass = 0
+                self.moves_in_pass = self.work_in_pass = 0
                 while self.moved.count:
                     self.moved.pop()
         return work
 
     cdef inline int64_t advance(self) except -1 nogil:
         cdef int64_t work = 0, last_moves = self.moves_in_pass
+        if self.sweeps and self.work_in_pass * SWEEP_GAIN > self.sweep_work and self.units.count >= FEWEST_SWEPT:
+            return self.sweep_in_order()
         if self.next_jump_pass <= self.stale.passes < LAST_JUMP_PASS:
             self.next_jump_pass = self.stale.passes + PASSES_PER_JUMP
             work += self.jump()
         if self.counted_pass != self.stale.passes:
-            self.counted_pass, self.moves_in_pass = self.stale.passes, 0
+            self.counted_pass, self.moves_in_pass, self.work_in_pass = self.stale.passes, 0, 0
             if (last_moves > self.units.count // 8
                     and self.successors.count * self.successors.width >= UNCACHED_POINTERS):
                 return work + self.sweep_all()
         cdef int32_t unit = self.stale.pop()
         cdef double value = self.back_up(unit)
-        if self.moves(unit, value):
+        if self.is_off(unit, value):
+            self.note_move(unit)
             work += self.assign(unit, value)
-        return work + 1 + max(self.backups[unit].edges, 0)
+        work += self.backup_work(unit)
+        self.work_in_pass += work
+        return work
 
-    cdef inline bint moves(self, int32_t unit, double value) noexcept nogil:
-        if fabs(value - self.units.values[unit]) <= self.tolerance:
-            return False
+    cdef inline void note_move(self, int32_t unit) noexcept nogil:
         self.moves_in_pass += 1
         if self.backups[unit].edges == SOLE and self.units.neighbours == 1:
             self.moved.add(unit)
-        return True
 
     cdef int64_t sweep_all(self) noexcept nogil:
-        """Line 14 as written: back up every unit, following no links. Afterwards any unit may be stale."""
+        """Line 14 as written, which reads each next state's many neighbours once. Afterwards any unit may be stale."""
         cdef int32_t index
         cdef double value
+        self.successors.forget_values()
         for index in range(self.successors.count):
-            self.successors.states[index].value = NAN
             self.successors.value(index)
         for index in range(self.units.count):
             value = self.back_up(index)
-            if self.moves(index, value):
-                self.units.values[index] = value
-                self.unsent_values.add(index)
-            self.stale.add(index)
-        for index in range(self.successors.count):
-            self.successors.states[index].value = NAN
+            if self.is_off(index, value):
+                self.note_move(index)
+                self.overwrite(index, value)
+        self.successors.forget_values()
+        self.stale.fill(self.units.count)
         self.stale.restart()
         self.stale.passes += 1
         return self.units.count + self.successors.count
@@ -349,12 +441,12 @@ cdef class Solver:
             "moves_in_pass": self.moves_in_pass,
             "sent_units": self.sent_units,
             "under_way": self.under_way,
-        }
+        } | ({"work_in_pass": self.work_in_pass} if self.sweeps else {})
 
     def resume(self, const double[::1] values not None, const double[::1] next_values not None, stale, moved,
                unsent_values, unsent_counts, int64_t stale_cursor, int64_t moved_cursor, int64_t passes,
                int64_t next_jump_pass, int64_t counted_pass, int64_t moves_in_pass, int64_t sent_units,
-               bint under_way):
+               bint under_way, int64_t work_in_pass=0):
         """Take the `progress` of a solver that was given the same samples. After a ValueError this one is spoiled."""
         cdef int64_t index, count = self.units.count
         if values.shape[0] != count or next_values.shape[0] != self.successors.count or not 0 <= sent_units <= count:
@@ -371,6 +463,7 @@ cdef class Solver:
             self.successors.states[index].value = next_values[index]
         self.stale.passes, self.next_jump_pass, self.counted_pass = passes, next_jump_pass, counted_pass
         self.moves_in_pass, self.sent_units, self.under_way = moves_in_pass, sent_units, under_way
+        self.work_in_pass = work_in_pass
 
     def take_changes(self):
         """What changed since the last call, as the arguments of `Units.apply`."""

@@ -130,11 +130,9 @@ cdef class Space:
             raise ValueError(f"expected {self.inputs} inputs, got {width}")
         return 0
 
-    cdef int check_actions(self, const int32_t[:] actions) except -1:
-        cdef Py_ssize_t row
-        for row in range(actions.shape[0]):
-            if not 0 <= actions[row] < self.actions:
-                raise ValueError(f"action {actions[row]} is not one of {self.actions}")
+    cdef inline int check_action(self, int32_t action) except -1:
+        if not 0 <= action < self.actions:
+            raise ValueError(f"action {action} is not one of {self.actions}")
         return 0
 
     cdef int check_mask(self, Py_ssize_t mask_bytes) except -1:

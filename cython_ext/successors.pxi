@@ -75,14 +75,52 @@ cdef class Successors:
     cdef inline double value(self, int32_t successor) noexcept nogil:
         cdef const Neighbour* slot
         cdef double cap, best = self.states[successor].value
-        if isnan(best):
-            slot, cap, best = self.slot(successor, 0), self.cap(successor), -INFINITY
-            for _ in range(self.actions):
-                if slot.unit != FORBIDDEN:
-                    best = max(best, self.units.read(slot, cap))
-                slot += self.neighbours
-            self.states[successor].value = best
+        if not isnan(best):
+            return best
+        if self.neighbours == 1:
+            self.greedy_pointer(successor)
+            return self.states[successor].value
+        slot, cap, best = self.slot(successor, 0), self.cap(successor), -INFINITY
+        for _ in range(self.actions):
+            if slot.unit != FORBIDDEN:
+                best = max(best, self.units.read(slot, cap))
+            slot += self.neighbours
+        self.states[successor].value = best
         return best
+
+    cdef inline const Neighbour* greedy_pointer(self, int32_t successor) noexcept nogil:
+        """With one neighbour: work out the value afresh. Returns the pointer that gives it, or NULL if a bound does."""
+        cdef const Neighbour* slot = self.slot(successor, 0)
+        cdef double q, value, best = -INFINITY, cap = self.cap(successor)
+        cdef int action, chosen = 0
+        cdef bint lacks_unit = False
+        for action in range(self.actions):
+            if slot[action].unit >= 0:
+                q = self.units.values[slot[action].unit] + self.units.distance_term(slot[action].distance)
+                chosen ^= (chosen ^ action) & -<int>(q > best)  # no branch, since none could be predicted
+                best = max(best, q)
+            else:
+                lacks_unit |= slot[action].unit == NONE
+        value = self.units.bounded(best, cap)
+        if lacks_unit:
+            value = max(value, self.units.read_one(NONE, 0, cap))
+        self.states[successor].value = value
+        return slot + chosen if best == value < cap else NULL
+
+    cdef void forget_values(self) noexcept nogil:
+        cdef int64_t successor
+        for successor in range(self.count):
+            self.states[successor].value = NAN
+
+    cdef inline int64_t forget_values_from(self, int32_t unit) noexcept nogil:
+        """Of the successors that point to it. Returns how many do."""
+        cdef int32_t index = self.first_pointers.ids[unit]
+        cdef int64_t followed = 0
+        while index != NONE:
+            self.set_value(<uint32_t>index // self.width, NAN)
+            index = self.pointers[index].next
+            followed += 1
+        return followed
 
     cdef inline void set_value(self, int32_t successor, double value) noexcept nogil:
         cdef Reader reader = self.states[successor].reader

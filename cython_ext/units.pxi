@@ -15,6 +15,16 @@ cdef struct Query:
     int worst  # the place in `best` that the next better unit takes
 
 
+cdef struct Changes:
+    int64_t added, valued, counted
+    double* points
+    int32_t* actions
+    int32_t* value_ids
+    double* values
+    int32_t* active_ids
+    int32_t* active
+
+
 def stream_key(uint64_t seed, int64_t plant, int64_t boot):
     """The part of a tie-break's hash that is the same for every step of one controller."""
     return mixed(mixed(mixed(seed) ^ <uint64_t>plant) ^ <uint64_t>boot)
@@ -78,7 +88,7 @@ cdef class Units:
         return self.bonus / sqrt(self.active[unit])
 
     cdef inline double distance_term(self, double distance) noexcept nogil:
-        return self.slope * max(distance - self.free_radius, 0)
+        return self.slope * (max(distance, self.free_radius) - self.free_radius)  # with a 0, compilers would branch
 
     cdef inline bint beats(self, Neighbour first, Neighbour second) noexcept nogil:
         """Definition 5.10. Ties go to the nearer unit, then to the older."""
@@ -140,8 +150,11 @@ cdef class Units:
                 self.forest.collect(other, probe, self.space.action_gaps[action, other], limit, found)
         return 0
 
+    cdef inline double bounded(self, double q, double cap) noexcept nogil:
+        return min(cap, max(self.lowest, q))
+
     cdef inline double seen_from(self, double value, double distance, double cap) noexcept nogil:
-        return min(cap, max(self.lowest, value + self.distance_term(distance)))
+        return self.bounded(value + self.distance_term(distance), cap)
 
     cdef inline double read_one(self, int32_t unit, double distance, double cap) noexcept nogil:
         if unit == NONE:
@@ -235,7 +248,9 @@ cdef class Units:
     def neighbours_of(self, const double[:, :] inputs, const int32_t[:] actions):
         """The units that each state-action reads, best first, and their distances. A missing one is −1."""
         self.space.check_inputs(inputs.shape[1])
-        self.space.check_actions(actions)
+        cdef Py_ssize_t row
+        for row in range(actions.shape[0]):
+            self.space.check_action(actions[row])
         if actions.shape[0] != inputs.shape[0]:
             raise ValueError("one action is needed for each row")
         shape = (inputs.shape[0], self.neighbours)
@@ -244,7 +259,6 @@ cdef class Units:
         cdef double[:, ::1] distance_view = distances
         cdef Neighbour best[MAX_NEIGHBOURS]
         cdef Probe probe
-        cdef Py_ssize_t row
         cdef int place
         with nogil:
             for row in range(inputs.shape[0]):
@@ -255,54 +269,70 @@ cdef class Units:
                     unit_view[row, place], distance_view[row, place] = best[place].unit, best[place].distance
         return units, distances
 
-    def apply(self, const double[:, ::1] points, const int32_t[::1] actions, const int32_t[::1] value_ids,
-              const double[::1] values, const int32_t[::1] active_ids, const int32_t[::1] active):
+    def apply(self, points, actions, value_ids, values, active_ids, active):
         """Append units and overwrite values and active counts. Nothing changes unless all of it is valid."""
-        cdef Py_ssize_t row
-        cdef int axis
-        cdef Probe probe
-        cdef int64_t total = self.count + points.shape[0]
-        cdef bint valid = (points.shape[1] == self.space.dims and actions.shape[0] == points.shape[0]
-                           and values.shape[0] == value_ids.shape[0] and active.shape[0] == active_ids.shape[0])
-        if not valid:
+        cdef Borrowed new_points = borrow_numbers(points, b"d", 2), new_actions = borrow_numbers(actions, b"i", 1)
+        cdef Borrowed valued = borrow_numbers(value_ids, b"i", 1), new_values = borrow_numbers(values, b"d", 1)
+        cdef Borrowed counted = borrow_numbers(active_ids, b"i", 1), new_counts = borrow_numbers(active, b"i", 1)
+        cdef Changes changes = Changes(
+            new_points.rows(), valued.rows(), counted.rows(), <double*>new_points.view.buf,
+            <int32_t*>new_actions.view.buf, <int32_t*>valued.view.buf, <double*>new_values.view.buf,
+            <int32_t*>counted.view.buf, <int32_t*>new_counts.view.buf)
+        cdef bint valid
+        if (new_points.view.shape[1] != self.space.dims or new_actions.rows() != changes.added
+                or new_values.rows() != changes.valued or new_counts.rows() != changes.counted):
             raise ValueError("the arrays do not fit together")
-        self.space.check_actions(actions)
         with nogil:
-            for row in range(points.shape[0]):
-                for axis in range(self.space.dims):
-                    valid &= fabs(points[row, axis]) <= LARGEST_COORDINATE
-            for row in range(values.shape[0]):
-                valid &= 0 <= value_ids[row] < total and fabs(values[row]) < INFINITY
-            for row in range(active.shape[0]):
-                valid &= 0 <= active_ids[row] < total and active[row] > 0
+            valid = self.can_take(changes)
             if valid:
-                for row in range(points.shape[0]):
-                    memcpy(probe.point, &points[row, 0], self.space.dims * sizeof(double))
-                    self.space.aim(&probe)
-                    self.add(&probe, actions[row])
-                for row in range(values.shape[0]):
-                    self.values[value_ids[row]] = values[row]
-                for row in range(active.shape[0]):
-                    self.active[active_ids[row]] = active[row]
+                self.take(changes)
         if not valid:
             raise ValueError("a unit, value or count is out of range")
 
-    cdef tuple describe(self, int64_t first_unit, const int32_t[::1] value_ids, const int32_t[::1] active_ids):
-        cdef int64_t row, added = self.count - first_unit
-        points, actions = np.empty((added, self.space.dims)), np.empty(added, np.int32)
-        values, active = np.empty(value_ids.shape[0]), np.empty(active_ids.shape[0], np.int32)
-        cdef double[:, ::1] point_view = points
-        cdef double[::1] value_view = values
-        cdef int32_t[::1] action_view = actions, active_view = active
+    cdef bint can_take(self, Changes changes) noexcept nogil:
+        cdef int64_t row, total = self.count + changes.added
+        cdef bint valid = True
+        for row in range(changes.added * self.space.dims):
+            valid &= fabs(changes.points[row]) <= LARGEST_COORDINATE
+        for row in range(changes.added):
+            valid &= 0 <= changes.actions[row] < self.space.actions
+        for row in range(changes.valued):
+            valid &= 0 <= changes.value_ids[row] < total and fabs(changes.values[row]) < INFINITY
+        for row in range(changes.counted):
+            valid &= 0 <= changes.active_ids[row] < total and changes.active[row] > 0
+        return valid
+
+    cdef int take(self, Changes changes) except -1 nogil:
+        cdef int64_t row
+        cdef Probe probe
+        for row in range(changes.added):
+            memcpy(probe.point, changes.points + row * self.space.dims, self.space.dims * sizeof(double))
+            self.space.aim(&probe)
+            self.add(&probe, changes.actions[row])
+        for row in range(changes.valued):
+            self.values[changes.value_ids[row]] = changes.values[row]
+        for row in range(changes.counted):
+            self.active[changes.active_ids[row]] = changes.active[row]
+        return 0
+
+    cdef tuple describe(self, int64_t first_unit, value_ids, active_ids):
+        cdef Borrowed valued = borrow_numbers(value_ids, b"i", 1), counted = borrow_numbers(active_ids, b"i", 1)
+        cdef int64_t row
+        cdef Changes changes = Changes(self.count - first_unit, valued.rows(), counted.rows(), NULL, NULL,
+                                       <int32_t*>valued.view.buf, NULL, <int32_t*>counted.view.buf, NULL)
+        points = new_array((changes.added, self.space.dims), np.float64, &changes.points)
+        actions = new_array(changes.added, np.int32, &changes.actions)
+        values = new_array(changes.valued, np.float64, &changes.values)
+        active = new_array(changes.counted, np.int32, &changes.active)
         with nogil:
-            for row in range(added):
-                self.forest.read_point(first_unit + row, &point_view[row, 0])
-                action_view[row] = self.actions[first_unit + row]
-            for row in range(value_ids.shape[0]):
-                value_view[row] = self.values[value_ids[row]]
-            for row in range(active_ids.shape[0]):
-                active_view[row] = self.active[active_ids[row]]
-        return points, actions, value_ids.base, values, active_ids.base, active
+            for row in range(changes.added):
+                self.forest.read_point(first_unit + row, changes.points + row * self.space.dims)
+                changes.actions[row] = self.actions[first_unit + row]
+            for row in range(changes.valued):
+                changes.values[row] = self.values[changes.value_ids[row]]
+            for row in range(changes.counted):
+                changes.active[row] = self.active[changes.active_ids[row]]
+        return points, actions, value_ids, values, active_ids, active
 
     def contents(self):
         """Everything, as the arguments of `apply` for an empty set."""

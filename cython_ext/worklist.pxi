@@ -60,18 +60,21 @@ cdef class Worklist:
     cdef inline int32_t pop(self) noexcept nogil:
         """The set must not be empty."""
         cdef int64_t item = self.highest_below(0, self.cursor)
-        cdef int level
         if item == NONE:
             self.passes += 1
             item = self.highest_below(0, self.word_counts[0] << 6)
         self.cursor = item
         self.count -= 1
-        for level in range(LEVELS):
+        self.unmark(0, item)
+        return item
+
+    cdef inline void unmark(self, int lowest_level, int64_t item) noexcept nogil:
+        cdef int level
+        for level in range(lowest_level, LEVELS):
             self.words[level][item >> 6] &= ~((<uint64_t>1) << (item & 63))
             item >>= 6
             if self.words[level][item]:
                 break
-        return self.cursor
 
     cdef object flags(self, int64_t items):
         """For each id that was allowed, whether it is in the set."""
@@ -95,14 +98,33 @@ cdef class Worklist:
         self.cursor = cursor
         return 0
 
+    cdef void fill(self, int64_t items) noexcept nogil:
+        """With all ids that were allowed."""
+        cdef int level
+        self.count = items
+        for level in range(LEVELS):
+            memset(self.words[level], 255, (items >> 6) * sizeof(uint64_t))
+            if items & 63:
+                self.words[level][items >> 6] = ((<uint64_t>1) << (items & 63)) - 1
+            items = (items + 63) >> 6
+
+    cdef void drain(self, int32_t* ascending) noexcept nogil:
+        """Empty the set, a word at a time. `ascending` takes its ids, unless it is NULL."""
+        cdef int64_t word = self.word_counts[0]
+        cdef uint64_t bits
+        while self.count:
+            word = self.highest_below(1, word)
+            bits, self.words[0][word] = self.words[0][word], 0
+            self.unmark(1, word)
+            while bits:
+                self.count -= 1
+                if ascending != NULL:
+                    ascending[self.count] = (word << 6) + highest_bit(bits)
+                bits ^= (<uint64_t>1) << highest_bit(bits)
+
     cdef object take_all(self):
         """Empty the set into an ascending array."""
-        result = np.empty(self.count, np.int32)
-        cdef int32_t[::1] view = result
-        cdef int32_t item
-        with nogil:
-            self.restart()
-            while self.count:
-                item = self.pop()
-                view[self.count] = item
+        cdef int32_t* ids
+        result = new_array(self.count, np.int32, &ids)
+        self.drain(ids)
         return result

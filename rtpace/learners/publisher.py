@@ -1,7 +1,6 @@
 """What surrounds any learner: counting its samples, numbering its snapshots, and building it for an epoch."""
 
 import logging
-import struct
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -14,6 +13,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.learner import UNTIL_CONVERGED, Learner, Task
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import MAX_CHANGES, Epoch, Phase, Publication, Snapshot
+from rtpace.cython_ext.kernels import note_last_sequences
 from rtpace.learners.experience import Experience, Fate, Fates, Listing
 from rtpace.learners.saved import Saved
 from rtpace.learners.screen.suspects import SLICE_ROWS, Screen, suspects
@@ -21,8 +21,6 @@ from rtpace.learners.stored import EPOCH, array_parts, restore, unpack_arrays
 
 STATE_VERSION = 1
 _GIVEN_AT_ONCE = 16_384
-_FEW_SAMPLES = 100
-"""Below this, a loop in Python is quicker than NumPy's calls."""
 
 Slices = Callable[[int, int], Records]
 """Gives the samples from a start to a stop, in a learner's order. Where some were lost, there may be more or fewer."""
@@ -46,7 +44,6 @@ class Publisher:
         """The number of the last snapshot."""
         self.is_exact = True
         """False if it was `restored` with a learner that had to be built again."""
-        self._keys = struct.Struct(f"<iiq{task.layout.dtype.itemsize - 16}x")  # a record starts with these
         self._first = self._unpublished_work = 0
         self._published_includes: dict[Source, int] = {}
         self._kept_given = 0
@@ -110,12 +107,7 @@ class Publisher:
             self.memory.add(records, marks or self._unjudged * len(records))
         else:
             self.memory.count += len(records)
-        if len(records) >= _FEW_SAMPLES:
-            sources = (records["plant"].astype(np.int64) << 32 | records["boot"])[::-1]
-            ends = np.flatnonzero(np.append(True, sources[1:] != sources[:-1]))
-            records = records[len(records) - 1 - ends[np.unique(sources[ends], return_index=True)[1]]]
-        for plant, boot, sequence in self._keys.iter_unpack(records.tobytes()):
-            self.includes[plant, boot] = sequence
+        note_last_sequences(records, self.includes)
 
     def _give(self, held: Listing, left_out: Flags, changes: Iterable[int] = ()) -> Fates:
         """To a learner that is being built, which is told of each change on the way. Returns the samples' marks."""

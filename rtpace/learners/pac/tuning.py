@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtpace.core.arrays import Floats, Ids, Records
+from rtpace.core.arrays import Floats, Records
 from rtpace.core.errors import InputError
 from rtpace.core.metric import APART, Metric
 from rtpace.core.samples import Layout
@@ -94,7 +94,7 @@ def _with_metric(start: UnitRecipe, layout: Layout, records: Records, span: floa
     step = (math.hypot(*changes) if metric.euclidean else max(changes, default=0)) or 1.0
     gaps = gaps_to_older(metric, before, records["action"], start.reading.neighbours)
     radius = min(MAX_RADIUS_STEPS * step, float(np.quantile(gaps, KNOWN_SHARE)) if len(gaps) else math.inf)
-    cover = _Cover(start, metric, before, records["action"])
+    cover = _Cover(start, metric, layout, records)
     if radius < (fine := FINE_RADIUS_STEPS * step):
         radius = cover.widened(radius, FINE_UNITS, fine) or fine
     radius = cover.widened(radius, COARSE_UNITS, math.inf) or radius  # categories stay apart at any radius
@@ -109,13 +109,13 @@ class _Cover(NamedTuple):
 
     start: UnitRecipe
     metric: Metric
-    inputs: Floats
-    actions: Ids
+    layout: Layout
+    records: Records
 
     def widened(self, radius: float, units: int, limit: float) -> float | None:
         """The first from this one on with which they are no more than so many, or None if that is past the limit."""
         for _ in range(MAX_WIDENINGS):
-            if len(self.inputs) <= units or self._fits(radius, units):
+            if len(self.records) <= units or self._fits(radius, units):
                 return radius
             if (radius := radius * WIDENING) > limit:
                 break
@@ -123,11 +123,12 @@ class _Cover(NamedTuple):
 
     def _fits(self, radius: float, units: int) -> bool:
         reading = Reading(self.metric, neighbours=self.start.reading.neighbours)
-        samples = SampleSet(self.metric.space(), replace(self.start, reading=reading, radius=radius, max_units=units))
-        for first in range(0, len(self.inputs), _ROWS_AT_ONCE):
-            inputs, actions = self.inputs[first : first + _ROWS_AT_ONCE], self.actions[first : first + _ROWS_AT_ONCE]
-            ends = np.ones(len(inputs), np.uint8)  # with no next states there are no pointers to keep
-            samples.ingest(inputs, actions, np.zeros(len(inputs)), inputs, ends, None, None)
+        recipe = replace(self.start, reading=reading, radius=radius, max_units=units)
+        samples = SampleSet(self.metric.space(), recipe, self.layout)
+        for first in range(0, len(self.records), _ROWS_AT_ONCE):
+            ended = self.records[first : first + _ROWS_AT_ONCE].copy()
+            ended["terminated"] = True  # with no next states there are no pointers to keep
+            samples.ingest(ended)
             if samples.refused:
                 return False
         return True

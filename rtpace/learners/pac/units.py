@@ -1,6 +1,6 @@
 """Value iteration on units, as both papers and the baselines do it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
@@ -54,6 +54,8 @@ class UnitRecipe(ReadingRecipe):
     """Its learned policy is the model learner's plan on its samples."""
     reward_log_floor: float = 0.0
     automatic: tuple[str, ...] = ()
+    sweeps: bool = field(default=False, compare=False)
+    """A change that spreads far is solved by sweeps. It is a record and no setting: a run keeps the way it began."""
 
     def learner(self, task: Task) -> "UnitLearner":
         return UnitLearner(self, task.layout)
@@ -97,23 +99,13 @@ class UnitLearner(Learner):
     recipe: UnitRecipe
 
     def __init__(self, recipe: UnitRecipe, layout: Layout) -> None:
-        self.samples = SampleSet(recipe.metric.space(), recipe)
+        self.samples = SampleSet(recipe.metric.space(), recipe, layout)
         super().__init__(recipe, UnitPolicy(recipe.reading, recipe.radius, self.samples.solver.units))
-        self._layout = layout
 
     def ingest(self, records: Records) -> Flags:
         """Lines 4 to 12."""
-        layout, samples = self._layout, self.samples
-        updating = samples.ingest(
-            layout.inputs(records),
-            records["action"],
-            self.recipe.as_learned(records["reward"]),
-            layout.inputs(records, "next_"),
-            records["terminated"].view(np.uint8),
-            records["next_mask"] if layout.mask_bytes else None,
-            records["next_bound"][:, 0] if layout.bounds else None,
-        )
-        self.refused, self.kept = samples.refused, samples.kept
+        updating = self.samples.ingest(records)
+        self.refused, self.kept = self.samples.refused, self.samples.kept
         return updating
 
     def work(self, budget: int) -> tuple[int, bool]:
@@ -137,7 +129,8 @@ class UnitLearner(Learner):
         saved = Saved(state)
         flags = ("stale", "moved", "unsent_values", "unsent_counts")
         cursors = ("stale_cursor", "moved_cursor")
-        counts = ("passes", "next_jump_pass", "counted_pass", "moves_in_pass", "sent_units")
+        counts: tuple[str, ...] = ("passes", "next_jump_pass", "counted_pass", "moves_in_pass", "sent_units")
+        counts += ("work_in_pass",) if saved.has("work_in_pass") else ()
         self.samples.solver.resume(
             **{name: saved.array(name, np.float64, None, is_finite=False) for name in ("values", "next_values")},
             **{name: saved.array(name, np.bool_, None).view(np.uint8) for name in flags},
