@@ -1,6 +1,6 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
 # cython: auto_pickle=False
-"""Neighbour search and Bellman backups. One module, so that the C compiler can inline across its parts."""
+"""Neighbour search, Bellman backups and the screen's passes. One module, so that the C compiler can inline."""
 
 cimport cython
 from cpython.buffer cimport (PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release,
@@ -23,3 +23,4 @@ include "worklist.pxi"
 include "successors.pxi"
 include "solver.pxi"
 include "admission.pxi"
+include "series.pxi"

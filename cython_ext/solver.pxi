@@ -8,8 +8,8 @@ cdef enum:
     PASSES_PER_JUMP = 2
     UNCACHED_POINTERS = 524288  # from here on, following links costs many times more than reading in order
     FEWEST_SWEPT = 256  # of fewer units, a solve takes microseconds either way
-    SWEEP_GAIN = 2  # sweeps begin when a pass has cost this fraction of one
-    QUIET_SWEEP = 16  # and end with one in which less than this fraction moves
+    LINKS_PER_EDGE = 3  # a sweep reads an edge's successor out of order, which takes as long as so many links
+    QUIET_SWEEP = 16  # sweeps end with one in which less than this fraction moves
     WORK_BETWEEN_SIGNALS = 16777216  # so that Ctrl-C can end a solve that takes for ever
     LAST_JUMP_PASS = 200  # plain backups always converge, so they have the last word
 
@@ -307,6 +307,10 @@ cdef class Solver:
             self.visits[self.visited.ids[index]] = UNSEEN
         return work + self.visited.count
 
+    cdef inline int64_t sweep_price(self) noexcept nogil:
+        """In the links that a pass could follow meanwhile."""
+        return self.units.count // 2 + LINKS_PER_EDGE * (self.sweep_work - self.units.count)
+
     cdef int64_t sweep_in_order(self) except -1 nogil:
         """A pass over every unit. If many moved, all then jump, and another such pass is due."""
         cdef int32_t unit
@@ -339,7 +343,7 @@ cdef class Solver:
             work += self.units.count
         self.successors.forget_values()
         self.stale.fill(self.units.count)
-        self.work_in_pass = self.sweep_work
+        self.work_in_pass = 2 * self.sweep_price()  # even if samples come first
         return work
 
     def iterate(self, int64_t budget):
@@ -364,7 +368,7 @@ cdef class Solver:
 
     cdef inline int64_t advance(self) except -1 nogil:
         cdef int64_t work = 0, last_moves = self.moves_in_pass
-        if self.sweeps and self.work_in_pass * SWEEP_GAIN > self.sweep_work and self.units.count >= FEWEST_SWEPT:
+        if self.sweeps and self.work_in_pass > self.sweep_price() and self.units.count >= FEWEST_SWEPT:
             return self.sweep_in_order()
         if self.next_jump_pass <= self.stale.passes < LAST_JUMP_PASS:
             self.next_jump_pass = self.stale.passes + PASSES_PER_JUMP

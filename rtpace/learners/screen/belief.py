@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from rtpace.core.arrays import Floats, Ids, Ints
-from rtpace.cython_ext.kernels import floored_log10
+from rtpace.cython_ext.kernels import floored_log10, gaps_to_events, ranks_among
 
 MAX_EVENTS = 32
 MAX_PROBES = 4096
@@ -29,6 +29,8 @@ _Rows = TypeVar("_Rows", Ints, Floats)
 
 def kinds(sizes: Floats) -> list[Ints]:
     """Groups of events with one sign and a like size, the smallest first."""
+    if len(sizes) < 2:
+        return [np.zeros(1, np.int64)] * len(sizes)
     groups: list[Ints] = []
     for side in (np.flatnonzero(sizes > 0), np.flatnonzero(sizes <= 0)):
         side = side[np.argsort(np.abs(sizes[side]), kind="stable")]
@@ -56,12 +58,8 @@ def nearness(states: Floats, actions: Ids, events: Ints, ordinary: Ints) -> Floa
     below, up_to = _ranks(states[rows], states[probes])
     logarithms = (1024 * floored_log10(np.arange(1.0, len(probes) + 2), 1.0)).astype(np.int64)
     unrelated = logarithms[-1] * states.shape[1] + 1
-    gaps = np.full(len(rows), unrelated)
-    for place, event in enumerate(events.tolist()):
-        # A product over the axes, so that one axis on which the events agree is enough.
-        to_event = logarithms[np.maximum(up_to, up_to[place]) - np.minimum(below, below[place])].sum(axis=1)
-        to_event[actions[rows] != actions[event]] = to_event[place] = unrelated
-        gaps = np.minimum(gaps, to_event)
+    # A product over the axes, so that one axis on which the events agree is enough.
+    gaps = gaps_to_events(below, up_to, actions[rows], len(events), logarithms, unrelated)
     as_near = np.searchsorted(np.sort(gaps[len(events) :]), gaps[: len(events)], "right")
     return np.asarray((as_near + 1) / (len(probes) + 1))
 
@@ -132,6 +130,6 @@ def _spread(rows: _Rows, most: int) -> _Rows:
 
 def _ranks(states: Floats, among: Floats) -> tuple[Ints, Ints]:
     """On each axis, how many are below each state, and how many are not above it."""
-    pairs = list(zip(np.sort(among, axis=0).T, states.T, strict=True))
-    below = np.column_stack([np.searchsorted(ordered, values, "left") for ordered, values in pairs])
-    return below, np.column_stack([np.searchsorted(ordered, values, "right") for ordered, values in pairs])
+    ordered = np.array(among.T, order="C")
+    ordered.sort()
+    return ranks_among(states, ordered)

@@ -12,9 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Ints
-from rtpace.cython_ext.kernels import floored_log10
+from rtpace.cython_ext.kernels import (
+    extent,
+    floored_log10,
+    lasting_leaps,
+    runs,
+    spikes_above,
+    standing_out,
+    step_sizes,
+    stretches,
+)
 from rtpace.learners.screen import belief
-from rtpace.learners.screen.trail import LARGEST, Trail, quantiles, runs
+from rtpace.learners.screen.trail import LARGEST, Trail, quantiles
 
 LEAP_STEPS = 6.0
 SPIKE_STEPS = 3.0
@@ -51,30 +60,46 @@ class Detour(NamedTuple):
     is_outside: bool
 
 
+class _Series(NamedTuple):
+    readings: Floats
+    values: Floats
+    """The readings on their scale."""
+    jumps: Floats
+    """The size of the step to each value."""
+    begins: Flags
+    core: list[float]
+    usual: float
+    """The size of a usual step."""
+
+    @classmethod
+    def of(cls, readings: Floats, values: Floats, jumps: Floats, begins: Flags) -> "_Series":
+        """The only steps of an input that seldom moves may be glitches, so its range has a say in what is usual."""
+        low, high = core = quantiles(values, CORE_SHARE, 1 - CORE_SHARE)
+        moves = jumps[jumps > 0]
+        usual = min(quantiles(moves, USUAL_SHARE)[0], high - low or quantiles(moves, 0.5)[0])
+        return cls(readings, values, jumps, begins, core, usual)
+
+
 def odd_readings(trail: Trail, column: int) -> Iterator[Detour]:
     """The detours that nothing speaks for."""
-    readings = trail.readings(column)
-    bounded, begins = np.clip(readings, -LARGEST, LARGEST), trail.arrival < 0
+    readings = trail.readings[column]
+    bounded, begins = readings.clip(-LARGEST, LARGEST), trail.arrival < 0
     values = _on_its_scale(bounded, begins)
-    jumps = _jumps(values, begins)
-    if not jumps.any():
+    jumps = step_sizes(values, begins)
+    if not jumps.max():
         return
-    usual = _usual_step(values, jumps)
-    detours = _excursions(values, usual, begins)
+    series = _Series.of(bounded, values, jumps, begins)
+    detours = _excursions(series)
     far = _covered(detours, len(readings))
-    detours += [
-        one for one in _detours(bounded, values, jumps, usual, begins) if not far[one.first : one.last + 1].all()
-    ]
-    detours += _telling_spikes(bounded, values, usual, begins, _covered(detours, len(readings)))
+    detours += [one for one in _detours(series) if not far[one.first : one.last + 1].all()]
+    detours += _telling_spikes(series, _covered(detours, len(readings)))
     for kind in belief.kinds(np.array([detour.size for detour in detours])):
         yield from _unexplained([detours[index] for index in kind], readings, trail)
 
 
 def blackouts(trail: Trail, columns: list[int]) -> Iterator[Detour]:
     """Readings at which all inputs are exactly 0. That is no chance if two of them hardly ever repeat a value."""
-    dark = np.zeros(len(trail.arrival) - 1, bool)
-    dark[trail.reached - 1] = ~trail.before[:, columns].any(axis=1)
-    dark[trail.reached] = ~trail.after[:, columns].any(axis=1)
+    dark = np.asarray((trail.readings == 0)[columns].all(axis=0))
     if not dark.any():
         return
     lit = trail.after[~dark[trail.reached]][:, columns]
@@ -93,7 +118,7 @@ def blackouts(trail: Trail, columns: list[int]) -> Iterator[Detour]:
 def _on_its_scale(readings: Floats, begins: Flags) -> Floats:
     """For a positive quantity: logarithms if it spans a decade, and a reading that is not positive is far off."""
     positive = readings > 0
-    if np.count_nonzero(positive) < len(readings) / 2 or len(np.unique(readings[~positive])) > 2 + len(readings) / 200:
+    if np.count_nonzero(positive) < len(readings) / 2 or _is_varied(readings.compress(~positive), len(readings)):
         return readings
     some = np.sort(readings[positive][:: len(readings) // belief.MAX_PROBES + 1])
     before_zero = readings[:-1][positive[:-1] & ~positive[1:] & ~begins[1:-1]]
@@ -109,13 +134,20 @@ def _on_its_scale(readings: Floats, begins: Flags) -> Floats:
     return np.where(positive, readings, -min(100 * high, LARGEST))
 
 
-def _excursions(values: Floats, usual: float, begins: Flags) -> list[Detour]:
+def _is_varied(values: Floats, readings: int) -> bool:
+    """Whether they are more than a few codes. The first ones mostly say so already."""
+    codes = 2 + readings // 200
+    return len(values) > codes and any(len(set(part.tolist())) > codes for part in (values[: 2 * codes], values))
+
+
+def _excursions(series: _Series) -> list[Detour]:
     """From one step to far outside the input's range, until it is back: garbage, a noisy rail, or a filtered spike."""
-    low, high = quantiles(values, CORE_SHARE, 1 - CORE_SHARE)
-    if (width := high - low) / ROAMING_STEPS <= usual:
+    values, begins, (low, high) = series.values, series.begins, series.core
+    width = high - low
+    if width / ROAMING_STEPS <= series.usual or max(values.max() - high, low - values.min()) / FAR_WIDTHS <= width:
         return []
     beyond = np.maximum(values - high, low - values)
-    firsts, lasts = runs(beyond > width, np.zeros(len(values), bool))
+    firsts, lasts = runs(beyond > width)
     is_sudden = (beyond[firsts] / FAR_WIDTHS > width) & ~begins[firsts]
     detours = []
     for first, last in zip(firsts[is_sudden].tolist(), lasts[is_sudden].tolist(), strict=True):
@@ -124,26 +156,31 @@ def _excursions(values: Floats, usual: float, begins: Flags) -> list[Detour]:
     return detours
 
 
-def _detours(readings: Floats, values: Floats, jumps: Floats, usual: float, begins: Flags) -> list[Detour]:
-    """`values` are the readings on their scale, and `jumps` are the steps between those."""
-    leaps = _standing_out(jumps, jumps / LEAP_STEPS > usual)
+def _detours(series: _Series) -> list[Detour]:
+    readings, values, jumps, begins, core, usual = series
+    leaps = standing_out(jumps, jumps / LEAP_STEPS > usual, LEAP_STEPS, NEARBY_STEPS)
     if not leaps.any():
         return []
-    at_zero = np.zeros_like(leaps)
+    doubtful = leaps
     if values is not readings:  # near 0 any step is a large ratio
         at_zero = (readings <= 0) | (np.roll(readings, 1) <= 0)
-        plain = _jumps(readings, begins)
-        leaps &= at_zero | _standing_out(plain, leaps & (plain > 2 * _usual_step(readings, plain)))
-    loose, lively = _stretches(jumps, leaps, begins)
-    if (possible := _within_reach(readings, leaps & ~at_zero, lively)).any():
-        loose, lively = _stretches(jumps, leaps & ~possible, begins)
+        plain = _Series.of(readings, readings, step_sizes(readings, begins), begins)
+        leaps &= at_zero | standing_out(plain.jumps, leaps & (plain.jumps > 2 * plain.usual), LEAP_STEPS, NEARBY_STEPS)
+        doubtful = leaps & ~at_zero
+    loose, lively = stretches(jumps, leaps, begins, SHORT_READINGS)
+    if loose.any() and len(possible := _within_reach(readings, doubtful.nonzero()[0], lively)):
+        leaps[possible] = False
+        loose, lively = stretches(jumps, leaps, begins, SHORT_READINGS)
+    if not loose.any():
+        return []
     is_lively = 2 * np.count_nonzero(lively) > len(values)
-    low, high = quantiles(values[lively], 0, 1) if is_lively else quantiles(values, CORE_SHARE, 1 - CORE_SHARE)
+    low, high = extent(values, lively) if is_lively else core
     outside = np.maximum(values - high, low - values) > 2 * usual
     if not is_lively:  # such as a set point, for which it is usual to be stuck
         loose &= outside
     # A sensor may stay out over the end of an episode, where no leap shows it.
-    loose |= ~lively & outside & np.isin(values, values[loose & outside])
+    if len(stuck_at := values[loose & outside]):
+        loose |= ~lively & outside & np.isin(values, stuck_at)
     detours = []
     for first, last in zip(*(ends.tolist() for ends in runs(loose, begins[:-1])), strict=True):
         sides = values[([] if begins[first] else [first - 1]) + ([] if begins[last + 1] else [last + 1])].tolist()
@@ -151,91 +188,51 @@ def _detours(readings: Floats, values: Floats, jumps: Floats, usual: float, begi
         aside = np.maximum(span - max(sides, default=high), min(sides, default=low) - span)
         # Good readings are loose too where they are few, or do not move, beside a bad one.
         astray = (aside > LEAP_STEPS * usual / 2) & (outside[first : last + 1] | (len(sides) == 2))
-        for start, end in zip(*(ends.tolist() for ends in runs(astray, np.zeros_like(astray))), strict=True):
+        for start, end in zip(*(ends.tolist() for ends in runs(astray)), strict=True):
             farthest = first + start + int(aside[start : end + 1].argmax())
             size = float(values[farthest]) - (sides[0] if sides else low)
             detours.append(Detour(first + start, first + end, farthest, size, bool(outside[farthest])))
     return detours
 
 
-def _usual_step(values: Floats, jumps: Floats) -> float:
-    """The only steps of an input that seldom moves may be glitches, so its range has a say too."""
-    low, high = quantiles(values, CORE_SHARE, 1 - CORE_SHARE)
-    median, usual = quantiles(jumps[jumps > 0], 0.5, USUAL_SHARE)
-    return min(usual, high - low or median)
-
-
-def _jumps(values: Floats, begins: Flags) -> Floats:
-    """The size of the step to each reading."""
-    return np.where(begins[:-1], 0.0, np.abs(np.diff(values, prepend=values[0])))
-
-
-def _standing_out(jumps: Floats, large: Flags) -> Flags:
-    """Those of the `large` steps that dwarf the steps around them."""
-    places = np.flatnonzero(large)
-    around = jumps[(places[:, None] + np.arange(-NEARBY_STEPS, NEARBY_STEPS + 1)) % len(jumps)]
-    leaps = np.zeros(len(jumps), bool)
-    leaps[places] = jumps[places] / LEAP_STEPS > np.sort(around, axis=1)[:, NEARBY_STEPS]
-    return leaps
-
-
-def _stretches(jumps: Floats, leaps: Flags, begins: Flags) -> tuple[Flags, Flags]:
-    """Which readings are in a loose stretch, and which in one that moves and is not loose."""
-    cuts = leaps | begins[:-1]
-    starts = np.flatnonzero(cuts)
-    lengths = np.diff(starts, append=len(jumps))
-    moves = np.logical_or.reduceat((jumps > 0) & ~cuts, starts)
-    loose = (leaps[starts] | np.append(leaps[starts[1:]], False)) & ((lengths <= SHORT_READINGS) | ~moves)
-    return np.repeat(loose, lengths), np.repeat(moves & ~loose, lengths)
-
-
-def _within_reach(readings: Floats, leaps: Flags, lively: Flags) -> Flags:
-    """Leaps that last show what the plant can do, such as a rare move or a wrap. This marks all that are like them."""
-    jumps = np.abs(readings - np.roll(readings, 1))
-    places = np.flatnonzero(leaps & lively & np.roll(lively, 1))
-    before, after = (
-        np.sort(readings[(places[:, None] + offsets) % len(readings)], axis=1)[:, 1]
-        for offsets in (np.arange(-3, 0), np.arange(3))
-    )
-    lasting = jumps[places[np.abs(after - before) > jumps[places] / 2]]
+def _within_reach(readings: Floats, leaps: Ints, lively: Flags) -> Ints:
+    """Leaps that last show what the plant can do, such as a rare move or a wrap. These are all that are like them."""
+    ends = readings[np.array([leaps - 1, leaps])]
+    jumps = np.abs(ends[1] - ends[0])
+    lasting = jumps[lasting_leaps(readings, leaps, lively)]
     if not len(lasting):
-        return np.zeros_like(leaps)
-    low, high = quantiles(readings[lively], 0, 1)
-    within = np.abs(readings - np.clip(readings, low, high)) <= min(2 * lasting.max(), (high - low) / 4)
-    possible: Flags = leaps & within & np.roll(within, 1)
-    possible[possible] = _count_alike(jumps[possible], lasting) > 0
-    return possible
+        return leaps[:0]
+    low, high = extent(readings, lively)
+    within = (np.abs(ends - ends.clip(low, high)) <= min(2 * lasting.max(), (high - low) / 4)).all(axis=0)
+    return leaps[within][_count_alike(jumps[within], lasting) > 0]
 
 
 def _count_alike(sizes: Floats, among: Floats) -> Ints:
     ordered = np.sort(among)
-    return np.searchsorted(ordered, sizes * ALIKE_RATIO, "right") - np.searchsorted(ordered, sizes / ALIKE_RATIO)
+    return ordered.searchsorted(sizes * ALIKE_RATIO, "right") - ordered.searchsorted(sizes / ALIKE_RATIO)
 
 
-def _telling_spikes(readings: Floats, values: Floats, usual: float, begins: Flags, known: Flags) -> list[Detour]:
+def _telling_spikes(series: _Series, known: Flags) -> list[Detour]:
     """Single readings that need be no leap, because their value gives them away. The `known` are detours already."""
-    rise, fall = values[1:-1] - values[:-2], values[1:-1] - values[2:]
-    heights = np.maximum(np.minimum(rise, fall), -np.maximum(rise, fall))
-    spikes = np.flatnonzero((heights > usual) & (heights > np.abs(rise - fall))) + 1
-    spikes = spikes[~begins[spikes] & ~begins[spikes + 1]]
+    readings, values, jumps, begins, _, usual = series
+    spikes, heights = spikes_above(values, begins, usual)
     calm = ~known
     calm[spikes] = False
     if not len(spikes) or not calm.any():
         return []
-    telling, heights = _error_codes(readings, spikes, begins), heights[spikes - 1]
-    if np.array_equal(values[calm], readings[calm]):
-        one_way = _jumps(values, begins)[calm & np.roll(calm, 1)]
-        low, high = quantiles(values[calm], 0, 1)
+    telling = _error_codes(readings, spikes, begins)
+    if values is readings or np.array_equal(values[calm], readings[calm]):
+        one_way, (low, high) = jumps[1:][calm[1:] & calm[:-1]], extent(values, calm)
         if one_way.max(initial=0) > max(WRAP_SHARE * (high - low), LEAP_STEPS * usual / 2):
             # An angle never leaves its range, whose width is taken for its period.
             beyond, width = np.maximum(values[spikes] - high, low - values[spikes]), high - low
             telling[spikes[beyond > np.where(heights > WRAP_SHARE * width, width / 10, width / 100)]] = True
             heights, one_way = (np.minimum(sizes, np.abs(width - sizes)) for sizes in (heights, one_way))
-        tall = heights / SPIKE_STEPS > usual
-        alike = _count_alike(heights[tall], one_way[one_way > usual])
-        telling[spikes[tall][alike <= len(values) // STRAY_STEPS_ONE_IN]] = True
+        if (tall := heights / SPIKE_STEPS > usual).any():
+            alike = _count_alike(heights[tall], one_way[one_way > usual])
+            telling[spikes[tall][alike <= len(values) // STRAY_STEPS_ONE_IN]] = True
     else:
-        telling[spikes[readings[spikes] / TOWERING > readings[calm].max()]] = True
+        telling[spikes[readings[spikes] / TOWERING > extent(readings, calm)[1]]] = True
     telling &= ~known
     firsts, lasts = runs(telling, begins[:-1])
     return [
@@ -247,6 +244,9 @@ def _telling_spikes(readings: Floats, values: Floats, usual: float, begins: Flag
 def _error_codes(readings: Floats, spikes: Ints, begins: Flags) -> Flags:
     """Marks each value that spikes from different places have hit exactly, while the values around it come once."""
     marked = np.zeros(len(readings), bool)
+    ordered = np.sort(readings[spikes])
+    if not (ordered[ERROR_CODE_SPIKES - 1 :] == ordered[: 1 - ERROR_CODE_SPIKES]).any():
+        return marked
     _, apart = np.unique(readings[spikes - 1], return_index=True)
     hit, counts = np.unique(readings[spikes[apart]], return_counts=True)
     if counts.max() >= ERROR_CODE_SPIKES:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Ints
+from rtpace.cython_ext.kernels import runs
 from rtpace.learners.screen import belief
-from rtpace.learners.screen.trail import Trail, quantiles, runs
+from rtpace.learners.screen.trail import Trail, quantiles
 
 CORE_SHARE = 0.02
 """The core of the rewards leaves out this share at each end."""
@@ -20,7 +21,7 @@ ENOUGH_TRIES = 4
 def odd_rewards(trail: Trail, sound: Flags, vouched: Flags, discrete: Flags) -> Iterator[range]:
     """Runs of samples. Only the `sound` are looked at, and the `vouched` are believed. `discrete` marks inputs."""
     running = sound & ~trail.terminated
-    if running.any():
+    if (running & ~vouched).any():
         yield from _while_running(trail, running, vouched, discrete)
     if np.count_nonzero(sound & trail.terminated) > 2 * ENOUGH_TRIES:
         yield from _at_the_end(trail, sound, vouched, discrete)

@@ -17,27 +17,28 @@ class Trail:
 
     def __init__(self, layout: Layout, records: Records, sources: list[int]) -> None:
         """Only the inputs that `sources` names are kept."""
-        self.rows: Ints = np.lexsort((records["sequence"], records["boot"], records["plant"]))
+        whose, sequences = records["plant"].astype(np.int64) * 2**32 + records["boot"], records["sequence"]
+        is_in_order = (whose[1:] >= whose[:-1]).all() and (sequences[1:] >= sequences[:-1]).all()
+        order = slice(None) if is_in_order else np.lexsort((sequences, whose))
+        self.rows: Ints = np.arange(len(records))[order]
         """Where each sample is in `records`."""
-        self.before: Floats = layout.inputs(records)[:, sources][self.rows]
-        self.after: Floats = layout.inputs(records, "next_")[:, sources][self.rows]
-        self.actions = _action_kinds(layout, records)[self.rows]
-        self.rewards: Floats = records["reward"][self.rows]
-        self.terminated: Flags = records["terminated"][self.rows]
+        self.before, self.after = (_columns(layout.inputs(records, end), sources, order) for end in ("", "next_"))
+        self.actions: Ids = _action_kinds(layout, records)[order]
+        self.rewards: Floats = np.ascontiguousarray(records["reward"][order])
+        self.terminated: Flags = np.ascontiguousarray(records["terminated"][order])
         self.begins: Flags = np.ones(len(records), bool)
-        self.begins[1:] = (self.before[1:] != self.after[:-1]).any(axis=1)
-        for name in ("plant", "boot"):
-            self.begins[1:] |= np.diff(records[name][self.rows]) != 0
+        whose = whose[order]
+        self.begins[1:] = (whose[1:] != whose[:-1]) | (self.before.T[:, 1:] != self.after.T[:, :-1]).any(axis=0)
         self.chains: Ints = np.cumsum(self.begins)
         self.reached: Ints = np.arange(len(records)) + self.chains
         self.arrival: Ints = np.full(len(records) + self.chains[-1] + 1, -1)
         """The sample that reached each reading, or −1 if the reading begins a chain. There is a last −1 to end one."""
         self.arrival[self.reached] = np.arange(len(records))
-
-    def readings(self, column: int) -> Floats:
-        values = np.empty(len(self.arrival) - 1)
-        values[self.reached - 1], values[self.reached] = self.before[:, column], self.after[:, column]
-        return values
+        self.readings: Floats = np.empty((len(sources), len(self.arrival) - 1))
+        """A row for each input."""
+        firsts = self.begins.nonzero()[0]
+        for readings, before, after in zip(self.readings, self.before.T, self.after.T, strict=True):
+            readings[self.reached[firsts] - 1], readings[self.reached] = before[firsts], after
 
     def shown_by(self, reading: int, column: int) -> tuple[int, float]:
         """The first sample that holds a reading, and its value."""
@@ -48,7 +49,12 @@ class Trail:
 
     def touching(self, readings: Flags) -> Flags:
         """The samples that start or end in one of these."""
-        return readings[self.reached - 1] | readings[self.reached]
+        return (readings[:-1] | readings[1:])[self.reached - 1]
+
+
+def _columns(inputs: Floats, sources: list[int], order: slice | Ints) -> Floats:
+    """Each lies in one piece, since most passes read one input."""
+    return np.array([inputs[:, source][order] for source in sources]).T
 
 
 def _action_kinds(layout: Layout, records: Records) -> Ids:
@@ -60,12 +66,10 @@ def _action_kinds(layout: Layout, records: Records) -> Ids:
 
 
 def quantiles(values: Floats, *shares: float) -> list[float]:
-    """Each is one of the values, so no rounding is involved."""
-    places = [round(share * (len(values) - 1)) for share in shares]
-    return [float(value) for value in np.partition(values, places)[places]]
-
-
-def runs(flags: Flags, cuts: Flags) -> tuple[Ints, Ints]:
-    """The first and last index of each run of flags. A run also ends before each of the `cuts`."""
-    joined = flags[1:] & flags[:-1] & ~cuts[1:]
-    return np.flatnonzero(flags & ~np.append(False, joined)), np.flatnonzero(flags & ~np.append(joined, False))
+    """The shares rise. Each result is one of the values, so no rounding is involved."""
+    rest, start, found = values.copy(), 0, []
+    for share in shares:  # one at a time, since only that does NumPy vectorise
+        place = round(share * (len(values) - 1))
+        rest[start:].partition(place - start)
+        found.append(float(rest[start := place]))
+    return found

@@ -7,7 +7,7 @@ import numpy as np
 from rtpace.core.arrays import Floats, Ints, Records
 from rtpace.core.goal.definition import Goal, Output, Track
 from rtpace.core.samples import PRIOR_PLANT, Chooser
-from rtpace.learners.screen.trail import runs
+from rtpace.cython_ext.kernels import runs
 from rtpace.measure.finding import Finding
 from rtpace.measure.goal.changes import noise_band
 from rtpace.measure.goal.performance import Performance
