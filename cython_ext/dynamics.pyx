@@ -3,39 +3,91 @@
 
 from libc.math cimport M_PI, NAN, cos, fabs, floor, sin, sqrt
 from libc.stdint cimport int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
+import numpy as np
+
+include "seams.pxi"
 include "hiv_equations.pxi"
 
+cdef enum:
+    MAX_STATE = 64
 
-cdef class HivDynamics:
+
+cdef class Dynamics:
+    """A compiled plant. It never ends an episode, and its state is its observation."""
+
+    cdef readonly int observations, actions
+    cdef bint is_random
+    cdef tuple arguments
+
+    cdef void begin(self, Draws* draws, double* state) noexcept nogil:
+        pass
+
+    cdef double follow(self, int action, Draws* draws, double* state) noexcept nogil:
+        """Move the state on by one period, and return the reward."""
+        return NAN
+
+    def reset(self, rng):
+        cdef double state[MAX_STATE]
+        self.begin(draws_of(rng) if self.is_random else NULL, state)
+        return np.array([state[at] for at in range(self.observations)])
+
+    def step(self, observation, Py_ssize_t action, rng):
+        """The next state, as a tuple, and the reward. It keeps the GIL, which takes longer to win back than a step."""
+        cdef double state[MAX_STATE]
+        if len(observation) != self.observations or not 0 <= action < self.actions:
+            raise ValueError(f"a step takes {self.observations} numbers and an action from 0 to {self.actions - 1}")
+        for at in range(self.observations):
+            state[at] = observation[at]
+        reward = self.follow(action, draws_of(rng) if self.is_random else NULL, state)
+        return tuple([state[at] for at in range(self.observations)]), reward
+
+    @property
+    def begin_capsule(self):
+        return PyCapsule_New(<void*><Begin>begin_episode, NULL, NULL)
+
+    @property
+    def follow_capsule(self):
+        return PyCapsule_New(<void*><Follow>follow_action, NULL, NULL)
+
+    def __reduce__(self):
+        return type(self), self.arguments
+
+
+cdef void begin_episode(void* plant, Draws* draws, double* state) noexcept nogil:
+    (<Dynamics>plant).begin(draws, state)
+
+
+cdef double follow_action(void* plant, int action, Draws* draws, double* state) noexcept nogil:
+    return (<Dynamics>plant).follow(action, draws, state)
+
+
+cdef class HivDynamics(Dynamics):
     """A patient. The state is (T1, T2, T1*, T2*, V, E), and `doses` holds (e1, e2) for each of four actions."""
 
     cdef Treatment treatments[4]
+    cdef double start[HIV_SIZE]
 
-    def __init__(self, double k1, double k2, double f, doses):
+    def __init__(self, double k1, double k2, double f, doses, start):
+        self.observations, self.actions, self.arguments = HIV_SIZE, 4, (k1, k2, f, doses, start)
+        self.start = start
         for action in range(4):
             e1, e2 = doses[action]
             self.treatments[action] = Treatment(
                 (1 - e1) * k1, (1 - f * e1) * k2, (1 - e2) * 70.0, 20000 * e1 * e1 + 2000 * e2 * e2
             )
 
-    def step(self, const double[:] state, Py_ssize_t action):
-        """The state five days on, as a tuple, and the reward."""
+    cdef void begin(self, Draws* draws, double* state) noexcept nogil:
+        memcpy(state, self.start, sizeof(self.start))
+
+    cdef double follow(self, int action, Draws* draws, double* state) noexcept nogil:
+        """Five days."""
         cdef Lanes lanes
-        cdef double[HIV_SIZE] y
-        cdef double reward
-        cdef int i
-        if state.shape[0] != HIV_SIZE or not 0 <= action < 4:
-            raise ValueError("an HIV step takes a state of 6 numbers and an action from 0 to 3")
-        for i in range(HIV_SIZE):
-            y[i] = state[i]
-        # The GIL is kept: winning it back from a busy thread would take far longer than the step.
-        hiv_load(&lanes, 1, 0, y, &self.treatments[action])
+        hiv_load(&lanes, 1, 0, state, &self.treatments[action])
         while not hiv_done(&lanes, 0):
             hiv_attempt(&lanes, <Single*>NULL)
-        reward = hiv_unload(&lanes, 1, 0, y, &self.treatments[action])
-        return (y[0], y[1], y[2], y[3], y[4], y[5]), reward
+        return hiv_unload(&lanes, 1, 0, state, &self.treatments[action])
 
     def advance(self, const double[:, ::1] states, const int64_t[::1] actions, double[:, ::1] following,
                 double[::1] rewards):
@@ -88,18 +140,35 @@ cdef inline (double, double) pendulum_period(double mass, double angle, double s
     return angle - 2 * M_PI * floor((angle + M_PI) / (2 * M_PI)), min(max(speed, -3 * M_PI), 3 * M_PI)
 
 
-def pendulum_step(double mass, const double[:] state, double force):
-    """The next angle and angular speed."""
-    if state.shape[0] != 2:
-        raise ValueError("a pendulum step takes a state of 2 numbers")
-    return pendulum_period(mass, state[0], state[1], force)
+cdef class PendulumDynamics(Dynamics):
+    """Each action is a force, to which uniform noise is added. A step earns 1 if it ends within 30° of the goal."""
 
+    cdef double mass, noise_n, goal_angle
+    cdef double forces_n[3]
+    cdef bint starts_anywhere
 
-def pendulum_advance(double mass, const double[:, :] states, double force, double[:, ::1] following):
-    """Fill `following` for rows of states under one force."""
-    cdef Py_ssize_t row
-    if states.shape[0] != following.shape[0] or not states.shape[1] == following.shape[1] == 2:
-        raise ValueError("pendulum steps take rows of 2 numbers")
-    with nogil:
-        for row in range(states.shape[0]):
-            following[row, 0], following[row, 1] = pendulum_period(mass, states[row, 0], states[row, 1], force)
+    def __init__(self, double mass, forces_n, double noise_n, double goal_angle, bint starts_anywhere):
+        self.observations, self.actions, self.is_random = 2, 3, True
+        self.arguments = mass, forces_n, noise_n, goal_angle, starts_anywhere
+        self.mass, self.noise_n, self.goal_angle, self.starts_anywhere = mass, noise_n, goal_angle, starts_anywhere
+        self.forces_n = forces_n
+
+    cdef void begin(self, Draws* draws, double* state) noexcept nogil:
+        state[0], state[1] = -M_PI + 2 * M_PI * draws.next_double(draws.state) if self.starts_anywhere else M_PI, 0
+
+    cdef double follow(self, int action, Draws* draws, double* state) noexcept nogil:
+        return self.push(action, draws.next_double(draws.state), state)
+
+    cdef double push(self, int action, double draw, double* state) noexcept nogil:
+        cdef double force_n = self.forces_n[action] + self.noise_n * (2 * draw - 1)
+        state[0], state[1] = pendulum_period(self.mass, state[0], state[1], force_n)
+        return fabs(fabs(state[0]) - self.goal_angle) < M_PI / 6
+
+    def advance(self, double[:, ::1] states, int action, double draw, double[::1] rewards):
+        """Move rows of states on in place, with the noise at `draw`, from 0 to 1."""
+        cdef Py_ssize_t row
+        if states.shape[1] != 2 or states.shape[0] != rewards.shape[0] or not 0 <= action < self.actions:
+            raise ValueError("pendulum steps take rows of 2 numbers, a reward for each, and an action from 0 to 2")
+        with nogil:
+            for row in range(states.shape[0]):
+                rewards[row] = self.push(action, draw, &states[row, 0])

@@ -14,6 +14,7 @@ import numpy as np
 
 include "memory.pxi"
 include "portable.pxi"
+include "seams.pxi"
 include "space.pxi"
 include "tree.pxi"
 include "growth.pxi"

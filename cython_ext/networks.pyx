@@ -6,6 +6,7 @@ cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport floor, frexp, sqrtf
 from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libc.stdlib cimport free, malloc
 
 import numpy as np
 
@@ -26,5 +27,6 @@ cdef inline float ramp(float x) noexcept nogil:
 
 
 include "portable.pxi"
+include "seams.pxi"
 include "training.pxi"
 include "perceptron.pxi"

@@ -93,20 +93,22 @@ cdef class Perceptron:
             PyBuffer_Release(&view)
         return 0
 
-    def choose(self, inputs, bytes mask not None, double dither, uint64_t key, uint64_t sequence):
-        """The first allowed action with the highest output or, in the share `dither` of steps, a random one."""
-        cdef float scores[MAX_WIDTH]
-        cdef uint64_t bits = mixed(key ^ sequence)
+    cdef int pick(self, float* scores, const uint8_t* mask, double dither, uint64_t bits) noexcept nogil:
         cdef int action, best = -1
-        cdef const uint8_t* flags = <const uint8_t*>mask if mask else NULL
-        if mask and len(mask) * 8 < self.outputs:
-            raise ValueError(f"{len(mask)} mask bytes cannot hold {self.outputs} actions")
-        self.run_on(inputs, scores)
         for action in range(self.outputs):
             if uniform(bits) < dither:
                 scores[action] = uniform(mixed(bits + action))
-            if is_allowed(flags, action) and (best < 0 or scores[action] > scores[best]):
+            if is_allowed(mask, action) and (best < 0 or scores[action] > scores[best]):
                 best = action
+        return best
+
+    def choose(self, inputs, bytes mask not None, double dither, uint64_t key, uint64_t sequence):
+        """The first allowed action with the highest output or, in the share `dither` of steps, a random one."""
+        cdef float scores[MAX_WIDTH]
+        if mask and len(mask) * 8 < self.outputs:
+            raise ValueError(f"{len(mask)} mask bytes cannot hold {self.outputs} actions")
+        self.run_on(inputs, scores)
+        cdef int best = self.pick(scores, <const uint8_t*>mask if mask else NULL, dither, mixed(key ^ sequence))
         if best < 0:
             raise ValueError("no action is allowed")
         return best
@@ -168,3 +170,51 @@ cdef class Perceptron:
                         flags[row] = 1
                         break
         return result.view(bool)
+
+
+cdef struct Actor:
+    void* network
+    double dither
+
+
+@cython.final
+cdef class Actors:
+    """The choices of each group of plants, for the compiled step. `others` is for a group that is not listed."""
+
+    cdef list kept
+    cdef Actor* actors
+    cdef Py_ssize_t groups
+    cdef bint is_grouped
+
+    def __cinit__(self, dict by_group not None, others, bint is_grouped):
+        """Each is a network and its dither."""
+        cdef Perceptron network
+        self.groups, self.is_grouped = max(by_group, default=-1) + 1, is_grouped
+        self.kept = [by_group.get(group, others) for group in range(self.groups + 1)]
+        self.actors = <Actor*>malloc((self.groups + 1) * sizeof(Actor))
+        if self.actors == NULL:
+            raise MemoryError()
+        for at, (network, dither) in enumerate(self.kept):
+            self.actors[at] = Actor(<void*>network, dither)
+
+    def __dealloc__(self):
+        free(self.actors)
+
+    cdef inline int answer(self, const Question* question) noexcept nogil:
+        cdef float scores[MAX_WIDTH]
+        cdef double group = question.inputs[question.input_count - 1] if self.is_grouped else 0
+        cdef bint is_listed = 0 <= group < self.groups and group == floor(group)
+        cdef Actor actor = self.actors[<Py_ssize_t>group if is_listed else self.groups]
+        if not fits(question, (<Perceptron>actor.network).inputs, (<Perceptron>actor.network).outputs):
+            return -1
+        (<Perceptron>actor.network).run(question.inputs, scores)
+        cdef uint64_t bits = mixed(question.key ^ question.sequence)
+        return (<Perceptron>actor.network).pick(scores, question.mask, actor.dither, bits)
+
+    @property
+    def answer_capsule(self):
+        return PyCapsule_New(<void*><Answer>answer_from_actors, NULL, NULL)
+
+
+cdef int answer_from_actors(void* actors, const Question* question) except -2 nogil:
+    return (<Actors>actors).answer(question)

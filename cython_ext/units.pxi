@@ -217,6 +217,17 @@ cdef class Units:
             raise ValueError("no action is allowed")
         return action
 
+    cdef inline int answer(self, const Question* question) noexcept nogil:
+        cdef Probe probe
+        if not fits(question, self.space.inputs, self.space.actions):
+            return NONE
+        self.space.place(question.inputs, sizeof(double), &probe)
+        return self.choose(&probe, question.mask, question.bound, mixed(question.key ^ question.sequence))
+
+    @property
+    def answer_capsule(self):
+        return PyCapsule_New(<void*><Answer>answer_from_units, NULL, NULL)
+
     def q_values(self, const double[:, :] inputs):
         """Q of every action, for each row of inputs."""
         self.space.check_inputs(inputs.shape[1])
@@ -308,6 +319,10 @@ cdef class Units:
         """Everything, as the arguments of `apply` for an empty set."""
         ids = np.arange(self.count, dtype=np.int32)
         return self.describe(0, ids, ids)
+
+
+cdef int answer_from_units(void* units, const Question* question) except -2 nogil:
+    return (<Units>units).answer(question)
 
 
 cdef vectorised search(Units units, Forest forest, Space space, int32_t index, int height, Query* query) noexcept nogil:

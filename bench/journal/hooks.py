@@ -4,13 +4,14 @@ import asyncio
 import atexit
 import json
 import os
-import random
 import signal
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rtpace.journal.store import quota
 from rtpace.runtime import control_loop
@@ -56,17 +57,17 @@ class _Hurried(TickingPlants):
         return self._task.done() and not self._task.result()
 
     async def _tick(self) -> None:
-        (simulation,), record = self._simulations, self._wiring.record
-        controller, uplink = simulation.controller, record.__self__.uplink
-        while not controller.finished:
-            if not self._may_step() or uplink.outbox.unacknowledged > MOST_UNLEARNED:
+        plants, record = self._plants, self._wiring.record
+        uplink, layout, rng = record.__self__.uplink, self._wiring.setup.header.layout, np.random.default_rng()
+        while plants.next_place is not None:
+            plants.obey_standing(self._wiring.has_policy())
+            if not plants.may_step or uplink.outbox.unacknowledged > MOST_UNLEARNED:
                 await asyncio.sleep(0.005)
                 continue
-            for _ in range(TICKS_AT_ONCE):
-                lateness_ns = 50_000 + random.getrandbits(16)  # as a real timer's, which takes room
-                record(controller, simulation.tick(controller.sequence * PERIOD_NS + lateness_ns, lateness_ns))
-                if controller.finished:
-                    break
+            steps = layout.records(memoryview(bytearray(plants.take(TICKS_AT_ONCE))))
+            steps["lateness_ns"] = 50_000 + rng.integers(2**16, size=len(steps))  # as a real timer's, which takes room
+            steps["time_ns"] = steps["sequence"] * PERIOD_NS + steps["lateness_ns"]
+            record(steps.tobytes())
             await asyncio.sleep(0)
 
 

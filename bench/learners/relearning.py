@@ -15,7 +15,7 @@ from rtpace.core.plant import Outcome
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.learners.publisher import Publisher
 from rtpace.learners.revisions import Revisions
-from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 from rtpace.sim.chain import Chain
 from rtpace.sim.pendulum import Pendulum
 from rtpace.sim.thermal import Thermal
@@ -69,9 +69,11 @@ def returns(setup: Setup, publisher: Publisher, revisions: Revisions, steps: int
     """For an episode: over all these steps, and over their last fifth."""
     header, held, rewards = setup.header, HeldPolicy(publisher.epoch), []
     held.adopt(publisher.whole_snapshot())
-    simulation = Simulation(setup.stations[0], header, held, Scoreboard(setup), boot=int(publisher.processed > 0))
+    simulation = Simulations(
+        [Simulation(setup.stations[0], header, held, Scoreboard(setup), boot=int(publisher.processed > 0))]
+    )
     for _ in range(steps // UPDATE_EVERY):
-        records = header.layout.records(b"".join(simulation.tick() for _ in range(UPDATE_EVERY)))
+        records = header.layout.records(simulation.take(UPDATE_EVERY))
         publisher.ingest(records)
         revisions.add(records)
         revisions.revise_if_due()

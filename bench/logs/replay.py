@@ -18,10 +18,9 @@ import click
 import numpy as np
 
 import rtpace
-from rtpace.cython_ext.dynamics import pendulum_advance
 from rtpace.measure.references.cache import ReferenceCache
 from rtpace.measure.references.grid import GridReference
-from rtpace.sim.pendulum import FORCES_N, NOISE_N, Pendulum
+from rtpace.sim.pendulum import Pendulum
 
 LOG_STEPS = 100_000
 _EPISODES_AT_ONCE = 400
@@ -29,7 +28,7 @@ _EPISODES_AT_ONCE = 400
 
 def write_log(path: Path, rows: int, seed: int, series: bool = False) -> None:
     """Random actions, in episodes of the usual length that start at rest at a random angle."""
-    rng, length = np.random.default_rng(seed), Pendulum.episode_steps
+    rng, plant, length = np.random.default_rng(seed), Pendulum(), Pendulum.episode_steps
     with path.open("w") as file:
         following = "" if series else "next_angle,next_angular_speed,"
         file.write(f"angle,angular_speed,action,reward,{following}truncated\n")
@@ -37,10 +36,8 @@ def write_log(path: Path, rows: int, seed: int, series: bool = False) -> None:
             states = np.zeros((length + 1, _EPISODES_AT_ONCE, 2))
             states[0, :, 0] = rng.uniform(-np.pi, np.pi, _EPISODES_AT_ONCE)
             actions = rng.integers(3, size=(length, _EPISODES_AT_ONCE))
-            forces_n = np.take(FORCES_N, actions) + rng.uniform(-NOISE_N, NOISE_N, actions.shape)
             for step, episode in np.ndindex(actions.shape):
-                one = slice(episode, episode + 1)
-                pendulum_advance(2.0, states[step, one], forces_n[step, episode], states[step + 1, one])
+                states[step + 1, episode] = plant.step(states[step, episode], actions[step, episode], rng)[0]
             rewards = np.abs(states[1:, :, 0]) < np.pi / 6
             ends = np.broadcast_to((np.arange(length) == length - 1)[:, None], actions.shape)
             table = np.dstack([states[:-1], actions, rewards, *([] if series else [states[1:]]), ends])

@@ -28,10 +28,9 @@ from support.mosquitto import Mosquitto
 from rtpace.config.setup import prepare
 from rtpace.core.arrays import Records
 from rtpace.core.samples import PRIOR_PLANT, Chooser
-from rtpace.cython_ext.dynamics import pendulum_advance
 from rtpace.journal.store.journal import Journal
 from rtpace.runtime.operator.orders import Operator
-from rtpace.sim.pendulum import FORCES_N
+from rtpace.sim.pendulum import FORCES_N, Pendulum
 
 Figures = dict[str, Any]
 LOAD_PLANTS = 64
@@ -89,10 +88,10 @@ def write_prior(daemons: Deployment, settings: dict[str, Any], count: int, seed:
     steps["plant"], steps["sequence"], steps["chooser"] = PRIOR_PLANT, np.arange(count), Chooser.OTHER
     steps["obs"] = rng.uniform([-np.pi, -3 * np.pi], [np.pi, 3 * np.pi], (count, 2))
     steps["action"] = rng.integers(len(FORCES_N), size=count)
-    for action, force_n in enumerate(FORCES_N):
+    for action in range(len(FORCES_N)):
         chosen = steps["action"] == action
-        following = np.empty((chosen.sum(), 2))
-        pendulum_advance(2.0, steps["obs"][chosen], force_n, following)
+        following = steps["obs"][chosen]
+        Pendulum().dynamics.advance(following, action, 0.5, np.empty(len(following)))
         steps["next_obs"][chosen] = following
     steps["reward"] = np.abs(steps["next_obs"][:, 0]) < np.pi / 6
     (daemons.folder / "learner").mkdir()

@@ -11,7 +11,7 @@ from bench.speed.ticks import bare, compiled_loop
 from rtpace.config.setup import prepare
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.runtime.learner_service import WORK_PER_SNAPSHOT
-from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 
 MODEL = {"learner.algorithm": "model", "tce.enabled": False}
 SAMPLES, BATCH = 1_000_000, 100
@@ -32,19 +32,20 @@ def show_plans() -> None:
     setup = prepare("pendulum", MODEL | {"run.steps": SAMPLES})
     header, held = setup.header, HeldPolicy(setup.header.epoch)
     learner = header.epoch.recipe.learner(header.task)
-    held.policy, simulation = learner.policy, Simulation(setup.stations[0], header, held, Scoreboard(setup))
+    held.policy, totals = learner.policy, Scoreboard(setup)
+    simulation = Simulations([Simulation(setup.stations[0], header, held, totals)])
     begin_table("Each plan", "Samples", "CPU s", "Longest slice, s", "Peak MB", "Last return")
     for count in range(BATCH, SAMPLES + 1, BATCH):
-        if learner.ingest(header.layout.records(b"".join(simulation.tick() for _ in range(BATCH)))).any():
+        held.decider.turn_to(learner.policy, count, 0)
+        if learner.ingest(header.layout.records(simulation.take(BATCH))).any():
             slices_s, converged = [], False
             while not converged:
                 started_s = time.process_time()
                 converged = learner.work(WORK_PER_SNAPSHOT)[1]
                 slices_s.append(time.process_time() - started_s)
-            held.snapshot += 1
             peak_mb, returns = (
                 resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
-                simulation.controller.totals.returns,
+                totals.returns,
             )
             add_row(count, sum(slices_s), max(slices_s), peak_mb, returns[-1] if returns else "")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.speed.runs import run
 from bench.speed.tables import add_row, begin_table
-from rtpace.host.pacing import TickGrid
+from rtpace.cython_ext.control import TickGrid
 
 LATENESS_TICKS = 10_000
 RATES_HZ = (2500, 5000, 10_000, 15_000, 20_000)

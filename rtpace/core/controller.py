@@ -1,17 +1,17 @@
 """Algorithm 1: act greedily on the latest snapshot, and turn each step into a sample."""
 
 import struct
-from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rtpace.core.actions import Action
 from rtpace.core.goal.set_points import SetPoints
 from rtpace.core.plant import Plant
 from rtpace.core.safety import POLICY, Arbiter, Ground, Judgement
-from rtpace.core.samples import BY_FALLBACK, HEAD, Chooser
+from rtpace.core.samples import BY_FALLBACK, Chooser
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.core.states import State, StateReader
+from rtpace.cython_ext.control import Recorder, Totals
 from rtpace.cython_ext.kernels import stream_key
 
 
@@ -50,45 +50,22 @@ class Station:
         return min(filter(None, (self.steps, by_episodes)), default=None)
 
 
-@dataclass
-class Totals:
-    """What the controllers that share it have done so far."""
-
-    returns: deque[float]
-    steps: int = 0
-    episodes: int = 0
-    fallback_steps: int = 0
-    violations: int = 0
-    """Steps that ended past one of `fallback.limits`."""
-    final_observation: tuple[float, ...] = ()
-    recent_samples: deque[bytes] = field(default_factory=lambda: deque(maxlen=RECENT_STEPS))
-
-
-class Controller:
+class Controller(Recorder):
     """One for each plant. Controllers in one process can share a policy."""
 
     def __init__(self, station: Station, held: HeldPolicy, seed: int, boot: int, totals: Totals) -> None:
+        key = stream_key(seed, station.index, boot)
+        super().__init__(station.index, boot, key, station.episode_steps, station.steps, station.episodes)
         self.station = station
         self.held = held
-        self.plant = station.index
-        self.boot = boot
         self.reader = reader = station.reader
         self.totals = totals
         self.arbiter = Arbiter(reader.safety)
-        self.sequence = 0
-        self.episode = 0
-        self.step = 0
-        self.finished = False
-        """The budget is spent."""
         self.ground: Ground | None = None
-        """Of the action in force, for the operator."""
+        """Of the action in force, for the operator. None too where the arbiter has nothing to judge."""
         self.policy_lacked = Ground.NO_DATA
         """Where the ground is NO_DATA: whether it came of that, of a PAUSE, or of NO_POLICY."""
-        self.last_step: tuple[Decision, State, Timing] | None = None
         self.hand_overs = reader.safety.hand_overs
-        self._whole_episodes = 0
-        self._return = 0.0
-        self._key = stream_key(seed, station.index, boot)
         self._packed_context = reader.recorded_context.tobytes()
         dimensions = reader.layout.action_values
         self._values = struct.Struct(f"<{dimensions}d") if dimensions else None
@@ -105,7 +82,7 @@ class Controller:
         held, fallback, recall, inputs, has_data = self.held, self._fallback, self._recall, state.inputs, True
         if recall is not None:
             inputs = recall.before(state.observation, missed if self.step else 0, self.reader.recorded_context)
-        action = held.policy.decide(inputs, state.mask, state.bound, self._key, self.sequence)
+        action = held.policy.decide(inputs, state.mask, state.bound, self.key, self.sequence)
         if fallback is not None and (held.epoch.exploits or held.policy.doubts_while_learning):
             self._awaits_frozen = self._awaits_frozen and not held.epoch.exploits
             has_data = held.has_data(inputs, action, fallback.nearby)
@@ -135,50 +112,28 @@ class Controller:
     def record(
         self, decision: Decision, reward: float, reached: State, terminated: bool, truncated: bool, timing: Timing
     ) -> bytes:
-        """Finish the step, and return its sample record."""
-        truncated = not terminated and (truncated or self.step + 1 == self.station.episode_steps)
+        """Finish a device's step, and return its sample record."""
         action: Any = decision.action
         after_head = self._packed_context
         if self._values is not None:
             action, after_head = 0, self._values.pack(*action) + after_head
-        head = HEAD.pack(
-            self.plant,
-            self.boot,
-            self.sequence,
-            self.episode,
-            self.step,
-            decision.snapshot,
-            decision.settled,
-            *timing,
-            action,
-            reward,
-            terminated,
-            truncated,
-            decision.chooser,
-        )
+        self.note(decision, reached, timing[3])
+        chosen = decision.snapshot, decision.settled
+        head = self.next_head(*chosen, timing, action, reward, terminated, truncated, decision.chooser)
+        if not self.step:
+            self.release_fallback()
+        self.totals.add(sample := head + after_head + decision.state.packed + reached.packed)
+        return sample
+
+    def note(self, decision: Decision, reached: State, missed: int) -> None:
+        """Of a step that is about to be recorded."""
         if self._recall is not None:
-            self._recall.add(decision.state.observation, timing[3] if self.step else 0, reached.observation)
-        self.sequence += 1
-        self.step += 1
-        self._return += reward
-        self.totals.steps += 1
-        self.last_step = decision, reached, timing
+            self._recall.add(decision.state.observation, missed if self.step else 0, reached.observation)
         if self._fallback is not None:
             self.totals.fallback_steps += decision.chooser in BY_FALLBACK
             self.totals.violations += any(limit.is_hit(reached.observation.tolist()) for limit in self.hand_overs)
-        if terminated or truncated:
-            self._whole_episodes += 1
-            self.totals.episodes += 1
-            self.totals.returns.append(self._return)
-            self.totals.final_observation = tuple(reached.observation.tolist())
-            self.end_episode()
-        self.finished = self.sequence == self.station.steps or self._whole_episodes == self.station.episodes
-        sample = head + after_head + decision.state.packed + reached.packed
-        self.totals.recent_samples.append(sample)
-        return sample
 
     def end_episode(self) -> None:
         """For a driver to call only if an episode is cut short with no last step. It then has no return."""
-        self.episode += 1
-        self.step, self._return = 0, 0.0
+        super().end_episode()
         self.release_fallback()

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from rtpace.core.arrays import Floats
 from rtpace.core.models import Model
+from rtpace.cython_ext.dynamics import Dynamics
 
 Outcome = tuple[ArrayLike, float, bool] | tuple[ArrayLike, float, bool, bool]
 """Next observation, reward, terminated and, optionally, truncated."""
@@ -66,3 +67,26 @@ class Plant(ABC):
     def model(self) -> Model | None:
         """The model that TCE is measured against. The learner never sees it."""
         return None
+
+
+class CompiledPlant(Plant):
+    """Its steps need no Python, unless a subclass has changed them."""
+
+    can_terminate = False
+    dynamics: Dynamics
+
+    def reset(self, rng: np.random.Generator) -> Floats:
+        return self.dynamics.reset(rng)
+
+    def step(self, observation: Floats, action: int, rng: np.random.Generator) -> Outcome:
+        following, reward = self.dynamics.step(observation, action, rng)
+        return following, reward, False
+
+
+def dynamics_of(plant: Plant) -> Dynamics | None:
+    """What may be called in place of its `reset` and `step`."""
+    own = [getattr(method, "__func__", None) for method in (plant.reset, plant.step)]
+    if not isinstance(plant, CompiledPlant) or own != [CompiledPlant.reset, CompiledPlant.step]:
+        return None
+    fits = (len(plant.observations), len(plant.actions)) == (plant.dynamics.observations, plant.dynamics.actions)
+    return plant.dynamics if fits and plant.action_range is None else None

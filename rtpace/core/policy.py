@@ -41,6 +41,11 @@ class Policy(ABC):
         """Only for a learner that is not bit-exact. If any of its policies has one, so has the empty one."""
         return None
 
+    @property
+    def kernel(self) -> object | None:
+        """If it is compiled: what answers as `decide` does, without the GIL. See cython_ext/seams.pxi."""
+        return None
+
     def new_recall(self) -> Recall | None:
         """If it decides on a plant's recent past: one that is empty. Every policy of a run gives the same."""
         return None

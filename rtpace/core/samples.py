@@ -1,6 +1,5 @@
 """The record of one step, which is also the sample that the learner gets."""
 
-import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -14,8 +13,6 @@ from rtpace.core.arrays import Flags, Floats, Records
 
 PRIOR_PLANT = -1
 """The plant index of samples that were loaded before the run, not produced by it."""
-
-HEAD = struct.Struct("<iiqqqqqqqqiid??B5x")
 
 Source = tuple[int, int]
 """A plant's index and its controller's boot count. Sequence numbers start at 0 for each."""
@@ -59,7 +56,7 @@ class Layout:
 
     @cached_property
     def dtype(self) -> np.dtype[np.void]:
-        """Little-endian and aligned: these bytes are the wire format. `HEAD` packs the fields up to `chooser`."""
+        """Little-endian and aligned: these bytes are the wire format. cython_ext/records.pxi writes them."""
         state = [
             ("obs", "<f8", (self.observations,)),
             ("features", "<f8", (self.features,)),

@@ -14,6 +14,7 @@ from rtpace.core.actions import Action
 from rtpace.core.arrays import Arrays, Floats
 from rtpace.core.learner import Recipe
 from rtpace.core.samples import Source
+from rtpace.cython_ext.control import Decider
 
 
 class Phase(StrEnum):
@@ -113,9 +114,14 @@ class HeldPolicy:
         self.snapshot = 0
         self.settled = 0
         """The newest converged snapshot adopted so far. Adopting one closes delay intervals."""
+        self.decider = Decider(self.policy)
+        """For the compiled step. It is the same object for life."""
 
     def adopt(self, snapshot: Snapshot) -> bool:
-        """Returns False, and changes nothing, if an earlier snapshot was missed. Old ones are ignored."""
+        """Returns False, and changes nothing, if an earlier snapshot was missed. Old ones are ignored.
+
+        The policy changes in place. One that decides on another thread takes snapshots by `swap` instead.
+        """
         if snapshot.number <= self.snapshot:
             return True
         if snapshot.epoch is None and (snapshot.first, snapshot.number) != (self.first, self.snapshot + 1):
@@ -129,6 +135,7 @@ class HeldPolicy:
         self.first, self.snapshot = snapshot.first, snapshot.number
         if snapshot.converged:
             self.settled = snapshot.number
+        self.decider.turn_to(policy, self.snapshot, self.settled)
         return True
 
     def has_data(self, inputs: Floats, action: Action, radii: float) -> bool:
@@ -141,15 +148,19 @@ class HeldPolicy:
         converged = self.settled == self.snapshot
         return Snapshot(self.snapshot, self.first, converged, {}, self.policy.size, arrays, self.epoch)
 
-    def twin(self) -> "HeldPolicy":
-        """A copy that can adopt snapshots on another thread while this one goes on deciding."""
+    def twin(self, is_for_whole: bool = False) -> "HeldPolicy":
+        """A copy that can adopt snapshots while this one goes on deciding. A whole one needs nothing of the policy."""
         twin = copy.copy(self)
-        twin.policy = self.policy.copy()
+        twin.policy = self.epoch.recipe.policy() if is_for_whole else self.policy.copy()
+        twin.decider = Decider(twin.policy)
         return twin
 
     def swap(self, twin: "HeldPolicy") -> None:
-        """Trade states, at once. Controllers keep their reference to this object."""
-        self.__dict__, twin.__dict__ = twin.__dict__, self.__dict__
+        """Trade states, at once. Controllers keep their reference to this object, and no longer read the twin's."""
+        ours, theirs = vars(self) | {"decider": twin.decider}, vars(twin) | {"decider": self.decider}
+        self.__dict__, twin.__dict__ = theirs, ours
+        for held in (self, twin):
+            held.decider.turn_to(held.policy, held.snapshot, held.settled)
 
 
 _Moment = TypeVar("_Moment", int, tuple[int, int])

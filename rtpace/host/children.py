@@ -19,7 +19,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from rtpace.core.errors import InputError, RtpaceError
 
@@ -35,6 +35,9 @@ _PR_SET_PDEATHSIG = 1
 
 class Child:
     """Starts `python -m module` and returns without waiting for it. `name` reads as in "the learner"."""
+
+    living: ClassVar[set[int]] = set()
+    """The process ids of those that have not been stopped."""
 
     def __init__(self, module: str, settings: Note, name: str, niceness: int = 0, pipes: Sequence[int] = ()) -> None:
         """The child inherits `pipes`, under the same numbers."""
@@ -71,6 +74,7 @@ class Child:
             os.close(their_report_pipe)
             os.close(their_lifeline)
         self.pid = self._process.pid
+        self.living.add(self.pid)
         if niceness:
             with contextlib.suppress(ProcessLookupError):
                 os.setpriority(os.PRIO_PROCESS, self.pid, os.getpriority(os.PRIO_PROCESS, 0) + niceness)
@@ -147,6 +151,7 @@ class Child:
         """Close the lifeline and wait. Kill a child that is still there after the time-out."""
         if self._stopped:
             return
+        self.living.discard(self.pid)
         self._flush()
         os.close(self._lifeline)
         try:

@@ -20,17 +20,22 @@ class Stepper:
     def __init__(self, plant: Plant, spec: PlantSpec, seed: list[int]) -> None:
         self._plant = plant
         self._spec = spec
-        self._rng = np.random.default_rng(seed)
+        self.rng = np.random.default_rng(seed)
         self._reward_limits = spec.reward_limits
         self._takes_vectors = plant.action_range is not None
         self._grid = spec.action_values or ()
+        self.plain_step = None if self._takes_vectors or spec.goal else plant.step
+        """If it is set, `step` is this and then `checked`."""
 
     def reset(self) -> Any:
-        return self._plant.reset(self._rng)
+        return self._plant.reset(self.rng)
 
     def step(self, observation: Floats, action: Action) -> tuple[Any, float, bool, bool]:
+        return self.checked(self._plant.step(observation, self._command(action), self.rng))
+
+    def checked(self, outcome: Any) -> tuple[Any, float, bool, bool]:
         """The next observation, the reward, terminated and truncated."""
-        outcome = self._outcome(observation, action)
+        outcome = self._with_flags(outcome)
         try:
             reward = float(outcome[1])
         except (TypeError, ValueError):
@@ -49,8 +54,7 @@ class Stepper:
     def _command(self, action: Action) -> Any:
         return np.array(action if isinstance(action, tuple) else self._grid[action]) if self._takes_vectors else action
 
-    def _outcome(self, observation: Floats, action: Action) -> Any:
-        outcome: Any = self._plant.step(observation, self._command(action), self._rng)
+    def _with_flags(self, outcome: Any) -> Any:
         has_flags = isinstance(outcome, tuple | list) and len(outcome) in (3, 4)
         if (goal := self._spec.goal) and not (has_flags and (len(outcome) != goal.given or np.ndim(outcome[0]))):
             return outcome, 0.0, False  # with no reward to give, a plant may return its observation alone
@@ -86,7 +90,7 @@ class GoalStepper(Stepper):
 
     def step(self, observation: Floats, action: Action) -> tuple[Floats, float, bool, bool]:
         goal = self._goal
-        outcome = self._outcome(observation[: goal.given].copy(), action)
+        outcome = self._with_flags(self._plant.step(observation[: goal.given].copy(), self._command(action), self.rng))
         self._steps += 1
         own = checked_vector(outcome[0], goal.given, "the observation")
         self._reached = reached = self._observed(own, goal.values_of(action))

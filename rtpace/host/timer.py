@@ -8,12 +8,13 @@ import selectors
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 from rtpace.core.errors import RtpaceError
-from rtpace.host.pacing import TickGrid
+from rtpace.cython_ext.control import TickGrid
 
 HAS_TIMERFD = sys.platform == "linux"
-SPIN_ABOVE_HZ = 2500
+SPIN_FROM_HZ = 2500
 
 _TFD_TIMER_ABSTIME = 1
 _LONGEST_SPIN_NS = 1_000_000
@@ -24,59 +25,50 @@ def new_event_loop(portable: bool = not HAS_TIMERFD) -> asyncio.AbstractEventLoo
     return asyncio.SelectorEventLoop(selectors.SelectSelector() if portable else selectors.DefaultSelector())
 
 
-def should_spin(rate_hz: float, is_pinned: bool) -> bool:
-    """For a loop's only ticker. It must leave a processor for the learner, which it does if the user has pinned it."""
-    if rate_hz <= SPIN_ABOVE_HZ:
-        return False
+def spin_ns(rate_hz: float, is_pinned: bool) -> int:
+    """For how long before each tick this thread should spin. That must leave a processor for the learner."""
     if sys.platform != "linux":
-        return (os.cpu_count() or 1) > 1
-    has_priority = os.sched_getparam(0).sched_priority > 0  # Linux would stop such a thread for 50 ms each second
-    return (is_pinned or len(os.sched_getaffinity(0)) > 1) and not has_priority
+        may_spin = (os.cpu_count() or 1) > 1
+    else:
+        has_priority = os.sched_getparam(0).sched_priority > 0  # Linux would stop such a thread for 50 ms each second
+        may_spin = (is_pinned or len(os.sched_getaffinity(0)) > 1) and not has_priority
+    return _LONGEST_SPIN_NS if may_spin and rate_hz >= SPIN_FROM_HZ else 0
 
 
-class Ticker:
-    """Calls `on_tick(now_ns, lateness_ns, missed)` on a TickGrid of time.monotonic_ns(). Make it on a running loop.
+class Timer:
+    """Calls `on_due` at the time.monotonic_ns() that it last returned, until that is None. Make it on a running loop.
 
-    It ticks at most once per turn of the loop, so other work runs even if every tick overruns.
+    It calls at most once per turn of the loop, so other work runs even if every call overruns. A call may be early.
     """
 
-    def __init__(
-        self,
-        rate_hz: float,
-        on_tick: Callable[[int, int, int], object],
-        *,
-        portable: bool = not HAS_TIMERFD,
-        spin: bool = False,
-    ) -> None:
-        self._rate_hz = rate_hz
-        self._on_tick = on_tick
+    def __init__(self, on_due: Callable[[], int | None], *, portable: bool = not HAS_TIMERFD, spin_ns: int = 0) -> None:
+        self._on_due = on_due
         self._portable = portable
-        self._spin = spin
+        self._spin_ns = spin_ns
         self._alarm: _TimerfdAlarm | _LoopAlarm | None = None
         self._stopped = False
         self.finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        """Done after `stop`, or with the exception that `on_tick` raised. Cancelling it stops the ticker."""
+        """Done after `stop`, or with the exception that `on_due` raised. Cancelling it stops the timer."""
         self.finished.add_done_callback(lambda _: self.stop())
 
-    def start(self, delay_s: float = 0.0) -> None:
-        """The first tick is due after `delay_s`. A ticker runs once: after `stop`, this does nothing."""
+    def start_at(self, due_ns: int) -> None:
+        """A timer runs once: after `stop`, this does nothing."""
         if self._alarm is not None:
-            raise RuntimeError("the ticker is already running")
+            raise RuntimeError("the timer is already running")
         if not self._stopped:
-            self._grid = TickGrid(self._rate_hz, time.monotonic_ns() + round(delay_s * 1e9))
-            if self._spin:
-                self._alarm = _SpinAlarm(self._tick)
+            if self._spin_ns:
+                self._alarm = _SpinAlarm(self._ring, self._spin_ns)
             else:
-                self._alarm = _LoopAlarm(self._tick) if self._portable else _TimerfdAlarm(self._tick)
-            self._alarm.set(self._grid.due_ns)
+                self._alarm = _LoopAlarm(self._ring) if self._portable else _TimerfdAlarm(self._ring)
+            self._alarm.set(due_ns)
 
     def stop(self) -> None:
-        """No tick follows. `on_tick` may call this."""
+        """No call follows. `on_due` may call this."""
         self._stopped = True
         if self._alarm is not None:
             self._alarm.close()
             self._alarm = None
-        # Deferred, so that an exception from a tick that has just called stop() still gets there first.
+        # Deferred, so that an exception from a call that has just stopped it still gets there first.
         if not self.finished.done():
             self.finished.get_loop().call_soon(self._finish)
 
@@ -84,19 +76,36 @@ class Ticker:
         if not self.finished.done():
             self.finished.set_result(None)
 
-    def _tick(self) -> None:
-        now_ns = time.monotonic_ns()
-        grid = self._grid
-        if now_ns >= grid.due_ns:  # the loop's timers may fire a little early
-            lateness_ns, missed = grid.take(now_ns)
-            try:
-                self._on_tick(now_ns, lateness_ns, missed)
-            except Exception as error:
-                self.stop()
-                if not self.finished.done():
-                    self.finished.set_exception(error)
-        if self._alarm is not None:
-            self._alarm.set(grid.due_ns)
+    def _ring(self) -> None:
+        try:
+            due_ns = self._on_due()
+        except Exception as error:
+            due_ns = None
+            if not self.finished.done():
+                self.finished.set_exception(error)
+        if due_ns is None:
+            self.stop()
+        elif self._alarm is not None:
+            self._alarm.set(due_ns)
+
+
+class Ticker(Timer):
+    """Calls `on_tick(now_ns, lateness_ns, missed)` on a TickGrid."""
+
+    def __init__(self, rate_hz: float, on_tick: Callable[[int, int, int], object], **options: Any) -> None:
+        super().__init__(self._tick, **options)
+        self._rate_hz = rate_hz
+        self._on_tick = on_tick
+
+    def start(self, delay_s: float = 0.0) -> None:
+        grid = TickGrid(self._rate_hz, time.monotonic_ns() + round(delay_s * 1e9))
+        self.start_at(grid.due_ns)
+        self._grid = grid
+
+    def _tick(self) -> int:
+        if (now_ns := time.monotonic_ns()) >= self._grid.due_ns:
+            self._on_tick(now_ns, *self._grid.take(now_ns))
+        return self._grid.due_ns
 
 
 class _TimerfdAlarm:
@@ -141,13 +150,14 @@ class _SpinAlarm(_LoopAlarm):
     The loop's other work then also runs just after a tick, when there is most time for it.
     """
 
-    def __init__(self, ring: Callable[[], None]) -> None:
+    def __init__(self, ring: Callable[[], None], spin_ns: int) -> None:
         super().__init__(ring)
+        self._spin_ns = spin_ns
         self._no_descriptors = select.poll()
 
     def set(self, due_ns: int) -> None:
-        if (wait_ns := due_ns - time.monotonic_ns()) > 2 * _LONGEST_SPIN_NS:  # a plant that starts late
-            self._handle = self._loop.call_later((wait_ns - _LONGEST_SPIN_NS) / 1e9, self._spin, due_ns)
+        if (wait_ns := due_ns - time.monotonic_ns()) > 2 * self._spin_ns:  # a plant that starts late
+            self._handle = self._loop.call_later((wait_ns - self._spin_ns) / 1e9, self._spin, due_ns)
         else:
             self._handle = self._loop.call_soon(self._spin, due_ns)
 

@@ -73,19 +73,20 @@ def _may_pass(error: BaseException) -> bool:
 
 
 def running_under(thread: int, caller: Callable[..., Any]) -> tuple[FrameType | None, str]:
-    """The frame of `caller` on another thread, if it is in it, and the user's code that it has called, in words."""
+    """If another thread is within `caller`: the frame of the call that it has made, and the user's code, in words."""
     inner: list[tuple[FrameType, int]] = []
     top = sys._current_frames().get(thread)
     for frame, line in traceback.walk_stack(top) if top else ():
         if frame.f_code is caller.__code__:
             theirs = _their_frame(traceback.StackSummary.extract(iter(inner[::-1]), lookup_lines=False))
-            return frame, f"{theirs.name} ({theirs.filename}, line {theirs.lineno})" if theirs else ""
+            place = f"{theirs.name} ({theirs.filename}, line {theirs.lineno})" if theirs else ""
+            return inner[-1][0] if inner else frame, place
         inner.append((frame, line))
     return None, ""
 
 
 def _their_frame(outermost_first: traceback.StackSummary) -> traceback.FrameSummary | None:
     """The innermost line of the file that we called, not of a library that it called in turn."""
-    not_theirs = (f"{Path(__file__).parents[1]}{os.sep}", importlib.__file__, "<")
+    not_theirs = (f"{Path(__file__).parents[1]}{os.sep}", importlib.__file__, "<", "cython_ext/", "rtpace/cython_ext/")
     frames = [frame for frame in outermost_first if not frame.filename.startswith(not_theirs)]
     return next((frame for frame in reversed(frames) if frame.filename == frames[0].filename), None)

@@ -16,6 +16,7 @@ from rtpace.core.samples import Layout
 from rtpace.core.snapshot import HeldPolicy, Snapshot
 from rtpace.core.spec import PlantSpec
 from rtpace.core.states import checked_bound, checked_vector, packed_mask, shaped_vector
+from rtpace.cython_ext.control import Decider
 from rtpace.policy.goal_memory import GoalMemory
 
 _GIVEN = ("features", "context", "bound", "when", "outputs")
@@ -104,6 +105,12 @@ class FrozenPolicy:
     def _unneeded(self) -> tuple[bool, ...]:
         return tuple(name not in self.description.needs for name in _GIVEN)
 
+    @cached_property
+    def _plain_decider(self) -> Decider | None:
+        """If an observation alone gives a choice, with nothing to judge or remember."""
+        about = self.description
+        return None if self._is_guarded or about.needs or about.spec.goal or about.gives_values else self.held.decider
+
     def start(self) -> None:
         """Re-arm the limits that have latched, as `rtpace start` does."""
         self.arbiter.latched.clear()
@@ -135,6 +142,9 @@ class FrozenPolicy:
         `allowed` has a flag for each action. `outputs` are the values in force, from which slew limits count.
         With a goal, each call is one period, and `outputs` are needed only if its last answer is not what acted.
         """
+        decider = self._plain_decider if allowed is features is context is bound is when is outputs is None else None
+        if decider and (choice := decider.decide_if_usual(observation, self._observation_count)) is not None:
+            return choice
         if (memory := self.memory) is None:
             return self._decide(observation, allowed, features, context, bound, when, outputs)
         memory.observe(observation, outputs)

@@ -7,6 +7,7 @@ import functools
 import gc
 import heapq
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Coroutine
@@ -16,7 +17,6 @@ from typing import Any
 from rtpace.config.setup import Setup
 from rtpace.core.controller import Controller, Station
 from rtpace.core.safety import POLICY, Values
-from rtpace.core.samples import Source
 from rtpace.device.code_thread import CodeThread
 from rtpace.host.stopping import Shutdown
 from rtpace.host.text import counted
@@ -43,7 +43,7 @@ from rtpace.runtime.operator.status_text import holds_text
 from rtpace.runtime.plants.devices import Devices
 from rtpace.runtime.plants.holds import SharedHolds
 from rtpace.runtime.plants.present import Actor, PlantNow
-from rtpace.runtime.plants.simulation import Scoreboard
+from rtpace.runtime.plants.simulation import Scoreboard, is_compiled
 from rtpace.runtime.plants.stalls import Stalls
 from rtpace.runtime.plants.step_source import StepSource, Wiring
 from rtpace.runtime.plants.ticking import TickingPlants
@@ -87,13 +87,14 @@ class ControlLoop(ABC):
         self.started_ns = self.clock_ns()
         self.recording = True
         self.counts = Counts(journal, self.memory)
-        self._stations = stations
+        self._stations = self._unfinished = stations
         self._growth = Growth(self.writer.quota, self.faults)
         self._loops = Loops(setup.header.spec.goal, stations, self._observations)
         self._loops.recall(self.memory)
         self._stalls = Stalls(shutdown, self.faults)
         self._code_thread = CodeThread()
-        self._controllers: dict[Source, Controller] = {}
+        is_aside = all(is_compiled(station, setup.header) for station in stations)
+        self._ticking_thread = ThreadPoolExecutor(1, "ticks") if is_aside else None
         self._acting_since: dict[int, tuple[Actor, int]] = {}
         self._told_violations = 0
         self._kept_memory = dataclasses.replace(self.memory)
@@ -121,7 +122,9 @@ class ControlLoop(ABC):
     async def _serve_in_real_time(self) -> None:
         period_s = max((1 / station.rate_hz for station in self._stations), default=0.0)
         stalls = contextlib.nullcontext() if self.setup.config.device else self._stalls.watching(period_s)
-        with stalls, real_time(self.setup.config.realtime):
+        aside = self._ticking_thread
+        thread = aside.submit(threading.get_native_id).result() if aside else threading.get_native_id()
+        with aside or contextlib.nullcontext(), stalls, real_time(self.setup.config.realtime, thread):
             await self.serve()
 
     @abstractmethod
@@ -178,6 +181,8 @@ class ControlLoop(ABC):
     async def control(self, is_over: Callable[[StepSource, int], bool], boot_at_least: int = 0) -> None:
         """One boot. However it ends, the plants are left safe."""
         header, stations = self.setup.header, self._stations_left()
+        if not stations:  # a resumed run whose budget is spent
+            return
         replicas = self.uplink.replicas
         self.started_ns = started_ns = self.clock_ns()
         wiring = Wiring(
@@ -196,7 +201,8 @@ class ControlLoop(ABC):
             memory=self.memory,
         )
         self.on_boot(wiring.boot)
-        source = self.source = Devices(wiring) if self.setup.config.device else TickingPlants(wiring)
+        source = Devices(wiring) if self.setup.config.device else TickingPlants(wiring, self._ticking_thread)
+        self.source = source
         self.counts.follow(source)
         try:
             await source.start()
@@ -268,22 +274,23 @@ class ControlLoop(ABC):
     def _observations(self) -> dict[int, Values]:
         return {one.plant: one.arbiter.values for one in (self.source.controllers if self.source else ())}
 
-    def _record(self, controller: Controller, sample: bytes) -> None:
-        source = controller.plant, controller.boot
-        self._controllers[source] = controller
-        self.settling.follow(self.uplink.replicas[0].held, self.scoreboard.steps - 1)
+    def _record(self, samples: bytes) -> None:
+        before = self.scoreboard.steps - len(samples) // self.scoreboard.record_bytes
+        self.settling.follow(self.uplink.replicas[0].held, before)
         if self.recording:
-            self.writer.add(sample)
-            self.uplink.submit(sample, self.clock_ns())
+            self.writer.add(samples)
+            self.uplink.submit(samples, self.clock_ns())
         else:
-            self.counts.add_unrecorded(sample)
+            self.counts.add_unrecorded(samples)
 
     def _stations_left(self) -> list[Station]:
-        steps, episodes = Counter[int](), Counter[int]()
-        for (plant, _), controller in self._controllers.items():
-            steps[plant] += controller.sequence
-            episodes[plant] += controller.episode
-        return with_budgets_left(self._stations, steps, episodes)
+        """Before each boot."""
+        last = self.source.controllers if self.source else ()
+        steps, episodes = (
+            Counter({one.plant: getattr(one, count) for one in last}) for count in ("sequence", "episode")
+        )
+        self._unfinished = with_budgets_left(self._unfinished, steps, episodes)
+        return self._unfinished
 
     def _keep_memory(self) -> None:
         memory, kept = self.memory, self._kept_memory

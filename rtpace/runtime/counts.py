@@ -27,9 +27,10 @@ class Counts:
         """A new boot's source, which may or may not start its own count from 0."""
         self._missed_before, self._source = self.missed_ticks - source.missed_ticks, source
 
-    def add_unrecorded(self, sample: bytes) -> None:
-        self.kept.unrecorded += 1
-        self.kept.unrecorded_missed += int(self._layout.records(sample)["missed"][0])
+    def add_unrecorded(self, samples: bytes) -> None:
+        missed = self._layout.records(samples)["missed"]
+        self.kept.unrecorded += len(missed)
+        self.kept.unrecorded_missed += int(missed.sum())
 
     def spooled_steps(self, outbox: Outbox) -> int:
         """Until a learner is met, the outbox does not know what was delivered before this process began."""

@@ -12,7 +12,6 @@ from rtpace.config.setup import PlantSource, Setup, prepare_again
 from rtpace.core.actions import Action
 from rtpace.core.controller import Decision
 from rtpace.core.errors import InputError
-from rtpace.core.safety import Arbiter
 from rtpace.core.samples import Chooser
 from rtpace.journal.store.journal import Journal
 from rtpace.measure.goal.performance import Performance
@@ -20,7 +19,7 @@ from rtpace.measure.phases import interventions
 from rtpace.policy.file import load_policy
 from rtpace.policy.freeze import frozen_policy, is_policy_file, setup_for
 from rtpace.policy.frozen import FrozenPolicy
-from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 
 EPISODES = 100
 ENDLESS_EPISODE_STEPS = 10_000
@@ -62,22 +61,16 @@ def _evaluate_policy(frozen: FrozenPolicy, setup: Setup, episodes: int | None, s
         usual = 1 if performance and not station.episode_steps else EPISODES  # a million plans would take many minutes
         station = replace(station, episodes=episodes or usual, steps=None, episode_steps=limit)
         simulation = Simulation(station, header, held, Scoreboard(setup), boot=_EVALUATION_BOOT)
-        returns, episode = [], bytearray()
+        plants, outputs, returns = Simulations([simulation]), frozen.description.outputs, []
         while not simulation.controller.finished:
-            if simulation.controller.step == 0:
-                simulation.controller.arbiter = Arbiter(safety)  # a latch lasts for its episode
-                if (outputs := frozen.description.outputs) and device.safe_action:
-                    simulation.actuate = _actuator(outputs, device.safe_action)
-            sample = simulation.tick()
+            actuate = _actuator(outputs, device.safe_action) if outputs and device.safe_action else None
+            simulation.guard(safety, actuate)  # a latch lasts for its episode
+            episode = plants.take(limit, to_episode_end=True)
+            returns.append(simulation.controller.totals.returns[-1])
             if station.reader.fallback is not None:
-                samples += sample
+                samples += episode
             if performance:
-                episode += sample
-            if simulation.controller.step == 0:
-                returns.append(simulation.controller.totals.returns[-1])
-                if performance:
-                    performance.add(header.layout.records(bytes(episode)))
-                    episode.clear()
+                performance.add(header.layout.records(episode))
         per_plant.append(returns)
     return {
         "format": 1,

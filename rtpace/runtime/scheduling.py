@@ -1,4 +1,4 @@
-"""Linux's real-time settings for the thread that runs the event loop. Each is granted, or the run does not start."""
+"""Linux's real-time settings for the thread that ticks. Each is granted, or the run does not start."""
 
 import asyncio
 import contextlib
@@ -8,50 +8,79 @@ import resource
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from rtpace.config.schema.deployment import RealtimeSection
 from rtpace.core.errors import InputError, RtpaceError
+from rtpace.host.children import Child
 
+SWITCH_INTERVAL_S = 50e-6
+"""A tick that needs the GIL waits so long for another thread to give it up, where Python's own is 5 ms."""
 _MCL_CURRENT, _MCL_FUTURE = 1, 2
 
 
+def background_cpus(settings: RealtimeSection) -> set[int]:
+    """For all that does not tick: this thread's processors but the ticks' own, which by default is the last."""
+    allowed = os.sched_getaffinity(0)
+    return allowed - set(settings.cpus or [max(allowed)]) or allowed
+
+
 @contextlib.contextmanager
-def real_time(settings: RealtimeSection) -> Iterator[None]:
-    """Enter it on the running loop. Other threads keep their scheduling, and leaving undoes everything."""
+def real_time(settings: RealtimeSection, thread: int) -> Iterator[None]:
+    """Enter it on the running loop. `thread` is the native id of the one that ticks. Leaving undoes everything."""
     if settings != RealtimeSection() and sys.platform != "linux":
         raise InputError("the [realtime] settings need Linux")
     with contextlib.ExitStack() as undo:
+        if sys.platform == "linux":
+            _clear_processors(settings, thread, undo)
         if settings.cpus:
-            _pin(set(settings.cpus), undo)
+            _pin(set(settings.cpus), thread, undo)
         if settings.priority:
-            _prioritise(settings.priority, undo)
+            _prioritise(settings.priority, thread, undo)
         if settings.lock_memory:
             _lock_memory(undo)
+        undo.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(SWITCH_INTERVAL_S)
         yield
 
 
-def _pin(cpus: set[int], undo: contextlib.ExitStack) -> None:
-    before = os.sched_getaffinity(0)
-    undo.callback(os.sched_setaffinity, 0, before)
+def _clear_processors(settings: RealtimeSection, ticking: int, undo: contextlib.ExitStack) -> None:
+    """The ticks stay free to move, so those of two runs are never held on one processor."""
+    everywhere, background = os.sched_getaffinity(0), background_cpus(settings)
+
+    def move(source: set[int], target: set[int]) -> None:
+        for process in (os.getpid(), *Child.living.copy()):
+            for thread in {int(task.name) for task in Path(f"/proc/{process}/task").glob("*")} - {ticking}:
+                with contextlib.suppress(OSError):  # it has just ended
+                    if os.sched_getaffinity(thread) == source:
+                        os.sched_setaffinity(thread, target)
+
+    move(everywhere, background)
+    undo.callback(move, background, everywhere)
+    workers = ThreadPoolExecutor(initializer=os.sched_setaffinity, initargs=(0, background))
+    asyncio.get_running_loop().set_default_executor(workers)
+
+
+def _pin(cpus: set[int], thread: int, undo: contextlib.ExitStack) -> None:
+    before = os.sched_getaffinity(thread)
+    undo.callback(os.sched_setaffinity, thread, before)
     with contextlib.suppress(OSError):  # the kernel quietly leaves out some processors, and fails only if none is left
-        os.sched_setaffinity(0, cpus)
-    if os.sched_getaffinity(0) != cpus:
+        os.sched_setaffinity(thread, cpus)
+    if os.sched_getaffinity(thread) != cpus:
         raise RtpaceError(f"the system refuses realtime.cpus = {sorted(cpus)}: this process has {sorted(before)}")
-    unpinned = ThreadPoolExecutor(initializer=os.sched_setaffinity, initargs=(0, before))
-    asyncio.get_running_loop().set_default_executor(unpinned)
 
 
-def _prioritise(priority: int, undo: contextlib.ExitStack) -> None:
-    # With this flag the threads that the loop starts are ordinary ones. Only a privileged process may clear it again.
-    policy, before = os.sched_getscheduler(0) | os.SCHED_RESET_ON_FORK, os.sched_getparam(0)
+def _prioritise(priority: int, thread: int, undo: contextlib.ExitStack) -> None:
+    # With this flag the threads that it starts are ordinary ones. Only a privileged process may clear it again.
+    policy, before = os.sched_getscheduler(thread) | os.SCHED_RESET_ON_FORK, os.sched_getparam(thread)
     try:
-        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(priority))
+        os.sched_setscheduler(thread, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(priority))
     except OSError as error:
         raise RtpaceError(
             f"the system refuses realtime.priority = {priority} ({error.strerror}): "
             f"it needs `ulimit -r {priority}`, or LimitRTPRIO={priority} and RestrictRealtime=no under systemd"
         ) from None
-    undo.callback(os.sched_setscheduler, 0, policy, before)
+    undo.callback(os.sched_setscheduler, thread, policy, before)
 
 
 def _lock_memory(undo: contextlib.ExitStack) -> None:

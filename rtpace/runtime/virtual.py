@@ -1,13 +1,14 @@
 """Virtual time: the same controllers and learners, with no clock or broker, and a delay that is set."""
 
-import heapq
+import struct
 import time
 from bisect import bisect_left
-from collections import deque
 
 from rtpace.config.setup import Setup
 from rtpace.core.controller import Station
+from rtpace.core.errors import InputError
 from rtpace.core.snapshot import HeldPolicy, SimulatedDelay
+from rtpace.cython_ext.control import moment_ns
 from rtpace.host.progress import Meter
 from rtpace.host.stopping import Shutdown
 from rtpace.journal.checkpoints import covered_by_saves
@@ -17,13 +18,15 @@ from rtpace.journal.store.quota import Quota
 from rtpace.journal.store.stretch import BLOCK_STEPS
 from rtpace.measure.phases import Settling, settles
 from rtpace.runtime.plants.progress import Display
-from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 
-CHECK_STEPS = 64
 PROGRESS_EVERY_S = 0.2
+MAX_YEARS = 280
+_YEAR_NS = 365 * 86_400 * 10**9
 
 Moment = tuple[int, int]
 """Time in nanoseconds, then the plant's index: the order of all actions."""
+_PLANT_AND_TIME = struct.Struct("<i44xq")
 
 
 class _Seat:
@@ -35,12 +38,12 @@ class _Seat:
         self.simulation = Simulation(station, header, self.delay.held, scoreboard)
         self._station = station
 
-    def moment(self, action: int) -> Moment:
-        return round((self._station.start_s + action / self._station.rate_hz) * 1e9), self._station.index
-
     def horizon(self) -> Moment:
         """Before its next action, the plant adopts all that is learned from actions earlier than this."""
-        return self.moment(self.delay.horizon(self.simulation.controller.sequence))
+        station, action = self._station, self.delay.horizon(self.simulation.controller.sequence)
+        if (time_ns := moment_ns(station.start_s, station.rate_hz, action)) > MAX_YEARS * _YEAR_NS:
+            raise InputError(f"virtual time ends after {MAX_YEARS} years: raise the rate, or lower the budget")
+        return time_ns, station.index
 
 
 class _LazyLearner:
@@ -48,10 +51,18 @@ class _LazyLearner:
 
     def __init__(self, journal: Journal, index: int, seats: list[_Seat], in_batches: bool) -> None:
         self.learner = JournalledLearner(journal, index)
-        self.moments: deque[Moment] = deque()
-        self.samples: deque[bytes] = deque()
+        self.samples = bytearray()
+        self._record_bytes = journal.header.layout.dtype.itemsize
         self._seats = seats
         self._in_batches = in_batches
+
+    @property
+    def waiting(self) -> int:
+        return len(self.samples) // self._record_bytes
+
+    def _moment(self, row: int) -> Moment:
+        plant, time_ns = _PLANT_AND_TIME.unpack_from(self.samples, row * self._record_bytes)
+        return time_ns, plant
 
     def start_with_prior(self) -> None:
         meter = Meter("learning the prior", sum(self.learner.journal.step_counts().values()))
@@ -62,12 +73,13 @@ class _LazyLearner:
                 seat.delay.held.adopt(snapshot)
 
     def learn_before(self, horizon: Moment) -> None:
-        while self.moments and self.moments[0] < horizon:
-            self.learn(bisect_left(self.moments, horizon) if self._in_batches else 1)
+        while self.samples and self._moment(0) < horizon:
+            self.learn(bisect_left(range(self.waiting), horizon, key=self._moment) if self._in_batches else 1)
 
     def learn(self, count: int) -> None:
-        newest = [self.moments.popleft() for _ in range(count)][-1]
-        self.learner.ingest(b"".join([self.samples.popleft() for _ in range(count)]))
+        newest, samples = self._moment(count - 1), bytes(self.samples[: count * self._record_bytes])
+        del self.samples[: len(samples)]
+        self.learner.ingest(samples)
         if snapshot := self.learner.update():
             for seat in self._seats:
                 if not seat.simulation.controller.finished:
@@ -106,7 +118,7 @@ def run_virtual(setup: Setup, journal: Journal, show: Display, shutdown: Shutdow
                 time.monotonic() - started_s,
                 units=learners[0].learner.publisher.units,
                 outlook=settling and settling.figures(),
-                learner_lag_samples=len(learners[0].samples),
+                learner_lag_samples=learners[0].waiting,
                 delay_steps=sum(lazy.learner.delay_steps for lazy in learners),
             )
         )
@@ -114,30 +126,29 @@ def run_virtual(setup: Setup, journal: Journal, show: Display, shutdown: Shutdow
     if journal.step_counts():
         for lazy in learners:
             lazy.start_with_prior()
-    due, followed = sorted(seat.moment(0) for seat in seats), 0
+    plants, followed = Simulations([seat.simulation for seat in seats], BLOCK_STEPS), 0
+    pause_every = setup.config.run.update_every or 1  # in between, no plant's horizon moves
     try:
-        while due and not shutdown.requested:
-            moment = heapq.heappop(due)
-            seat = seats[moment[1]]
+        while (plant := plants.next_place) is not None and not shutdown.requested:
+            seat = seats[plant]
             horizon = seat.horizon()
-            learners[header.learner_of(moment[1])].learn_before(horizon)
+            learners[header.learner_of(plant)].learn_before(horizon)
             seat.delay.adopt_before(horizon)
-            if settling and seat.delay.held.snapshot > followed and header.learner_of(moment[1]) == 0:
+            if settling and seat.delay.held.snapshot > followed and header.learner_of(plant) == 0:
                 followed = seat.delay.held.snapshot
                 settling.follow(seat.delay.held, scoreboard.steps)
-            sample = seat.simulation.tick(moment[0])
-            unwritten.append(sample)
-            for lazy in learners:
-                lazy.moments.append(moment)
-                lazy.samples.append(sample)
-            if not seat.simulation.controller.finished:
-                heapq.heappush(due, seat.moment(seat.simulation.controller.sequence))
-            if len(unwritten) == BLOCK_STEPS:
+            try:
+                plants.attempt(plants.run_virtually, BLOCK_STEPS - scoreboard.steps % BLOCK_STEPS, pause_every, False)
+            finally:
+                unwritten.append(samples := plants.drain())
+                for lazy in learners:
+                    lazy.samples += samples
+            if scoreboard.steps % BLOCK_STEPS == 0:
                 commit()
                 for save in filter(None, [lazy.learner.due_checkpoint() for lazy in learners]):
                     save()
                 quota.tend(lambda: covered_by_saves(journal))
-            if scoreboard.steps % CHECK_STEPS == 0 and time.monotonic() - shown_s > PROGRESS_EVERY_S:
+            if time.monotonic() - shown_s > PROGRESS_EVERY_S:
                 shown_s = time.monotonic()
                 show_progress()
     except KeyboardInterrupt:  # the user insists, perhaps because a solve does not end
@@ -148,7 +159,7 @@ def run_virtual(setup: Setup, journal: Journal, show: Display, shutdown: Shutdow
         try:
             for lazy in learners:
                 if lazy.samples and is_writable:
-                    lazy.learn(len(lazy.samples))
+                    lazy.learn(lazy.waiting)
         finally:
             if is_writable:
                 commit()

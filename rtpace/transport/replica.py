@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
-from rtpace.core.snapshot import HeldPolicy
+from rtpace.core.snapshot import HeldPolicy, Snapshot
 from rtpace.host.timeouts import Clock
 from rtpace.transport.wire import Acknowledgement, Assembler, Parcel
 
@@ -14,13 +14,13 @@ MAX_WAITING_BYTES = 256 * 2**20
 """Of snapshots that arrive while others are being adopted. Past it they are dropped, and asked for again."""
 BETWEEN_TICKS_BYTES = 256 * 2**10
 BETWEEN_TICKS_UNITS = 128
-"""Up to these sizes, adopting takes about 0.1 ms. More is applied to a copy on a thread, which is then swapped in."""
+"""Up to these sizes, adopting takes about 0.1 ms. More is done on a thread."""
 
 _Result = TypeVar("_Result")
 
 
 class Replica:
-    """Keeps one policy in step with one learner. It changes only between ticks, since it runs on their loop."""
+    """Keeps one policy in step with one learner. A snapshot goes to a spare copy, which is then swapped in."""
 
     def __init__(
         self, held: HeldPolicy, ask_for_whole: Callable[[], object], clock_ns: Clock = time.monotonic_ns
@@ -30,6 +30,7 @@ class Replica:
         self._ask_for_whole = ask_for_whole
         self._clock_ns = clock_ns
         self._assembler = Assembler()
+        self._spare: HeldPolicy | None = None
         self._waiting: list[Parcel] = []
         self._waiting_bytes = 0
         self._adopting: asyncio.Task[None] | None = None
@@ -76,28 +77,44 @@ class Replica:
 
     async def _adopt(self, parcels: list[Parcel]) -> bool:
         """Returns whether all were valid and followed on from the policy."""
+        held, is_short = self.held, sum(len(parcel.body) for parcel in parcels) <= BETWEEN_TICKS_BYTES
+        work: Callable[..., Awaitable[Any]] = _at_once if is_short else asyncio.to_thread
         try:
-            if sum(len(parcel.body) for parcel in parcels) <= BETWEEN_TICKS_BYTES:
-                snapshots = [parcel.open() for parcel in parcels]
-                kept = 0 if any(snapshot.epoch for snapshot in snapshots) else self.held.policy.size
-                if max(snapshot.size for snapshot in snapshots) - kept <= BETWEEN_TICKS_UNITS:
-                    return all(map(self.held.adopt, snapshots))
-            twins: list[HeldPolicy] = []
-            followed = await asyncio.to_thread(self._adopt_on_twin, parcels, twins)
+            snapshots = await work(_opened, parcels, held.snapshot)
+            if not snapshots:
+                return True
+            is_whole = snapshots[0].epoch is not None
+            kept = 0 if is_whole or self._spare is None else held.policy.size
+            if max(held.policy.size, *(snapshot.size for snapshot in snapshots)) - kept > BETWEEN_TICKS_UNITS:
+                work = asyncio.to_thread
+            followed: bool = await work(self._advance_spare, snapshots)
         except ValueError:
+            await asyncio.to_thread(self._drop_spare, [])
             return False
-        self.held.swap(twins[0])
-        await asyncio.to_thread(twins.clear)  # even freeing a large set takes milliseconds
+        assert self._spare is not None
+        held.swap(self._spare)
+        await work(self._drop_spare if is_whole else self._advance_spare, snapshots)
         return followed
 
-    def _adopt_on_twin(self, parcels: list[Parcel], twins: list[HeldPolicy]) -> bool:
-        twins.append(self.held.twin())
-        while parcels:
-            if not twins[0].adopt(parcels.pop(0).open()):
-                return False
-        return True
+    def _advance_spare(self, snapshots: list[Snapshot]) -> bool:
+        if (is_whole := snapshots[0].epoch is not None) or self._spare is None:
+            self._spare = self.held.twin(is_whole)
+        return all(map(self._spare.adopt, snapshots))
+
+    def _drop_spare(self, snapshots: list[Snapshot]) -> None:
+        """Even freeing a large set takes milliseconds."""
+        self._spare = None
+        snapshots.clear()
 
     def _resync(self) -> None:
         if self._clock_ns() >= self._ask_at_ns:
             self._ask_at_ns = self._clock_ns() + RESYNC_AFTER_NS
             self._ask_for_whole()
+
+
+def _opened(parcels: list[Parcel], after: int) -> list[Snapshot]:
+    return [parcel.open() for parcel in parcels if parcel.number > after]
+
+
+async def _at_once(work: Callable[..., _Result], *arguments: object) -> _Result:
+    return work(*arguments)

@@ -1,7 +1,6 @@
 """The `[goal]` section: its messages, its schedules, its reward, and the past that its policy sees."""
 
 import re
-from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +10,11 @@ from support.rooms import Room, SwitchedRoom, room_with
 
 import rtpace
 from rtpace.config.setup import prepare
-from rtpace.core.controller import Controller, Totals
+from rtpace.core.controller import Controller
 from rtpace.core.goal.recall import RECALL_STEPS
 from rtpace.core.goal.set_points import DAY_S, NEVER_STEPS
 from rtpace.core.snapshot import HeldPolicy
+from rtpace.cython_ext.control import Totals
 from rtpace.sim.chain import Chain
 
 QUICK = {"run.virtual": True, "tce.enabled": False}
@@ -243,7 +243,10 @@ def test_the_replayed_past_is_the_one_that_the_controller_saw(monkeypatch):
         return station.reader.read(observation, lambda _: None, False)
 
     for boot, count in enumerate([700, 40]):
-        controller, now = Controller(station, held, 0, boot, Totals(deque())), rng.normal(size=4)
+        controller, now = (
+            Controller(station, held, 0, boot, Totals(station.reader.layout.dtype, 1, 1, 1)),
+            rng.normal(size=4),
+        )
         for _ in range(count):
             missed = int(rng.choice([0, 1, 3, 8, 9], p=[0.96, 0.015, 0.015, 0.005, 0.005]))
             if missed or (controller.step == 0 and rng.random() < 0.5):  # a gap, or a reset

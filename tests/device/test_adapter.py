@@ -73,7 +73,7 @@ class Room:
             self._link,
             lambda: self.now_ns,
             policy=lambda plant: policy,
-            record=lambda controller, sample: self.samples.append(sample),
+            record=lambda sample: self.samples.append(sample),
             elapsed_ns=lambda: self.now_ns,
         )
         self.devices = Devices(self.wiring, adapter)

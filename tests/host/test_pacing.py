@@ -4,8 +4,7 @@ from fractions import Fraction
 
 import pytest
 
-from rtpace.core.errors import InputError
-from rtpace.host.pacing import TickGrid
+from rtpace.cython_ext.control import TickGrid
 
 
 def test_an_overrun_skips_slots_and_stays_on_the_grid():
@@ -40,7 +39,7 @@ def test_against_walking_the_slots_one_by_one(rate_hz):
 
 @pytest.mark.parametrize("rate_hz", [0, -1, math.inf, math.nan])
 def test_a_bad_rate_is_refused(rate_hz):
-    with pytest.raises(InputError, match="rate"):
+    with pytest.raises(ValueError, match="rate"):
         TickGrid(rate_hz, 0)
 
 

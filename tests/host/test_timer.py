@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from rtpace.host.timer import HAS_TIMERFD, Ticker, new_event_loop, should_spin
+from rtpace.host.timer import HAS_TIMERFD, Ticker, new_event_loop, spin_ns
 
 
 def on_each_timer(test):
@@ -107,7 +107,7 @@ async def test_no_tick_follows_an_early_stop_or_a_cancel(make_ticker):
 @on_each_timer
 async def test_a_spinning_ticker_keeps_its_grid_and_shares_the_loop_and_the_gil(make_ticker):
     before_ns = time.monotonic_ns()
-    spinning = asyncio.create_task(record(functools.partial(make_ticker, spin=True), 10_000, 3000, delay_s=0.01))
+    spinning = asyncio.create_task(record(functools.partial(make_ticker, spin_ns=10**6), 10_000, 3000, delay_s=0.01))
     slow, _ = await asyncio.gather(record(make_ticker, 500, 10), asyncio.to_thread(time.sleep, 0.02))
     others_done_ns = time.monotonic_ns()
     fast = await spinning
@@ -120,9 +120,9 @@ async def test_a_spinning_ticker_keeps_its_grid_and_shares_the_loop_and_the_gil(
 @pytest.mark.skipif(not HAS_TIMERFD, reason="it needs Linux")
 def test_a_spin_leaves_a_processor_for_the_learner():
     processors = os.sched_getaffinity(0)
-    assert (should_spin(1000, False), should_spin(10_000, False)) == (False, len(processors) > 1)
+    assert (spin_ns(1000, False) > 0, spin_ns(10_000, False) > 0) == (False, len(processors) > 1)
     os.sched_setaffinity(0, {min(processors)})
     try:
-        assert (should_spin(10_000, False), should_spin(10_000, True)) == (False, True)
+        assert (spin_ns(10_000, False) > 0, spin_ns(10_000, True) > 0) == (False, True)
     finally:
         os.sched_setaffinity(0, processors)

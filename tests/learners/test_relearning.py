@@ -16,7 +16,7 @@ from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.journal import Journal
 from rtpace.learners.model.tracking.responses import responses_of
 from rtpace.learners.publisher import built_on, learned_epoch
-from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 from rtpace.sim.chain import Chain
 
 STATES = np.arange(8.0)[:, None]
@@ -75,13 +75,13 @@ def test_the_order_finds_a_moved_prize_outlasts_restarts_and_verifies(algorithm,
     own = {"learner.samples_per_unit": 16, "learner.exploration_bonus": 1} if algorithm == "concurrent" else {}
     setup = prepare(Moving, {"run.virtual": True, "run.episodes": 999, "learner.algorithm": algorithm, **own})
     held = HeldPolicy(setup.header.epoch)
-    simulation = Simulation(setup.stations[0], setup.header, held, Scoreboard(setup))
+    simulation = Simulations([Simulation(setup.stations[0], setup.header, held, Scoreboard(setup))])
 
     def pay(steps):
         """For a step, in the last 300."""
         packed = []
         for _ in range(steps // 50):
-            packed.append(b"".join(simulation.tick() for _ in range(50)))
+            packed.append(simulation.take(50))
             learner.ingest(packed[-1])
             if snapshot := learner.update():
                 held.adopt(snapshot)

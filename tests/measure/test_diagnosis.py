@@ -13,7 +13,7 @@ from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.scoring import Scorer
 from rtpace.journal.store.journal import Journal
 from rtpace.runtime.learner_service import WORK_PER_SNAPSHOT
-from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 from rtpace.sim.pendulum import Pendulum
 
 QUICK = {"run.virtual": True, "run.update_every": 100, "tce.enabled": False, "learner.algorithm": "concurrent"}
@@ -95,11 +95,11 @@ def test_a_learner_that_never_converges_is_named(gamma, causes):
     """As in real time, where the learner publishes after a set amount of work, but with no clock to depend on."""
     setup = prepare("chain", {"learner.gamma": gamma, "learner.exploration_bonus": 0, "learner.tolerance": 1e-3})
     header, policy = setup.header, HeldPolicy(setup.header.epoch)
-    simulation = Simulation(setup.stations[0], header, policy, Scoreboard(setup))
+    simulation = Simulations([Simulation(setup.stations[0], header, policy, Scoreboard(setup))])
     with Journal.create(Path(), header) as journal:
         learner = JournalledLearner(journal, 0, writes_steps=True)
         for _ in range(25):
-            learner.ingest(b"".join(simulation.tick() for _ in range(200)))
+            learner.ingest(simulation.take(200))
             policy.adopt(learner.publish(WORK_PER_SNAPSHOT))
         learner.commit()
         assert [finding["cause"] for finding in Scorer(journal).write_without_tce()["diagnosis"]] == causes

@@ -17,7 +17,7 @@ from support.journals import read_run
 
 import rtpace
 from rtpace.config.outputs import Outputs
-from rtpace.core.safety import Arbiter, Limit
+from rtpace.core.safety import Limit
 from rtpace.core.samples import Chooser, by_fallback
 from rtpace.core.snapshot import HeldPolicy, Snapshot
 from rtpace.learners.publisher import built_on
@@ -26,7 +26,7 @@ from rtpace.policy.freeze import setup_for
 from rtpace.policy.saved import restore_policy, save_policy
 from rtpace.policy.serve import answers
 from rtpace.runtime.evaluate import _actuator
-from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 
 pytestmark = pytest.mark.slow
 
@@ -123,14 +123,14 @@ def live_steps(plant):
     about, setup = policy.description, setup_for(policy, plant, GOAL | {"fallback.action": 0})
     (station,), samples = setup.stations, b""
     simulation = Simulation(station, setup.header, policy.held, Scoreboard(setup))
-    simulation.controller.arbiter = Arbiter(about.safety)
-    simulation.actuate = about.outputs and _actuator(about.outputs, about.safe_action)
+    simulation.guard(about.safety, about.outputs and _actuator(about.outputs, about.safe_action))
+    plants = Simulations([simulation])
     for step in range(600):
         if step % 75 == 74:
             station.set_points.order({"degrees": (45, 28, 40)[step // 75 % 3]})
         plant.degrees += 8 * (250 <= step < 256)
         plant.noise = 4 if 400 <= step < 430 else 0.02
-        samples += simulation.tick()
+        samples += plants.take(1)
     return setup.header.layout.records(samples)
 
 

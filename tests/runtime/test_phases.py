@@ -17,7 +17,7 @@ from rtpace.core.snapshot import HeldPolicy
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.journal import Journal
 from rtpace.learners.publisher import built_on
-from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 
 
 class Ramp(rtpace.Plant):
@@ -171,12 +171,12 @@ def test_a_prior_is_exploited_with_a_metric_chosen_from_it():
 def test_an_operator_switches_back_and_forth_while_samples_keep_coming():
     setup = prepare("pendulum", {"run.virtual": True, "metric.radius": None, "metric.lipschitz": None})
     header, policy = setup.header, HeldPolicy(setup.header.epoch)
-    simulation = Simulation(setup.stations[0], header, policy, Scoreboard(setup))
+    simulation = Simulations([Simulation(setup.stations[0], header, policy, Scoreboard(setup))])
     with Journal.create(Path(), header) as journal:
         learner = JournalledLearner(journal, 0, writes_steps=True)
 
         def go_on(steps):
-            learner.ingest(b"".join(simulation.tick() for _ in range(steps)))
+            learner.ingest(simulation.take(steps))
             if learner.publisher.update:
                 policy.adopt(learner.publish())
 

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -42,9 +43,9 @@ async def test_only_the_loops_thread_is_pinned_and_prioritised():
     before = scheduling()
     if subprocess.run(["chrt", "--fifo", "1", "true"], capture_output=True).returncode or os.geteuid() != 0:
         pytest.skip("it needs privileges")
-    with real_time(RealtimeSection(cpus=[max(before[0])], priority=1, lock_memory=True)):
+    with real_time(RealtimeSection(cpus=[max(before[0])], priority=1, lock_memory=True), threading.get_native_id()):
         assert scheduling() == ({max(before[0])}, os.SCHED_FIFO, True)
-        assert (await asyncio.to_thread(scheduling))[:2] == before[:2]
+        assert (await asyncio.to_thread(scheduling))[:2] == (before[0] - {max(before[0])} or before[0], before[1])
     assert scheduling() == before
 
 

@@ -203,7 +203,7 @@ class Process:
             holds=self.holds,
             are_holds_current=lambda: self.is_current,
             code_thread=SimpleNamespace(start=lambda *call: self.calls.append(call), position=""),
-            record=lambda controller, sample: world.samples.append(sample),
+            record=lambda sample: world.samples.append(sample),
             elapsed_ns=lambda: round(world.tick * PERIOD_S * 1e9),
             memory=folder,
         )

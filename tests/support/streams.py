@@ -12,7 +12,7 @@ from rtpace.core.spec import PlantSpec
 from rtpace.learners.publisher import Publisher
 from rtpace.learners.registry import recipe_type
 from rtpace.learners.revisions import Revisions
-from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 from support.oracles import ConcurrentOracle, CpaceOracle, Distance, Transition
 
 TOLERANCE = 1e-7
@@ -93,14 +93,14 @@ class Loop:
         self.held, self.publisher = HeldPolicy(self.header.epoch), Publisher(self.task, self.header.epoch)
         self.revisions = Revisions(self.publisher, self.header.epoch, None)
         self.lines, self._packed = [], bytearray()
-        self._simulation = Simulation(setup.stations[0], self.header, self.held, Scoreboard(setup))
+        self._simulation = Simulations([Simulation(setup.stations[0], self.header, self.held, Scoreboard(setup))])
 
     @property
     def samples(self):
         return self.task.layout.records(bytes(self._packed))
 
     def step(self, steps):
-        packed = b"".join(self._simulation.tick() for _ in range(steps))
+        packed = self._simulation.take(steps)
         self._packed += packed
         self.publisher.ingest(records := self.task.layout.records(packed))
         self.revisions.add(records)

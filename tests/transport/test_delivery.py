@@ -18,7 +18,7 @@ from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.journal import Journal
 from rtpace.measure.memory import Acquaintance
 from rtpace.runtime import learner_service
-from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 from rtpace.transport import delivery, transfer, uplink, wire
 from rtpace.transport.delivery import Outbox, newest_boots
 
@@ -96,7 +96,7 @@ class World:
         link.known = dataclasses.replace(host.known)
         held, boot = link.replicas[0].held, link.begin_boot([0, 1], loop_clock_ns() // 10**7)
         board, unwritten = Scoreboard(self.setup), []
-        plants = [Simulation(one, header, held, board, boot=boot) for one in self.setup.stations]
+        plants = [Simulations([Simulation(one, header, held, board, boot)]) for one in self.setup.stations]
         async with link:
             while ticks or (until_settled and not link.settled):
                 for source, sample in unwritten:
@@ -105,8 +105,8 @@ class World:
                 if held.snapshot:
                     self.adopted.add((held.snapshot, checksum(held.policy)))
                 for plant in plants if ticks else ():
-                    controller, now_ns = plant.controller, loop_clock_ns()
-                    unwritten.append(((controller.plant, boot), plant.tick(now_ns)))
+                    controller, now_ns = plant.controllers[0], loop_clock_ns()
+                    unwritten.append(((controller.plant, boot), plant.take(1)))
                     self.produced[controller.plant, boot, controller.sequence - 1] = unwritten[-1][1]
                     link.submit(unwritten[-1][1], now_ns)
                 ticks = max(ticks - 1, 0)

@@ -14,7 +14,7 @@ from rtpace.core.snapshot import HeldPolicy, Snapshot
 from rtpace.learners.publisher import Publisher
 from rtpace.runtime.operator.status import OrderMessage, Status, decode
 from rtpace.runtime.operator.status_text import status_text
-from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 from rtpace.transport import wire
 from rtpace.transport.transfer import Download, Shelf
 from rtpace.transport.wire import Acknowledgement, Request
@@ -32,8 +32,8 @@ STATUS = Status(
 def header_and_samples():
     setup = prepare("pendulum")
     header = setup.header
-    plant = Simulation(setup.stations[0], header, HeldPolicy(header.epoch), Scoreboard(setup))
-    return header, b"".join(plant.tick() for _ in range(40))
+    plant = Simulations([Simulation(setup.stations[0], header, HeldPolicy(header.epoch), Scoreboard(setup))])
+    return header, plant.take(40)
 
 
 @pytest.fixture

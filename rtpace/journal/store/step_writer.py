@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from rtpace.core.errors import RtpaceError
-from rtpace.journal.store.frames import Batch
+from rtpace.journal.store.frames import KEY_BYTES, Batch
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.quota import IsDoneWith, Quota
 from rtpace.journal.store.relay import Relay
@@ -29,7 +29,8 @@ class StepWriter:
         self._every_s = max(every_s, COMMIT_EVERY_S)
         self._waiting: deque[bytes] = deque()
         self._facts: dict[str, tuple[Any, bool]] = {}
-        self._limit = MAX_WAITING_BYTES // journal.header.layout.dtype.itemsize
+        self._record_bytes = journal.header.layout.dtype.itemsize
+        self._added_bytes = self._taken_bytes = 0
         self._leaving = False
         self._urgent = threading.Event()
         self._failure: Exception | None = None
@@ -46,8 +47,9 @@ class StepWriter:
         if error_type is None:
             self.raise_if_failed()
 
-    def add(self, sample: bytes) -> None:
-        self._waiting.append(sample)
+    def add(self, samples: bytes) -> None:
+        self._waiting.append(samples)
+        self._added_bytes += len(samples)
 
     def set_fact(self, name: str, value: Any, *, durable: bool = False) -> None:
         """It is written no later than the steps that are added after it. The value must not change afterwards."""
@@ -59,8 +61,9 @@ class StepWriter:
     def raise_if_failed(self) -> None:
         if self._failure:
             raise self._failure
-        if len(self._waiting) > self._limit:
-            raise RtpaceError(f"the disk is {self._limit:,} steps behind, which is the limit: lower the rate")
+        if self._added_bytes - self._taken_bytes > MAX_WAITING_BYTES:
+            limit = MAX_WAITING_BYTES // self._record_bytes
+            raise RtpaceError(f"the disk is {limit:,} steps behind, which is the limit: lower the rate")
 
     def _write(self) -> None:
         is_last, tend_at_s = False, 0.0
@@ -78,10 +81,13 @@ class StepWriter:
 
     def _commit(self) -> None:
         steps = b"".join([self._waiting.popleft() for _ in range(len(self._waiting))])
+        self._taken_bytes += len(steps)
         facts = dict(self._facts.popitem() for _ in range(len(self._facts)))
         batches = [Batch(steps=steps), *(Batch.of_fact(name, value) for name, (value, _) in facts.items())]
         for relay in self.relays:
             relay.receive()
-        batches += [relay.take(self._waiting.copy()) for relay in self.relays]
+        unwritten = b"".join(self._waiting.copy())
+        keys = [unwritten[at : at + KEY_BYTES] for at in range(0, len(unwritten), self._record_bytes)]
+        batches += [relay.take(keys) for relay in self.relays]
         if (batch := Batch.joined(batches)).size:
             self._journal.append(batch, any(durable for _, durable in facts.values()))

@@ -12,7 +12,7 @@ import numpy as np
 from rtpace.core.actions import MAX_ACTIONS, Action, Box
 from rtpace.core.arrays import Arrays, Flags, Floats, Ids, Singles
 from rtpace.core.policy import Outlook, Policy
-from rtpace.cython_ext.networks import Perceptron
+from rtpace.cython_ext.networks import Actors, Perceptron
 
 DITHER = 0.3
 """At full optimism: the share of choices that are random, or of half its range by which a value is varied."""
@@ -121,6 +121,11 @@ class NetworkPolicy(Policy):
         returns = [one.predicted_return for one in figures if math.isfinite(one.predicted_return)]
         is_exploring = self.explores and (not figures or any(one.optimism for one in figures))
         return Outlook(is_exploring, sum(returns) / len(returns) if returns else None)
+
+    @property
+    def kernel(self) -> Actors | None:
+        by_group = {group: (reader.actor, reader.dither) for group, reader in self._readers.items()}
+        return None if self.box else Actors(by_group, (self._blank.actor, self._blank.dither), self.is_grouped)
 
     def decide(self, inputs: Floats, mask: bytes, bound: float, key: int, sequence: int) -> Action:
         _, actor, _, dither = self._readers.get(inputs[-1] if self.is_grouped else 0, self._blank)

@@ -90,6 +90,10 @@ class UnitPolicy(Policy):
     def size(self) -> int:
         return self.units.count
 
+    @property
+    def kernel(self) -> Units:
+        return self.units
+
     def decide(self, inputs: Floats, mask: bytes, bound: float, key: int, sequence: int) -> int:
         return self.units.decide(inputs, mask, bound, key, sequence)
 

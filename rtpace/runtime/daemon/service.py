@@ -11,7 +11,7 @@ from pathlib import Path
 from rtpace.config.setup import Setup
 from rtpace.core.controller import Station
 from rtpace.core.errors import InputError
-from rtpace.core.samples import HEAD
+from rtpace.cython_ext.control import HEAD_BYTES
 from rtpace.host.faults import log
 from rtpace.runtime.daemon.metrics import metrics_server
 from rtpace.runtime.growth import DAY_S
@@ -37,7 +37,7 @@ def daemon_folder(setup: Setup, out: Path | None, suffix: str) -> Path:
 
 
 def log_expected_growth(setup: Setup, stations: list[Station], folder: Path) -> None:
-    step_bytes = PACKED_HEAD_BYTES + (setup.header.layout.dtype.itemsize - HEAD.size) / 2  # each state is stored once
+    step_bytes = PACKED_HEAD_BYTES + (setup.header.layout.dtype.itemsize - HEAD_BYTES) / 2  # each state is stored once
     megabytes, settings = sum(one.rate_hz for one in stations) * step_bytes * DAY_S / 1e6, setup.config.journal
     log.info(
         "the journal in %s will grow by up to %s MB a day, journal.max_megabytes is %s, and %s",

@@ -103,7 +103,7 @@ class Devices:
         controller = Controller(station, wiring.policy(plant), wiring.setup.header.seed, wiring.boot, wiring.scoreboard)
         ports = Ports(
             send=functools.partial(self._send, plant),
-            record=functools.partial(wiring.record, controller),
+            record=wiring.record,
             latch=functools.partial(self._latch, plant),
             start_call=lambda call: wiring.code_thread.start(call, functools.partial(self._finish_call, plant)),
             has_policy=wiring.has_policy,

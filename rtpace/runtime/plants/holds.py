@@ -4,10 +4,11 @@ Each hold has a token of its own, and `rtpace start` ends the tokens that it see
 result, in which a hold stands unless a start has seen that very hold. So where two copies disagree, the held one wins.
 """
 
+import contextlib
 import secrets
 import threading
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -75,6 +76,18 @@ class SharedHolds:
         self._at_broker: dict[str, Holds] = {}
         self._lock = threading.Lock()
         self._remembered = self.copies
+        self._listeners: list[Callable[[bool, bool], None]] = []
+
+    @contextlib.contextmanager
+    def telling(self, listener: Callable[[bool, bool], None]) -> Iterator[None]:
+        """It hears `stopped` and `paused` now, and at each change before anyone else can."""
+        with self._lock:
+            self._listeners.append(listener)
+            listener(self.stopped, self.paused)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
 
     def merge(self, scope: str, holds: Holds) -> None:
         with self._lock:
@@ -129,5 +142,8 @@ class SharedHolds:
 
     def _replace(self, copies: dict[str, Holds]) -> None:
         causes = set(copies[ALL_PLANTS].causes.values())
-        self.stopped, self.paused = bool(causes - {PAUSE}), PAUSE in causes
+        stopped, paused = bool(causes - {PAUSE}), PAUSE in causes
+        for listener in self._listeners:
+            listener(stopped, paused)
+        self.stopped, self.paused = stopped, paused
         self.copies = copies

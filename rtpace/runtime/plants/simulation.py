@@ -1,31 +1,34 @@
-"""One tick of a plant that runs in this process."""
+"""Plants that run in this process. cython_ext/step.pxi takes their steps, and asks here for what needs Python."""
 
-from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from rtpace.config.header import Header
 from rtpace.config.setup import Setup
 from rtpace.core.actions import Action
-from rtpace.core.controller import Controller, Decision, Station, Totals
+from rtpace.core.controller import RECENT_STEPS, Controller, Decision, Station
 from rtpace.core.errors import InputError
+from rtpace.core.plant import dynamics_of
+from rtpace.core.safety import Arbiter, Safety
 from rtpace.core.samples import Chooser
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.core.states import State
+from rtpace.cython_ext.control import Rota, Step, Totals
 from rtpace.host.stepping import GoalStepper, Stepper
 from rtpace.host.stopping import Hung
-from rtpace.host.timeouts import Clock
 from rtpace.host.user_code import failure
 from rtpace.runtime.plants.progress import RECENT_RETURNS, Progress, loops_of
 
-_NO_DATA = Chooser.NO_DATA  # looking up a member of an enum is slow
+BATCH_STEPS = 2048
+
+_Result = TypeVar("_Result")
 
 
 class Scoreboard(Totals):
     """What all the plants have done so far, for the live view."""
 
     def __init__(self, setup: Setup) -> None:
-        super().__init__(deque(maxlen=RECENT_RETURNS))
+        super().__init__(setup.header.layout.dtype, len(setup.stations), RECENT_RETURNS, RECENT_STEPS)
         self._spec, self._layout = setup.header.spec, setup.header.layout
         self._total_steps = _total([station.steps for station in setup.stations])
         self._total_episodes = _total([station.episodes for station in setup.stations])
@@ -42,7 +45,7 @@ class Scoreboard(Totals):
             recent_returns=tuple(self.returns),
             observation_names=self._spec.observations,
             final_observation=self.final_observation,
-            loops=loops_of(self._spec, self._layout.records(b"".join(self.recent_samples))),
+            loops=loops_of(self._spec, self._layout.records(self.recent_samples)),
             **learner,
         )
 
@@ -51,48 +54,89 @@ def _total(budgets: list[int | None]) -> int | None:
     return None if None in budgets else sum(filter(None, budgets))
 
 
-class Simulation:
-    """A plant and its controller. `clock_ns` times the decisions, and is `int` where there is no clock."""
+def _decides_in_python(station: Station, header: Header) -> bool:
+    """Where the arbiter has something to judge, or the answer is more than a choice for the present state."""
+    return station.reader.safety != Safety() or bool(header.spec.goal or header.spec.box)
 
-    def __init__(
-        self, station: Station, header: Header, held: HeldPolicy, totals: Totals, clock_ns: Clock = int, boot: int = 0
-    ) -> None:
-        self.controller = Controller(station, held, header.seed, boot, totals)
-        stepped = station.plant, header.spec, [header.seed, station.index, boot]
+
+def is_compiled(station: Station, header: Header) -> bool:
+    """Whether its steps run none of the user's code, and so need no GIL."""
+    layout, dynamics = header.layout, dynamics_of(station.plant)
+    reads_in_python = layout.features or layout.bounds or layout.mask_bytes
+    return dynamics is not None and not (reads_in_python or _decides_in_python(station, header))
+
+
+class Simulation(Step):
+    """A plant and its controller. `Simulations` steps it."""
+
+    def __init__(self, station: Station, header: Header, held: HeldPolicy, totals: Totals, boot: int = 0) -> None:
+        self.controller = controller = Controller(station, held, header.seed, boot, totals)
+        self.spec = spec = header.spec
+        stepped = station.plant, spec, [header.seed, station.index, boot]
         self._plant = GoalStepper(*stepped, station.set_points) if station.set_points else Stepper(*stepped)
-        self._allowed_actions = self._plant.allowed_actions
-        self.actuate: Callable[[Decision], Action] | None = None
-        """Stands between a decision and the plant, as a device's outputs do."""
-        self._spec = header.spec
-        self._clock_ns = clock_ns
-        self._state: State | None = None
+        self._actuate: Callable[[Decision], Action] | None = None
+        dynamics = dynamics_of(station.plant) if is_compiled(station, header) else None
+        context = station.reader.recorded_context
+        super().__init__(controller, held.decider, header.layout, spec, context, self._plant, dynamics)
+        if _decides_in_python(station, header):
+            self.ask_arbiter()
 
-    def tick(self, time_ns: int = 0, lateness_ns: int = 0, missed: int = 0, has_policy: bool = True) -> bytes:
-        """Read, judge, decide, command and record. It returns the sample."""
-        controller, plant = self.controller, self._plant
+    def guard(self, safety: Safety, actuate: Callable[[Decision], Action] | None) -> None:
+        """Between episodes. `actuate` stands between a decision and the plant, as a device's outputs do."""
+        self.controller.arbiter, self._actuate = Arbiter(safety), actuate
+        if actuate or safety != Safety():
+            self.ask_arbiter()
+
+    def _reset(self) -> Any:
+        self.controller.release_fallback()
+        return self._plant.reset()
+
+    def _read(self, observation: Any, is_final: bool) -> bytes:
+        self._state: State = self.controller.reader.read(observation, self._plant.allowed_actions, is_final)
+        if (states := self.spec.states) is not None:
+            index = float(self._state.observation[0])
+            if not (0 <= index < states and index.is_integer()):
+                raise InputError(f"the observation {index:g} is not the index of one of {states} states")
+        return self._state.packed
+
+    def _decide(self, is_paused: bool, has_policy: bool) -> tuple[int, int, Chooser, Action]:
+        controller, state = self.controller, self._state
+        controller.arbiter.paused = is_paused
+        decision = controller.decide(state, controller.arbiter.judge(state.observation.tolist()), has_policy)
+        if decision.chooser is Chooser.NO_DATA:
+            decision = controller.ask_fallback(decision)
+        self._decision, self._command = decision, self._actuate(decision) if self._actuate else decision.action
+        return decision.snapshot, decision.settled, decision.chooser, decision.action
+
+    def _note(self, missed: int) -> None:
+        self.controller.note(self._decision, self._state, missed)
+
+
+class Simulations(Rota):
+    """`room` is for so many records that wait to be drained."""
+
+    def __init__(self, simulations: Sequence[Simulation], room: int = BATCH_STEPS) -> None:
+        self.controllers = controllers = [simulation.controller for simulation in simulations]
+        self._name = simulations[0].spec.name
+        paces = [(one.station.rate_hz, one.station.start_s) for one in controllers]
+        super().__init__(simulations, paces, controllers[0].totals, room, controllers[0].reader.fallback is not None)
+
+    def attempt(self, steps: Callable[..., _Result], *arguments: int) -> _Result:
+        """Every step is taken within this call, so that a failure names its plant, and a hang can be found."""
         try:
-            state = self._state or self._read(plant.reset(), False)
-            started_ns = self._clock_ns()
-            judged = controller.arbiter.judge(state.observation.tolist())
-            decision = controller.decide(state, judged, has_policy)
-            if decision.chooser is _NO_DATA:
-                decision = controller.ask_fallback(decision)
-            timing = (time_ns, lateness_ns, self._clock_ns() - started_ns, missed)
-            action = decision.action if self.actuate is None else self.actuate(decision)
-            observation, reward, terminated, truncated = plant.step(state.observation, action)
-            reached = self._read(observation, terminated)
+            return steps(*arguments)
         except (Exception, SystemExit, Hung) as error:
+            controller, problem = self.controllers[self.next_place or 0], failure("its code", error)
             where = f"episode {controller.episode}, step {controller.step}"
-            problem = failure("its code", error)
-            raise type(problem)(f"plant {controller.plant} ({self._spec.name}), {where}: {problem}") from error
-        sample = controller.record(decision, reward, reached, terminated, truncated, timing)
-        self._state = reached if controller.step else None
-        return sample
+            raise type(problem)(f"plant {controller.plant} ({self._name}), {where}: {problem}") from error
 
-    def _read(self, observation: Any, final: bool) -> State:
-        state = self.controller.reader.read(observation, self._allowed_actions, final)
-        if self._spec.states is not None:
-            index = float(state.observation[0])
-            if not (0 <= index < self._spec.states and index.is_integer()):
-                raise InputError(f"the observation {index:g} is not the index of one of {self._spec.states} states")
-        return state
+    def take(self, count: int, to_episode_end: bool = False) -> bytes:
+        """The next samples in virtual time. There are fewer only if the budgets end, or as asked an episode."""
+        batches, totals = [], self.controllers[0].totals
+        until_steps, episodes = totals.steps + count, totals.episodes
+        while totals.steps < until_steps and self.next_place is not None:
+            self.attempt(self.run_virtually, until_steps - totals.steps, 0, to_episode_end)
+            batches.append(self.drain())
+            if to_episode_end and totals.episodes > episodes:
+                break
+        return b"".join(batches)

@@ -9,7 +9,7 @@ from types import FrameType
 from rtpace.host.faults import FaultLog
 from rtpace.host.stopping import Shutdown
 from rtpace.host.user_code import running_under
-from rtpace.runtime.plants.simulation import Simulation
+from rtpace.runtime.plants.simulation import Simulations
 
 LEAST_PATIENCE_S = 3.0
 PATIENCE_PERIODS = 2
@@ -38,7 +38,7 @@ class Stalls:
         last_tick: FrameType | None = None
         since_s = 0.0
         while not leaving.wait(LOOK_EVERY_S):
-            tick, code = running_under(thread, Simulation.tick)
+            tick, code = running_under(thread, Simulations.attempt)
             if tick is not last_tick:
                 last_tick, since_s = tick, time.monotonic()
             is_hung = tick is not None and time.monotonic() - since_s >= patience_s

@@ -33,8 +33,8 @@ class Wiring:
     are_holds_current: Callable[[], bool]
     """False after a break, until a hold that another controller made meanwhile would have been heard."""
     code_thread: CodeThread
-    record: Callable[[Controller, bytes], None]
-    """Takes the sample that a controller has just recorded. It never waits, and never raises."""
+    record: Callable[[bytes], None]
+    """Takes the samples that have just been recorded. It never waits, and never raises."""
     elapsed_ns: Callable[[], int]
     """The clock of a sample's `time_ns`."""
     scoreboard: Scoreboard

@@ -1,93 +1,130 @@
-"""Simulated plants as a source of steps: each is stepped by a timer."""
+"""Simulated plants as a source of steps. Compiled ones tick on a thread that needs no GIL, and others on the loop."""
 
+import asyncio
+import contextlib
 import itertools
 import math
+import socket
 import time
+from concurrent.futures import Executor, Future
 
 from rtpace.core.controller import Controller
-from rtpace.host.timer import Ticker, should_spin
+from rtpace.host.timer import Timer, spin_ns
 from rtpace.runtime.plants.present import Actor, PlantNow, actor_of, dated, dated_action, violated
-from rtpace.runtime.plants.simulation import Simulation
+from rtpace.runtime.plants.simulation import Simulation, Simulations
 from rtpace.runtime.plants.step_source import Wiring
+from rtpace.transport.uplink import SEND_GAP_NS
+
+RING_S = 5.0
+MAX_RING_BYTES = 64 * 2**20
+"""Records wait for the loop up to these limits. Past them ticks are missed, and nothing is lost."""
 
 
 class TickingPlants:
     due_ns = math.inf
-    """Each plant has a timer of its own."""
+    """The plants have a timer of their own."""
 
-    def __init__(self, wiring: Wiring) -> None:
-        self.missed_ticks = 0
-        self._wiring = wiring
-        self._has_fallback = wiring.setup.config.fallback.given
-        self._tickers: list[Ticker] = []
-        header, totals = wiring.setup.header, wiring.scoreboard
-        self._simulations = [
-            Simulation(station, header, wiring.policy(station.index), totals, time.monotonic_ns, wiring.boot)
-            for station in wiring.stations
-        ]
-        self.controllers = [simulation.controller for simulation in self._simulations]
+    def __init__(self, wiring: Wiring, thread: Executor | None = None) -> None:
+        """`thread` is for plants that are all compiled."""
+        self._wiring, self._thread = wiring, thread
+        header, totals, stations = wiring.setup.header, wiring.scoreboard, wiring.stations
+        room = min(int(RING_S * sum(one.rate_hz for one in stations)), MAX_RING_BYTES // totals.record_bytes)
+        simulations = [Simulation(one, header, wiring.policy(one.index), totals, wiring.boot) for one in stations]
+        self._plants = Simulations(simulations, 2 * len(stations) + (room if thread else 0))
+        self.controllers = self._plants.controllers
+        self._origin_ns = time.monotonic_ns() - wiring.elapsed_ns()
+        self._stack = contextlib.ExitStack()
+
+    @property
+    def missed_ticks(self) -> int:
+        return self._plants.missed_ticks
 
     async def start(self) -> None:
-        """Plants with the same rate and start share a timer, and act in the order of their indices."""
-        paces: dict[tuple[float, float], list[Simulation]] = {}
-        for simulation in self._simulations:
-            station = simulation.controller.station
-            paces.setdefault((station.rate_hz, station.start_s), []).append(simulation)
-        is_alone = len(paces) == 1  # a spin would hold up another timer's ticks
-        self._tickers = [self._start_ticker(*pace, simulations, is_alone) for pace, simulations in paces.items()]
+        wiring = self._wiring
+        self._stack.callback(self._drain)
+        self._stack.enter_context(wiring.holds.telling(self._plants.obey_holds))
+        self._plants.obey_standing(wiring.has_policy())
+        self._finished = self._tick_aside(self._thread) if self._thread else self._tick_on_loop()
 
     async def close(self) -> None:
-        for ticker in self._tickers:
-            ticker.stop()
+        self._stack.close()
 
     def poll(self, now_ns: int) -> bool:
-        ended = [ticker.finished.result() for ticker in self._tickers if ticker.finished.done()]
-        return len(ended) == len(self._tickers)
+        self._plants.obey_standing(self._wiring.has_policy())
+        is_finished = self._finished.done()
+        self._drain()
+        if is_finished:
+            self._finished.result()
+        return is_finished
 
     def status(self) -> dict[int, dict[str, str | float]]:
-        running = "running" if self._may_step() else "stopped" if self._wiring.holds.stopped else "not stepped"
+        running = "running" if self._plants.may_step else "stopped" if self._wiring.holds.stopped else "not stepped"
         return {one.plant: {"state": "finished" if one.finished else running} for one in self.controllers}
 
     def now(self, controller: Controller) -> PlantNow:
-        wiring, spec = self._wiring, self._wiring.setup.header.spec
-        actor, why = actor_of(controller)
-        if controller.finished or not self._may_step():
+        wiring, header = self._wiring, self._wiring.setup.header
+        actor, why = actor_of(controller) if controller.ground else (Actor.POLICY, "nothing overrides it")
+        if controller.finished or not self._plants.may_step:
             reasons = {"finished": controller.finished, "stopped": wiring.holds.stopped, "paused": wiring.holds.paused}
             actor, why = Actor.NOBODY, next(filter(reasons.get, reasons), "there is no learner's policy")
-        if controller.last_step is None:
-            return PlantNow(controller.plant, Actor.NOBODY, why or "its first tick is to come")
-        decision, reached, timing = controller.last_step
-        age_s = (wiring.elapsed_ns() - timing[0]) / 1e9
+        last = header.layout.records(wiring.scoreboard.last_sample(controller.plant, controller.boot))
+        if not len(last):
+            return PlantNow(
+                controller.plant, Actor.NOBODY, why if actor is Actor.NOBODY else "its first tick is to come"
+            )
+        spec, reached = header.spec, last["next_obs"][0].tolist()
+        age_s = (wiring.elapsed_ns() - int(last["time_ns"][0])) / 1e9
         return PlantNow(
             *(controller.plant, actor, why),
             heard_s=round(age_s, 3),
-            violated=violated(controller, spec, reached.observation.tolist()),
-            readings=dated(spec.own_observations, reached.observation.tolist(), itertools.repeat(age_s)),
-            outputs=dated_action(spec, spec.actions, decision.action, age_s),
+            violated=violated(controller, spec, reached),
+            readings=dated(spec.own_observations, reached, itertools.repeat(age_s)),
+            outputs=dated_action(spec, spec.actions, header.layout.actions(last)[0], age_s),
         )
 
-    def _may_step(self) -> bool:
-        """A plant class has no safe action. Where a device would get it, the plant is left alone."""
+    def _drain(self) -> None:
+        if samples := self._plants.drain():
+            self._wiring.record(samples)
+
+    def _spin_ns(self) -> int:
+        """Ask it on the thread that ticks."""
         wiring = self._wiring
-        return not wiring.holds.stopped and (self._has_fallback or (wiring.has_policy() and not wiring.holds.paused))
+        return spin_ns(max(one.rate_hz for one in wiring.stations), bool(wiring.setup.config.realtime.cpus))
 
-    def _start_ticker(self, rate_hz: float, start_s: float, simulations: list[Simulation], is_alone: bool) -> Ticker:
-        record, elapsed_ns, holds = self._wiring.record, self._wiring.elapsed_ns, self._wiring.holds
+    def _tick_on_loop(self) -> asyncio.Future[None]:
+        plants = self._plants
 
-        def tick(now_ns: int, lateness_ns: int, missed: int) -> None:
-            due_ns, has_policy = now_ns - lateness_ns, self._wiring.has_policy()
-            for simulation in simulations:
-                if not self._may_step():
-                    break
-                simulation.controller.arbiter.paused = holds.paused and self._has_fallback
-                sample = simulation.tick(elapsed_ns(), time.monotonic_ns() - due_ns, missed, has_policy)
-                record(simulation.controller, sample)
-                self.missed_ticks += missed
-            simulations[:] = [simulation for simulation in simulations if not simulation.controller.finished]
-            if not simulations:
-                ticker.stop()
+        def tick() -> int | None:
+            due_ns = plants.attempt(plants.tick_all_due)
+            self._drain()
+            return due_ns
 
-        is_pinned = bool(self._wiring.setup.config.realtime.cpus)
-        ticker = Ticker(rate_hz, tick, spin=is_alone and should_spin(rate_hz, is_pinned))
-        ticker.start(start_s)
-        return ticker
+        timer = Timer(tick, spin_ns=self._spin_ns())
+        self._stack.callback(timer.stop)
+        plants.start_clock(self._origin_ns)
+        timer.start_at(1)
+        return timer.finished
+
+    def _tick_aside(self, thread: Executor) -> Future[None]:
+        plants, loop = self._plants, asyncio.get_running_loop()
+        ours, theirs = map(self._stack.enter_context, socket.socketpair())
+        ours.setblocking(False)
+        theirs.setblocking(False)
+
+        def tick() -> None:
+            plants.attempt(plants.keep_pace, self._origin_ns, theirs.fileno(), SEND_GAP_NS, self._spin_ns())
+
+        def on_bell() -> None:
+            ours.recv(4096)
+            self._drain()
+
+        def end() -> None:
+            loop.remove_reader(ours)
+            plants.end()
+            ours.send(b"\0")
+            ticking.exception()  # waits for the step under way, and no cancellation can cut that short
+
+        loop.add_reader(ours, on_bell)
+        ticking = thread.submit(tick)
+        self._stack.callback(end)
+        return ticking
