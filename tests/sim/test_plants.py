@@ -92,7 +92,7 @@ def test_hiv_step_leaves_its_input_alone_and_survives_bad_input():
     np.testing.assert_array_equal(state, plant.reset(rng))
     assert np.isnan(plant.step(np.full(6, np.nan), 0, rng)[1])
     for bad in ((state, 4), (state, -1), (state[:5], 0)):
-        with pytest.raises(ValueError, match="HIV"):
+        with pytest.raises(ValueError, match="a step takes"):
             plant.step(*bad, rng)
 
 
