@@ -1,5 +1,5 @@
 /* The floor for any fixed-rate loop: sleep until each tick, and do nothing.
- * Usage: bare_loop RATE_HZ TICKS SLACK_NS. A slack of 0 is the system's default.
+ * Usage: bare_loop RATE_HZ TICKS. It asks for the least timer slack, as rtpace does.
  * Prints each tick's lateness in nanoseconds and the slots that it skipped, counted as rtpace counts them. */
 #include <stdint.h>
 #include <stdio.h>
@@ -16,10 +16,10 @@ static int64_t now_ns(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 4) return 2;
+    if (argc != 3) return 2;
     int64_t period_ns = NS_PER_S / atoll(argv[1]), ticks = atoll(argv[2]);
     int64_t *overdue_ns = calloc(ticks, sizeof *overdue_ns);
-    if (!overdue_ns || prctl(PR_SET_TIMERSLACK, atol(argv[3]))) return 1;
+    if (!overdue_ns || prctl(PR_SET_TIMERSLACK, 1UL)) return 1;
     int64_t due_ns = now_ns() + period_ns;
     for (int64_t tick = 0; tick < ticks; tick++) {
         struct timespec due = {due_ns / NS_PER_S, due_ns % NS_PER_S};

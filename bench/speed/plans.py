@@ -23,7 +23,7 @@ def show_ticks() -> None:
         in_c = pool.submit(bare, compiled_loop(folder), 1000, 30_000)
         measured = run("pendulum", "--algorithm", "model", "--no-tce")
         begin_table("30 s at 1 kHz", "Missed %", "In C", "Delay steps", "Settled at", "Last return", "Peak MB")
-        summary, missed = measured.summary, (100 * measured.missed_share, in_c.result()[2])
+        summary, missed = measured.summary, (100 * measured.missed_share, in_c.result()[0])
     learning = summary["delay"]["steps"], summary["outlook"]["settled_at_step"], summary["episode_returns"][-1]
     add_row(*missed, *learning, measured.peak_bytes // 2**20)
 

@@ -1,30 +1,39 @@
-"""How late ticks are, and the highest rate, beside a bare C loop and a plain asyncio.sleep loop. Linux only."""
+"""Ticks missed and lateness in whole runs, each beside a bare C loop at the same rate. Linux only.
 
-import asyncio
+Run: python -m bench.speed.ticks [--rounds N] [--seconds S] [CASE ...]
+"""
+
+import argparse
 import subprocess
 import tempfile
-import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from bench.speed.runs import run
 from bench.speed.tables import add_row, begin_table
-from rtpace.cython_ext.control import TickGrid
+from rtpace.core.arrays import Floats
+from rtpace.core.plant import Outcome
+from rtpace.sim.pendulum import Pendulum
 
-LATENESS_TICKS = 10_000
-RATES_HZ = (2500, 5000, 10_000, 15_000, 20_000)
-SECONDS_AT_EACH_RATE = 3
-ROUNDS = 5
+IN_PYTHON = ("pendulum", "--set", "plant.class=bench.speed.ticks:PendulumInPython")
+CASES = {
+    "hiv": (1000, "hiv"),
+    "model": (1000, "pendulum", "--algorithm", "model"),
+    **{f"{rate_hz / 1000:g}k": (rate_hz, "pendulum") for rate_hz in (2500, 10_000, 20_000, 50_000)},
+    "1024-plants": (100, "pendulum", "--plants", 1024),
+    "python": (1000, *IN_PYTHON),
+    "python-10k": (10_000, *IN_PYTHON),
+}
 
 Figures = tuple[float, float, float]
-"""The median and the 99th percentile of lateness in µs, and the percentage of slots missed."""
+"""The percentage of slots missed, and the median and the 99th percentile of lateness in µs."""
 
 
-def figures(ticks: list[tuple[int, int]]) -> Figures:
-    lateness_ns, missed = np.transpose(ticks)
-    p50_us, p99_us = np.percentile(lateness_ns, [50, 99]) / 1000
-    return float(p50_us), float(p99_us), float(100 * missed.sum() / (missed.sum() + len(missed)))
+class PendulumInPython(Pendulum):
+    def step(self, observation: Floats, action: int, rng: np.random.Generator) -> Outcome:
+        return super().step(observation, action, rng)
 
 
 def compiled_loop(folder: str) -> Path:
@@ -33,42 +42,39 @@ def compiled_loop(folder: str) -> Path:
     return program
 
 
-def bare(program: Path, rate_hz: int, ticks: int, slack_ns: int = 0) -> Figures:
-    output = subprocess.check_output([program, str(rate_hz), str(ticks), str(slack_ns)], text=True)
-    return figures(np.loadtxt(output.splitlines(), np.int64).tolist())
+def bare(program: Path, rate_hz: int, ticks: int) -> Figures:
+    output = subprocess.check_output([program, str(rate_hz), str(ticks)], text=True)
+    lateness_ns, missed = np.loadtxt(output.splitlines(), np.int64).T
+    p50_us, p99_us = np.percentile(lateness_ns, [50, 99]) / 1000
+    return float(100 * missed.sum() / (missed.sum() + len(missed))), float(p50_us), float(p99_us)
 
 
-async def sleeping(rate_hz: int, count: int) -> Figures:
-    grid, ticks = TickGrid(rate_hz, time.monotonic_ns()), []
-    while len(ticks) < count:
-        await asyncio.sleep((grid.due_ns - time.monotonic_ns()) / 1e9)
-        if (now_ns := time.monotonic_ns()) >= grid.due_ns:
-            ticks.append(grid.take(now_ns))
-    return figures(ticks)
+def ours(arguments: Sequence[object], rate_hz: int, ticks: int, seed: int) -> tuple[float, ...]:
+    """From the first step, when the learner is busiest, with the broker and the journal. The last is the median D."""
+    measured = run(*arguments, "--rate", rate_hz, "--steps", ticks, "--seed", seed, "--no-tce")
+    lateness_us, delay = measured.summary["ticks"]["lateness_us"], measured.summary["delay"]["per_sample"]
+    assert measured.summary["samples"]["lost"] == 0
+    return 100 * measured.missed_share, lateness_us["p50"], lateness_us["p99"], delay["p50"]
 
 
-def ours(plant: str, rate_hz: int, ticks: int) -> Figures:
-    """A whole run from its first step, when the learner is busiest, with the broker and the journal."""
-    measured = run(plant, "--rate", rate_hz, "--steps", ticks, "--no-tce")
-    lateness_us = measured.summary["ticks"]["lateness_us"]
-    return lateness_us["p50"], lateness_us["p99"], 100 * measured.missed_share
-
-
-def main() -> None:
+def main(argv: Sequence[str] = ()) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=", ".join(CASES))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=5)
+    options = parser.parse_args(argv)
+    columns = ("Missed %", "p50 µs", "p99 µs", "Median D", "C: missed %", "p50 µs", "p99 µs", "Our worst missed %")
+    begin_table(f"Medians of {options.rounds} runs of {options.seconds} s", "Case", "Hz", *columns)
     with tempfile.TemporaryDirectory() as folder:
         program = compiled_loop(folder)
-        begin_table("Lateness at 1 kHz", "Loop", "p50 µs", "p99 µs", "Missed %")
-        add_row("C, default slack", *bare(program, 1000, LATENESS_TICKS))
-        add_row("C, 1 ns slack", *bare(program, 1000, LATENESS_TICKS, slack_ns=1))
-        add_row("`asyncio.sleep`", *asyncio.run(sleeping(1000, LATENESS_TICKS)))
-        for plant in ("hiv", "pendulum"):
-            add_row(f"`rtpace run {plant}`", *ours(plant, 1000, LATENESS_TICKS))
-        columns = ("`rtpace run pendulum`", "Best", "Worst", "C, default slack", "C, 1 ns slack")
-        begin_table(
-            f"Percentage of ticks missed: the median of {ROUNDS} runs, and one of each C loop", "Rate Hz", *columns
-        )
-        for rate_hz in RATES_HZ:
-            ticks = rate_hz * SECONDS_AT_EACH_RATE
-            missed = [ours("pendulum", rate_hz, ticks)[2] for _ in range(ROUNDS)]
-            in_c = [bare(program, rate_hz, ticks, slack_ns)[2] for slack_ns in (0, 1)]
-            add_row(rate_hz, float(np.median(missed)), min(missed), max(missed), *in_c)
+        for name in options.cases or CASES:
+            rate_hz, *arguments = CASES[name]
+            ticks = rate_hz * options.seconds
+            rows = [
+                (*ours(arguments, rate_hz, ticks, n), *bare(program, rate_hz, ticks)) for n in range(options.rounds)
+            ]
+            add_row(name, rate_hz, *np.median(rows, axis=0).tolist(), max(row[0] for row in rows))
+
+
+if __name__ == "__main__":
+    main(None)

@@ -8,6 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 from support.commands import refusal
 
@@ -65,3 +66,21 @@ def test_a_refusal_says_what_is_needed(program, setting, advice):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
     assert advice in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.slow
+def test_by_default_all_but_the_ticking_thread_keep_off_the_last_processor():
+    everywhere, seen = os.sched_getaffinity(0), []
+    if len(everywhere) < 2:
+        pytest.skip("it needs two processors")
+
+    def look(progress):
+        if progress.state == "finishing":
+            threads = {one.name: os.sched_getaffinity(one.native_id) for one in threading.enumerate()}
+            children = [one for one in psutil.Process().children() if "-m rtpace." in " ".join(one.cmdline())]
+            seen.append((threads, [set(child.cpu_affinity()) for child in children]))
+
+    rtpace.run_plant("pendulum", settings={"run.steps": 5, "tce.enabled": False}, progress=look)
+    (threads, children), others = seen[-1], everywhere - {max(everywhere)}
+    assert (threads["ticks_0"], threads["MainThread"], threads["journal"]) == (everywhere, others, others)
+    assert children == [others, others] and os.sched_getaffinity(0) == everywhere
