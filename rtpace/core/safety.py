@@ -5,6 +5,7 @@ Each tick, `judge` holds the readings against the limits. It comes before any of
 """
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -103,6 +104,13 @@ class Safety:
     def is_near(self, values: Values) -> bool:
         return any(limit.action is None and not limit.is_clear(values) for limit in self.limits)
 
+    def calm_ranges(self, count: int) -> list[tuple[float, float]]:
+        """For each of so many values, where it is usable, trips nothing and is near no limit."""
+        sides = [[(-sys.float_info.max, sys.float_info.max), *self.ranges[at : at + 1]] for at in range(count)]
+        for limit in self.limits:
+            sides[limit.source].append(limit.inner if limit.action is None else (limit.low, limit.high))
+        return [(max(low for low, _ in own), min(high for _, high in own)) for own in sides]
+
     def unusable(self, values: Values) -> Iterator[int]:
         """The places of values that are unknown, or outside their range."""
         for index, value in enumerate(values):
@@ -142,11 +150,12 @@ class Arbiter:
         self.values: Values = ()
         """The last that were judged."""
         self._trips = safety.trips
+        self._calm: list[tuple[float, float]] = []
 
     def judge(self, values: Values) -> Judgement:
         """A reading outside its range can trip a limit, and can never clear one."""
         safety, before, self.values = self.safety, self.tripped, values
-        if not (safety.limits or safety.ranges):
+        if not (safety.limits or safety.ranges) or (not before and self._is_calm(values)):
             return _UNREMARKABLE
         unusable = set(safety.unusable(values))
         blind = [limit for limit in self._trips if limit.source in unusable and not limit.is_hit(values)]
@@ -167,6 +176,11 @@ class Arbiter:
             is_incomplete=bool(unusable),
             is_near=is_near,
         )
+
+    def _is_calm(self, values: Values) -> bool:
+        if len(self._calm) != len(values):
+            self._calm = self.safety.calm_ranges(len(values))
+        return all(low <= value <= high for value, (low, high) in zip(values, self._calm, strict=True))
 
     def _acts_on_fault(self, limit: Limit, blind: list[Limit]) -> bool:
         """A thermometer that fails to −127 must not heat a rig past a limit that cannot see, or that has latched."""
