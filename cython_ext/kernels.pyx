@@ -15,6 +15,7 @@ import numpy as np
 
 include "memory.pxi"
 include "portable.pxi"
+include "seams.pxi"
 include "space.pxi"
 include "tree.pxi"
 include "growth.pxi"
