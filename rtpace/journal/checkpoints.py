@@ -6,12 +6,13 @@ from typing import NamedTuple
 from rtpace.core.arrays import Records, State
 from rtpace.core.learner import Task
 from rtpace.core.samples import Source
-from rtpace.core.snapshot import Publication
+from rtpace.core.snapshot import Epoch, Publication
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.quota import IsDoneWith
 from rtpace.journal.store.saves import Save, Saves
 from rtpace.journal.store.tally import Mark, Tally
 from rtpace.learners.publisher import Legacy, Publisher, Slices
+from rtpace.learners.stored import EPOCH
 
 KEPT_CHECKPOINTS = 6
 TOTALS = "totals"
@@ -21,8 +22,8 @@ class Checkpoint(NamedTuple):
     mark: Mark
     publisher: Publisher
     revisions: State
-    configured: str
-    """The epoch that the settings gave, as JSON."""
+    configured: Epoch
+    """The one that the settings gave."""
 
 
 class Checkpoints:
@@ -30,10 +31,10 @@ class Checkpoints:
         self.saves = Saves(journal, f"learner{learner}")
         self._learner, self._learners, self._task = learner, journal.header.learners, task or journal.header.task
 
-    def write(self, mark: Mark, publisher: State, revisions: State, configured: str, since: int) -> int:
+    def write(self, mark: Mark, publisher: State, revisions: State, configured: Epoch, since: int) -> int:
         """Any thread may. Returns its size."""
         marks = [mark if learner == self._learner else Mark() for learner in range(self._learners)]
-        state = {"publisher": publisher, "revisions": revisions, "configured": configured}
+        state = {"publisher": publisher, "revisions": revisions, "configured": EPOCH.dump_json(configured).decode()}
         return self.saves.write(marks, state, KEPT_CHECKPOINTS, since)
 
     def useful_since(self, journal: Journal) -> int:
@@ -45,8 +46,9 @@ class Checkpoints:
     def first_sound(self, saves: list[Save] | None = None) -> Checkpoint | None:
         """By default the newest."""
 
-        def restore(state: State) -> tuple[Publisher, State, str]:
-            return Publisher.restored(self._task, state["publisher"]), state["revisions"], state["configured"]
+        def restore(state: State) -> tuple[Publisher, State, Epoch]:
+            configured = EPOCH.validate_json(state["configured"])
+            return Publisher.restored(self._task, state["publisher"]), state["revisions"], configured
 
         for save, parts in self.saves.sound(restore, saves):
             return Checkpoint(save.marks[self._learner], *parts)

@@ -25,7 +25,6 @@ from rtpace.journal.store.tally import Mark
 from rtpace.journal.streaming.totals import explored_recipe, keep_totals
 from rtpace.learners.publisher import Publisher, built
 from rtpace.learners.revisions import Revisions
-from rtpace.learners.stored import EPOCH
 from rtpace.measure.delay import DelayTotal
 
 OnProgress = Callable[[int], None]
@@ -45,7 +44,6 @@ class JournalledLearner:
         self.resumed_at = 0
         self.on_commit: Callable[[list[Publication], Records], None] = lambda lines, steps: None
         self._configured = journal.configured_epoch()
-        self._configured_json = EPOCH.dump_json(self._configured).decode()
         self._begin_with(Publisher(replace(header.task, reward=reward), header.epoch))
         self._checkpoints = Checkpoints(journal, index, self.publisher.task)
         self._saved, self._saved_bytes = Mark(), 0
@@ -53,7 +51,7 @@ class JournalledLearner:
         self._delays = DelayTotal(header, index)
         self._writes_steps = writes_steps
         self._samples: list[bytes] = []
-        self._updating: list[Flags] = []
+        self._updating: list[bytes] = []
         self._publications: list[Publication] = []
         self._has_unpublished = False
         self._checkpoint_steps = self._steps_between_checkpoints()
@@ -72,7 +70,7 @@ class JournalledLearner:
             count, self.resumed_at = journal.position(self.index)
             epochs, done = journal.epochs(self.index), dict(journal.tally.learners[self.index].counts)
             checkpoint = self._checkpoints.first_sound()
-            fits = checkpoint is not None and checkpoint.configured == self._configured_json
+            fits = checkpoint is not None and checkpoint.configured == self._configured
             if checkpoint and (fits or self._must_inherit()):
                 self._go_on_from(checkpoint, on_progress)
             elif count or epochs != [self.publisher.epoch]:
@@ -104,7 +102,7 @@ class JournalledLearner:
     def _go_on_from(self, checkpoint: Checkpoint, on_progress: OnProgress) -> None:
         self._begin_with(publisher := catch_up(self.journal, self.index, checkpoint, on_progress))
         self._saved, epochs = checkpoint.mark, self.journal.epochs(self.index)
-        if checkpoint.configured == self._configured_json:
+        if checkpoint.configured == self._configured:
             try:
                 self.revisions.restore(checkpoint.revisions)
             except ValueError as error:
@@ -167,8 +165,8 @@ class JournalledLearner:
         self.revisions.add(records)
         self._delays.add(packed, updating, self.publisher.published + 1)
         self._samples.append(packed)
-        self._updating.append(updating)
-        self._has_unpublished = self._has_unpublished or (self.publisher.update and bool(updating.any()))
+        self._updating.append(flags := updating.tobytes())
+        self._has_unpublished = self._has_unpublished or (self.publisher.update and True in flags)
 
     def publish(self, work_budget: int = UNTIL_CONVERGED) -> Snapshot | None:
         """None if the budget ended within a plan that has changed nothing yet."""
@@ -190,7 +188,7 @@ class JournalledLearner:
     def _commit(self, writes_steps: bool) -> None:
         if self._samples or self._publications:
             packed, lines = b"".join(self._samples), self._publications
-            records, updating = self._layout.records(packed), np.concatenate([np.empty(0, bool), *self._updating])
+            records, updating = self._layout.records(packed), np.frombuffer(b"".join(self._updating), bool)
             batch = Batch.of_learner(self.index, self.publisher.processed - len(records), records, updating, lines)
             self.journal.append(batch._replace(steps=packed) if writes_steps else batch)
             self._samples, self._updating, self._publications = [], [], []
@@ -233,7 +231,7 @@ class JournalledLearner:
         self.commit()
         self._saved, states = mark, (self.publisher.state(), self.revisions.state())
         since = self._checkpoints.useful_since(self.journal)
-        write = functools.partial(self._checkpoints.write, mark, *states, self._configured_json, since)
+        write = functools.partial(self._checkpoints.write, mark, *states, self._configured, since)
 
         def save() -> None:
             self._saved_bytes = write()

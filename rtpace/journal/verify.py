@@ -73,7 +73,7 @@ class _Check:
     def from_start(self) -> None:
         header, salvage = self._journal.header, Salvage.of(self._journal)
         has_first_epoch = not (salvage and "header" in salvage.lost_facts)
-        first = Checkpoint(Mark(), Publisher(header.task, header.epoch), {}, "") if has_first_epoch else None
+        first = Checkpoint(Mark(), Publisher(header.task, header.epoch), {}, header.epoch) if has_first_epoch else None
         self._follow(first, Mark(), {})
 
     def from_file(self, name: str) -> bool:

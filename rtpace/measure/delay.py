@@ -153,23 +153,22 @@ class DelayTotal:
 
     def __init__(self, header: Header, learner: int) -> None:
         self._header, self._learner = header, learner
-        self._samples, self._updating = bytearray(), bytearray()
-        self._needs: list[int] = []
-        self._total = self._needed = 0
+        self._batches: list[tuple[bytes, bytes, int]] = []
+        self._uncounted = self._total = self._needed = 0
 
     def add(self, packed: bytes, updating: Flags, next_snapshot: int) -> None:
-        self._samples += packed
-        self._updating += updating.tobytes()
-        self._needs += [next_snapshot] * len(updating)
-        if len(self._needs) >= _COUNTED_AT_ONCE:
+        self._batches.append((packed, updating.tobytes(), next_snapshot))
+        self._uncounted += len(updating)
+        if self._uncounted >= _COUNTED_AT_ONCE:
             self.total()
 
     def total(self) -> int:
-        steps = self._header.layout.records(bytes(self._samples))
-        needs = np.array(self._needs, np.int64) * np.frombuffer(self._updating, bool)
-        newest = np.maximum.accumulate(np.append(self._needed, needs))
-        self._total += int(
-            np.count_nonzero((newest[1:] > steps["settled"]) & self._header.serves(self._learner, steps))
-        )
-        self._samples, self._updating, self._needs, self._needed = bytearray(), bytearray(), [], int(newest[-1])
+        if self._uncounted:
+            packed, updating, snapshots = zip(*self._batches, strict=True)
+            steps = self._header.layout.records(b"".join(packed))
+            needs = np.repeat(snapshots, list(map(len, updating))) * np.frombuffer(b"".join(updating), bool)
+            newest = np.maximum.accumulate(np.maximum(needs, self._needed))
+            is_delayed = (newest > steps["settled"]) & self._header.serves(self._learner, steps)
+            self._total += int(np.count_nonzero(is_delayed))
+            self._batches, self._uncounted, self._needed = [], 0, int(newest[-1])
         return self._total
