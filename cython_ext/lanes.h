@@ -6,7 +6,8 @@
 #include <string.h>
 
 #define LANES 16
-#define EACH_LANE _Pragma("GCC unroll 1") for (int lane = 0; lane < LANES; lane++)
+/* Unrolled by more, a loop would be taken apart before it is vectorised. By less, its totals would stay in memory. */
+#define EACH_LANE _Pragma("GCC unroll 4") for (int lane = 0; lane < LANES; lane++)
 
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(RTPACE_ONE_INSTRUCTION_SET)
 #define PICKED_AT_RUN_TIME __attribute__((target_clones("avx512f", "avx2", "default")))
@@ -74,7 +75,10 @@ INLINE float box_gap(float box_low, float box_high, float low, float high, float
     float below = box_low - high, above = low - box_high;
     float direct = below > above ? below : above, around = period + (below < above ? below : above);
     float gap = around < direct ? around : direct;
-    return gap > 0 ? gap : 0;
+    int32_t bits = float_bits(gap);
+    bits &= ~(bits >> 31); /* at least 0. With a comparison, GCC branches round the square, and does not vectorise */
+    memcpy(&gap, &bits, sizeof gap);
+    return gap;
 }
 
 /* Lower bounds on the distances from a point, known to lie between `low` and `high`, to a branch's boxes. */

@@ -8,6 +8,7 @@ cdef enum:
     PASSES_PER_JUMP = 2
     UNCACHED_POINTERS = 524288  # from here on, following links costs many times more than reading in order
     FEWEST_SWEPT = 256  # of fewer units, a solve takes microseconds either way
+    MOST_FOLLOWED_EDGES = 8  # of more, too few lead to any one unit for a greedy path to go on there
     LINKS_PER_EDGE = 3  # a sweep reads an edge's successor out of order, which takes as long as so many links
     QUIET_SWEEP = 16  # sweeps end with one in which less than this fraction moves
     WORK_BETWEEN_SIGNALS = 16777216  # so that Ctrl-C can end a solve that takes for ever
@@ -239,7 +240,8 @@ cdef class Solver:
         cdef const Neighbour* pointer
         cdef int32_t index, following = NONE, samples = 0
         cdef float share
-        for index in range(backup.first_edge, backup.first_edge + backup.edges * self.sweeps):
+        cdef int32_t edges = backup.edges if self.sweeps and backup.edges <= MOST_FOLLOWED_EDGES else 0
+        for index in range(backup.first_edge, backup.first_edge + edges):
             pointer = self.successors.greedy_pointer(self.edges[index].successor)
             if pointer != NULL:
                 if following == NONE:

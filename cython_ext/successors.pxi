@@ -5,6 +5,7 @@
 
 cdef enum:
     FORBIDDEN = -2  # in place of a unit, for an action that is not allowed
+    CHUNK = 8  # links lie together, so that their waits for memory overlap
 
 
 cdef struct Reader:
@@ -28,11 +29,11 @@ cdef class Successors:
     cdef Successor* states
     cdef double* caps  # NULL while no state has a bound of its own
     cdef Neighbour* pointers  # by successor, action and neighbour
-    cdef int32_t* previous  # for each pointer, the one before it among those to the same unit
+    cdef IdList links  # in chunks: the place of the last link in the unit's chunk before, then indices of pointers
+    cdef IdList last_links, spare_chunks  # the first has a place for each unit
     cdef Reader* more_readers
-    cdef IdList first_pointers  # for each unit
     cdef IdList found
-    cdef int64_t count, capacity, cap_capacity, pointer_capacity, previous_capacity, reader_count, reader_capacity
+    cdef int64_t count, capacity, cap_capacity, pointer_capacity, reader_count, reader_capacity
 
     def __cinit__(self, Units units, Worklist stale):
         self.units, self.stale = units, stale
@@ -45,9 +46,10 @@ cdef class Successors:
         free(self.states)
         free(self.caps)
         free(self.pointers)
-        free(self.previous)
+        free(self.links.ids)
+        free(self.spare_chunks.ids)
         free(self.more_readers)
-        free(self.first_pointers.ids)
+        free(self.last_links.ids)
         free(self.found.ids)
 
     cdef inline Neighbour* slot(self, int64_t successor, int action) noexcept nogil:
@@ -56,21 +58,42 @@ cdef class Successors:
     cdef inline double cap(self, int32_t successor) noexcept nogil:
         return self.units.highest if self.caps == NULL else self.caps[successor]
 
-    cdef inline void link(self, Neighbour* pointer, Neighbour target) noexcept nogil:
-        cdef int32_t index = pointer - self.pointers
-        if pointer.unit >= 0:
-            if self.previous[index] == NONE:
-                self.first_pointers.ids[pointer.unit] = pointer.next
-            else:
-                self.pointers[self.previous[index]].next = pointer.next
-            if pointer.next != NONE:
-                self.previous[pointer.next] = self.previous[index]
+    cdef inline int32_t link_before(self, int32_t place) noexcept nogil:
+        return self.links.ids[place - 1] if place & (CHUNK - 1) == 1 else place - 1
+
+    cdef int link(self, Neighbour* pointer, Neighbour target) except -1 nogil:
+        cdef int32_t last, place
+        if pointer.unit >= 0:  # the unit's last link takes this one's place
+            last = self.last_links.ids[pointer.unit]
+            self.links.ids[pointer.link] = self.links.ids[last]
+            self.pointers[self.links.ids[last]].link = pointer.link
+            self.last_links.ids[pointer.unit] = self.link_before(last)
+            if last & (CHUNK - 1) == 1:
+                append_id(&self.spare_chunks, last - 1)
         pointer[0] = target
         if target.unit >= 0:
-            self.previous[index], pointer.next = NONE, self.first_pointers.ids[target.unit]
-            if pointer.next != NONE:
-                self.previous[pointer.next] = index
-            self.first_pointers.ids[target.unit] = index
+            last = self.last_links.ids[target.unit]
+            place = last + 1
+            if place & (CHUNK - 1) == 0:
+                place = self.new_chunk() + 1
+                self.links.ids[place - 1] = last
+            self.links.ids[place] = pointer - self.pointers
+            self.last_links.ids[target.unit] = pointer.link = place
+        return 0
+
+    cdef int32_t new_chunk(self) except -1 nogil:
+        if self.spare_chunks.count:
+            self.spare_chunks.count -= 1
+            return self.spare_chunks.ids[self.spare_chunks.count]
+        reserve(&self.links.ids, &self.links.capacity, self.links.count + CHUNK, sizeof(int32_t))
+        self.links.count += CHUNK
+        return self.links.count - CHUNK
+
+    cdef inline void fetch_chunk(self, int32_t last) noexcept nogil:
+        cdef int32_t place
+        for place in range((last & -CHUNK) + 1, last + 1):
+            prefetch(self.pointers + self.links.ids[place], 1)
+            prefetch(self.states + <uint32_t>self.links.ids[place] // self.width, 1)
 
     cdef inline double value(self, int32_t successor) noexcept nogil:
         cdef const Neighbour* slot
@@ -114,11 +137,11 @@ cdef class Successors:
 
     cdef inline int64_t forget_values_from(self, int32_t unit) noexcept nogil:
         """Of the successors that point to it. Returns how many do."""
-        cdef int32_t index = self.first_pointers.ids[unit]
+        cdef int32_t place = self.last_links.ids[unit]
         cdef int64_t followed = 0
-        while index != NONE:
-            self.set_value(<uint32_t>index // self.width, NAN)
-            index = self.pointers[index].next
+        while place != NONE:
+            self.set_value(<uint32_t>self.links.ids[place] // self.width, NAN)
+            place = self.link_before(place)
             followed += 1
         return followed
 
@@ -143,16 +166,22 @@ cdef class Successors:
 
     cdef inline int64_t propagate(self, int32_t unit, double before, double after) noexcept nogil:
         """Pass on a change in a unit's value. Returns the number of pointers followed."""
-        cdef int32_t successor, index = self.first_pointers.ids[unit]
+        cdef int32_t successor, index, place, first, earlier, last = self.last_links.ids[unit]
         cdef int64_t followed = 0
         cdef double cap, distance
-        while index != NONE:
-            successor = <uint32_t>index // self.width
-            cap, distance = self.cap(successor), self.pointers[index].distance
-            self.note_change(
-                successor, self.units.seen_from(before, distance, cap), self.units.seen_from(after, distance, cap))
-            index = self.pointers[index].next
-            followed += 1
+        while last != NONE:
+            first = (last & -CHUNK) + 1
+            earlier = self.links.ids[first - 1]
+            if earlier != NONE:
+                self.fetch_chunk(earlier)
+            for place in range(first, last + 1):
+                index = self.links.ids[place]
+                successor = <uint32_t>index // self.width
+                cap, distance = self.cap(successor), self.pointers[index].distance
+                self.note_change(
+                    successor, self.units.seen_from(before, distance, cap), self.units.seen_from(after, distance, cap))
+            followed += last + 1 - first
+            last = earlier
         return followed
 
     cdef int add_reader(self, int32_t successor, int32_t unit) except -1 nogil:
@@ -176,7 +205,6 @@ cdef class Successors:
         cdef int64_t older, first_without_cap = 0 if self.caps == NULL else self.count
         reserve(&self.states, &self.capacity, self.count + 1, sizeof(Successor))
         reserve(&self.pointers, &self.pointer_capacity, (self.count + 1) * self.width, sizeof(Neighbour))
-        reserve(&self.previous, &self.previous_capacity, (self.count + 1) * self.width, sizeof(int32_t))
         if self.caps != NULL or cap != self.units.highest:
             reserve(&self.caps, &self.cap_capacity, self.count + 1, sizeof(double))
             for older in range(first_without_cap, self.count):
@@ -217,7 +245,7 @@ cdef class Successors:
                 worst = &slot[place]
         return worst
 
-    cdef inline double contest(self, int32_t successor, int action, Neighbour candidate) noexcept nogil:
+    cdef inline double contest(self, int32_t successor, int action, Neighbour candidate) except -2 nogil:
         """Let a unit take a pointer if it is better. Returns the slot's challenge limit afterwards."""
         cdef Neighbour* slot = self.slot(successor, action)
         cdef Neighbour* holder
@@ -240,8 +268,8 @@ cdef class Successors:
         cdef Root root = self.forest.roots[0]
         cdef double action_gap
         cdef int action
-        if unit == self.first_pointers.count:
-            append_id(&self.first_pointers, NONE)
+        if unit == self.last_links.count:
+            append_id(&self.last_links, NONE)
         self.units.forest.read_point(unit, probe.point)
         self.units.space.aim(&probe)
         for action in range(self.actions):
@@ -252,7 +280,7 @@ cdef class Successors:
 
 
 cdef vectorised challenge(Successors successors, Space space, int32_t index, int height, const Probe* probe,
-                          int32_t unit, int action, double action_gap) noexcept nogil:
+                          int32_t unit, int action, double action_gap) except -1 nogil:
     """Give the unit every pointer for `action` that it now wins, and tighten the ceilings on the way back."""
     cdef const int32_t* branch = members(&successors.forest.branches, index)
     cdef const int32_t* child

@@ -3,7 +3,7 @@
 cdef struct Neighbour:
     double distance
     int32_t unit  # NONE while missing
-    int32_t next  # where it is cached for a next state: the next pointer to the same unit
+    int32_t link  # where it is cached for a next state: its place among the links back from the unit
 
 
 cdef struct Query:

@@ -49,6 +49,9 @@ class Held(NamedTuple):
         kind = self.records.dtype
         return Held(self.records.view(f"V{kind.itemsize}")[flags].view(kind), self.numbers[flags], self.marks[flags])
 
+    def copy(self) -> "Held":
+        return self.only(np.ones(len(self.marks), bool))
+
     def followed_by(self, later: "Held") -> "Held":
         kind = self.records.dtype
         records = np.concatenate([one.records.view(f"V{kind.itemsize}") for one in (self, later)]).view(kind)
@@ -81,10 +84,17 @@ class Experience:
         self.recipe = recipe
         """As whose the screen looks at states."""
         self._task = task
-        self._recent, self._recent_marks = bytearray(), bytearray()
+        self._recent_marks = bytearray()
+        self._hold_recent(task.layout.records(b""))
         self._older = self.newest(0)
         self._room: Records | None = None
         """The older records are its start, so that more can follow them without a copy."""
+
+    def _hold_recent(self, records: Records) -> None:
+        """In room for all, which is used again and again: fresh pages cost more than the screen does."""
+        self._recent = np.empty(2 * RECENT_SAMPLES, self._task.layout.dtype)
+        self._recent_bytes = self._recent.view(np.uint8).data
+        self._recent_bytes[: records.nbytes] = records.tobytes()
 
     def __len__(self) -> int:
         return len(self._older.marks) + len(self._recent_marks)
@@ -108,26 +118,31 @@ class Experience:
         self._append(records[start:] if start else records, marks[start:])
 
     def _append(self, records: Records, marks: bytes) -> None:
-        self._recent += records.tobytes()
+        start = len(self._recent_marks) * self._recent.itemsize
+        self._recent_bytes[start : start + records.nbytes] = records.tobytes()
         self._recent_marks += marks
         self.count += len(marks)
 
     def newest(self, count: int) -> Held:
         """No more than the recent ones."""
-        layout, start = self._task.layout, max(len(self._recent_marks) - count, 0)
-        records = np.frombuffer(self._recent[start * layout.dtype.itemsize :], layout.dtype)
+        return self.peek(count).copy()
+
+    def peek(self, count: int) -> Held:
+        """The same, but the records are no copy, and the next `add` may change them."""
+        start = max(len(self._recent_marks) - count, 0)
+        records = self._recent[start : len(self._recent_marks)]
         marks = np.frombuffer(self._recent_marks[start:], np.uint8)
         return Held(records, np.arange(self.count - len(marks), self.count), marks)
 
     def listing(self) -> "Listing":
-        """All that it holds, in their order. The older samples are not copied."""
-        older, recent = self._older, self.newest(2 * RECENT_SAMPLES)
+        """All that it holds, in their order, until the next `add`."""
+        older, recent = self._older, self.peek(2 * RECENT_SAMPLES)
         numbers, marks = np.append(older.numbers, recent.numbers), np.append(older.marks, recent.marks)
         return Listing((older.records, recent.records), numbers, marks)
 
     def samples(self) -> tuple[Records, Ints]:
         """The sound ones, with their numbers."""
-        recent, older = self.newest(2 * RECENT_SAMPLES), self._older
+        recent, older = self.peek(2 * RECENT_SAMPLES), self._older
         sound = recent.only(~suspects(self._task, self.recipe, recent.records).flags)
         held = older.only(older.marks != Fate.DOUBTED).followed_by(sound)
         return held.only(held.numbers >= self.first)[:2]
@@ -143,8 +158,8 @@ class Experience:
     def copy(self) -> Self:
         """The older samples are never changed in place."""
         twin = copy.copy(self)
-        twin._recent, twin._recent_marks = self._recent.copy(), self._recent_marks.copy()
-        twin._room = None
+        twin._recent_marks, twin._room = self._recent_marks.copy(), None
+        twin._hold_recent(self._recent[: len(self._recent_marks)])
         return twin
 
     def state(self) -> State:
@@ -161,12 +176,13 @@ class Experience:
         old_marks, marks = older.array("marks", np.uint8, len(old)), recent.array("marks", np.uint8, len(new))
         saved.check("marks", len(new) < 2 * RECENT_SAMPLES and np.append(old_marks, marks).max(initial=0) <= max(Fate))
         self.count, self._older = saved.count("count"), Held(old, older.array("numbers", np.int64, len(old)), old_marks)
-        self._recent, self._recent_marks = bytearray(new.tobytes()), bytearray(marks.tobytes())
+        self._recent_marks = bytearray(marks.tobytes())
+        self._hold_recent(new)
 
     def _retire(self) -> None:
         """The older half of the recent samples is screened together with the newer."""
         if self._recent_marks.count(Fate.IDLE, 0, RECENT_SAMPLES) < RECENT_SAMPLES:
-            recent = self.newest(2 * RECENT_SAMPLES)
+            recent = self.peek(2 * RECENT_SAMPLES)
             suspect, marks = suspects(self._task, self.recipe, recent.records).flags, recent.marks
             marks[suspect] = np.where(marks[suspect] == Fate.KEPT, Fate.DOUBTED, Fate.IDLE)
             marks[RECENT_SAMPLES:] = Fate.IDLE
@@ -174,7 +190,8 @@ class Experience:
             for name in _TIMINGS:  # which no learner reads, and no state could compress
                 retired.records[name] = 0
             self._older = self._thinned(self._older_with(retired))
-        del self._recent[: RECENT_SAMPLES * self._task.layout.dtype.itemsize]
+        half = len(self._recent_bytes) // 2
+        self._recent_bytes[:half] = self._recent_bytes[half:]
         del self._recent_marks[:RECENT_SAMPLES]
 
     def _older_with(self, later: Held) -> Held:

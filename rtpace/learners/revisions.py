@@ -129,7 +129,7 @@ class Revisions:
         unseen, self._looked = memory.count - self._looked, memory.count
         if recipe.screens_samples:
             return
-        records, numbers, marks = memory.newest(unseen + LOOK_EVERY)
+        records, numbers, marks = memory.peek(unseen + LOOK_EVERY)
         if (mattered := marks != Fate.IDLE).any():
             found = numbers[suspects(self._task, recipe, records).flags & mattered]
             self._newest_suspect = int(found.max(initial=self._newest_suspect))
