@@ -107,3 +107,5 @@ INLINE void prefetch(const void *block, int bytes) {
 }
 
 INLINE int highest_bit(uint64_t word) { return 63 - __builtin_clzll(word); }
+INLINE int lowest_bit(uint64_t word) { return __builtin_ctzll(word); }
+INLINE int count_bits(uint64_t word) { return __builtin_popcountll(word); }

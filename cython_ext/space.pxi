@@ -15,6 +15,8 @@ cdef extern from "lanes.h" nogil:
                   int euclidean, uint32_t* keys)
     void prefetch(const void* block, int size)
     int highest_bit(uint64_t word)
+    int lowest_bit(uint64_t word)
+    int count_bits(uint64_t word)
 
 cdef enum:
     NONE = -1

@@ -5,7 +5,7 @@
 
 cdef enum:
     FORBIDDEN = -2  # in place of a unit, for an action that is not allowed
-    CHUNK = 8  # links lie together, so that their waits for memory overlap
+    FETCHED_LINKS = 64  # at once, so that their waits for memory overlap
 
 
 cdef struct Reader:
@@ -24,7 +24,7 @@ cdef class Successors:
     cdef Worklist stale  # units whose backup may have changed
     cdef Forest forest  # its ceilings hold each action's largest challenge limit
     cdef Gardener gardener
-    cdef int actions, neighbours
+    cdef int actions, neighbours, chunk
     cdef uint32_t width  # pointers for each successor
     cdef Successor* states
     cdef double* caps  # NULL while no state has a bound of its own
@@ -39,6 +39,7 @@ cdef class Successors:
         self.units, self.stale = units, stale
         self.actions, self.neighbours = units.space.actions, units.neighbours
         self.width = self.actions * self.neighbours
+        self.chunk = 32 if units.reading.samples_per_unit >= 32 else 8  # links grow in number with a unit's samples
         self.forest = Forest(units.space, 1, self.actions, False)
         self.gardener = Gardener(self.forest)
 
@@ -59,7 +60,7 @@ cdef class Successors:
         return self.units.highest if self.caps == NULL else self.caps[successor]
 
     cdef inline int32_t link_before(self, int32_t place) noexcept nogil:
-        return self.links.ids[place - 1] if place & (CHUNK - 1) == 1 else place - 1
+        return self.links.ids[place - 1] if place & (self.chunk - 1) == 1 else place - 1
 
     cdef int link(self, Neighbour* pointer, Neighbour target) except -1 nogil:
         cdef int32_t last, place
@@ -68,13 +69,13 @@ cdef class Successors:
             self.links.ids[pointer.link] = self.links.ids[last]
             self.pointers[self.links.ids[last]].link = pointer.link
             self.last_links.ids[pointer.unit] = self.link_before(last)
-            if last & (CHUNK - 1) == 1:
+            if last & (self.chunk - 1) == 1:
                 append_id(&self.spare_chunks, last - 1)
         pointer[0] = target
         if target.unit >= 0:
             last = self.last_links.ids[target.unit]
             place = last + 1
-            if place & (CHUNK - 1) == 0:
+            if place & (self.chunk - 1) == 0:
                 place = self.new_chunk() + 1
                 self.links.ids[place - 1] = last
             self.links.ids[place] = pointer - self.pointers
@@ -85,15 +86,9 @@ cdef class Successors:
         if self.spare_chunks.count:
             self.spare_chunks.count -= 1
             return self.spare_chunks.ids[self.spare_chunks.count]
-        reserve(&self.links.ids, &self.links.capacity, self.links.count + CHUNK, sizeof(int32_t))
-        self.links.count += CHUNK
-        return self.links.count - CHUNK
-
-    cdef inline void fetch_chunk(self, int32_t last) noexcept nogil:
-        cdef int32_t place
-        for place in range((last & -CHUNK) + 1, last + 1):
-            prefetch(self.pointers + self.links.ids[place], 1)
-            prefetch(self.states + <uint32_t>self.links.ids[place] // self.width, 1)
+        reserve(&self.links.ids, &self.links.capacity, self.links.count + self.chunk, sizeof(int32_t))
+        self.links.count += self.chunk
+        return self.links.count - self.chunk
 
     cdef inline double value(self, int32_t successor) noexcept nogil:
         cdef const Neighbour* slot
@@ -166,22 +161,25 @@ cdef class Successors:
 
     cdef inline int64_t propagate(self, int32_t unit, double before, double after) noexcept nogil:
         """Pass on a change in a unit's value. Returns the number of pointers followed."""
-        cdef int32_t successor, index, place, first, earlier, last = self.last_links.ids[unit]
-        cdef int64_t followed = 0
+        cdef int32_t indices[FETCHED_LINKS]
+        cdef int32_t successors[FETCHED_LINKS]
+        cdef int32_t place = self.last_links.ids[unit]
+        cdef int64_t row, fetched, followed = 0
         cdef double cap, distance
-        while last != NONE:
-            first = (last & -CHUNK) + 1
-            earlier = self.links.ids[first - 1]
-            if earlier != NONE:
-                self.fetch_chunk(earlier)
-            for place in range(first, last + 1):
-                index = self.links.ids[place]
-                successor = <uint32_t>index // self.width
-                cap, distance = self.cap(successor), self.pointers[index].distance
-                self.note_change(
-                    successor, self.units.seen_from(before, distance, cap), self.units.seen_from(after, distance, cap))
-            followed += last + 1 - first
-            last = earlier
+        while place != NONE:
+            fetched = 0
+            while place != NONE and fetched < FETCHED_LINKS:
+                indices[fetched] = self.links.ids[place]
+                successors[fetched] = <uint32_t>indices[fetched] // self.width
+                prefetch(self.pointers + indices[fetched], 1)
+                prefetch(self.states + successors[fetched], 1)
+                place = self.link_before(place)
+                fetched += 1
+            for row in range(fetched):
+                cap, distance = self.cap(successors[row]), self.pointers[indices[row]].distance
+                self.note_change(successors[row], self.units.seen_from(before, distance, cap),
+                                 self.units.seen_from(after, distance, cap))
+            followed += fetched
         return followed
 
     cdef int add_reader(self, int32_t successor, int32_t unit) except -1 nogil:

@@ -110,17 +110,18 @@ cdef class Worklist:
 
     cdef void drain(self, int32_t* ascending) noexcept nogil:
         """Empty the set, a word at a time. `ascending` takes its ids, unless it is NULL."""
-        cdef int64_t word = self.word_counts[0]
+        cdef int64_t place, word = self.word_counts[0]
         cdef uint64_t bits
         while self.count:
             word = self.highest_below(1, word)
             bits, self.words[0][word] = self.words[0][word], 0
             self.unmark(1, word)
-            while bits:
-                self.count -= 1
-                if ascending != NULL:
-                    ascending[self.count] = (word << 6) + highest_bit(bits)
-                bits ^= (<uint64_t>1) << highest_bit(bits)
+            self.count -= count_bits(bits)
+            place = self.count
+            while bits and ascending != NULL:
+                ascending[place] = (word << 6) + lowest_bit(bits)
+                bits &= bits - 1
+                place += 1
 
     cdef object take_all(self):
         """Empty the set into an ascending array."""
