@@ -11,6 +11,7 @@ from typing import TypeVar
 from rtpace.config.terms import digest, terms_of
 from rtpace.core.errors import RtpaceError
 from rtpace.core.snapshot import Snapshot
+from rtpace.cython_ext.records import newest_boots
 from rtpace.host.children import Note, child_main, receive, report_ready
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.file import DamagedError
@@ -18,7 +19,7 @@ from rtpace.journal.store.relay import RelayedJournal
 from rtpace.learners.publisher import Publisher
 from rtpace.transport import wire
 from rtpace.transport.address import Endpoint
-from rtpace.transport.delivery import Inbox, newest_boots
+from rtpace.transport.delivery import Inbox
 from rtpace.transport.mqtt import Broker
 from rtpace.transport.tempo import Tempo
 from rtpace.transport.topics import ANY, Topics
@@ -42,9 +43,10 @@ class LearnerService:
 
     def __init__(self, learner: JournalledLearner, endpoint: Endpoint, process: str) -> None:
         self.learner = learner
-        self.inbox = Inbox(learner.publisher.includes)
-        self._header = learner.journal.header
-        self._terms = digest(terms_of(self._header))
+        header = learner.journal.header
+        self.inbox = Inbox(header.layout, learner.publisher.includes)
+        self._decoder = wire.SampleDecoder(header)
+        self._terms = digest(terms_of(header))
         self._lineage: int = learner.journal.fact("lineage")
         self._endpoint = endpoint
         self._process = process
@@ -86,7 +88,8 @@ class LearnerService:
         try:
             kind, body = wire.unseal(payload)
             if kind == wire.Kind.SAMPLES:
-                self.inbox.offer(wire.decode_samples(body, self._header))
+                self._decoder.decode(body)
+                self.inbox.offer(body)
             elif kind == wire.Kind.REQUEST and len(self._requests) < MAX_WAITING_REQUESTS:
                 self._requests[wire.checked_name(topic.rpartition("/")[2])] = wire.decode_request(body)
             self._beat_at_ns = 0  # a sample may be a repeat, whose acknowledgement was lost

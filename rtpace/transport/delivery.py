@@ -11,24 +11,17 @@ import numpy as np
 
 from rtpace.core.arrays import Records
 from rtpace.core.samples import Layout, Source
+from rtpace.cython_ext.records import SourceCounts, newest_boots
 
 BATCH_BYTES = 60_000
-WINDOW_SAMPLES = 16_384
-"""Samples sent and not yet acknowledged."""
-RECENT_SAMPLES = 16_384
-"""Unsent samples kept in memory. Older ones are read back from the journal when their turn comes."""
+WINDOW_BYTES = 8 << 20
+"""Of samples that are sent and not yet acknowledged. At 100,000 a second, that is about half a second's."""
+RECENT_BYTES = 32 << 20
+"""Of unsent samples kept in memory. Older ones are read back from the journal when their turn comes."""
 INBOX_SAMPLES = 262_144
 RESEND_AFTER_NS = 500_000_000
 MAX_OFFERED_SOURCES = 2048
 """Named in one acknowledgement, beside the newest boots."""
-
-_DROPPED_AT_ONCE = 32
-_Sample = tuple[Source, int, bytes]
-
-
-def newest_boots(includes: Mapping[Source, int]) -> dict[Source, int]:
-    """Each plant's newest boot alone, so that messages do not grow with restarts."""
-    return {source: includes[source] for source in {source[0]: source for source in sorted(includes)}.values()}
 
 
 class Outbox:
@@ -38,58 +31,74 @@ class Outbox:
     """
 
     def __init__(self, layout: Layout, learners: int, journalled: Mapping[Source, int] | None = None) -> None:
-        self.produced = dict(journalled or {})
-        self.acknowledged: dict[Source, int] = {}
-        """For each source, how many samples need no more sending."""
-        self.unacknowledged = sum(self.produced.values())
-        self.settled = 0
-        """The sum of `acknowledged`."""
         self.abandoned: dict[Source, int] = {}
-        """How many of those were given up, because the journal no longer holds the samples before them."""
+        """How many samples were given up, because the journal no longer holds the ones before them."""
         self.met = False
-        self._batch_samples = max(1, BATCH_BYTES // layout.dtype.itemsize)
-        self._known: list[dict[Source, int]] = [{} for _ in range(learners)]
+        self._layout, self._size = layout, layout.dtype.itemsize
+        self._batch_samples = max(1, BATCH_BYTES // self._size)
+        self._produced = SourceCounts(dict(journalled or {}))
+        self._acknowledged, self._queued = SourceCounts(), SourceCounts()
+        self._known = [SourceCounts() for _ in range(learners)]
         self._boots: dict[int, list[Source]] = {}
         """Those still to deliver, oldest first."""
-        self._queued: dict[Source, int] = {}
-        self._recent: deque[_Sample] = deque(maxlen=RECENT_SAMPLES)
-        self._ready: deque[_Sample] = deque()
-        self._sent: deque[_Sample] = deque()
+        self._recent = bytearray()
+        self._queue = bytearray()
+        """Each source's samples with no gap: those that were sent, and then those that are ready."""
+        self._sent_bytes = 0
         self._waiting_since_ns = 0
 
-    def add(self, source: Source, sequence: int, packed: bytes) -> None:
-        if sequence == 0:
+    @property
+    def produced(self) -> dict[Source, int]:
+        return self._produced.as_dict()
+
+    @property
+    def acknowledged(self) -> dict[Source, int]:
+        """For each source, how many samples need no more sending."""
+        return self._acknowledged.as_dict()
+
+    @property
+    def settled(self) -> int:
+        return self._acknowledged.total
+
+    @property
+    def unacknowledged(self) -> int:
+        return self._produced.total - self._acknowledged.total
+
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether more than one batch waits to be sent."""
+        return len(self._recent) + len(self._queue) - self._sent_bytes > BATCH_BYTES
+
+    def add(self, samples: bytes) -> None:
+        """Whole records, in the order in which they happened."""
+        for source in self._produced.cover(samples, self._size):
             self._boots.setdefault(source[1], []).append(source)
-        self.produced[source] = sequence + 1
-        self.unacknowledged += 1
-        self._recent.append((source, sequence, packed))
+        self._recent += samples
+        if len(self._recent) > RECENT_BYTES:
+            del self._recent[: len(self._recent) - RECENT_BYTES // self._size * self._size]
 
     def shed(self) -> None:
         """Leave the unsent samples to the journal, so that memory stays flat while no learner takes them."""
         self._recent.clear()
 
-    def meet(self, includes: Mapping[Source, int]) -> None:
+    def meet(self, includes: dict[Source, int]) -> None:
         """Go on from what a learner's process holds when it is first heard."""
         self.met = True
-        stood_in = {plant for plant, boot in newest_boots(includes) if (plant, boot) not in self.produced}
-        self.acknowledged = self._delivered({s: n for s, n in includes.items() if s[0] not in stood_in})
-        self.settled = sum(self.acknowledged.values())
-        self.unacknowledged = sum(self.produced.values()) - self.settled
-        self._known = [dict(self.acknowledged) for _ in self._known]
-        self._queued = dict(self.acknowledged)
-        self._recent = deque([*self._sent, *self._ready, *self._recent], RECENT_SAMPLES)
-        self._sent.clear()
-        self._ready.clear()
+        stood_in = {plant for plant, boot in newest_boots(includes) if not self._produced[plant, boot]}
+        delivered = self._delivered({s: n for s, n in includes.items() if s[0] not in stood_in})
+        self._acknowledged, self._queued = SourceCounts(delivered), SourceCounts(delivered)
+        self._known = [SourceCounts(delivered) for _ in self._known]
+        self._recent, self._queue, self._sent_bytes = self._queue + self._recent, bytearray(), 0
         self._boots = {}
         for source in sorted(self.produced, key=lambda source: source[1]):
             self._boots.setdefault(source[1], []).append(source)
 
-    def is_forgotten_by(self, includes: Mapping[Source, int]) -> bool:
+    def is_forgotten_by(self, includes: dict[Source, int]) -> bool:
         """Whether a learner that holds this much has lost samples that were acknowledged."""
         delivered = self._delivered(includes)
         return any(delivered[source] < count for source, count in self.acknowledged.items())
 
-    def _delivered(self, includes: Mapping[Source, int]) -> dict[Source, int]:
+    def _delivered(self, includes: dict[Source, int]) -> dict[Source, int]:
         newest = {plant: (boot, sequence + 1) for (plant, boot), sequence in newest_boots(includes).items()}
         delivered = {}
         for (plant, boot), produced in self.produced.items():
@@ -99,133 +108,107 @@ class Outbox:
 
     def next_batch(self, now_ns: int) -> bytes | None:
         """The next records to send, if any. A batch that the link then drops is sent again later."""
-        sent, ready = self._sent, self._ready
         self._drop_acknowledged(now_ns)
-        if sent and now_ns - self._waiting_since_ns > RESEND_AFTER_NS:
-            ready.extendleft(reversed(sent))
-            sent.clear()
+        if now_ns - self._waiting_since_ns > RESEND_AFTER_NS:
+            self._sent_bytes = 0
         self._take_recent()
-        if len(sent) >= WINDOW_SAMPLES or not ready:
+        if (start := self._sent_bytes) >= min(WINDOW_BYTES, len(self._queue)):
             return None
-        if not sent:
+        if not start:
             self._waiting_since_ns = now_ns
-        batch = [ready.popleft() for _ in range(min(len(ready), self._batch_samples))]
-        sent.extend(batch)
-        return b"".join([packed for _, _, packed in batch])
+        batch = bytes(self._queue[start : start + self._batch_samples * self._size])
+        self._sent_bytes += len(batch)
+        return batch
 
-    def acknowledge(self, learner: int, includes: Mapping[Source, int], now_ns: int) -> None:
-        known = self._known[learner]
-        for source, sequence in includes.items():
-            if source in self.produced:
-                known[source] = max(min(sequence + 1, self.produced[source]), known.get(source, 0))
-                self._settle(source, min(counts.get(source, 0) for counts in self._known))
+    def acknowledge(self, learner: int, includes: dict[Source, int], now_ns: int) -> None:
+        heard = SourceCounts(includes, plus=1)
+        self._known[learner].raise_to(heard, self._produced)
+        self._settle(heard, *self._known)
         self._drop_acknowledged(now_ns)
 
     def _drop_acknowledged(self, now_ns: int) -> None:
-        """A few at a time, though faster than samples are sent: all at once would outlast a tick at high rates."""
-        for _ in range(_DROPPED_AT_ONCE + 2 * (len(self._ready) + len(self._recent))):
-            queue = self._sent or self._ready
-            if not queue or queue[0][1] >= self.acknowledged.get(queue[0][0], 0):
-                return
-            queue.popleft()
-            self._waiting_since_ns = now_ns
+        if done_bytes := self._acknowledged.covered_bytes(self._queue, self._size):
+            del self._queue[:done_bytes]
+            self._sent_bytes, self._waiting_since_ns = max(self._sent_bytes - done_bytes, 0), now_ns
 
     def wanted(self) -> dict[Source, int]:
         """Where to read each source's journalled steps from, if memory does not hold the samples that are next."""
         self._take_recent()
-        if len(self._ready) >= self._batch_samples:
-            return {}
-        queued = {source: self._queued.get(source, 0) for source in self._boots.get(self._current_boot(), ())}
-        return {source: start for source, start in queued.items() if start < self.produced[source]}
+        return self._queued.behind(self._produced, self._current_boot()) if self._room() > 0 else {}
 
     def refill(self, wanted: Mapping[Source, int], read: Mapping[Source, Records]) -> None:
         """Queue what the journal gave for `wanted`, in the order in which it happened."""
-        parts = {source: part for source, part in read.items() if len(part)}
+        parts = {source: part for source, part in sorted(read.items()) if len(part)}
         for source in [source for source, part in parts.items() if part["sequence"][0] > wanted[source]]:
-            self.abandoned[source] = self.produced[source] - wanted[source]
-            self._settle(source, self.produced[source])  # its start was deleted, and a learner takes no gap
+            self.abandoned[source] = self._produced[source] - wanted[source]
+            # Its start was deleted, and a learner takes no gap.
+            self._settle(SourceCounts({source: self._produced[source]}))
             del parts[source]
-        times = {source: np.maximum.accumulate(part["time_ns"]).tolist() for source, part in parts.items()}
-        cut_short = [s for s, part in parts.items() if part["sequence"][-1] + 1 < self.produced[s]]
-        horizon_ns = min((times[source][-1] for source in cut_short), default=2**63)
-        samples = []
-        for source, part in parts.items():
-            packed, size = part.tobytes(), part.itemsize
-            for row, time_ns in enumerate(times[source]):
-                if time_ns <= horizon_ns:
-                    samples.append((time_ns, source, wanted[source] + row, packed[row * size : (row + 1) * size]))
-        boot = self._current_boot()
-        for _, source, sequence, packed in sorted(samples):
-            if source[1] == boot and sequence == self._queued.get(source, 0):
-                self._queued[source] = sequence + 1
-                self._ready.append((source, sequence, packed))
+        if not parts:
+            return
+        times = {source: np.maximum.accumulate(part["time_ns"]) for source, part in parts.items()}
+        cut_short = [s for s, part in parts.items() if part["sequence"][-1] + 1 < self._produced[s]]
+        times_ns = np.concatenate(list(times.values()))
+        order = np.argsort(times_ns, kind="stable")
+        order = order[times_ns[order] <= min((times[source][-1] for source in cut_short), default=times_ns.max())]
+        packed = self._layout.joined(parts.values()).view(f"V{self._size}")[order].tobytes()
+        self._queue += self._queued.take(packed, self._size, last_boot=self._current_boot())[0]
 
-    def _settle(self, source: Source, count: int) -> None:
-        if (fresh := count - self.acknowledged.get(source, 0)) > 0:
-            self.acknowledged[source] = count
-            self._queued[source] = max(count, self._queued.get(source, 0))
-            self.unacknowledged -= fresh
-            self.settled += fresh
+    def _settle(self, counts: SourceCounts, *limits: SourceCounts) -> None:
+        self._acknowledged.raise_to(counts, *limits)
+        self._queued.raise_to(counts, *limits)
 
     def _current_boot(self) -> int:
         """The boot whose turn it is, or -1."""
         while self.met and self._boots:
             boot, sources = next(iter(self._boots.items()))
-            if len(self._boots) == 1 or any(self.acknowledged.get(s, 0) < self.produced[s] for s in sources):
+            if len(self._boots) == 1 or any(self._acknowledged[s] < self._produced[s] for s in sources):
                 return boot
             del self._boots[boot]
         return -1
 
+    def _room(self) -> int:
+        """How many samples the next batch still lacks."""
+        return self._batch_samples - (len(self._queue) - self._sent_bytes) // self._size
+
     def _take_recent(self) -> None:
-        recent, ready, queued, boot = self._recent, self._ready, self._queued, self._current_boot()
-        while recent and len(ready) < self._batch_samples:
-            source, sequence, _ = recent[0]
-            expected = queued.get(source, 0)
-            if sequence > expected or source[1] > boot:
-                return
-            sample = recent.popleft()
-            if sequence == expected:
-                queued[source] = sequence + 1
-                ready.append(sample)
+        if self._recent and (room := self._room()) > 0:
+            taken, read_bytes = self._queued.take(self._recent, self._size, True, self._current_boot(), room)
+            self._queue += taken
+            del self._recent[:read_bytes]
 
 
 class Inbox:
     """Queues each source's next sample and drops any other, which the sender will repeat."""
 
-    def __init__(self, includes: Mapping[Source, int] | None = None) -> None:
-        self._last = dict(includes or {})
-        self._queue: deque[tuple[bytes, int]] = deque()
-        self._offered: set[Source] = set()
+    def __init__(self, layout: Layout, includes: dict[Source, int]) -> None:
+        self._size = layout.dtype.itemsize
+        self._received = SourceCounts(includes, plus=1)
+        self._queue: deque[bytes] = deque()
+        self._offered = SourceCounts()
         self.waiting = 0
 
-    def offer(self, records: Records) -> None:
+    def offer(self, samples: bytes) -> None:
         if self.waiting >= INBOX_SAMPLES:
             return
-        fresh = []
-        keys = zip(records["plant"].tolist(), records["boot"].tolist(), records["sequence"].tolist(), strict=True)
-        for row, (plant, boot, sequence) in enumerate(keys):
-            if len(self._offered) < MAX_OFFERED_SOURCES:
-                self._offered.add((plant, boot))
-            if sequence == self._last.get((plant, boot), -1) + 1:
-                self._last[plant, boot] = sequence
-                fresh.append(row)
-        if fresh:
-            self._queue.append(((records if len(fresh) == len(records) else records[fresh]).tobytes(), len(fresh)))
-            self.waiting += len(fresh)
+        if len(self._offered) < MAX_OFFERED_SOURCES:
+            self._offered.cover(samples, self._size)
+        if fresh := self._received.take(samples, self._size)[0]:
+            self._queue.append(fresh)
+            self.waiting += len(fresh) // self._size
 
-    def to_acknowledge(self, includes: Mapping[Source, int]) -> dict[Source, int]:
-        """Of what is learned: the boots that were offered lately, and then each plant's newest."""
-        offered = {source: includes[source] for source in sorted(self._offered) if source in includes}
+    def to_acknowledge(self, includes: dict[Source, int]) -> dict[Source, int]:
+        """Of what is learned: the older boots that were offered lately, and then each plant's newest."""
+        newest = newest_boots(includes)
+        older = sorted(source for source in self._offered.as_dict().keys() - newest if source in includes)
         if not self.waiting:
-            self._offered.clear()
-        return offered | newest_boots(includes)
+            self._offered = SourceCounts()
+        return {source: includes[source] for source in older[:MAX_OFFERED_SOURCES]} | newest
 
     def take(self, about: int) -> bytes:
         """The oldest samples, in whole batches."""
-        batches = []
-        while self._queue and about > 0:
-            packed, samples = self._queue.popleft()
-            batches.append(packed)
-            about -= samples
-            self.waiting -= samples
+        batches, left = [], self.waiting - about
+        while self._queue and self.waiting > left:
+            batches.append(self._queue.popleft())
+            self.waiting -= len(batches[-1]) // self._size
         return b"".join(batches)

@@ -5,15 +5,18 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
+import numpy as np
+
 from rtpace.config.setup import Setup
 from rtpace.core.arrays import Records
 from rtpace.core.errors import RtpaceError
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.transport.address import endpoint_of
-from rtpace.transport.delivery import RECENT_SAMPLES
+from rtpace.transport.delivery import WINDOW_BYTES
 from rtpace.transport.uplink import Uplink
 
-_SLICE_SAMPLES = RECENT_SAMPLES // 4
+_SLICE_BYTES = WINDOW_BYTES // 16
+_WAITING_SLICES = 3
 _WAIT_S = 0.005
 _LOST = "the learner has lost samples that it had acknowledged, or another replay is feeding it: start again"
 
@@ -36,13 +39,13 @@ class Feed:
 
     async def send(self, records: Records) -> None:
         """Waits while the learner is behind."""
-        for start in range(0, len(records), _SLICE_SAMPLES):
-            await self._wait(lambda: self._uplink.outbox.unacknowledged <= RECENT_SAMPLES - _SLICE_SAMPLES)
-            part = records[start : start + _SLICE_SAMPLES].copy()
+        count = _SLICE_BYTES // records.itemsize
+        for start in range(0, len(records), count):
+            await self._wait(lambda: self._uplink.outbox.unacknowledged <= _WAITING_SLICES * count)
+            part = records[start : start + count].copy()
             part["plant"], part["boot"] = PRIOR_PLANT, self._boot
-            part["sequence"] = range(self._sequence, self._sequence + len(part))
-            for record in part:
-                self._uplink.submit(record.tobytes(), self._clock_ns())
+            part["sequence"] = np.arange(self._sequence, self._sequence + len(part))
+            self._uplink.submit(part.tobytes(), self._clock_ns())
             self._sequence += len(part)
             await asyncio.sleep(0)
 

@@ -9,7 +9,6 @@ since a late message looks the same. A doubt that lasts makes the uplink outdate
 import asyncio
 import functools
 import secrets
-import struct
 from collections.abc import Callable, Collection, Mapping
 from enum import Enum, auto
 from typing import Self
@@ -19,10 +18,11 @@ from rtpace.config.terms import digest, terms_of
 from rtpace.core.arrays import Records
 from rtpace.core.samples import Chooser, Source
 from rtpace.core.snapshot import HeldPolicy
+from rtpace.cython_ext.records import newest_boots
 from rtpace.measure.memory import Acquaintance
 from rtpace.transport import wire
 from rtpace.transport.address import Endpoint
-from rtpace.transport.delivery import Outbox, newest_boots
+from rtpace.transport.delivery import Outbox
 from rtpace.transport.replica import Replica
 from rtpace.transport.tempo import LATE_BEAT_S
 from rtpace.transport.topics import ANY
@@ -34,6 +34,8 @@ SEND_GAP_NS = 1_500_000
 SILENT_AFTER_NS = 1_000_000_000
 """A learner that is silent this long, and has missed a beat, is sent nothing more, and another may take its place."""
 SPOOL_READ_STEPS = 1024
+SPOOL_READ_LEAST_STEPS = 64
+"""Of each plant, since every read has its own cost."""
 
 ReadSpool = Callable[[Source, int, int], Records]
 """Up to so many journalled steps of a source, from a sequence number on. It is called on another thread."""
@@ -81,6 +83,7 @@ class Uplink:
         self._terms = digest(terms_of(header))
         self._process = secrets.token_hex(8)
         self._send_at_ns = 0
+        self._next_flush: asyncio.Handle | None = None
         self._silent_after_ns = max(SILENT_AFTER_NS, (endpoint.tempo.beat_s + LATE_BEAT_S) * 1e9)
         self._reading: asyncio.Task[None] | None = None
         self._newest_boot = max((boot for _, boot in journalled or {}), default=-1)
@@ -142,10 +145,7 @@ class Uplink:
 
     def submit(self, samples: bytes, now_ns: int) -> None:
         """Whole records, in the order in which they happened."""
-        size = self._header.layout.dtype.itemsize
-        for start in range(0, len(samples), size):
-            plant, boot, sequence = struct.unpack_from("<iiq", samples, start)
-            self.outbox.add((plant, boot), sequence, samples[start : start + size])
+        self.outbox.add(samples)
         if now_ns >= self._send_at_ns:
             self._flush(now_ns)
 
@@ -164,17 +164,23 @@ class Uplink:
         if self._reading is None and self.is_served(now_ns) and (wanted := self.outbox.wanted()):
             self._reading = asyncio.create_task(self._refill(self.outbox, wanted))
 
-    def _flush(self, now_ns: int) -> bool:
-        """Send one batch, unless the last is still waiting for the socket."""
+    def _flush(self, now_ns: int) -> None:
+        """Send one batch, unless the last is still waiting for the socket. A backlog follows, one in each turn."""
         if not self.link.connected or self.link.is_behind or not self.is_served(now_ns):
-            return False
+            return
+        is_backed_up = self.outbox.is_backed_up
         if batch := self.outbox.next_batch(now_ns):
             self.link.send(self._endpoint.topics.samples(self.known.process), wire.seal(wire.Kind.SAMPLES, batch))
             self._send_at_ns = now_ns + SEND_GAP_NS
-        return batch is not None
+            if is_backed_up and self._next_flush is None:
+                self._next_flush = asyncio.get_running_loop().call_soon(self._flush_again)
+
+    def _flush_again(self) -> None:
+        self._next_flush = None
+        self._flush(self._endpoint.clock_ns())
 
     async def _refill(self, outbox: Outbox, wanted: dict[Source, int]) -> None:
-        count, since_boot = SPOOL_READ_STEPS // len(wanted) + 1, self.known.since_boot
+        count, since_boot = max(SPOOL_READ_STEPS // len(wanted) + 1, SPOOL_READ_LEAST_STEPS), self.known.since_boot
 
         def read() -> dict[Source, Records]:
             parts = {source: self._read_spool(source, start, count) for source, start in wanted.items()}
@@ -184,8 +190,7 @@ class Uplink:
             return parts
 
         outbox.refill(wanted, await asyncio.to_thread(read))
-        while self._flush(self._endpoint.clock_ns()):
-            await asyncio.sleep(0)
+        self._flush(self._endpoint.clock_ns())
 
     def _fetch(self, learner: int) -> None:
         if learner not in self._downloads:

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-import numpy as np
-
 from rtpace.config.header import Header
 from rtpace.config.schema.whole import MAX_PLANTS
 from rtpace.core.actions import allowed
@@ -18,6 +16,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import Snapshot
 from rtpace.core.spec import value_range
+from rtpace.cython_ext.records import SampleCheck, pack_includes, unpack_includes
 from rtpace.learners.stored import EPOCH, array_parts, unpack_arrays
 
 VERSION = 3
@@ -29,7 +28,7 @@ _CHUNK = struct.Struct("<qIII?3x")  # snapshot, index, count, CRC-32 of the whol
 _SNAPSHOT = struct.Struct("<qqqIII?3x")  # number, its epoch's first, size, how many of each part follow, converged
 _ACKNOWLEDGEMENT = struct.Struct("<q?qqqI")  # its fields in order, but for the includes, which follow
 _REQUEST = struct.Struct("<qI")
-_INCLUDE = struct.Struct("<iiq")
+_INCLUDE = struct.Struct("<iiq")  # plant, boot, the last sequence number
 _CHUNK_BYTES = MAX_MESSAGE_BYTES - _ENVELOPE.size - _CHUNK.size
 
 
@@ -89,50 +88,42 @@ def checked_name(process: str) -> str:
     return process
 
 
-def decode_samples(body: bytes, header: Header) -> Records:
+class SampleDecoder:
     """Only samples that are safe to learn from get through."""
-    layout, (lowest, highest) = header.layout, header.spec.reward_limits
-    if not body or len(body) % layout.dtype.itemsize:
-        raise BadMessageError("not a whole number of samples")
-    records = layout.records(body)
-    plants = records["plant"].tolist()
-    if min(plants) < PRIOR_PLANT or max(plants) >= MAX_PLANTS or min(records["boot"].tolist()) < 0:
-        raise BadMessageError("an unknown plant")
-    actions, rewards = records["action"].tolist(), records["reward"].tolist()
-    if min(actions) < 0 or max(actions) >= header.spec.choice_count:
-        raise BadMessageError("an unknown action")
-    if (box := header.spec.box) and not box.holds(records["action_values"]).all():
-        raise BadMessageError("an action outside its range")
-    penalty = value_range((lowest, highest), header.gamma, True)[0]  # for hitting a limit, which ends the episode
-    ends = records["terminated"].tolist()
-    if not all((penalty if end else lowest) <= reward <= highest for reward, end in zip(rewards, ends, strict=True)):
-        raise BadMessageError("a reward outside the declared range")
-    if not all(np.isfinite(records[name]).all() for name in layout.vector_fields):
-        raise BadMessageError("NaN or infinity in a state")
-    if layout.mask_bytes and not box:
-        flags = allowed(records["next_mask"], len(header.spec.actions))
-        if not (flags.any(axis=1) | records["terminated"]).all():
-            raise BadMessageError("a state with no allowed action")
-    return records
 
+    def __init__(self, header: Header) -> None:
+        self._layout, self._spec = layout, spec = header.layout, header.spec
+        penalty = value_range(spec.reward_limits, header.gamma, True)[0]  # for hitting a limit, which ends the episode
+        plants = PRIOR_PLANT, MAX_PLANTS - 1
+        self._check = SampleCheck(
+            layout.dtype, layout.vector_fields, plants, spec.choice_count, spec.reward_limits, penalty
+        )
 
-def _pack_includes(includes: dict[Source, int]) -> bytes:
-    return b"".join(_INCLUDE.pack(*source, sequence) for source, sequence in includes.items())
-
-
-def _unpack_includes(packed: bytes | memoryview) -> dict[Source, int]:
-    return {(plant, boot): sequence for plant, boot, sequence in _INCLUDE.iter_unpack(packed)}
+    def decode(self, body: bytes) -> Records:
+        layout, box = self._layout, self._spec.box
+        if not body or len(body) % layout.dtype.itemsize:
+            raise BadMessageError("not a whole number of samples")
+        records = layout.records(body)
+        if box and not box.holds(records["action_values"]).all():
+            raise BadMessageError("an action outside its range")
+        if fault := self._check.fault_in(body):
+            raise BadMessageError(fault)
+        if layout.mask_bytes and not box:
+            flags = allowed(records["next_mask"], len(self._spec.actions))
+            if not (flags.any(axis=1) | records["terminated"]).all():
+                raise BadMessageError("a state with no allowed action")
+        return records
 
 
 def encode_acknowledgement(message: Acknowledgement) -> bytes:
     includes, *head = message
-    return seal(Kind.ACKNOWLEDGEMENT, _ACKNOWLEDGEMENT.pack(*head) + _pack_includes(includes))
+    return seal(Kind.ACKNOWLEDGEMENT, _ACKNOWLEDGEMENT.pack(*head) + pack_includes(includes))
 
 
 def decode_acknowledgement(body: bytes) -> Acknowledgement:
     try:
-        return Acknowledgement(_unpack_includes(body[_ACKNOWLEDGEMENT.size :]), *_ACKNOWLEDGEMENT.unpack_from(body))
-    except struct.error:
+        return Acknowledgement(unpack_includes(body[_ACKNOWLEDGEMENT.size :]), *_ACKNOWLEDGEMENT.unpack_from(body))
+    except (struct.error, ValueError):
         raise BadMessageError("a malformed acknowledgement") from None
 
 
@@ -151,7 +142,7 @@ def encode_snapshot(snapshot: Snapshot) -> list[bytes]:
     epoch = b"" if snapshot.epoch is None else EPOCH.dump_json(snapshot.epoch)
     counts = (len(snapshot.includes), len(snapshot.arrays), len(epoch))
     head = _SNAPSHOT.pack(snapshot.number, snapshot.first, snapshot.size, *counts, snapshot.converged)
-    body = b"".join([head, _pack_includes(snapshot.includes), *array_parts(snapshot.arrays), epoch])
+    body = b"".join([head, pack_includes(snapshot.includes), *array_parts(snapshot.arrays), epoch])
     starts, checksum = range(0, len(body), _CHUNK_BYTES), zlib.crc32(body)
     heads = (_CHUNK.pack(snapshot.number, index, len(starts), checksum, bool(epoch)) for index in range(len(starts)))
     return [seal(Kind.CHUNK, head + body[at : at + _CHUNK_BYTES]) for head, at in zip(heads, starts, strict=True)]
@@ -174,7 +165,7 @@ class Parcel:
             number, first, size, sources, count, epoch_bytes, converged = _SNAPSHOT.unpack_from(body)
             offset = _SNAPSHOT.size + sources * _INCLUDE.size
             end = len(body) - epoch_bytes
-            includes = _unpack_includes(body[_SNAPSHOT.size : offset])
+            includes = unpack_includes(bytes(body[_SNAPSHOT.size : offset]))
             arrays = unpack_arrays(memoryview(body)[offset:end])
             if offset > end or (len(arrays), number, bool(epoch_bytes)) != (count, self.number, self.whole):
                 raise ValueError

@@ -169,7 +169,7 @@ def test_rewards_in_single_precision_pass_from_a_plant_the_wire_and_logs():
     record = read_run(run(file).folder)
     low, high = record.steps["reward"].min(), record.steps["reward"].max()
     assert low < -0.3 and high > 0.1
-    assert len(wire.decode_samples(record.steps.tobytes(), record.header)) == 60
+    assert len(wire.SampleDecoder(record.header).decode(record.steps.tobytes())) == 60
     with open("table.csv", "w") as table, open("events.csv", "w") as events:
         csv.writer(table).writerows([("level", "action", "reward", "next_level"), (0, 0, low, 0), (0, 1, high, 0)])
         changes = [(tick / 100, *pair) for tick in range(9) for pair in (("level", 0), ("action", 1), ("reward", high))]

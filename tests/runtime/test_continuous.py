@@ -16,7 +16,7 @@ from rtpace.config.setup import on_grid, prepare
 from rtpace.core.samples import Chooser
 from rtpace.device.simulator import SimulatedDevice, actuators_of
 from rtpace.policy.serve import answers
-from rtpace.transport.wire import BadMessageError, decode_samples
+from rtpace.transport.wire import BadMessageError, SampleDecoder
 
 SEARCH = {"learner.algorithm": "search"}
 GRID = {"learner.algorithm": "concurrent", "metric.radius": 0.5, "metric.lipschitz": 1.0}
@@ -71,11 +71,11 @@ def test_the_journal_holds_what_the_plant_got_and_verify_compares_it():
 @pytest.mark.parametrize("value", [np.nan, 20.1])
 def test_the_wire_drops_a_value_outside_the_box(value):
     record = read_run(ran(Follow, GUARDED | SEARCH, 20))
-    assert len(decode_samples(record.steps.tobytes(), record.header)) == 20
+    assert len(SampleDecoder(record.header).decode(record.steps.tobytes())) == 20
     steps = record.steps.copy()
     steps["action_values"][3, 1] = value
     with pytest.raises(BadMessageError, match="outside its range"):
-        decode_samples(steps.tobytes(), record.header)
+        SampleDecoder(record.header).decode(steps.tobytes())
 
 
 def test_a_fallback_is_clipped_and_not_rounded():

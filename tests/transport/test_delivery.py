@@ -8,19 +8,21 @@ import random
 import zlib
 from collections import Counter, defaultdict
 
+import numpy as np
 import pytest
 from support.journals import read_run
 from support.lossy_network import Network, SimulatedLoop, loop_clock_ns
 
 import rtpace
 from rtpace.config.setup import prepare
+from rtpace.cython_ext.records import newest_boots
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.journal import Journal
 from rtpace.measure.memory import Acquaintance
 from rtpace.runtime import learner_service
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation
 from rtpace.transport import delivery, transfer, uplink, wire
-from rtpace.transport.delivery import Outbox, newest_boots
+from rtpace.transport.delivery import Inbox, Outbox
 
 SEEDS = int(os.environ.get("RTPACE_SEEDS", "20"))
 TICK_S = 0.05
@@ -36,9 +38,10 @@ def small_limits(monkeypatch):
     """So that a few hundred steps fill every window, and reach the spool and the download."""
     for module, name, value in (
         (delivery, "BATCH_BYTES", 1000),
-        (delivery, "WINDOW_SAMPLES", 24),
-        (delivery, "RECENT_SAMPLES", 16),
+        (delivery, "WINDOW_BYTES", 3000),
+        (delivery, "RECENT_BYTES", 2000),
         (uplink, "SPOOL_READ_STEPS", 20),
+        (uplink, "SPOOL_READ_LEAST_STEPS", 1),
         (wire, "_CHUNK_BYTES", 900),
         (transfer, "WINDOW_CHUNKS", 2),
         (learner_service, "BROADCAST_UNITS", 30),
@@ -108,7 +111,9 @@ class World:
                     controller, now_ns = plant.controller, loop_clock_ns()
                     unwritten.append(((controller.plant, boot), plant.tick(now_ns)))
                     self.produced[controller.plant, boot, controller.sequence - 1] = unwritten[-1][1]
-                    link.submit(unwritten[-1][1], now_ns)
+                samples = [sample for _, sample in unwritten]
+                for batch in samples if self.rng.random() < 0.5 else [b"".join(samples)]:
+                    link.submit(batch, loop_clock_ns())
                 ticks = max(ticks - 1, 0)
                 link.tend(loop_clock_ns())
                 assert not link.outdated
@@ -159,13 +164,40 @@ def test_a_message_names_only_each_plants_newest_boot():
     assert newest_boots({(0, 7): 1, (1, 2): 5, (0, 3): 99}) == {(0, 7): 1, (1, 2): 5}
 
 
+def packed(layout, keys):
+    records = np.zeros(len(keys), layout.dtype)
+    records[["plant", "boot", "sequence"]] = keys
+    return records.tobytes()
+
+
 def test_a_boot_whose_start_was_deleted_does_not_block_the_next(setup):
     layout = setup.header.layout
-    outbox = Outbox(layout, 1, {(0, 0): 100})
-    outbox.add((0, 1), 0, b"x" * layout.dtype.itemsize)
+    outbox, sample = Outbox(layout, 1, {(0, 0): 100}), packed(layout, [(0, 1, 0)])
+    outbox.add(sample)
     outbox.meet({})
     assert outbox.next_batch(0) is None
-    kept = layout.records(bytearray(layout.dtype.itemsize))
-    kept["sequence"] = 99
-    outbox.refill(outbox.wanted(), {(0, 0): kept})
-    assert (outbox.next_batch(0), outbox.unacknowledged) == (b"x" * layout.dtype.itemsize, 1)
+    outbox.refill(outbox.wanted(), {(0, 0): layout.records(packed(layout, [(0, 0, 99)]))})
+    assert (outbox.next_batch(0), outbox.unacknowledged) == (sample, 1)
+
+
+def test_a_thousand_plants_reach_two_learners_once_and_in_order_over_a_lossy_link(setup):
+    layout, rng = setup.header.layout, random.Random(0)
+    keys = [(plant, 7, sequence) for sequence in range(20) for plant in range(1024)]
+    samples, size = packed(layout, keys), layout.dtype.itemsize
+    outbox, inboxes = Outbox(layout, 2), [Inbox(layout, {}) for _ in range(2)]
+    learned, includes, start, now_ns = [[], []], [{}, {}], 0, 0
+    outbox.meet({})
+    while outbox.settled < len(keys):
+        outbox.add(samples[start : (start := start + rng.randrange(600) * size)])
+        batch = outbox.next_batch(now_ns := now_ns + 100_000_000)
+        assert now_ns < 1e12 and not outbox.wanted()
+        for learner, inbox in enumerate(inboxes):
+            for _ in range(rng.choice([0, 1, 1, 1, 1, 2]) if batch else 0):
+                inbox.offer(batch)
+            taken = layout.records(inbox.take(500))[["plant", "boot", "sequence"]].tolist()
+            learned[learner] += taken
+            includes[learner] |= {key[:2]: key[2] for key in taken}
+            outbox.acknowledge(learner, inbox.to_acknowledge(includes[learner]), now_ns)
+        assert outbox.settled <= min(map(len, learned))
+    assert [sorted(own, key=lambda key: key[0]) for own in learned] == [sorted(keys)] * 2
+    assert (outbox.unacknowledged, outbox.next_batch(now_ns + 10**9)) == (0, None)

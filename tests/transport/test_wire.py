@@ -81,12 +81,38 @@ def test_samples_that_get_through_leave_the_values_in_range(header_and_samples, 
     header, samples = header_and_samples
     for body in damaged(samples[: header.layout.dtype.itemsize]):
         with contextlib.suppress(wire.BadMessageError):
-            learner.ingest(wire.decode_samples(body, header))
+            learner.ingest(wire.SampleDecoder(header).decode(body))
     assert 40 < learner.processed < ROUNDS
     snapshot, _ = learner.publish()
     values, reading = snapshot.arrays["values"], header.epoch.recipe.reading
     assert snapshot.converged
     assert ((reading.lowest <= values) & (values <= reading.highest)).all()
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "fault"),
+    [
+        *(("plant", value, "unknown plant") for value in (-2, 1024)),
+        ("boot", -1, "unknown plant"),
+        *(("action", value, "unknown action") for value in (-1, 3)),
+        *(("reward", value, "reward outside") for value in (-0.5, 1.5, np.nan)),
+        ("obs", [0, np.inf], "infinity"),
+        ("next_obs", [0, np.nan], "NaN"),
+    ],
+)
+def test_one_bad_sample_spoils_its_batch(header_and_samples, field, value, fault):
+    header, samples = header_and_samples
+    records, decoder = header.layout.records(bytearray(samples)), wire.SampleDecoder(header)
+    records["plant"][:2] = -1, 1023
+    assert len(decoder.decode(records.tobytes())) == 40
+    records[field][-1] = value
+    with pytest.raises(wire.BadMessageError, match=fault):
+        decoder.decode(records.tobytes())
+
+
+def test_includes_keep_their_bytes():
+    message = wire.encode_acknowledgement(Acknowledgement({(3, 5): 2**40, (-1, 0): 2}, 9, True, 3))
+    assert message.endswith(struct.pack("<iiqiiq", 3, 5, 2**40, -1, 0, 2))
 
 
 def test_acknowledgements_and_requests():

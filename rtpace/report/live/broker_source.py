@@ -117,7 +117,7 @@ class BrokerSource:
         if kind == wire.Kind.ACKNOWLEDGEMENT:
             self._on_acknowledgement(heard_s, process, wire.decode_acknowledgement(body))
         elif kind == wire.Kind.SAMPLES and process == self._process:
-            self._on_samples(wire.decode_samples(body, self._setup.header))
+            self._on_samples(wire.SampleDecoder(self._setup.header).decode(body))
         elif kind == wire.Kind.CHUNK and process == self._process and (parcel := self._assembler.add(body)):
             self._on_snapshot(parcel.open())
 
