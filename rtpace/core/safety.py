@@ -142,11 +142,14 @@ class Arbiter:
         self.values: Values = ()
         """The last that were judged."""
         self._trips = safety.trips
+        self._windows = [(at, *ends) for at, ends in enumerate(safety.ranges)]
+        self._windows += [(limit.source, *limit.inner) for limit in safety.limits]
 
     def judge(self, values: Values) -> Judgement:
         """A reading outside its range can trip a limit, and can never clear one."""
         safety, before, self.values = self.safety, self.tripped, values
-        if not (safety.limits or safety.ranges):
+        if not self._windows or self._is_well_inside(values):
+            self.tripped = ()
             return _UNREMARKABLE
         unusable = set(safety.unusable(values))
         blind = [limit for limit in self._trips if limit.source in unusable and not limit.is_hit(values)]
@@ -167,6 +170,12 @@ class Arbiter:
             is_incomplete=bool(unusable),
             is_near=is_near,
         )
+
+    def _is_well_inside(self, values: Values) -> bool:
+        for source, low, high in self._windows:
+            if not low <= values[source] <= high:
+                return False
+        return math.isfinite(sum(values))
 
     def _acts_on_fault(self, limit: Limit, blind: list[Limit]) -> bool:
         """A thermometer that fails to −127 must not heat a rig past a limit that cannot see, or that has latched."""

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from pydantic_core import from_json
+
 from rtpace.config.outputs import OutputRules
 from rtpace.config.rig import Rig
 from rtpace.config.schema.device import MAX_MAGNITUDE
@@ -19,6 +21,8 @@ NAMED, CONTINUOUS = 1, 2
 MAX_MESSAGE_BYTES = 4096
 MAX_COUNT = 2**53
 
+_MAX_US = MAX_COUNT // 1000
+_MAX_FLOAT = sys.float_info.max
 _BARE_NON_FINITE = re.compile(rb"(-?nan)\b|\binf\b")
 
 
@@ -58,7 +62,7 @@ def encode_report(report: Report) -> bytes:
         n=report.tick,
         dt=report.interval_us,
         obs=report.signals,
-        **_action_field(report.action),
+        **{"u" if isinstance(report.action, tuple) else "a": report.action},
         out=[one if math.isfinite(one.slew_per_s) else one[:-1] for one in report.outputs] or None,
         cmd=report.command,
         lag=report.lag_us or None,
@@ -74,8 +78,8 @@ def decode_report(payload: bytes, retained: bool = False, version: int = NAMED) 
     if retained:
         raise BadReportError("retained message", "the broker kept it, so its age is unknown: publish without retain")
     fields = _decode(payload)
-    if not isinstance(readings := _required(fields, "obs"), list):
-        raise _bad_field("obs", readings, "a list of numbers")
+    if not isinstance(readings := fields.get("obs"), list):
+        raise _bad_field(fields, "obs", "a list of numbers")
     signals = tuple(map(as_reading, readings))
     if fields["v"] != version:  # it would ignore a limit's action, so it gets no answer but a stop
         has, needs = ("named actions", "actions") if fields["v"] == NAMED else ("continuous outputs", "outputs")
@@ -93,26 +97,22 @@ def decode_report(payload: bytes, retained: bool = False, version: int = NAMED) 
 def _report(fields: dict[str, Any], signals: tuple[float, ...]) -> Report:
     end = fields.get("end")
     if end not in (None, "terminated", "truncated"):
-        raise _bad_field("end", end, '"terminated" or "truncated"')
+        raise _bad_field(fields, "end", '"terminated" or "truncated"')
     return Report(
-        power_up=_count(fields, "boot"),
-        tick=_count(fields, "n"),
-        interval_us=_duration(fields, "dt"),
-        signals=signals,
-        action=_action(fields),
-        reward=as_reading(fields["r"]) if "r" in fields else None,
-        episode=_count(fields, "ep") if "ep" in fields else 0,
-        end=end,
-        ready=_flag(fields, "ready", True),
-        command=_count(fields, "cmd") if "cmd" in fields else None,
-        lag_us=_duration(fields, "lag") if "lag" in fields else 0,
-        round_trip_us=_duration(fields, "rtt") if "rtt" in fields else None,
-        outputs=_outputs(fields) if fields["v"] == CONTINUOUS else (),
+        _count(fields, "boot"),
+        _count(fields, "n"),
+        _duration(fields, "dt"),
+        signals,
+        _action(fields),
+        as_reading(fields["r"]) if "r" in fields else None,
+        _count(fields, "ep") if "ep" in fields else 0,
+        end,
+        _flag(fields, "ready") if "ready" in fields else True,
+        _count(fields, "cmd") if "cmd" in fields else None,
+        _duration(fields, "lag") if "lag" in fields else 0,
+        _duration(fields, "rtt") if "rtt" in fields else None,
+        _outputs(fields) if fields["v"] == CONTINUOUS else (),
     )
-
-
-def _action_field(action: Action) -> dict[str, Action]:
-    return {"u" if isinstance(action, tuple) else "a": action}
 
 
 def _action(fields: dict[str, Any]) -> Action:
@@ -139,31 +139,36 @@ def _numbers(given: Any) -> tuple[float, ...]:
 
 def encode_command(command: Command | SafeCommand) -> bytes:
     if isinstance(command, SafeCommand):
-        return _encode(v=NAMED, stop=True)  # which a device of either version obeys
-    return _encode(
-        v=version_for(command.action),
-        boot=command.power_up,
-        n=command.tick,
-        **_action_field(command.action),
-        ttl=command.expiry_ms,
-        next=command.at_next_tick or None,
-        reset=command.reset or None,
-        jump=command.jump or None,
-    )
+        return b'{"v":%d,"stop":true}' % NAMED  # which a device of either version obeys
+    power_up, tick, action, expiry_ms, at_next_tick, reset, jump = command
+    flags = b',"next":true' * at_next_tick + b',"reset":true' * reset + b',"jump":true' * jump
+    if isinstance(action, tuple):
+        version, acting = CONTINUOUS, b'"u":[%b]' % ",".join(map(str, action)).encode()
+    else:
+        version, acting = NAMED, b'"a":%d' % action
+    return b'{"v":%d,"boot":%d,"n":%d,%b,"ttl":%d%b}' % (version, power_up, tick, acting, expiry_ms, flags)
 
 
 def decode_command(payload: bytes) -> Command | SafeCommand:
     fields = _decode(payload)
-    if _flag(fields, "stop", False):
+    if _flag(fields, "stop"):
         return SafeCommand()
     power_up, tick, expiry_ms = (_count(fields, key) for key in ("boot", "n", "ttl"))
-    flags = (_flag(fields, key, False) for key in ("next", "reset", "jump"))
+    flags = (_flag(fields, key) for key in ("next", "reset", "jump"))
     return Command(power_up, tick, _action(fields), expiry_ms, *flags)
 
 
 def with_json_spelling(payload: bytes) -> bytes:
     """MicroPython and printf write a bare nan or inf. One such reading must not hide the others from the limits."""
     return _BARE_NON_FINITE.sub(lambda bare: b"NaN" if bare[1] else b"Infinity", payload)
+
+
+def from_device_json(payload: bytes) -> Any:
+    """It raises a ValueError or a RecursionError. The standard library is slower, but takes more, such as a BOM."""
+    try:
+        return from_json(payload)
+    except ValueError:
+        return json.loads(with_json_spelling(payload))
 
 
 def _encode(**fields: Any) -> bytes:
@@ -177,7 +182,7 @@ def _decode(payload: bytes) -> dict[str, Any]:
     if len(payload) > MAX_MESSAGE_BYTES:
         raise BadReportError("oversized message", f"{len(payload):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}")
     try:
-        fields = json.loads(with_json_spelling(payload))
+        fields = from_device_json(payload)
     except (ValueError, RecursionError):
         raise BadReportError("not JSON", repr(payload[:200])) from None
     if not isinstance(fields, dict):
@@ -194,33 +199,33 @@ def _required(fields: dict[str, Any], key: str) -> Any:
 
 
 def _count(fields: dict[str, Any], key: str) -> int:
-    value = _required(fields, key)
-    if type(value) is not int or not 0 <= value <= MAX_COUNT:
-        raise _bad_field(key, value, "a whole number from 0")
+    if type(value := fields.get(key)) is not int or not 0 <= value <= MAX_COUNT:
+        raise _bad_field(fields, key, "a whole number from 0")
     return value
 
 
 def _duration(fields: dict[str, Any], key: str) -> float:
-    value = as_reading(_required(fields, key))
-    if not 0 <= value <= MAX_COUNT // 1000:
-        raise _bad_field(key, fields[key], "microseconds from 0")
+    if not 0.0 <= (value := as_reading(fields.get(key))) <= _MAX_US:
+        raise _bad_field(fields, key, "microseconds from 0")
     return value
 
 
 def as_reading(value: Any) -> float:
     """NaN for what is no number."""
-    if type(value) not in (int, float) or value != value:
+    if type(value) is float:
+        return value
+    if type(value) is not int:
         return math.nan
-    return float(value) if abs(value) <= sys.float_info.max else math.inf if value > 0 else -math.inf
+    return float(value) if abs(value) <= _MAX_FLOAT else math.inf if value > 0 else -math.inf
 
 
-def _flag(fields: dict[str, Any], key: str, default: bool) -> bool:
-    value = fields.get(key, default)
-    if not isinstance(value, bool):
-        raise _bad_field(key, value, "true or false")
+def _flag(fields: dict[str, Any], key: str) -> bool:
+    if not isinstance(value := fields.get(key, False), bool):
+        raise _bad_field(fields, key, "true or false")
     return value
 
 
-def _bad_field(key: str, value: Any, expected: str) -> BadReportError:
+def _bad_field(fields: dict[str, Any], key: str, expected: str) -> BadReportError:
+    value = _required(fields, key)
     given = "a list or an object" if isinstance(value, list | dict) else json.dumps(value)  # those nest to any depth
     return BadReportError("bad field", f'"{key}" must be {expected}, not {given:.60}')

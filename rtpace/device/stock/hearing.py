@@ -1,12 +1,11 @@
 """What a payload says, and whether it is news."""
 
 import contextlib
-import json
 import math
 from typing import Any, NamedTuple
 
 from rtpace.device.adapter import Message
-from rtpace.device.protocol.wire import as_reading, with_json_spelling
+from rtpace.device.protocol.wire import as_reading, from_device_json
 
 MAX_PAYLOAD_BYTES = 65_536
 MAX_QUOTED_BYTES = 160
@@ -31,7 +30,7 @@ def parsed(payload: bytes) -> Any:
     if len(payload) > MAX_PAYLOAD_BYTES:
         return f"over {MAX_PAYLOAD_BYTES:,} bytes"
     with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(with_json_spelling(payload))
+        return from_device_json(payload)
     return payload.decode(errors="replace").strip()
 
 

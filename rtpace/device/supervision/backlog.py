@@ -39,6 +39,8 @@ class Backlog:
         return not self._waiting
 
     def add(self, work: Work, now_ns: int) -> None:
+        if self._call:
+            self.give_up_if_late(now_ns)
         next(work)
         self._waiting.append((now_ns, work))
         if len(self._waiting) == 1:

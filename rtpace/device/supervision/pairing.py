@@ -68,6 +68,7 @@ class Paired(NamedTuple):
     new_episode: bool = False
     fault: BadReportError | None = None
     """Set if nothing can be learned from the report. Its other values still count for the limits."""
+    is_beyond_limit: bool = False
 
 
 class Pairing:
@@ -96,8 +97,9 @@ class Pairing:
         `commanded` is the action last asked for. It may have come and gone between two reports.
         """
         self._check_shape(report)
-        unusable = list(self.rig.safety.unusable(report.signals))
-        fault, previous = self._fault(report, unusable), self._previous
+        rig, previous = self.rig, self._previous
+        unusable = list(rig.safety.unusable(report.signals))
+        fault = self._fault(report, unusable)
         if not self._is_fresh(report):
             if previous and previous.report[:2] == report[:2] and previous.report != report:
                 self._previous = None  # a restart with the same `power_up` has caught up: the next tick is its own
@@ -105,23 +107,24 @@ class Pairing:
         dropped = Drop.FIRST if previous is None else self._break_between(previous.report, report)
         if dropped:
             self._history.clear()
-        values = self._remember(report, unusable)
-        allowed = self._allowed(report, dropped, commanded)
+        values = self._remember_unusable(report, unusable) if unusable else self._history.add(report)
+        allowed = self._allowed(self._dwell, report, dropped, commanded) if self._dwell else None
         situation = None if fault or math.isnan(sum(values)) else Situation(np.array(values), allowed, report.action)
-        self._previous = seen = Paired(report, None, dropped, values, situation, fault=fault)
-        if previous is None:
-            return seen
-        outputs = self.rig.outputs
-        action = outputs.action_of(report.action, previous.report.action) if outputs else report.action
-        if dropped := dropped or self._unusable(previous, seen) or (Drop.NO_ACTION if action is None else None):
+        is_beyond_limit, step, new_episode = rig.is_beyond_limit(values), None, False
+        if previous and (dropped := dropped or self._unusable(previous, report, situation, fault)):
             new_episode = dropped is Drop.REBOOT or report.episode != previous.report.episode
-            return Paired(report, None, dropped, values, situation, new_episode, fault)
-        assert previous.situation is not None and situation is not None and action is not None
-        terminated = report.end == "terminated" or self.rig.is_beyond_limit(values)
-        truncated = not terminated and report.end == "truncated"
-        reward = math.nan if report.reward is None else report.reward
-        step = Transition(previous.situation, action, reward, situation, terminated, truncated)
-        return Paired(report, step, None, values, situation)
+        elif previous:
+            assert previous.situation is not None and situation is not None
+            action = rig.outputs.action_of(report.action, previous.report.action) if rig.outputs else report.action
+            if action is None:
+                dropped = Drop.NO_ACTION
+            else:
+                terminated = report.end == "terminated" or is_beyond_limit
+                truncated = not terminated and report.end == "truncated"
+                reward = math.nan if report.reward is None else report.reward
+                step = Transition(previous.situation, action, reward, situation, terminated, truncated)
+        self._previous = Paired(report, step, dropped, values, situation, new_episode, fault, is_beyond_limit)
+        return self._previous
 
     def _check_shape(self, report: Report) -> None:
         rig = self.rig
@@ -149,22 +152,19 @@ class Pairing:
             return BadReportError("undeclared end", '"end" is "terminated", but device.terminates is false')
         return None
 
-    def _remember(self, report: Report, unusable: list[int]) -> list[float]:
+    def _remember_unusable(self, report: Report, unusable: list[int]) -> list[float]:
         """Nothing is derived from a bad reading, but the reading itself is kept as it came."""
-        if not unusable:
-            return self._history.add(report)
         sound = tuple(math.nan if index in unusable else value for index, value in enumerate(report.signals))
         return [*report.signals, *self._history.add(report._replace(signals=sound))[len(sound) :]]
 
-    def _allowed(self, report: Report, dropped: Drop | None, commanded: Action | None) -> tuple[bool, ...] | None:
-        if not self._dwell:
-            return None
+    @staticmethod
+    def _allowed(dwell: Dwell, report: Report, dropped: Drop | None, commanded: Action | None) -> tuple[bool, ...]:
         if dropped not in (Drop.FIRST, Drop.REBOOT):  # a first tick's interval can be anything
-            self._dwell.advance(report.interval_us)
+            dwell.advance(report.interval_us)
         if (dropped or report.lag_us) and commanded is not None:
-            self._dwell.note(commanded)
-        self._dwell.note(report.action)
-        return self._dwell.allowed()
+            dwell.note(commanded)
+        dwell.note(report.action)
+        return dwell.allowed()
 
     def _is_fresh(self, report: Report) -> bool:
         if report.tick <= self._newest_ticks.get(report.power_up, -1):
@@ -192,31 +192,33 @@ class Pairing:
             return Drop.MISTIMED
         return None
 
-    def _unusable(self, before: Paired, seen: Paired) -> Drop | None:
-        rig, after = self.rig, seen.report
+    def _unusable(
+        self, before: Paired, after: Report, situation: Situation | None, fault: BadReportError | None
+    ) -> Drop | None:
+        rig = self.rig
         if before.report.end or not after.ready:
             return Drop.BETWEEN_EPISODES
-        if before.fault or seen.fault:
+        if before.fault or fault:
             return Drop.BAD_READING
-        if rig.is_beyond_limit(before.values):
+        if before.is_beyond_limit:
             return Drop.BEYOND_LIMIT
         if after.lag_us > (0 if rig.at_next_tick else rig.max_lag * rig.period_s * 1e6):
             return Drop.MIXED
         if not rig.at_next_tick and after.action != before.report.action and not after.lag_us:
             return Drop.UNDATED  # it may have changed at this very tick, and then never acted
-        return Drop.NO_HISTORY if before.situation is None or seen.situation is None else None
+        return Drop.NO_HISTORY if before.situation is None or situation is None else None
 
 
 def reward_of(rig: Rig, step: Transition) -> float:
     """This runs `device.reward`, if there is one. With a goal it is NaN, since that needs the set points."""
     if rig.goal:
         return math.nan
-    before, after, reward = step.before.observation.tolist(), step.after.observation.tolist(), step.reward
+    after, reward = step.after.observation.tolist(), step.reward
     if rig.is_beyond_limit(after):
         return rig.limit_reward
     if rig.reward is not None:
         try:
-            reward = rig.ask_reward(before, step.action, after)
+            reward = rig.ask_reward(step.before.observation.tolist(), step.action, after)
         except (Exception, SystemExit) as error:  # one odd reading must not end a month's run, so it spoils one step
             raise BadReportError("bad reward", str(failure("device.reward", error))) from error
     elif math.isnan(reward):

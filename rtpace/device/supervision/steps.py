@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable, Generator
-from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,19 +25,14 @@ MAX_MISSED = 2**31 - 1
 _Result = TypeVar("_Result")
 
 
-class OpenStep(NamedTuple):
+@dataclass(slots=True)
+class OpenStep:
     decision: Decision
     commanded: Action
     """For continuous outputs, the decision's values within the slew limits."""
     time_ns: int
     decide_ns: int
     missed: int
-
-
-class _StepEnd(NamedTuple):
-    tick: int | None
-    """None once the device has restarted, and counts anew."""
-    time_ns: int
 
 
 class Steps:
@@ -58,8 +53,9 @@ class Steps:
         self._state_code = " or ".join(controller.reader.code_names)
         self._reward_code = "" if rig.reward is None else "device.reward"
         self._fallback_code = "" if (one := controller.reader.fallback) and one.is_constant else "fallback.controller"
-        self._last_end: _StepEnd | None = None
-        self._is_running = False
+        self._last_end: tuple[int | None, int] | None = None
+        """Of the last recorded step: its tick, which is None once the device has restarted, and its time."""
+        self.is_running = False
 
     def begin(
         self, report: Report, state: State, judged: Judgement, has_policy: bool
@@ -84,11 +80,12 @@ class Steps:
     ) -> Generator[Call, Any, tuple[State | None, bytes | None, BadReportError | None]]:
         """The state that was reached, the open step's sample, and how the user's code failed."""
         step, self.open, state, fault = self.open, None, None, None
-        if paired.dropped in (Drop.FIRST, Drop.REBOOT) and self._last_end:
-            self._last_end = self._last_end._replace(tick=None)
+        if paired.dropped and paired.dropped in (Drop.FIRST, Drop.REBOOT) and self._last_end:
+            self._last_end = None, self._last_end[1]
         if (seen := paired.transition) and step:
-            step = step._replace(decision=self._as_it_acted(step, seen, paired.report))
-            seen = seen._replace(action=step.decision.action)
+            step.decision = self._as_it_acted(step, seen, paired.report)
+            if seen.action is not step.decision.action:
+                seen = seen._replace(action=step.decision.action)
         set_points = self._controller.station.set_points  # a schedule goes on while nothing is learned
         wishes = set_points.observe(self._clock_ns() / 1e9, self._local_time_s()) if set_points else []
         if step or needs_state:
@@ -114,14 +111,14 @@ class Steps:
 
     def follow_episodes(self, paired: Paired) -> None:
         """Take note of what the device itself has begun or ended."""
-        if paired.new_episode or (self._is_running and (paired.report.end or not paired.report.ready)):
+        if paired.new_episode or (self.is_running and (paired.report.end or not paired.report.ready)):
             self.leave_episode()
         if paired.new_episode and paired.dropped is not Drop.REBOOT:  # a reboot does not move the rig to its start
             self.needs_reset = False
 
     def awaited(self, paired: Paired) -> str | None:
         """What keeps the next episode from starting, if none is running."""
-        if self._is_running:
+        if self.is_running:
             return None
         if self.needs_reset:
             return "a reset"
@@ -133,12 +130,12 @@ class Steps:
         return None
 
     def enter_episode_if_ready(self, paired: Paired) -> None:
-        self._is_running = self.awaited(paired) is None
+        self.is_running = self.awaited(paired) is None
 
     def leave_episode(self) -> None:
         if self._controller.step:  # cut short
             self._controller.end_episode()
-        self._is_running, self.needs_reset = False, self._resets
+        self.is_running, self.needs_reset = False, self._resets
 
     def _observed(self, now: Situation, wishes: list[float]) -> Floats:
         goal = self._rig.goal
@@ -158,16 +155,17 @@ class Steps:
 
     def _ticks_missed(self, report: Report, now_ns: int) -> int:
         """From the last recorded step's end to this report. Across a device's restart, only our own clock can tell."""
-        if (last := self._last_end) is None:
+        if self._last_end is None:
             return 0
-        if last.tick is None:
-            return min(max(1, round((now_ns - last.time_ns) / 1e9 / self._rig.period_s)), MAX_MISSED)
-        return min(report.tick - last.tick, MAX_MISSED)
+        tick, time_ns = self._last_end
+        if tick is None:
+            return min(max(1, round((now_ns - time_ns) / 1e9 / self._rig.period_s)), MAX_MISSED)
+        return min(report.tick - tick, MAX_MISSED)
 
     def _record(self, step: OpenStep, seen: Transition, reward: float, reached: State, report: Report) -> bytes:
         lateness_ns = round(1e3 * max(0, report.interval_us - self._rig.period_s * 1e6))
         timing = step.time_ns, lateness_ns, step.decide_ns, step.missed
-        self._last_end = _StepEnd(report.tick, self._clock_ns())
+        self._last_end = report.tick, self._clock_ns()
         sample = self._controller.record(step.decision, reward, reached, seen.terminated, seen.truncated, timing)
         if not self._controller.step:
             self.leave_episode()

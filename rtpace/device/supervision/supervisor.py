@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rtpace.config.rig import Rig
 from rtpace.core.actions import Action
 from rtpace.core.controller import Controller
-from rtpace.core.safety import CONTROLLING, PROTECTIVE, Ground, Judgement, Limit
+from rtpace.core.safety import CONTROLLING, POLICY, PROTECTIVE, Ground, Judgement, Limit
 from rtpace.device.adapter import BadReportError, Command, Report, SafeCommand
 from rtpace.device.protocol.declarations import contradictions
 from rtpace.device.supervision.backlog import Backlog, Call, Work
@@ -58,21 +58,22 @@ class Supervisor:
         self._sent: Command | None = None
 
     def on_report(self, report: Report) -> None:
+        sent = self._sent
         try:
-            paired = self._pairing.take(report, self._sent.action if self._sent else None)
+            paired = self._pairing.take(report, sent.action if sent else None)
         except BadReportError as error:
             return self.on_bad_message(error)
-        if contradiction := next(contradictions(self.rig, report), None):
+        if report.outputs and (contradiction := next(contradictions(self.rig, report), None)):
             paired = paired._replace(fault=BadReportError("other outputs", contradiction))
-        if not paired.fault:
-            self._monitor.count(paired, self._sent)
         if paired.dropped is Drop.OLD:
-            return self._on_late_report(report, paired.fault)
-        if known_fault := paired.fault or self.backlog.stuck:
-            self._monitor.note_fault(known_fault)
-        now_ns, self._unanswered, self._sent = self._ports.clock_ns(), None, None
-        self.backlog.give_up_if_late(now_ns)
-        self.backlog.add(self._tick(paired), now_ns)
+            self._on_late_report(report, paired.fault)
+        else:
+            if known_fault := paired.fault or self.backlog.stuck:
+                self._monitor.note_fault(known_fault)
+            self._unanswered = self._sent = None
+            self.backlog.add(self._tick(paired), self._ports.clock_ns())
+        if not paired.fault:  # last, since no command waits for it
+            self._monitor.count(paired, sent)
 
     def _tick(self, paired: Paired) -> Work:
         """From a fresh report to its command. Limits act as it arrives, since they need none of the user's code."""
@@ -94,7 +95,7 @@ class Supervisor:
             awaited, has_policy = steps.awaited(paired), self._has_policy
             ground = arbiter.rule(judged, failing=bool(fault), waiting=bool(awaited), has_policy=has_policy)
             if state and ground in CONTROLLING:
-                steps.enter_episode_if_ready(paired)
+                steps.is_running = True
                 if fault := (yield from steps.begin(report, state, judged, has_policy)):
                     ground = arbiter.rule(judged, failing=True)
             if report is self._unanswered and ground is not Ground.INCOMPLETE:
@@ -146,10 +147,12 @@ class Supervisor:
             self.on_bad_message(fault)
 
     def _judge(self, values: list[float]) -> Judgement:
-        arbiter, before = self.arbiter, set(self.arbiter.latched)
+        arbiter, before = self.arbiter, self.arbiter.latched.copy()
         self._judged = judged = arbiter.judge(values)
         if self.rig.shadow:
             arbiter.latched.clear()  # nothing was commanded, so there is nothing to re-arm
+        if not arbiter.tripped:
+            return judged
         for limit in judged.newly_hit:
             self._on_limit_hit(limit, values)
         for name in arbiter.latched - before - {limit.name for limit in judged.newly_hit}:
@@ -175,8 +178,6 @@ class Supervisor:
         self, report: Report, judged: Judgement, ground: Ground, fault: BadReportError | None, awaited: str | None
     ) -> None:
         self._unanswered, rig, is_waiting = None, self.rig, ground is Ground.WAITING
-        activity = self._monitor.activity(judged, ground, fault)
-        self.activity = f"waiting for {awaited}" if is_waiting else activity
         if step := self._steps.open:
             self._send(Command(report.power_up, report.tick, step.commanded, rig.expiry_ms, rig.at_next_tick))
         elif ground in PROTECTIVE:
@@ -184,6 +185,8 @@ class Supervisor:
         else:
             reset = self._steps.needs_reset and is_waiting
             self._send_protective(report.power_up, report.tick, rig.safe_action, reset=reset)
+        activity = self._monitor.activity(judged, ground, fault)
+        self.activity = f"waiting for {awaited}" if is_waiting else activity
 
     def _send_protective(self, power_up: int, tick: int, action: Action, reset: bool = False) -> None:
         """It waits neither for the next tick nor for a slew limit."""
@@ -196,6 +199,8 @@ class Supervisor:
 
     def _follow_episodes(self, paired: Paired, judged: Judgement, ground: Ground) -> None:
         self._steps.follow_episodes(paired)
+        if ground is POLICY and not judged.newly_hit:
+            return
         # Only when it is ready, or else a reset that passes through a limit would start again and again.
         is_cut_short = judged.newly_hit or (ground in (Ground.LIMIT, Ground.LATCH) and not self._may_reset)
         if ground is Ground.STOP or (paired.report.ready and is_cut_short):

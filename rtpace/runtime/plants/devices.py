@@ -134,8 +134,8 @@ class Devices:
                 self._heard_ns[plant] = self._clock_ns()
         else:
             if report:
-                self._sightings[plant].hear(report)
                 supervisor.on_report(report)
+                self._sightings[plant].hear(report)
                 self._heard_ns[plant] = self._clock_ns()
         for topic, payload in () if supervisor.rig.shadow else adapter.errands():
             self._link.send(topic, payload)
