@@ -1,4 +1,4 @@
-"""A C device's round trip through mosquitto, answered in turn by a C client that only echoes and by `rtpace controller`.
+"""A C device's round trip through mosquitto, answered in turn by a C client and by `rtpace controller`.
 
 Run: python -m bench.speed.round_trip [ROUNDS [SECONDS [RATE_HZ]]]
 

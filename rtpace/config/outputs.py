@@ -57,10 +57,15 @@ class Outputs:
 
     def action_of(self, acted: Action, before: Action) -> Action | None:
         """What a learner is told of these values. On a grid, it is the nearest action that would have led to them."""
-        box, values = self.box, np.array(acted)
-        if self.grid is None:
-            return box.nearest(values) if box.holds(values, ROUNDING) else None
-        grid, spans = np.array(self.grid), np.subtract(box.high, box.low)
+        box = self.box
+        if self.grid is None:  # without NumPy, whose calls would be a fifth of a device's tick
+            clipped = []
+            for value, low, high in zip(self.values_of(acted), box.low, box.high, strict=True):
+                if not low - (slack := ROUNDING * (high - low)) <= value <= high + slack:
+                    return None
+                clipped.append(float(min(high, max(low, value))))
+            return tuple(clipped)
+        values, grid, spans = np.array(acted), np.array(self.grid), np.subtract(box.high, box.low)
         reached = grid.clip(np.subtract(before, self.slew_per_step), np.add(before, self.slew_per_step))
         gaps, misses = (np.abs((points - values) / spans).max(axis=1) for points in (grid, reached))
         gaps[np.minimum(gaps, misses) > ROUNDING] = np.inf
@@ -69,7 +74,9 @@ class Outputs:
 
 def agree(box: Box, one: Action, other: Action) -> bool:
     """Whether two sets of values are the same, but for a device's rounding."""
-    return bool((np.abs(np.subtract(one, other)) <= ROUNDING * np.subtract(box.high, box.low)).all())
+    assert isinstance(one, tuple) and isinstance(other, tuple)
+    parts = zip(one, other, box.low, box.high, strict=True)
+    return one == other or all(abs(a - b) <= ROUNDING * (high - low) for a, b, low, high in parts)
 
 
 def grid_of(box: Box, config: Config, is_masked: bool = False) -> Choices | None:

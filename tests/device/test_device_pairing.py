@@ -163,6 +163,9 @@ def test_the_examples_of_the_protocol_page():
     expected = Report(81723, 1041, 10003, (3.1, -0.2), 2, 1, 3, None, True, 1040, 350, 350)
     assert decode_report(text) == decode_report(encode_report(expected)) == expected
     assert encode_command(Command(81723, 1041, 0, 30)) == b'{"v":1,"boot":81723,"n":1041,"a":0,"ttl":30}'
+    assert decode_report(b"\xef\xbb\xbf" + text) == expected
+    values = {"v": 2, "boot": 1, "n": 2, "u": [0.1, -1e-7, 3], "ttl": 4, "next": True, "jump": True}
+    assert json.loads(encode_command(Command(1, 2, (np.float64(0.1), -1e-7, 3), 4, True, False, True))) == values
     assert encode_command(SafeCommand()) == b'{"v":1,"stop":true}'
     longest = Command(2**53, 2**53, 255, 3 * 10**9, True, True)
     assert decode_command(encode_command(longest)) == longest and len(encode_command(longest)) < 120

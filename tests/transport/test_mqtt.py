@@ -116,6 +116,40 @@ async def test_a_burst_arrives_whole_and_in_order(broker):
     assert not link.send("a/1", b"")
 
 
+async def test_packets_of_every_length_of_length_arrive(broker):
+    topic, inbox = "é/t", Inbox()
+    payloads = [bytes(edge - len(topic.encode()) - 2 - short) for edge in (2**7, 2**14, 2**21) for short in (1, 0)]
+    async with Link(broker, "edges", [topic], inbox) as link:
+        assert all(link.send(topic, payload) for payload in payloads)
+        await until(lambda: len(inbox) == len(payloads))
+        with pytest.raises(ValueError, match="wildcard"):
+            link.send("t/#", b"")
+    assert inbox == [(topic, payload, False) for payload in payloads]
+
+
+@pytest.mark.parametrize("ending", [b"\x30\x80\x80\x80\x80\x01", b"\x30\3\0\5t", b"\x30\3\0\1\xff", b"\x30\0"])
+async def test_packets_may_come_in_pieces_and_a_malformed_one_ends_the_connection(ending):
+    async def serve(reader, writer):
+        with contextlib.closing(writer):
+            for byte in b"\x20\2\0\0" + b"\x31\x81\1\0\1t" + bytes(126):
+                writer.write(bytes([byte]))
+                for _ in range(3):
+                    await asyncio.sleep(0)
+            await heard.wait()
+            writer.write(b"\x30\4\0\1u!" + ending + b"\x30\4\0\1v!")
+            await reader.read()
+        ended.set()
+
+    heard, ended, inbox = asyncio.Event(), asyncio.Event(), Inbox()
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        async with Link(Broker(*server.sockets[0].getsockname()), "pieces", [], inbox) as link:
+            await until(lambda: inbox)
+            heard.set()
+            await until(lambda: not link.connected)
+        await ended.wait()
+    assert inbox == [("t", bytes(126), True), ("u", b"!", False)]
+
+
 async def test_what_is_sent_just_before_leaving_arrives(broker):
     inbox = Inbox()
     async with Link(broker, "in", ["t"], inbox):

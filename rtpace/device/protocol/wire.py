@@ -1,6 +1,7 @@
 """The device protocol's topics and JSON. docs/protocol.md describes every field."""
 
 import contextlib
+import itertools
 import json
 import math
 import re
@@ -126,15 +127,18 @@ def _action(fields: dict[str, Any]) -> Action:
 def _outputs(fields: dict[str, Any]) -> tuple[OutputRules, ...]:
     given = _required(fields, "out")
     rows = list(map(_numbers, given)) if isinstance(given, list) else []
-    if len(rows) != len(fields["u"]) or any(len(row) not in (3, 4) for row in rows):
+    if len(rows) != len(fields["u"]) or not {3, 4}.issuperset(map(len, rows)):
         raise BadReportError("bad field", '"out" must have [lowest, highest, safe] and any slew for each value of "u"')
-    return tuple(OutputRules(*row) for row in rows)
+    return tuple(itertools.starmap(OutputRules, rows))
 
 
 def _numbers(given: Any) -> tuple[float, ...]:
     """Empty unless it is a list of finite numbers."""
     numbers = tuple(map(as_reading, given)) if isinstance(given, list) else ()
-    return numbers if all(abs(number) <= MAX_MAGNITUDE for number in numbers) else ()
+    for number in numbers:
+        if not -MAX_MAGNITUDE <= number <= MAX_MAGNITUDE:
+            return ()
+    return numbers
 
 
 def encode_command(command: Command | SafeCommand) -> bytes:

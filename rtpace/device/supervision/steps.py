@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,7 +25,7 @@ MAX_MISSED = 2**31 - 1
 _Result = TypeVar("_Result")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True)  # quicker to make than a named tuple
 class OpenStep:
     decision: Decision
     commanded: Action
@@ -83,7 +83,7 @@ class Steps:
         if paired.dropped and paired.dropped in (Drop.FIRST, Drop.REBOOT) and self._last_end:
             self._last_end = None, self._last_end[1]
         if (seen := paired.transition) and step:
-            step.decision = self._as_it_acted(step, seen, paired.report)
+            self._note_what_acted(step, seen, paired.report)
             if seen.action is not step.decision.action:
                 seen = seen._replace(action=step.decision.action)
         set_points = self._controller.station.set_points  # a schedule goes on while nothing is learned
@@ -143,15 +143,15 @@ class Steps:
             np.array([*now.observation.tolist(), *wishes, *goal.values_of(now.in_force)]) if goal else now.observation
         )
 
-    def _as_it_acted(self, step: OpenStep, seen: Transition, report: Report) -> Decision:
+    def _note_what_acted(self, step: OpenStep, seen: Transition, report: Report) -> None:
         """A box's values are those that the device reports, so `verify` allows for the same rounding as this does."""
         rig, decision = self._rig, step.decision
         if rig.shadow or not rig.is_same_action(step.commanded, report.action):
-            return replace(decision, action=seen.action, chooser=Chooser.OTHER)
-        if not isinstance(seen.action, tuple):
-            return decision
-        is_slewed = decision.chooser is Chooser.POLICY and not rig.is_same_action(decision.action, seen.action)
-        return replace(decision, action=seen.action, chooser=Chooser.SLEWED if is_slewed else decision.chooser)
+            decision.action, decision.chooser = seen.action, Chooser.OTHER
+        elif isinstance(seen.action, tuple):
+            if decision.chooser is Chooser.POLICY and not rig.is_same_action(decision.action, seen.action):
+                decision.chooser = Chooser.SLEWED
+            decision.action = seen.action
 
     def _ticks_missed(self, report: Report, now_ns: int) -> int:
         """From the last recorded step's end to this report. Across a device's restart, only our own clock can tell."""
