@@ -22,7 +22,7 @@ from rtpace.core.snapshot import HeldPolicy
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.journal import Journal
 from rtpace.runtime.learner_service import LearnerService
-from rtpace.runtime.plants.simulation import Scoreboard, Simulation
+from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 from rtpace.transport.address import Endpoint
 from rtpace.transport.broker import EmbeddedBroker
 from rtpace.transport.topics import Topics
@@ -35,8 +35,8 @@ TEND_EVERY_S = 0.02
 
 def steps_of(setup: Setup, plants: int, count: int) -> Records:
     header = setup.header
-    plant = Simulation(setup.stations[0], header, HeldPolicy(header.epoch), Scoreboard(setup))
-    recorded = header.layout.records(b"".join(plant.tick() for _ in range(RECORDED_STEPS)))
+    plant = Simulations([Simulation(setup.stations[0], header, HeldPolicy(header.epoch), Scoreboard(setup))])
+    recorded = header.layout.records(plant.take(RECORDED_STEPS))
     sequences, indices = np.divmod(np.arange(count), plants)
     steps = recorded.take((sequences + 300 * indices) % RECORDED_STEPS)
     steps["plant"], steps["sequence"] = indices, sequences

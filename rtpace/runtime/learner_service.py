@@ -11,7 +11,7 @@ from typing import TypeVar
 from rtpace.config.terms import digest, terms_of
 from rtpace.core.errors import RtpaceError
 from rtpace.core.snapshot import Snapshot
-from rtpace.cython_ext.records import newest_boots
+from rtpace.cython_ext.batches import newest_boots
 from rtpace.host.children import Note, child_main, receive, report_ready
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.file import DamagedError

@@ -11,7 +11,7 @@ import numpy as np
 
 from rtpace.core.arrays import Records
 from rtpace.core.samples import Layout, Source
-from rtpace.cython_ext.records import SourceCounts, newest_boots
+from rtpace.cython_ext.batches import SourceCounts, newest_boots
 
 BATCH_BYTES = 60_000
 WINDOW_BYTES = 8 << 20

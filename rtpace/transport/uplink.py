@@ -18,7 +18,7 @@ from rtpace.config.terms import digest, terms_of
 from rtpace.core.arrays import Records
 from rtpace.core.samples import Chooser, Source
 from rtpace.core.snapshot import HeldPolicy
-from rtpace.cython_ext.records import newest_boots
+from rtpace.cython_ext.batches import newest_boots
 from rtpace.measure.memory import Acquaintance
 from rtpace.transport import wire
 from rtpace.transport.address import Endpoint

@@ -16,7 +16,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.samples import PRIOR_PLANT, Source
 from rtpace.core.snapshot import Snapshot
 from rtpace.core.spec import value_range
-from rtpace.cython_ext.records import SampleCheck, pack_includes, unpack_includes
+from rtpace.cython_ext.batches import SampleCheck, pack_includes, unpack_includes
 from rtpace.learners.stored import EPOCH, array_parts, unpack_arrays
 
 VERSION = 3

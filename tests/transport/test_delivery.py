@@ -15,7 +15,7 @@ from support.lossy_network import Network, SimulatedLoop, loop_clock_ns
 
 import rtpace
 from rtpace.config.setup import prepare
-from rtpace.cython_ext.records import newest_boots
+from rtpace.cython_ext.batches import newest_boots
 from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.store.journal import Journal
 from rtpace.measure.memory import Acquaintance

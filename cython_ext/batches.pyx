@@ -220,7 +220,7 @@ def unpack_includes(bytes packed not None):
 
 
 cdef class SampleCheck:
-    """What makes a record safe to learn from. `penalty` is the lowest reward of a step that ends its episode."""
+    """What makes a record safe to learn from. A terminal step may earn as little as `penalty`."""
 
     cdef Py_ssize_t size, action_at, reward_at, terminated_at
     cdef int32_t first_plant, last_plant, choices
