@@ -5,7 +5,20 @@ import subprocess
 import sys
 from importlib import import_module
 
-PARTS = ("search", "updates", "episodes", "race", "ticks", "adoption", "main_job", "saving", "capacity", "sac", "plans")
+PARTS = (
+    "search",
+    "updates",
+    "episodes",
+    "race",
+    "ticks",
+    "adoption",
+    "main_job",
+    "saving",
+    "capacity",
+    "sac",
+    "plans",
+    "round_trip",
+)
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 

@@ -108,7 +108,7 @@ class World:
                 if held.snapshot:
                     self.adopted.add((held.snapshot, checksum(held.policy)))
                 for plant in plants if ticks else ():
-                    controller, now_ns = plant.controllers[0], loop_clock_ns()
+                    controller = plant.controllers[0]
                     unwritten.append(((controller.plant, boot), plant.take(1)))
                     self.produced[controller.plant, boot, controller.sequence - 1] = unwritten[-1][1]
                 samples = [sample for _, sample in unwritten]
