@@ -28,7 +28,9 @@ from rtpace.transport.wire import Acknowledgement, Request
 
 WORK_PER_SNAPSHOT = 4_000_000
 """Tens of milliseconds. If that is not enough to converge, the learner publishes what it has and takes new samples."""
-SAMPLES_PER_ROUND = 4096
+LEAST_ROUND_SAMPLES, MOST_ROUND_SAMPLES = 4096, 12_288
+ROUND_NS = 150_000_000
+"""A learner that is behind takes as many samples as last this long, since much of a round's cost is fixed."""
 ACKNOWLEDGE_EVERY_NS = 50_000_000
 """While there is news. Otherwise it is the tempo's beat."""
 MAX_WAITING_REQUESTS = 1024
@@ -58,6 +60,7 @@ class LearnerService:
         self._news = asyncio.Event()
         self._tempo = endpoint.tempo
         self._look_at_ns = self._beat_at_ns = 0
+        self._round_samples = LEAST_ROUND_SAMPLES
         self._acknowledged: Acknowledgement | None = None
         subscriptions = [endpoint.topics.samples(process), endpoint.topics.request(learner.index, ANY)]
         # It waits for the broker, since a stall of its own must not fail it. Its owner says if the broker is at fault.
@@ -99,9 +102,10 @@ class LearnerService:
             self._endpoint.faults.note("bad message from a controller", str(error))
 
     async def _learn(self) -> None:
-        learner = self.learner
+        learner, started_ns = self.learner, self._endpoint.clock_ns()
+        is_full = self.inbox.waiting >= self._round_samples
         if self.inbox.waiting:
-            learner.ingest(self.inbox.take(SAMPLES_PER_ROUND))
+            learner.ingest(self.inbox.take(self._round_samples))
         if self._revision is None and (job := learner.revisions.start()):
             self._revision = _in_background(job, "revision")
         elif self._revision is not None and self._revision.done():
@@ -111,6 +115,9 @@ class LearnerService:
             learner.commit()  # first, so that every snapshot a controller has seen can be rebuilt
             if snapshot.epoch is None or snapshot.size <= BROADCAST_UNITS:
                 await self._send(self._out_topic, wire.encode_snapshot(_for_sending(snapshot)))
+        if is_full:
+            fitting = self._round_samples * ROUND_NS // max(self._endpoint.clock_ns() - started_ns, 1)
+            self._round_samples = min(max(fitting, LEAST_ROUND_SAMPLES), MOST_ROUND_SAMPLES)
 
     def _keep_checkpoints(self) -> None:
         if self._saving and self._saving.done():
@@ -169,7 +176,7 @@ class LearnerService:
             self._news.clear()
             await asyncio.sleep(0)
             await asyncio.sleep(0)  # the first turn of the loop finds the socket readable, the second reads it
-            if not self._news.is_set() or self.inbox.waiting >= SAMPLES_PER_ROUND:
+            if not self._news.is_set() or self.inbox.waiting >= self._round_samples:
                 return
 
 
