@@ -1,7 +1,7 @@
 from enum import IntEnum
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 _Floats = NDArray[np.float64]
 _Ids = NDArray[np.int32]
@@ -64,6 +64,7 @@ class Drive(IntEnum):
 
 def prediction_errors(models: _Floats, outputs: int, rows: _Floats, stretches: _Ids) -> tuple[_Floats, _Floats]: ...
 def responses(models: _Floats, outputs: int, rows: _Floats) -> _Floats: ...
+def filtered(numerator: ArrayLike, denominator: ArrayLike, rows: _Floats) -> _Floats: ...
 
 class Tracker:
     def __init__(

@@ -133,6 +133,26 @@ def responses(const double[:, ::1] models, int outputs, const double[:, ::1] row
     return np.asarray(readings)
 
 
+def filtered(numerator, denominator, const double[:, ::1] rows):
+    """Each column through a linear filter, from rest. SciPy has this too, but in a module that is slow to load."""
+    cdef Py_ssize_t order = max(len(numerator), len(denominator)), row, tap, at
+    if not len(denominator) or denominator[0] != 1:
+        raise ValueError("a denominator must begin with 1")
+    table = np.zeros((2, order))
+    table[0, : len(numerator)], table[1, : len(denominator)] = numerator, denominator
+    cdef double[:, ::1] taps = table, carried = np.zeros((order, rows.shape[1])), result = np.empty_like(rows)
+    with nogil:
+        for row in range(rows.shape[0]):
+            for at in range(rows.shape[1]):
+                result[row, at] = carried[0, at] + taps[0, 0] * rows[row, at]
+            for tap in range(1, order):
+                for at in range(rows.shape[1]):
+                    carried[tap - 1, at] = (
+                        carried[tap, at] + taps[0, tap] * rows[row, at] - taps[1, tap] * result[row, at]
+                    )
+    return np.asarray(result)
+
+
 cdef class Tracker:
     """Decisions on windows of `steps` observations of `width` numbers. loop_plan.h says what the tables hold."""
 

@@ -57,9 +57,14 @@ class Outputs:
 
     def action_of(self, acted: Action, before: Action) -> Action | None:
         """What a learner is told of these values. On a grid, it is the nearest action that would have led to them."""
-        box, values = self.box, np.array(acted)
+        box, values = self.box, self.values_of(acted)
         if self.grid is None:
-            return box.nearest(values) if box.holds(values, ROUNDING) else None
+            for value, low, high in zip(values, box.low, box.high, strict=True):
+                if not low - ROUNDING * (high - low) <= value <= high + ROUNDING * (high - low):
+                    return None
+            return tuple(map(float, map(min, box.high, map(max, box.low, values))))
+        if values in self.grid:
+            return self.grid.index(values)
         grid, spans = np.array(self.grid), np.subtract(box.high, box.low)
         reached = grid.clip(np.subtract(before, self.slew_per_step), np.add(before, self.slew_per_step))
         gaps, misses = (np.abs((points - values) / spans).max(axis=1) for points in (grid, reached))

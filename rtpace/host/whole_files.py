@@ -8,6 +8,7 @@ import secrets
 import stat
 import zipfile
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from rtpace.core.errors import InputError
 
 _OPENING_BYTES = 1 << 16
 _DISK_FAULTS = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
+_is_expendable = ContextVar("is_expendable", default=False)
 
 
 class FileKind(NamedTuple):
@@ -102,7 +104,19 @@ def put_in_place(draft: Path, path: Path, last_check: Callable[[], None] = lambd
             raise
 
 
+@contextlib.contextmanager
+def expendable() -> Iterator[None]:
+    """Within it, this thread's files need not survive a power cut, so it does not wait for the disk."""
+    before = _is_expendable.set(True)
+    try:
+        yield
+    finally:
+        _is_expendable.reset(before)
+
+
 def _sync(path: Path) -> None:
+    if _is_expendable.get():
+        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

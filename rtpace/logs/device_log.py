@@ -22,14 +22,15 @@ from rtpace.logs.tables.series import EPISODE_END
 
 UNKNOWN_OUTCOME = "terminal under other limits, which hides how it would have gone"
 _CARRIED = ("time_s", "stated", "next_stated", "tick", "stint")
+_PART_ROWS = 512
 
 
 class Logged(NamedTuple):
     line: int
     plant: int
     report: Report
-    carried: dict[str, Any] | None = None
-    """Fields of the time series' step that this report ends."""
+    carried: tuple[Records, int] | None = None
+    """The time series' step that this report ends, as a batch and a place in it."""
     is_counted: bool = True
     """False for a report that only opens a chain, and stands for no row of the log."""
 
@@ -45,20 +46,28 @@ class _Device:
 
 def from_reports(reports: Iterable[Logged], rig: Rig, ledger: Ledger) -> Iterator[Records]:
     paired = _pair(reports, rig, ledger)
-    while batch := list(itertools.islice(paired, BLOCK_ROWS)):
-        lines, plants, episodes, times_s, missed, carried, transitions = zip(*batch, strict=True)
-        before, actions, rewards, after, terminated, truncated = zip(*transitions, strict=True)
-        fields = {"line": lines, "plant": plants, "episode": episodes, "time_s": times_s, "action": actions}
-        fields |= {"reward": rewards, "terminated": terminated, "truncated": truncated}
-        for prefix, situations in (("", before), ("next_", after)):
-            fields[f"{prefix}obs"] = tuple(situation.observation for situation in situations)
-            if rig.masks_actions:
-                fields[f"{prefix}mask"] = tuple(situation.allowed for situation in situations)
-        if carried[0] is not None:  # made up from rows, which know neither the missed ticks nor what acted in those
-            fields |= {name: [one[name] for one in carried] for name in carried[0]}
-        elif rig.goal:
-            fields |= {"missed": missed, "stated": _stated(rig.goal, before), "next_stated": _stated(rig.goal, after)}
-        yield make_rows({**fields, "reward": np.array(rewards, np.float64)})
+    # In small parts, since the garbage collector goes over all of a part's objects again and again.
+    parts = (_rows(part, rig) for part in iter(lambda: list(itertools.islice(paired, _PART_ROWS)), []))
+    while batch := list(itertools.islice(parts, BLOCK_ROWS // _PART_ROWS)):
+        yield np.concatenate(batch, dtype=batch[0].dtype)
+
+
+def _rows(paired: list[tuple[Any, ...]], rig: Rig) -> Records:
+    lines, plants, episodes, times_s, missed, carried, transitions = zip(*paired, strict=True)
+    before, actions, rewards, after, terminated, truncated = zip(*transitions, strict=True)
+    fields: dict[str, Any] = {"line": lines, "plant": plants, "episode": episodes, "time_s": times_s, "action": actions}
+    fields |= {"reward": np.array(rewards, np.float64), "terminated": terminated, "truncated": truncated}
+    for prefix, situations in (("", before), ("next_", after)):
+        fields[f"{prefix}obs"] = [situation.observation for situation in situations]
+        if rig.masks_actions:
+            fields[f"{prefix}mask"] = [situation.allowed for situation in situations]
+    if carried[0] is not None:  # made up from rows, which know neither the missed ticks nor what acted in those
+        by_batch = (list(places) for _, places in itertools.groupby(carried, lambda place: id(place[0])))
+        steps = np.concatenate([places[0][0][[row for _, row in places]] for places in by_batch])
+        fields |= {name: steps[name] for name in _CARRIED if has(steps, name)}
+    elif rig.goal:
+        fields |= {"missed": missed, "stated": _stated(rig.goal, before), "next_stated": _stated(rig.goal, after)}
+    return make_rows(fields)
 
 
 def _stated(goal: Goal, situations: Iterable[Situation]) -> tuple[tuple[float, ...], ...]:
@@ -83,13 +92,13 @@ class _Chain:
 def _as_reports(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterator[Logged]:
     chains: dict[int, _Chain] = defaultdict(_Chain)
     remembers_actions = any(one.signal is None for one in rig.derived)
+    interval_us, lag_us = rig.period_s * 1e6, 0 if rig.at_next_tick else 1  # a row's action starts with its period
     names = ("line", "plant", "episode", "obs", "action", "reward", "next_obs", "terminated", "truncated")
-    for rows in batches:
-        own = {name: rows[name].tolist() for name in _CARRIED if has(rows, name)}
+    for rows in (batch[at : at + _PART_ROWS] for batch in batches for at in range(0, len(batch), _PART_ROWS)):
         for row, (line, plant, episode, before, logged_action, reward, after, terminated, truncated) in enumerate(
             zip(*(rows[name].tolist() for name in names), strict=True)
         ):
-            chain, interval_us = chains[plant], rig.period_s * 1e6
+            chain = chains[plant]
             action = rig.outputs.values_of(_as_action(logged_action)) if rig.outputs else logged_action
             if episode != chain.episode:
                 ledger.drop(EPISODE_END, chain.waiting is not None)
@@ -100,9 +109,10 @@ def _as_reports(batches: Iterable[Records], rig: Rig, ledger: Ledger) -> Iterato
             elif chain.waiting:
                 yield chain.waiting._replace(report=chain.waiting.report._replace(action=action))
             end: End | None = "terminated" if terminated else "truncated" if truncated else None
-            report = Report(0, next(chain.ticks), interval_us, tuple(after), action, reward, episode, end)
-            report = report._replace(lag_us=0 if rig.at_next_tick else 1)  # a row's action starts with its period
-            logged = Logged(line, plant, report, {name: values[row] for name, values in own.items()})
+            report = Report(
+                0, next(chain.ticks), interval_us, tuple(after), action, reward, episode, end, lag_us=lag_us
+            )
+            logged = Logged(line, plant, report, (rows, row))
             chain.waiting = logged if rig.at_next_tick and not end else None
             if not chain.waiting:
                 yield logged

@@ -14,7 +14,7 @@ from rtpace.host.stopping import Shutdown
 from rtpace.host.text import counted
 from rtpace.journal.resuming import as_begun_in, resumed_journal
 from rtpace.journal.run_folder import make_run_folder
-from rtpace.journal.scoring import Result, Scorer, plant_models
+from rtpace.journal.scoring import Result, Scorer, Yardstick, plant_models
 from rtpace.journal.store.file import journal_path
 from rtpace.journal.store.journal import Journal
 from rtpace.logs.prior import Prior, awaits_prior, load_prior
@@ -43,8 +43,10 @@ def run_plant(
     return run_setup(setup, out, progress or (lambda _: None), resume)
 
 
-def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool = False) -> Result:
-    """To resume, it takes a set-up that is `as_begun_in` the folder."""
+def run_setup(
+    setup: Setup, out: str | Path | None, show: Display, resume: bool = False, yardstick: Yardstick | None = None
+) -> Result:
+    """To resume, it takes a set-up that is `as_begun_in` the folder. With a `yardstick`, it is scored against that."""
     check_may_command(setup.config)
     if resume:
         _check_resumable(setup, out)
@@ -64,7 +66,12 @@ def run_setup(setup: Setup, out: str | Path | None, show: Display, resume: bool 
             started = resume or error is None or journal.has_steps()
             if started:
                 summary = _measure(
-                    setup, journal, error, shutdown, lambda state: note(dataclasses.replace(latest, state=state))
+                    setup,
+                    journal,
+                    error,
+                    shutdown,
+                    lambda state: note(dataclasses.replace(latest, state=state)),
+                    yardstick,
                 )
     if error is None:
         return Result(folder, summary)
@@ -104,7 +111,12 @@ def _control(
 
 
 def _measure(
-    setup: Setup, journal: Journal, error: RtpaceError | None, shutdown: Shutdown, show_state: Callable[[str], None]
+    setup: Setup,
+    journal: Journal,
+    error: RtpaceError | None,
+    shutdown: Shutdown,
+    show_state: Callable[[str], None],
+    yardstick: Yardstick | None,
 ) -> Summary:
     status = "failed" if error else "interrupted" if shutdown.requested else "done"
     try:
@@ -113,7 +125,7 @@ def _measure(
         summary = scorer.write_without_tce()
     except RtpaceError as unwritten:
         raise error or unwritten from None  # with a full disk, the first failure is the one to tell
-    if error is None and setup.config.tce.enabled:
+    if error is None and (yardstick or setup.config.tce.enabled):
         started_s = time.monotonic()
 
         def show_scoring(done: float) -> None:
@@ -122,7 +134,7 @@ def _measure(
         try:
             shutdown.at_once = True
             show_scoring(0.0)  # solving the reference comes first, and can take a while
-            summary = scorer.write_with_tce(setup, show_scoring)
+            summary = scorer.write_with_tce(setup, show_scoring, yardstick)
             shutdown.at_once = False
             status = f"{status}, scored in {time.monotonic() - started_s:.1f} s"
         except KeyboardInterrupt:

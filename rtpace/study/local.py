@@ -16,7 +16,8 @@ from rtpace.study.folder import StudyFolder
 from rtpace.study.plan import StudySource, Trial, sending
 from rtpace.study.trial import run_trial
 
-POLL_S = 0.02
+POLL_S = 0.004
+"""A worker waits for up to so long between two trials."""
 
 
 def pack(source: StudySource, trials: list[Trial]) -> bytes:

@@ -5,6 +5,7 @@ Home Assistant and InfluxDB export one signal after another, so the changes that
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import compress
 
 import numpy as np
 
@@ -82,10 +83,12 @@ class _Collector:
         signals = np.array([self._signal(label) for label in labels])[places]
         column, used = block.columns[roles["value"]], signals != UNKNOWN
         words, places = cells.distinct(column)
-        is_gap = np.array([cells.is_missing(word) or plain(str(word)) in _GAPS for word in words])[places]
+        numbers = cells.floats(np.fromiter(words, object, len(words)), block.decimal)
+        is_gap = np.isnan(numbers)
+        is_gap[is_gap] = [cells.is_missing(word) or plain(str(word)) in _GAPS for word in compress(words, is_gap)]
+        values, is_gap = numbers[places], is_gap[places]
         if "quality" in roles:
             is_gap |= cells.poor_quality(block, roles["quality"])
-        values = np.array([cells.number_or_word(word, block.decimal) for word in words])[places]
         reader, outputs = self._actions, _outputs(self._target)
         for part, name in enumerate(outputs):
             if not (acts := (signals == self._names.index(name)) & ~is_gap).any():

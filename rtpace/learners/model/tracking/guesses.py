@@ -3,11 +3,10 @@
 import math
 
 import numpy as np
-from scipy.signal import lfilter
 
 from rtpace.core.arrays import Floats
 from rtpace.core.goal.definition import Goal
-from rtpace.cython_ext.tracking import Path, Reading
+from rtpace.cython_ext.tracking import Path, Reading, filtered
 from rtpace.learners.model.tracking.history import Data
 from rtpace.learners.model.tracking.strategy import path_sources, paths_of
 
@@ -68,7 +67,7 @@ def _smoothed_columns(
                 signal[1:] -= path[Path.P_BEFORE]
             columns.append(signal[np.maximum(steps[:, None] + (at < outputs) - np.arange(delays), 0)])
         if len(steps):
-            smoothed = lfilter([1, -1], np.poly([pole] * 3), np.hstack(columns), axis=0)
+            smoothed = filtered([1, -1], np.poly([pole] * 3), np.hstack(columns))
             parts.append(smoothed[data.counts[start + 1 : stop]])
     return np.concatenate(parts)
 

@@ -4,11 +4,10 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.signal import lfilter
 
 from rtpace.core.arrays import Floats
 from rtpace.core.goal.recall import RECALL_STEPS
-from rtpace.cython_ext.tracking import Aim, Drive, Path, Reading
+from rtpace.cython_ext.tracking import Aim, Drive, Path, Reading, filtered
 from rtpace.learners.model.tracking.fitting import POLES, Fit
 from rtpace.learners.model.tracking.policy import TrackingPolicy
 from rtpace.learners.model.tracking.strategy import UNBOUNDED, LoopStrategy, paths_of
@@ -48,7 +47,7 @@ class Trials:
         self._loads = np.zeros(set_points.shape)
         self._loads[-part:] = paths[..., Path.P_GAIN] / paths[..., Path.P_SCALE] @ self._spans * LOAD_SHARE
         for at, poles in enumerate(models[:, POLES]):  # this undoes the observer, so the data's own upsets come again
-            self._loads[:-1, at] += lfilter(np.poly(poles), [1, -1], upsets[1:, at])
+            self._loads[:-1, at] += filtered(np.poly(poles), [1, -1], upsets[1:, at, None].copy())[:, 0]
         self._right = set_points + upsets * scales
         """What could not be predicted, such as a sensor's noise, is no strategy's fault."""
 
