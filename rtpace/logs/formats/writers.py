@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import shutil
 import tempfile
 import zipfile
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_json
 
-from rtpace.core.arrays import Flags, Records
+from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
 from rtpace.core.spec import PlantSpec
 from rtpace.host.extras import needs
@@ -98,28 +97,21 @@ def _pieces(block: StepArrays) -> Iterator[StepArrays]:
         yield {name: array[start : start + size] for name, array in block.items()}
 
 
-def _cells(array: Records, is_odd: Flags, spelled: Callable[[float], object]) -> list[Any]:
-    if is_odd.any():
-        array = array.astype(object)
-        array[is_odd] = list(map(spelled, array[is_odd]))
-    cells: list[Any] = array.tolist()
+def _cells(array: Records, missing: object) -> list[Any]:
+    is_missing = np.isnan(array)
+    cells: list[Any] = (np.where(is_missing, np.array(missing, object), array) if is_missing.any() else array).tolist()
     return cells
-
-
-def _csv_cells(column: Records) -> list[Any]:
-    """JSON spells a number as Python does, unless it has an exponent."""
-    is_plain = (column == 0) | ((np.abs(column) >= 1e-4) & (np.abs(column) < 1e16))
-    return _cells(column, ~is_plain, lambda number: "" if math.isnan(number) else repr(number))
 
 
 def _write_csv(like: StepArrays, blocks: Iterator[StepArrays], spec: PlantSpec, path: Path) -> None:
     """Numbers keep all their digits. None of the user's names is written, so a spreadsheet finds no formula."""
-    with path.open("wb") as file:
-        file.write(",".join(flat_columns(like)).encode() + b"\n")
+    names = list(flat_columns(like))
+    row = ",".join(["%s"] * len(names)) + "\n"
+    with path.open("w", newline="", encoding="utf-8") as file:
+        file.write(",".join(names) + "\n")
         for piece in chain.from_iterable(map(_pieces, blocks)):
-            rows = zip(*map(_csv_cells, flat_columns(piece).values()), strict=True)
-            # A JSON list of rows is nearly CSV, and is written several times as fast as Python writes numbers.
-            file.write(to_json(list(rows))[2:-2].replace(b"],[", b"\n").replace(b'"', b"") + b"\n")
+            columns = [_cells(column, "") for column in flat_columns(piece).values()]
+            file.write("".join(map(row.__mod__, zip(*columns, strict=True))))
 
 
 def _write_parquet(like: StepArrays, blocks: Iterator[StepArrays], spec: PlantSpec, path: Path) -> None:
@@ -175,8 +167,7 @@ def _write_mcap(like: StepArrays, blocks: Iterator[StepArrays], spec: PlantSpec,
             "rtpace.Step", "jsonschema", json.dumps({"type": "object", "properties": properties}).encode()
         )
         for piece in chain.from_iterable(map(_pieces, blocks)):
-            columns = (_cells(piece[name], np.isnan(piece[name]), lambda _: None) for name in names)
-            for values in zip(*columns, strict=True):
+            for values in zip(*(_cells(piece[name], None) for name in names), strict=True):
                 step = {name: value for name, value in zip(names, values, strict=True) if value is not None}
                 if not spec.box:
                     step["action_name"] = spec.actions[step["action"]]
