@@ -1,17 +1,11 @@
-"""Replay of a pendulum log of random steps: its speed, the policy that it gives, and its worth as a prior.
+"""Replay of a pendulum log of random steps: the policy that it gives, and its worth as a prior.
 
-python -m bench.logs.replay speed [--rows 10000000] [--series] [--dry-run] [--beside OTHER_RTPACE]
 python -m bench.logs.replay policy [--seeds 5]
 python -m bench.logs.replay prior [--seeds 10]
 """
 
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import click
@@ -25,14 +19,14 @@ from rtpace.sim.pendulum import FORCES_N, NOISE_N, Pendulum
 
 LOG_STEPS = 100_000
 _EPISODES_AT_ONCE = 400
+_LINE = "%r,%r,%d,%d,%r,%r,%d\n"
 
 
-def write_log(path: Path, rows: int, seed: int, series: bool = False) -> None:
+def write_log(path: Path, rows: int, seed: int) -> None:
     """Random actions, in episodes of the usual length that start at rest at a random angle."""
     rng, length = np.random.default_rng(seed), Pendulum.episode_steps
     with path.open("w") as file:
-        following = "" if series else "next_angle,next_angular_speed,"
-        file.write(f"angle,angular_speed,action,reward,{following}truncated\n")
+        file.write("angle,angular_speed,action,reward,next_angle,next_angular_speed,truncated\n")
         for written in range(0, rows, _EPISODES_AT_ONCE * length):
             states = np.zeros((length + 1, _EPISODES_AT_ONCE, 2))
             states[0, :, 0] = rng.uniform(-np.pi, np.pi, _EPISODES_AT_ONCE)
@@ -43,10 +37,9 @@ def write_log(path: Path, rows: int, seed: int, series: bool = False) -> None:
                 pendulum_advance(2.0, states[step, one], forces_n[step, episode], states[step + 1, one])
             rewards = np.abs(states[1:, :, 0]) < np.pi / 6
             ends = np.broadcast_to((np.arange(length) == length - 1)[:, None], actions.shape)
-            table = np.dstack([states[:-1], actions, rewards, *([] if series else [states[1:]]), ends])
-            line = f"%r,%r,%d,%d,{'' if series else '%r,%r,'}%d\n"
+            table = np.dstack([states[:-1], actions, rewards, states[1:], ends])
             steps = table.swapaxes(0, 1).reshape(-1, table.shape[2])[: rows - written]
-            file.writelines(line % tuple(row) for row in steps.tolist())
+            file.writelines(_LINE % tuple(row) for row in steps.tolist())
 
 
 def optimal_return(episodes: int = 100) -> float:
@@ -64,39 +57,6 @@ def optimal_return(episodes: int = 100) -> float:
 @click.group()
 def main() -> None:
     pass
-
-
-@main.command()
-@click.option("--rows", default=10_000_000)
-@click.option("--series", is_flag=True, help="One row for each tick, with no next state.")
-@click.option("--dry-run", is_flag=True, help="Reading alone.")
-@click.option("--beside", metavar="EXECUTABLE", help="Another rtpace, to compare with.")
-def speed(rows: int, series: bool, dry_run: bool, beside: str | None) -> None:
-    """The whole command, for a tenth of the rows and for all."""
-    programs = {"this": [sys.executable, "-m", "rtpace"], **({"other": [beside]} if beside else {})}
-    for count in (rows // 10, rows):
-        with tempfile.TemporaryDirectory() as folder:
-            log, costs = f"{folder}/log.csv", []
-            # A child's peak memory starts from its parent's, so this process stays small.
-            with ProcessPoolExecutor(1) as pool:
-                pool.submit(write_log, Path(log), count, 0, series).result()
-            for name, program in programs.items():
-                options = ["--dry-run"] if dry_run else ["--out", f"{folder}/{name}"]
-                command, started_s = [*program, "replay", log, "--plant", "pendulum", *options], time.monotonic()
-                _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder).pid, 0)
-                if status:
-                    sys.exit("the replay failed")
-                cpu_s, peak_mb = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
-                disk_mb = sum(file.stat().st_size for file in Path(folder, name).rglob("*")) / 1e6
-                costs.append((cpu_s, peak_mb))
-                print(
-                    f"{name}, {count:,} rows: {time.monotonic() - started_s:.1f} s, {cpu_s:.1f} s of CPU "
-                    f"({count / cpu_s:,.0f} rows/s), peak {peak_mb:.0f} MB, disk {disk_mb:.0f} MB",
-                    flush=True,
-                )
-            if beside:
-                cpu_ratio, memory_ratio = np.divide(*costs)
-                print(f"This one is {1 / cpu_ratio:.2f} times as fast, in {memory_ratio:.2f} times the memory")
 
 
 @main.command()

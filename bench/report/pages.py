@@ -1,6 +1,5 @@
-"""The report and the live page: the time and size of a long run's report, the ticks beside a page, and the picture.
+"""The report and the live page: the ticks beside a page, and the picture.
 
-python -m bench.report.pages size [--steps 1000000] [--plant pendulum] [--keep DIR]
 python -m bench.report.pages ticks [--seconds 30] [--rounds 3]
 python -m bench.report.pages picture RUN
 """
@@ -8,7 +7,6 @@ python -m bench.report.pages picture RUN
 import contextlib
 import io
 import json
-import os
 import shutil
 import statistics
 import subprocess
@@ -20,15 +18,12 @@ from pathlib import Path
 import click
 from PIL import Image
 from support.browser import chromium
-from support.journals import sql
-from support.pages import Page, request
+from support.pages import request
 
-import rtpace
 from rtpace.report.folders import write_report
 
 ROOT = Path(__file__).parents[2]
 RTPACE = (sys.executable, "-m", "rtpace")
-SPIKE_MS = 50
 PICTURE_WIDTH = 1200
 PICTURED = ("learning", "tce", "delay", "lateness", "units")
 
@@ -36,32 +31,6 @@ PICTURED = ("learning", "tce", "delay", "lateness", "units")
 @click.group()
 def main() -> None:
     pass
-
-
-@main.command()
-@click.option("--steps", default=1_000_000)
-@click.option("--plant", default="pendulum")
-@click.option("--keep", type=Path, help="Keep the run in this folder, or take it from there.")
-def size(steps: int, plant: str, keep: Path | None) -> None:
-    """The run is virtual. It is given made-up timings with one late tick, so that every chart is drawn."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = keep or Path(scratch)
-        if not (folder / "journal.sqlite").exists():
-            settings = {"run.virtual": True, "run.update_every": 20, "run.steps": steps, "run.episodes": None}
-            rtpace.run_plant(plant, out=folder, settings=settings)
-            timed = "json_set(json, '$.config.run.virtual', json('false'), '$.config.run.update_every', NULL)"
-            sql(folder, f"UPDATE facts SET json = {timed} WHERE name = 'header'")
-            lateness_ns = f"iif(sequence = {steps // 3}, {SPIKE_MS * 10**6}, abs(random() % 200000))"
-            sql(folder, f"UPDATE steps SET lateness_ns = {lateness_ns}")
-        started_s = time.monotonic()
-        usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.executable, [*RTPACE, "report", str(folder)]), 0)[2]
-        wall_s, file = time.monotonic() - started_s, folder / "report.html"
-        positions, late_ms = Page.of_file(file).series("lateness", "highest")
-        print(
-            f"{steps:,} steps: {wall_s:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU), "
-            f"{file.stat().st_size / 1e6:.2f} MB, {usage.ru_maxrss / 1e3:.0f} MB of memory. The {SPIKE_MS} ms tick of "
-            f"step {steps // 3:,} is drawn as {late_ms.max():g} ms at step {positions[late_ms.argmax()]:,}"
-        )
 
 
 @main.command()

@@ -10,7 +10,7 @@ from support.commands import refusal, succeed
 
 import rtpace
 from rtpace.core.errors import InputError
-from rtpace.host.whole_files import FileKind, replacing
+from rtpace.host.whole_files import FileKind, expendable, replacing, write_bytes
 
 MINE = b"my only copy\n"
 QUICK = {"run.virtual": True, "run.steps": 30, "tce.enabled": False}
@@ -118,6 +118,16 @@ def test_content_is_on_the_disk_before_its_name_is(monkeypatch):
     with replacing(Path("new")) as scratch:
         scratch.write_bytes(b"whole")
     assert synced == [(Path("new").stat().st_ino, [scratch.name]), (Path().stat().st_ino, ["new"])]
+
+
+def test_only_expendable_files_do_not_wait_for_the_disk(monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", synced.append)
+    with expendable():
+        write_bytes(Path("scratch"), b"whole")
+    assert (synced, Path("scratch").read_bytes()) == ([], b"whole")
+    write_bytes(Path("result"), b"whole")
+    assert synced
 
 
 def test_a_file_that_appears_meanwhile_is_kept():

@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 
 from rtpace.core.goal.definition import Goal, Output, Timetable, Track
 from rtpace.core.goal.recall import RECALL_STEPS
-from rtpace.cython_ext.tracking import BLOCKS, Aim, Drive, Path, Reading, prediction_errors
+from rtpace.cython_ext.tracking import BLOCKS, Aim, Drive, Path, Reading, filtered, prediction_errors
 from rtpace.learners.model.tracking.policy import TrackingPolicy
 from rtpace.learners.model.tracking.strategy import LoopFigures, LoopStrategy, arrays_of, paths_of
 
@@ -78,6 +78,14 @@ def simulated(model, rows):
         scaled = (rows[:, int(path[Path.P_SOURCE])] - path[Path.P_CENTRE]) / path[Path.P_SCALE]
         drive += lfilter((1 - lag) * np.convolve(delayed, [path[Path.P_GAIN] + kick, -kick]), [1, -lag], scaled)
     return model[Reading.R_CENTRE] + model[Reading.R_SCALE] * lfilter([1], own_dynamics(model), drive)
+
+
+@pytest.mark.parametrize("above, below", [([1, -1], np.poly([0.9] * 3)), (np.poly([0.8, 0.6, 0]), [1, -1]), ([2], [1])])
+@pytest.mark.parametrize("shape", [(200, 7), (1, 1), (0, 3)])
+def test_a_filter_is_scipys(above, below, shape):
+    rows = np.random.default_rng(0).normal(size=shape)
+    expected = lfilter(above, below, rows, axis=0) if len(rows) else rows
+    np.testing.assert_allclose(filtered(above, below, rows), expected, atol=1e-9, strict=True)
 
 
 def test_errors_of_prediction_are_those_of_a_linear_filter():

@@ -86,7 +86,7 @@ def run_plant(steps: int) -> None:
     tank, run = runpy.run_path("tank.py")["Tank"], rtpace.run_plant
     settings = {"run": {"virtual": True, "update_every": 100, "steps": steps}, "tce.enabled": False}
     settings |= {"metric": {"radius": 0.02, "lipschitz": 5.0}, "learner.samples_per_unit": 16}
-    Stopwatch().time(lambda: run(tank, out="run", settings=settings)).report(steps)
+    Stopwatch().time(lambda: run(tank, out="run", settings=settings)).report(1)
 
 
 def stock_ticks(ticks: int) -> None:

@@ -46,7 +46,7 @@ CASES = {
     "run-gym": Case(f"rtpace run gym:CartPole-v1 --algorithm concurrent {BATCHED} --no-tce", (300, 5000)),
     "run-model": Case(f"rtpace run gym:Pendulum-v1 {MODEL}", (100, 500)),
     "run-goal": Case(f"rtpace run thermal {AT_ONCE}", (100, 900)),
-    "run-python": Case("run_plant {n}", (1000, 50_000), each="step"),
+    "run-python": Case("run_plant {n}", (1000, 50_000), each="call"),
     "run-real-time": Case("rtpace run pendulum.toml --steps {n} --out run --no-tce", (100, 2000)),
     "run-device": Case("rtpace run rig.toml --broker {broker} --steps {n} --out run --no-tce", (200,), daemons=DEVICE),
     "stock-tick": Case("stock_ticks {n}", (300,), each="tick"),
