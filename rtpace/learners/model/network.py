@@ -80,19 +80,19 @@ class Trainer:
         given, slopes = self._network.buffers(errors.shape[1])
         chain: list[Singles] = [errors.astype(np.float32, copy=False)]
         for layer, slope in zip(layers[:0:-1], slopes[::-1], strict=True):
-            chain.insert(0, layer[:-1] @ chain[0])
+            chain.insert(0, layer[:-1].dot(chain[0]))  # `@` costs more for each call, and for one output is not BLAS
             chain[0] *= slope
         if self._steps % REFRESH_STEPS == 0:
             self._axes = [(_axes_of(one), _axes_of(other)) for one, other in zip(given, chain, strict=True)]
         self._steps += 1
         share, rate = max(SQUARES_SHARE, 1 / self._steps), rate * min(1, self._steps / 8)
         for at, (layer, (left, right)) in enumerate(zip(layers, self._axes, strict=True)):
-            gradient = given[at] @ chain[at].T
+            gradient = given[at].dot(chain[at].T)
             if decay:
                 gradient += np.float32(decay) * layer
-            turned = left.T @ gradient @ right
+            turned = left.T.dot(gradient).dot(right)
             normalise(turned, self._squares[at], share)
-            descend(layer, self._momenta[at], left @ turned @ right.T, MOMENTUM_SHARE, rate)
+            descend(layer, self._momenta[at], left.dot(turned).dot(right.T), MOMENTUM_SHARE, rate)
 
 
 def _axes_of(values: Singles) -> Singles:
