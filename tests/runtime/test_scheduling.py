@@ -5,8 +5,10 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
+import psutil
 import pytest
 from support.commands import refusal
 
@@ -42,9 +44,9 @@ async def test_only_the_loops_thread_is_pinned_and_prioritised():
     before = scheduling()
     if subprocess.run(["chrt", "--fifo", "1", "true"], capture_output=True).returncode or os.geteuid() != 0:
         pytest.skip("it needs privileges")
-    with real_time(RealtimeSection(cpus=[max(before[0])], priority=1, lock_memory=True)):
+    with real_time(RealtimeSection(cpus=[max(before[0])], priority=1, lock_memory=True), threading.get_native_id()):
         assert scheduling() == ({max(before[0])}, os.SCHED_FIFO, True)
-        assert (await asyncio.to_thread(scheduling))[:2] == before[:2]
+        assert (await asyncio.to_thread(scheduling))[:2] == (before[0] - {max(before[0])} or before[0], before[1])
     assert scheduling() == before
 
 
@@ -64,3 +66,21 @@ def test_a_refusal_says_what_is_needed(program, setting, advice):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
     assert advice in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.slow
+def test_by_default_all_but_the_ticking_thread_keep_off_the_last_processor():
+    everywhere, seen = os.sched_getaffinity(0), []
+    if len(everywhere) < 2:
+        pytest.skip("it needs two processors")
+
+    def look(progress):
+        if progress.state == "finishing":
+            threads = {one.name: os.sched_getaffinity(one.native_id) for one in threading.enumerate()}
+            children = [one for one in psutil.Process().children() if "-m rtpace." in " ".join(one.cmdline())]
+            seen.append((threads, [set(child.cpu_affinity()) for child in children]))
+
+    rtpace.run_plant("pendulum", settings={"run.steps": 5, "tce.enabled": False}, progress=look)
+    (threads, children), others = seen[-1], everywhere - {max(everywhere)}
+    assert (threads["ticks_0"], threads["MainThread"], threads["journal"]) == (everywhere, others, others)
+    assert children == [others, others] and os.sched_getaffinity(0) == everywhere
