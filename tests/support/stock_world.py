@@ -63,7 +63,7 @@ class World:
         self._events, self._order, self._free_s, self._retained, self._busy_s = [], itertools.count(), {}, {}, 0.0
         held = HeldPolicy(self.setup.header.epoch)
         held.policy = SimpleNamespace(decide=self._decide, new_recall=lambda: None)
-        parts = {"policy": lambda plant: held, "record": lambda _, sample: self.samples.append(sample)}
+        parts = {"policy": lambda plant: held, "record": self.samples.append}
         self.wiring = wiring_of(self.setup, self._link, self._clock_ns, elapsed_ns=self._clock_ns, **parts)
         self.wiring.endpoint.faults.note = lambda kind, detail: self.notes.append(f"{kind}: {detail}")
         self.devices = Devices(self.wiring)

@@ -21,7 +21,7 @@ BATCHED = "--virtual --update-every 100 --steps {n} --out run"
 AT_ONCE = "--virtual --steps {n} --out run"
 MODEL = f"--algorithm model {BATCHED} --no-tce"
 STEPS = (1000, 100_000)
-ROWS = (1000, 200_000)
+ROWS = (1000, 100_000)
 TANK_LOG = "--plant tank.toml --out replayed"
 DAEMONS = tuple(f"rtpace {role} pendulum.toml --broker {{broker}} --out {role}" for role in ("learner", "controller"))
 DEVICE = ("rtpace device pendulum.toml --safe-action none --rate 100 --topic rtpace/rig --broker {broker}",)
@@ -44,7 +44,7 @@ CASES = {
     "run-plants": Case(f"rtpace run pendulum.toml --plants 64 {BATCHED} --no-tce", (20, 500)),
     "run-class": Case(f"rtpace run tank.toml {BATCHED} --no-tce", (1000, 50_000)),
     "run-gym": Case(f"rtpace run gym:CartPole-v1 --algorithm concurrent {BATCHED} --no-tce", (300, 5000)),
-    "run-model": Case(f"rtpace run gym:Pendulum-v1 {MODEL}", (100, 500)),
+    "run-model": Case(f"rtpace run gym:Pendulum-v1 {MODEL}", (100, 400)),
     "run-goal": Case(f"rtpace run thermal {AT_ONCE}", (100, 900)),
     "run-python": Case("run_plant {n}", (1000, 50_000), each="call"),
     "run-real-time": Case("rtpace run pendulum.toml --steps {n} --out run --no-tce", (100, 2000)),
@@ -71,7 +71,7 @@ CASES = {
     "decide": Case("decide", after="freeze", each="call"),
     "decide-c": Case("decide_in_c", after="freeze-c", each="call"),
     "serve": Case("serve", after="freeze", each="line"),
-    "freeze-model": Case("rtpace freeze run policy.npz", (500,), after="run-model"),
+    "freeze-model": Case("rtpace freeze run policy.npz", (400,), after="run-model"),
     "decide-model": Case("decide", after="freeze-model", each="call"),
     "freeze-goal": Case("rtpace freeze run policy.npz", (900,), after="run-goal"),
     "decide-goal": Case("decide", after="freeze-goal", each="call"),
