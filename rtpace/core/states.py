@@ -97,7 +97,7 @@ def checked_bound(value: Any, what: str) -> Floats:
 
 def packed_mask(allowed: Any, actions: int, final: bool) -> bytes:
     if allowed is None:
-        return (2**actions - 1).to_bytes((actions + 7) // 8, "little")
+        return ((1 << actions) - 1).to_bytes((actions + 7) // 8, "little")
     flags = checked_vector(allowed, actions, "the action mask")
     if not {0.0, 1.0}.issuperset(flags.tolist()):
         raise InputError(f"the action mask needs true or false for each action, not {allowed!r:.200}")
