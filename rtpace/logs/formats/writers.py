@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
@@ -177,5 +178,5 @@ def _write_mcap(like: StepArrays, blocks: Iterator[StepArrays], spec: PlantSpec,
                 # A clock that starts again, as it does at each boot, goes on from where it was.
                 (before_ns, time_ns), own_ns = clocks_ns.get(plant, (0, 0)), round(step["time_s"] * 1e9)
                 clocks_ns[plant] = own_ns, (time_ns := time_ns + max(own_ns - before_ns, 0))
-                writer.add_message(channels[plant], time_ns, json.dumps(step).encode(), time_ns)
+                writer.add_message(channels[plant], time_ns, to_json(step), time_ns)
         writer.finish()
