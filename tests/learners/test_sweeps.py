@@ -62,15 +62,16 @@ def backups(publisher, kept):
 def test_sweeps_end_at_the_fixed_point_and_their_snapshots_hold_every_change(name):
     records, lines = records_for(name), {}
     for sweeps in (True, False):
-        publisher, kept, lines[sweeps] = publisher_of(name, sweeps), [], []
+        publisher, stored, lines[sweeps] = publisher_of(name, sweeps), [0], []
         held = HeldPolicy(publisher.epoch)
         for batch in np.array_split(records, 12):
-            publisher.ingest(batch)
-            kept.append(publisher.learner.kept)
+            for record in batch[:, None]:
+                publisher.ingest(record)
+                stored.append(publisher.learner.samples.stored)
             snapshot, line = publisher.publish()
             assert held.adopt(snapshot) and line.converged
             lines[sweeps].append(line)
-        backed_up = backups(publisher, records[np.concatenate(kept)])
+        backed_up = backups(publisher, records[np.diff(stored) > 0])
         assert np.abs(backed_up - values_of(publisher)).max() <= TOLERANCE + 1e-12
         assert np.array_equal(held.policy.arrays()["values"], values_of(publisher))
     assert lines[True] != lines[False]
