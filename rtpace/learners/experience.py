@@ -110,16 +110,18 @@ class Experience:
 
     def add(self, records: Records, marks: bytes | None = None) -> None:
         """By default they are spare."""
-        marks, start = bytes([Fate.SPARE]) * len(records) if marks is None else marks, 0
-        while (stop := start + 2 * RECENT_SAMPLES - len(self._recent_marks)) <= len(marks):
-            self._append(records[start:stop], marks[start:stop])
+        marks = bytes([Fate.SPARE]) * len(records) if marks is None else marks
+        packed: bytes | memoryview = records.tobytes()
+        while (room := 2 * RECENT_SAMPLES - len(self._recent_marks)) <= len(marks):
+            packed, cut = memoryview(packed), room * records.itemsize
+            self._append(packed[:cut], marks[:room])
             self._retire()
-            start = stop
-        self._append(records[start:] if start else records, marks[start:])
+            packed, marks = packed[cut:], marks[room:]
+        self._append(packed, marks)
 
-    def _append(self, records: Records, marks: bytes) -> None:
+    def _append(self, packed: bytes | memoryview, marks: bytes) -> None:
         start = len(self._recent_marks) * self._recent.itemsize
-        self._recent_bytes[start : start + records.nbytes] = records.tobytes()
+        self._recent_bytes[start : start + len(packed)] = packed
         self._recent_marks += marks
         self.count += len(marks)
 

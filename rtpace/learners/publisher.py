@@ -80,7 +80,7 @@ class Publisher:
             return np.zeros(len(records), bool)
         updating, kept = self.learner.ingest(records), self.learner.kept
         self.count(records, None if kept is None else kept.tobytes().translate(self._marks_of_kept))
-        self.update = self.update or bool(np.count_nonzero(updating))
+        self.update = self.update or True in updating.tobytes()
         return updating
 
     def sift(self, records: Records) -> tuple[Records, Flags]:
@@ -98,7 +98,7 @@ class Publisher:
             own = (records["plant"] == plant) & (records["boot"] == boot)
             records["sequence"][own] = self.includes.get((plant, boot), -1) + 1 + np.arange(np.count_nonzero(own))
         self.count(records, kept[rows].tobytes().translate(self._marks_of_kept))
-        self.update = self.update or bool(np.count_nonzero(updating))
+        self.update = self.update or True in updating.tobytes()
         return records, updating[rows]
 
     def count(self, records: Records, marks: bytes | None = None) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from rtpace.core.arrays import Records, State
 from rtpace.core.samples import PRIOR_PLANT
 from rtpace.core.snapshot import MAX_CHANGES, Epoch, Phase
@@ -78,8 +76,7 @@ class Revisions:
         self._was_exploring = not epoch.exploits
 
     def add(self, records: Records) -> None:
-        plants = records["plant"]
-        self._steps += int(plants[0] != PRIOR_PLANT if len(plants) == 1 else np.count_nonzero(plants != PRIOR_PLANT))
+        self._steps += len(records) - records["plant"].tolist().count(PRIOR_PLANT)
         if self._meanwhile is not None:
             self._meanwhile += records.tobytes()
 
@@ -100,7 +97,7 @@ class Revisions:
         publisher, explored = self._publisher, self.explored
         epoch, count = publisher.epoch, publisher.processed
         explores, stays = not epoch.exploits, self.wanted is epoch.phase
-        if has_changed := max(explored.changes, default=0) < self.changed_at <= count:
+        if has_changed := 0 < self.changed_at <= count and max(explored.changes, default=0) < self.changed_at:
             explored = replace(explored, changes=(*explored.changes, self.changed_at)[-MAX_CHANGES:])
         if explores and count - self._looked >= LOOK_EVERY:
             self._look()
