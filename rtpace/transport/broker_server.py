@@ -1,7 +1,7 @@
 """The embedded broker's process: amqtt, with a password check in front of it and a limit on each of its queues.
 
 amqtt keeps the sessions and subscriptions. Its own way to pass a message on goes through two unbounded queues and
-several tasks, and formats the payload for a log that is off. So a run's messages never reach it.
+several tasks, and formats the payload for a log that is off. So the adapters that it reads and writes through do that.
 """
 
 import asyncio
@@ -10,17 +10,15 @@ import functools
 import hmac
 import io
 import logging
-from collections.abc import Awaitable, Callable
 
 from amqtt.adapters import BufferReader, StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
 from amqtt.mqtt.connack import NOT_AUTHORIZED, ConnackPacket
 from amqtt.mqtt.connect import ConnectPacket
-from amqtt.mqtt.packet import MQTTFixedHeader
+from amqtt.mqtt.packet import PUBLISH, MQTTFixedHeader
 from paho.mqtt.client import topic_matches_sub
 
 from rtpace.host.children import Note, child_main, report_ready
-from rtpace.transport import packets
 
 MAX_UNSENT_BYTES = 16 << 20
 """Per client. Messages for a client that is further behind are dropped, as other brokers drop them."""
@@ -32,35 +30,25 @@ _LISTENER = "default"
 _matches = functools.lru_cache(4096)(topic_matches_sub)
 
 
-class _Client(asyncio.StreamReaderProtocol, asyncio.BufferedProtocol):
-    """Once it is admitted, its pings and its messages at QoS 0, if not retained, are dealt with as they are read."""
+class _Reader(StreamReaderAdapter):
+    """Gives amqtt the checked login, and then each packet but the messages of a run: those at QoS 0, not retained."""
 
-    _buffer = memoryview(bytearray(packets.READ_BYTES))
-
-    def __init__(self, broker: Broker, serve: "_Serve") -> None:
-        self._stream = asyncio.StreamReader()
-        super().__init__(self._stream, functools.partial(serve, self))
-        self.writer: _Writer | None = None
-        """None until it is admitted."""
+    def __init__(self, stream: asyncio.StreamReader, login: bytes, broker: Broker) -> None:
+        super().__init__(stream)
+        self._stream = StreamReaderAdapter(stream)
+        self._packet = io.BytesIO(login)
         self._broker = broker
-        self._received = packets.PacketStream()
 
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return self._buffer
-
-    def buffer_updated(self, nbytes: int) -> None:
-        """An exception ends this client alone."""
-        self._received.unread += self._buffer[:nbytes]
-        if not self.writer and len(self._received.unread) > _MAX_LOGIN_BYTES:
-            raise ValueError("too much before a login")
-        while taken := self._received.take():
-            packet, start = taken
-            if self.writer and packet[0] == packets.PUBLISH:
-                self._pass_on(packets.topic_and_payload_start(packet, start)[0], packet)
-            elif self.writer and packet == packets.PING:
-                self.writer.write(packets.PING_ANSWER)
+    async def read(self, n: int = -1) -> bytes:
+        while not (data := self._packet.read(n)) and n:
+            if (header := await MQTTFixedHeader.from_stream(self._stream)) is None:
+                raise ConnectionResetError
+            body = await self._stream.read(header.remaining_length)
+            if header.packet_type == PUBLISH and not header.flags:
+                self._pass_on(body[2 : 2 + int.from_bytes(body[:2])].decode(), header.to_bytes() + body)
             else:
-                self._stream.feed_data(packet)
+                self._packet = io.BytesIO(header.to_bytes() + body)
+        return data
 
     def _pass_on(self, topic: str, packet: bytes) -> None:
         receivers = {
@@ -74,20 +62,6 @@ class _Client(asyncio.StreamReaderProtocol, asyncio.BufferedProtocol):
                 handler.writer.write(packet)
 
 
-_Serve = Callable[[_Client, asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
-
-
-class _Reader(StreamReaderAdapter):
-    """Gives amqtt the checked login first."""
-
-    def __init__(self, stream: asyncio.StreamReader, login: bytes) -> None:
-        super().__init__(stream)
-        self._login = io.BytesIO(login)
-
-    async def read(self, n: int = -1) -> bytes:
-        return self._login.read(n) or await super().read(n)
-
-
 class _Writer(StreamWriterAdapter):
     """Never waits, so one stalled client cannot hold up the others."""
 
@@ -96,7 +70,7 @@ class _Writer(StreamWriterAdapter):
         self._transport = stream.transport
 
     def write(self, data: bytes) -> None:
-        overflows = data[0] & 0xF0 == packets.PUBLISH and self._transport.get_write_buffer_size() > MAX_UNSENT_BYTES
+        overflows = data[0] >> 4 == PUBLISH and self._transport.get_write_buffer_size() > MAX_UNSENT_BYTES
         if not overflows and not self._transport.is_closing():
             super().write(data)  # always one whole packet
 
@@ -107,7 +81,7 @@ class _Writer(StreamWriterAdapter):
 async def _read_login(stream: asyncio.StreamReader) -> ConnectPacket | None:
     async with asyncio.timeout(_LOGIN_TIMEOUT_S):
         header = await MQTTFixedHeader.from_stream(StreamReaderAdapter(stream))
-        if header is None:
+        if header is None or header.remaining_length > _MAX_LOGIN_BYTES:
             return None
         body = BufferReader(await stream.readexactly(header.remaining_length))
         return await ConnectPacket.from_stream(body, fixed_header=header)
@@ -124,20 +98,16 @@ async def _serve(settings: Note) -> None:
         password = (login.password or "").encode()
         return hmac.compare_digest(password, settings["password"].encode()) and login.username == settings["username"]
 
-    async def serve_client(client: _Client, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def serve_client(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(Exception):  # a client's fault ends that client alone
             login = await _read_login(reader)
             if login is None or not is_ours(login):
                 writer.write(ConnackPacket.build(0, NOT_AUTHORIZED).to_bytes())
                 return
             login.keep_alive = 0  # amqtt never enforces it, yet sets two timers per message for it
-            client.writer = _Writer(writer)
-            await broker.external_connected(_Reader(reader, login.to_bytes()), client.writer, _LISTENER)
+            await broker.external_connected(_Reader(reader, login.to_bytes(), broker), _Writer(writer), _LISTENER)
 
-    loop = asyncio.get_running_loop()
-    server = await loop.create_server(
-        lambda: _Client(broker, serve_client), settings["host"], 0
-    )  # asyncio sets TCP_NODELAY
+    server = await asyncio.start_server(serve_client, settings["host"], 0)  # asyncio sets TCP_NODELAY
     report_ready(port=server.sockets[0].getsockname()[1])
     await server.serve_forever()
 

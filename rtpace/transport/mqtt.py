@@ -7,7 +7,6 @@ import functools
 import itertools
 import os
 import re
-import select
 import socket
 import ssl
 import sys
@@ -19,12 +18,12 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
-from paho.mqtt.client import Client
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.reasoncodes import ReasonCode
 
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.faults import FaultLog
-from rtpace.transport import packets
 from rtpace.transport.liveness import CHECK_EVERY_S, PING_AFTER_S, Liveness, waited_s
 
 PASSWORD_VARIABLE = "RTPACE_BROKER_PASSWORD"
@@ -38,8 +37,7 @@ _LAST_RETRY_S = 1.0
 _CLOSE_TIMEOUT_S = 1.0
 _READ_SLICE_NS = 50_000  # a burst of messages gives way to a tick after this long
 _TOPICS_AT_ONCE = 8  # AWS IoT hangs up on more
-_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-_REFUSALS = {1: "Unsupported protocol version", 2: "Client identifier not valid", 3: "Server unavailable"}
+_PING_TOPIC = "rtpace/ping"  # which nobody subscribes to
 _BAD_LOGIN = f"it refused the user name or password (give them in the URL, or the latter in {PASSWORD_VARIABLE})"
 
 _faults = FaultLog()  # one for the process, whose links tend to die together
@@ -176,7 +174,7 @@ class Link:
 
     @property
     def unsent_bytes(self) -> int:
-        """The bytes of packets that `send` accepted and the operating system has not taken yet."""
+        """Topic and payload bytes that `send` accepted and the operating system has not taken yet."""
         return self._connection.unsent_bytes if self._connection else 0
 
     @property
@@ -249,7 +247,7 @@ class Link:
 
 
 class _Connection:
-    """One connection, used once. paho dials, over TLS or a websocket, and sends the login. We then use its socket."""
+    """One connection, used once. The event loop watches paho's socket, and calls its `loop_read` and `loop_write`."""
 
     def __init__(
         self,
@@ -271,13 +269,12 @@ class _Connection:
         self._check_timer: asyncio.TimerHandle | None = None
         self._broker = broker
         self._deliver = deliver
-        self._unsent: deque[bytes] = deque()
-        self._received = packets.PacketStream()
-        self._next_read: asyncio.Handle | None = None
-        self._verdicts: asyncio.Queue[bytes] = asyncio.Queue()
-        """The codes for the login, and then for the subscriptions. None at all say that the connection has closed."""
-        self._socket: Any = None
+        self._unsent: deque[tuple[MQTTMessageInfo, int]] = deque()
+        self._received: list[MQTTMessage] = []
+        self._verdicts: asyncio.Queue[list[ReasonCode]] = asyncio.Queue()
+        """On the login, and then on the subscriptions. An empty one says that the connection has closed."""
         self._descriptor: int | None = None
+        # With no on_socket_register_write, paho writes within publish(), which saves a turn of the loop.
         paho = self._client = Client(
             CallbackAPIVersion.VERSION2,
             client_id,
@@ -290,6 +287,10 @@ class _Connection:
         if tls_context:
             paho.tls_set_context(tls_context)
         paho.on_socket_open = _send_without_delay
+        paho.on_connect = lambda _client, _data, _flags, code, _properties: self._verdicts.put_nowait([code])
+        paho.on_subscribe = lambda _client, _data, _id, codes, _properties: self._verdicts.put_nowait(codes)
+        paho.on_message = lambda _client, _data, message: self._received.append(message)
+        paho.on_unsubscribe = lambda *_: self._on_ping_answer()
 
     async def open(self, subscriptions: list[str], will: tuple[str, bytes] | None, timeout_s: float) -> None:
         if will:
@@ -299,72 +300,69 @@ class _Connection:
             granted = await _wait_while_awake(asyncio.create_task(self._log_in(subscriptions)), timeout_s)
         except OSError as error:
             raise RtpaceError(f"cannot use the broker at {url}: {_explain(error, timeout_s)}") from None
+        self._client.on_connect = self._client.on_subscribe = None
         for topic, code in zip(subscriptions, granted, strict=False):
             if code != 0:
                 raise RtpaceError(f"the broker at {url} refused a subscription to {topic!r}")
         if not self.closed.is_set():
             self._check_timer = self._loop.call_later(self.liveness.check_every_s, self._check)
 
-    async def _log_in(self, subscriptions: list[str]) -> list[int]:
-        dialling = self._loop.run_in_executor(None, self._dial)
+    async def _log_in(self, subscriptions: list[str]) -> list[ReasonCode]:
+        paho, broker = self._client, self._broker
+        dialling = self._loop.run_in_executor(None, paho.connect, broker.host, broker.port, self.liveness.keepalive_s)
         dialling.add_done_callback(self._watch_socket)
         await asyncio.wait([dialling])  # which leaves it to finish if we give up, so that its socket is closed
         dialling.result()
-        if code := (await self._verdict())[0]:
-            refusal = f"it refused the connection ({_REFUSALS.get(code, code)})"
-            raise ConnectionError(_BAD_LOGIN if code in (4, 5) else refusal)
+        if (code := (await self._verdict())[0]).is_failure:
+            raise ConnectionError(_BAD_LOGIN if code in (134, 135) else f"it refused the connection ({code})")
         starts = range(0, len(subscriptions), _TOPICS_AT_ONCE)
-        for number, start in enumerate(starts, 1):
-            self._put(packets.subscription(number, subscriptions[start : start + _TOPICS_AT_ONCE]))
+        for start in starts:
+            paho.subscribe([(topic, 0) for topic in subscriptions[start : start + _TOPICS_AT_ONCE]])
         return [code for _ in starts for code in await self._verdict()]
 
-    def _dial(self) -> None:
-        paho = self._client
-        paho.connect(self._broker.host, self._broker.port, self.liveness.keepalive_s)
-        while paho.want_write() and (sock := paho.socket()):  # a login that the socket did not take at once
-            if not select.select([], [sock], [], paho.connect_timeout)[1]:
-                raise TimeoutError
-            paho.loop_write()
-
-    async def _verdict(self) -> bytes:
+    async def _verdict(self) -> list[ReasonCode]:
+        self._track_unsent()
         if codes := await self._verdicts.get():
             return codes
         wanted = "another client certificate (mqtt.certificate_file)" if self._broker.tls else "mqtts://"
         raise ConnectionError(f"it hung up; is it an MQTT broker, and does it want {wanted}?")
 
     def send(self, topic: str, payload: bytes, retain: bool) -> bool:
-        packet, liveness = packets.publication(topic, payload, retain), self.liveness
-        if self.unsent_bytes + len(packet) > MAX_UNSENT_BYTES or len(self._unsent) >= MAX_UNSENT_MESSAGES:
+        size = len(topic) + len(payload)
+        full = self.unsent_bytes + size > MAX_UNSENT_BYTES or len(self._unsent) >= MAX_UNSENT_MESSAGES
+        if full or self._descriptor is None:
             return False
-        liveness.sent_bytes += len(packet)
-        return self._put(packet) if liveness.sent_bytes < liveness.ping_at_bytes else self._ping(packet)
-
-    def _put(self, packet: bytes) -> bool:
-        if self._descriptor is None:
+        receipt = self._client.publish(topic, payload, retain=retain)
+        if self.closed.is_set():
             return False
-        self._unsent.append(packet)
-        self.unsent_bytes += len(packet)
-        if len(self._unsent) == 1:
-            self._write()
-        return self._descriptor is not None
+        if self._client.want_write():
+            self._unsent.append((receipt, size))
+            self.unsent_bytes += size
+        self._track_unsent()
+        self.liveness.sent_bytes += size
+        if self.liveness.sent_bytes >= self.liveness.ping_at_bytes:
+            self._ping()
+        return True
 
     def close(self) -> None:
         if self._descriptor is None:  # a thread may still be dialling
             return self._mark_closed()
-        self._put(packets.DISCONNECT)
+        self._client.disconnect()
         self._drop_socket()  # it may have been too full for the goodbye
 
-    def _watch_socket(self, dialling: asyncio.Future[None]) -> None:
-        sock = self._socket = self._client.socket()
+    def _watch_socket(self, dialling: asyncio.Future[MQTTErrorCode]) -> None:
+        sock = self._client.socket()
         if dialling.exception() or sock is None or self.closed.is_set():
             return self._drop_socket()
         self._descriptor = sock.fileno()
-        self._loop.add_reader(self._descriptor, self._read)
+        self._client.on_socket_close = lambda *_: self._mark_closed()
+        self._loop.add_reader(self._descriptor, self._read, sock if self._broker.tls else None)
 
     def _drop_socket(self) -> None:
         self._mark_closed()
-        if self._socket:
-            self._socket.close()
+        self._client.on_socket_close = None
+        if sock := self._client.socket():
+            sock.close()
 
     def _mark_closed(self) -> None:
         if self._descriptor is not None:
@@ -377,78 +375,43 @@ class _Connection:
         self.unsent_bytes = 0
         for event in (self.closed, self.drained, self.answered):
             event.set()
-        self._verdicts.put_nowait(b"")
+        self._verdicts.put_nowait([])
 
-    def _read(self) -> None:
-        if self._next_read is not None:  # what was read before goes first
-            return
-        try:
-            data = self._socket.recv(packets.READ_BYTES)
-        except _WOULD_BLOCK:
-            data = None  # a part of a record or a frame
-        except OSError:
-            data = b""
-        if data == b"":
-            return self._drop_socket()
-        self._received.unread += data or b""
-        self.liveness.heard_ns = time.monotonic_ns()
-        self._hand_on()
-
-    def _hand_on(self) -> None:
-        received, give_way_ns, self._next_read = self._received, time.monotonic_ns() + _READ_SLICE_NS, None
-        while self._descriptor is not None and received.unread:
+    def _read(self, tls_socket: Any) -> None:
+        now_ns = time.monotonic_ns()
+        give_way_ns = now_ns + _READ_SLICE_NS
+        while self._descriptor is not None:
             try:
-                if not (taken := received.take()):
-                    break
-                self._on_packet(*taken)
-            except (ValueError, IndexError):  # it is not MQTT
-                return self.close()
-            if received.unread and time.monotonic_ns() > give_way_ns:
-                self._next_read = self._loop.call_soon(self._hand_on)
+                self._client.loop_read()  # one packet at most
+                message = self._received.pop() if self._received else None
+                topic = message.topic if message else ""
+            except Exception:  # paho has no one error for bytes that are not MQTT
+                self.close()
                 return
-        # Bytes that TLS has already decrypted do not make the socket readable.
-        if self._broker.tls and self._descriptor is not None and self._socket.pending():
-            self._loop.call_soon(self._read_decrypted)
-
-    def _read_decrypted(self) -> None:
-        if self._descriptor is not None:
-            self._read()
-
-    def _on_packet(self, packet: bytes, start: int) -> None:
-        first = packet[0]
-        if first & 0xF0 == packets.PUBLISH:
-            topic, start = packets.topic_and_payload_start(packet, start)
-            self._deliver(topic, packet[start:], bool(first & packets.RETAINED))
-        elif packet == packets.PING_ANSWER:
-            self.liveness.answered()
-            if not self.liveness.awaits_answer:
-                self.answered.set()
-        elif first in (packets.CONNACK, packets.SUBACK) and self._check_timer is None:
-            self._verdicts.put_nowait(packet[start + (1 if first == packets.CONNACK else 2) :])
-        else:
-            raise ValueError("a packet that no broker sends")
+            if self._descriptor is not None:  # a part of a packet counts, and the end of the stream does not
+                self.liveness.heard_ns = now_ns
+            if message:
+                self._deliver(topic, bytes(message.payload), bool(message.retain))
+            if message is None or time.monotonic_ns() > give_way_ns:
+                # Bytes that TLS has already decrypted do not make the socket readable.
+                if tls_socket and self._descriptor is not None and tls_socket.pending():
+                    self._loop.call_soon(self._read, tls_socket)
+                return
 
     def _write(self) -> None:
-        assert self._descriptor is not None
-        unsent = self._unsent
-        while unsent:
-            try:
-                count = self._socket.send(unsent[0])  # a websocket gives 0 until it has sent all
-            except _WOULD_BLOCK:
-                count = 0
-            except OSError:
-                return self._drop_socket()
-            self.unsent_bytes -= count
-            if count < len(unsent[0]):
-                unsent[0] = unsent[0][count:]
-                if count:  # TLS may take one record at a time
-                    continue
-                if self.drained.is_set():
-                    self._loop.add_writer(self._descriptor, self._write)
-                    self.drained.clear()
-                return
-            unsent.popleft()
-        if not self.drained.is_set():
+        self._client.loop_write()
+        self._track_unsent()
+
+    def _track_unsent(self) -> None:
+        while self._unsent and self._unsent[0][0].is_published():
+            self.unsent_bytes -= self._unsent.popleft()[1]
+        if self._descriptor is None:
+            return
+        is_behind = self._client.want_write()
+        if is_behind and self.drained.is_set():
+            self._loop.add_writer(self._descriptor, self._write)
+            self.drained.clear()
+        elif not is_behind and not self.drained.is_set():
             self._loop.remove_writer(self._descriptor)
             self.drained.set()
 
@@ -462,11 +425,17 @@ class _Connection:
         elif self.liveness.wants_ping(now_ns):
             self._ping()
 
-    def _ping(self, after: bytes = b"") -> bool:
+    def _ping(self) -> None:
+        """paho sends a PINGREQ only by its keepalive. A broker must answer any UNSUBSCRIBE too [MQTT-3.10.4-5]."""
         self.liveness.pinged(time.monotonic_ns())
-        if self._descriptor is not None:
-            self.answered.clear()
-        return self._put(after + packets.PING)
+        self.answered.clear()
+        self._client.unsubscribe(_PING_TOPIC)
+        self._track_unsent()
+
+    def _on_ping_answer(self) -> None:
+        self.liveness.answered()
+        if not self.liveness.awaits_answer:
+            self.answered.set()
 
 
 def _send_without_delay(_client: Client, _data: None, sock: Any) -> None:
@@ -482,7 +451,7 @@ def _unacknowledged_bytes(descriptor: int) -> int:
         return 0
 
 
-async def _wait_while_awake(task: asyncio.Task[list[int]], left_s: float) -> list[int]:
+async def _wait_while_awake(task: asyncio.Task[list[ReasonCode]], left_s: float) -> list[ReasonCode]:
     """A stall of this process does not use up the time."""
     try:
         while left_s > 0:

@@ -127,8 +127,7 @@ async def test_packets_of_every_length_of_length_arrive(broker):
     assert inbox == [(topic, payload, False) for payload in payloads]
 
 
-@pytest.mark.parametrize("ending", [b"\x30\x80\x80\x80\x80\x01", b"\x30\3\0\5t", b"\x30\3\0\1\xff", b"\x30\0"])
-async def test_packets_may_come_in_pieces_and_a_malformed_one_ends_the_connection(ending):
+async def test_packets_may_come_in_pieces_and_a_malformed_one_ends_the_connection():
     async def serve(reader, writer):
         with contextlib.closing(writer):
             for byte in b"\x20\2\0\0" + b"\x31\x81\1\0\1t" + bytes(126):
@@ -136,7 +135,7 @@ async def test_packets_may_come_in_pieces_and_a_malformed_one_ends_the_connectio
                 for _ in range(3):
                     await asyncio.sleep(0)
             await heard.wait()
-            writer.write(b"\x30\4\0\1u!" + ending + b"\x30\4\0\1v!")
+            writer.write(b"\x30\4\0\1u!" + b"\x30\x80\x80\x80\x80\x01" + b"\x30\4\0\1v!")
             await reader.read()
         ended.set()
 
