@@ -2,10 +2,11 @@
 """One period of the HIV and pendulum equations, for one state or for rows of states."""
 
 from libc.math cimport M_PI, NAN, cos, fabs, floor, sin, sqrt
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 include "hiv_equations.pxi"
+include "lattice.pxi"
 
 
 cdef class HivDynamics:

@@ -1,8 +1,12 @@
 # The HIV model's equations, and their integration over one period.
 
+cdef extern from "lanes.h" nogil:
+    enum: LANES
+    ctypedef int vectorised "PICKED_AT_RUN_TIME int"  # the return type of a function built for each instruction set
+    double either(bint condition, double if_so, double if_not)
+
 cdef enum:
     HIV_SIZE = 6
-    LANES = 8
     MAX_ATTEMPTS = 100000  # ends the integration of a state that is not finite
 
 cdef struct Treatment:
@@ -21,7 +25,7 @@ cdef struct Lanes:
     double release[LANES]
     double step_days[LANES]
     double left_days[LANES]
-    int attempts[LANES]
+    int64_t attempts[LANES]  # as wide as the rest, or the compiler works on twice as many lanes at once
 
 # A type for each number of lanes, so that each gets its own copy of the integrator with fixed loop counts.
 cdef struct Single:
@@ -71,56 +75,69 @@ cdef inline bint hiv_done(const Lanes* lanes, int lane) noexcept nogil:
     return lanes.left_days[lane] == 0 or lanes.attempts[lane] >= MAX_ATTEMPTS
 
 
-cdef void hiv_attempt(Lanes* lanes, Width* width) noexcept nogil:
+cdef inline double pick(int n, bint condition, double if_so, double if_not) noexcept nogil:
+    """A single lane is quicker with a branch, which the processor can guess."""
+    return either(condition, if_so, if_not) if n > 1 else if_so if condition else if_not
+
+
+cdef vectorised hiv_attempt(Lanes* lanes, Width* width) noexcept nogil:
     """Try one Dormand-Prince 5(4) step in each lane. With only + - × ÷ √, every processor gives the same bits."""
-    cdef double[HIV_SIZE * LANES] h, b, c, d, e, f, g, z, error
-    cdef double[LANES] excess, factor
+    cdef double[HIV_SIZE * LANES] b, c, d, e, f, g, z
+    cdef double[LANES] excess
+    cdef double error, factor, left_days
     cdef double* y = lanes.y
     cdef double* a = lanes.slope
-    cdef int i, lane, n = sizeof(width.lanes)
-    for i in range(HIV_SIZE):
-        for lane in range(n):
-            h[i * n + lane] = lanes.step_days[lane]
-    for i in range(HIV_SIZE * n):
-        z[i] = y[i] + h[i] * (1 / 5.0) * a[i]
+    cdef double* h = lanes.step_days
+    cdef int i, k, lane, n = sizeof(width.lanes)
+    # A loop for each stage, so that the processor works on other lanes while one waits for a division.
     for lane in range(n):
+        for i in range(HIV_SIZE):
+            k = i * n + lane
+            z[k] = y[k] + h[lane] * (1 / 5.0) * a[k]
         hiv_slope(lanes, n, lane, z, b)
-    for i in range(HIV_SIZE * n):
-        z[i] = y[i] + h[i] * (3 / 40.0 * a[i] + 9 / 40.0 * b[i])
     for lane in range(n):
+        for i in range(HIV_SIZE):
+            k = i * n + lane
+            z[k] = y[k] + h[lane] * (3 / 40.0 * a[k] + 9 / 40.0 * b[k])
         hiv_slope(lanes, n, lane, z, c)
-    for i in range(HIV_SIZE * n):
-        z[i] = y[i] + h[i] * (44 / 45.0 * a[i] - 56 / 15.0 * b[i] + 32 / 9.0 * c[i])
     for lane in range(n):
+        for i in range(HIV_SIZE):
+            k = i * n + lane
+            z[k] = y[k] + h[lane] * (44 / 45.0 * a[k] - 56 / 15.0 * b[k] + 32 / 9.0 * c[k])
         hiv_slope(lanes, n, lane, z, d)
-    for i in range(HIV_SIZE * n):
-        z[i] = y[i] + h[i] * (19372 / 6561.0 * a[i] - 25360 / 2187.0 * b[i] + 64448 / 6561.0 * c[i]
-                              - 212 / 729.0 * d[i])
     for lane in range(n):
+        for i in range(HIV_SIZE):
+            k = i * n + lane
+            z[k] = y[k] + h[lane] * (19372 / 6561.0 * a[k] - 25360 / 2187.0 * b[k] + 64448 / 6561.0 * c[k]
+                                     - 212 / 729.0 * d[k])
         hiv_slope(lanes, n, lane, z, e)
-    for i in range(HIV_SIZE * n):
-        z[i] = y[i] + h[i] * (9017 / 3168.0 * a[i] - 355 / 33.0 * b[i] + 46732 / 5247.0 * c[i] + 49 / 176.0 * d[i]
-                              - 5103 / 18656.0 * e[i])
     for lane in range(n):
+        for i in range(HIV_SIZE):
+            k = i * n + lane
+            z[k] = y[k] + h[lane] * (9017 / 3168.0 * a[k] - 355 / 33.0 * b[k] + 46732 / 5247.0 * c[k]
+                                     + 49 / 176.0 * d[k] - 5103 / 18656.0 * e[k])
         hiv_slope(lanes, n, lane, z, f)
-    for i in range(HIV_SIZE * n):
-        z[i] = y[i] + h[i] * (35 / 384.0 * a[i] + 500 / 1113.0 * c[i] + 125 / 192.0 * d[i] - 2187 / 6784.0 * e[i]
-                              + 11 / 84.0 * f[i])
     for lane in range(n):
+        for i in range(HIV_SIZE):
+            k = i * n + lane
+            z[k] = y[k] + h[lane] * (35 / 384.0 * a[k] + 500 / 1113.0 * c[k] + 125 / 192.0 * d[k]
+                                     - 2187 / 6784.0 * e[k] + 11 / 84.0 * f[k])
         hiv_slope(lanes, n, lane, z, g)
     # Relative errors with no useful floor: a viral load near zero still decides when the rebound comes.
-    for i in range(HIV_SIZE * n):
-        error[i] = fabs(71 / 57600.0 * a[i] - 71 / 16695.0 * c[i] + 71 / 1920.0 * d[i] - 17253 / 339200.0 * e[i]
-                        + 22 / 525.0 * f[i] - 1 / 40.0 * g[i]) / (fabs(y[i]) + fabs(z[i]) + 1e-300)
     for lane in range(n):
-        excess[lane] = h[lane] * (1 / 3e-6) * (error[lane] + error[n + lane] + error[2 * n + lane]
-                                               + error[3 * n + lane] + error[4 * n + lane] + error[5 * n + lane])
-        factor[lane] = 0.85 / sqrt(sqrt(excess[lane]))
+        error = 0
+        for i in range(HIV_SIZE):
+            k = i * n + lane
+            error += fabs(71 / 57600.0 * a[k] - 71 / 16695.0 * c[k] + 71 / 1920.0 * d[k] - 17253 / 339200.0 * e[k]
+                          + 22 / 525.0 * f[k] - 1 / 40.0 * g[k]) / (fabs(y[k]) + fabs(z[k]) + 1e-300)
+        excess[lane] = h[lane] * (1 / 3e-6) * error
     for lane in range(n):
+        for i in range(HIV_SIZE):
+            k = i * n + lane
+            y[k], a[k] = pick(n, excess[lane] <= 1, z[k], y[k]), pick(n, excess[lane] <= 1, g[k], a[k])
+        left_days = lanes.left_days[lane] - pick(n, excess[lane] <= 1, h[lane], 0)
+        factor = 0.85 / sqrt(sqrt(excess[lane]))
+        factor = pick(n, factor > 0.2, min(factor, 3.0), 0.2)
+        lanes.left_days[lane], h[lane] = left_days, min(h[lane] * factor, left_days)
         lanes.attempts[lane] += 1
-        if excess[lane] <= 1:
-            lanes.left_days[lane] -= h[lane]
-            for i in range(HIV_SIZE):
-                y[i * n + lane], a[i * n + lane] = z[i * n + lane], g[i * n + lane]
-        lanes.step_days[lane] = min(h[lane] * (min(factor[lane], 3.0) if factor[lane] > 0.2 else 0.2),
-                                    lanes.left_days[lane])
+    return 0

@@ -17,6 +17,16 @@
 #endif
 #define INLINE static inline __attribute__((always_inline))
 
+/* A choice with no branch. Compilers turn `?:` before a store into a masked store, which some processors do slowly. */
+INLINE double either(int condition, double if_so, double if_not) {
+    uint64_t so, other, mask = condition ? UINT64_MAX : 0;
+    memcpy(&so, &if_so, sizeof so);
+    memcpy(&other, &if_not, sizeof other);
+    so = (so & mask) | (other & ~mask);
+    memcpy(&if_so, &so, sizeof so);
+    return if_so;
+}
+
 /* A key is a distance as a float's bits, with the lane in the lowest four. Keys sort as their distances do. */
 #define NO_KEY UINT32_MAX
 

@@ -4,18 +4,19 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import scipy  # which loads each part at its first use, so that a replay need not
 
 from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.core.models import Axis, GridModel, Outcomes
+from rtpace.cython_ext.dynamics import Cells, ValueIteration
+from rtpace.measure.references.rounding import RELATIVE_NOISE
 from rtpace.measure.references.store import Store, stored_values
 
 MAX_WEIGHTS = 50_000_000
 """Of nodes × actions × corners of a cell."""
 TOLERANCE = 1e-7
 """Of the solved values, as a share of the largest."""
-SWEEPS_PER_POLICY = 20
+SWEEPS_PER_POLICY = 8
 
 
 def outcomes_of(model: GridModel, states: Floats, action: int) -> Outcomes:
@@ -36,23 +37,21 @@ class Lattice:
     """The optimal values of a model whose next states are spread over the corners of their cells."""
 
     def __init__(self, model: GridModel, gamma: float, store: Store) -> None:
-        self._axes, self._gamma = model.axes, gamma
-        self._shape = _shape(model.axes)
         check_grid(model)
+        settings = np.array([(axis.low, axis.high, axis.cells, axis.periodic) for axis in model.axes], np.float64)
+        self._cells, self._gamma = Cells(settings), gamma
         nodes = grid_nodes(model.axes)
         outcomes = [outcomes_of(model, nodes, action) for action in range(model.actions)]
 
         # All that the solver sees of the model goes into the key, so no edit to a plant can meet a stale solution.
-        settings = np.array([(axis.low, axis.high, axis.cells, axis.periodic) for axis in model.axes])
         behaviour = [part for of_action in outcomes for outcome in of_action for part in outcome]
-        values = stored_values(
+        self._values = stored_values(
             store, "lattice", [gamma, model.actions, settings, *behaviour], lambda: self._solve(outcomes)
         )
-        self._values = values.reshape(self._shape)
 
     def values(self, states: Floats) -> Floats:
         """V for rows of states. A state outside the grid counts as the nearest one inside."""
-        return scipy.ndimage.map_coordinates(self._values, self._positions(states), order=1, mode="grid-wrap")
+        return self._cells.interpolate(self._values, np.ascontiguousarray(states, np.float64))
 
     def backup(self, outcomes: Outcomes) -> Floats:
         """E[r + γ·V(s')]."""
@@ -61,53 +60,36 @@ class Lattice:
             expected += chance * (rewards + self._gamma * np.where(terminated, 0.0, self.values(following)))
         return expected
 
-    def _positions(self, states: Floats) -> Floats:
-        """States in units of cells, one row for each axis."""
-        positions = np.empty(states.shape[::-1])
-        for row, column, axis in zip(positions, states.T, self._axes, strict=True):
-            row[:] = (column - axis.low) * (axis.cells / (axis.high - axis.low))
-            if not axis.periodic:
-                row.clip(0, axis.cells, out=row)
-        return positions
-
-    def _corner_weights(self, states: Floats, scale: Floats) -> "scipy.sparse.csr_array":
-        """The matrix that interpolates node values at `states`, with each row multiplied by `scale`."""
-        rows = len(states)
-        corners, weights = np.zeros((rows, 1), dtype=np.int32), scale[:, None]
-        for position, size in zip(self._positions(states), self._shape, strict=True):
-            below = np.floor(position)
-            share = (position - below)[:, None]
-            sides = (np.stack([below, below + 1], axis=1) % size).astype(np.int32)
-            corners = (corners[:, None, :] * size + sides[:, :, None]).reshape(rows, -1)
-            weights = np.hstack([weights * (1 - share), weights * share])
-        starts = np.arange(rows + 1, dtype=np.int32) * corners.shape[1]
-        return scipy.sparse.csr_array((weights.ravel(), corners.ravel(), starts), shape=(rows, math.prod(self._shape)))
-
     def _solve(self, outcomes: Sequence[Outcomes]) -> Floats:
-        """Value iteration, with cheap sweeps under the greedy policy between the full ones."""
+        """Value iteration in place, with cheap sweeps under the greedy policy between the full ones."""
         rewards = np.array([sum(chance * reward for chance, _, reward, _ in each) for each in outcomes], np.float64)
-        moves = []
-        for each in outcomes:
-            parts = (
-                self._corner_weights(following, np.where(terminated, 0.0, self._gamma * chance))
-                for chance, following, _, terminated in each
-            )
-            moves.append(sum(parts, next(parts)))
+        iteration = ValueIteration(self._cells, rewards, list(map(self._moves, outcomes)))
         # From below, every sweep raises the values, which makes the mix of sweeps converge.
         values: Floats = np.full(rewards.shape[1], min(0.0, rewards.min()) / (1 - self._gamma))
-        while True:
-            q = rewards + [move @ values for move in moves]
-            previous, values = values, np.asarray(q.max(axis=0), dtype=np.float64)
-            scale = max(np.abs(values).max(), np.abs(rewards).max())
-            if np.abs(values - previous).max() <= max(TOLERANCE * (1 - self._gamma), 1e-14) * scale:
-                return values
-            policy = q.argmax(axis=0)
-            greedy = [np.flatnonzero(policy == action) for action in range(len(moves))]
-            parts_of_policy = [(rows, rewards[a, rows], moves[a][rows]) for a, rows in enumerate(greedy)]
-            for _ in range(SWEEPS_PER_POLICY):
-                for rows, reward, move in parts_of_policy:
-                    values[rows] = reward + move @ values
-            del parts_of_policy  # before the next policy's rows are copied
+        share, largest_reward = max(TOLERANCE * (1 - self._gamma), 1e-14), np.abs(rewards).max()
+        while iteration.improve(values) > share * max(np.abs(values).max(), largest_reward):
+            iteration.follow(values, SWEEPS_PER_POLICY)
+            self._leap(iteration, values)
+        return values
+
+    def _leap(self, iteration: ValueIteration, values: Floats) -> None:
+        """Four more sweeps, and then as much of the rest as is certain, so the values stay below the true ones.
+
+        If a sweep there and back raises each value by at least some share of its last rise, so does every later one.
+        """
+        rises = []
+        for _ in range(2):
+            before = values.copy()
+            iteration.follow(values, 2)
+            rises.append(values - before)
+        if (moved := rises[0] > RELATIVE_NOISE * np.abs(values).max()).any():
+            share = np.clip((rises[1][moved] / rises[0][moved]).min(), 0, self._gamma**2)
+            values += share / (1 - share) * rises[1] * moved
+
+    def _moves(self, outcomes: Outcomes) -> tuple[Floats, Floats]:
+        """For each node and outcome: the next state, and the weight of its value."""
+        weights = [np.where(terminated, 0.0, self._gamma * chance) for chance, _, _, terminated in outcomes]
+        return np.stack([outcome[1] for outcome in outcomes], axis=1, dtype=np.float64), np.stack(weights, axis=1)
 
 
 def _shape(axes: Sequence[Axis]) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from rtpace.core.arrays import Floats
 
-SOLVER_VERSION = 1
+SOLVER_VERSION = 2
 """Raise it when a solver would give other numbers for the same problem."""
 
 

@@ -18,7 +18,7 @@ from rtpace.measure.tce.cost import NO_STEPS, Cost, OnProgress, ScoredSteps
 
 CANDIDATE_BYTES = 16 * 2**20
 STATES_PER_GUESS = 32_768
-STATES_PER_SEARCH = 32
+STATES_PER_SEARCH = 128
 PICKS_PER_STRATUM = 4
 STEPS_PER_STRATUM = 500
 """Aimed for, within `STRATA_RANGE`."""
