@@ -2,11 +2,12 @@
 """One period of the HIV and pendulum equations, for one state or for rows of states."""
 
 from libc.math cimport M_PI, NAN, cos, fabs, floor, sin, sqrt
-from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memset
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy, memset
 
 include "hiv_equations.pxi"
 include "lattice.pxi"
+include "planes.pxi"
 
 
 cdef class HivDynamics:

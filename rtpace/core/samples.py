@@ -42,6 +42,11 @@ def by_fallback(steps: Records) -> Flags:
     return np.isin(steps["chooser"], BY_FALLBACK)
 
 
+def joined(parts: Iterable[Records], dtype: np.dtype[np.void]) -> Records:
+    """Quicker than `np.concatenate`, which also drops the records' padding."""
+    return np.frombuffer(bytearray().join([np.ascontiguousarray(part).view(np.uint8).data for part in parts]), dtype)
+
+
 @dataclass(frozen=True)
 class Layout:
     """The sizes that fix a run's sample record. A part that the run does not use has size 0."""
@@ -112,10 +117,7 @@ class Layout:
         return np.frombuffer(packed, self.dtype)
 
     def joined(self, parts: Iterable[Records]) -> Records:
-        """Quicker than `np.concatenate`, which also drops the records' padding."""
-        return self.records(
-            memoryview(bytearray().join([np.ascontiguousarray(part).view(np.uint8).data for part in parts]))
-        )
+        return joined(parts, self.dtype)
 
     def actions(self, records: Records) -> list[Action]:
         """As `Policy.decide` gives them."""

@@ -11,6 +11,7 @@ from rtpace.learners.nearby.neighbours import SampleIndex, moves, wrapped
 
 MAX_EXAMPLES = 20_000
 QUESTIONS = 300
+QUESTIONS_AT_ONCE = 30
 NEIGHBOURS_PER_TERM = 8
 MAX_NEIGHBOURS = 256
 MAX_AXES = 24
@@ -32,7 +33,7 @@ def prediction_errors(metric: Metric, layout: Layout, steps: Records) -> Floats 
     if len(metric.axes) > MAX_AXES or len(questions) < QUESTIONS or any(axis.cell for axis in metric.axes):
         return None
     rows, periods = np.concatenate([examples, questions]), metric.periods
-    now, before = steps[rows], steps[rows - 1]
+    now, before = steps.take(rows), steps.take(rows - 1)
     inputs, actions = layout.inputs(now), np.ascontiguousarray(now["action"])
     points, _, changes = moves(metric, layout, now)
     history = wrapped(points - metric.space().points(layout.inputs(before)), periods)
@@ -42,29 +43,36 @@ def prediction_errors(metric: Metric, layout: Layout, steps: Records) -> Floats 
     neighbours = min(MAX_NEIGHBOURS, NEIGHBOURS_PER_TERM * (points.shape[1] + history.shape[1]))
     known = len(examples)
     index = SampleIndex(metric, inputs[:known], actions[:known], neighbours)
-    errors = []
-    for question, near in enumerate(index.nearest(inputs[known:], actions[known:])[0], known):
-        if near[-1] >= 0:
-            offsets = wrapped(points[near] - points[question], periods)
-            guesses = (
-                np.median(changes[:known][actions[:known] == actions[question]][:: known // 256 + 1], axis=0),
-                _fit_at_origin(offsets, changes[near]),
-                _fit_at_origin(np.hstack([offsets, history[near] - history[question]]), changes[near]),
-            )
-            errors.append(np.abs(np.array(guesses) - changes[question]))
-    if len(errors) < QUESTIONS // 2:
+    nearest = index.nearest(inputs[known:], actions[known:])[0]
+    answered = np.flatnonzero(nearest[:, -1] >= 0)
+    if len(answered) < QUESTIONS // 2:
         return None
-    return np.asarray(np.mean(errors, axis=0))
+    usual = {
+        action: np.median(changes[:known][actions[:known] == action][:: known // 256 + 1], axis=0)
+        for action in set(actions[known + answered].tolist())
+    }
+    errors = []
+    for part in np.array_split(answered, QUESTIONS // QUESTIONS_AT_ONCE):
+        near, own = nearest[part], known + part
+        offsets = wrapped(points[near] - points[own, None], periods)
+        guesses = (
+            [usual[action] for action in actions[own].tolist()],
+            _fits_at_origin(offsets, changes[near]),
+            _fits_at_origin(np.dstack([offsets, history[near] - history[own, None]]), changes[near]),
+        )
+        errors.append(np.abs(np.array(guesses) - changes[own]))
+    return np.asarray(np.hstack(errors).mean(axis=1))
 
 
 def _spread(rows: Ints, count: int) -> Ints:
     return rows if len(rows) <= count else np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
 
 
-def _fit_at_origin(terms: Floats, targets: Floats) -> Floats:
-    """A linear fit, with a slight ridge for terms that move together."""
-    centre, spread = terms.mean(axis=0), terms.std(axis=0)
+def _fits_at_origin(terms: Floats, targets: Floats) -> Floats:
+    """A linear fit for each question, over its neighbours, with a slight ridge for terms that move together."""
+    centre, spread = terms.mean(axis=1, keepdims=True), terms.std(axis=1, keepdims=True)
     spread[spread <= 1e-9 * np.abs(centre)] = np.inf
-    scaled = (terms - centre) / spread
-    slopes = np.linalg.solve(scaled.T @ scaled + 1e-4 * len(terms) * np.eye(len(centre)), scaled.T @ targets)
-    return np.asarray(targets.mean(axis=0) - centre / spread @ slopes)
+    scaled, (_, neighbours, count) = (terms - centre) / spread, terms.shape
+    across = scaled.transpose(0, 2, 1)
+    slopes = np.linalg.solve(across @ scaled + 1e-4 * neighbours * np.eye(count), across @ targets)
+    return np.asarray(targets.mean(axis=1) - (centre / spread @ slopes)[:, 0])

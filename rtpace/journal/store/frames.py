@@ -11,6 +11,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rtpace.core.arrays import Flags, Ints, Records
 from rtpace.core.samples import PRIOR_PLANT, Source
@@ -94,8 +95,10 @@ class Frame(NamedTuple):
 
 
 def framed(kind: FrameKind, serial: int, batch: Batch) -> bytes:
-    body = b"".join([_HEAD.pack(kind, serial, *map(len, batch)), *batch])
-    return _LEAD.pack(_MAGIC, zlib.crc32(body)) + body
+    parts, checksum = [_HEAD.pack(kind, serial, *map(len, batch)), *batch], 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return b"".join([_LEAD.pack(_MAGIC, checksum), *parts])
 
 
 OPENING_BYTES = _LEAD.size + _HEAD.size
@@ -125,20 +128,46 @@ def source_keys(records: Records) -> Ints:
     return keys
 
 
-def in_source_order(records: Records) -> Records:
-    """Each source's together, and as they came."""
-    keys = source_keys(records)
-    return records if (keys[1:] >= keys[:-1]).all() else records.take(np.argsort(keys, kind="stable"))
+class BySource:
+    """Some records, as if each source's were together, and as they came."""
 
+    def __init__(self, records: Records) -> None:
+        keys = source_keys(records)
+        self.order: slice | Ints = slice(None) if (keys[1:] >= keys[:-1]).all() else np.argsort(keys, kind="stable")
+        self.keys, self._records = keys[self.order], records
+        bounds = np.ones(len(keys) + 1, bool)
+        bounds[1:-1] = self.keys[1:] != self.keys[:-1]
+        self.starts, self.stops = (places := np.flatnonzero(bounds))[:-1], places[1:]
+        """Of each source's, in that order."""
 
-def source_starts(records: Records) -> Ints:
-    """The first row of each, among records that are in source order."""
-    return np.flatnonzero(np.diff(source_keys(records), prepend=np.iinfo(np.int64).min // 2))
+    @property
+    def sources(self) -> list[Source]:
+        return list(zip(self.firsts("plant"), self.firsts("boot"), strict=True))
 
+    def firsts(self, field: str) -> list[int]:
+        return self._at(field, self.starts)
 
-def source_ends(records: Records) -> Ints:
-    """The last row of each, likewise."""
-    return np.roll(source_starts(records), -1) - 1
+    def lasts(self, field: str) -> list[int]:
+        return self._at(field, self.stops - 1)
+
+    def _at(self, field: str, places: Ints) -> list[int]:
+        return list(self._records[field][self.rows(places)].tolist())
+
+    def rows(self, places: Ints) -> Ints:
+        """Where the records are that have these places in the order."""
+        return places if isinstance(self.order, slice) else self.order[places]
+
+    def sums(self, column: NDArray[Any]) -> list[int]:
+        return list(np.add.reduceat(column[self.order], self.starts, dtype=np.int64).tolist())
+
+    def first_sequences(self) -> dict[Source, int]:
+        return dict(zip(self.sources, self.firsts("sequence"), strict=True))
+
+    def next_sequences(self) -> dict[Source, int]:
+        return {source: last + 1 for source, last in zip(self.sources, self.lasts("sequence"), strict=True)}
+
+    def sorted(self) -> Records:
+        return self._records if isinstance(self.order, slice) else self._records.take(self.order)
 
 
 def source_turn(source: Source) -> tuple[bool, int]:

@@ -11,21 +11,13 @@ import numpy as np
 
 from rtpace.config.header import Header
 from rtpace.core.arrays import Flags, Records
-from rtpace.core.samples import Source
+from rtpace.core.samples import Source, joined
 from rtpace.core.snapshot import Epoch, Publication
 from rtpace.journal.store import file
 from rtpace.journal.store.costs import StepCosts
 from rtpace.journal.store.file import FILE_NAME as FILE_NAME
 from rtpace.journal.store.file import SCORES, STRETCHES, explaining_reads, header_json, journal_path
-from rtpace.journal.store.frames import (
-    INTAKE,
-    Batch,
-    in_source_order,
-    source_ends,
-    source_keys,
-    source_starts,
-    source_turn,
-)
+from rtpace.journal.store.frames import INTAKE, Batch, BySource, source_keys, source_turn
 from rtpace.journal.store.old.conversion import converted_copy
 from rtpace.journal.store.stretch import BLOCK_STEPS
 from rtpace.journal.store.stretches import Stretches
@@ -249,7 +241,8 @@ class Journal(Stretches):
         return self.header.layout.joined(parts)
 
     def _intake(self, learner: int, number: int) -> Records:
-        intake = np.frombuffer(b"".join([block.intake.tobytes() for block in self.blocks(number)]), INTAKE)
+        parts = [block.intake for block in self.blocks(number)]
+        intake = parts[0] if len(parts) == 1 else joined(parts, INTAKE)
         return intake if self.header.learners == 1 else intake[intake["learner"] == learner]
 
     def _cut(self, intake: Records, lines: list[Publication], mark: Mark) -> Iterator[Slice]:
@@ -275,14 +268,16 @@ class Journal(Stretches):
 
     def _steps_named(self, entries: Records) -> tuple[Records, Records]:
         """Also gives the entries whose steps are stored."""
-        steps, is_found = np.zeros(len(entries), self.header.layout.dtype), np.zeros(len(entries), bool)
+        steps, is_found = np.empty(len(entries), self.header.layout.dtype), np.zeros(len(entries), bool)
         whole, left = np.dtype((np.void, steps.itemsize)), np.arange(len(entries))
         while len(left):
             plant, boot, sequence = entries[["plant", "boot", "sequence"]][left[0]].tolist()
             number = self.first_where(_has_taken((plant, boot), sequence))
             for block in self.blocks(number) if number else ():
                 rows, are_there = block.find(entries if len(left) == len(entries) else entries.take(left))
-                steps.view(whole)[left[are_there]] = block.steps.view(whole)[rows[are_there]]
+                if len(left) == len(entries) and are_there.all():  # as a rule
+                    return block.steps.take(rows), entries
+                steps.view(whole)[left[are_there]] = block.steps.view(whole).take(rows[are_there])
                 is_found[left[are_there]] = True
             is_settled = is_found[left]
             if not is_settled[0]:  # and so are all that this stretch would have had of the same source
@@ -290,7 +285,7 @@ class Journal(Stretches):
                 stop = tally.count((plant, boot)) if tally else sequence + 1 if number else 2**62
                 is_settled |= (keys == keys[0]) & (entries["sequence"][left] < stop)
             left = left[~is_settled]
-        return (steps, entries) if is_found.all() else (steps[is_found], entries[is_found])
+        return (steps, entries) if is_found.all() else (steps.compress(is_found), entries.compress(is_found))
 
     def counts_at(self, learner: int, mark: Mark) -> dict[Source, int]:
         """How many of each source's first steps the learner was done with."""
@@ -299,16 +294,14 @@ class Journal(Stretches):
         number = self.first_where(lambda tally: tally.learners[learner].mark.samples >= mark.samples)
         if number is None or (tally := self.tally_after(number)) is None:
             return dict(self.tally.learners[learner].counts)
-        later = in_source_order((intake := self._intake(learner, number))[intake["position"] >= mark.samples])
-        firsts = later[["plant", "boot", "sequence"]][source_starts(later)].tolist()
-        return tally.learners[learner].counts | {(plant, boot): sequence for plant, boot, sequence in firsts}
+        later = (intake := self._intake(learner, number))[intake["position"] >= mark.samples]
+        return tally.learners[learner].counts | BySource(later).first_sequences()
 
     def _passed_over(self, steps: Records, counts: dict[Source, int]) -> Iterator[Slice]:
         """Stored steps before these whose place in the order is not stored. It moves `counts` on past all of them."""
-        keys = in_source_order(steps)[["plant", "boot", "sequence"]]
-        ends = {(plant, boot): sequence for plant, boot, sequence in keys[source_starts(keys)].tolist()}
-        yield from map(_unplaced, self.steps_after(counts, ends))
-        counts |= {(plant, boot): sequence + 1 for plant, boot, sequence in keys[source_ends(keys)].tolist()}
+        each = BySource(steps)
+        yield from map(_unplaced, self.steps_after(counts, each.first_sequences()))
+        counts |= each.next_sequences()
 
     def check(self) -> None:
         """Raise if any of it is damaged. Opening it has checked its facts, its log and that no file is missing."""

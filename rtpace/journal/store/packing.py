@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtpace.core.arrays import Records, State
+from rtpace.cython_ext.dynamics import transposed
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -34,8 +35,7 @@ class _Plan(NamedTuple):
     used_bits: NDArray[np.uint64]
     counters: list[int]
     offsets: list[tuple[int, int]]
-    starts: list[int]
-    ends: list[int]
+    repeats: list[tuple[slice, slice]]
     """A step mostly starts in the state where the one before ended."""
 
 
@@ -45,23 +45,21 @@ def _plan(dtype: np.dtype[np.void]) -> _Plan:
     used, words = np.zeros(dtype.itemsize, np.uint8), {}
     for name, (kind, offset) in fields.items():
         used[offset : offset + kind.itemsize] = 255
-        if kind.base.itemsize == 8:
-            words[name] = range(offset // 8, (offset + kind.itemsize) // 8)
-    states = [name for name in words if f"next_{name}" in words]
+        if kind.base.itemsize == 8 and kind.itemsize:
+            words[name] = slice(offset // 8, (offset + kind.itemsize) // 8)
     return _Plan(
         used.view("<u8"),
-        [words[name][0] for name in _COUNTERS if name in words],
-        [(words[name][0], words[other][0]) for name, other in _OFFSETS if name in words],
-        [word for name in states for word in words[name]],
-        [word for name in states for word in words[f"next_{name}"]],
+        [words[name].start for name in _COUNTERS if name in words],
+        [(words[name].start, words[other].start) for name, other in _OFFSETS if name in words],
+        [(words[name], words[f"next_{name}"]) for name in words if f"next_{name}" in words],
     )
 
 
-def squeeze(content: bytes, item_bytes: int = 1) -> bytes:
+def squeeze(content: bytes | memoryview, item_bytes: int = 1) -> bytes:
     """All the items' first bytes come first, and so on, which puts like beside like."""
     if not content:
         return b""
-    planes, compressor = np.frombuffer(content, np.uint8).reshape(-1, item_bytes).T.copy(), zstd.ZstdCompressor()
+    planes, compressor = transposed(np.frombuffer(content, np.uint8).reshape(-1, item_bytes)), zstd.ZstdCompressor()
     return _SIZES.pack(len(content), item_bytes) + compressor.compress(planes.data, compressor.FLUSH_FRAME)
 
 
@@ -76,23 +74,31 @@ def unsqueeze(packed: bytes, item_bytes: int = 1) -> NDArray[np.uint8]:
         content = zstd.ZstdDecompressor().decompress(packed[_SIZES.size :], size)
     except (zstd.ZstdError, struct.error):
         raise ValueError("a block that cannot be unpacked") from None
-    return np.frombuffer(content, np.uint8).reshape(item_bytes, size // item_bytes).T.copy()
+    return transposed(np.frombuffer(content, np.uint8).reshape(item_bytes, size // item_bytes))
 
 
 def pack_records(records: Records) -> bytes:
     plan = _plan(records.dtype)
-    words = np.frombuffer(records.tobytes(), "<u8").reshape(-1, len(plan.used_bits)) & plan.used_bits
+    words = np.ascontiguousarray(records).view("<u8").reshape(-1, len(plan.used_bits)) & plan.used_bits
     for word, other in plan.offsets:
         words[:, word] -= words[:, other]
-    words[1:, plan.counters] -= words[:-1, plan.counters]
-    words[1:, plan.starts] ^= words[:-1, plan.ends]
-    return squeeze(words.tobytes(), records.itemsize)
+    for word in plan.counters:
+        words[1:, word] = words[1:, word] - words[:-1, word]
+    _flip_repeats(words, plan)
+    return squeeze(words.ravel().view(np.uint8).data, records.itemsize)
+
+
+def _flip_repeats(words: NDArray[np.uint64], plan: _Plan) -> None:
+    """Twice is as never."""
+    for start, end in plan.repeats:
+        np.bitwise_xor(words[1:, start], words[:-1, end].copy("F"), out=words[1:, start], order="F")
 
 
 def unpack_records(packed: bytes, dtype: np.dtype[np.void]) -> Records:
     plan, words = _plan(dtype), unsqueeze(packed, dtype.itemsize).view("<u8")
-    words[1:, plan.starts] ^= words[:-1, plan.ends]
-    words[:, plan.counters] = words[:, plan.counters].cumsum(axis=0)
+    _flip_repeats(words, plan)
+    for word in plan.counters:
+        words[:, word] = words[:, word].cumsum()
     for word, other in plan.offsets:
         words[:, word] += words[:, other]
     records: Records = words.view(dtype)[:, 0]

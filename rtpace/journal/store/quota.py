@@ -49,7 +49,7 @@ class Quota:
         journal, limit = self._journal, self._settings.max_bytes
         with explaining_writes(journal.path.parent):
             free_bytes = shutil.disk_usage(journal.path.parent).free
-        self.used_bytes, self.dropped = journal.used_bytes(), journal.tally.dropped
+        self.used_bytes, self.dropped = journal.used_bytes(), journal.dropped
         self._on_disk_bytes = free_bytes - DISK_RESERVE_BYTES
         is_levelling = self._settings.keep_s is not None and self.dropped.expired > 0
         fits = self._settings.keep_s is not None and self._on_disk_bytes + self.used_bytes > limit
@@ -72,7 +72,7 @@ class Quota:
 
     def _passing(self) -> list[int]:
         """Not the newest, since a learner that has lost its last steps in a power cut asks for them again."""
-        passing_from = self._journal.tally.dropped.passing_from
+        passing_from = self._journal.dropped.passing_from
         return [number for number in self._journal.closed[:-1] if passing_from and number >= passing_from]
 
     def _left_bytes(self, share: float) -> float:
@@ -112,7 +112,7 @@ class Quota:
             excess_bytes -= journal.stored_bytes(number)
 
     def _drop(self, numbers: Iterable[int], done_with: Callable[[], IsDoneWith], has_expired: bool) -> None:
-        journal, dropped, gone, stop = self._journal, self._journal.tally.dropped, [], 0
+        journal, dropped, gone, stop = self._journal, self._journal.dropped, [], 0
         for number in numbers:
             with journal.reading():
                 head = journal.head(number)

@@ -8,13 +8,15 @@ from rtpace.core.samples import PRIOR_PLANT, Layout
 from rtpace.journal.store.block import StoredBlock, packed, unpacked
 from rtpace.journal.store.frames import OPENING_BYTES, Batch, Frame, FrameKind, frame_bytes, framed, frames_in
 from rtpace.journal.store.packing import MAX_UNPACKED_BYTES, pack_state, unpack_state
-from rtpace.journal.store.tally import Tally
+from rtpace.journal.store.tally import DROPPED_FACT, Dropped, Tally
 
 OPEN, CLOSED = ".log", ".rtz"
 BLOCK_STEPS = 2048
 """About so many are packed together, and are lost together if one of their bytes is damaged."""
 BLOCK_BYTES = 2**20
 
+_COUNTED_BYTES = 2**20
+"""So many are counted at once, unless someone asks sooner, since each count costs time for every plant."""
 _NAME = re.compile(rf"(\d{{8,}})({re.escape(OPEN)}|{re.escape(CLOSED)})")
 
 
@@ -64,7 +66,7 @@ def read_closed(path: Path, number: int, layout: Layout) -> StoredBlock:
     head = StretchHead.of(frames[0] if frames else None, number)
     if not is_whole(frames, head, len(content)):
         raise ValueError(f"a part of {path.name} is missing or fails its checksum")
-    return StoredBlock(Batch.joined([unpacked(frame.batch, layout) for frame in frames[1:]]), layout)
+    return StoredBlock((unpacked(frame.batch, layout) for frame in frames[1:]), layout)
 
 
 def is_whole(frames: list[Frame], head: StretchHead, size: int) -> bool:
@@ -80,6 +82,7 @@ class OpenStretch:
         self.began_s = head.tally.running_s
         self._tally, self._layout = head.tally, layout
         self._uncounted: list[Batch] = []
+        self._uncounted_bytes, self._may_have_dropped = 0, False
         self._loose: list[Batch] = []
         self._room = BLOCK_BYTES, BLOCK_STEPS * layout.dtype.itemsize
         self._loose_bytes = self._loose_step_bytes = 0
@@ -96,11 +99,20 @@ class OpenStretch:
     def tally(self) -> Tally:
         if self._uncounted:
             self._tally.add(Batch.joined(self._uncounted), self._layout)
-            self._uncounted = []
+            self._uncounted, self._uncounted_bytes, self._may_have_dropped = [], 0, False
         return self._tally
+
+    @property
+    def dropped(self) -> Dropped:
+        """The tally's, which seldom needs a count."""
+        return (self.tally if self._may_have_dropped else self._tally).dropped
 
     def add(self, batch: Batch) -> None:
         self._uncounted.append(batch)
+        self._uncounted_bytes += batch.size
+        self._may_have_dropped |= DROPPED_FACT.encode() in batch.facts
+        if self._uncounted_bytes >= _COUNTED_BYTES:
+            _ = self.tally  # which lets go of the batches
         if not any(batch[1:]):
             return
         self._loose.append(batch)
@@ -114,12 +126,11 @@ class OpenStretch:
         if self._loose:
             self._full.append(Batch.joined(self._loose))
             self._loose, self._loose_bytes, self._loose_step_bytes, self._read = [], 0, 0, {}
-            _ = self.tally  # which lets go of the batches
 
     def blocks(self) -> list[StoredBlock]:
         for is_full, batches in ((True, self._full), (False, self._loose)):
             if batches and is_full not in self._read:
-                self._read[is_full] = StoredBlock(Batch.joined(batches), self._layout)
+                self._read[is_full] = StoredBlock(batches, self._layout)
         return [self._read[is_full] for is_full in (True, False) if is_full in self._read]
 
     def pack(self) -> None:

@@ -177,6 +177,11 @@ class Stretches:
         return self._open.tally
 
     @property
+    def dropped(self) -> Dropped:
+        """The tally's, at less cost."""
+        return self._open.dropped
+
+    @property
     def numbers(self) -> list[int]:
         return [*self.closed, self._open.number]
 

@@ -10,7 +10,7 @@ import numpy as np
 from rtpace.core.arrays import Records, State
 from rtpace.core.samples import PRIOR_PLANT, Layout, Source
 from rtpace.core.snapshot import Phase
-from rtpace.journal.store.frames import INTAKE, LINE, Batch, in_source_order, source_ends, source_starts
+from rtpace.journal.store.frames import INTAKE, LINE, Batch, BySource
 
 DROPPED_FACT = "dropped"
 
@@ -113,25 +113,22 @@ class Tally:
     def add(self, batch: Batch, layout: Layout) -> None:
         self.facts |= {name: json.dumps(value) for name, value in batch.named_facts().items()}
         if batch.steps:
-            self._add_steps(in_source_order(layout.records(batch.steps)))
+            self._add_steps(layout.records(batch.steps))
         intake, lines = np.frombuffer(batch.intake, INTAKE), np.frombuffer(batch.lines, LINE)
         for learner, totals in enumerate(self.learners if batch.intake or batch.lines else ()):
             own = intake if len(self.learners) == 1 else intake[intake["learner"] == learner]
             if len(own):
-                totals.mark, own = totals.mark._replace(samples=int(own["position"][-1]) + 1), in_source_order(own)
-                lasts = own[["plant", "boot", "sequence"]][source_ends(own)].tolist()
-                totals.counts |= {(plant, boot): sequence + 1 for plant, boot, sequence in lasts}
+                totals.mark = totals.mark._replace(samples=int(own["position"][-1]) + 1)
+                totals.counts |= BySource(own).next_sequences()
             _add_lines(totals, lines, lines["learner"] == learner, batch.attached)
 
     def _add_steps(self, steps: Records) -> None:
-        starts = source_starts(steps)
-        lasts = steps[["plant", "boot", "sequence", "time_ns"]][source_ends(steps)].tolist()
-        counted = (steps["terminated"] | steps["truncated"], steps["missed"])
-        ended, missed = (np.add.reduceat(column, starts, dtype=np.int64).tolist() for column in counted)
-        for (plant, boot, sequence, time_ns), episodes, ticks in zip(lasts, ended, missed, strict=True):
-            before = self.sources.get((plant, boot), _NO_STEPS)
-            totals = SourceTotals(sequence + 1, time_ns, before.episodes + episodes, before.missed + ticks)
-            self.sources[plant, boot] = totals
+        each = BySource(steps)
+        lasts = each.sources, each.lasts("sequence"), each.lasts("time_ns")
+        sums = each.sums(steps["terminated"] | steps["truncated"]), each.sums(steps["missed"])
+        for source, sequence, time_ns, episodes, ticks in zip(*lasts, *sums, strict=True):
+            before = self.sources.get(source, _NO_STEPS)
+            self.sources[source] = SourceTotals(sequence + 1, time_ns, before.episodes + episodes, before.missed + ticks)
 
     def state(self) -> State:
         learners = [

@@ -1,0 +1,48 @@
+# Transposing bytes, which puts like beside like before they are compressed.
+
+import numpy as np
+
+
+cdef inline void swap_bits(uint64_t* words, int first, int second, int shift, uint64_t mask) noexcept nogil:
+    cdef uint64_t differing = ((words[first] >> shift) ^ words[second]) & mask
+    words[first] ^= differing << shift
+    words[second] ^= differing
+
+
+cdef inline void transpose_8_by_8(const uint8_t* source, Py_ssize_t source_stride, uint8_t* target,
+                                  Py_ssize_t target_stride) noexcept nogil:
+    """Each row is a little-endian word. Swap the off-diagonal quarters of every square of side 2, then 4, then 8."""
+    cdef uint64_t[8] words
+    cdef int i
+    for i in range(8):
+        memcpy(&words[i], source + i * source_stride, 8)
+    for i in range(4):
+        swap_bits(words, 2 * i, 2 * i + 1, 8, 0x00FF00FF00FF00FFULL)
+    for i in range(4):
+        swap_bits(words, i + (i & 2), i + (i & 2) + 2, 16, 0x0000FFFF0000FFFFULL)
+    for i in range(4):
+        swap_bits(words, i, i + 4, 32, 0x00000000FFFFFFFFULL)
+    for i in range(8):
+        memcpy(target + i * target_stride, &words[i], 8)
+
+
+def transposed(const uint8_t[:, ::1] source):
+    """`source.T.copy()`, several times as fast."""
+    cdef Py_ssize_t rows = source.shape[0], columns = source.shape[1], row, column, top, left
+    cdef Py_ssize_t whole_rows = rows & ~7, whole_columns = columns & ~7
+    result = np.empty((columns, rows), np.uint8)
+    cdef uint8_t[:, ::1] target = result
+    with nogil:
+        # 64 rows and columns are finished together, while they are in the cache.
+        for top in range(0, whole_rows, 64):
+            for left in range(0, whole_columns, 64):
+                for column in range(left, min(left + 64, whole_columns), 8):
+                    for row in range(top, min(top + 64, whole_rows), 8):
+                        transpose_8_by_8(&source[row, column], columns, &target[column, row], rows)
+        for row in range(rows if whole_columns < columns else 0):
+            for column in range(whole_columns, columns):
+                target[column, row] = source[row, column]
+        for column in range(whole_columns if whole_rows < rows else 0):
+            for row in range(whole_rows, rows):
+                target[column, row] = source[row, column]
+    return result
