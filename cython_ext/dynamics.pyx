@@ -7,7 +7,7 @@ from libc.string cimport memcpy, memset
 
 include "hiv_equations.pxi"
 include "lattice.pxi"
-include "planes.pxi"
+include "packing.pxi"
 
 
 cdef class HivDynamics:

@@ -4,6 +4,7 @@ import numpy as np
 
 from rtpace.core.arrays import Floats, Ints, Records, State
 from rtpace.core.samples import PRIOR_PLANT
+from rtpace.measure.plants import ByPlant
 
 COMPARED_EPISODES = 50
 
@@ -22,11 +23,12 @@ class Episodes:
         carried = len(self._so_far)
         if not len(steps):
             return np.empty(0, np.int64), np.empty(0)
-        rows = np.argsort(np.append(self._last_keys[0], steps["plant"]).astype(np.int16), kind="stable")
-        keys = [np.append(last, steps[key])[rows] for key, last in zip(_KEYS, self._last_keys, strict=True)]
+        order = ByPlant(np.append(self._last_keys[0], steps["plant"])).order
+        rows = np.arange(carried + len(steps))[order]
+        keys = [np.append(last, steps[key])[order] for key, last in zip(_KEYS, self._last_keys, strict=True)]
         plant, boot, episode, sequence, step = keys
         weights = 1.0 if self._gamma == 1 else self._gamma ** steps["step"]
-        rewards = np.append(self._so_far, steps["reward"] * weights)[rows]
+        rewards = np.append(self._so_far, steps["reward"] * weights)[order]
 
         follows = np.append(False, (np.diff(plant) == 0) & (np.diff(boot) == 0) & (np.diff(sequence) == 1))
         starts = np.flatnonzero(begins := ~(follows & (episode == np.roll(episode, 1))))

@@ -17,8 +17,10 @@ class ByPlant:
         plants = plants.astype(np.int16)
         is_sorted = (plants[1:] >= plants[:-1]).all()
         self.order: slice | Ints = slice(None) if is_sorted else np.argsort(plants, kind="stable")
-        self.plants: Ints = plants[self.order].astype(np.int64)
-        self.firsts: Ints = np.flatnonzero(np.diff(self.plants, prepend=-2))
+        plants, begins = plants[self.order], np.ones(len(plants), bool)
+        begins[1:] = plants[1:] != plants[:-1]
+        self.plants: Ints = plants.astype(np.int64)
+        self.firsts: Ints = np.flatnonzero(begins)
         self.lasts: Ints = np.append(self.firsts, len(plants))[1:] - 1
         self.present: Ints = self.plants[self.firsts]
 

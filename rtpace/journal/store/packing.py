@@ -6,13 +6,13 @@ import json
 import operator
 import struct
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rtpace.core.arrays import Records, State
-from rtpace.cython_ext.dynamics import transposed
+from rtpace.cython_ext.dynamics import Differences, transposed
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -29,29 +29,20 @@ _SAMPLES_AT_ONCE = 4096
 _SIZES = struct.Struct("<QI")  # the bytes unpacked, and those of one item
 
 
-class _Plan(NamedTuple):
-    """By the places of a record's 8-byte words."""
-
-    used_bits: NDArray[np.uint64]
-    counters: list[int]
-    offsets: list[tuple[int, int]]
-    repeats: list[tuple[slice, slice]]
-    """A step mostly starts in the state where the one before ended."""
-
-
 @functools.cache
-def _plan(dtype: np.dtype[np.void]) -> _Plan:
+def _differences(dtype: np.dtype[np.void]) -> Differences:
     fields: dict[str, Any] = dict(dtype.fields or {})
     used, words = np.zeros(dtype.itemsize, np.uint8), {}
     for name, (kind, offset) in fields.items():
         used[offset : offset + kind.itemsize] = 255
-        if kind.base.itemsize == 8 and kind.itemsize:
-            words[name] = slice(offset // 8, (offset + kind.itemsize) // 8)
-    return _Plan(
+        if kind.base.itemsize == 8:
+            words[name] = range(offset // 8, (offset + kind.itemsize) // 8)
+    return Differences(
         used.view("<u8"),
-        [words[name].start for name in _COUNTERS if name in words],
-        [(words[name].start, words[other].start) for name, other in _OFFSETS if name in words],
-        [(words[name], words[f"next_{name}"]) for name in words if f"next_{name}" in words],
+        [(words[name][0], words[other][0]) for name, other in _OFFSETS if name in words],
+        [words[name][0] for name in _COUNTERS if name in words],
+        # A step mostly starts in the state where the one before ended.
+        [pair for name in words for pair in zip(words[name], words.get(f"next_{name}", ()), strict=False)],
     )
 
 
@@ -78,29 +69,13 @@ def unsqueeze(packed: bytes, item_bytes: int = 1) -> NDArray[np.uint8]:
 
 
 def pack_records(records: Records) -> bytes:
-    plan = _plan(records.dtype)
-    words = np.ascontiguousarray(records).view("<u8").reshape(-1, len(plan.used_bits)) & plan.used_bits
-    for word, other in plan.offsets:
-        words[:, word] -= words[:, other]
-    for word in plan.counters:
-        words[1:, word] = words[1:, word] - words[:-1, word]
-    _flip_repeats(words, plan)
-    return squeeze(words.ravel().view(np.uint8).data, records.itemsize)
-
-
-def _flip_repeats(words: NDArray[np.uint64], plan: _Plan) -> None:
-    """Twice is as never."""
-    for start, end in plan.repeats:
-        np.bitwise_xor(words[1:, start], words[:-1, end].copy("F"), out=words[1:, start], order="F")
+    words = np.ascontiguousarray(records).view("<u8").reshape(-1, records.itemsize // 8)
+    return squeeze(_differences(records.dtype).taken(words).ravel().view(np.uint8).data, records.itemsize)
 
 
 def unpack_records(packed: bytes, dtype: np.dtype[np.void]) -> Records:
-    plan, words = _plan(dtype), unsqueeze(packed, dtype.itemsize).view("<u8")
-    _flip_repeats(words, plan)
-    for word in plan.counters:
-        words[:, word] = words[:, word].cumsum()
-    for word, other in plan.offsets:
-        words[:, word] += words[:, other]
+    words = unsqueeze(packed, dtype.itemsize).view("<u8")
+    _differences(dtype).undo(words)
     records: Records = words.view(dtype)[:, 0]
     return records
 

@@ -128,7 +128,9 @@ class Tally:
         sums = each.sums(steps["terminated"] | steps["truncated"]), each.sums(steps["missed"])
         for source, sequence, time_ns, episodes, ticks in zip(*lasts, *sums, strict=True):
             before = self.sources.get(source, _NO_STEPS)
-            self.sources[source] = SourceTotals(sequence + 1, time_ns, before.episodes + episodes, before.missed + ticks)
+            self.sources[source] = SourceTotals(
+                sequence + 1, time_ns, before.episodes + episodes, before.missed + ticks
+            )
 
     def state(self) -> State:
         learners = [

@@ -9,7 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from rtpace.core.arrays import Flags, Floats, Ints, Records, State
+from rtpace.core.arrays import Flags, Floats, Ints, Records
+from rtpace.measure.parts import InParts, NamedParts
 from rtpace.measure.plants import ByPlant, PlantColumns, lots_of
 from rtpace.measure.references import PlannerReference
 from rtpace.measure.references.rounding import difference
@@ -27,7 +28,7 @@ STRATA_RANGE = (20, 96)
 _SIDES = {True: "delay_steps", False: "other_steps"}
 
 
-class SampledCosts:
+class SampledCosts(InParts):
     def __init__(self, planners: Sequence[PlannerReference], epsilon: float, seed: int) -> None:
         """The planners repeat, if there are more plants. `seed` picks the sample."""
         self._planners, self._gamma, self._epsilon, self._seed = planners, planners[0].gamma, epsilon, seed
@@ -107,13 +108,8 @@ class SampledCosts:
         cost = Cost(steps, totals[True], totals[False], error, round(suboptimal), on_fallback_steps=on_fallback)
         return ScoredSteps(rows["position"][picked], per_step[picked], rows["delay_step"][picked]), cost
 
-    def state(self) -> State:
-        return {"ahead": self._ahead.state(), "plants": self._plants.state(), "candidates": dict(self._candidates)}
-
-    def restore(self, state: State) -> None:
-        self._ahead.restore(state["ahead"])
-        self._plants.restore(state["plants"])
-        self._candidates = dict(state["candidates"])
+    def _parts(self) -> NamedParts:
+        return {"ahead": self._ahead, "plants": self._plants, "candidates": self._candidates}
 
 
 def _losses(rows: Rows, value: Callable[[Floats], Floats]) -> Floats:

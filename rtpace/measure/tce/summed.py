@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rtpace.core.arrays import Flags, Floats, Ints, Records, State
+from rtpace.core.arrays import Flags, Floats, Ints, Records
+from rtpace.core.samples import joined
+from rtpace.measure.parts import InParts, NamedParts
 from rtpace.measure.plants import ByPlant, PlantColumns
 from rtpace.measure.references import GridReference, LearnedReference, PlannerReference, Reference
 from rtpace.measure.tce.ahead import HORIZONS, Ahead, Lookahead, rows_of, sum_ahead
@@ -18,7 +20,7 @@ MAX_SCREENED_APART = 32
 _SUMS = ("on_delay_steps", "on_other_steps", "on_fallback_steps", "caused_by_fallback", "on_halved_grid")
 
 
-class SummedCosts:
+class SummedCosts(InParts):
     def __init__(
         self, references: Sequence[Reference], gamma: float, epsilon: float, horizons: float = HORIZONS
     ) -> None:
@@ -56,7 +58,7 @@ class SummedCosts:
         if not reference.past_steps:
             return reference.gaps(steps, self._gamma)
         plant = str(steps["plant"][0])
-        together = np.concatenate([self._past.get(plant, steps[:0]), steps], dtype=steps.dtype)
+        together = joined([self._past.get(plant, steps[:0]), steps], steps.dtype)
         self._past[plant] = together[-reference.past_steps :].copy()
         return reference.gaps(together, self._gamma)[-len(steps) :]
 
@@ -120,10 +122,5 @@ class SummedCosts:
             None if self._is_learned else own["caused_by_fallback"],  # it knows no better action where one must act
         )
 
-    def state(self) -> State:
-        return {"ahead": self._ahead.state(), "plants": self._plants.state(), "past": dict(self._past)}
-
-    def restore(self, state: State) -> None:
-        self._ahead.restore(state["ahead"])
-        self._plants.restore(state["plants"])
-        self._past = dict(state["past"])
+    def _parts(self) -> NamedParts:
+        return {"ahead": self._ahead, "plants": self._plants, "past": self._past}

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rtpace.core.arrays import Ints, State
+from rtpace.measure.parts import InParts, NamedParts
 
 ROOM = 4096
 """So many different values are kept exactly. With more, each loses low bits, and is then right to within 0.8%."""
@@ -77,7 +78,7 @@ class _Buckets:
         self._counts, self._highest = state["counts"].reshape(self._keys.shape), state["highest"].copy()
 
 
-class Distribution:
+class Distribution(InParts):
     """Of whole numbers from 0, for all plants and for each. Those of each share their room, and are right to 7%."""
 
     def __init__(self, plants: int = 1) -> None:
@@ -92,9 +93,5 @@ class Distribution:
     def of(self, plant: int | None = None) -> Histogram:
         return self._all.of(0) if plant is None else self._each.of(plant)
 
-    def state(self) -> State:
-        return {"all": self._all.state(), "each": self._each.state()}
-
-    def restore(self, state: State) -> None:
-        self._all.restore(state["all"])
-        self._each.restore(state["each"])
+    def _parts(self) -> NamedParts:
+        return {"all": self._all, "each": self._each}

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from rtpace.config.header import Header
-from rtpace.core.arrays import Records, State
+from rtpace.core.arrays import Records
+from rtpace.measure.parts import InParts, NamedParts
 from rtpace.measure.plants import ByPlant, PlantColumns
 from rtpace.measure.totals.distribution import Distribution, Histogram
 
@@ -13,7 +14,7 @@ RATE_TOLERANCE = 0.01
 MIN_PERIODS = 10
 
 
-class TickTotals:
+class TickTotals(InParts):
     def __init__(self, header: Header) -> None:
         self._config = header.config
         self._plants = PlantColumns(missed=0, last_boot=-1, last_slot_ns=0)
@@ -50,16 +51,9 @@ class TickTotals:
         measured_hz = 1e9 / periods_ns.interpolated(0.5)
         return configured_hz if abs(measured_hz / configured_hz - 1) < RATE_TOLERANCE else float(f"{measured_hz:.3g}")
 
-    def _parts(self) -> dict[str, PlantColumns | Distribution]:
+    def _parts(self) -> NamedParts:
         times = {"lateness_ns": self.lateness_ns, "decide_ns": self._decide_ns, "periods_ns": self._periods_ns}
         return {"plants": self._plants, **times}
-
-    def state(self) -> State:
-        return {name: part.state() for name, part in self._parts().items()}
-
-    def restore(self, state: State) -> None:
-        for name, part in self._parts().items():
-            part.restore(state[name])
 
 
 def _microseconds(times_ns: Histogram) -> dict[str, float]:

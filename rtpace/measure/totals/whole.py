@@ -1,7 +1,6 @@
 """All that is counted of a run, except TCE. Once its steps are deleted this is their only record."""
 
 from dataclasses import asdict
-from typing import Protocol
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from rtpace.core.arrays import State
 from rtpace.core.samples import PRIOR_PLANT, Chooser
 from rtpace.measure.delay import Intervals
 from rtpace.measure.goal.performance import Performance
+from rtpace.measure.parts import InParts, NamedParts, Restorable
 from rtpace.measure.phases import Interventions, Settling
 from rtpace.measure.plants import ByPlant, PlantColumns
 from rtpace.measure.totals.distribution import Distribution
@@ -24,13 +24,7 @@ _COUNTS = (
 )
 
 
-class _Saved(Protocol):
-    def state(self) -> State: ...
-
-    def restore(self, state: State) -> None: ...
-
-
-class RunTotals:
+class RunTotals(InParts):
     def __init__(self, header: Header) -> None:
         self.header = header
         self.counts = PlantColumns(**dict.fromkeys(_COUNTS, 0))
@@ -89,8 +83,8 @@ class RunTotals:
         self.counts.add("censored", intervals.plants, intervals.counts)
         self.delays.add(*intervals)
 
-    def _parts(self) -> dict[str, _Saved]:
-        parts: dict[str, _Saved | None] = {
+    def _parts(self) -> NamedParts:
+        parts: dict[str, Restorable | None] = {
             "counts": self.counts,
             "returns": self.returns,
             "interventions": self.interventions,
@@ -103,13 +97,10 @@ class RunTotals:
 
     def state(self) -> State:
         plain = {"prior_samples": self.prior_samples, "signs": asdict(self.signs)}
-        parts = {name: part.state() for name, part in self._parts().items()}
-        return {**parts, **plain, "bad_readings": self.bad_readings.state()}
+        return {**super().state(), **plain, "bad_readings": self.bad_readings.state()}
 
     def restore(self, state: State) -> None:
         """A virtual run that a daemon goes on with has no earlier ticks."""
-        for name, part in self._parts().items():
-            if name != "ticks" or name in state:
-                part.restore(state[name])
+        super().restore({"ticks": self.ticks and self.ticks.state(), **state})
         self.prior_samples, self.signs = int(state["prior_samples"]), Signs(**state["signs"])
         self.bad_readings = BadReadings.restored(state["bad_readings"])

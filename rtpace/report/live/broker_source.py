@@ -13,7 +13,7 @@ from rtpace.config.setup import Setup
 from rtpace.config.terms import differences, digest, terms_of
 from rtpace.core.arrays import Ints, Records
 from rtpace.core.errors import InputError
-from rtpace.core.samples import PRIOR_PLANT, Source
+from rtpace.core.samples import PRIOR_PLANT, Source, joined
 from rtpace.core.snapshot import UNPUBLISHED, Snapshot
 from rtpace.learners.stored import array_parts
 from rtpace.measure.delay import DelayCounter
@@ -21,7 +21,6 @@ from rtpace.measure.goal.responses import learned_responses
 from rtpace.measure.totals.marked import Marked
 from rtpace.report.live.live_run import LiveRun
 from rtpace.report.live.present import Notice, Opening, notice_of, notices_of
-from rtpace.report.page.episodes import joined
 from rtpace.report.page.view import RunView, Trace
 from rtpace.runtime.operator.alarms import Trouble
 from rtpace.runtime.operator.roster import Roster
@@ -172,7 +171,7 @@ class BrokerSource:
 
         Each snapshot had at least one, and one for each new unit. Taking its newest samples gives the least delay.
         """
-        steps = joined(*self._batches)
+        steps = joined(self._batches, self._batches[0].dtype)
         keys = zip(*(steps[name].tolist() for name in ("plant", "boot", "sequence")), strict=True)
         rows = {key: row for row, key in enumerate(keys)}
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rtpace.core.arrays import Records, State
-from rtpace.core.samples import Layout
+from rtpace.core.samples import Layout, joined
 from rtpace.measure.episodes import COMPARED_EPISODES, Episodes
 from rtpace.measure.plants import lots_of
 from rtpace.report.page.series import Curve
@@ -23,8 +23,8 @@ class Returns:
         self._episodes = Episodes()
 
     def add(self, steps: Records) -> None:
-        self.starts = joined(self.starts, steps[np.flatnonzero(steps["step"] == 0)[-COMPARED_EPISODES:]])
-        self.starts = self.starts[-COMPARED_EPISODES:]
+        starts = steps[np.flatnonzero(steps["step"] == 0)[-COMPARED_EPISODES:]]
+        self.starts = joined([self.starts, starts], steps.dtype)[-COMPARED_EPISODES:]
         _, returns = self._episodes.add(steps)
         self.curve.add(self.curve.count + np.arange(len(returns)), returns)
 
@@ -70,8 +70,8 @@ class Trajectories:
 
     def add(self, steps: Records) -> None:
         rows = np.flatnonzero(steps["plant"] == (self._head if len(self._head) else steps)["plant"][0])
-        self._head = joined(self._head, steps[rows[: SHOWN_STEPS - len(self._head)]])
-        self.newest = joined(self.newest, steps[rows[-2 * SHOWN_STEPS :]])[-2 * SHOWN_STEPS :]
+        self._head = joined([self._head, steps[rows[: SHOWN_STEPS - len(self._head)]]], steps.dtype)
+        self.newest = joined([self.newest, steps[rows[-2 * SHOWN_STEPS :]]], steps.dtype)[-2 * SHOWN_STEPS :]
 
     def state(self) -> State:
         return {"head": self._head, "newest": self.newest}
@@ -102,8 +102,3 @@ def _episodes(steps: Records) -> list[Records]:
         )
         + 1,
     )
-
-
-def joined(*parts: Records) -> Records:
-    """`np.concatenate` would drop the records' padding."""
-    return np.concatenate(parts, dtype=parts[0].dtype)
