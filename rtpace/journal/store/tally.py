@@ -2,12 +2,13 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rtpace.core.arrays import Records, State
+from rtpace.core.arrays import Ints, Records, State
 from rtpace.core.samples import PRIOR_PLANT, Layout, Source
 from rtpace.core.snapshot import Phase
 from rtpace.journal.store.frames import INTAKE, LINE, Batch, BySource
@@ -136,13 +137,13 @@ class Tally:
         learners = [
             {
                 "mark": one.mark,
-                "counts": np.array([(*source, count) for source, count in one.counts.items()], np.int64),
+                "counts": _table(((*source, count) for source, count in one.counts.items()), 3),
                 "epochs": one.epochs,
                 "policy": one.policy,
             }
             for one in self.learners
         ]
-        sources = np.array([(*source, *totals) for source, totals in self.sources.items()], np.int64)
+        sources = _table(((*source, *totals) for source, totals in self.sources.items()), 6)
         return {"facts": self.facts, "sources": sources, "learners": learners}
 
     @classmethod
@@ -161,6 +162,11 @@ class Tally:
 
 
 _NO_STEPS = SourceTotals()
+
+
+def _table(rows: Iterator[tuple[int, ...]], width: int) -> Ints:
+    """Row by row, so that other threads get their turns."""
+    return np.fromiter(rows, np.dtype((np.int64, width)))
 
 
 def _add_lines(totals: LearnerTotals, lines: Records, own: Records, attached: bytes) -> None:
