@@ -1,9 +1,5 @@
 # Values on the nodes of a regular grid: reading them between the nodes, and value iteration.
 
-cimport cython
-
-import numpy as np
-
 cdef extern from "lanes.h" nogil:
     void prefetch(const void* block, int size)
 

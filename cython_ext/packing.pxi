@@ -1,9 +1,5 @@
 # What makes records compress well: storing what changed since the record before, and putting like bytes beside like.
 
-cimport cython
-
-import numpy as np
-
 
 cdef inline void swap_bits(uint64_t* words, int first, int second, int shift, uint64_t mask) noexcept nogil:
     cdef uint64_t differing = ((words[first] >> shift) ^ words[second]) & mask
