@@ -19,8 +19,8 @@ class Trail:
         """Only the inputs that `sources` names are kept."""
         self.rows: Ints = np.lexsort((records["sequence"], records["boot"], records["plant"]))
         """Where each sample is in `records`."""
-        self.before: Floats = layout.inputs(records)[:, sources].take(self.rows, axis=0)
-        self.after: Floats = layout.inputs(records, "next_")[:, sources].take(self.rows, axis=0)
+        self.before: Floats = layout.inputs(records)[:, sources][self.rows]
+        self.after: Floats = layout.inputs(records, "next_")[:, sources][self.rows]
         self.actions = _action_kinds(layout, records)[self.rows]
         self.rewards: Floats = records["reward"][self.rows]
         self.terminated: Flags = records["terminated"][self.rows]
@@ -62,7 +62,7 @@ def _action_kinds(layout: Layout, records: Records) -> Ids:
 def quantiles(values: Floats, *shares: float) -> list[float]:
     """Each is one of the values, so no rounding is involved."""
     places = [round(share * (len(values) - 1)) for share in shares]
-    return [float(value) for value in np.sort(values)[places]]
+    return [float(value) for value in np.partition(values, places)[places]]
 
 
 def runs(flags: Flags, cuts: Flags) -> tuple[Ints, Ints]:
