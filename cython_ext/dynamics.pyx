@@ -1,14 +1,17 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-"""One period of the HIV and pendulum equations, for one state or for rows of states."""
+"""The HIV and pendulum equations, value iteration on a grid, and the packing of records."""
 
+cimport cython
 from libc.math cimport M_PI, NAN, cos, fabs, floor, sin, sqrt
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
 import numpy as np
 
 include "seams.pxi"
 include "hiv_equations.pxi"
+include "lattice.pxi"
+include "packing.pxi"
 
 cdef enum:
     MAX_STATE = 64
