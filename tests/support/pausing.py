@@ -45,10 +45,10 @@ def run_with_pause(folder, moment, pause_s, steps=500):
             time.sleep(pause_s)
             victim.send_signal(signal.SIGCONT)
 
-    def record(self, controller, sample):
-        if controller.sequence == moment:
+    def record(self, samples):
+        if isinstance(moment, int) and self.scoreboard.steps >= moment:
             due.set()
-        real_record(self, controller, sample)
+        real_record(self, samples)
 
     real_record, pauser = realtime._Run._record, threading.Thread(target=pause, daemon=True)
     waits = Timeouts().model_dump(include={"silence_s", "convergence_s", "stall_s"})
