@@ -28,6 +28,8 @@ from rtpace.transport.wire import Acknowledgement, Request
 
 WORK_PER_SNAPSHOT = 4_000_000
 """Tens of milliseconds. If that is not enough to converge, the learner publishes what it has and takes new samples."""
+WORK_WHILE_BEHIND = 500_000
+"""The samples that wait would undo most of a longer solve. A plan, which they do not undo, keeps its share."""
 LEAST_ROUND_SAMPLES, MOST_ROUND_SAMPLES = 4096, 12_288
 ROUND_NS = 150_000_000
 """A learner that is behind takes as many samples as last this long, since much of a round's cost is fixed."""
@@ -111,7 +113,8 @@ class LearnerService:
         elif self._revision is not None and self._revision.done():
             learner.revisions.finish(self._revision.result())
             self._revision = None
-        if learner.publisher.update and (snapshot := learner.publish(WORK_PER_SNAPSHOT)):
+        work = WORK_WHILE_BEHIND if is_full and learner.publisher.epoch.recipe.is_bit_exact else WORK_PER_SNAPSHOT
+        if learner.publisher.update and (snapshot := learner.publish(work)):
             learner.commit()  # first, so that every snapshot a controller has seen can be rebuilt
             if snapshot.epoch is None or snapshot.size <= BROADCAST_UNITS:
                 await self._send(self._out_topic, wire.encode_snapshot(_for_sending(snapshot)))
