@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from rtpace.config.documents import parse_assignment
 from rtpace.learners.registry import ALGORITHMS
 
 Callback = Callable[..., None]
@@ -74,6 +73,8 @@ def settings_options(*names: str) -> Callable[[Callback], Callback]:
     def decorate(command: Callback) -> Callback:
         @functools.wraps(command)
         def with_settings(assignments: tuple[str, ...], **arguments: Any) -> None:
+            from rtpace.config.documents import parse_assignment
+
             settings = dict(map(parse_assignment, assignments))
             for name in names:
                 value = arguments.pop(name.replace("-", "_"))

@@ -5,7 +5,6 @@ import re
 import tomllib
 import unicodedata
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from rtpace.host.whole_files import write_bytes
 MAX_FILE_BYTES = 2**20
 GYM_PREFIX = "gym:"
 
-PRESETS = resources.files("rtpace.presets")
+PRESETS = Path(__file__).parents[1] / "presets"
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ The parent holds a `Child`. The child's module ends with `child_main(fn)`, and `
 
 import contextlib
 import ctypes
+import gc
 import json
 import os
 import select
@@ -31,10 +32,12 @@ MAX_WAITING_MESSAGES = 1000
 _MAX_ERROR_CHARACTERS = 4000  # escaped, it still fits a pipe, so a dying child need not wait for its parent
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _PR_SET_PDEATHSIG = 1
+# As -m does, but with no garbage collection until `child_main`: what the imports make lasts to the end.
+_RUN_MODULE = "import gc, runpy, sys; gc.disable(); runpy.run_module(sys.argv[1], None, '__main__', True)"
 
 
 class Child:
-    """Starts `python -m module` and returns without waiting for it. `name` reads as in "the learner"."""
+    """Runs `module` as a program, and returns without waiting for it. `name` reads as in "the learner"."""
 
     def __init__(self, module: str, settings: Note, name: str, niceness: int = 0, pipes: Sequence[int] = ()) -> None:
         """The child inherits `pipes`, under the same numbers."""
@@ -54,7 +57,7 @@ class Child:
                 }
             )
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module],
+                [sys.executable, "-P", "-c", _RUN_MODULE, module],
                 stdin=their_lifeline,
                 stdout=2,  # the parent's stdout carries results alone
                 pass_fds=[their_report_pipe, *pipes],
@@ -221,6 +224,8 @@ def child_main(fn: Callable[[Note], object], grace_s: float = 0.0) -> NoReturn:
 
     A parent that dies without `stop` may leave no grace at all.
     """
+    gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # write to the terminal though we are not its foreground
     line = sys.stdin.buffer.readline()

@@ -14,11 +14,6 @@ from rtpace.host.text import printable
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.packing import pack_records, unpack_records
 from rtpace.logs.account_text import readiness_text, reading_text
-from rtpace.logs.formats.minari_data import PREFIX
-from rtpace.logs.formats.text import STDIN
-from rtpace.logs.readiness import readiness_with
-from rtpace.logs.samples import Logs
-from rtpace.logs.thinning import recalls, thinned
 
 _HELD_BYTES = 2**22
 
@@ -55,6 +50,14 @@ def awaits_prior(journal: Journal) -> bool:
 
 def load_prior(setup: Setup) -> Prior:
     """The samples of `learner.prior`. It says if a log was not simply taken whole, and if a goal needs probing."""
+    if not setup.config.learner.prior:  # so no reader of logs is loaded
+        return Prior(setup.header.layout)
+    from rtpace.logs.formats.minari_data import PREFIX
+    from rtpace.logs.formats.text import STDIN
+    from rtpace.logs.readiness import readiness_with
+    from rtpace.logs.samples import Logs
+    from rtpace.logs.thinning import recalls, thinned
+
     sources = [
         setup.folder / source
         if isinstance(source, str) and source != STDIN and not source.startswith(PREFIX)
@@ -71,7 +74,7 @@ def load_prior(setup: Setup) -> Prior:
             if account["dropped"] or account["notes"] or account["plants"]:
                 log.warning("%s", reading_text(account))
 
-    if not (sources and recalls(header)):
+    if not recalls(header):
         return Prior(header.layout, batches())
     samples = thinned(header, batches())
     if readiness := readiness_with(header, samples):

@@ -21,7 +21,6 @@ from rtpace.logs.prior import Prior, awaits_prior, load_prior
 from rtpace.measure.summary import Summary
 from rtpace.runtime.plants.progress import Display, Progress
 from rtpace.runtime.plants.stalls import Stalls
-from rtpace.runtime.realtime import run_realtime
 from rtpace.runtime.virtual import run_virtual
 
 
@@ -95,6 +94,8 @@ def _control(
             with Stalls(shutdown, FaultLog()).watching():
                 run_virtual(setup, journal, show, shutdown)
         else:
+            from rtpace.runtime.realtime import run_realtime  # virtual time needs no asyncio or MQTT
+
             run_realtime(setup, journal, show, shutdown)
     except RtpaceError as error:
         return error

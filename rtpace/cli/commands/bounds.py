@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from rtpace.cli.loading import loading
 from rtpace.cli.options import json_option, settings_options
 from rtpace.cli.output import print_result
 
@@ -21,8 +22,9 @@ from rtpace.cli.output import print_result
 @settings_options("plants", "algorithm", "virtual", "delay")
 def bounds(plant: str, as_json: bool, **choices: Any) -> None:
     """Say what the papers' theorems require and promise for PLANT. Say too whether its settings meet them."""
-    from rtpace.cli.bounds_text import describe_bounds
-    from rtpace.measure.theorems import bounds
+    with loading():
+        from rtpace.cli.bounds_text import describe_bounds
+        from rtpace.measure.theorems import bounds
 
     result = bounds(plant, **{name: value for name, value in choices.items() if value is not None})
     print_result(json.dumps(result, indent=2) if as_json else describe_bounds(result))

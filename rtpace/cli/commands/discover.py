@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rtpace.cli.loading import loading
 from rtpace.cli.options import settings_options
 from rtpace.cli.output import print_result
 from rtpace.core.errors import InputError, RtpaceError
@@ -39,12 +40,13 @@ def discover(
 
     It hears Home Assistant's and Tasmota's discovery messages, and publishes nothing.
     """
-    from rtpace.config.schema.loading import make_config
-    from rtpace.device.discovery.descriptions import found_in
-    from rtpace.device.discovery.listening import listen
-    from rtpace.device.discovery.starting_file import chosen, starting_text, write_starting_file
-    from rtpace.transport.address import broker_of
-    from rtpace.transport.mqtt import PASSWORD_VARIABLE
+    with loading():
+        from rtpace.config.schema.loading import make_config
+        from rtpace.device.discovery.descriptions import found_in
+        from rtpace.device.discovery.listening import listen
+        from rtpace.device.discovery.starting_file import chosen, starting_text, write_starting_file
+        from rtpace.transport.address import broker_of
+        from rtpace.transport.mqtt import PASSWORD_VARIABLE
 
     goal = None if to is None or limit is None else (to, limit)
     if (to, limit) != (None, None) and not (goal and 0 < abs(goal[0] - goal[1]) < math.inf):

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from rtpace.cli.loading import loading
 from rtpace.cli.options import json_option, out_option, plant_option, range_options, run_argument, settings_options
 from rtpace.cli.output import print_result
 from rtpace.core.errors import InputError
@@ -54,10 +55,11 @@ def replay(
         print_result(_verify(sources[0]))
         return
 
-    from rtpace.cli.replay_text import answer_rows, learner_rows, replay_rows
-    from rtpace.logs import samples
-    from rtpace.logs.account_text import table
-    from rtpace.logs.replay import described_setup, log_setup, replay_setup
+    with loading():
+        from rtpace.cli.replay_text import answer_rows, learner_rows, replay_rows
+        from rtpace.logs import samples
+        from rtpace.logs.account_text import table
+        from rtpace.logs.replay import described_setup, log_setup, replay_setup
 
     for column in columns:
         ours, equals, theirs = column.partition("=")
@@ -95,7 +97,8 @@ def replay(
 
 
 def _verify(run: str) -> str:
-    from rtpace.journal.verify import verify
+    with loading():
+        from rtpace.journal.verify import verify
 
     verified = verify(run)
     checked = f"{verified.actions:,} actions and {verified.snapshots:,} snapshots"
@@ -121,7 +124,8 @@ def _verify(run: str) -> str:
 @range_options
 def export(run: Path, file: Path, since: str | None, until: str | None) -> None:
     """Write RUN's steps to FILE, one row each. FILE ends in .csv, .parquet, .npz or .mcap."""
-    from rtpace.logs.export import export
+    with loading():
+        from rtpace.logs.export import export
 
     click.echo(f"Wrote {export(run, file, since=since, until=until):,} steps to {file}", err=True)
 
@@ -133,8 +137,9 @@ def export(run: Path, file: Path, since: str | None, until: str | None) -> None:
 @json_option
 def score(run: Path, plant: str | None, learned: bool, as_json: bool) -> None:
     """Write RUN's summary and TCE from its journal. Use it after a kill or --no-tce."""
-    from rtpace.cli.run_text import summary_text
-    from rtpace.journal.scoring import score_run
+    with loading():
+        from rtpace.cli.run_text import summary_text
+        from rtpace.journal.scoring import score_run
 
     summary = score_run(run, plant, {"tce.reference": "learned"} if learned else None)
     print_result(json.dumps(summary) if as_json else summary_text(summary, run))
@@ -147,7 +152,8 @@ def score(run: Path, plant: str | None, learned: bool, as_json: bool) -> None:
 @json_option
 def salvage(run: Path, out: Path, plant: str | None, as_json: bool) -> None:
     """Copy all that can be read of a damaged RUN into a sound one. Say what was lost. RUN is not changed."""
-    from rtpace.journal.salvage import salvage
+    with loading():
+        from rtpace.journal.salvage import salvage
 
     salvaged = salvage(run, out, plant)
     lines = [*salvaged.account, f"The run is in {out}."]

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from rtpace.cli.loading import loading
 from rtpace.cli.options import json_option, plant_option, run_argument, settings_options
 from rtpace.cli.output import print_result
 from rtpace.host.text import counted, printable
@@ -23,8 +24,9 @@ def evaluate(
     run: Path, episodes: int | None, seed: int, plant: str | None, settings: dict[str, Any], as_json: bool
 ) -> None:
     """Measure the policy that RUN learned, with no more learning. RUN can also be a .npz policy."""
-    from rtpace.cli.run_text import evaluated_goal_text, fallback_text
-    from rtpace.runtime.evaluate import evaluate
+    with loading():
+        from rtpace.cli.run_text import evaluated_goal_text, fallback_text
+        from rtpace.runtime.evaluate import evaluate
 
     result = evaluate(run, episodes=episodes, seed=seed, plant=plant, settings=settings)
     error = f" ± {result['standard_error']:.2g}" if result["standard_error"] else ""
@@ -42,7 +44,8 @@ def evaluate(
 @click.option("--nearby", type=float, metavar="RADII", help="Hand over when farther than this from the data.")
 def freeze(run: Path, file: Path, nearby: float | None) -> None:
     """Save RUN's learned policy as FILE.npz, or as C in FILE.c. RUN can also be a .npz policy."""
-    from rtpace.policy.freeze import freeze, usage_notes
+    with loading():
+        from rtpace.policy.freeze import freeze, usage_notes
 
     policy = freeze(run, file, nearby=nearby)
     outlook = policy.held.policy.outlook
@@ -57,8 +60,9 @@ def freeze(run: Path, file: Path, nearby: float | None) -> None:
 @click.argument("policy", type=Path)
 def serve(policy: Path) -> None:
     """Answer observations with the actions of a frozen POLICY. Each is a line of JSON on standard input."""
-    from rtpace.policy.file import load_policy
-    from rtpace.policy.serve import answers
+    with loading():
+        from rtpace.policy.file import load_policy
+        from rtpace.policy.serve import answers
 
     for answer in answers(load_policy(policy), sys.stdin.buffer):
         print_result(json.dumps(answer))

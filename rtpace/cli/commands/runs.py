@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
+from rtpace.cli.loading import loading
 from rtpace.cli.options import RUN_OPTIONS, json_option, out_option, range_options, settings_options
 from rtpace.cli.output import print_result
-from rtpace.config.documents import GYM_PREFIX, preset_text, write_starter
 from rtpace.core.errors import InputError
 
 listen_option = click.option(
@@ -33,15 +33,16 @@ def run(
 
     PLANT is hiv, pendulum, thermal, room, chain or a TOML file. With --resume and no --out, it is the run's folder.
     """
-    from rtpace.cli.display import progress_display
-    from rtpace.cli.run_text import plan_text, summary_text
-    from rtpace.config.setup import prepare, prepare_again
-    from rtpace.journal.resuming import as_begun_in
-    from rtpace.journal.store.journal import FILE_NAME, Journal
-    from rtpace.journal.store.rebuilding import header_of
-    from rtpace.report.live.beside_run import watched_folder
-    from rtpace.runtime.main_job import run_setup
-    from rtpace.transport.address import BROKER_VARIABLE
+    with loading():
+        from rtpace.cli.display import progress_display
+        from rtpace.cli.run_text import plan_text, summary_text
+        from rtpace.config.setup import prepare, prepare_again
+        from rtpace.journal.resuming import as_begun_in
+        from rtpace.journal.store.journal import FILE_NAME, Journal
+        from rtpace.journal.store.rebuilding import header_of
+        from rtpace.report.live.beside_run import watched_folder
+        from rtpace.runtime.main_job import run_setup
+        from rtpace.transport.address import BROKER_VARIABLE
 
     if listen and not watch:
         raise InputError("--listen says where the live page is served, so it needs --watch")
@@ -79,11 +80,14 @@ def init(name: str | None) -> None:
     With no NAME, write a plant of your own, and its configuration, into this folder. Otherwise print the preset NAME.
     For gym:ID, run a short pilot and print a starting configuration.
     """
+    from rtpace.config.documents import GYM_PREFIX, preset_text, write_starter
+
     if name is None:
         code, configuration = write_starter(Path())
         print_result(f"Wrote {code} and {configuration}. Next: rtpace run {configuration}")
     elif name.startswith(GYM_PREFIX):
-        from rtpace.runtime.pilot import starting_configuration
+        with loading():
+            from rtpace.runtime.pilot import starting_configuration
 
         print_result(starting_configuration(name), nl=False)
     else:
@@ -100,7 +104,8 @@ def report(runs: tuple[Path, ...], out: Path | None, since: str | None, until: s
     The file is RUN/report.html, and its path is printed. Several runs are compared, in the first one's
     comparison.html.
     """
-    from rtpace.report.folders import write_report
+    with loading():
+        from rtpace.report.folders import write_report
 
     print_result(write_report(runs, out, since=since, until=until))
 
@@ -114,6 +119,7 @@ def watch(source: str, listen: str | None, settings: dict[str, Any]) -> None:
 
     The page is read-only. Its URL is printed, and it ends at Ctrl-C.
     """
-    from rtpace.report.live.serving import watch
+    with loading():
+        from rtpace.report.live.serving import watch
 
     watch(source, settings, listen, print_result)

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from rtpace.cli.loading import loading
 from rtpace.cli.options import json_option, settings_options
 from rtpace.cli.output import print_result
-from rtpace.config.documents import parse_value
 from rtpace.core.errors import InputError
 from rtpace.learners.registry import ALGORITHMS
 
@@ -45,8 +45,9 @@ def study(plant: str, vary: tuple[str, ...], settings: dict[str, Any], as_json: 
     Every combination of the lists is run. The first value of the first list is the baseline. To resume, or to add
     values or seeds, repeat the command. Try: rtpace study pendulum --delay 0,100,1000
     """
-    from rtpace.cli.study_text import study_display, study_text
-    from rtpace.study.driver import run_study
+    with loading():
+        from rtpace.cli.study_text import study_display, study_text
+        from rtpace.study.driver import run_study
 
     lists = [(path, text) for name, path in _SWEEPS.items() if (text := options.pop(name)) is not None]
     for assignment in vary:
@@ -69,6 +70,8 @@ def study(plant: str, vary: tuple[str, ...], settings: dict[str, Any], as_json: 
 
 def _parse_values(path: str, text: str) -> list[Any]:
     """Splits at the commas that are outside brackets and quotes."""
+    from rtpace.config.documents import parse_value
+
     words = [""]
     for part in text.split(","):
         word = words[-1] = f"{words[-1]},{part}" if words[-1] else part

@@ -33,7 +33,7 @@ def make_config(
     algorithm = named_algorithm(document, overrides) or default or suited_algorithm(document, overrides)
     root = config_type(algorithm)
     try:
-        return root.model_validate(_laid_over(document, overrides, algorithm))
+        return Config.model_validate(_laid_over(document, overrides, algorithm))
     except ValidationError as error:
         raise InputError(_explain(root, error)) from None
 

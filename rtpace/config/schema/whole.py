@@ -3,7 +3,15 @@
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, ValidationInfo, create_model, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    SerializeAsAny,
+    ValidationInfo,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from rtpace.config.schema.deployment import JournalSection, MqttSection, RealtimeSection
 from rtpace.config.schema.device import DeviceSection
@@ -70,13 +78,11 @@ class TceSection(Section):
 
 
 class Config(Section):
-    """`config_type` gives the subclass whose `learner` has an algorithm's own settings."""
-
     format: Literal[1] = 1
     plant: PlantSection = PlantSection()
     plants: list[PlantEntry] = Field(default=[], max_length=MAX_PLANTS)
     run: RunSection = RunSection()
-    learner: LearnerSettings = LearnerSettings()
+    learner: SerializeAsAny[LearnerSettings]
     device: DeviceSection | None = None
     goal: GoalSection | None = None
     metric: MetricSection = Field(default=MetricSection(), validate_default=True)
@@ -108,6 +114,11 @@ class Config(Section):
     def rate_hz(self, plant: int) -> float:
         return self.entry(plant).rate_hz or self.run.rate_hz
 
+    @field_validator("learner", mode="before")
+    @classmethod
+    def _with_the_algorithms_own_settings(cls, given: Any) -> Any:
+        return recipe_type(given["algorithm"]).settings.model_validate(given) if isinstance(given, dict) else given
+
     @field_validator("metric")
     @classmethod
     def _pending_actions_are_apart(cls, metric: MetricSection, info: ValidationInfo) -> MetricSection:
@@ -136,5 +147,5 @@ class Config(Section):
 
 @cache
 def config_type(algorithm: str) -> type[Config]:
-    learner = recipe_type(algorithm).settings, Field(default={}, validate_default=True)
-    return create_model("Config", __base__=Config, learner=learner)
+    """Its fields say which settings there are. `Config` itself checks them, since a validator is slow to build."""
+    return create_model("Config", __base__=Config, learner=recipe_type(algorithm).settings)
