@@ -16,7 +16,7 @@ SHARED = f"{PACKAGE}._shared"
 
 # No fused multiply-add and no fast math: a run must replay bit for bit on another processor.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
-OWN_FLAGS = {"networks": ["-fno-trapping-math"]}
+OWN_FLAGS = {"_shared": ["-O2"], "networks": ["-fno-trapping-math"]}
 MAX_JOBS = 4
 
 
