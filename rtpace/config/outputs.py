@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from rtpace.config.schema.whole import Config
 from rtpace.core.actions import DEFAULT_LEVELS, MAX_CONTINUOUS, Action, Box, Choices
 from rtpace.learners.registry import recipe_type
+
+if TYPE_CHECKING:  # a frozen policy has outputs, and need not load the schema
+    from rtpace.config.schema.whole import Config
 
 ROUNDING = 0.01
 """How far a device may round a value, as a share of its range. It covers 8 bits, and whole per cent."""
@@ -72,7 +74,7 @@ def agree(box: Box, one: Action, other: Action) -> bool:
     return bool((np.abs(np.subtract(one, other)) <= ROUNDING * np.subtract(box.high, box.low)).all())
 
 
-def grid_of(box: Box, config: Config, is_masked: bool = False) -> Choices | None:
+def grid_of(box: Box, config: "Config", is_masked: bool = False) -> Choices | None:
     """None if the learner gets the box itself. A mask has a flag for each action of a grid."""
     levels = config.plant.action_levels
     is_continuous = recipe_type(config.learner.algorithm).takes_box and len(box.names) <= MAX_CONTINUOUS
@@ -86,12 +88,12 @@ def grid_of(box: Box, config: Config, is_masked: bool = False) -> Choices | None
     return box.grid(levels)
 
 
-def stated_outputs(config: Config) -> dict[str, OutputRules]:
+def stated_outputs(config: "Config") -> dict[str, OutputRules]:
     entries = config.device.outputs if config.device else {}
     return {name: OutputRules(*one.ends, one.safe_value, one.slew_per_s or math.inf) for name, one in entries.items()}
 
 
-def outputs_of(config: Config, period_s: float) -> Outputs | None:
+def outputs_of(config: "Config", period_s: float) -> Outputs | None:
     if not (stated := stated_outputs(config)):
         return None
     outputs = Outputs.of(list(stated), list(stated.values()), period_s)

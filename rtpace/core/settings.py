@@ -44,7 +44,7 @@ def index_of(names: Sequence[str], name: str, setting: str) -> int:
 
 
 class Section(BaseModel):
-    # Deferred, since only the whole configuration's validator is used, and building one takes milliseconds.
+    # Deferred, since few sections are checked by themselves, and building a validator takes milliseconds.
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True, defer_build=True
     )

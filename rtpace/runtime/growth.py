@@ -1,9 +1,12 @@
 """A process's figures on its journal and its units: their size, their growth, and the time left until it is full."""
 
 from collections import deque
+from typing import TYPE_CHECKING
 
 from rtpace.host.faults import FaultLog
-from rtpace.journal.store.quota import Quota
+
+if TYPE_CHECKING:  # `rtpace status` need not load the journal
+    from rtpace.journal.store.quota import Quota
 
 DAY_S = 86_400
 WARN_WITHIN_HOURS = 24
@@ -16,7 +19,7 @@ _REMEDY = "raise journal.max_megabytes, free the disk, or set journal.keep_days"
 class Growth:
     """It is judged over the last hour."""
 
-    def __init__(self, quota: Quota, faults: FaultLog) -> None:
+    def __init__(self, quota: "Quota", faults: FaultLog) -> None:
         self._quota, self._faults = quota, faults
         self._marks: deque[tuple[float, int, int]] = deque(maxlen=60)
 

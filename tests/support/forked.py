@@ -16,6 +16,7 @@ _CONTEXT.set_forkserver_preload(
         "rtpace.runtime.daemon.controller",
         "rtpace.runtime.daemon.learner",
         "rtpace.runtime.main_job",
+        "rtpace.runtime.realtime",
     ]
 )
 

@@ -42,11 +42,12 @@ def run(
         from rtpace.journal.store.rebuilding import header_of
         from rtpace.report.live.beside_run import watched_folder
         from rtpace.runtime.main_job import run_setup
-        from rtpace.transport.address import BROKER_VARIABLE
 
     if listen and not watch:
         raise InputError("--listen says where the live page is served, so it needs --watch")
     if resume and out is None:
+        from rtpace.transport.address import BROKER_VARIABLE
+
         if plant.endswith(".toml") and Path(plant).is_file():
             raise InputError("--resume needs the folder of the run to go on with: give it with --out")
         header = header_of(Path(plant)) or Journal(Path(plant)).header  # which says why there is none

@@ -5,13 +5,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
+    GetPydanticSchema,
     NonNegativeFloat,
-    SerializeAsAny,
     ValidationInfo,
     create_model,
     field_validator,
     model_validator,
 )
+from pydantic_core.core_schema import any_schema
 
 from rtpace.config.schema.deployment import JournalSection, MqttSection, RealtimeSection
 from rtpace.config.schema.device import DeviceSection
@@ -25,6 +26,7 @@ MAX_PLANTS = 1024
 
 Count = Annotated[int, Field(ge=1, le=10**15)]
 Rate = Annotated[float, Field(ge=1e-6, le=1e6)]
+_CHECKED_APART = GetPydanticSchema(lambda *_: any_schema())
 
 
 class PlantSection(Section):
@@ -82,9 +84,9 @@ class Config(Section):
     plant: PlantSection = PlantSection()
     plants: list[PlantEntry] = Field(default=[], max_length=MAX_PLANTS)
     run: RunSection = RunSection()
-    learner: SerializeAsAny[LearnerSettings]
-    device: DeviceSection | None = None
-    goal: GoalSection | None = None
+    learner: Annotated[LearnerSettings, _CHECKED_APART]
+    device: Annotated[DeviceSection | None, _CHECKED_APART] = None
+    goal: Annotated[GoalSection | None, _CHECKED_APART] = None
     metric: MetricSection = Field(default=MetricSection(), validate_default=True)
     tce: TceSection = TceSection()
     phases: PhasesSection = PhasesSection()
@@ -114,10 +116,18 @@ class Config(Section):
     def rate_hz(self, plant: int) -> float:
         return self.entry(plant).rate_hz or self.run.rate_hz
 
-    @field_validator("learner", mode="before")
+    @field_validator("learner")
     @classmethod
-    def _with_the_algorithms_own_settings(cls, given: Any) -> Any:
-        return recipe_type(given["algorithm"]).settings.model_validate(given) if isinstance(given, dict) else given
+    def _with_the_algorithms_own_settings(cls, given: Any) -> LearnerSettings:
+        kind = recipe_type(given["algorithm"]).settings if isinstance(given, dict) else LearnerSettings
+        return kind.model_validate(given)
+
+    @field_validator("device", "goal")
+    @classmethod
+    def _only_if_given(cls, given: Any, info: ValidationInfo) -> Section | None:
+        """Their validators take long to build, and many configurations have neither."""
+        kind = DeviceSection if info.field_name == "device" else GoalSection
+        return None if given is None else kind.model_validate(given)
 
     @field_validator("metric")
     @classmethod

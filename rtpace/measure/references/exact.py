@@ -1,7 +1,6 @@
 """The `exact` reference: policy iteration on a finite MDP."""
 
 import numpy as np
-import scipy  # which loads each part at its first use, so that a replay need not
 from numpy.typing import ArrayLike
 
 from rtpace.core.arrays import Floats, Ints, Records
@@ -17,6 +16,8 @@ class ExactReference:
     """`values` is V*, and `policy` an optimal action for each state. A state that allows no action is worth 0."""
 
     def __init__(self, model: FiniteModel, gamma: float, store: Store) -> None:
+        import scipy  # only a finite plant needs it
+
         check_table(model)
         self.gamma = gamma
         shape, pairs = (model.states, model.actions), model.states * model.actions
@@ -33,6 +34,8 @@ class ExactReference:
 
     def evaluate(self, policy: ArrayLike) -> Floats:
         """V^π, for one action in each state, or one row of action probabilities in each state."""
+        import scipy
+
         states, actions = self._allowed.shape
         given = np.asarray(policy)
         chances = (given[:, None] == np.arange(actions) if given.ndim == 1 else given).astype(np.float64)
