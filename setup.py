@@ -1,4 +1,4 @@
-"""Builds the extensions in cython_ext/. All else about the package is in pyproject.toml."""
+"""How the extensions that pyproject.toml lists are built."""
 
 import compileall
 import copy
@@ -9,14 +9,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-PACKAGE = "rtpace.cython_ext"
-SOURCES = Path("cython_ext")
-SHARED = f"{PACKAGE}._shared"
-"""Cython's own support code. A copy in each extension would take longer to compile than the kernels do."""
-
-# No fused multiply-add and no fast math: a run must replay bit for bit on another processor.
-FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
-OWN_FLAGS = {"_shared": ["-O2"], "networks": ["-fno-trapping-math"]}
+SHARED = "rtpace.cython_ext._shared"
 MAX_JOBS = 4
 
 
@@ -27,7 +20,7 @@ class BuildSideBySide(build_ext):
 
     def run(self) -> None:
         super().run()
-        if self.editable_mode:  # as pip does for any other install. Where Python cannot, every start would compile
+        if self.editable_mode:  # as pip does in other installs. A Python that writes none would compile at each start
             for folder in self.distribution.package_dir.values():
                 compileall.compile_dir(folder, quiet=1)
 
@@ -41,19 +34,9 @@ class BuildSideBySide(build_ext):
             job = ["--shared", SHARED, "--module-name", extension.name, "-o", str(c_file), *extension.sources]
         self.spawn([sys.executable, "-m", "cython", "-X", "binding=False", *job])
         in_c = copy.copy(extension)
-        in_c.sources = [str(c_file)]
+        in_c.sources, in_c.include_dirs = [str(c_file)], ["cython_ext"]
+        in_c.extra_compile_args = ["-g0", *extension.extra_compile_args]  # Python's own flags have -g, which is slow
         super().build_extension(in_c)
 
 
-def extension(name: str, sources: list[str]) -> Extension:
-    flags = FLAGS + OWN_FLAGS.get(name.rpartition(".")[2], [])
-    return Extension(name, sources, include_dirs=[str(SOURCES)], extra_compile_args=flags)
-
-
-setup(
-    ext_modules=[
-        extension(SHARED, []),
-        *(extension(f"{PACKAGE}.{path.stem}", [str(path)]) for path in sorted(SOURCES.glob("*.pyx"))),
-    ],
-    cmdclass={"build_ext": BuildSideBySide},
-)
+setup(cmdclass={"build_ext": BuildSideBySide})
