@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds a wheel for aarch64, and checks it under emulation: the oracle tests, and a replay of runs that were made on
-# this machine.
+# Builds a wheel for aarch64, and checks it under emulation: a replay of runs that were made on this machine, and the
+# oracle tests.
 #
 #   bench/aarch64.sh WORK_FOLDER
 #
@@ -37,8 +37,6 @@ mv source/{tests,pyproject.toml} .
 emulated() {
     PYTHONPATH=$PWD/site qemu-aarch64 -cpu cortex-a72 -L "$work/root" "$work/root/usr/bin/python3.11" "$@"
 }
-emulated -m pytest -q -n 0 --timeout 0 tests/learners/test_learner.py tests/learners/test_index.py
-
 for run in "pendulum --episodes 5 --delay 3" "hiv --episodes 5" "hiv --episodes 3 --algorithm cpace" \
     "pendulum --steps 300 --algorithm model" "thermal --episodes 2"; do
     folder=runs/${run// /}
@@ -46,3 +44,4 @@ for run in "pendulum --episodes 5 --delay 3" "hiv --episodes 5" "hiv --episodes 
     "$python" -m rtpace run $run --virtual --no-tce --out "$folder"
     emulated -m rtpace replay "$folder" --verify
 done
+emulated -m pytest -q -n 0 --timeout 0 tests/learners/test_learner.py tests/learners/test_index.py

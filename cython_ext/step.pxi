@@ -31,7 +31,9 @@ cdef class Step:
         self.reads_in_python = layout.features or layout.bounds or layout.mask_bytes
         self.state_bytes = fields["next_obs"][1] - fields["obs"][1]
         self.state = <double*>zeroed(self.state_bytes)
-        self.observation = np.asarray(<double[:self.observations]>self.state)
+        self.observation = np.frombuffer(
+            PyMemoryView_FromMemory(<char*>self.state, self.observations * sizeof(double), PyBUF_WRITE)
+        )
         self.inputs = <double*>zeroed(layout.input_count * sizeof(double))
         self.context = self.inputs + (self.features or self.observations)
         if len(context) != self.contexts or not copy_usual_vector(context, <double*>self.context, self.contexts):
