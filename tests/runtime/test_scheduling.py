@@ -77,7 +77,7 @@ def test_by_default_all_but_the_ticking_thread_keep_off_the_last_processor():
     def look(progress):
         if progress.state == "finishing":
             threads = {one.name: os.sched_getaffinity(one.native_id) for one in threading.enumerate()}
-            children = [one for one in psutil.Process().children() if "-m rtpace." in " ".join(one.cmdline())]
+            children = [one for one in psutil.Process().children() if one.cmdline()[-1].startswith("rtpace.")]
             seen.append((threads, [set(child.cpu_affinity()) for child in children]))
 
     rtpace.run_plant("pendulum", settings={"run.steps": 5, "tce.enabled": False}, progress=look)
