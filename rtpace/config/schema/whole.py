@@ -3,7 +3,16 @@
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, ValidationInfo, create_model, field_validator, model_validator
+from pydantic import (
+    Field,
+    GetPydanticSchema,
+    NonNegativeFloat,
+    ValidationInfo,
+    create_model,
+    field_validator,
+    model_validator,
+)
+from pydantic_core.core_schema import any_schema
 
 from rtpace.config.schema.deployment import JournalSection, MqttSection, RealtimeSection
 from rtpace.config.schema.device import DeviceSection
@@ -17,6 +26,7 @@ MAX_PLANTS = 1024
 
 Count = Annotated[int, Field(ge=1, le=10**15)]
 Rate = Annotated[float, Field(ge=1e-6, le=1e6)]
+_CHECKED_APART = GetPydanticSchema(lambda *_: any_schema())
 
 
 class PlantSection(Section):
@@ -70,15 +80,13 @@ class TceSection(Section):
 
 
 class Config(Section):
-    """`config_type` gives the subclass whose `learner` has an algorithm's own settings."""
-
     format: Literal[1] = 1
     plant: PlantSection = PlantSection()
     plants: list[PlantEntry] = Field(default=[], max_length=MAX_PLANTS)
     run: RunSection = RunSection()
-    learner: LearnerSettings = LearnerSettings()
-    device: DeviceSection | None = None
-    goal: GoalSection | None = None
+    learner: Annotated[LearnerSettings, _CHECKED_APART]
+    device: Annotated[DeviceSection | None, _CHECKED_APART] = None
+    goal: Annotated[GoalSection | None, _CHECKED_APART] = None
     metric: MetricSection = Field(default=MetricSection(), validate_default=True)
     tce: TceSection = TceSection()
     phases: PhasesSection = PhasesSection()
@@ -108,6 +116,19 @@ class Config(Section):
     def rate_hz(self, plant: int) -> float:
         return self.entry(plant).rate_hz or self.run.rate_hz
 
+    @field_validator("learner")
+    @classmethod
+    def _with_the_algorithms_own_settings(cls, given: Any) -> LearnerSettings:
+        kind = recipe_type(given["algorithm"]).settings if isinstance(given, dict) else LearnerSettings
+        return kind.model_validate(given)
+
+    @field_validator("device", "goal")
+    @classmethod
+    def _only_if_given(cls, given: Any, info: ValidationInfo) -> Section | None:
+        """Their validators take long to build, and many configurations have neither."""
+        kind = DeviceSection if info.field_name == "device" else GoalSection
+        return None if given is None else kind.model_validate(given)
+
     @field_validator("metric")
     @classmethod
     def _pending_actions_are_apart(cls, metric: MetricSection, info: ValidationInfo) -> MetricSection:
@@ -136,5 +157,5 @@ class Config(Section):
 
 @cache
 def config_type(algorithm: str) -> type[Config]:
-    learner = recipe_type(algorithm).settings, Field(default={}, validate_default=True)
-    return create_model("Config", __base__=Config, learner=learner)
+    """Its fields say which settings there are. `Config` itself checks them, since a validator is slow to build."""
+    return create_model("Config", __base__=Config, learner=recipe_type(algorithm).settings)
