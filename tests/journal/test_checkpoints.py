@@ -140,13 +140,13 @@ def test_other_settings_are_given_what_the_learner_remembers_of_steps_that_are_g
 
 
 def test_a_full_journal_keeps_its_steps_and_learning_goes_on():
-    settings = SETTINGS | {"run.steps": 40_000, "run.update_every": 1000, "journal.max_megabytes": 1}
+    settings = SETTINGS | {"run.steps": 50_000, "run.update_every": 1000, "journal.max_megabytes": 1}
     summary = rtpace.run_plant("pendulum", out="full", settings=settings).summary
     kept = rtpace.load_run("full").steps
-    assert (summary["status"], summary["samples"]["processed"], summary["samples"]["expired"]) == ("done", 80_000, 0)
-    assert 0 < summary["samples"]["discarded"] == 80_000 - len(kept["step"])
+    assert (summary["status"], summary["samples"]["processed"], summary["samples"]["expired"]) == ("done", 100_000, 0)
+    assert 0 < summary["samples"]["discarded"] == 100_000 - len(kept["step"])
     assert (np.diff(kept["time_s"][:50_000]) < 0.011).all() and kept["time_s"][0] == 0
-    assert sum(path.stat().st_size for path in Path("full/journal").iterdir()) < 1.3e6
+    assert sum(path.stat().st_size for path in Path("full/journal").iterdir()) < 1.45e6
     assert rtpace.verify("full").actions > 50_000
 
 

@@ -204,7 +204,8 @@ def _within_reach(readings: Floats, leaps: Ints, lively: Flags) -> Ints:
         return leaps[:0]
     low, high = extent(readings, lively)
     within = (np.abs(ends - ends.clip(low, high)) <= min(2 * lasting.max(), (high - low) / 4)).all(axis=0)
-    return leaps[within][_count_alike(jumps[within], lasting) > 0]
+    possible: Ints = leaps[within][_count_alike(jumps[within], lasting) > 0]
+    return possible
 
 
 def _count_alike(sizes: Floats, among: Floats) -> Ints:
