@@ -74,7 +74,7 @@ cdef class Solver:
         self.successors = Successors(self.units, self.stale)
         self.gamma, self.tolerance = recipe.gamma, recipe.tolerance
         self.trial_bonus, self.noise_bonus = recipe.reading.trial_bonus, recipe.reading.noise_bonus
-        self.sweeps = recipe.sweeps and self.units.neighbours == 1
+        self.sweeps = self.units.neighbours == 1
 
     def __dealloc__(self):
         free(self.backups)
@@ -256,8 +256,7 @@ cdef class Solver:
         return value
 
     cdef inline void end_path(self, int32_t unit, double value) noexcept nogil:
-        # The share matters only if Qmax is negative. Recipes without sweeps took 1, which later backups put right.
-        self.strides[unit] = Stride(value, not self.sweeps, NONE)
+        self.strides[unit] = Stride(value, 0, NONE)
 
     cdef inline int64_t evaluate_path(self, int32_t unit, bint is_swept) except -1 nogil:
         """Give the units on a greedy path its values. Returns the links followed, which after a sweep are none.
@@ -447,12 +446,13 @@ cdef class Solver:
             "moves_in_pass": self.moves_in_pass,
             "sent_units": self.sent_units,
             "under_way": self.under_way,
-        } | ({"work_in_pass": self.work_in_pass} if self.sweeps else {})
+            "work_in_pass": self.work_in_pass,
+        }
 
     def resume(self, const double[::1] values not None, const double[::1] next_values not None, stale, moved,
                unsent_values, unsent_counts, int64_t stale_cursor, int64_t moved_cursor, int64_t passes,
                int64_t next_jump_pass, int64_t counted_pass, int64_t moves_in_pass, int64_t sent_units,
-               bint under_way, int64_t work_in_pass=0):
+               bint under_way, int64_t work_in_pass):
         """Take the `progress` of a solver that was given the same samples. After a ValueError this one is spoiled."""
         cdef int64_t index, count = self.units.count
         if values.shape[0] != count or next_values.shape[0] != self.successors.count or not 0 <= sent_units <= count:

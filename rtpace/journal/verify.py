@@ -135,9 +135,8 @@ class _Check:
         return reached
 
     def _difference(self, what: str) -> RtpaceError:
-        """Taking samples as they come is the same in every version so far. Screening them is not."""
         epoch, ours = self._epoch, self._epoch.recipe.arithmetic
-        if epoch.arithmetic == ours or (epoch.arithmetic < ours and not epoch.samples):
+        if epoch.arithmetic == ours:
             return RtpaceError(what)
         return RtpaceError(
             f"another version of rtpace made this run, with arithmetic {epoch.arithmetic} where this one has "

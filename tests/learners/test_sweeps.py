@@ -1,17 +1,13 @@
 """Changes that spread over many units, against value iteration on neighbours that SciPy finds."""
 
-import json
-
 import numpy as np
 import pytest
 from scipy.spatial import cKDTree
 from support.learners import plain_metric, recipe_of, task_of, values_of
 
-from rtpace.config.setup import prepare
 from rtpace.core.samples import Layout
 from rtpace.core.snapshot import Epoch, HeldPolicy
 from rtpace.learners.publisher import Publisher
-from rtpace.learners.stored import EPOCH
 
 COUNT, GAMMA, TOLERANCE = 1200, 0.95, 1e-4
 LAYOUT = Layout(2, mask_bytes=1, bounds=1)
@@ -35,8 +31,8 @@ def walk(seed, lowest_reward):
     return records
 
 
-def publisher_of(name, sweeps=True):
-    settings = {"slope": 1, "gamma": GAMMA, "tolerance": TOLERANCE, "sweeps": sweeps} | READINGS[name]
+def publisher_of(name):
+    settings = {"slope": 1, "gamma": GAMMA, "tolerance": TOLERANCE} | READINGS[name]
     return Publisher(TASK, Epoch(recipe_of(plain_metric(2, 2), **settings)))
 
 
@@ -60,21 +56,17 @@ def backups(publisher, kept):
 
 @pytest.mark.parametrize("name", READINGS)
 def test_sweeps_end_at_the_fixed_point_and_their_snapshots_hold_every_change(name):
-    records, lines = records_for(name), {}
-    for sweeps in (True, False):
-        publisher, stored, lines[sweeps] = publisher_of(name, sweeps), [0], []
-        held = HeldPolicy(publisher.epoch)
-        for batch in np.array_split(records, 12):
-            for record in batch[:, None]:
-                publisher.ingest(record)
-                stored.append(publisher.learner.samples.stored)
-            snapshot, line = publisher.publish()
-            assert held.adopt(snapshot) and line.converged
-            lines[sweeps].append(line)
-        backed_up = backups(publisher, records[np.diff(stored) > 0])
-        assert np.abs(backed_up - values_of(publisher)).max() <= TOLERANCE + 1e-12
-        assert np.array_equal(held.policy.arrays()["values"], values_of(publisher))
-    assert lines[True] != lines[False]
+    records, publisher, stored = records_for(name), publisher_of(name), [0]
+    held = HeldPolicy(publisher.epoch)
+    for batch in np.array_split(records, 12):
+        for record in batch[:, None]:
+            publisher.ingest(record)
+            stored.append(publisher.learner.samples.stored)
+        snapshot, line = publisher.publish()
+        assert held.adopt(snapshot) and line.converged
+    backed_up = backups(publisher, records[np.diff(stored) > 0])
+    assert np.abs(backed_up - values_of(publisher)).max() <= TOLERANCE + 1e-12
+    assert np.array_equal(held.policy.arrays()["values"], values_of(publisher))
 
 
 @pytest.mark.parametrize("name", ["one sample", "shared samples"])
@@ -89,12 +81,3 @@ def test_a_learner_that_is_saved_between_sweeps_goes_on_bit_for_bit(name):
         line = original.publish(500)[1]
         assert restored.publish(line.work)[1] == line
     assert between
-
-
-def test_a_run_that_began_without_sweeps_goes_on_without_them_and_counts_as_unchanged():
-    epoch = prepare("hiv").header.epoch
-    stored = json.loads(EPOCH.dump_json(epoch))
-    del stored["recipe"]["sweeps"]
-    earlier = EPOCH.validate_python(stored)
-    assert earlier == epoch and epoch.recipe.sweeps and not earlier.recipe.sweeps
-    assert not earlier.recipe.learned(TASK).sweeps and epoch.recipe.learned(TASK).sweeps

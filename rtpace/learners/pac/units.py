@@ -1,6 +1,6 @@
 """Value iteration on units, as both papers and the baselines do it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -45,7 +45,7 @@ def suits_a_model(task: Task) -> bool:
 @dataclass(frozen=True)
 class UnitRecipe(ReadingRecipe):
     settings: ClassVar = PacSettings
-    arithmetic: ClassVar = 2  # 1 learned from suspect samples too
+    arithmetic: ClassVar = 3  # 1 learned from suspect samples too, and 2 solved without sweeps
     relearns: ClassVar = True
 
     tolerance: float
@@ -54,8 +54,6 @@ class UnitRecipe(ReadingRecipe):
     """Its learned policy is the model learner's plan on its samples."""
     reward_log_floor: float = 0.0
     automatic: tuple[str, ...] = ()
-    sweeps: bool = field(default=False, compare=False)
-    """A change that spreads far is solved by sweeps. It is a record and no setting: a run keeps the way it began."""
 
     def learner(self, task: Task) -> "UnitLearner":
         return UnitLearner(self, task.layout)
@@ -129,8 +127,7 @@ class UnitLearner(Learner):
         saved = Saved(state)
         flags = ("stale", "moved", "unsent_values", "unsent_counts")
         cursors = ("stale_cursor", "moved_cursor")
-        counts: tuple[str, ...] = ("passes", "next_jump_pass", "counted_pass", "moves_in_pass", "sent_units")
-        counts += ("work_in_pass",) if saved.has("work_in_pass") else ()
+        counts = ("passes", "next_jump_pass", "counted_pass", "moves_in_pass", "work_in_pass", "sent_units")
         self.samples.solver.resume(
             **{name: saved.array(name, np.float64, None, is_finite=False) for name in ("values", "next_values")},
             **{name: saved.array(name, np.bool_, None).view(np.uint8) for name in flags},

@@ -76,7 +76,6 @@ class Concurrent(UnitRecipe):
             local_model=_wants_model(learner, has_open_metric) and suits_a_model(task),
             reward_log_floor=learner.log_reward_floor or 0.0,
             automatic=automatic,
-            sweeps=True,
         )
 
     def tuned(self, task: Task, records: Records) -> UnitRecipe:
