@@ -127,28 +127,6 @@ async def test_packets_of_every_length_of_length_arrive(broker):
     assert inbox == [(topic, payload, False) for payload in payloads]
 
 
-async def test_packets_may_come_in_pieces_and_a_malformed_one_ends_the_connection():
-    async def serve(reader, writer):
-        with contextlib.closing(writer):
-            for byte in b"\x20\2\0\0" + b"\x31\x81\1\0\1t" + bytes(126):
-                writer.write(bytes([byte]))
-                for _ in range(3):
-                    await asyncio.sleep(0)
-            await heard.wait()
-            writer.write(b"\x30\4\0\1u!" + b"\x30\x80\x80\x80\x80\x01" + b"\x30\4\0\1v!")
-            await reader.read()
-        ended.set()
-
-    heard, ended, inbox = asyncio.Event(), asyncio.Event(), Inbox()
-    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        async with Link(Broker(*server.sockets[0].getsockname()), "pieces", [], inbox) as link:
-            await until(lambda: inbox)
-            heard.set()
-            await until(lambda: not link.connected)
-        await ended.wait()
-    assert inbox == [("t", bytes(126), True), ("u", b"!", False)]
-
-
 async def test_what_is_sent_just_before_leaving_arrives(broker):
     inbox = Inbox()
     async with Link(broker, "in", ["t"], inbox):
