@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 HEAD_BYTES: int
 
+def ask_for_slice(thread: int, slice_ns: int) -> None: ...
+
 class Recorder:
     plant: int
     boot: int

@@ -26,8 +26,14 @@ cdef extern from "ticking.h" nogil:
     void store_shared(int64_t* place, int64_t value)
     int64_t monotonic_ns()
     void wake_promptly()
+    void set_slice(int thread, int64_t slice_ns)
     void sleep_ns(int64_t span_ns, int bell)
     void ring_bell(int bell)
+
+
+def ask_for_slice(int thread, int64_t slice_ns):
+    """Python has no way to. A system that refuses is left as it is."""
+    set_slice(thread, slice_ns)
 
 
 cdef void* zeroed(size_t size) except NULL:

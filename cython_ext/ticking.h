@@ -6,6 +6,7 @@
 #include <unistd.h>
 #ifdef __linux__
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #endif
 
 static inline int64_t load_shared(const int64_t *place) { return __atomic_load_n(place, __ATOMIC_ACQUIRE); }
@@ -26,6 +27,17 @@ static inline int64_t monotonic_ns(void) {
 static inline void wake_promptly(void) {
 #ifdef __linux__
     prctl(PR_SET_TIMERSLACK, 1UL);
+#endif
+}
+
+/* From Linux 6.12, a thread that wakes takes the processor at once from one with a longer time slice. 0 is the default. */
+static inline void set_slice(int thread, int64_t slice_ns) {
+#ifdef __linux__
+    struct { uint32_t size, policy; uint64_t flags; int32_t nice; uint32_t priority; uint64_t slice_ns, unused[2]; } own;
+    if (syscall(SYS_sched_getattr, thread, &own, sizeof own, 0) == 0 && own.policy == SCHED_OTHER) {
+        own.slice_ns = slice_ns;
+        syscall(SYS_sched_setattr, thread, &own, 0);
+    }
 #endif
 }
 

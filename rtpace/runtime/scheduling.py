@@ -12,17 +12,30 @@ from pathlib import Path
 
 from rtpace.config.schema.deployment import RealtimeSection
 from rtpace.core.errors import InputError, RtpaceError
+from rtpace.cython_ext.control import ask_for_slice
 from rtpace.host.children import Child
 
+SLICE_NS = 100_000
+"""The shortest that Linux grants, so that a tick need not wait out the slice of a stranger on its processor."""
 SWITCH_INTERVAL_S = 50e-6
 """A tick that needs the GIL waits so long for another thread to give it up, where Python's own is 5 ms."""
 _MCL_CURRENT, _MCL_FUTURE = 1, 2
 
 
-def background_cpus(settings: RealtimeSection) -> set[int]:
+def _background_cpus(settings: RealtimeSection) -> set[int]:
     """For all that does not tick: this thread's processors but the ticks' own, which by default is the last."""
     allowed = os.sched_getaffinity(0)
     return allowed - set(settings.cpus or [max(allowed)]) or allowed
+
+
+@contextlib.contextmanager
+def in_background(settings: RealtimeSection) -> Iterator[None]:
+    """For a learner that may share its computer with a controller. The threads that it starts follow it."""
+    with contextlib.ExitStack() as undo:
+        if sys.platform == "linux":
+            undo.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+            os.sched_setaffinity(0, _background_cpus(settings))
+        yield
 
 
 @contextlib.contextmanager
@@ -33,6 +46,8 @@ def real_time(settings: RealtimeSection, thread: int) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         if sys.platform == "linux":
             _clear_processors(settings, thread, undo)
+        ask_for_slice(thread, SLICE_NS)
+        undo.callback(ask_for_slice, thread, 0)
         if settings.cpus:
             _pin(set(settings.cpus), thread, undo)
         if settings.priority:
@@ -46,7 +61,7 @@ def real_time(settings: RealtimeSection, thread: int) -> Iterator[None]:
 
 def _clear_processors(settings: RealtimeSection, ticking: int, undo: contextlib.ExitStack) -> None:
     """The ticks stay free to move, so those of two runs are never held on one processor."""
-    everywhere, background = os.sched_getaffinity(0), background_cpus(settings)
+    everywhere, background = os.sched_getaffinity(0), _background_cpus(settings)
 
     def move(source: set[int], target: set[int]) -> None:
         for process in (os.getpid(), *Child.living.copy()):

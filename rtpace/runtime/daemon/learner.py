@@ -30,6 +30,7 @@ from rtpace.runtime.learner_service import LearnerService
 from rtpace.runtime.lifecycle import Stage
 from rtpace.runtime.operator.presence import Presence
 from rtpace.runtime.operator.status import OrderMessage, OwnStatus, Status, policy_figures
+from rtpace.runtime.scheduling import in_background
 from rtpace.transport.address import Endpoint, endpoint_of
 from rtpace.transport.tempo import Tempo
 
@@ -155,7 +156,7 @@ def _run_in(folder: Path, setup: Setup, endpoint: Endpoint, metrics: str | None)
         if awaits_prior(journal):
             load_prior(setup).add_to(journal)
         log_expected_growth(setup, setup.stations, folder)
-        with Shutdown() as shutdown:
+        with Shutdown() as shutdown, in_background(setup.config.realtime):
             asyncio.run(_Learner(setup, journal, endpoint, shutdown).serve(metrics))
         journal.set_fact("outcome", {"status": "stopped", "error": None})
         counted = max((save.marks[0].samples for save in Saves(journal, TOTALS).usable()), default=0)
