@@ -11,6 +11,7 @@ from importlib import import_module
 PARTS = (
     "features",
     "search",
+    "decide",
     "updates",
     "episodes",
     "race",

@@ -12,7 +12,7 @@ from rtpace.transport.uplink import SEND_GAP_NS
 
 ROLES = ("controller", "learner", "broker")
 FITTED = ((1, 100), (1, 500), (1, 2000), (16, 100), (16, 500), (64, 100))
-CHECKED = ((4, 2000), (16, 1000), (128, 100), (256, 100), (512, 100))
+CHECKED = ((4, 2000), (16, 1000), (256, 100), (512, 100), (1024, 100))
 """Numbers of pendulums, and their rate in Hz."""
 SECONDS = 8
 
