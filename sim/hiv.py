@@ -3,7 +3,7 @@
 import numpy as np
 
 from rtpace.core.arrays import Floats, Ints
-from rtpace.core.models import Axis, PlannerModel
+from rtpace.core.models import Axis, PlannerModel, thread_safe
 from rtpace.core.plant import CompiledPlant
 from rtpace.cython_ext.dynamics import HivDynamics
 from rtpace.sim.parameters import check_range
@@ -35,12 +35,14 @@ class Hiv(CompiledPlant):
     def model(self) -> PlannerModel:
         return PlannerModel(len(self.actions), self._advance, self.reward_range[0], SUMMARY_AXES, _summarise, _expand)
 
+    @thread_safe
     def _advance(self, states: Floats, actions: Ints) -> tuple[Floats, Floats]:
         following, rewards = np.empty(states.shape), np.empty(len(states))
         self.dynamics.advance(np.ascontiguousarray(states), np.ascontiguousarray(actions), following, rewards)
         return following, rewards
 
 
+@thread_safe
 def _summarise(states: Floats) -> Floats:
     """T1, T2, all infected cells and E, each on a scale that puts grid points where the value bends.
 
@@ -51,6 +53,7 @@ def _summarise(states: Floats) -> Floats:
     return np.stack([t1, np.cbrt(t2), np.arcsinh(decades), immune**0.3], axis=1)
 
 
+@thread_safe
 def _expand(summaries: Floats) -> Floats:
     t1, t2_root, bent_decades, immune_root = summaries.T
     infected = BEST_INFECTED * 10 ** np.sinh(bent_decades)

@@ -2,11 +2,19 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from rtpace.core.arrays import Flags, Floats, Ints
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def thread_safe(function: _Function) -> _Function:
+    """Marks a function or method of a model that several threads may call at once."""
+    vars(function)["thread_safe"] = function  # no mere flag, which `functools.wraps` would copy to any wrapper
+    return function
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,11 @@ class PlannerModel:
     """Rows of states to rows of the few numbers that matter most. By default, the state itself."""
     expand: Callable[[Floats], Floats] = np.asarray
     """Rows of summaries to a typical state for each."""
+
+    @property
+    def is_thread_safe(self) -> bool:
+        functions = (getattr(one, "__func__", one) for one in (self.advance, self.summarise, self.expand))
+        return all(getattr(one, "thread_safe", None) is one for one in functions)
 
 
 Model = FiniteModel | GridModel | PlannerModel

@@ -9,6 +9,7 @@ from rtpace.config.setup import PlantSource, Setup, prepare_again
 from rtpace.core.errors import InputError
 from rtpace.core.models import FiniteModel, GridModel, Model, PlannerModel
 from rtpace.host.progress import Meter
+from rtpace.host.threads import usable_processors
 from rtpace.host.user_code import failure
 from rtpace.journal.learned import policy_under, stored_policy
 from rtpace.journal.losses import losses_of, memory_of
@@ -114,7 +115,8 @@ class Scorer:
         journal = self._journal
         gamma = frozen.gamma if frozen else journal.header.gamma
         if all(models):
-            return solved(list(filter(None, models)), gamma)
+            threads = 1 if frozen else usable_processors()  # runs that are compared fill the processors themselves
+            return solved(list(filter(None, models)), gamma, threads)
         if frozen and (given := frozen.learned):
             return Standard(None, lambda: [given], gamma)
         from importlib.metadata import version  # slow, and seldom needed

@@ -13,6 +13,7 @@ from rtpace.config.setup import PlantSource
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.settings import PAPERS_ALGORITHM
 from rtpace.host.stopping import Shutdown
+from rtpace.host.threads import usable_processors
 from rtpace.journal.scoring import learned_values
 from rtpace.journal.store.journal import Journal
 from rtpace.study.charts import study_page
@@ -65,7 +66,7 @@ def run_study(
     if plan.on_device and (scheduler is not None or (jobs or 1) > 1):
         raise InputError("runs side by side would all command the same device: leave out --jobs and --scheduler")
     # Real-time runs that share the processors would lengthen each other's delays.
-    jobs = jobs or (_processors() if plan.virtual else 1)
+    jobs = jobs or (usable_processors() if plan.virtual else 1)
     identity = plan.identity | {ALGORITHM_PART: str(plan.source.default_algorithm)}
     with folder.claim(identity, plan.dependencies), Shutdown() as shutdown:
         runner = _Runner(folder, jobs, scheduler, progress or (lambda *_: None), shutdown)
@@ -95,10 +96,6 @@ def _plan_and_folder(make: Callable[[str | None], StudyPlan], out: str | Path | 
             if folder.default_algorithm() == PAPERS_ALGORITHM:
                 return plan, folder
     return with_folder(make(None))
-
-
-def _processors() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,15 @@ def test_a_noisy_model_is_solved_to_the_tolerance(gamma, ending):
     np.testing.assert_allclose(lattice.values(nodes), values, rtol=0, atol=TOLERANCE * np.abs(values).max())
 
 
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_a_model_may_give_its_arrays_in_any_order_and_precision(kind):
+    def outcomes(states, _):
+        return [(kind(0.5), np.asfortranarray(states, kind), states[:, 0].astype(kind), np.zeros(48, bool))] * 2
+
+    lattice, nodes = Lattice(GridModel(1, AXES, outcomes), 0.5, MemoryStore()), grid_nodes(AXES)
+    np.testing.assert_allclose(lattice.values(nodes), 2 * nodes[:, 0], atol=1e-5)
+
+
 def test_the_kernels_refuse_arrays_that_do_not_fit():
     cells, rewards, move = cells_of(AXES), np.zeros((1, 48)), (np.zeros((48, 1, 4)), np.zeros((48, 1)))
     for call in (

@@ -61,13 +61,13 @@ class _Solutions:
         self._cache.put(key, arrays)
 
 
-def solved(models: Sequence[Model], gamma: float) -> Standard:
+def solved(models: Sequence[Model], gamma: float, threads: int) -> Standard:
     """A solution's key holds all that the solver saw of the model, so it also tells plants and edits apart."""
     solutions, alike, references, digest = _Solutions(), dict[str, Reference](), list[Reference](), hashlib.sha256()
     try:
         for model in models:
             solutions.asked = []
-            reference = reference_for(model, gamma, solutions)
+            reference = reference_for(model, gamma, solutions, threads)
             digest.update((key := repr((solutions.asked, getattr(model, "lowest_reward", None)))).encode())
             references.append(
                 reference if isinstance(reference, PlannerReference) else alike.setdefault(key, reference)

@@ -16,8 +16,11 @@ __all__ = ["ExactReference", "GridReference", "LearnedReference", "PlannerRefere
 Reference = ExactReference | GridReference | PlannerReference | LearnedReference
 
 
-def reference_for(model: Model, gamma: float, store: Store) -> Reference:
-    """Solve a plant's model with the reference that suits it, or take the solution from the store."""
+def reference_for(model: Model, gamma: float, store: Store, threads: int = 1) -> Reference:
+    """Solve a plant's model with the reference that suits it, or take the solution from the store.
+
+    It may use so many threads, which never changes a result.
+    """
     if not 0 <= gamma < 1:
         raise InputError(f"a reference needs a discount from 0 to below 1, not {gamma}")
     if isinstance(model, FiniteModel):
@@ -25,7 +28,7 @@ def reference_for(model: Model, gamma: float, store: Store) -> Reference:
     if isinstance(model, GridModel):
         return GridReference(model, gamma, store)
     if isinstance(model, PlannerModel):
-        return PlannerReference(model, gamma, store)
+        return PlannerReference(model, gamma, store, threads)
     raise InputError(
         f"the plant's model() must return a FiniteModel, GridModel, PlannerModel or None, not {type(model).__name__}"
     )

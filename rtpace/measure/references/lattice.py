@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from rtpace.core.arrays import Floats
 from rtpace.core.errors import InputError
 from rtpace.core.models import Axis, GridModel, Outcomes
 from rtpace.cython_ext.dynamics import Cells, ValueIteration
+from rtpace.host.threads import mapped
 from rtpace.measure.references.rounding import RELATIVE_NOISE
 from rtpace.measure.references.store import Store, stored_values
 
@@ -36,12 +38,12 @@ def outcomes_of(model: GridModel, states: Floats, action: int) -> Outcomes:
 class Lattice:
     """The optimal values of a model whose next states are spread over the corners of their cells."""
 
-    def __init__(self, model: GridModel, gamma: float, store: Store) -> None:
+    def __init__(self, model: GridModel, gamma: float, store: Store, threads: int = 1) -> None:
         check_grid(model)
         settings = np.array([(axis.low, axis.high, axis.cells, axis.periodic) for axis in model.axes], np.float64)
         self._cells, self._gamma = Cells(settings), gamma
-        nodes = grid_nodes(model.axes)
-        outcomes = [outcomes_of(model, nodes, action) for action in range(model.actions)]
+        with mapped(partial(outcomes_of, model, grid_nodes(model.axes)), range(model.actions), threads) as of_each:
+            outcomes = list(of_each)
 
         # All that the solver sees of the model goes into the key, so no edit to a plant can meet a stale solution.
         behaviour = [part for of_action in outcomes for outcome in of_action for part in outcome]
@@ -89,7 +91,8 @@ class Lattice:
     def _moves(self, outcomes: Outcomes) -> tuple[Floats, Floats]:
         """For each node and outcome: the next state, and the weight of its value."""
         weights = [np.where(terminated, 0.0, self._gamma * chance) for chance, _, _, terminated in outcomes]
-        return np.stack([outcome[1] for outcome in outcomes], axis=1, dtype=np.float64), np.stack(weights, axis=1)
+        following = np.stack([outcome[1] for outcome in outcomes], axis=1)
+        return np.ascontiguousarray(following, np.float64), np.stack(weights, axis=1, dtype=np.float64)
 
 
 def _shape(axes: Sequence[Axis]) -> tuple[int, ...]:

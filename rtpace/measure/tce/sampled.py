@@ -5,7 +5,6 @@ loss(t) = V(s_t) - G - γ^(T-t)·V(s_T). The sample is drawn from candidates: al
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from rtpace.measure.tce.cost import NO_STEPS, Cost, OnProgress, ScoredSteps
 
 CANDIDATE_BYTES = 16 * 2**20
 STATES_PER_GUESS = 32_768
-STATES_PER_SEARCH = 128
 PICKS_PER_STRATUM = 4
 STEPS_PER_STRATUM = 500
 """Aimed for, within `STRATA_RANGE`."""
@@ -77,9 +75,13 @@ class SampledCosts(InParts):
 
         def planned(states: Floats) -> Floats:
             distinct, index = np.unique(states, axis=0, return_inverse=True)
-            return _in_slices(lambda part: planner.plan(part)[0], STATES_PER_SEARCH, progress, distinct)[index.ravel()]
+            return planner.values(distinct, progress)[index.ravel()]
 
-        guesses = _losses(rows, partial(_in_slices, planner.guide, STATES_PER_GUESS, lambda share: None))
+        def guessed(states: Floats) -> Floats:
+            starts = range(0, len(states), STATES_PER_GUESS)
+            return np.concatenate([planner.guide(states[start : start + STATES_PER_GUESS]) for start in starts])
+
+        guesses = _losses(rows, guessed)
         strata = _strata(guesses, rows["delay_step"], counts)
         picks = [rng.choice(stratum, min(PICKS_PER_STRATUM, len(stratum)), replace=False) for stratum in strata]
         picked, per_step = np.concatenate(picks), np.full(len(guesses), np.nan)
@@ -115,14 +117,6 @@ class SampledCosts(InParts):
 def _losses(rows: Rows, value: Callable[[Floats], Floats]) -> Floats:
     before, after = np.split(value(np.concatenate([rows["obs"], rows["end"]])), 2)
     return difference(before, rows["earned"] + rows["end_weight"] * after, before)
-
-
-def _in_slices(value: Callable[[Floats], Floats], size: int, progress: OnProgress, states: Floats) -> Floats:
-    results = []
-    for start in range(0, len(states), size):
-        progress(start / len(states))
-        results.append(value(states[start : start + size]))
-    return np.concatenate(results)
 
 
 def _strata(guesses: Floats, delay_step: Flags, counts: dict[bool, int]) -> list[Ints]:
