@@ -111,18 +111,18 @@ cdef class HivDynamics(Dynamics):
                 row_of[lane] = -1
             while finished < rows:
                 for lane in range(LANES):
-                    if row_of[lane] < 0 and loaded < rows:
+                    if not hiv_done(&lanes, lane):  # an empty one counts as done
+                        continue
+                    row, row_of[lane] = row_of[lane], -1
+                    if row >= 0:
+                        rewards[row] = hiv_unload(&lanes, LANES, lane, &following[row, 0],
+                                                  &self.treatments[actions[row]])
+                        finished += 1
+                    if loaded < rows:
                         hiv_load(&lanes, LANES, lane, &states[loaded, 0], &self.treatments[actions[loaded]])
                         row_of[lane] = loaded
                         loaded += 1
                 hiv_attempt(&lanes, <Several*>NULL)
-                for lane in range(LANES):
-                    row = row_of[lane]
-                    if row >= 0 and hiv_done(&lanes, lane):
-                        rewards[row] = hiv_unload(&lanes, LANES, lane, &following[row, 0],
-                                                  &self.treatments[actions[row]])
-                        row_of[lane] = -1
-                        finished += 1
 
 
 cdef inline double angular_acceleration(double mass, double angle, double speed, double force) noexcept nogil:

@@ -3,6 +3,7 @@
 cdef extern from "lanes.h" nogil:
     enum: LANES
     ctypedef int vectorised "PICKED_AT_RUN_TIME int"  # the return type of a function built for each instruction set
+    ctypedef double aligned_double "__attribute__((aligned(64))) double"  # so that no vector straddles two cache lines
     double either(bint condition, double if_so, double if_not)
 
 cdef enum:
@@ -18,7 +19,7 @@ cdef struct Treatment:
 # States that are integrated side by side, each with its own step size, which lets the compiler use vector
 # instructions. With n lanes in use, entry i of a lane's state is y[i*n + lane].
 cdef struct Lanes:
-    double y[HIV_SIZE * LANES]
+    aligned_double y[HIV_SIZE * LANES]
     double slope[HIV_SIZE * LANES]
     double infect_1[LANES]
     double infect_2[LANES]
@@ -52,6 +53,12 @@ cdef inline void hiv_slope(const Lanes* lanes, int n, int lane, const double* y,
     slope[3 * n + lane] = q - clearance * sick_2
     slope[4 * n + lane] = lanes.release[lane] * infected - 13.0 * virus - (p + q)
     slope[5 * n + lane] = 1.0 - 0.1 * immune + growth * immune
+
+
+cdef inline void hiv_slopes(const Lanes* lanes, int n, const double* y, double* slopes) noexcept nogil:
+    cdef int lane
+    for lane in range(n):
+        hiv_slope(lanes, n, lane, y, slopes)
 
 
 cdef inline void hiv_load(Lanes* lanes, int n, int lane, const double* state, const Treatment* dose) noexcept nogil:
@@ -94,35 +101,35 @@ cdef vectorised hiv_attempt(Lanes* lanes, Width* width) noexcept nogil:
         for i in range(HIV_SIZE):
             k = i * n + lane
             z[k] = y[k] + h[lane] * (1 / 5.0) * a[k]
-        hiv_slope(lanes, n, lane, z, b)
+    hiv_slopes(lanes, n, z, b)
     for lane in range(n):
         for i in range(HIV_SIZE):
             k = i * n + lane
             z[k] = y[k] + h[lane] * (3 / 40.0 * a[k] + 9 / 40.0 * b[k])
-        hiv_slope(lanes, n, lane, z, c)
+    hiv_slopes(lanes, n, z, c)
     for lane in range(n):
         for i in range(HIV_SIZE):
             k = i * n + lane
             z[k] = y[k] + h[lane] * (44 / 45.0 * a[k] - 56 / 15.0 * b[k] + 32 / 9.0 * c[k])
-        hiv_slope(lanes, n, lane, z, d)
+    hiv_slopes(lanes, n, z, d)
     for lane in range(n):
         for i in range(HIV_SIZE):
             k = i * n + lane
             z[k] = y[k] + h[lane] * (19372 / 6561.0 * a[k] - 25360 / 2187.0 * b[k] + 64448 / 6561.0 * c[k]
                                      - 212 / 729.0 * d[k])
-        hiv_slope(lanes, n, lane, z, e)
+    hiv_slopes(lanes, n, z, e)
     for lane in range(n):
         for i in range(HIV_SIZE):
             k = i * n + lane
             z[k] = y[k] + h[lane] * (9017 / 3168.0 * a[k] - 355 / 33.0 * b[k] + 46732 / 5247.0 * c[k]
                                      + 49 / 176.0 * d[k] - 5103 / 18656.0 * e[k])
-        hiv_slope(lanes, n, lane, z, f)
+    hiv_slopes(lanes, n, z, f)
     for lane in range(n):
         for i in range(HIV_SIZE):
             k = i * n + lane
             z[k] = y[k] + h[lane] * (35 / 384.0 * a[k] + 500 / 1113.0 * c[k] + 125 / 192.0 * d[k]
                                      - 2187 / 6784.0 * e[k] + 11 / 84.0 * f[k])
-        hiv_slope(lanes, n, lane, z, g)
+    hiv_slopes(lanes, n, z, g)
     # Relative errors with no useful floor: a viral load near zero still decides when the rebound comes.
     for lane in range(n):
         error = 0
