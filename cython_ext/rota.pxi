@@ -3,6 +3,10 @@
 cdef double LATEST_NS = 4e18
 cdef int64_t LONGEST_BATCH_NS = 20_000_000
 
+cdef enum:  # bits of one word, so that no tick falls between the end of one hold and the start of the other
+    STOPPED = 1
+    PAUSED = 2
+
 
 cdef struct Grid:  # slot n is due n / rate_hz after the start. Each is worked out anew, so nothing drifts
     double rate_hz
@@ -83,7 +87,7 @@ cdef class Rota:
     cdef Turn* turns
     cdef Turn** heap
     cdef Py_ssize_t unfinished
-    cdef int64_t origin_ns, is_ending, is_stopped, is_paused, has_policy
+    cdef int64_t origin_ns, is_ending, holds, has_policy
     cdef bint has_fallback
     cdef readonly int64_t missed_ticks
 
@@ -169,9 +173,7 @@ cdef class Rota:
 
     def obey_holds(self, bint is_stopped, bint is_paused):
         """From any thread, as is the next."""
-        store_shared(&self.is_stopped, self.is_stopped or is_stopped)  # a tick never sees a moment with neither
-        store_shared(&self.is_paused, is_paused)
-        store_shared(&self.is_stopped, is_stopped)
+        store_shared(&self.holds, (STOPPED if is_stopped else 0) | (PAUSED if is_paused else 0))
 
     def obey_standing(self, bint has_policy):
         store_shared(&self.has_policy, has_policy)
@@ -183,8 +185,8 @@ cdef class Rota:
     @cython.final
     cdef inline bint is_free(self) noexcept nogil:
         """A plant class has no safe action. Where a device would get it, the plant is left alone."""
-        cdef bint has_actor = self.has_fallback or (load_shared(&self.has_policy) and not load_shared(&self.is_paused))
-        return has_actor and not load_shared(&self.is_stopped)
+        cdef int64_t holds = load_shared(&self.holds)
+        return not holds & STOPPED if self.has_fallback else not holds and load_shared(&self.has_policy)
 
     @cython.final
     cdef int tick(self, int64_t now_ns) except -1 nogil:
@@ -197,7 +199,7 @@ cdef class Rota:
             if head:
                 head.time_ns, head.lateness_ns = now_ns - self.origin_ns, lateness_ns
                 head.missed, turn.unrecorded = min(turn.unrecorded, INT32_MAX), 0
-                (<Step>turn.step).take(head, True, load_shared(&self.is_paused), load_shared(&self.has_policy))
+                (<Step>turn.step).take(head, True, load_shared(&self.holds) & PAUSED != 0, load_shared(&self.has_policy))
                 self.missed_ticks += head.missed
                 self.ring.fill()
         self.pass_turn()

@@ -178,11 +178,11 @@ class ControlLoop(ABC):
             due_ns = self.source.due_ns if self.source and stage is Stage.RUNNING else math.inf
             await asyncio.sleep(min(self.endpoint.tempo.look_s, (due_ns - self.clock_ns()) / 1e9))
 
-    async def control(self, is_over: Callable[[StepSource, int], bool], boot_at_least: int = 0) -> None:
-        """One boot. However it ends, the plants are left safe."""
+    async def control(self, is_over: Callable[[StepSource, int], bool], boot_at_least: int = 0) -> bool:
+        """One boot, or False if no plant has a budget left. However it ends, the plants are left safe."""
         header, stations = self.setup.header, self._stations_left()
-        if not stations:  # a resumed run whose budget is spent
-            return
+        if not stations:
+            return False
         replicas = self.uplink.replicas
         self.started_ns = started_ns = self.clock_ns()
         wiring = Wiring(
@@ -209,6 +209,7 @@ class ControlLoop(ABC):
             await self.watch(Stage.RUNNING, lambda now_ns: is_over(source, now_ns) or self.shutdown.requested)
         finally:
             await source.close()
+        return True
 
     def on_boot(self, boot: int) -> None:  # noqa: B027
         """Just before its first tick."""

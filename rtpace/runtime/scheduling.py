@@ -6,9 +6,9 @@ import ctypes
 import os
 import resource
 import sys
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from rtpace.config.schema.deployment import RealtimeSection
 from rtpace.core.errors import InputError, RtpaceError
@@ -43,37 +43,72 @@ def real_time(settings: RealtimeSection, thread: int) -> Iterator[None]:
     """Enter it on the running loop. `thread` is the native id of the one that ticks. Leaving undoes everything."""
     if settings != RealtimeSection() and sys.platform != "linux":
         raise InputError("the [realtime] settings need Linux")
-    with contextlib.ExitStack() as undo:
+    with _WAY.kept_clear(settings, thread), contextlib.ExitStack() as undo:
         if sys.platform == "linux":
-            _clear_processors(settings, thread, undo)
-        ask_for_slice(thread, SLICE_NS)
-        undo.callback(ask_for_slice, thread, 0)
+            ask_for_slice(thread, SLICE_NS)
+            undo.callback(ask_for_slice, thread, 0)
         if settings.cpus:
             _pin(set(settings.cpus), thread, undo)
         if settings.priority:
             _prioritise(settings.priority, thread, undo)
         if settings.lock_memory:
             _lock_memory(undo)
-        undo.callback(sys.setswitchinterval, sys.getswitchinterval())
-        sys.setswitchinterval(SWITCH_INTERVAL_S)
         yield
 
 
-def _clear_processors(settings: RealtimeSection, ticking: int, undo: contextlib.ExitStack) -> None:
-    """The ticks stay free to move, so those of two runs are never held on one processor."""
-    everywhere, background = os.sched_getaffinity(0), _background_cpus(settings)
+class _Way:
+    """What the whole process gives up for ticks. Of runs that overlap, the first takes it and the last returns it."""
 
-    def move(source: set[int], target: set[int]) -> None:
-        for process in (os.getpid(), *Child.living.copy()):
-            for thread in {int(task.name) for task in Path(f"/proc/{process}/task").glob("*")} - {ticking}:
-                with contextlib.suppress(OSError):  # it has just ended
-                    if os.sched_getaffinity(thread) == source:
-                        os.sched_setaffinity(thread, target)
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._runs = 0
+        self._undo = contextlib.ExitStack()
 
-    move(everywhere, background)
-    undo.callback(move, background, everywhere)
-    workers = ThreadPoolExecutor(initializer=os.sched_setaffinity, initargs=(0, background))
-    asyncio.get_running_loop().set_default_executor(workers)
+    @contextlib.contextmanager
+    def kept_clear(self, settings: RealtimeSection, thread: int) -> Iterator[None]:
+        try:
+            with self._lock:
+                self._runs += 1
+                if self._runs == 1:
+                    self._clear(settings)
+                if sys.platform == "linux":
+                    # Ticks stay free to move, so that those of two runs are never held on one processor.
+                    _move({thread}, self._background, self._everywhere)
+                    workers = ThreadPoolExecutor(initializer=os.sched_setaffinity, initargs=(0, self._background))
+                    asyncio.get_running_loop().set_default_executor(workers)
+            yield
+        finally:
+            with self._lock:
+                self._runs -= 1
+                if not self._runs:
+                    self._undo.close()
+
+    def _clear(self, settings: RealtimeSection) -> None:
+        self._undo.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(SWITCH_INTERVAL_S)
+        if sys.platform == "linux":
+            self._everywhere, self._background = os.sched_getaffinity(0), _background_cpus(settings)
+            self._undo.callback(lambda: _move(_our_threads(), self._background, self._everywhere))
+            _move(_our_threads(), self._everywhere, self._background)
+
+
+_WAY = _Way()
+
+
+def _our_threads() -> set[int]:
+    threads: set[int] = set()
+    for process in (os.getpid(), *Child.living.copy()):
+        with contextlib.suppress(OSError):  # it has just ended
+            threads.update(map(int, os.listdir(f"/proc/{process}/task")))
+    return threads
+
+
+def _move(threads: set[int], source: set[int], target: set[int]) -> None:
+    """A thread that the user has put elsewhere stays there."""
+    for thread in threads:
+        with contextlib.suppress(OSError):  # it has just ended
+            if os.sched_getaffinity(thread) == source:
+                os.sched_setaffinity(thread, target)
 
 
 def _pin(cpus: set[int], thread: int, undo: contextlib.ExitStack) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import itertools
 import math
 import socket
 import time
@@ -18,6 +19,7 @@ from rtpace.core.errors import InputError
 from rtpace.core.policy import Policy, questions
 from rtpace.core.snapshot import HeldPolicy, Snapshot
 from rtpace.cython_ext.kernels import stream_key
+from rtpace.runtime.daemon import controller as daemon
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations, is_compiled
 from rtpace.sim.hiv import Hiv
 from rtpace.sim.pendulum import Pendulum
@@ -171,6 +173,15 @@ def test_a_stop_holds_the_thread_and_counts_no_missed_tick():
     assert before["time_ns"].max() < stopped_ns and after["missed"][0] < (started_ns - stopped_ns) / 1e7
 
 
+@pytest.mark.parametrize("settings", [{}, {"fallback.action": "none"}])
+def test_only_a_fallback_steps_a_plant_that_is_paused_or_has_no_policy(settings):
+    plants = ticked(100, settings)[2]
+    for is_stopped, is_paused, has_policy in itertools.product([False, True], repeat=3):
+        plants.obey_holds(is_stopped, is_paused)
+        plants.obey_standing(has_policy)
+        assert plants.may_step == (not is_stopped and (bool(settings) or (has_policy and not is_paused)))
+
+
 @pytest.mark.slow
 async def test_every_action_is_that_of_the_snapshot_that_its_step_names():
     setup, held, plants = ticked(50_000, room=2**19)
@@ -204,3 +215,11 @@ def test_a_policy_in_python_decides_on_the_thread_too():
         wait_until(lambda: plants.controllers[0].sequence > 50)
     steps = setup.header.layout.records(plants.drain())
     assert steps["action"].tolist() == [2 * (speed > 0) for speed in steps["obs"][:, 1]]
+
+
+@pytest.mark.slow
+def test_a_daemon_ends_if_its_budget_runs_out_as_a_boot_ends_for_another_cause(monkeypatch, mosquitto, tmp_path):
+    monkeypatch.setattr(daemon._Controller, "_is_over", lambda _, source, now_ns: source.poll(now_ns))
+    settings = {"run.broker": mosquitto.url, "run.steps": 3, "fallback.action": "none"}
+    daemon.run_controller(prepare("pendulum", UNITS | settings), tmp_path / "controller")
+    assert len(rtpace.load_run(tmp_path / "controller").steps["action"]) == 3

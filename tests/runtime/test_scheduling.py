@@ -1,6 +1,7 @@
 """The [realtime] settings, as the kernel reports them."""
 
 import asyncio
+import contextlib
 import os
 import re
 import subprocess
@@ -84,3 +85,19 @@ def test_by_default_all_but_the_ticking_thread_keep_off_the_last_processor():
     (threads, children), others = seen[-1], everywhere - {max(everywhere)}
     assert (threads["ticks_0"], threads["MainThread"], threads["journal"]) == (everywhere, others, others)
     assert children == [others, others] and os.sched_getaffinity(0) == everywhere
+
+
+@pytest.mark.parametrize("first_to_end", [0, 1])
+async def test_runs_that_overlap_leave_the_process_as_it_was(monkeypatch, first_to_end):
+    everywhere, interval_s, ticking = {0, 1, 2, 3}, sys.getswitchinterval(), [2**30, 2**30 + 1]
+    cpus = dict.fromkeys([*(int(name) for name in os.listdir("/proc/self/task")), *ticking], everywhere)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda thread: cpus.get(thread or threading.get_native_id()))
+    monkeypatch.setattr(os, "sched_setaffinity", cpus.__setitem__)
+    with contextlib.ExitStack() as one, contextlib.ExitStack() as other:
+        one.enter_context(real_time(RealtimeSection(), ticking[0]))
+        cpus[ticking[1]] = os.sched_getaffinity(0)  # a new thread inherits them
+        other.enter_context(real_time(RealtimeSection(), ticking[1]))
+        assert [cpus[thread] for thread in ticking] == [everywhere, everywhere]
+        (one, other)[first_to_end].close()
+        assert os.sched_getaffinity(0) == {0, 1, 2} and sys.getswitchinterval() < interval_s
+    assert all(own == everywhere for own in cpus.values()) and sys.getswitchinterval() == interval_s

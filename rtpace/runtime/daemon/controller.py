@@ -76,7 +76,8 @@ class _Controller(ControlLoop):
                     # With the clock in it, a replacement's boot is new even if no learner is there to say so.
                     seconds = int(time.time()) - DAEMON_BOOTS_FROM_S
                     self.recording = not self.writer.quota.is_overflowing
-                    await self.control(self._is_over, seconds if seconds < 2**30 else 0)
+                    if not await self.control(self._is_over, seconds if seconds < 2**30 else 0):
+                        break
             await self._finish()
 
     def _is_over(self, source: StepSource, now_ns: int) -> bool:
