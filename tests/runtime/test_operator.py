@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 from support.commands import PATIENCE_S, refusal, succeed, wait_until
-from support.deployment import HASTE
+from support.deployment import HASTE, PLANT
 
 from rtpace.host.faults import FaultLog
 from rtpace.journal.store.tally import Dropped
@@ -79,6 +79,24 @@ def test_a_stop_holds_over_a_restart_until_a_start_and_the_phase_can_be_switched
     assert [one["phase"] for one in json.loads(operator(deployment, "status", "--json"))] == ["exploiting"] * 2
     deployment.stop("controller", "learner")
     deployment.check_learned_once()
+
+
+def test_the_ticking_thread_obeys_a_stop_and_boots_again_for_a_new_learner(deployment):
+    deployment.plant.write_text(PLANT.replace("plant.py:Tallying", "rtpace.sim.pendulum:Pendulum"))
+    deployment.start("learner")
+    deployment.start("controller")
+    deployment.wait_for_steps("learner", 20)
+    assert "stopped by an operator" in operator(deployment, "stop")
+    deployment.kill("learner")
+    deployment.start("learner-new")
+    deployment.wait_for_log("controller", "the learner has lost")
+    deployment.wait_for_delivery(learner="learner-new")
+    time.sleep(0.3)
+    assert len(deployment.counts("controller")) == 1
+    operator(deployment, "start")
+    deployment.wait_for_steps("learner-new", 20)
+    deployment.stop("controller", "learner-new")
+    assert len(set(deployment.check_learned_once(learner="learner-new").steps["boot"])) == 2
 
 
 def test_bad_messages_are_counted_and_change_nothing(deployment, program, free_port):
