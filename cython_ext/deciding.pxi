@@ -53,7 +53,7 @@ cdef int answer_in_python(void* policy, const Question* question) except -2 with
 
 @cython.final
 cdef class Decider:
-    """A policy of named choices, with the numbers of its snapshot."""
+    """A policy, with the numbers of its snapshot."""
 
     cdef pthread_mutex_t deciding
     cdef object kept
@@ -95,10 +95,12 @@ cdef class Decider:
         return 0
 
     def decide_if_usual(self, observation, Py_ssize_t size):
-        """The action for an observation alone, or None if it is not plainly one of that size. From one thread only."""
+        """The action for an observation alone, or None if it is not plainly one of that size. It takes no lock."""
         cdef double inputs[MAX_OBSERVATIONS]
         cdef Question question = Question(&inputs[0], size, NULL, 0, INFINITY, 0, 0)
         if size > MAX_OBSERVATIONS or not copy_usual_vector(observation, inputs, size):
             return None
+        if self.answer == answer_in_python:  # its action may be continuous
+            return self.kept.decide(np.frombuffer((<char*>inputs)[:size * sizeof(double)]), b"", INFINITY, 0, 0)
         action = self.answer(self.policy, &question)
         return action if action >= 0 else None

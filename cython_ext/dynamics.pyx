@@ -21,7 +21,7 @@ cdef class Dynamics:
     """A compiled plant. It never ends an episode, and its state is its observation."""
 
     cdef readonly int observations, actions
-    cdef bint is_random
+    cdef bint starts_anywhere, is_noisy
     cdef tuple arguments
 
     cdef void begin(self, Draws* draws, double* state) noexcept nogil:
@@ -33,7 +33,7 @@ cdef class Dynamics:
 
     def reset(self, rng):
         cdef double state[MAX_STATE]
-        self.begin(draws_of(rng) if self.is_random else NULL, state)
+        self.begin(draws_of(rng) if self.starts_anywhere else NULL, state)
         return np.array([state[at] for at in range(self.observations)])
 
     def step(self, observation, Py_ssize_t action, rng):
@@ -43,7 +43,7 @@ cdef class Dynamics:
             raise ValueError(f"a step takes {self.observations} numbers and an action from 0 to {self.actions - 1}")
         for at in range(self.observations):
             state[at] = observation[at]
-        reward = self.follow(action, draws_of(rng) if self.is_random else NULL, state)
+        reward = self.follow(action, draws_of(rng) if self.is_noisy else NULL, state)
         return tuple([state[at] for at in range(self.observations)]), reward
 
     @property
@@ -148,10 +148,9 @@ cdef class PendulumDynamics(Dynamics):
 
     cdef double mass, noise_n, goal_angle
     cdef double forces_n[3]
-    cdef bint starts_anywhere
 
     def __init__(self, double mass, forces_n, double noise_n, double goal_angle, bint starts_anywhere):
-        self.observations, self.actions, self.is_random = 2, 3, True
+        self.observations, self.actions, self.is_noisy = 2, 3, True
         self.arguments = mass, forces_n, noise_n, goal_angle, starts_anywhere
         self.mass, self.noise_n, self.goal_angle, self.starts_anywhere = mass, noise_n, goal_angle, starts_anywhere
         self.forces_n = forces_n

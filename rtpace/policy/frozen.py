@@ -107,9 +107,9 @@ class FrozenPolicy:
 
     @cached_property
     def _plain_decider(self) -> Decider | None:
-        """If an observation alone gives a choice, with nothing to judge or remember."""
+        """If an observation alone gives the action, with nothing to judge or remember."""
         about = self.description
-        return None if self._is_guarded or about.needs or about.spec.goal or about.gives_values else self.held.decider
+        return None if self._is_guarded or about.needs or about.spec.goal or about.outputs else self.held.decider
 
     def start(self) -> None:
         """Re-arm the limits that have latched, as `rtpace start` does."""
