@@ -53,6 +53,11 @@ class Epoch:
             return self.changes[-1]
         return self.changes[0] if len(self.changes) == MAX_CHANGES else 0
 
+    @property
+    def predates_screen(self) -> bool:
+        """Whether it is of 0.1.0, which learned from suspect samples too, and planned in another way."""
+        return self.arithmetic < min(self.recipe.arithmetic, 2)
+
     @cached_property
     def exploits(self) -> bool:
         return self.phase is Phase.EXPLOITING

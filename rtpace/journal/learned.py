@@ -63,7 +63,7 @@ def learned_policy(journal: Journal, settings: LearnerSettings | None = None) ->
         epoch = own = learned_epoch(task, explored, samples)
         if settings is not None and type(settings) is type(task.settings):
             epoch = learned_epoch(replace(task, settings=settings), explored, samples)
-        if not last.exploits and last.arithmetic < last.recipe.arithmetic and own.recipe.name != last.recipe.name:
+        if not last.exploits and last.predates_screen and own.recipe.name != last.recipe.name:
             log.warning(_PLANNED_ANEW)
         if epoch != own:
             return _Sources(journal).built(epoch, b"")

@@ -57,8 +57,8 @@ class JournalledLearner:
         self._checkpoint_steps = self._steps_between_checkpoints()
 
     def _begin_with(self, publisher: Publisher) -> None:
-        self.publisher = publisher
-        self.revisions = Revisions(publisher, self._configured, self.journal.header.config.phases.explore_steps)
+        self.publisher, config = publisher, self.journal.header.config
+        self.revisions = Revisions(publisher, self._configured, config.phases.explore_steps, config.plant_count)
 
     def resume(self, on_progress: OnProgress = lambda samples: None) -> None:
         """Go on from the newest sound checkpoint, or else learn the journal again. Then take the steps that wait.

@@ -38,6 +38,8 @@ class Verified:
     """Those of `unchecked_snapshots` that only another version can make."""
     checkpoints: int = 0
     """Those that hold what was rebuilt."""
+    foreign_checkpoints: int = 0
+    """Those that checking could not go on from, since another version made them."""
     from_checkpoints: int = 0
     """How often checking began at one, which is then taken on trust."""
 
@@ -112,6 +114,8 @@ class _Check:
         learner, reached = checkpoint.publisher, checkpoint.mark
         self._epoch, held = learner.epoch, HeldPolicy(learner.epoch)
         if not learner.is_exact:
+            configured = checkpoint.configured
+            self._verified.foreign_checkpoints += configured.arithmetic != configured.recipe.arithmetic
             return reached
         if reached.snapshots:
             held.adopt(learner.whole_snapshot())

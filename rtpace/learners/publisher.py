@@ -380,7 +380,7 @@ def _reading(task: Task, epoch: Epoch, count: int, read: Slices, stored: bytes) 
         marks[is_void] = Fate.IDLE
         publisher.count(records, marks.tobytes())
         publisher.processed, left_out = stop, left_out + int(np.count_nonzero(suspect))
-    if left_out and epoch.exploits and epoch.arithmetic < recipe.arithmetic:
+    if left_out and epoch.exploits and epoch.predates_screen:
         logging.getLogger("rtpace").warning(
             "this policy differs from the one that an earlier rtpace learned from the same run, because it leaves out "
             "suspect samples (%d). `rtpace score` names them",

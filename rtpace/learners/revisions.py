@@ -16,6 +16,8 @@ FIRST_TUNING_SAMPLES = 200
 TUNING_GROWTH = 1.5
 """Tunings come this factor apart, so together they cost three times the last one."""
 LOOK_EVERY = 2048
+LOOK_STEPS = 16
+"""Of each plant, where that makes more. In a few steps of each, a real swing looks like a spike."""
 REBUILD_SHARE, REBUILD_MEMORIES = 0.25, 4
 """Rebuilds are apart by this share of the samples or, if that is less, by so many times those that are remembered."""
 
@@ -25,7 +27,7 @@ Job = Callable[[], Publisher]
 class Revisions:
     """Show it all that a learner ingests. Run each job that `start` gives, and give `finish` the result."""
 
-    def __init__(self, publisher: Publisher, configured: Epoch, explore_steps: int | None) -> None:
+    def __init__(self, publisher: Publisher, configured: Epoch, explore_steps: int | None, plants: int = 1) -> None:
         self.ordered: Phase | None = None
         """The operator's word, which overrides the budget."""
         self.changed_at = 0
@@ -36,6 +38,7 @@ class Revisions:
         self._configured = configured
         self._publisher = publisher
         self._explore_steps = explore_steps
+        self._look_every = max(LOOK_EVERY, LOOK_STEPS * plants)
         self._steps = self._looked = 0
         self._newest_suspect = -1
         self._tune_at = FIRST_TUNING_SAMPLES
@@ -66,8 +69,8 @@ class Revisions:
 
     def follow(self, epoch: Epoch) -> None:
         """After a restart, tell it of each epoch that was journalled since its state, or else since the beginning."""
-        is_current = epoch.arithmetic == epoch.recipe.arithmetic  # an earlier version may have chosen badly
-        if self._was_exploring and not epoch.exploits and epoch.samples >= self._tune_at and is_current:
+        is_sound = not epoch.predates_screen  # or else it may have been tuned to bad readings
+        if self._was_exploring and not epoch.exploits and epoch.samples >= self._tune_at and is_sound:
             self._tune_at = int(TUNING_GROWTH * epoch.samples)
         if not epoch.exploits:
             self.explored = epoch
@@ -99,7 +102,7 @@ class Revisions:
         explores, stays = not epoch.exploits, self.wanted is epoch.phase
         if has_changed := 0 < self.changed_at <= count and max(explored.changes, default=0) < self.changed_at:
             explored = replace(explored, changes=(*explored.changes, self.changed_at)[-MAX_CHANGES:])
-        if explores and count - self._looked >= LOOK_EVERY:
+        if explores and count - self._looked >= self._look_every:
             self._look()
         # Samples that came all at once, as a prior or with new settings, left no time to tune before a switch.
         may_tune = explores and self._configured.recipe.automatic and (stays or not explored.samples)
@@ -126,7 +129,7 @@ class Revisions:
         unseen, self._looked = memory.count - self._looked, memory.count
         if recipe.screens_samples:
             return
-        records, numbers, marks = memory.peek(unseen + LOOK_EVERY)
+        records, numbers, marks = memory.peek(unseen + self._look_every)
         if (mattered := marks != Fate.IDLE).any():
             found = numbers[suspects(self._task, recipe, records).flags & mattered]
             self._newest_suspect = int(found.max(initial=self._newest_suspect))

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from rtpace.journal.learner import JournalledLearner
 from rtpace.journal.resuming import resumed_journal
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.tally import Dropped
+from rtpace.learners.pac.units import UnitRecipe
 
 pytestmark = pytest.mark.slow
 
@@ -103,6 +105,12 @@ def test_a_checkpoint_with_other_values_fails_to_verify(whole):
         state["publisher"]["published"] = newer.marks[0].snapshots
         saves.write(newer.marks, state, kept=99)
     assert f"{newer.path.name} does not hold what" in refusal("replay", folder, "--verify", status=1)
+
+
+def test_verifying_says_that_another_version_made_a_checkpoint(whole):
+    _, checkpoints = copy_of(whole)
+    with mock.patch.object(UnitRecipe, "arithmetic", UnitRecipe.arithmetic + 1):
+        assert "Another version of rtpace made a checkpoint" in succeed("replay", checkpoints[-2], "--verify")
 
 
 def without_storage(summary):

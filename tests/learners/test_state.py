@@ -169,6 +169,25 @@ def test_a_restart_does_not_tune_again():
     assert revisions.start() is None and revisions.explored == loop.revisions.explored
 
 
+def test_a_restart_tunes_again_only_what_was_tuned_with_no_screen():
+    loop = Loop("pendulum", PLAIN)
+    loop.run(250)
+    for arithmetic, tunes in ((1, True), (2, False)):
+        revisions = Revisions(loop.publisher, loop.header.epoch, None)
+        revisions.follow(replace(loop.publisher.epoch, arithmetic=arithmetic))
+        assert (revisions.start() is not None) == tunes
+
+
+def test_suspects_are_looked_for_only_in_enough_steps_of_each_plant():
+    loop = Loop("pendulum", {})
+    loop.run(2100)
+    samples, publisher = loop.samples.copy(), Publisher(loop.task, loop.header.epoch)
+    samples["next_obs"][100, 1] = samples["obs"][101, 1] = 65535
+    publisher.ingest(samples)
+    assert Revisions(publisher, publisher.epoch, None, plants=1000).start() is None
+    assert Revisions(publisher, publisher.epoch, None, plants=100).start() is not None
+
+
 def test_a_learner_without_a_state_or_with_other_arithmetic_is_built_again(tmp_path, monkeypatch):
     install(toy_learner.Toy, tmp_path, monkeypatch)
     for algorithm, changes in (("toy", {}), ("concurrent", {"arithmetic": 1})):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
@@ -148,14 +149,15 @@ class Journal(Stretches):
                 after = tally.learners[learner].mark.snapshots if (tally := self.tally_after(number)) else after
             return lines
 
-    def source_steps(self, source: Source, start: int, count: int) -> Records:
-        """Up to `count` of a source's stored steps, from sequence number `start` on."""
+    def source_steps(self, source: Source, start: int, count: int, stretches: float = math.inf) -> Records:
+        """Up to `count` of a source's stored steps, from sequence number `start` on, out of so many stretches."""
         with self.reading():
             parts, number = [], 0
-            while count and (number := self.first_where(_has_taken(source, start), number) or 0):
+            while count and stretches and (number := self.first_where(_has_taken(source, start), number) or 0):
                 for block in self.blocks(number):
                     parts.append(part := block.source_steps(source, start, count))
                     count -= len(part)
+                stretches -= any(map(len, parts))
                 start = max(start, tally.count(source)) if (tally := self.tally_after(number)) else start
             return self.header.layout.joined(parts)
 
