@@ -94,7 +94,7 @@ cdef class Decider:
             pthread_mutex_unlock(&self.deciding)
         return 0
 
-    def decide_if_usual(self, observation, Py_ssize_t size):
+    def decide_if_usual(self, Py_ssize_t size, observation):
         """The action for an observation alone, or None if it is not plainly one of that size. It takes no lock."""
         cdef double inputs[MAX_OBSERVATIONS]
         cdef Question question = Question(&inputs[0], size, NULL, 0, INFINITY, 0, 0)

@@ -1,8 +1,9 @@
 """A learned policy that stands alone: no learner, no broker and none of the user's code."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from rtpace.core.samples import Layout
 from rtpace.core.snapshot import HeldPolicy, Snapshot
 from rtpace.core.spec import PlantSpec
 from rtpace.core.states import checked_bound, checked_vector, packed_mask, shaped_vector
-from rtpace.cython_ext.control import Decider
 from rtpace.policy.goal_memory import GoalMemory
 
 _GIVEN = ("features", "context", "bound", "when", "outputs")
@@ -106,10 +106,12 @@ class FrozenPolicy:
         return tuple(name not in self.description.needs for name in _GIVEN)
 
     @cached_property
-    def _plain_decider(self) -> Decider | None:
-        """If an observation alone gives the action, with nothing to judge or remember."""
+    def _decide_if_usual(self) -> Callable[[Any], Action | None]:
+        """It gives None unless an observation alone gives the action, with nothing to judge or remember."""
         about = self.description
-        return None if self._is_guarded or about.needs or about.spec.goal or about.outputs else self.held.decider
+        if self._is_guarded or about.needs or about.spec.goal or about.outputs:
+            return lambda observation: None
+        return partial(self.held.decider.decide_if_usual, self._observation_count)
 
     def start(self) -> None:
         """Re-arm the limits that have latched, as `rtpace start` does."""
@@ -142,9 +144,9 @@ class FrozenPolicy:
         `allowed` has a flag for each action. `outputs` are the values in force, from which slew limits count.
         With a goal, each call is one period, and `outputs` are needed only if its last answer is not what acted.
         """
-        decider = self._plain_decider if allowed is features is context is bound is when is outputs is None else None
-        if decider and (choice := decider.decide_if_usual(observation, self._observation_count)) is not None:
-            return choice
+        is_alone = allowed is features is context is bound is when is outputs is None
+        if is_alone and (usual := self._decide_if_usual(observation)) is not None:
+            return usual
         if (memory := self.memory) is None:
             return self._decide(observation, allowed, features, context, bound, when, outputs)
         memory.observe(observation, outputs)
