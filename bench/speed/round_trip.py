@@ -1,8 +1,8 @@
-"""A C device's round trip through mosquitto, answered in turn by a C client and by `rtpace controller`.
+"""A C device's round trip through mosquitto, answered in turn by a C client, a Python client and `rtpace controller`.
 
 Run: python -m bench.speed.round_trip [ROUNDS [SECONDS [RATE_HZ]]]
 
-Each of rtpace's turns starts a new learner, which is then at its busiest. In C's turn, an endless loop takes its place.
+Each of rtpace's turns starts a new learner, which is then at its busiest. In the others' turns, an endless loop takes its place.
 """
 
 import contextlib
@@ -54,12 +54,12 @@ def watched(seconds: float, busy: psutil.Process) -> tuple[Span, float]:
     return (start_s, time.monotonic()), (sum(busy.cpu_times()[:2]) - used_s) / seconds
 
 
-def turn_of_c(folder: Path, echo: Path, broker: Mosquitto, seconds: float) -> tuple[Span, float]:
+def turn_of_echo(folder: Path, echo: list[object], broker: Mosquitto, seconds: float) -> tuple[Span, float]:
     with (
         running(folder / "loop.log", sys.executable, "-c", "while True: pass") as loop,
-        running(folder / "echo.log", echo, broker.port, PREFIX),
+        running(folder / "echo.log", *echo, broker.port, PREFIX),
     ):
-        time.sleep(0.5)
+        time.sleep(1)
         return watched(seconds, loop)
 
 
@@ -81,14 +81,15 @@ def turn_of_rtpace(folder: Path, broker: Mosquitto, seconds: float, rate_hz: flo
 def main(rounds: float = 5, seconds: float = 10, rate_hz: float = 100) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, turns = Path(name), []
-        device, echo = compiled("noting_device", folder), compiled("echo", folder)
+        device = compiled("noting_device", folder)
+        echoes = [[compiled("echo", folder)], [sys.executable, "-m", "bench.speed.paho_echo"]]
         broker = Mosquitto(shutil.which("mosquitto") or "/usr/sbin/mosquitto", folder)
         broker.start()
         try:
             with running(folder / "noted", device, "127.0.0.1", broker.port, PREFIX, rate_hz):
                 for number in range(int(rounds)):
-                    in_c = turn_of_c(folder, echo, broker, seconds)
-                    turns.append((in_c, turn_of_rtpace(folder / str(number), broker, seconds, rate_hz)))
+                    floors = [turn_of_echo(folder, one, broker, seconds) for one in echoes]
+                    turns.append((*floors, turn_of_rtpace(folder / str(number), broker, seconds, rate_hz)))
         finally:
             broker.stop()
         at_us, trips_us = np.loadtxt(folder / "noted").T
@@ -100,7 +101,7 @@ def main(rounds: float = 5, seconds: float = 10, rate_hz: float = 100) -> None:
     table = np.array([[figures(*turn) for turn in pair] for pair in turns])
     title = f"A device's round trip at {rate_hz:g} Hz: medians of {len(turns)} turns of {seconds:g} s"
     begin_table(title, "Answered by", "p50 µs", "p99 µs", "Answered in time %", "Learner's core %", "p50 against C")
-    for side, who in enumerate(("A C client that only echoes", "`rtpace controller`")):
+    for side, who in enumerate(("A C client that only echoes", "The same with paho", "`rtpace controller`")):
         ratio = np.median(table[:, side, 0] / table[:, 0, 0])
         add_row(who, *np.median(table[:, side], axis=0).tolist(), times(float(ratio)))
 

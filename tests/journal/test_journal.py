@@ -148,7 +148,8 @@ def test_format_1_is_converted_when_it_is_resumed_and_not_before(format_1):
     succeed("export", format_1, "after.csv")
     assert Path("after.csv").read_text() == Path("before.csv").read_text()
     succeed("run", "--resume", format_1, "--steps", 350, "--rate", 2000, "--no-tce")
-    assert rtpace.verify(format_1).actions == 700
+    resumed = rtpace.load_run(format_1)
+    assert (len(resumed.steps["step"]), resumed.summary["samples"]["processed"]) == (700, 700)
 
 
 @pytest.mark.slow
