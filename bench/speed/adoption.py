@@ -1,11 +1,12 @@
 """Ticks at 1 kHz while a controller fetches and adopts whole snapshots of a million units, as daemons on mosquitto.
 
-Each order to exploit or explore makes the learner publish one.
+The controller is killed each time, so it starts on a saved policy that is out of date, and must fetch the whole.
 """
 
+import os
 import shutil
+import signal
 import tempfile
-import time
 from pathlib import Path
 
 from support import commands as support
@@ -16,11 +17,14 @@ from support.mosquitto import Mosquitto
 from bench.runtime.daemons import write_prior
 from bench.speed.tables import add_row, begin_table
 from bench.speed.ticks import bare, compiled_loop
+from rtpace.journal.run_folder import SAVED_POLICY_NAME
 from rtpace.runtime.operator.orders import Operator
 
 UNITS = 10**6
 RATE_HZ = 1000
-ORDERS = ("exploit", "explore", "exploit", "explore", "exploit")
+ROUNDS = 5
+AFTER_SWAP_TICKS = 2000
+"""The old copy is freed meanwhile, and a spare is made."""
 PLANT = f"""
 plant = {{ class = "rtpace.sim.pendulum:Pendulum", name = "rig" }}
 run.rate_hz = {RATE_HZ}
@@ -32,29 +36,38 @@ metric = {{ weights = [1, 0.25], radius = 1e-6, lipschitz = 1 }}  # each sample 
 def measure(daemons: Deployment, program: Path) -> None:
     daemons.plant.write_text(PLANT)
     write_prior(daemons, {}, UNITS, seed=0)
-    daemons.start("learner")
+    learner = daemons.start("learner")
     daemons.wait_for_log("learner", " running")
     daemons.start("controller")
-    daemons.wait_for_steps("controller")
-    operator, stretches = Operator(str(daemons.plant), {"run.broker": daemons.broker.url}), []
-
-    def phase_of(role: str) -> str:
-        return next(status.phase for status in operator.statuses() if status.role == role)
-
-    for order in ORDERS:
-        first = daemons.steps("controller")
-        operator.order(order)
-        daemons.wait("controller", lambda order=order: phase_of("controller") == f"{order.rstrip('e')}ing")
-        time.sleep(1)  # the old copy is freed after the swap, and a spare is made
-        stretches.append(slice(first, daemons.steps("controller")))
-    assert min(status.figures["units"] for status in operator.statuses()) >= 0.999 * UNITS
-    daemons.stop("controller", "learner")
+    daemons.wait("controller", (daemons.folder / "controller" / SAVED_POLICY_NAME).exists)
+    daemons.wait_for_steps("controller", AFTER_SWAP_TICKS)
+    everywhere, starts = os.sched_getaffinity(0), []
+    for _ in range(ROUNDS):
+        daemons.kill("controller")
+        learner.send_signal(signal.SIGSTOP)
+        daemons.start("controller")
+        os.sched_setaffinity(0, {min(everywhere)})  # what watches must not disturb
+        daemons.wait_for_steps("controller", 500)
+        starts.append(daemons.steps("controller"))
+        saved = daemons.newest_snapshot("controller")
+        learner.send_signal(signal.SIGCONT)
+        daemons.wait("controller", lambda saved=saved: daemons.newest_snapshot("controller") > saved)
+        daemons.wait_for_steps("controller", AFTER_SWAP_TICKS + 500)
+        os.sched_setaffinity(0, everywhere)
+    statuses = Operator(str(daemons.plant), {"run.broker": daemons.broker.url}).statuses()
+    assert min(status.figures["units"] for status in statuses) >= 0.999 * UNITS
+    daemons.kill("controller")
+    daemons.kill("learner")
     steps = read_run(daemons.folder / "controller").steps
-    begin_table("From the order until after the swap", "Order", "Ticks", "Missed", "Latest µs", "Missed by the C loop")
-    for order, stretch in zip(ORDERS, stretches, strict=True):
-        own = steps[stretch]
+    columns = ("Snapshots skipped", "Seconds to the swap", "Ticks", "Missed", "Latest µs", "Missed by the C loop")
+    begin_table("From the learner's return until after the swap", *columns)
+    for start in starts:
+        numbers = steps["snapshot"][start:]
+        swap = int((numbers > numbers[0]).argmax())
+        own = steps[start : start + swap + AFTER_SWAP_TICKS]
         in_c = round(bare(program, RATE_HZ, len(own))[0] / 100 * len(own))
-        add_row(order, len(own), int(own["missed"].sum()), own["lateness_ns"].max() / 1000, in_c)
+        missed, latest_us = int(own["missed"].sum()), own["lateness_ns"].max() / 1000
+        add_row(int(numbers[swap] - numbers[0]), swap / RATE_HZ, len(own), missed, latest_us, in_c)
 
 
 def main() -> None:
@@ -63,7 +76,7 @@ def main() -> None:
         broker = Mosquitto(shutil.which("mosquitto") or "/usr/sbin/mosquitto", Path(folder))
         broker.start()
         try:
-            with Deployment(folder, broker) as daemons:
+            with Deployment(folder, broker, timeouts={"save_policy_every_s": 1000}) as daemons:
                 measure(daemons, compiled_loop(folder))
         finally:
             broker.stop()

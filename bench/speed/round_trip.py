@@ -2,7 +2,8 @@
 
 Run: python -m bench.speed.round_trip [ROUNDS [SECONDS [RATE_HZ]]]
 
-Each of rtpace's turns starts a new learner, which is then at its busiest. In the others' turns, an endless loop takes its place.
+Each of rtpace's turns starts a new learner, which is then at its busiest. In the other turns, an endless loop
+takes its place.
 """
 
 import contextlib
