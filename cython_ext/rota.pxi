@@ -215,7 +215,7 @@ cdef class Rota:
     def keep_pace(self, int64_t origin_ns, int bell, int64_t bell_gap_ns, int64_t spin_ns):
         """Start the clock, and tick without the GIL until all are finished, or until `end` and a byte on the socket `bell`.
 
-        It rings the bell after a tick, if records wait and the gap has passed. It spins for the last `spin_ns` of a wait.
+        After a tick it rings the bell, if records wait and the gap has passed. It spins for a wait's last `spin_ns`.
         """
         cdef int64_t now_ns, wait_ns, ring_at_ns = 0, rung_for = 0
         cdef bint has_ticked = False

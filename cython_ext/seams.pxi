@@ -1,4 +1,4 @@
-# How the compiled step calls a policy or a plant of another module, without the GIL. Each offers its functions in capsules.
+# How the compiled step calls a policy or a plant of another module without the GIL: by functions in capsules.
 
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from libc.stdint cimport uint8_t, uint64_t

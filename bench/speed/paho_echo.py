@@ -18,4 +18,5 @@ async def echo(port: int, prefix: str) -> None:
         await asyncio.Future()
 
 
-asyncio.run(echo(int(sys.argv[1]), sys.argv[2]))
+if __name__ == "__main__":
+    asyncio.run(echo(int(sys.argv[1]), sys.argv[2]))

@@ -57,7 +57,9 @@ def test_float_c_nearly_agrees(pendulum_run, compiled):
     policy = rtpace.freeze(pendulum_run, "swing.c")
     decide = compiled("swing.c", "-DSWING_REAL=float", "-Wdouble-promotion").swing_decide
     states = np.random.default_rng(0).uniform((-3, -8), (3, 8), (5000, 2)).astype(np.float32)
-    assert np.mean([c_decision(decide, state) == policy.decide(state) for state in states]) > 0.99
+    differs = np.array([c_decision(decide, state) != policy.decide(state) for state in states])
+    *_, second, best = np.sort(policy.held.policy.values(states[differs].astype(float))).T
+    assert differs.mean() < 0.03 and np.array_equal(second.astype(np.float32), best.astype(np.float32))  # ties alone
 
 
 PLAIN = (Coordinate(0, 1.0), Coordinate(1, 0.5), Coordinate(2, 2.0))
