@@ -193,13 +193,15 @@ cdef class Rota:
         """Of the first plant, which is due. With no room for its record, it misses the slot."""
         cdef Turn* turn = self.heap[0]
         cdef Head* head = self.ring.vacancy()
+        cdef bint is_paused
         cdef int64_t lateness_ns = now_ns - turn.grid.due_ns, missed = take_slot(&turn.grid, now_ns)
         if self.is_free():
             turn.unrecorded += missed + (head == NULL)
             if head:
                 head.time_ns, head.lateness_ns = now_ns - self.origin_ns, lateness_ns
                 head.missed, turn.unrecorded = min(turn.unrecorded, INT32_MAX), 0
-                (<Step>turn.step).take(head, True, load_shared(&self.holds) & PAUSED != 0, load_shared(&self.has_policy))
+                is_paused = load_shared(&self.holds) & PAUSED != 0
+                (<Step>turn.step).take(head, True, is_paused, load_shared(&self.has_policy))
                 self.missed_ticks += head.missed
                 self.ring.fill()
         self.pass_turn()
@@ -213,7 +215,7 @@ cdef class Rota:
         return self.heap[0].grid.due_ns if self.unfinished else None
 
     def keep_pace(self, int64_t origin_ns, int bell, int64_t bell_gap_ns, int64_t spin_ns):
-        """Start the clock, and tick without the GIL until all are finished, or until `end` and a byte on the socket `bell`.
+        """Start the clock, and tick without the GIL until all are finished, or `end` and a byte on the socket `bell`.
 
         After a tick it rings the bell, if records wait and the gap has passed. It spins for a wait's last `spin_ns`.
         """
