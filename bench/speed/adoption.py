@@ -75,6 +75,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         broker = Mosquitto(shutil.which("mosquitto") or "/usr/sbin/mosquitto", Path(folder))
         broker.start()
+        os.sched_setaffinity(broker.process.pid, {min(os.sched_getaffinity(0))})  # as docs/deployment.md advises
         try:
             with Deployment(folder, broker, timeouts={"save_policy_every_s": 1000}) as daemons:
                 measure(daemons, compiled_loop(folder))
