@@ -61,7 +61,7 @@ def main(argv: Sequence[str] = ()) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=4)
     options = parser.parse_args(argv)
     columns = ("Missed %", "p50 µs", "p99 µs", "Median D", "C: missed %", "p50 µs", "p99 µs", "Our worst missed %")
     begin_table(f"Medians of {options.rounds} runs of {options.seconds} s", "Case", "Hz", *columns)
