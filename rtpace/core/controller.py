@@ -62,7 +62,7 @@ class Controller(Recorder):
         self.totals = totals
         self.arbiter = Arbiter(reader.safety)
         self.ground: Ground | None = None
-        """Of the action in force, for the operator. None too where the arbiter has nothing to judge."""
+        """Of the action in force, for the operator."""
         self.policy_lacked = Ground.NO_DATA
         """Where the ground is NO_DATA: whether it came of that, of a PAUSE, or of NO_POLICY."""
         self.hand_overs = reader.safety.hand_overs

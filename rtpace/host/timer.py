@@ -12,6 +12,7 @@ from typing import Any
 
 from rtpace.core.errors import RtpaceError
 from rtpace.cython_ext.control import TickGrid
+from rtpace.host.threads import usable_processors
 
 HAS_TIMERFD = sys.platform == "linux"
 SPIN_FROM_HZ = 2500
@@ -27,11 +28,9 @@ def new_event_loop(portable: bool = not HAS_TIMERFD) -> asyncio.AbstractEventLoo
 
 def spin_ns(rate_hz: float, is_pinned: bool) -> int:
     """For how long before each tick this thread should spin. That must leave a processor for the learner."""
-    if sys.platform != "linux":
-        may_spin = (os.cpu_count() or 1) > 1
-    else:
-        has_priority = os.sched_getparam(0).sched_priority > 0  # Linux would stop such a thread for 50 ms each second
-        may_spin = (is_pinned or len(os.sched_getaffinity(0)) > 1) and not has_priority
+    # Linux would stop a thread with a priority for 50 ms each second.
+    has_priority = sys.platform == "linux" and os.sched_getparam(0).sched_priority > 0
+    may_spin = (is_pinned or usable_processors() > 1) and not has_priority
     return _LONGEST_SPIN_NS if may_spin and rate_hz >= SPIN_FROM_HZ else 0
 
 

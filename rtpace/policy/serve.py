@@ -1,7 +1,6 @@
 """`rtpace serve`: answer observations with a frozen policy, one line of JSON for each."""
 
 import json
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -13,7 +12,6 @@ from rtpace.policy.frozen import FrozenPolicy
 MAX_LINE_BYTES = 65_536
 _KEYS = {"observation", "allowed", "features", "context", "bound", "when", "outputs", "start"}
 _GOAL_KEYS = _KEYS | {"set", "forget"}
-_DECODER = json.JSONDecoder(parse_int=float)
 
 
 def answers(policy: FrozenPolicy, requests: BinaryIO) -> Iterator[dict[str, Any]]:
@@ -52,7 +50,7 @@ def _answer(policy: FrozenPolicy, action: Action | None) -> dict[str, Any]:
 
 def _request(policy: FrozenPolicy, line: bytes) -> dict[str, Any]:
     try:
-        parsed = _DECODER.decode(with_json_spelling(line).removeprefix(BOM_UTF8).decode(errors="surrogatepass"))
+        parsed = json.loads(with_json_spelling(line), parse_int=float)
     except (ValueError, RecursionError):
         raise InputError("the line is not JSON") from None
     request = parsed if isinstance(parsed, dict) else {"observation": parsed}

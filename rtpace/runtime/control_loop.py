@@ -287,9 +287,8 @@ class ControlLoop(ABC):
     def _stations_left(self) -> list[Station]:
         """Before each boot."""
         last = self.source.controllers if self.source else ()
-        steps, episodes = (
-            Counter({one.plant: getattr(one, count) for one in last}) for count in ("sequence", "episode")
-        )
+        steps = Counter({one.plant: one.sequence for one in last})
+        episodes = Counter({one.plant: one.episode for one in last})
         self._unfinished = with_budgets_left(self._unfinished, steps, episodes)
         return self._unfinished
 

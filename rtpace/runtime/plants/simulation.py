@@ -9,7 +9,7 @@ from rtpace.core.actions import Action
 from rtpace.core.controller import RECENT_STEPS, Controller, Decision, Station
 from rtpace.core.errors import InputError
 from rtpace.core.plant import dynamics_of
-from rtpace.core.safety import Arbiter, Safety
+from rtpace.core.safety import POLICY, Arbiter, Safety
 from rtpace.core.samples import Chooser
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.core.states import State
@@ -80,6 +80,8 @@ class Simulation(Step):
         super().__init__(controller, held.decider, header.layout, spec, context, self._plant, dynamics)
         if _decides_in_python(station, header):
             self.ask_arbiter()
+        else:
+            controller.ground = POLICY
 
     def guard(self, safety: Safety, actuate: Callable[[Decision], Action] | None) -> None:
         """Between episodes. `actuate` stands between a decision and the plant, as a device's outputs do."""

@@ -63,7 +63,7 @@ class TickingPlants:
 
     def now(self, controller: Controller) -> PlantNow:
         wiring, header = self._wiring, self._wiring.setup.header
-        actor, why = actor_of(controller) if controller.ground else (Actor.POLICY, "nothing overrides it")
+        actor, why = actor_of(controller)
         if controller.finished or not self._plants.may_step:
             reasons = {"finished": controller.finished, "stopped": wiring.holds.stopped, "paused": wiring.holds.paused}
             actor, why = Actor.NOBODY, next(filter(reasons.get, reasons), "there is no learner's policy")
