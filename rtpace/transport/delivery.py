@@ -12,6 +12,7 @@ import numpy as np
 from rtpace.core.arrays import Records
 from rtpace.core.samples import Layout, Source
 from rtpace.cython_ext.batches import SourceCounts, newest_boots
+from rtpace.transport.byte_queue import ByteQueue
 
 BATCH_BYTES = 60_000
 WINDOW_BYTES = 8 << 20
@@ -41,8 +42,8 @@ class Outbox:
         self._known = [SourceCounts() for _ in range(learners)]
         self._boots: dict[int, list[Source]] = {}
         """Those still to deliver, oldest first."""
-        self._recent = bytearray()
-        self._queue = bytearray()
+        self._recent = ByteQueue(self._batch_samples * self._size)
+        self._queue = ByteQueue(self._batch_samples * self._size)
         """Each source's samples with no gap: those that were sent, and then those that are ready."""
         self._sent_bytes = 0
         self._waiting_since_ns = 0
@@ -73,13 +74,13 @@ class Outbox:
         """Whole records, in the order in which they happened."""
         for source in self._produced.cover(samples, self._size):
             self._boots.setdefault(source[1], []).append(source)
-        self._recent += samples
+        self._recent.add(samples)
         if len(self._recent) > RECENT_BYTES:
-            del self._recent[: len(self._recent) - RECENT_BYTES // self._size * self._size]
+            self._recent.drop(len(self._recent) - RECENT_BYTES // self._size * self._size)
 
     def shed(self) -> None:
         """Leave the unsent samples to the journal, so that memory stays flat while no learner takes them."""
-        self._recent.clear()
+        self._recent.drop(len(self._recent))
 
     def meet(self, includes: dict[Source, int]) -> None:
         """Go on from what a learner's process holds when it is first heard."""
@@ -88,7 +89,10 @@ class Outbox:
         delivered = self._delivered({s: n for s, n in includes.items() if s[0] not in stood_in})
         self._acknowledged, self._queued = SourceCounts(delivered), SourceCounts(delivered)
         self._known = [SourceCounts(delivered) for _ in self._known]
-        self._recent, self._queue, self._sent_bytes = self._queue + self._recent, bytearray(), 0
+        while piece := self._recent.piece_at():
+            self._queue.add(piece)
+            self._recent.drop(len(piece))
+        self._recent, self._queue, self._sent_bytes = self._queue, self._recent, 0
         self._boots = {}
         for source in sorted(self.produced, key=lambda source: source[1]):
             self._boots.setdefault(source[1], []).append(source)
@@ -116,7 +120,7 @@ class Outbox:
             return None
         if not start:
             self._waiting_since_ns = now_ns
-        batch = bytes(self._queue[start : start + self._batch_samples * self._size])
+        batch = self._queue.piece_at(start)
         self._sent_bytes += len(batch)
         return batch
 
@@ -127,8 +131,8 @@ class Outbox:
         self._drop_acknowledged(now_ns)
 
     def _drop_acknowledged(self, now_ns: int) -> None:
-        if done_bytes := self._acknowledged.covered_bytes(self._queue, self._size):
-            del self._queue[:done_bytes]
+        while done_bytes := self._acknowledged.covered_bytes(self._queue.piece_at(), self._size):
+            self._queue.drop(done_bytes)
             self._sent_bytes, self._waiting_since_ns = max(self._sent_bytes - done_bytes, 0), now_ns
 
     def wanted(self) -> dict[Source, int]:
@@ -152,7 +156,7 @@ class Outbox:
         order = np.argsort(times_ns, kind="stable")
         order = order[times_ns[order] <= min((times[source][-1] for source in cut_short), default=times_ns.max())]
         packed = self._layout.joined(parts.values()).view(f"V{self._size}")[order].tobytes()
-        self._queue += self._queued.take(packed, self._size, last_boot=self._current_boot())[0]
+        self._queue.add(self._queued.take(packed, self._size, last_boot=self._current_boot())[0])
 
     def _settle(self, counts: SourceCounts, *limits: SourceCounts) -> None:
         self._acknowledged.raise_to(counts, *limits)
@@ -172,10 +176,12 @@ class Outbox:
         return self._batch_samples - (len(self._queue) - self._sent_bytes) // self._size
 
     def _take_recent(self) -> None:
-        if self._recent and (room := self._room()) > 0:
-            taken, read_bytes = self._queued.take(self._recent, self._size, True, self._current_boot(), room)
-            self._queue += taken
-            del self._recent[:read_bytes]
+        while self._recent and (room := self._room()) > 0:
+            taken, read_bytes = self._queued.take(self._recent.piece_at(), self._size, True, self._current_boot(), room)
+            if not read_bytes:
+                return
+            self._queue.add(taken)
+            self._recent.drop(read_bytes)
 
 
 class Inbox:

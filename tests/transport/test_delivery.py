@@ -5,8 +5,10 @@ import contextlib
 import dataclasses
 import os
 import random
+import tracemalloc
 import zlib
 from collections import Counter, defaultdict
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,6 +24,7 @@ from rtpace.measure.memory import Acquaintance
 from rtpace.runtime import learner_service
 from rtpace.runtime.plants.simulation import Scoreboard, Simulation, Simulations
 from rtpace.transport import delivery, transfer, uplink, wire
+from rtpace.transport.byte_queue import ByteQueue
 from rtpace.transport.delivery import Inbox, Outbox
 
 SEEDS = int(os.environ.get("RTPACE_SEEDS", "20"))
@@ -201,3 +204,47 @@ def test_a_thousand_plants_reach_two_learners_once_and_in_order_over_a_lossy_lin
         assert outbox.settled <= min(map(len, learned))
     assert [sorted(own, key=lambda key: key[0]) for own in learned] == [sorted(keys)] * 2
     assert (outbox.unacknowledged, outbox.next_batch(now_ns + 10**9)) == (0, None)
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 7, 64])
+def test_a_byte_queue_holds_what_a_bytearray_does(piece_bytes):
+    rng, queue, plain = random.Random(0), ByteQueue(piece_bytes), bytearray()
+    for _ in range(2000):
+        queue.add(content := rng.randbytes(rng.choice([0, 1, piece_bytes, rng.randrange(200)])))
+        plain += content
+        queue.drop(count := rng.choice([0, len(plain), rng.randint(0, len(plain))]))
+        del plain[:count]
+        place = rng.randint(0, len(plain))
+        assert (len(queue), queue.piece_at(place)) == (len(plain), plain[place : place + piece_bytes])
+
+
+def test_a_backlog_is_never_copied_whole(setup):
+    layout = setup.header.layout
+    outbox, samples = Outbox(layout, 1), packed(layout, [(0, 0, sequence) for sequence in range(100_000)])
+    outbox.meet({})
+    batches, most_bytes = [samples[at : at + 64_000] for at in range(0, len(samples), 64_000)], 0
+    tracemalloc.start()
+    for number, batch in enumerate(batches):
+        before_bytes = tracemalloc.get_traced_memory()[0]
+        tracemalloc.reset_peak()
+        outbox.add(batch)
+        outbox.next_batch(0)
+        outbox.acknowledge(0, {(0, 0): 100 * number}, 0)
+        most_bytes = max(most_bytes, tracemalloc.get_traced_memory()[1] - before_bytes)
+    tracemalloc.stop()
+    assert outbox.unacknowledged > 70_000 and most_bytes < 10 * delivery.BATCH_BYTES
+
+
+def test_a_backlog_goes_out_with_no_further_tick(setup):
+    async def sent_samples():
+        network, layout = Network(random.Random(0)), setup.header.layout
+        link, sent = uplink.Uplink(setup.header, network, None), []
+        link.link = mock.Mock(connected=True, is_behind=False, send=lambda _, message: sent.append(message))
+        link.is_served = lambda now_ns: True
+        link.outbox.meet({})
+        link.submit(packed(layout, [(0, 0, sequence) for sequence in range(5000)]), loop_clock_ns())
+        await asyncio.sleep(0.001)
+        return layout.records(b"".join(wire.unseal(message)[1] for message in sent))["sequence"].tolist()
+
+    with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
+        assert runner.run(sent_samples()) == list(range(5000))
