@@ -1,8 +1,9 @@
 """`rtpace replay --verify`: rebuild every snapshot from the journal, and take every decision again.
 
 The snapshots of a learner that is not bit-exact cannot be rebuilt. They are read, and checked against their digests.
-Those of a retired recipe can be neither, so they and their actions are left out. After a hole in the journal, checking
-starts again at the next checkpoint.
+Those of a retired recipe can be neither, so they and their actions are left out. So is the rest of an epoch that
+another version began and this one cannot follow, in a run that this one has resumed. After a hole in the journal,
+checking starts again at the next checkpoint.
 """
 
 import zlib
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from rtpace.core.arrays import State
 from rtpace.core.errors import InputError, RtpaceError
-from rtpace.core.snapshot import HeldPolicy, Publication
+from rtpace.core.snapshot import Epoch, HeldPolicy, Publication
 from rtpace.host.progress import Meter
 from rtpace.journal.checkpoints import Checkpoint, Checkpoints, Taken, reader_of, schedule
 from rtpace.journal.logged_actions import LoggedActions, step_name
@@ -70,6 +71,7 @@ class _Check:
         self._checkpoints = Checkpoints(journal, index)
         self._saves = self._checkpoints.saves.usable()
         self._epoch = journal.header.epoch
+        self._given_up: Epoch | None = None
         self._read = reader_of(journal, index)
 
     def from_start(self) -> None:
@@ -134,22 +136,29 @@ class _Check:
                 reached, self._epoch = reached._replace(snapshots=done.number), done.epoch or self._epoch
                 if self._publish(learner, held, done):
                     actions.check(held)
-            if reached in saved and not self._epoch.recipe.is_retired:
+            if reached in saved and not self._is_left_out:
                 self._compare(saved[reached], learner)
         return reached
 
-    def _difference(self, what: str) -> RtpaceError:
-        epoch, ours = self._epoch, self._epoch.recipe.arithmetic
-        if epoch.arithmetic == ours:
-            return RtpaceError(what)
-        return RtpaceError(
-            f"another version of rtpace made this run, with arithmetic {epoch.arithmetic} where this one has "
-            f"{ours}, so verify it with that version. Here, {what}"
-        )
+    @property
+    def _is_left_out(self) -> bool:
+        return self._epoch.recipe.is_retired or self._epoch is self._given_up
+
+    def _note_difference(self, what: str) -> None:
+        """It raises, unless another version is the cause and this one has gone on with the run."""
+        epoch, last = self._epoch, self._journal.epochs(self._index, as_configured=False)[-1]
+        if epoch.arithmetic == (ours := epoch.recipe.arithmetic):
+            raise RtpaceError(what)
+        if last.arithmetic != last.recipe.arithmetic:
+            raise RtpaceError(
+                f"another version of rtpace made this run, with arithmetic {epoch.arithmetic} where this one has "
+                f"{ours}, so verify it with that version. Here, {what}"
+            )
+        self._given_up = epoch
 
     def _ingest(self, learner: Publisher, taken: Taken) -> None:
         recipe = self._epoch.recipe
-        if recipe.is_retired or not (recipe.is_bit_exact or self._epoch.exploits):
+        if self._is_left_out or not (recipe.is_bit_exact or self._epoch.exploits):
             learner.count(taken.steps)
             return
         try:
@@ -158,19 +167,20 @@ class _Check:
             stop = taken.first + len(taken.steps)
             raise RtpaceError(f"samples {taken.first} to {stop} cannot be learned from: {error}") from None
         if recipe.is_bit_exact and differs.any():
-            raise self._difference(f"{step_name(taken.steps[differs.argmax()])} differs in whether it was updating")
+            self._note_difference(f"{step_name(taken.steps[differs.argmax()])} differs in whether it was updating")
 
     def _publish(self, learner: Publisher, held: HeldPolicy, line: Publication) -> bool:
         """False if only another version can."""
         recipe, name = self._epoch.recipe, f"snapshot {line.number} of learner {self._index}"
-        if recipe.is_retired:
-            self._verified.retired_snapshots += 1
-            self._verified.unchecked_snapshots += 1
-            return False
         try:
-            snapshot, rebuilt = learner.follow(line, self._read)
-            if rebuilt != line and recipe.is_bit_exact:
-                raise self._difference(f"{name} does not follow from the logged samples")
+            if not self._is_left_out:
+                snapshot, rebuilt = learner.follow(line, self._read)
+                if rebuilt != line and recipe.is_bit_exact:
+                    self._note_difference(f"{name} does not follow from the logged samples")
+            if self._is_left_out:
+                self._verified.retired_snapshots += 1
+                self._verified.unchecked_snapshots += 1
+                return False
             if rebuilt.digest != line.digest:
                 raise ValueError("it does not match its digest")
             held.adopt(snapshot)
@@ -191,5 +201,6 @@ class _Check:
 
         for _, theirs in self._checkpoints.saves.sound(lambda state: digests(state["publisher"]), [save]):
             if theirs != digests(learner.state()):
-                raise self._difference(f"{save.path} does not hold what the learner had then")
-            self._verified.checkpoints += 1
+                self._note_difference(f"{save.path} does not hold what the learner had then")
+            else:
+                self._verified.checkpoints += 1

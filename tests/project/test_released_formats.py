@@ -133,8 +133,13 @@ def test_a_run_resumes(released, name):
     for column in old.keys() - {"tce", "delay_step"}:
         assert np.array_equal(steps[column][: before["steps"]], old[column]), column
     assert (after["algorithm"], after["gamma"]) == (before["algorithm"], before["gamma"])
-    if verified := verified_if_possible(name):
-        assert verified.actions == policy_steps(after) - before["phases"]["exploit_steps"]
+    verified, checkable = rtpace.verify(name), policy_steps(after) - before["phases"]["exploit_steps"]
+    if name in OTHER_ARITHMETIC:
+        assert policy_steps(after) - policy_steps(before) <= verified.actions <= checkable
+        assert verified.actions + verified.unchecked_actions == policy_steps(after)
+        assert "Another version of rtpace made a part" in " ".join(succeed("replay", name, "--verify").split())
+    else:
+        assert verified.actions == checkable
 
 
 @pytest.mark.slow
@@ -201,8 +206,9 @@ def test_a_controller_acts_on_its_saved_policy_and_then_delivers_its_spool(relea
         assert decisions(rtpace.load_policy(f"{learner}.npz"), steps[:, 3:]) == steps[:, 2].tolist()
         assert summary_of(learner)["phases"]["explore_steps"] == 300
     assert journalled(learner) == journalled(controller)
-    if verified := verified_if_possible(learner):
-        assert verified.actions + verified.unchecked_actions == journalled(learner) and verified.actions >= 300
+    verified = rtpace.verify(learner)
+    assert verified.actions + verified.unchecked_actions == journalled(learner)
+    assert verified.actions >= (1 if learner in OTHER_ARITHMETIC else 300)
 
 
 def test_damaged_settings_are_named_as_damage_and_salvaged(released):

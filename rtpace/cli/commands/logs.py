@@ -107,7 +107,7 @@ def _verify(run: str) -> str:
     if verified.from_checkpoints:
         notes.append(f"That began at {counted(verified.from_checkpoints, 'checkpoint')}, taken on trust")
     if verified.unchecked_actions or verified.unchecked_snapshots:
-        foreign = "a plan" if verified.retired_snapshots else "a checkpoint" if verified.foreign_checkpoints else None
+        foreign = "a part" if verified.retired_snapshots else "a checkpoint" if verified.foreign_checkpoints else None
         why = f"Another version of rtpace made {foreign}" if foreign else "What led to them is not there"
         rest = counted(verified.unchecked_actions, "action"), counted(verified.unchecked_snapshots, "snapshot")
         notes.append(f"{why}, so the other {' and '.join(rest)} cannot be checked")
