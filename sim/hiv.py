@@ -33,13 +33,16 @@ class Hiv(CompiledPlant):
         self.dynamics = HivDynamics(k1, k2, f, DOSES, START)
 
     def model(self) -> PlannerModel:
-        return PlannerModel(len(self.actions), self._advance, self.reward_range[0], SUMMARY_AXES, _summarise, _expand)
+        dynamics = self.dynamics
 
-    @thread_safe
-    def _advance(self, states: Floats, actions: Ints) -> tuple[Floats, Floats]:
-        following, rewards = np.empty(states.shape), np.empty(len(states))
-        self.dynamics.advance(np.ascontiguousarray(states), np.ascontiguousarray(actions), following, rewards)
-        return following, rewards
+        def advance(states: Floats, actions: Ints) -> tuple[Floats, Floats]:
+            following, rewards = np.empty(states.shape), np.empty(len(states))
+            dynamics.advance(np.ascontiguousarray(states), np.ascontiguousarray(actions), following, rewards)
+            return following, rewards
+
+        if type(dynamics) is HivDynamics:
+            thread_safe(advance)
+        return PlannerModel(len(self.actions), advance, self.reward_range[0], SUMMARY_AXES, _summarise, _expand)
 
 
 @thread_safe

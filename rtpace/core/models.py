@@ -12,7 +12,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def thread_safe(function: _Function) -> _Function:
-    """Marks a function or method of a model that several threads may call at once."""
+    """Marks a function of a model that several threads may call at once."""
     vars(function)["thread_safe"] = function  # no mere flag, which `functools.wraps` would copy to any wrapper
     return function
 
@@ -84,8 +84,7 @@ class PlannerModel:
 
     @property
     def is_thread_safe(self) -> bool:
-        functions = (getattr(one, "__func__", one) for one in (self.advance, self.summarise, self.expand))
-        return all(getattr(one, "thread_safe", None) is one for one in functions)
+        return all(getattr(one, "thread_safe", None) is one for one in (self.advance, self.summarise, self.expand))
 
 
 Model = FiniteModel | GridModel | PlannerModel

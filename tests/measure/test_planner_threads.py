@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -56,6 +57,12 @@ def test_a_users_function_stays_on_the_callers_thread_even_if_it_wraps_ours(name
     model = replace(MODEL, **{name: noting(callers := set(), getattr(MODEL, name))})
     reference_for(model, 0.1, MemoryStore(), 4).values(STATES, ignore)
     assert callers == {threading.current_thread()}
+
+
+def test_so_does_a_users_stand_in_for_the_dynamics():
+    plant = Hiv()
+    plant.dynamics = SimpleNamespace(advance=plant.dynamics.advance)
+    assert not plant.model().is_thread_safe
 
 
 def planner_that(mishap, gamma):

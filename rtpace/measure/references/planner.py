@@ -46,7 +46,7 @@ class PlannerReference:
     def values(self, states: Floats, progress: Callable[[float], None]) -> Floats:
         """V for any number of rows of states."""
         fewest, most = STATES_PER_SEARCH
-        threads = min(self._threads, math.ceil(len(states) / fewest))
+        threads = min(self._threads, math.ceil(len(states) / fewest)) or 1
         searches = threads * math.ceil(len(states) / most / threads)
         shares = [slice(first, None, searches) for first in range(searches)]  # dealt in turn, to be equally hard
         values, abandoned = np.empty(len(states)), Event()
