@@ -5,9 +5,9 @@ import time
 from bisect import bisect_left
 
 from rtpace.config.setup import Setup
-from rtpace.core.controller import Station
+from rtpace.core.controller import Controller
 from rtpace.core.errors import InputError
-from rtpace.core.snapshot import HeldPolicy, SimulatedDelay
+from rtpace.core.snapshot import HeldPolicy, SimulatedDelay, Snapshot
 from rtpace.cython_ext.control import moment_ns
 from rtpace.host.progress import Meter
 from rtpace.host.stopping import Shutdown
@@ -29,31 +29,40 @@ Moment = tuple[int, int]
 _PLANT_AND_TIME = struct.Struct("<i44xq")
 
 
-class _Seat:
-    """A plant, and the snapshots that are on their way to it."""
+class _Cohort:
+    """Plants that step together and have one learner. They share a policy, and the snapshots on their way to it."""
 
-    def __init__(self, station: Station, setup: Setup, scoreboard: Scoreboard) -> None:
-        header, run = setup.header, setup.config.run
-        self.delay: SimulatedDelay[Moment] = SimulatedDelay(HeldPolicy(header.epoch), run.delay, run.update_every)
-        self.simulation = Simulation(station, header, self.delay.held, scoreboard)
-        self._station = station
+    def __init__(self, setup: Setup) -> None:
+        run = setup.config.run
+        self.delay: SimulatedDelay[Moment] = SimulatedDelay(HeldPolicy(setup.header.epoch), run.delay, run.update_every)
+        self.controllers: list[Controller] = []
+        self._in_batches = run.update_every is not None
 
-    def horizon(self) -> Moment:
+    def horizon(self, controller: Controller) -> Moment:
         """Before its next action, the plant adopts all that is learned from actions earlier than this."""
-        station, action = self._station, self.delay.horizon(self.simulation.controller.sequence)
+        station, action = controller.station, self.delay.horizon(controller.sequence)
         if (time_ns := moment_ns(station.start_s, station.rate_hz, action)) > MAX_YEARS * _YEAR_NS:
             raise InputError(f"virtual time ends after {MAX_YEARS} years: raise the rate, or lower the budget")
-        return time_ns, station.index
+        return time_ns, 0 if self._in_batches else station.index
+
+    def send(self, snapshot: Snapshot, newest_sample: Moment) -> None:
+        for controller in self.controllers:
+            if not controller.finished:
+                self.delay.send(snapshot, newest_sample)
+                if self.controllers[0].sequence == 0:  # they may join much later
+                    self.delay.adopt_before(self.horizon(controller))
+                return
 
 
 class _LazyLearner:
     """Learns from a sample only once a plant is due to adopt the result, so a long delay queues no snapshots."""
 
-    def __init__(self, journal: Journal, index: int, seats: list[_Seat], in_batches: bool) -> None:
+    def __init__(self, journal: Journal, index: int, in_batches: bool) -> None:
         self.learner = JournalledLearner(journal, index)
         self.samples = bytearray()
+        self.cohorts: dict[tuple[float, float], _Cohort] = {}
+        """By their rate and start."""
         self._record_bytes = journal.header.layout.dtype.itemsize
-        self._seats = seats
         self._in_batches = in_batches
 
     @property
@@ -69,32 +78,35 @@ class _LazyLearner:
         self.learner.take_waiting({}, meter.reach)
         self.learner.revisions.revise_if_due()
         if snapshot := self.learner.publish():
-            for seat in self._seats:
-                seat.delay.held.adopt(snapshot)
+            for cohort in self.cohorts.values():
+                cohort.delay.held.adopt(snapshot)
 
     def learn_before(self, horizon: Moment) -> None:
         while self.samples and self._moment(0) < horizon:
-            self.learn(bisect_left(range(self.waiting), horizon, key=self._moment) if self._in_batches else 1)
+            count = self.waiting if self._in_batches else 1
+            if count > 1 and self._moment(count - 1) >= horizon:
+                count = bisect_left(range(count), horizon, key=self._moment)
+            self.learn(count)
 
     def learn(self, count: int) -> None:
         newest, samples = self._moment(count - 1), bytes(self.samples[: count * self._record_bytes])
         del self.samples[: len(samples)]
         self.learner.ingest(samples)
         if snapshot := self.learner.update():
-            for seat in self._seats:
-                if not seat.simulation.controller.finished:
-                    seat.delay.send(snapshot, newest)
-                    if seat.simulation.controller.sequence == 0:  # it may join much later
-                        seat.delay.adopt_before(seat.horizon())
+            for cohort in self.cohorts.values():
+                cohort.send(snapshot, newest)
 
 
 def run_virtual(setup: Setup, journal: Journal, show: Display, shutdown: Shutdown) -> None:
     header, scoreboard = setup.header, Scoreboard(setup)
-    seats = [_Seat(station, setup, scoreboard) for station in setup.stations]
-    learners = [
-        _LazyLearner(journal, index, seats[index :: header.learners], setup.config.run.update_every is not None)
-        for index in range(header.learners)
-    ]
+    learners = [_LazyLearner(journal, n, setup.config.run.update_every is not None) for n in range(header.learners)]
+    simulations, seats = [], []
+    for station in setup.stations:
+        lazy, pace = learners[header.learner_of(station.index)], (station.rate_hz, station.start_s)
+        cohort = lazy.cohorts[pace] = lazy.cohorts.get(pace) or _Cohort(setup)
+        simulations.append(simulation := Simulation(station, header, cohort.delay.held, scoreboard))
+        cohort.controllers.append(simulation.controller)
+        seats.append((lazy, cohort, simulation.controller))
     unwritten: list[bytes] = []
     started_s = shown_s = time.monotonic()
     is_writable, quota = True, Quota(journal, setup.config.journal)
@@ -126,17 +138,16 @@ def run_virtual(setup: Setup, journal: Journal, show: Display, shutdown: Shutdow
     if journal.step_counts():
         for lazy in learners:
             lazy.start_with_prior()
-    plants, followed = Simulations([seat.simulation for seat in seats], BLOCK_STEPS), 0
+    plants, followed = Simulations(simulations, BLOCK_STEPS), 0
     pause_every = setup.config.run.update_every or 1  # in between, no plant's horizon moves
     try:
         while (plant := plants.next_place) is not None and not shutdown.requested:
-            seat = seats[plant]
-            horizon = seat.horizon()
-            learners[header.learner_of(plant)].learn_before(horizon)
-            seat.delay.adopt_before(horizon)
-            if settling and seat.delay.held.snapshot > followed and header.learner_of(plant) == 0:
-                followed = seat.delay.held.snapshot
-                settling.follow(seat.delay.held, scoreboard.steps)
+            lazy, cohort, controller = seats[plant]
+            lazy.learn_before(horizon := cohort.horizon(controller))
+            cohort.delay.adopt_before(horizon)
+            if settling and cohort.delay.held.snapshot > followed and lazy is learners[0]:
+                followed = cohort.delay.held.snapshot
+                settling.follow(cohort.delay.held, scoreboard.steps)
             try:
                 plants.attempt(plants.run_virtually, BLOCK_STEPS - scoreboard.steps % BLOCK_STEPS, pause_every, False)
             finally:

@@ -2,6 +2,7 @@
 
 import math
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from support.whole_runs import delays_of
 import rtpace
 from rtpace.config.setup import prepare
 from rtpace.core.samples import Layout
+from rtpace.core.snapshot import HeldPolicy
 from rtpace.measure.delay import DelayCounter, DelayTotal
 from rtpace.report.folders import read_view
 
@@ -195,7 +197,18 @@ def test_a_fixed_latency_counts_the_receiving_plants_actions(delay, fleet):
 def test_a_batch_is_adopted_at_once(batch, fleet):
     settings = {"run.virtual": True, "run.steps": 300, "run.update_every": batch, "plants": FLEETS[fleet]}
     result = rtpace.run_plant("chain", settings=settings)
-    assert_agrees(result, lambda row, actions: next((action for action in actions[::batch] if action > row), math.inf))
+    times = steps_of(result.folder)["time_s"]
+    assert_agrees(
+        result, lambda row, actions: next((at for at in actions[::batch] if times[at] > times[row]), math.inf)
+    )
+
+
+@pytest.mark.parametrize("timing", [{"run.delay": 3}, {"run.update_every": 5}], ids=["latency", "batches"])
+def test_plants_that_step_together_adopt_each_snapshot_once(timing):
+    settings = {"run.virtual": True, "run.steps": 20, "run.plants": 30, "tce.enabled": False} | timing
+    with mock.patch.object(HeldPolicy, "adopt", autospec=True, side_effect=HeldPolicy.adopt) as adopt:
+        steps = steps_of(rtpace.run_plant("pendulum", settings=settings).folder)
+    assert adopt.call_count == steps["snapshot"].max() >= 3
 
 
 @pytest.mark.parametrize("delay", [0, 1, 13])
