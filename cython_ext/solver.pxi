@@ -380,6 +380,7 @@ cdef class Solver:
                     and self.successors.count * self.successors.width >= UNCACHED_POINTERS):
                 return work + self.sweep_all()
         cdef int32_t unit = self.stale.pop()
+        self.successors.fetch_links(self.successors.last_links.ids[unit])
         cdef double value = self.back_up(unit)
         if self.is_off(unit, value):
             self.note_move(unit)

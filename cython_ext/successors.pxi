@@ -5,7 +5,7 @@
 
 cdef enum:
     FORBIDDEN = -2  # in place of a unit, for an action that is not allowed
-    FETCHED_LINKS = 64  # at once, so that their waits for memory overlap
+    MOST_CHUNK_LINKS = 32
 
 
 cdef struct Reader:
@@ -16,6 +16,11 @@ cdef struct Reader:
 cdef struct Successor:
     double value  # max_a Q(s', a), or NaN until someone asks. While it is NaN, all its readers are stale
     Reader reader
+
+
+cdef struct Move:  # of what a pointer reads
+    int32_t pointer, successor
+    double before, after
 
 
 @cython.final
@@ -39,7 +44,7 @@ cdef class Successors:
         self.units, self.stale = units, stale
         self.actions, self.neighbours = units.space.actions, units.neighbours
         self.width = self.actions * self.neighbours
-        self.chunk = 32 if units.reading.samples_per_unit >= 32 else 8  # links grow in number with a unit's samples
+        self.chunk = MOST_CHUNK_LINKS if units.reading.samples_per_unit >= 32 else 8  # links grow in number with a unit's samples
         self.forest = Forest(units.space, 1, self.actions, False)
         self.gardener = Gardener(self.forest)
 
@@ -159,26 +164,41 @@ cdef class Successors:
         elif after > value:
             self.set_value(successor, after)
 
+    cdef inline void fetch_links(self, int32_t place) noexcept nogil:
+        """Start loading the chunk that has this place."""
+        if place != NONE:
+            prefetch(self.links.ids + (place & -self.chunk), self.chunk * sizeof(int32_t) + 63)
+
     cdef inline int64_t propagate(self, int32_t unit, double before, double after) noexcept nogil:
-        """Pass on a change in a unit's value. Returns the number of pointers followed."""
-        cdef int32_t indices[FETCHED_LINKS]
-        cdef int32_t successors[FETCHED_LINKS]
-        cdef int32_t place = self.last_links.ids[unit]
-        cdef int64_t row, fetched, followed = 0
+        """Pass on a change in a unit's value. Returns the number of pointers followed.
+
+        It takes a chunk at a time through three loops, each of which starts to load what the next one reads.
+        """
+        cdef Move moves[MOST_CHUNK_LINKS]
+        cdef Move move
+        cdef int32_t first, index, place = self.last_links.ids[unit]
+        cdef int64_t row, fetched, felt, followed = 0
         cdef double cap, distance
         while place != NONE:
-            fetched = 0
-            while place != NONE and fetched < FETCHED_LINKS:
-                indices[fetched] = self.links.ids[place]
-                successors[fetched] = <uint32_t>indices[fetched] // self.width
-                prefetch(self.pointers + indices[fetched], 1)
-                prefetch(self.states + successors[fetched], 1)
-                place = self.link_before(place)
-                fetched += 1
+            first = place & -self.chunk
+            fetched, felt, place = place - first, 0, self.links.ids[first]
+            self.fetch_links(place)
             for row in range(fetched):
-                cap, distance = self.cap(successors[row]), self.pointers[indices[row]].distance
-                self.note_change(successors[row], self.units.seen_from(before, distance, cap),
-                                 self.units.seen_from(after, distance, cap))
+                index = self.links.ids[first + fetched - row]
+                moves[row].pointer, moves[row].successor = index, <uint32_t>index // self.width
+                prefetch(self.pointers + index, 1)
+                prefetch(self.states + moves[row].successor, 1)
+            for row in range(fetched):
+                move = moves[row]
+                cap, distance = self.cap(move.successor), self.pointers[move.pointer].distance
+                move.before = self.units.seen_from(before, distance, cap)
+                move.after = self.units.seen_from(after, distance, cap)
+                moves[felt] = move
+                felt += (self.neighbours > 1) | (max(move.before, move.after) >= self.states[move.successor].value)
+            for row in range(felt):
+                prefetch(self.more_readers + max(self.states[moves[row].successor].reader.next, 0), 1)
+            for row in range(felt):
+                self.note_change(moves[row].successor, moves[row].before, moves[row].after)
             followed += fetched
         return followed
 
