@@ -18,6 +18,41 @@ cdef inline double median_from(const double* values, Py_ssize_t first, Py_ssize_
     return max(min(a, b), min(max(a, b), values[wrapped(first + 2, readings)]))
 
 
+def chained(records, const double[:, :] before, const double[:, :] after, const int64_t[::1] sources):
+    """The `begins`, `reached`, `arrival` and `readings` of a Trail, from its records in order, and their inputs."""
+    cdef Borrowed samples = borrow_records(records, sizeof(Name))
+    cdef Py_ssize_t row, column, count = samples.rows(), place = 0, total = count
+    cdef uint8_t* begins
+    cdef int64_t* reached
+    cdef int64_t* arrival
+    cdef double* readings
+    cdef bint is_cut
+    check_lengths(count, min(before.shape[0], after.shape[0]))
+    for column in range(sources.shape[0]):
+        if not 0 <= sources[column] < min(before.shape[1], after.shape[1]):
+            raise IndexError(sources[column])
+    of_samples = new_array(count, np.bool_, &begins), new_array(count, np.int64, &reached)
+    for row in range(count):
+        is_cut = row == 0 or memcmp(samples.row(row), samples.row(row - 1), 2 * sizeof(int32_t)) != 0
+        for column in range(0 if is_cut else sources.shape[0]):
+            is_cut |= before[row, sources[column]] != after[row - 1, sources[column]]
+        begins[row] = is_cut
+        total += is_cut
+    of_readings = new_array(total + 1, np.int64, &arrival), new_array((sources.shape[0], total), np.float64, &readings)
+    for row in range(count):
+        if begins[row]:
+            for column in range(sources.shape[0]):
+                readings[column * total + place] = before[row, sources[column]]
+            arrival[place] = -1
+            place += 1
+        for column in range(sources.shape[0]):
+            readings[column * total + place] = after[row, sources[column]]
+        arrival[place], reached[row] = row, place
+        place += 1
+    arrival[total] = -1
+    return of_samples + of_readings
+
+
 def step_sizes(const double[::1] values, const uint8_t[::1] begins):
     """The size of the step to each reading."""
     cdef Py_ssize_t place, readings = values.shape[0]

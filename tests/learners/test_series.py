@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from rtpace.core.samples import Layout
 from rtpace.cython_ext import kernels
-from rtpace.learners.screen.trail import quantiles
+from rtpace.learners.screen.trail import Trail, quantiles
 
 
 @pytest.fixture(params=[1, 2, 5, 400])
@@ -75,3 +76,23 @@ def test_arrays_that_do_not_fit_are_refused():
         kernels.step_sizes(np.zeros(3), np.zeros(2, bool))
     with pytest.raises(IndexError):
         kernels.lasting_leaps(np.zeros(3), np.array([3]), np.zeros(3, bool))
+
+
+@pytest.mark.parametrize("count", [1, 2, 300])
+def test_a_trail_joins_each_plants_samples_into_chains(count):
+    rng, layout, sources = np.random.default_rng(count), Layout(3), [0, 2]
+    records = np.zeros(count, layout.dtype)
+    records["plant"], records["boot"] = rng.integers(2, size=(2, count))
+    records["sequence"], records["action"] = np.arange(count), rng.integers(3, size=count)
+    records["obs"], records["next_obs"] = rng.integers(2, size=(2, count, 3))
+    readings, arrival, last = [], [], None
+    for row, one in enumerate(ordered := np.sort(records, order=["plant", "boot", "sequence"])):
+        source, before, after = (one["plant"], one["boot"]), *(one[at][sources].tolist() for at in ("obs", "next_obs"))
+        if last != (source, before):
+            readings, arrival = [*readings, before], [*arrival, -1]
+        readings, arrival, last = [*readings, after], [*arrival, row], (source, after)
+    trail = Trail(layout, records, sources)
+    assert (trail.readings.T.tolist(), trail.arrival.tolist()) == (readings, [*arrival, -1])
+    assert trail.begins.tolist() == [arrival[place - 1] < 0 for place in trail.reached]
+    expected = ordered["obs"][:, sources], ordered["next_obs"][:, sources], ordered["action"]
+    np.testing.assert_equal((trail.before, trail.after, trail.actions), expected)
