@@ -21,11 +21,15 @@ from rtpace.journal.pinning import write_pinned
 from rtpace.journal.store.frames import Batch
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.quota import RETENTION_PARTS, stretch_bytes
+from rtpace.journal.store.stretches import STRETCH_BYTES
 from rtpace.journal.store.tally import Mark
 from rtpace.journal.streaming.totals import explored_recipe, keep_totals
 from rtpace.learners.publisher import Publisher, built
 from rtpace.learners.revisions import Revisions
 from rtpace.measure.delay import DelayTotal
+
+VIRTUAL_CHECKPOINT_BYTES = 8 * STRETCH_BYTES
+"""Of steps between two. In virtual time no plant waits for a restart."""
 
 OnProgress = Callable[[int], None]
 """Is told how many samples have been read."""
@@ -197,11 +201,12 @@ class JournalledLearner:
                 write_pinned(self.journal.path.parent, self.journal.header, epoch)
 
     def _steps_between_checkpoints(self) -> tuple[float, float]:
-        """The least, which is a stretch, and the most, which lets a retention go on deleting."""
+        """The least, and the most, which lets a retention go on deleting."""
         config = self.journal.header.config
         rate_hz, keep_s = sum(map(config.rate_hz, range(config.plant_count))), config.journal.keep_s
         most = np.inf if keep_s is None else max(rate_hz * keep_s / RETENTION_PARTS, 1)
-        return stretch_bytes(config.journal) / self._layout.dtype.itemsize, most
+        least_bytes = stretch_bytes(config.journal, VIRTUAL_CHECKPOINT_BYTES if config.run.virtual else STRETCH_BYTES)
+        return least_bytes / self._layout.dtype.itemsize, most
 
     def due_checkpoint(self) -> Callable[[], None] | None:
         """A job for any thread, if one is due. Checkpoints never take more room than the steps between them did."""

@@ -50,9 +50,9 @@ def test_a_relay_holds_back_what_names_an_unwritten_step(chain):
             journal.show_life()
             journal.append(part)
         relay.receive()
-        assert relay.take([steps[3].tobytes(), steps[5].tobytes()]) == parts[0]
-        assert relay.take() == Batch(intake=parts[1].intake + parts[2].intake)
-        assert relay.take() == Batch()
+        assert relay.take(steps[5].tobytes() + steps[3].tobytes(), steps.itemsize) == parts[0]
+        assert relay.take(b"", steps.itemsize) == Batch(intake=parts[1].intake + parts[2].intake)
+        assert relay.take(b"", steps.itemsize) == Batch()
 
 
 def test_a_folder_has_one_writer_and_is_scored_meanwhile(chain):
@@ -150,6 +150,8 @@ def test_format_1_is_converted_when_it_is_resumed_and_not_before(format_1):
     succeed("run", "--resume", format_1, "--steps", 350, "--rate", 2000, "--no-tce")
     resumed = rtpace.load_run(format_1)
     assert (len(resumed.steps["step"]), resumed.summary["samples"]["processed"]) == (700, 700)
+    verified = rtpace.verify(format_1)
+    assert verified.actions >= 100 and verified.actions + verified.unchecked_actions == 700
 
 
 @pytest.mark.slow

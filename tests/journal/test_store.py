@@ -298,6 +298,18 @@ def test_whatever_ends_the_writers_thread_is_raised():
         writer.set_fact("note", object())
 
 
+def test_a_disk_that_is_too_far_behind_ends_the_run(monkeypatch):
+    with Traffic("run", 0).journal as journal:
+        record_bytes = journal.header.layout.dtype.itemsize
+        monkeypatch.setattr("rtpace.journal.store.step_writer.MAX_WAITING_BYTES", 10 * record_bytes)
+        writer = StepWriter(journal, is_done_with_all)
+        writer.add(bytes(10 * record_bytes))
+        writer.raise_if_failed()
+        writer.add(bytes(record_bytes))
+        with pytest.raises(rtpace.RtpaceError, match="the disk is 10 steps behind"):
+            writer.raise_if_failed()
+
+
 def test_the_log_is_on_the_disk_before_a_checkpoint_that_follows_it():
     with Traffic("run", 0).go_on(5).journal as journal:
         synced, log = [], Path("run/journal/00000001.log").stat().st_ino

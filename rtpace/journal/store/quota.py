@@ -30,8 +30,8 @@ IsDoneWith = Callable[[Tally], bool]
 """Whether nothing needs the steps up to the end of a stretch any more."""
 
 
-def stretch_bytes(settings: JournalSection) -> int:
-    return min(max(settings.max_bytes // 16, _LEAST_STRETCH_BYTES), STRETCH_BYTES)
+def stretch_bytes(settings: JournalSection, most: int = STRETCH_BYTES) -> int:
+    return min(max(settings.max_bytes // 16, _LEAST_STRETCH_BYTES), most)
 
 
 class Quota:

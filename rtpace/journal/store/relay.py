@@ -9,7 +9,7 @@ import fcntl
 import os
 import struct
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -62,16 +62,15 @@ class Relay:
             self._unread += os.read(self._pipe, PIPE_BYTES)
             self.heard_ns = time.monotonic_ns()
 
-    def take(self, unwritten: Iterable[bytes] = ()) -> Batch:
+    def take(self, unwritten: bytes, record_bytes: int) -> Batch:
         """All that was received, as one. It stops before the first batch that names an unwritten sample."""
-        unread, start, barred = self._unread, 0, {sample[:KEY_BYTES] for sample in unwritten}
+        unread, start, barred = self._unread, 0, set(_keys(unwritten, record_bytes))
         batches = [Batch()]
         while (at := start + _SIZES.size) <= len(unread):
             if at + sum(sizes := _SIZES.unpack_from(unread, start)) > len(unread):
                 break
             batch = Batch(b"", b"", *[unread[at : (at := at + size)] for size in sizes])
-            keys = (batch.intake[place : place + KEY_BYTES] for place in range(0, sizes[0], INTAKE.itemsize))
-            if barred and not barred.isdisjoint(keys):
+            if barred and not barred.isdisjoint(_keys(batch.intake, INTAKE.itemsize)):
                 break
             batches.append(batch)
             start = at
@@ -79,3 +78,7 @@ class Relay:
                 time.sleep(0)  # lets a tick have the GIL
         self._unread = unread[start:]
         return Batch.joined(batches)
+
+
+def _keys(packed: bytes, item_bytes: int) -> Iterator[bytes]:
+    return (packed[place : place + KEY_BYTES] for place in range(0, len(packed), item_bytes))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from rtpace.core.errors import RtpaceError
-from rtpace.journal.store.frames import KEY_BYTES, Batch
+from rtpace.journal.store.frames import Batch
 from rtpace.journal.store.journal import Journal
 from rtpace.journal.store.quota import IsDoneWith, Quota
 from rtpace.journal.store.relay import Relay
@@ -87,7 +87,6 @@ class StepWriter:
         for relay in self.relays:
             relay.receive()
         unwritten = b"".join(self._waiting.copy())
-        keys = [unwritten[at : at + KEY_BYTES] for at in range(0, len(unwritten), self._record_bytes)]
-        batches += [relay.take(keys) for relay in self.relays]
+        batches += [relay.take(unwritten, self._record_bytes) for relay in self.relays]
         if (batch := Batch.joined(batches)).size:
             self._journal.append(batch, any(durable for _, durable in facts.values()))

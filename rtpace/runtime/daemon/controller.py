@@ -153,7 +153,7 @@ class _Controller(ControlLoop):
 
     def _keep(self) -> None:
         self.memory.learner = dataclasses.replace(self.uplink.known)
-        self._delivered = dict(self.uplink.outbox.acknowledged)
+        self._delivered = self.uplink.outbox.acknowledged
 
     def done_with(self, journal: Journal) -> IsDoneWith:
         delivered = self._delivered
