@@ -1,11 +1,16 @@
 """Ticks at 1 kHz while a controller fetches and adopts whole snapshots of a million units, as daemons on mosquitto.
 
 The controller is killed each time, so it starts on a saved policy that is out of date, and must fetch the whole.
+
+Run: python -m bench.speed.adoption [PRIORITY]
 """
 
+import contextlib
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -33,8 +38,21 @@ metric = {{ weights = [1, 0.25], radius = 1e-6, lipschitz = 1 }}  # each sample 
 """
 
 
-def measure(daemons: Deployment, program: Path) -> None:
-    daemons.plant.write_text(PLANT)
+def missed_in_c(program: Path, ticks: int, priority: int) -> int:
+    """With the other processors as busy as the daemons keep them, so that it cannot move to an idle one either."""
+    with contextlib.ExitStack() as stack:
+        for processor in sorted(os.sched_getaffinity(0))[:-1]:
+            busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            stack.callback(busy.kill)
+            os.sched_setaffinity(busy.pid, {processor})
+        if priority:
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
+            stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        return round(bare(program, RATE_HZ, ticks)[0] / 100 * ticks)
+
+
+def measure(daemons: Deployment, program: Path, priority: int) -> None:
+    daemons.plant.write_text(PLANT + (f"realtime.priority = {priority}" if priority else ""))
     write_prior(daemons, {}, UNITS, seed=0)
     learner = daemons.start("learner")
     daemons.wait_for_log("learner", " running")
@@ -65,12 +83,12 @@ def measure(daemons: Deployment, program: Path) -> None:
         numbers = steps["snapshot"][start:]
         swap = int((numbers > numbers[0]).argmax())
         own = steps[start : start + swap + AFTER_SWAP_TICKS]
-        in_c = round(bare(program, RATE_HZ, len(own))[0] / 100 * len(own))
+        in_c = missed_in_c(program, len(own), priority)
         missed, latest_us = int(own["missed"].sum()), own["lateness_ns"].max() / 1000
         add_row(int(numbers[swap] - numbers[0]), swap / RATE_HZ, len(own), missed, latest_us, in_c)
 
 
-def main() -> None:
+def main(priority: int = 0) -> None:
     support.PATIENCE_S = 900
     with tempfile.TemporaryDirectory() as folder:
         broker = Mosquitto(shutil.which("mosquitto") or "/usr/sbin/mosquitto", Path(folder))
@@ -78,6 +96,10 @@ def main() -> None:
         os.sched_setaffinity(broker.process.pid, {min(os.sched_getaffinity(0))})  # as docs/deployment.md advises
         try:
             with Deployment(folder, broker, timeouts={"save_policy_every_s": 1000}) as daemons:
-                measure(daemons, compiled_loop(folder))
+                measure(daemons, compiled_loop(folder), priority)
         finally:
             broker.stop()
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
