@@ -46,9 +46,16 @@ cdef inline bint is_finite_vector(const double* vector, Py_ssize_t size) noexcep
 
 
 cdef int answer_in_python(void* policy, const Question* question) except -2 with gil:
-    inputs = np.array([question.inputs[at] for at in range(question.input_count)])
+    inputs = np.frombuffer(PyByteArray_FromStringAndSize(<char*>question.inputs, question.input_count * sizeof(double)))
     mask = (<const char*>question.mask)[:question.mask_bytes] if question.mask else b""
-    return max((<object>policy).decide(inputs, mask, question.bound, question.key, question.sequence), -1)
+    action = (<object>policy).decide(inputs, mask, question.bound, question.key, question.sequence)
+    if question.value_count == 0:
+        return max(action, -1)
+    if len(action) != question.value_count:
+        return -1
+    for at in range(question.value_count):
+        question.values[at] = action[at]
+    return 0
 
 
 @cython.final
@@ -94,13 +101,12 @@ cdef class Decider:
             pthread_mutex_unlock(&self.deciding)
         return 0
 
-    def decide_if_usual(self, Py_ssize_t size, observation):
+    def decide_if_usual(self, Py_ssize_t size, Py_ssize_t value_count, observation):
         """The action for an observation alone, or None if it is not plainly one of that size. It takes no lock."""
         cdef double inputs[MAX_OBSERVATIONS]
-        cdef Question question = Question(&inputs[0], size, NULL, 0, INFINITY, 0, 0)
-        if size > MAX_OBSERVATIONS or not copy_usual_vector(observation, inputs, size):
+        cdef double values[MAX_VALUES]
+        cdef Question question = Question(&inputs[0], size, NULL, 0, INFINITY, 0, 0, &values[0], value_count)
+        if size > MAX_OBSERVATIONS or value_count > MAX_VALUES or not copy_usual_vector(observation, inputs, size):
             return None
-        if self.answer == answer_in_python:  # its action may be continuous
-            return self.kept.decide(np.frombuffer((<char*>inputs)[:size * sizeof(double)]), b"", INFINITY, 0, 0)
-        action = self.answer(self.policy, &question)
-        return action if action >= 0 else None
+        index = self.answer(self.policy, &question)
+        return action_of(index, &question) if index >= 0 else None

@@ -82,54 +82,6 @@ cdef class Perceptron:
         _layer(&self.second[0, 0], values, self.first.shape[1], values, self.second.shape[1], True)
         _layer(&self.last[0, 0], values, self.second.shape[1], result, self.outputs, False)
 
-    cdef int run_on(self, inputs, float* result) except -1:
-        cdef Py_buffer view  # a typed memoryview would take as long as the network
-        PyObject_GetBuffer(inputs, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
-        try:
-            if view.format[0] != b"d" or view.len != self.inputs * <Py_ssize_t>sizeof(double):
-                raise ValueError(f"expected {self.inputs} inputs as float64")
-            self.run(<const double*>view.buf, result)
-        finally:
-            PyBuffer_Release(&view)
-        return 0
-
-    cdef int pick(self, float* scores, const uint8_t* mask, double dither, uint64_t bits) noexcept nogil:
-        cdef int action, best = -1
-        for action in range(self.outputs):
-            if uniform(bits) < dither:
-                scores[action] = uniform(mixed(bits + action))
-            if is_allowed(mask, action) and (best < 0 or scores[action] > scores[best]):
-                best = action
-        return best
-
-    def choose(self, inputs, bytes mask not None, double dither, uint64_t key, uint64_t sequence):
-        """The first allowed action with the highest output or, in the share `dither` of steps, a random one."""
-        cdef float scores[MAX_WIDTH]
-        if mask and len(mask) * 8 < self.outputs:
-            raise ValueError(f"{len(mask)} mask bytes cannot hold {self.outputs} actions")
-        self.run_on(inputs, scores)
-        cdef int best = self.pick(scores, <const uint8_t*>mask if mask else NULL, dither, mixed(key ^ sequence))
-        if best < 0:
-            raise ValueError("no action is allowed")
-        return best
-
-    def steer(self, inputs, tuple low not None, tuple high not None, double dither, uint64_t key, uint64_t sequence):
-        """The outputs, which run from −1 to 1, as values in a box. Each is first moved at random, by up to `dither`."""
-        cdef float shares[MAX_WIDTH]
-        cdef uint64_t bits = mixed(key ^ sequence)
-        cdef double share, lowest, highest
-        cdef int at
-        if not len(low) == len(high) == self.outputs:
-            raise ValueError(f"the box must have {self.outputs} dimensions")
-        self.run_on(inputs, shares)
-        values = []
-        for at in range(self.outputs):
-            share, lowest, highest = shares[at], low[at], high[at]
-            share = 1 if share > 1 else share if share > -1 else -1
-            share = 0.5 + 0.5 * (share + dither * (2 * uniform(mixed(bits + at)) - 1))
-            values.append(min(max((1 - share) * lowest + share * highest, lowest), highest))
-        return tuple(values)
-
     def features(self, const double[:, ::1] inputs):
         return self.for_rows(inputs, self.table.shape[0], False)
 
@@ -179,37 +131,74 @@ cdef struct Actor:
 
 @cython.final
 cdef class Actors:
-    """The choices of each group of plants, for the compiled step. `others` is for a group that is not listed."""
+    """The decisions for each group of plants. `others` is for a group that is not listed."""
 
     cdef list kept
     cdef Actor* actors
     cdef Py_ssize_t groups
     cdef bint is_grouped
+    cdef Sizes sizes
+    cdef double low[MAX_VALUES]
+    cdef double high[MAX_VALUES]
 
-    def __cinit__(self, dict by_group not None, others, bint is_grouped):
-        """Each is a network and its dither."""
+    def __cinit__(self, dict by_group not None, others, bint is_grouped, box):
+        """Each is a network and its dither. With no box, there is a choice for each output."""
         cdef Perceptron network
+        cdef int inputs = others[0].inputs, outputs = others[0].outputs
+        self.sizes = Sizes(inputs, outputs, 0) if box is None else Sizes(inputs, 1, outputs)
+        if inputs < is_grouped or not (box is None or len(box.low) == len(box.high) == outputs <= MAX_VALUES):
+            raise ValueError("the networks do not fit the plant")
+        for at in range(self.sizes.values):
+            self.low[at], self.high[at] = box.low[at], box.high[at]
         self.groups, self.is_grouped = max(by_group, default=-1) + 1, is_grouped
         self.kept = [by_group.get(group, others) for group in range(self.groups + 1)]
         self.actors = <Actor*>malloc((self.groups + 1) * sizeof(Actor))
         if self.actors == NULL:
             raise MemoryError()
         for at, (network, dither) in enumerate(self.kept):
+            if network is None or (network.inputs, network.outputs) != (inputs, outputs):
+                raise ValueError("the networks do not fit each other")
             self.actors[at] = Actor(<void*>network, dither)
 
     def __dealloc__(self):
         free(self.actors)
 
+    def decide(self, inputs, bytes mask not None, double bound, uint64_t key, uint64_t sequence):
+        return decision(answer_from_actors, <void*>self, self.sizes, inputs, mask, bound, key, sequence)
+
     cdef inline int answer(self, const Question* question) noexcept nogil:
-        cdef float scores[MAX_WIDTH]
+        cdef float outputs[MAX_WIDTH]
+        if not fits(question, self.sizes):
+            return -1
         cdef double group = question.inputs[question.input_count - 1] if self.is_grouped else 0
         cdef bint is_listed = 0 <= group < self.groups and group == floor(group)
         cdef Actor actor = self.actors[<Py_ssize_t>group if is_listed else self.groups]
-        if not fits(question, (<Perceptron>actor.network).inputs, (<Perceptron>actor.network).outputs):
-            return -1
-        (<Perceptron>actor.network).run(question.inputs, scores)
         cdef uint64_t bits = mixed(question.key ^ question.sequence)
-        return (<Perceptron>actor.network).pick(scores, question.mask, actor.dither, bits)
+        (<Perceptron>actor.network).run(question.inputs, outputs)
+        if self.sizes.values:
+            return self.steer(outputs, question.values, actor.dither, bits)
+        return self.choose(outputs, question.mask, actor.dither, bits)
+
+    cdef int choose(self, float* scores, const uint8_t* mask, double dither, uint64_t bits) noexcept nogil:
+        """The first allowed action with the highest output or, in the share `dither` of steps, a random one."""
+        cdef int action, best = -1
+        for action in range(self.sizes.choices):
+            if uniform(bits) < dither:
+                scores[action] = uniform(mixed(bits + action))
+            if is_allowed(mask, action) and (best < 0 or scores[action] > scores[best]):
+                best = action
+        return best
+
+    cdef int steer(self, const float* shares, double* values, double dither, uint64_t bits) noexcept nogil:
+        """The outputs, from −1 to 1, as values in the box. Each is first moved at random, by up to `dither`."""
+        cdef double share, lowest, highest
+        cdef int at
+        for at in range(self.sizes.values):
+            share, lowest, highest = shares[at], self.low[at], self.high[at]
+            share = 1 if share > 1 else share if share > -1 else -1
+            share = 0.5 + 0.5 * (share + dither * (2 * uniform(mixed(bits + at)) - 1))
+            values[at] = min(max((1 - share) * lowest + share * highest, lowest), highest)
+        return 0
 
     @property
     def answer_capsule(self):

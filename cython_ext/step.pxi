@@ -21,14 +21,15 @@ cdef class Step:
     cdef double lowest_reward, highest_reward
     cdef bint reads_in_python, asks_arbiter, has_state
 
-    def __init__(self, Recorder recorder not None, Decider decider not None, layout, spec, context, stepper, dynamics):
+    def __init__(self, Recorder recorder not None, Decider decider not None, layout, spec, context, stepper, dynamics,
+                 bint reads_in_python):
         fields = layout.dtype.fields
         self.recorder, self.decider, self.stepper, self.dynamics = recorder, decider, stepper, dynamics
         self.rng, self.plain_step = stepper.rng, stepper.plain_step
         self.observations, self.features, self.contexts = layout.observations, layout.features, layout.contexts
         self.action_values, self.actions, self.states = layout.action_values, spec.choice_count, spec.states or 0
         self.lowest_reward, self.highest_reward = spec.reward_limits
-        self.reads_in_python = layout.features or layout.bounds or layout.mask_bytes
+        self.reads_in_python = reads_in_python
         self.state_bytes = fields["next_obs"][1] - fields["obs"][1]
         self.state = <double*>zeroed(self.state_bytes)
         self.observation = np.frombuffer(
@@ -40,7 +41,8 @@ cdef class Step:
             raise ValueError("the context does not fit the layout")
         cdef const double* after_features = self.state + self.observations + self.features
         self.bound = after_features if layout.bounds else NULL
-        self.question = Question(self.inputs, layout.input_count, NULL, layout.mask_bytes, INFINITY, recorder.key, 0)
+        self.question = Question(self.inputs, layout.input_count, NULL, layout.mask_bytes, INFINITY, recorder.key, 0,
+                                 NULL, self.action_values)
         if layout.mask_bytes:
             self.question.mask = <const uint8_t*>(after_features + <int>layout.bounds)
         if dynamics is not None:
@@ -100,6 +102,7 @@ cdef class Step:
         memcpy(self.inputs, self.state + (self.observations if self.features else 0),
                (self.features or self.observations) * sizeof(double))
         self.question.bound, self.question.sequence = self.bound[0] if self.bound else INFINITY, self.recorder.sequence
+        self.question.values = <double*>(head + 1)
         self.decider.decide(&self.question, head)
         return 0 if 0 <= head.action < self.actions else refuse_action()
 
@@ -134,7 +137,8 @@ cdef class Step:
 
     @cython.final
     cdef int follow_in_python(self, Head* head) except -1 with gil:
-        observation, action = self.observation.copy(), self._command if self.asks_arbiter else head.action
+        observation = self.observation.copy()
+        action = self._command if self.asks_arbiter else action_of(head.action, &self.question)
         if self.plain_step is None:
             outcome = self.stepper.step(observation, action)
         elif not self.is_usual(outcome := self.plain_step(observation, action, self.rng)):

@@ -212,27 +212,15 @@ cdef class Units:
         # A policy that neither explores nor dithers is the learned one, whose ties go to the lowest index.
         return tied[draw % ties] if self.optimistic or self.random_share else tied[0]
 
+    cdef inline Sizes sizes(self) noexcept nogil:
+        return Sizes(self.space.inputs, self.space.actions, 0)
+
     def decide(self, inputs, bytes mask not None, double bound, uint64_t key, uint64_t sequence):
-        """The greedy action. It keeps the GIL: the call takes microseconds, and getting it back can take longer."""
-        cdef Probe probe
-        cdef Py_buffer view  # a typed memoryview would take as long as the search
-        self.space.check_mask(len(mask))
-        PyObject_GetBuffer(inputs, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
-        try:
-            if view.format[0] != b"d":
-                raise ValueError("the inputs must be float64")
-            self.space.check_inputs(view.len // sizeof(double))
-            self.space.place(<const double*>view.buf, sizeof(double), &probe)
-        finally:
-            PyBuffer_Release(&view)
-        cdef int action = self.choose(&probe, <const uint8_t*>mask if mask else NULL, bound, mixed(key ^ sequence))
-        if action == NONE:
-            raise ValueError("no action is allowed")
-        return action
+        return decision(answer_from_units, <void*>self, self.sizes(), inputs, mask, bound, key, sequence)
 
     cdef inline int answer(self, const Question* question) noexcept nogil:
         cdef Probe probe
-        if not fits(question, self.space.inputs, self.space.actions):
+        if not fits(question, self.sizes()):
             return NONE
         self.space.place(question.inputs, sizeof(double), &probe)
         return self.choose(&probe, question.mask, question.bound, mixed(question.key ^ question.sequence))

@@ -28,12 +28,7 @@ APART = 1e6
 def calls_of(policy: rtpace.FrozenPolicy, states: Floats) -> list[Callable[[], object]]:
     rows, inner = list(states), policy.held.policy
     calls: list[Callable[[], object]] = [lambda: [policy.decide(row) for row in rows]]
-    if inner.outlook:
-        _, actor, *_ = inner._readers[0]
-        kernel, more = (actor.steer, (inner.box.low, inner.box.high)) if inner.box else (actor.choose, (b"",))
-        arguments = [(row, *more, 0.0, 0, 0) for row in rows]
-    else:
-        kernel, arguments = inner.units.decide, [(row, b"", math.inf, 0, 0) for row in rows]
+    kernel, arguments = inner.kernel.decide, [(row, b"", math.inf, 0, 0) for row in rows]
     calls.append(lambda: [kernel(*own) for own in arguments])
     assert calls[0]() == calls[1]()
     if not inner.outlook:

@@ -111,7 +111,7 @@ class FrozenPolicy:
         about = self.description
         if self._is_guarded or about.needs or about.spec.goal or about.outputs:
             return lambda observation: None
-        return partial(self.held.decider.decide_if_usual, self._observation_count)
+        return partial(self.held.decider.decide_if_usual, self._observation_count, about.layout.action_values)
 
     def start(self) -> None:
         """Re-arm the limits that have latched, as `rtpace start` does."""

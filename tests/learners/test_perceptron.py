@@ -10,8 +10,9 @@ import pytest
 from support.networks import BOX, RADIUS, drawn_layers, drawn_policy, drawn_strategy, feature_table
 
 import rtpace
+from rtpace.core.actions import Box
 from rtpace.cython_ext import networks
-from rtpace.cython_ext.networks import Perceptron
+from rtpace.cython_ext.networks import Actors, Perceptron
 from rtpace.learners.model import network
 from rtpace.learners.model.policy import DITHER, Figures, NetworkPolicy, arrays_of
 from rtpace.policy.file import write_policy
@@ -55,6 +56,14 @@ def constant(outputs):
     )
 
 
+def deciding(perceptron, box=None, dither=0):
+    return Actors({}, (perceptron, dither), False, box).decide
+
+
+def cube(dimensions, low, high):
+    return Box(tuple("abcdefghi"[:dimensions]), (low,) * dimensions, (high,) * dimensions)
+
+
 def test_features_are_those_of_libm(rng):
     inputs = rng.normal(size=(2000, 3)) * 10.0 ** rng.integers(-3, 6, (2000, 3))
     perceptron = constant([0])
@@ -83,25 +92,25 @@ def test_it_chooses_the_first_best_action_that_is_allowed(rng):
     flags[np.arange(500), rng.integers(11, size=500)] = True
     for state, scores, allowed in zip(inputs, perceptron.results(inputs), flags, strict=True):
         mask = np.packbits(allowed, bitorder="little").tobytes()
-        assert perceptron.choose(state, mask, 0, 1, 2) == np.where(allowed, scores, -np.inf).argmax()
-        assert perceptron.choose(state, b"", 0, 1, 2) == scores.argmax()
-    assert [constant([0, 1, 1]).choose(inputs[0], mask, 0, 0, 0) for mask in (b"", b"\5")] == [1, 2]
+        assert deciding(perceptron)(state, mask, 0, 1, 2) == np.where(allowed, scores, -np.inf).argmax()
+        assert deciding(perceptron)(state, b"", 0, 1, 2) == scores.argmax()
+    assert [deciding(constant([0, 1, 1]))(inputs[0], mask, 0, 0, 0) for mask in (b"", b"\5")] == [1, 2]
 
 
 def test_it_steers_within_the_box(rng):
     perceptron, inputs = Perceptron(3, TABLE, *drawn_strategy(rng, 3, 3).actor), rng.normal(0, 3, (500, 3))
     shares = (perceptron.results(inputs).astype(float).clip(-1, 1) + 1) / 2
-    values = np.array([perceptron.steer(state, BOX.low, BOX.high, 0, 1, 2) for state in inputs])
+    values = np.array([deciding(perceptron, BOX)(state, b"", 0, 1, 2) for state in inputs])
     np.testing.assert_allclose((values - BOX.low) / np.subtract(BOX.high, BOX.low), shares, atol=1e-12)
     assert BOX.holds(values, 0).all() and (values == BOX.low).any() and (values == BOX.high).any()
-    assert constant([math.nan]).steer(inputs[0], (2.0,), (3.0,), 0, 0, 0) == (2.0,)
+    assert deciding(constant([math.nan]), cube(1, 2, 3))(inputs[0], b"\0", 0, 0, 0) == (2.0,)
 
 
 @pytest.mark.parametrize("dither", [0.3, 1])
 def test_a_dithered_choice_is_random_at_its_rate_and_replays(dither):
-    perceptron, state = constant([0, 9, 5, 0, 0]), np.zeros(3)
+    decide, state = deciding(constant([0, 9, 5, 0, 0]), dither=dither), np.zeros(3)
     chosen, again, other = (
-        np.array([perceptron.choose(state, bytes([0b11101]), dither, key, step) for step in range(STEPS)])
+        np.array([decide(state, bytes([0b11101]), 0, key, step) for step in range(STEPS)])
         for key in (1 << 40, 1 << 40, 1 << 41)
     )
     expected = dither / 4 * np.array([1, 0, 1, 1, 1]) + [0, 0, 1 - dither, 0, 0]
@@ -112,8 +121,8 @@ def test_a_dithered_choice_is_random_at_its_rate_and_replays(dither):
 
 
 def test_dithered_values_are_uniform_independent_and_clipped():
-    perceptron, sides = constant([0.2, -0.5, 7]), ((-1.0,) * 3, (1.0,) * 3)
-    values = np.array([perceptron.steer(np.zeros(3), *sides, 0.3, 5, step) for step in range(STEPS)])
+    decide = deciding(constant([0.2, -0.5, 7]), cube(3, -1, 1), 0.3)
+    values = np.array([decide(np.zeros(3), b"", 0, 5, step) for step in range(STEPS)])
     uniform = np.linspace(-0.3, 0.3, STEPS)[:, None]
     np.testing.assert_allclose(np.sort(values, axis=0), np.add(uniform, [0.2, -0.5, 1]).clip(max=1), atol=0.012)
     np.testing.assert_allclose(np.corrcoef(np.hstack([values[1:], values[:-1]]).T), np.eye(6), atol=0.04)
@@ -143,13 +152,14 @@ def test_networks_that_do_not_fit_are_refused(rng):
 
 
 def test_questions_that_do_not_fit_are_refused():
-    perceptron, state, sides = constant([0] * 9), np.zeros(3), ((0.0,) * 9, (1.0,) * 9)
+    perceptron, state = constant([0] * 9), np.zeros(3)
+    choose, steer = deciding(perceptron), deciding(perceptron, cube(9, 0, 1))
     states = None, [0.0] * 3, np.zeros(2), np.zeros(4), np.zeros(6)[::2], np.zeros(6, "f4"), np.zeros(3, int)
     tables = None, state, np.zeros((1, 2)), np.zeros((1, 4)), np.zeros((1, 3), "f4")
-    calls = [(perceptron.choose, one, b"", 0, 0, 0) for one in (*states, np.zeros(3, ">f8"))]
-    calls += [(perceptron.steer, one, *sides, 0, 0, 0) for one in states]
-    calls += [(perceptron.choose, state, mask, 0, 0, 0) for mask in (None, b"\1", b"\0\0", b"\0\2")]
-    calls += [(perceptron.steer, state, low, sides[1], 0, 0, 0) for low in (None, (0.0,), ("x",) * 9)]
+    calls = [(decide, one, b"", 0, 0, 0) for decide in (choose, steer) for one in (*states, np.zeros(3, ">f8"))]
+    calls += [(choose, state, mask, 0, 0, 0) for mask in (None, b"\1", b"\0\0", b"\0\2")]
+    calls += [(deciding, perceptron, box) for box in (cube(1, 0, 1), cube(9, "x", 1))]
+    calls += [(Actors, {1: (other, 0)}, (perceptron, 0), True, None) for other in (None, constant([0]))]
     calls += [(method, one) for method in (perceptron.features, perceptron.results) for one in tables]
     calls += [(perceptron.is_near, one, np.zeros((1, 4), "f4"), 1) for one in tables]
     calls += [(perceptron.is_near, state[None], one, 1) for one in tables]

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from support.box_learner import Best, Follow, Search
 from support.commands import wait_until
 
 import rtpace
@@ -215,6 +216,20 @@ def test_a_policy_in_python_decides_on_the_thread_too():
         wait_until(lambda: plants.controllers[0].sequence > 50)
     steps = setup.header.layout.records(plants.drain())
     assert steps["action"].tolist() == [2 * (speed > 0) for speed in steps["obs"][:, 1]]
+
+
+@pytest.mark.parametrize("in_python", [False, True])
+def test_a_boxs_values_reach_the_plant_and_the_record(in_python):
+    setup = prepare(Follow(), {"learner.algorithm": "model", "run.steps": 30})
+    header, held = setup.header, HeldPolicy(setup.header.epoch)
+    policy = Best(Search(16, *Follow.action_range)) if in_python else held.policy
+    held.decider.turn_to(policy, 1, 0)
+    steps = header.layout.records(plants_of(setup, held)[0].take(30))
+    expected = [list(policy.decide(*question)) for question in questions(policy, header.layout, header.seed, steps)]
+    assert steps["action_values"].tolist() == expected == setup.stations[0].plant.given[-30:]
+    assert len(set(map(tuple, expected))) > 20 and not steps["action"].any()
+    alone = policy.decide(np.zeros(2), b"", math.inf, 0, 0)
+    assert [held.decider.decide_if_usual(2, count, [0.0, 0.0]) for count in (1, 2, 3)] == [None, alone, None]
 
 
 @pytest.mark.slow

@@ -104,8 +104,8 @@ class NetworkPolicy(Policy):
         if not (0 < outputs <= MAX_ACTIONS and all(-math.inf < low <= high < math.inf for low, high in sides)):
             raise ValueError("a recipe with impossible actions")
         self.inputs, self.outputs, self.box, self.is_grouped, self.explores = inputs, outputs, box, is_grouped, explores
-        self._readers: dict[int, _Reader] = {}
-        self._blank = self._reader(Strategy.blank(outputs))._replace(dither=1.0)
+        self._blank = self._reader(Strategy.blank(outputs)).actor
+        self._follow({})
 
     @property
     def strategies(self) -> dict[int, Strategy]:
@@ -123,15 +123,11 @@ class NetworkPolicy(Policy):
         return Outlook(is_exploring, sum(returns) / len(returns) if returns else None)
 
     @property
-    def kernel(self) -> Actors | None:
-        by_group = {group: (reader.actor, reader.dither) for group, reader in self._readers.items()}
-        return None if self.box else Actors(by_group, (self._blank.actor, self._blank.dither), self.is_grouped)
+    def kernel(self) -> Actors:
+        return self._actors
 
     def decide(self, inputs: Floats, mask: bytes, bound: float, key: int, sequence: int) -> Action:
-        _, actor, _, dither = self._readers.get(inputs[-1] if self.is_grouped else 0, self._blank)
-        if (box := self.box) is None:
-            return actor.choose(inputs, mask, dither, key, sequence)
-        return actor.steer(inputs, box.low, box.high, dither, key, sequence)
+        return self._actors.decide(inputs, mask, bound, key, sequence)
 
     def values(self, inputs: Floats) -> Floats:
         """Only the best action has a value of its own. The others lie just below it, in the actor's order."""
@@ -158,7 +154,7 @@ class NetworkPolicy(Policy):
         if len(arrays_of(strategies)) != len(arrays):
             raise ValueError("a snapshot with other arrays than this version has")
         if strategies:
-            self._readers = {group: self._reader(strategy) for group, strategy in strategies.items()}
+            self._follow(strategies)
 
     def arrays(self) -> Arrays:
         return arrays_of(self.strategies)
@@ -166,6 +162,11 @@ class NetworkPolicy(Policy):
     def copy(self) -> Self:
         """Nothing is ever changed in place."""
         return copy.copy(self)
+
+    def _follow(self, strategies: dict[int, Strategy]) -> None:
+        readers = {group: self._reader(strategy) for group, strategy in strategies.items()}
+        by_group = {group: (reader.actor, reader.dither) for group, reader in readers.items()}
+        self._readers, self._actors = readers, Actors(by_group, (self._blank, 1.0), self.is_grouped, self.box)
 
     def _reader(self, strategy: Strategy) -> _Reader:
         optimism = strategy.figures.optimism if self.explores else 0.0

@@ -10,7 +10,7 @@ from rtpace.core.controller import RECENT_STEPS, Controller, Decision, Station
 from rtpace.core.errors import InputError
 from rtpace.core.plant import dynamics_of
 from rtpace.core.safety import POLICY, Arbiter, Safety
-from rtpace.core.samples import Chooser
+from rtpace.core.samples import Chooser, Layout
 from rtpace.core.snapshot import HeldPolicy
 from rtpace.core.states import State
 from rtpace.cython_ext.control import Rota, Step, Totals
@@ -55,15 +55,19 @@ def _total(budgets: list[int | None]) -> int | None:
 
 
 def _decides_in_python(station: Station, header: Header) -> bool:
-    """Where the arbiter has something to judge, or the answer is more than a choice for the present state."""
-    return station.reader.safety != Safety() or bool(header.spec.goal or header.spec.box)
+    """Where the arbiter has something to judge, or the answer rests on more than the present state."""
+    return station.reader.safety != Safety() or header.spec.goal is not None
+
+
+def _reads_in_python(layout: Layout) -> bool:
+    """Where a state is more than its observation."""
+    return bool(layout.features or layout.bounds or layout.mask_bytes)
 
 
 def is_compiled(station: Station, header: Header) -> bool:
-    """Whether its steps run none of the user's code, and so need no GIL."""
-    layout, dynamics = header.layout, dynamics_of(station.plant)
-    reads_in_python = layout.features or layout.bounds or layout.mask_bytes
-    return dynamics is not None and not (reads_in_python or _decides_in_python(station, header))
+    """Whether its steps run none of the user's code, and so need no GIL. Compiled dynamics take only choices."""
+    needs_python = header.spec.box or _reads_in_python(header.layout) or _decides_in_python(station, header)
+    return dynamics_of(station.plant) is not None and not needs_python
 
 
 class Simulation(Step):
@@ -76,8 +80,10 @@ class Simulation(Step):
         self._plant = GoalStepper(*stepped, station.set_points) if station.set_points else Stepper(*stepped)
         self._actuate: Callable[[Decision], Action] | None = None
         dynamics = dynamics_of(station.plant) if is_compiled(station, header) else None
-        context = station.reader.recorded_context
-        super().__init__(controller, held.decider, header.layout, spec, context, self._plant, dynamics)
+        layout, context = header.layout, station.reader.recorded_context
+        super().__init__(
+            controller, held.decider, layout, spec, context, self._plant, dynamics, _reads_in_python(layout)
+        )
         if _decides_in_python(station, header):
             self.ask_arbiter()
         else:
