@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
@@ -11,7 +11,7 @@ _RESULTS = "rtpace.results"
 
 
 def with_prints_diverted(command: click.Command) -> click.Command:
-    """A copy of the command, within which only `print_result` reaches standard output."""
+    """A copy of the command, within which only results reach standard output."""
     work: Callable[..., Any] | None = command.callback
     assert work is not None
 
@@ -25,3 +25,10 @@ def with_prints_diverted(command: click.Command) -> click.Command:
 
 def print_result(text: object, nl: bool = True) -> None:
     click.echo(text, click.get_current_context().meta[_RESULTS], nl)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """Each as soon as it comes, and in less time than `print_result` takes."""
+    results = click.get_current_context().meta[_RESULTS]
+    for line in lines:
+        print(f"{line}\n", end="", file=results, flush=True)

@@ -1,6 +1,7 @@
 """`rtpace serve`: answer observations with a frozen policy, one line of JSON for each."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -10,8 +11,10 @@ from rtpace.device.protocol.wire import as_reading, with_json_spelling
 from rtpace.policy.frozen import FrozenPolicy
 
 MAX_LINE_BYTES = 65_536
-_KEYS = {"observation", "allowed", "features", "context", "bound", "when", "outputs", "start"}
+_ARGUMENTS = {"observation", "allowed", "features", "context", "bound", "when", "outputs"}
+_KEYS = _ARGUMENTS | {"start"}
 _GOAL_KEYS = _KEYS | {"set", "forget"}
+_DECODER = json.JSONDecoder(parse_int=float)  # `json.loads` would make one for each line
 
 
 def answers(policy: FrozenPolicy, requests: BinaryIO) -> Iterator[dict[str, Any]]:
@@ -50,7 +53,7 @@ def _answer(policy: FrozenPolicy, action: Action | None) -> dict[str, Any]:
 
 def _request(policy: FrozenPolicy, line: bytes) -> dict[str, Any]:
     try:
-        parsed = json.loads(with_json_spelling(line), parse_int=float)
+        parsed = _DECODER.decode(with_json_spelling(line).removeprefix(BOM_UTF8).decode())
     except (ValueError, RecursionError):
         raise InputError("the line is not JSON") from None
     request = parsed if isinstance(parsed, dict) else {"observation": parsed}
@@ -83,7 +86,7 @@ def _obey(policy: FrozenPolicy, request: dict[str, Any]) -> dict[str, str]:
 
 def _decide(policy: FrozenPolicy, request: dict[str, Any]) -> Action | None:
     """A device's limits are judged on whatever can be read, as they are live."""
-    known = {key: value for key, value in request.items() if key in _KEYS - {"start"}}
+    known = {key: value for key, value in request.items() if key in _ARGUMENTS}
     if policy.description.safe_action is not None and isinstance(known["observation"], list):
         known["observation"] = list(map(as_reading, known["observation"]))
     action = policy.decide(**known)

@@ -228,7 +228,7 @@ def test_serving_answers_each_line_at_once_and_outlives_bad_ones(pendulum_run):
         action = policy.decide([0.1, 0])
         assert ask("[0.1, 0]") == {"action": action, "name": policy.action_names[action], "values": [50 * action - 50]}
         assert ask('{"observation": [0.1, 0], "allowed": [false, true, false]}')["name"] == "none"
-        assert ask("[0, 8.7]") == {"action": None}
+        assert ask("[0, 8.7]") == ask("\ufeff[0, 8.7]") == {"action": None}
     assert server.returncode == 0
 
 

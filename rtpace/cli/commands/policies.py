@@ -9,7 +9,7 @@ import click
 
 from rtpace.cli.loading import loading
 from rtpace.cli.options import json_option, plant_option, run_argument, settings_options
-from rtpace.cli.output import print_result
+from rtpace.cli.output import print_lines, print_result
 from rtpace.host.text import counted, printable
 
 
@@ -64,5 +64,4 @@ def serve(policy: Path) -> None:
         from rtpace.policy.file import load_policy
         from rtpace.policy.serve import answers
 
-    for answer in answers(load_policy(policy), sys.stdin.buffer):
-        print_result(json.dumps(answer))
+    print_lines(map(json.dumps, answers(load_policy(policy), sys.stdin.buffer)))
