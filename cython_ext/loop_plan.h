@@ -73,10 +73,9 @@ static loop_real loop_curvature(const struct loop_work *work, int i, int j) {
 /* `rows` is a full window, whose rows from before a break are NaN. */
 static struct loop_past loop_window(const struct loop_plan *plan, const loop_real *rows, int count, int width) {
     struct loop_past past = {rows, width, count - 1, count - 1, 0};
-    while (!past.is_restart && past.first > 0 && past.last - past.first + 1 < plan->memory) {
+    for (; past.first > 0 && past.last - past.first + 1 < plan->memory; past.first--) {
         const loop_real earlier = rows[(past.first - 1) * width];
-        past.is_restart = earlier != earlier;
-        past.first -= !past.is_restart;
+        if ((past.is_restart = earlier != earlier)) break;
     }
     return past;
 }

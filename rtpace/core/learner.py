@@ -59,6 +59,9 @@ class Learner(ABC):
         self.recipe = recipe
         self.policy = policy
 
+    def load_libraries(self) -> None:  # noqa: B027
+        """Those that only `work` needs. A live learner is asked before it is first heard, so it never falls silent."""
+
     def take_up(self, arrays: Arrays) -> None:
         """Go on from the whole policy that an earlier learner published, before or between samples.
 

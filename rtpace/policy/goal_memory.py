@@ -32,6 +32,7 @@ class GoalMemory:
     def __init__(self, goal: Goal, safety: Safety, recall: Recall | None) -> None:
         self._goal, self._safety, self._recall = goal, safety, recall
         self._set_points = unscheduled_set_points(goal)
+        self.order({})
         self.forget()
 
     def forget(self) -> None:
@@ -47,6 +48,7 @@ class GoalMemory:
             name: shaped_vector(value, 1, f"the set point of {name:.80}").item() for name, value in wanted.items()
         }
         self._set_points.order(values)
+        self._wishes = self._set_points.observe(0, 0)  # with no clock, only an order changes them
 
     def observe(self, observation: Any, outputs: Any) -> None:
         """It cannot fail, since the limits have yet to be judged."""
@@ -56,7 +58,7 @@ class GoalMemory:
         with contextlib.suppress(InputError):
             self.outputs = acted = self._acted(outputs)
             self.awaits_outputs = False
-        values = [*own, *self._set_points.observe(0, 0), *acted]
+        values = [*own, *self._wishes, *acted]
         row = np.array(values)
         if unusable := list(self._safety.unusable(values)):
             row[unusable] = math.nan

@@ -47,6 +47,7 @@ class LearnerService:
 
     def __init__(self, learner: JournalledLearner, endpoint: Endpoint, process: str) -> None:
         self.learner = learner
+        learner.publisher.learner.load_libraries()
         header = learner.journal.header
         self.inbox = Inbox(header.layout, learner.publisher.includes)
         self._decoder = wire.SampleDecoder(header)

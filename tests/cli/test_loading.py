@@ -53,6 +53,12 @@ def test_a_policy_loads_no_configuration_and_no_journal():
 
 
 @pytest.mark.slow
+def test_a_goals_run_is_verified_without_scipy():
+    folder = run("thermal", "--virtual", "--steps", 5, "--no-tce").folder
+    assert among(loaded(COMMAND, "replay", str(folder), "--verify")) == []
+
+
+@pytest.mark.slow
 def test_a_command_spares_what_it_loaded_and_then_collects_garbage():
     code = "from rtpace.cli.main import group; import gc; group(standalone_mode=False)"
     loaded(f"{code}; assert gc.isenabled() and gc.get_freeze_count() > len(gc.get_objects())", "bounds", "chain")

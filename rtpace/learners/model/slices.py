@@ -67,6 +67,9 @@ class SlicedLearner(Learner, Generic[_Key, _Course]):
         done = 0
         for course in self._courses.values():
             course.allow_for_losses()
+        if not (self._planning or self.is_due):
+            return 0, True
+        self.load_libraries()  # first, since only a BLAS that is loaded can be limited
         # More threads would only wait for each other on matrices this small, and take the controller's core.
         with _thread_pools().limit(limits=1, user_api="blas"):
             while done < budget and (self._planning or self.is_due):

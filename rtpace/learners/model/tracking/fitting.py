@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy
 
 from rtpace.core.arrays import Floats
 from rtpace.core.goal.definition import Goal
@@ -81,7 +81,7 @@ class Fit:
 
     def errors_of(self, models: Floats) -> Floats:
         errors = prediction_errors(models, self.outputs, self.data.rows, self.data.stretches)[0][:, self.data.counts]
-        return np.nan_to_num(errors, nan=1e3).clip(-1e3, 1e3)
+        return np.maximum(np.fmin(errors, 1e3), -1e3)  # NaN too becomes the most
 
     @cached_property
     def errors(self) -> Floats:
@@ -161,7 +161,7 @@ class Fit:
             model[free] = numbers
             return np.vstack([self.slopes(free, model), np.diag(priors)])
 
-        model[free] = least_squares(
+        model[free] = scipy.optimize.least_squares(
             residuals,
             model[free].clip(low, high),
             jacobian,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.ndimage import median_filter
+from numpy.lib.stride_tricks import sliding_window_view
 
 from rtpace.core.arrays import Flags, Floats, Ids, Ints, Records, State
 from rtpace.core.goal.definition import Goal
@@ -227,9 +227,7 @@ def _without_spikes(series: Floats) -> Floats:
     """A few readings far from neighbours that agree, by more than the series otherwise ever moves."""
     if len(series) < PIECE_ROWS // 4:
         return series
-    middle = median_filter(series, 2 * SPIKE_ROWS + 1, mode="nearest")
-    for end, inner in ((slice(SPIKE_ROWS), SPIKE_ROWS), (slice(-SPIKE_ROWS, None), -SPIKE_ROWS - 1)):
-        middle[end] = middle[inner]
+    middle = np.pad(np.sort(sliding_window_view(series, 2 * SPIKE_ROWS + 1))[:, SPIKE_ROWS], SPIKE_ROWS, "edge")
     noise = max(noise_of(middle), np.median(np.abs(np.diff(series, 2))) / 2)  # a median hides most of it
     least = max(SPIKE_NOISES * noise, (SPIKE_ROWS + 1) * np.abs(np.diff(middle)).max())
     return np.where(np.abs(series - middle) > least, middle, series)

@@ -1,6 +1,7 @@
 """Shares out the samples. Plants learn together only if their contexts are the same."""
 
 from collections.abc import Generator
+from importlib import import_module
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from rtpace.learners.saved import Saved
 
 class TrackingLearner(SlicedLearner[Context, LoopCourse]):
     policy: TrackingPolicy
+
+    def load_libraries(self) -> None:
+        import_module("scipy.optimize")
 
     def take_up(self, arrays: Arrays) -> None:
         super().take_up(arrays)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from rtpace.core.arrays import Floats, Ids
 from rtpace.core.goal.recall import RECALL_STEPS
@@ -125,7 +125,7 @@ class Planner:
         aims[:, Aim.A_WEIGHT], aims[:, Aim.A_QUIET] = self._weights, QUIET_ERRORS * self.errors
         if (tracked := len(goal.tracks)) > 1:
             strengths = np.abs(self._responses[:tracked, :, -1])
-            readings, owners = linear_sum_assignment(np.log(strengths + 1e-300), maximize=True)
+            readings, owners = scipy.optimize.linear_sum_assignment(np.log(strengths + 1e-300), maximize=True)
             aims[readings, Aim.A_OWNER] = np.where(strengths[readings, owners] > 0, owners, -1)
         away = np.sign(1 - 2 * drives[:, Drive.O_REST]) * np.isin(drives[:, Drive.O_REST], (0, 1))
         efforts = np.sign(self._responses[..., -1]) * away

@@ -33,7 +33,7 @@ class TrackingRecipe(Recipe):
         return TrackingPolicy(self.goal, self.observations, self.contexts, self.explores)
 
     def learner(self, task: Task) -> Learner:
-        from rtpace.learners.model.tracking.learner import TrackingLearner  # a controller needs no SciPy
+        from rtpace.learners.model.tracking.learner import TrackingLearner  # a controller needs none of it
 
         return TrackingLearner(self, self.policy())
 
