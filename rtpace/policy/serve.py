@@ -1,7 +1,6 @@
 """`rtpace serve`: answer observations with a frozen policy, one line of JSON for each."""
 
 import json
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -53,13 +52,21 @@ def _answer(policy: FrozenPolicy, action: Action | None) -> dict[str, Any]:
 
 def _request(policy: FrozenPolicy, line: bytes) -> dict[str, Any]:
     try:
-        parsed = _DECODER.decode(with_json_spelling(line).removeprefix(BOM_UTF8).decode())
+        parsed = _parsed(line)
     except (ValueError, RecursionError):
         raise InputError("the line is not JSON") from None
     request = parsed if isinstance(parsed, dict) else {"observation": parsed}
     if "observation" not in request or policy.description.safe_action is None:
         _check_keys(policy, request)
     return request
+
+
+def _parsed(line: bytes) -> Any:
+    """Looking for other spellings takes longer than parsing."""
+    try:
+        return _DECODER.decode(line.decode())
+    except ValueError:
+        return json.loads(with_json_spelling(line), parse_int=float)
 
 
 def _check_keys(policy: FrozenPolicy, request: dict[str, Any]) -> None:
