@@ -10,8 +10,10 @@ from rtpace.device.protocol.wire import as_reading, with_json_spelling
 from rtpace.policy.frozen import FrozenPolicy
 
 MAX_LINE_BYTES = 65_536
-_KEYS = {"observation", "allowed", "features", "context", "bound", "when", "outputs", "start"}
+_ARGUMENTS = {"observation", "allowed", "features", "context", "bound", "when", "outputs"}
+_KEYS = _ARGUMENTS | {"start"}
 _GOAL_KEYS = _KEYS | {"set", "forget"}
+_DECODER = json.JSONDecoder(parse_int=float)  # `json.loads` would make one for each line
 
 
 def answers(policy: FrozenPolicy, requests: BinaryIO) -> Iterator[dict[str, Any]]:
@@ -50,13 +52,21 @@ def _answer(policy: FrozenPolicy, action: Action | None) -> dict[str, Any]:
 
 def _request(policy: FrozenPolicy, line: bytes) -> dict[str, Any]:
     try:
-        parsed = json.loads(with_json_spelling(line), parse_int=float)
+        parsed = _parsed(line)
     except (ValueError, RecursionError):
         raise InputError("the line is not JSON") from None
     request = parsed if isinstance(parsed, dict) else {"observation": parsed}
     if "observation" not in request or policy.description.safe_action is None:
         _check_keys(policy, request)
     return request
+
+
+def _parsed(line: bytes) -> Any:
+    """Looking for other spellings takes longer than parsing."""
+    try:
+        return _DECODER.decode(line.decode())
+    except ValueError:
+        return json.loads(with_json_spelling(line), parse_int=float)
 
 
 def _check_keys(policy: FrozenPolicy, request: dict[str, Any]) -> None:
@@ -83,7 +93,7 @@ def _obey(policy: FrozenPolicy, request: dict[str, Any]) -> dict[str, str]:
 
 def _decide(policy: FrozenPolicy, request: dict[str, Any]) -> Action | None:
     """A device's limits are judged on whatever can be read, as they are live."""
-    known = {key: value for key, value in request.items() if key in _KEYS - {"start"}}
+    known = {key: value for key, value in request.items() if key in _ARGUMENTS}
     if policy.description.safe_action is not None and isinstance(known["observation"], list):
         known["observation"] = list(map(as_reading, known["observation"]))
     action = policy.decide(**known)
