@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rtpace.config.plants import changed_parameters
+from rtpace.config.reward_terms import device_reward_terms
 from rtpace.config.setup import Setup, acting_as, grouped_as
-from rtpace.config.terms import Role, Terms, device_reward_terms, differences, terms_of
+from rtpace.config.terms import Role, Terms, differences, terms_of
 from rtpace.config.trust import remember
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.faults import log

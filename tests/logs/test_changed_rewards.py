@@ -7,8 +7,8 @@ from support.device_rigs import oven
 from support.journals import prior_of, read_run
 
 import rtpace
+from rtpace.config.reward_terms import reward_terms
 from rtpace.config.setup import prepare
-from rtpace.config.terms import reward_terms
 from rtpace.journal.store.journal import Journal
 from rtpace.logs.replay import replay_setup
 from rtpace.logs.samples import Logs

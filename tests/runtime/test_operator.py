@@ -1,5 +1,7 @@
 """Who may join a deployment, and what its operator, systemd and Prometheus see of it."""
 
+import asyncio
+import dataclasses
 import json
 import socket
 import subprocess
@@ -12,10 +14,16 @@ import pytest
 from support.commands import PATIENCE_S, refusal, succeed, wait_until
 from support.deployment import HASTE, PLANT
 
+from rtpace.config.setup import prepare
+from rtpace.core.snapshot import Phase
 from rtpace.host.faults import FaultLog
+from rtpace.host.timeouts import Timeouts
 from rtpace.journal.store.tally import Dropped
 from rtpace.policy.file import read_policy
 from rtpace.runtime.growth import Growth
+from rtpace.runtime.operator.presence import Presence
+from rtpace.runtime.operator.status import OwnStatus
+from rtpace.transport.address import endpoint_of
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +37,22 @@ def brief_listening(timeouts):
 
 def operator(deployment, command, *options):
     return succeed(command, deployment.plant, "--broker", deployment.broker.url, *options)
+
+
+@pytest.mark.parametrize("echoes", [1, 2])
+def test_a_newcomer_speaks_once_it_is_connected_and_then_keeps_its_pace(mosquitto, echoes):
+    setup, heard = prepare("chain", {"run.broker": mosquitto.url}), asyncio.Event()
+    endpoint = dataclasses.replace(endpoint_of(setup), timeouts=Timeouts(status_every_s=3600, echoes_to_hold=echoes))
+    own = OwnStatus("starting", Phase.EXPLORING, {}, {})
+    presence = Presence(setup, endpoint, "learner", [], lambda: own, lambda _: False, lambda _: heard.set())
+
+    async def join():
+        async with presence.taking_part(), asyncio.timeout(PATIENCE_S):
+            await heard.wait()
+            await asyncio.sleep(0.1)
+
+    asyncio.run(join())
+    assert presence.holding == (echoes == 1)
 
 
 def test_a_newcomer_that_is_a_rival_or_disagrees_is_refused(deployment):

@@ -177,6 +177,7 @@ class ControllerPresence(Presence):
         self._is_asked = True
 
     def _on_connect(self) -> None:
+        super()._on_connect()
         if self._home:
             self._home.announce()
         self._holds.doubt_broker()

@@ -8,8 +8,9 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
+from rtpace.config.reward_terms import reward_terms
 from rtpace.config.setup import Setup
-from rtpace.config.terms import Role, differences, fallback_terms, goal_terms, reward_terms, terms_of
+from rtpace.config.terms import Role, differences, fallback_terms, goal_terms, terms_of
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.host.faults import log
 from rtpace.host.text import printable
@@ -63,6 +64,7 @@ class Presence:
         self.latest = self._status(report())
         self._roster = Roster()
         self._speaking: asyncio.Task[None] | None = None
+        self._has_connected = asyncio.Event()
         topics = self._subscriptions()
         self._link = endpoint.link(
             topics, self._on_message, on_connect=self._on_connect, wait_for_broker=True, will=will
@@ -109,6 +111,7 @@ class Presence:
 
     def _on_connect(self) -> None:
         """Called for each new connection."""
+        self._has_connected.set()
 
     async def _tend(self) -> None:
         """Called several times a second."""
@@ -140,7 +143,7 @@ class Presence:
         unheard, faults, timeouts = 0, self._endpoint.faults, self._endpoint.timeouts
         said, due_s, beat_s = None, 0.0, max(self._endpoint.tempo.beat_s, timeouts.status_every_s)
         while True:
-            report = self._report()
+            report, had_connected = self._report(), self._has_connected.is_set()
             news = report.gist, self.holding, self._link.connected
             if news != said or self._is_asked or self._awaits_echoes or time.monotonic() >= due_s:
                 said, self._is_asked, due_s = news, False, time.monotonic() + beat_s
@@ -150,7 +153,13 @@ class Presence:
                     self._echoes = 0  # a rival may have spoken meanwhile
             faults.track("no broker", bool(self._link.problem) or unheard > 4 * timeouts.echoes_to_hold, self.problem)
             await self._tend()
-            await asyncio.sleep(min(timeouts.status_every_s, due_s - time.monotonic()))
+            pause_s = min(timeouts.status_every_s, due_s - time.monotonic())
+            if had_connected:
+                await asyncio.sleep(pause_s)
+            else:  # the listening for a rival counts from the first status that is sent
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(pause_s):
+                        await self._has_connected.wait()
 
     def _say(self, report: OwnStatus) -> bool:
         self.latest = self._status(report)
