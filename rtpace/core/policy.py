@@ -4,6 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -96,6 +97,7 @@ def questions(
         each = np.ascontiguousarray(layout.inputs(asked))
     else:
         each = recall.replayed(steps, range(len(steps)) if rows is None else rows.tolist())
-    fields = (asked[name].tolist() for name in ("plant", "boot", "sequence", "mask", "bound"))
-    for inputs, plant, boot, sequence, mask, bound in zip(each, *fields, strict=True):
-        yield inputs, bytes(mask), bound[0] if bound else math.inf, stream_key(seed, plant, boot), sequence
+    plants, boots, sequences = (asked[name].tolist() for name in ("plant", "boot", "sequence"))
+    masks = map(bytes, asked["mask"]) if layout.mask_bytes else [b""] * len(asked)
+    bounds = asked["bound"][:, 0].tolist() if layout.bounds else [math.inf] * len(asked)
+    return zip(each, masks, bounds, map(stream_key, repeat(seed), plants, boots), sequences, strict=True)
