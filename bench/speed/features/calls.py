@@ -79,14 +79,17 @@ def serve() -> None:
 
 
 def load_run() -> None:
-    Stopwatch().time(rtpace.load_run, "run").report(1)
+    rtpace.load_run("run")
+
+
+def load_policy() -> None:
+    rtpace.load_policy("policy.npz")
 
 
 def run_plant(steps: int) -> None:
-    tank, run = runpy.run_path("tank.py")["Tank"], rtpace.run_plant
     settings = {"run": {"virtual": True, "update_every": 100, "steps": steps}, "tce.enabled": False}
     settings |= {"metric": {"radius": 0.02, "lipschitz": 5.0}, "learner.samples_per_unit": 16}
-    Stopwatch().time(lambda: run(tank, out="run", settings=settings)).report(1)
+    rtpace.run_plant(runpy.run_path("tank.py")["Tank"], out="run", settings=settings)
 
 
 def stock_ticks(ticks: int) -> None:

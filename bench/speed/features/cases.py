@@ -11,7 +11,7 @@ class Case:
     after: str = ""
     """The case before, whose files it needs. That one gets the same size."""
     each: str = ""
-    """The function times itself, and gives the cost of one of these."""
+    """The function times itself, and gives the cost of one of these. Otherwise the whole process is timed."""
     daemons: tuple[str, ...] = ()
     is_input: bool = False
     """It has no row."""
@@ -46,7 +46,7 @@ CASES = {
     "run-gym": Case(f"rtpace run gym:CartPole-v1 --algorithm concurrent {BATCHED} --no-tce", (300, 5000)),
     "run-model": Case(f"rtpace run gym:Pendulum-v1 {MODEL}", (100, 400)),
     "run-goal": Case(f"rtpace run thermal {AT_ONCE}", (100, 900)),
-    "run-python": Case("run_plant {n}", (1000, 50_000), each="call"),
+    "run-python": Case("run_plant {n}", (1000, 50_000)),
     "run-real-time": Case("rtpace run pendulum.toml --steps {n} --out run --no-tce", (100, 2000)),
     "run-device": Case("rtpace run rig.toml --broker {broker} --steps {n} --out run --no-tce", (200,), daemons=DEVICE),
     "stock-tick": Case("stock_ticks {n}", (300,), each="tick"),
@@ -63,11 +63,12 @@ CASES = {
     "export-parquet": Case("rtpace export run steps.parquet", after="run"),
     "export-npz": Case("rtpace export run steps.npz", after="run"),
     "export-mcap": Case("rtpace export run steps.mcap", after="run"),
-    "export-python": Case("load_run", after="run", each="call"),
+    "export-python": Case("load_run", after="run"),
     # Policies.
     "evaluate": Case("rtpace evaluate run", after="run"),
     "freeze": Case("rtpace freeze run policy.npz", after="run"),
     "freeze-c": Case("rtpace freeze run policy.c", after="run"),
+    "load-policy": Case("load_policy", (1000,), after="freeze"),
     "decide": Case("decide", after="freeze", each="call"),
     "decide-c": Case("decide_in_c", after="freeze-c", each="call"),
     "serve": Case("serve", after="freeze", each="line"),
