@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rtpace.config.header import Groups, Header
+from rtpace.config.header import Groups, numbered_groups, stated_groups
 from rtpace.config.plant_kinds import attributes_of
 from rtpace.config.plants import default_parameters
 from rtpace.config.schema.whole import Config
 from rtpace.core.arrays import Floats
-from rtpace.core.errors import InputError
 from rtpace.core.plant import Plant
 
 _MAX_DEPTH = 10
@@ -22,18 +21,6 @@ _MAX_LISTED = 1000
 
 Traits = dict[str, Hashable]
 """What makes a plant the one that it is, by name, in a form that can be compared."""
-
-
-def stated_groups(config: Config) -> Groups:
-    """Those that the configuration spells out."""
-    labels = [config.entry(index).group for index in range(config.plant_count)]
-    if config.metric.unrelated and any(labels):
-        raise InputError("metric.unrelated gives each plant a group of its own: leave out plants.group")
-    return _numbered(range(len(labels)) if config.metric.unrelated else labels)
-
-
-def recorded_groups(header: Header) -> Groups:
-    return stated_groups(header.config) if header.groups is None else header.groups
 
 
 def plant_groups(config: Config, traits: Sequence[Traits], contexts: Sequence[Floats]) -> Groups:
@@ -52,12 +39,9 @@ def plant_groups(config: Config, traits: Sequence[Traits], contexts: Sequence[Fl
         if not all(entries[index].context for index in alike):
             unshown.update(name for index in alike for name, _ in traits[index].items() ^ traits[alike[0]].items())
     kinds = [frozenset(item for item in own.items() if item[0] in unshown) for own in traits]
-    return _numbered([kind if entry.group is None else entry.group for entry, kind in zip(entries, kinds, strict=True)])
-
-
-def _numbered(labels: Sequence[Hashable]) -> Groups:
-    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
-    return tuple(numbers[label] for label in labels) if len(numbers) > 1 else ()
+    return numbered_groups(
+        [kind if entry.group is None else entry.group for entry, kind in zip(entries, kinds, strict=True)]
+    )
 
 
 def traits_of(config: Config, plants: Sequence[Plant], given: Sequence[Plant]) -> list[Traits]:

@@ -1,5 +1,6 @@
 """A run's set-up, as its journal keeps it."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ from pydantic import Field
 from rtpace.config.schema.loading import make_config
 from rtpace.config.schema.whole import Config
 from rtpace.core.arrays import Flags, Records
+from rtpace.core.errors import InputError
 from rtpace.core.learner import Task
 from rtpace.core.samples import PRIOR_PLANT, Layout
 from rtpace.core.spec import PlantSpec
@@ -58,6 +60,23 @@ class Header:
         """The steps of this learner's plants."""
         flags: Flags = (steps["plant"] != PRIOR_PLANT) & (steps["plant"] % self.learners == learner)
         return flags
+
+
+def recorded_groups(header: Header) -> Groups:
+    return stated_groups(header.config) if header.groups is None else header.groups
+
+
+def stated_groups(config: Config) -> Groups:
+    """Those that the configuration spells out."""
+    labels = [config.entry(index).group for index in range(config.plant_count)]
+    if config.metric.unrelated and any(labels):
+        raise InputError("metric.unrelated gives each plant a group of its own: leave out plants.group")
+    return numbered_groups(range(len(labels)) if config.metric.unrelated else labels)
+
+
+def numbered_groups(labels: Sequence[Hashable]) -> Groups:
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+    return tuple(numbers[label] for label in labels) if len(numbers) > 1 else ()
 
 
 def task_of(

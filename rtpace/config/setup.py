@@ -10,8 +10,8 @@ import numpy as np
 
 from rtpace.config.documents import Document, read_document
 from rtpace.config.goal import check_same_schedules, with_goal
-from rtpace.config.groups import plant_groups, recorded_groups, stated_groups, traits_of
-from rtpace.config.header import Groups, Header, task_of
+from rtpace.config.groups import plant_groups, traits_of
+from rtpace.config.header import Groups, Header, recorded_groups, stated_groups, task_of
 from rtpace.config.plant_kinds import as_plant
 from rtpace.config.plants import common_spec, make_plants
 from rtpace.config.rig import Rig, goal_on_rigs

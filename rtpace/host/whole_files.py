@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 import re
-import secrets
 import stat
 import zipfile
 from collections.abc import Callable, Iterator
@@ -72,7 +71,7 @@ def replacing(path: Path, kind: FileKind | None = None) -> Iterator[Path]:
     Leave out `kind` only where the name is rtpace's own, in a folder that is.
     """
     check_replaceable(path, kind)
-    scratch = path.with_name(f".{secrets.token_hex(4)}-{path.name}")
+    scratch = path.with_name(f".{os.urandom(4).hex()}-{path.name}")
     try:
         yield scratch
         put_in_place(scratch, path, lambda: check_replaceable(path, kind))  # it may have appeared meanwhile

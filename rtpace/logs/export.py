@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rtpace.config.groups import recorded_groups
-from rtpace.config.header import Header
+from rtpace.config.header import Header, recorded_groups
 from rtpace.core.actions import allowed
 from rtpace.core.arrays import Records
 from rtpace.core.errors import InputError
@@ -23,7 +22,6 @@ from rtpace.journal.store.journal import Journal
 from rtpace.journal.streaming.span import Span, When, steps_in
 from rtpace.logs.formats.writers import writer_for
 from rtpace.logs.tables.block import flat_columns
-from rtpace.measure.summary import deletion_text
 from rtpace.measure.totals.marked import Marked
 
 
@@ -112,7 +110,10 @@ def _blocks(journal: Journal, since: When | None, until: When | None) -> Iterato
         meter.add(len(whole.steps))
     if span and span.is_cut:
         log.warning("some steps %s are no longer stored, and are left out", span.text)
-    elif not span and (gone := deletion_text(dropped.expired, dropped.discarded)):
+    elif not span and (dropped.expired or dropped.discarded):
+        from rtpace.measure.summary import deletion_text  # which is slow to load
+
+        gone = deletion_text(dropped.expired, dropped.discarded)
         log.warning("steps that are no longer stored are left out: %s", gone)
 
 

@@ -4,7 +4,7 @@ import html
 from collections.abc import Sequence
 
 import numpy as np
-from plotly.colors import sample_colorscale
+from plotly.colors import sample_colorscale, sequential
 
 from rtpace.report.page.colours import GREY, PALETTE
 from rtpace.report.page.figures import TEMPLATE, Chart, Spec, axis, label, layout, line, listed, named_ticks
@@ -86,7 +86,7 @@ class _Sweep:
 
     def curves(self) -> Chart:
         shades = np.linspace(0, 0.9, len(self._x["tickvals"]))
-        colours = sample_colorscale("viridis", shades) if self._is_ordered else PALETTE
+        colours = sample_colorscale(sequential.Viridis, shades) if self._is_ordered else PALETTE
         bands, means = [], []
         for index, (row, curve) in enumerate(zip(self._table["arms"], self._table["curves"], strict=True)):
             if len(episodes := np.array(curve["episode"])) < 2:

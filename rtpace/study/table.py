@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from rtpace.config.schema.whole import RunSection
 from rtpace.core.arrays import Floats, Records
 from rtpace.measure.episodes import episode_returns
 from rtpace.measure.summary import Summary
+from rtpace.report.page.numbers import student_t
 
 CONFIDENCE = 0.95
 FINAL_SHARE = 0.2
@@ -116,7 +116,7 @@ def interval(samples: Floats) -> tuple[Floats, Floats | None]:
     count = len(samples)
     if count < 2:
         return samples.mean(axis=0), None
-    return samples.mean(axis=0), stdtrit(count - 1, (1 + CONFIDENCE) / 2) * samples.std(axis=0, ddof=1) / count**0.5
+    return samples.mean(axis=0), student_t(count - 1, (1 + CONFIDENCE) / 2) * samples.std(axis=0, ddof=1) / count**0.5
 
 
 def _estimate(name: str, samples: Floats | None) -> Row:

@@ -6,16 +6,18 @@ import secrets
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rtpace.config.schema.whole import Config
-from rtpace.config.setup import Setup
 from rtpace.core.errors import InputError
 from rtpace.host.faults import FaultLog
 from rtpace.host.timeouts import Clock, Timeouts
 from rtpace.transport.mqtt import Broker, Link, OnMessage
 from rtpace.transport.tempo import Tempo
 from rtpace.transport.topics import Topics, default_prefix
+
+if TYPE_CHECKING:  # an operator's commands make no plants
+    from rtpace.config.setup import Setup
 
 BROKER_VARIABLE = "RTPACE_BROKER"
 MAX_PASSWORD_BYTES = 65_535
@@ -37,7 +39,7 @@ class Endpoint:
         return Link(self.broker, client_id, subscriptions, on_message, ping_after_s=self.tempo.ping_after_s, **options)
 
 
-def endpoint_of(setup: Setup) -> Endpoint:
+def endpoint_of(setup: "Setup") -> Endpoint:
     return Endpoint(broker_of(setup.config, setup.folder), topics_of(setup.config, setup.header.spec.name))
 
 

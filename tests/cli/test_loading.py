@@ -40,9 +40,16 @@ def test_a_virtual_run_loads_no_network_and_no_reader_of_logs():
 
 
 @pytest.mark.slow
-def test_an_operator_loads_no_journal(free_port):
+def test_an_operator_loads_no_journal_and_no_plant(free_port):
     modules = loaded(COMMAND, "status", "hiv", "--broker", f"mqtt://127.0.0.1:{free_port}", status=1)
-    assert among(modules, "scipy|rtpace.(device|journal|logs|sim)") == []
+    assert among(modules, "scipy|rtpace.(device|journal|logs|sim|config.setup|core.plant)") == []
+
+
+@pytest.mark.slow
+def test_an_export_loads_no_plant_and_a_short_report_no_scipy():
+    folder = run("chain", "--virtual", "--steps", 5, "--no-tce", "--set", "tce.reference=learned").folder
+    assert among(loaded(COMMAND, "export", folder, "steps.csv"), "rtpace.(core.plant|measure.summary)") == []
+    assert "scipy" not in loaded(COMMAND, "report", folder)
 
 
 @pytest.mark.slow

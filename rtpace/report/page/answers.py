@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from rtpace.core.arrays import Floats
 from rtpace.core.controller import RECENT_STEPS
@@ -12,7 +11,7 @@ from rtpace.host.text import counted
 from rtpace.logs.account_text import held_out_texts, ignorance_text, readiness_text
 from rtpace.measure.diagnosis import MIN_STEPS
 from rtpace.measure.goal.performance import GoalFigures, changes_text
-from rtpace.report.page.numbers import duration, number, percent, with_error
+from rtpace.report.page.numbers import duration, number, percent, student_t, with_error
 from rtpace.report.page.view import RunView
 
 Tone = Literal["good", "mixed", "bad", "plain"]
@@ -86,13 +85,13 @@ def _trend(first: Floats, last: Floats) -> int:
     error = np.sqrt((first.var(ddof=1) + last.var(ddof=1)) / len(first))
     rise = last.mean() - first.mean()
     rounding = 1e-9 * abs(first.mean())
-    return int(np.sign(rise)) * bool(abs(rise) > stdtrit(len(first) - 1, 0.975) * error + rounding)
+    return int(np.sign(rise)) * bool(abs(rise) > student_t(len(first) - 1, 0.975) * error + rounding)
 
 
 def lies_far_below(one: float, others: Floats) -> bool:
     """Whether another of their kind would be so low only 1 time in 100."""
     error = others.std(ddof=1) * np.sqrt(1 + 1 / len(others))
-    return bool(others.mean() - one > stdtrit(len(others) - 1, 0.99) * error + 1e-9 * abs(one))
+    return bool(others.mean() - one > student_t(len(others) - 1, 0.99) * error + 1e-9 * abs(one))
 
 
 def _learning(view: RunView) -> Answer:

@@ -1,4 +1,4 @@
-"""Numbers as a page writes them."""
+"""Numbers as a page writes them, and how far they can be trusted."""
 
 NONE = "–"
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -29,3 +29,10 @@ def duration(nanoseconds: float) -> str:
         if nanoseconds >= size:
             return f"{number(nanoseconds / size, 2)}\u00a0{unit}"
     return f"{number(nanoseconds / 1e3, 2)}\u00a0µs"
+
+
+def student_t(degrees_of_freedom: int, probability: float) -> float:
+    """The quantile of Student's t distribution."""
+    from scipy.special import stdtrit  # which is slow to load
+
+    return float(stdtrit(degrees_of_freedom, probability))

@@ -9,14 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rtpace.config.documents import read_document
-from rtpace.config.safety import suspended_by_stop
 from rtpace.config.schema.loading import make_config
 from rtpace.config.terms import Role
 from rtpace.core.errors import InputError, RtpaceError
 from rtpace.core.snapshot import ORDERED_PHASES
 from rtpace.host.text import printable
 from rtpace.runtime.operator.status import Order, OrderMessage, Status, decode
-from rtpace.runtime.plants.hold_store import HoldFiles
 from rtpace.runtime.plants.holds import ALL_PLANTS, PAUSE, STOP, Holds, decode_holds, encode_holds
 from rtpace.transport.address import Endpoint, broker_of, topics_of
 from rtpace.transport.tempo import LATE_BEAT_S, Tempo
@@ -32,12 +30,10 @@ MAX_PROCESSES = 2048
 class Operator:
     def __init__(self, plant: str, settings: Mapping[str, Any]) -> None:
         document = read_document(plant)
-        config = make_config(document.tree, settings)
+        config = self._config = make_config(document.tree, settings)
         self._topics = topics_of(config, config.plant.name or document.name)
         self._endpoint = Endpoint(broker_of(config, document.folder), self._topics)
-        self._suspended = suspended_by_stop(config)
         self._is_hold_stored = False
-        self._is_simulated = config.device is None
 
     def statuses(self) -> list[Status]:
         return asyncio.run(self._listen(None, None, lambda status: True, self._endpoint.timeouts.answer_s))
@@ -60,7 +56,10 @@ class Operator:
 
     def _give(self, message: OrderMessage) -> list[Status]:
         """Returns once every process that it is for has answered."""
-        phase = ORDERED_PHASES.get(message.order)
+        from rtpace.config.safety import suspended_by_stop  # `status` goes without these two
+        from rtpace.runtime.plants.hold_store import HoldFiles
+
+        phase, suspended = ORDERED_PHASES.get(message.order), suspended_by_stop(self._config)
 
         def has_obeyed(status: Status) -> bool:
             return status.last_order == message.name and phase in (None, status.phase)
@@ -74,7 +73,7 @@ class Operator:
             with contextlib.suppress(OSError, InputError):  # it outlasts the broker for a controller that starts here
                 files = HoldFiles(self._endpoint.broker, self._topics.prefix)
                 files.add(ALL_PLANTS, Holds({message.name: message.order}))
-            suspends = f". It suspends {'; '.join(self._suspended)}" * bool(self._suspended and message.order == STOP)
+            suspends = f". It suspends {'; '.join(suspended)}" * bool(suspended and message.order == STOP)
             kept = "is kept at the broker and on this computer, for a controller that starts or returns"
             raise RtpaceError(printable(f"{error}. The {message.order} {kept}{suspends}")) from None
 
@@ -120,9 +119,8 @@ class Operator:
                         where = f"{self._topics.prefix} at {link.broker.public_url}"
                         who = (role or "controller or learner") + f" of plant {only}" * (only is not None)
                         hint = ". A simulated plant is heard under `rtpace controller`, and not under `rtpace run`"
-                        raise RtpaceError(
-                            f"no {who} is heard on {where}{hint * (self._is_simulated and role != 'learner')}"
-                        )
+                        is_simulated = self._config.device is None and role != "learner"
+                        raise RtpaceError(f"no {who} is heard on {where}{hint * is_simulated}")
                 elif not (waited_for or is_early) and now_s - silent_until_s > self._endpoint.timeouts.listen_s:
                     return sorted(heard.values(), key=lambda status: (status.role, status.claims))
                 elif waited_for and now_s - started_s > timeout_s:

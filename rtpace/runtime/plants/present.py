@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from rtpace.core.actions import Action
-from rtpace.core.controller import Controller
 from rtpace.core.safety import Ground, Values
 from rtpace.core.spec import PlantSpec
+
+if TYPE_CHECKING:  # an operator's commands control nothing
+    from rtpace.core.controller import Controller
 
 
 class Actor(StrEnum):
@@ -71,7 +74,7 @@ def dated_action(spec: PlantSpec, names: Iterable[str], action: Action, age_s: f
     return [Dated("action", f"{spec.actions[action]:.48}", round(age_s, 3))]
 
 
-def actor_of(controller: Controller) -> tuple[Actor, str]:
+def actor_of(controller: "Controller") -> tuple[Actor, str]:
     """Of the last tick. The reason is empty where the source of steps knows it better."""
     match controller.ground:
         case Ground.POLICY:
@@ -89,5 +92,5 @@ def actor_of(controller: Controller) -> tuple[Actor, str]:
     return Actor.SAFE, ""
 
 
-def violated(controller: Controller, spec: PlantSpec, values: Values) -> list[str]:
+def violated(controller: "Controller", spec: PlantSpec, values: Values) -> list[str]:
     return [spec.observations[one.source] for one in controller.hand_overs if values and one.is_hit(values)]
