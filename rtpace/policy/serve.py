@@ -13,7 +13,6 @@ MAX_LINE_BYTES = 65_536
 _ARGUMENTS = {"observation", "allowed", "features", "context", "bound", "when", "outputs"}
 _KEYS = _ARGUMENTS | {"start"}
 _GOAL_KEYS = _KEYS | {"set", "forget"}
-_DECODER = json.JSONDecoder(parse_int=float)  # `json.loads` would make one for each line
 
 
 def answers(policy: FrozenPolicy, requests: BinaryIO) -> Iterator[dict[str, Any]]:
@@ -52,21 +51,13 @@ def _answer(policy: FrozenPolicy, action: Action | None) -> dict[str, Any]:
 
 def _request(policy: FrozenPolicy, line: bytes) -> dict[str, Any]:
     try:
-        parsed = _parsed(line)
+        parsed = json.loads(with_json_spelling(line), parse_int=float)
     except (ValueError, RecursionError):
         raise InputError("the line is not JSON") from None
     request = parsed if isinstance(parsed, dict) else {"observation": parsed}
     if "observation" not in request or policy.description.safe_action is None:
         _check_keys(policy, request)
     return request
-
-
-def _parsed(line: bytes) -> Any:
-    """Looking for other spellings takes longer than parsing."""
-    try:
-        return _DECODER.decode(line.decode())
-    except ValueError:
-        return json.loads(with_json_spelling(line), parse_int=float)
 
 
 def _check_keys(policy: FrozenPolicy, request: dict[str, Any]) -> None:
