@@ -261,7 +261,7 @@ def test_mcap_holds_every_step_under_the_plants_names():
     assert [message.log_time for _, _, message in found] == [step * 10**8 for step in range(20)]
 
 
-@pytest.mark.parametrize("name", ["=1+1", "<script>", "5%b"])
+@pytest.mark.parametrize("name", ["=1+1", "<script>"])
 def test_the_names_of_a_plant_and_its_columns_stay_text_in_exports(name):
     parquet, mcap = pytest.importorskip("pyarrow.parquet"), pytest.importorskip("mcap.reader")
 

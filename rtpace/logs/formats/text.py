@@ -38,14 +38,17 @@ def numbered_lines(text: Iterable[Passage]) -> Iterator[tuple[int, str]]:
 
 
 def passages(path: str | Path, ledger: Ledger) -> Iterator[Passage]:
+    from bs4.dammit import UnicodeDammit
+
     line = 1
     with contextlib.nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb") as raw:
         buffered = io.BufferedReader(raw, 2**16)  # type: ignore[type-var]
         binary = gzip.GzipFile(fileobj=buffered) if buffered.peek(1)[:1] == b"\x1f" else buffered
         try:
             opening = binary.peek(2**16).rstrip(bytes(range(128, 256))) or b" "  # to end on a whole character
+            encoding = UnicodeDammit(opening, user_encodings=_ENCODINGS).original_encoding
             # A stray byte in a column that is not used does no harm, and in one that is, it makes a bad row.
-            with io.TextIOWrapper(binary, _encoding_of(opening), "replace") as file:
+            with io.TextIOWrapper(binary, encoding, "replace") as file:
                 for text in _whole_lines(file):
                     breaks = text.count("\n")
                     if len(text) - text.rfind("\n") > MAX_LINE_CHARACTERS:
@@ -57,14 +60,6 @@ def passages(path: str | Path, ledger: Ledger) -> Iterator[Passage]:
         except _DAMAGE as damage:
             ledger.rows += 1
             ledger.bad_row(line, f": the gzip is cut off or damaged from here ({damage})")
-
-
-def _encoding_of(opening: bytes) -> str | None:
-    if opening.isascii():
-        return _ENCODINGS[0]
-    from bs4.dammit import UnicodeDammit  # which is slow to load
-
-    return UnicodeDammit(opening, user_encodings=_ENCODINGS).original_encoding
 
 
 def _whole_lines(file: TextIO) -> Iterator[str]:

@@ -5,7 +5,7 @@ import json
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -158,7 +158,7 @@ def _write_mcap(like: StepArrays, blocks: Iterator[StepArrays], spec: PlantSpec,
         properties[name] = {"type": "object", "properties": dict.fromkeys(parts, number)}
     if not spec.box:
         properties["action_name"] = {"type": "string"}
-    channels, clocks_ns = dict[int, int](), dict[int, tuple[int, int]]()
+    names, channels, clocks_ns = (*numbers, *vectors), dict[int, int](), dict[int, tuple[int, int]]()
     with path.open("wb") as file:
         writer = needs("mcap.writer", "mcap").Writer(file)
         writer.start(library="rtpace")
@@ -167,38 +167,16 @@ def _write_mcap(like: StepArrays, blocks: Iterator[StepArrays], spec: PlantSpec,
             "rtpace.Step", "jsonschema", json.dumps({"type": "object", "properties": properties}).encode()
         )
         for piece in chain.from_iterable(map(_pieces, blocks)):
-            messages = _json_rows(piece, numbers, vectors, None if spec.box else spec.actions)
-            for plant, time_s, message in zip(piece["plant"].tolist(), piece["time_s"].tolist(), messages, strict=True):
-                if plant not in channels:
+            for values in zip(*(_cells(piece[name], None) for name in names), strict=True):
+                step = {name: value for name, value in zip(names, values, strict=True) if value is not None}
+                if not spec.box:
+                    step["action_name"] = spec.actions[step["action"]]
+                for name, parts in vectors.items():
+                    step[name] = dict(zip(parts, step[name], strict=True))
+                if (plant := step["plant"]) not in channels:
                     channels[plant] = writer.register_channel(f"/plant_{plant}", "json", schema)
                 # A clock that starts again, as it does at each boot, goes on from where it was.
-                (before_ns, time_ns), own_ns = clocks_ns.get(plant, (0, 0)), round(time_s * 1e9)
+                (before_ns, time_ns), own_ns = clocks_ns.get(plant, (0, 0)), round(step["time_s"] * 1e9)
                 clocks_ns[plant] = own_ns, (time_ns := time_ns + max(own_ns - before_ns, 0))
-                writer.add_message(channels[plant], time_ns, message, time_ns)
+                writer.add_message(channels[plant], time_ns, to_json(step), time_ns)
         writer.finish()
-
-
-def _json_rows(
-    piece: StepArrays, numbers: list[str], vectors: Mapping[str, Sequence[str]], action_names: Sequence[str] | None
-) -> Iterator[bytes]:
-    """An object for each step, made a column at a time. A number that is missing is left out, or null in a vector."""
-
-    def texts(column: Records) -> list[bytes]:
-        return to_json(_cells(column, None))[1:-1].split(b",")
-
-    def member(name: str, form: bytes = b"%b") -> bytes:
-        return b"," + to_json(name).replace(b"%", b"%%") + b":" + form
-
-    form, columns = b"", list[list[bytes]]()
-    for name in numbers:
-        own, column = member(name), texts(piece[name])
-        if np.isnan(piece[name]).any():
-            own, column = b"%b", [b"" if text == b"null" else own % text for text in column]
-        form, columns = form + own, [*columns, column]
-    for name, parts in vectors.items():
-        form += member(name, b"{%b}" % b"".join(map(member, parts))[1:])
-        columns += map(texts, piece[name].T)
-    if action_names:
-        form, quoted = form + member("action_name"), list(map(to_json, action_names))
-        columns.append([quoted[action] for action in piece["action"].tolist()])
-    return map((b"{%b}" % form[1:]).__mod__, zip(*columns, strict=True))
