@@ -64,6 +64,21 @@ def test_a_bad_reading_marks_the_samples_that_hold_it(value, steps):
     assert found.glitches == [Glitch(3 * EPISODE + max(steps.start - 1, 0), 0, value)]
 
 
+@pytest.mark.parametrize("direction", [1, -1], ids=["begins", "ends"])
+@pytest.mark.parametrize(
+    ("swing", "period"), [([1.75, 1.24, 0.83, 0.51, 0.3], 0), ([3.08, -2.4, -1.72, -1.18, -0.74, -0.4], 2 * np.pi)]
+)
+def test_a_swing_that_a_series_begins_or_ends_in_is_real(swing, period, direction):
+    """As among a thousand pendulums, of which a window holds a few steps each."""
+    readings, recipe = (wander(inputs=1) - 50) / 100, recipe_for(1)
+    metric = replace(recipe.metric, axes=(replace(recipe.metric.axes[0], period=period),))
+    recipe, edge = replace(recipe, reading=replace(recipe.reading, metric=metric)), readings[3, ::direction, 0]
+    edge[: len(swing) + 3] = [*swing, *np.array([0.6, 0.3, 0.1]) * swing[-1]]
+    assert marked(samples(readings, lambda reached: 0), recipe) == []
+    edge[0] = 20
+    assert marked(samples(readings, lambda reached: 0), recipe) != []
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("scale", [1e-300, 1, 1e290])

@@ -80,8 +80,8 @@ class _Series(NamedTuple):
         return cls(readings, values, jumps, begins, core, usual)
 
 
-def odd_readings(trail: Trail, column: int) -> Iterator[Detour]:
-    """The detours that nothing speaks for."""
+def odd_readings(trail: Trail, column: int, period: float = 0.0) -> Iterator[Detour]:
+    """The detours that nothing speaks for. `period` is the input's, if it is known to wrap."""
     readings = trail.readings[column]
     bounded, begins = readings.clip(-LARGEST, LARGEST), trail.arrival < 0
     values = _on_its_scale(bounded, begins)
@@ -91,7 +91,7 @@ def odd_readings(trail: Trail, column: int) -> Iterator[Detour]:
     series = _Series.of(bounded, values, jumps, begins)
     detours = _excursions(series)
     far = _covered(detours, len(readings))
-    detours += [one for one in _detours(series) if not far[one.first : one.last + 1].all()]
+    detours += [one for one in _detours(series, period) if not far[one.first : one.last + 1].all()]
     detours += _telling_spikes(series, _covered(detours, len(readings)))
     for kind in belief.kinds(np.array([detour.size for detour in detours])):
         yield from _unexplained([detours[index] for index in kind], readings, trail)
@@ -156,8 +156,10 @@ def _excursions(series: _Series) -> list[Detour]:
     return detours
 
 
-def _detours(series: _Series) -> list[Detour]:
+def _detours(series: _Series, period: float) -> list[Detour]:
     readings, values, jumps, begins, core, usual = series
+    if period and values is readings:
+        jumps = np.minimum(jumps, np.abs(period - jumps))
     leaps = standing_out(jumps, jumps / LEAP_STEPS > usual, LEAP_STEPS, NEARBY_STEPS)
     if not leaps.any():
         return []
@@ -184,6 +186,9 @@ def _detours(series: _Series) -> list[Detour]:
     detours = []
     for first, last in zip(*(ends.tolist() for ends in runs(loose, begins[:-1])), strict=True):
         sides = values[([] if begins[first] else [first - 1]) + ([] if begins[last + 1] else [last + 1])].tolist()
+        inwards = range(first + 1, last + 3) if begins[first] else range(last, first - 2, -1)
+        if len(sides) == 1 and _is_gradual(jumps.take(inwards, mode="wrap"), usual):
+            continue
         span = values[first : last + 1]
         aside = np.maximum(span - max(sides, default=high), min(sides, default=low) - span)
         # Good readings are loose too where they are few, or do not move, beside a bad one.
@@ -193,6 +198,14 @@ def _detours(series: _Series) -> list[Detour]:
             size = float(values[farthest]) - (sides[0] if sides else low)
             detours.append(Detour(first + start, first + end, farthest, size, bool(outside[farthest])))
     return detours
+
+
+def _is_gradual(jumps: Floats, usual: float) -> bool:
+    """Whether each step of a chain's loose end is like the next one inwards, of which the last is no part of that end.
+
+    A chain may end within a swing. With none of that swing's other half to go by, its fastest steps look like leaps.
+    """
+    return bool((jumps[:-1] / SPIKE_STEPS < np.maximum(jumps[1:], usual)).all())
 
 
 def _within_reach(readings: Floats, leaps: Ints, lively: Flags) -> Ints:

@@ -77,7 +77,8 @@ def _suspects(task: Task, recipe: Recipe, records: Records) -> Suspects:
     measured = [column for column, source in enumerate(sources) if source not in categories and source < contexts_from]
     if goal := task.spec.goal:  # set points and outputs may leap as they like
         measured = [at for at in measured if sources[at] < goal.given and sources[at] not in goal.wishes]
-    found = [(column, detour) for column in measured for detour in odd_readings(trail, column)]
+    periods = {axis.source: axis.period for axis in axes}
+    found = [(at, detour) for at in measured for detour in odd_readings(trail, at, periods.get(sources[at], 0.0))]
     found += [(column, detour) for detour in blackouts(trail, measured) for column in measured]
     echoes = dict(enumerate(task.echoes))
     for column, detour in found:
