@@ -28,8 +28,8 @@ from rtpace.learners.publisher import Publisher, built
 from rtpace.learners.revisions import Revisions
 from rtpace.measure.delay import DelayTotal
 
-VIRTUAL_CHECKPOINT_BYTES = 8 * STRETCH_BYTES
-"""Of steps between two. In virtual time no plant waits for a restart."""
+CHECKPOINT_GAP_S, CHECKPOINT_GAP_BYTES = 10.0, (STRETCH_BYTES, 8 * STRETCH_BYTES)
+"""The steps of so long lie between two, within these bounds. Closer ones would take much of a busy learner's time."""
 
 OnProgress = Callable[[int], None]
 """Is told how many samples have been read."""
@@ -205,8 +205,9 @@ class JournalledLearner:
         config = self.journal.header.config
         rate_hz, keep_s = sum(map(config.rate_hz, range(config.plant_count))), config.journal.keep_s
         most = np.inf if keep_s is None else max(rate_hz * keep_s / RETENTION_PARTS, 1)
-        least_bytes = stretch_bytes(config.journal, VIRTUAL_CHECKPOINT_BYTES if config.run.virtual else STRETCH_BYTES)
-        return least_bytes / self._layout.dtype.itemsize, most
+        step_bytes = self._layout.dtype.itemsize
+        gap_bytes = np.inf if config.run.virtual else CHECKPOINT_GAP_S * rate_hz * step_bytes
+        return stretch_bytes(config.journal, int(np.clip(gap_bytes, *CHECKPOINT_GAP_BYTES))) / step_bytes, most
 
     def due_checkpoint(self) -> Callable[[], None] | None:
         """A job for any thread, if one is due. Checkpoints never take more room than the steps between them did."""
