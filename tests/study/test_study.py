@@ -15,6 +15,7 @@ from support.whole_runs import learned_reference
 import rtpace
 from rtpace import InputError
 from rtpace.cli.main import group
+from rtpace.learners.publisher import built_on
 from rtpace.study.charts import study_page
 from rtpace.study.driver import run_study
 from rtpace.study.plan import make_plan, public_settings
@@ -241,12 +242,11 @@ def test_a_device_is_studied_only_on_request_in_real_time_and_by_one_run_at_a_ti
 @pytest.mark.parametrize(("family", "count"), [("pendulums", 8), ("patients", 4)])
 def test_the_plants_of_a_shipped_family_differ_and_share(tmp_path, family, count):
     settings = {"run.virtual": True, "run.update_every": 50, "run.steps": 200, "tce.enabled": False}
-    sharing, apart = (
-        rtpace.run_plant(family, out=tmp_path / str(unrelated), settings=settings | {"metric.unrelated": unrelated})
-        for unrelated in (False, True)
-    )
-    assert len(np.unique(read_run(sharing.folder).steps["context"], axis=0)) == count
-    assert sharing.summary["learner"]["units"] < apart.summary["learner"]["units"]
+    result = rtpace.run_plant(family, out=tmp_path / "run", settings=settings)
+    header, steps = (record := read_run(result.folder)).header, record.steps
+    assert len(np.unique(steps["context"], axis=0)) == count
+    apart = [built_on(header.task, header.epoch, steps[steps["plant"] == plant]) for plant in range(count)]
+    assert result.summary["learner"]["units"] < sum(one.units for one in apart)
 
 
 @pytest.mark.slow
