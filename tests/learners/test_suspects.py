@@ -39,6 +39,12 @@ def samples(readings, reward=lambda reached: -np.abs(reached[:, 0] - 50)):
     return records
 
 
+def within_episodes(readings):
+    records = samples(readings, lambda reached: 0)
+    records["step"] = 1 + records["sequence"]
+    return records
+
+
 def judged(records, recipe=None):
     inputs = records["obs"].shape[1]
     return suspects(task_of(Layout(inputs)), recipe or recipe_for(inputs), records)
@@ -74,9 +80,16 @@ def test_a_swing_that_a_series_begins_or_ends_in_is_real(swing, period, directio
     metric = replace(recipe.metric, axes=(replace(recipe.metric.axes[0], period=period),))
     recipe, edge = replace(recipe, reading=replace(recipe.reading, metric=metric)), readings[3, ::direction, 0]
     edge[: len(swing) + 3] = [*swing, *np.array([0.6, 0.3, 0.1]) * swing[-1]]
-    assert marked(samples(readings, lambda reached: 0), recipe) == []
+    assert marked(within_episodes(readings), recipe) == []
     edge[0] = 20
-    assert marked(samples(readings, lambda reached: 0), recipe) != []
+    assert marked(within_episodes(readings), recipe) != []
+
+
+@pytest.mark.parametrize(("top", "cut"), [(200, samples), (65535, samples), (65535, within_episodes)])
+def test_a_sensor_that_settles_after_a_reset_is_no_swing(top, cut):
+    dirty = wander()
+    dirty[3, :20, 0] += top * 0.4 ** np.arange(20)
+    assert 3 * EPISODE in marked(cut(dirty))
 
 
 @pytest.mark.slow

@@ -91,7 +91,7 @@ def odd_readings(trail: Trail, column: int, period: float = 0.0) -> Iterator[Det
     series = _Series.of(bounded, values, jumps, begins)
     detours = _excursions(series)
     far = _covered(detours, len(readings))
-    detours += [one for one in _detours(series, period) if not far[one.first : one.last + 1].all()]
+    detours += [one for one in _detours(series, period, trail) if not far[one.first : one.last + 1].all()]
     detours += _telling_spikes(series, _covered(detours, len(readings)))
     for kind in belief.kinds(np.array([detour.size for detour in detours])):
         yield from _unexplained([detours[index] for index in kind], readings, trail)
@@ -156,7 +156,7 @@ def _excursions(series: _Series) -> list[Detour]:
     return detours
 
 
-def _detours(series: _Series, period: float) -> list[Detour]:
+def _detours(series: _Series, period: float, trail: Trail) -> list[Detour]:
     readings, values, jumps, begins, core, usual = series
     if period and values is readings:
         jumps = np.minimum(jumps, np.abs(period - jumps))
@@ -186,11 +186,12 @@ def _detours(series: _Series, period: float) -> list[Detour]:
     detours = []
     for first, last in zip(*(ends.tolist() for ends in runs(loose, begins[:-1])), strict=True):
         sides = values[([] if begins[first] else [first - 1]) + ([] if begins[last + 1] else [last + 1])].tolist()
-        inwards = range(first + 1, last + 3) if begins[first] else range(last, first - 2, -1)
-        if len(sides) == 1 and _is_gradual(jumps.take(inwards, mode="wrap"), usual):
-            continue
         span = values[first : last + 1]
         aside = np.maximum(span - max(sides, default=high), min(sides, default=low) - span)
+        if len(sides) == 1 and aside.max() / FAR_WIDTHS <= high - low and not trail.begins_episode(first):
+            inwards = range(first + 1, last + 3) if begins[first] else range(last, first - 2, -1)
+            if _is_gradual(jumps.take(inwards, mode="wrap"), usual):
+                continue
         # Good readings are loose too where they are few, or do not move, beside a bad one.
         astray = (aside > LEAP_STEPS * usual / 2) & (outside[first : last + 1] | (len(sides) == 2))
         for start, end in zip(*(ends.tolist() for ends in runs(astray)), strict=True):
@@ -203,7 +204,7 @@ def _detours(series: _Series, period: float) -> list[Detour]:
 def _is_gradual(jumps: Floats, usual: float) -> bool:
     """Whether each step of a chain's loose end is like the next one inwards, of which the last is no part of that end.
 
-    A chain may end within a swing. With none of that swing's other half to go by, its fastest steps look like leaps.
+    A chain may be cut within a swing. With none of that swing's other half to go by, its fastest steps look like leaps.
     """
     return bool((jumps[:-1] / SPIKE_STEPS < np.maximum(jumps[1:], usual)).all())
 

@@ -77,7 +77,7 @@ def _suspects(task: Task, recipe: Recipe, records: Records) -> Suspects:
     measured = [column for column, source in enumerate(sources) if source not in categories and source < contexts_from]
     if goal := task.spec.goal:  # set points and outputs may leap as they like
         measured = [at for at in measured if sources[at] < goal.given and sources[at] not in goal.wishes]
-    periods = {axis.source: axis.period for axis in axes}
+    periods = {axis.source: axis.period for axis in axes if not axis.log_floor}
     found = [(at, detour) for at in measured for detour in odd_readings(trail, at, periods.get(sources[at], 0.0))]
     found += [(column, detour) for detour in blackouts(trail, measured) for column in measured]
     echoes = dict(enumerate(task.echoes))

@@ -58,6 +58,9 @@ class Trail:
         sample = self.arrival[reading] if self.arrival[reading] >= 0 else self.arrival[reading + 1]
         return int(sample), float(self.readings[column, reading])
 
+    def begins_episode(self, reading: int) -> bool:
+        return bool(self.arrival[reading] < 0 and self._records["step"][self.arrival[reading + 1]] == 0)
+
     def touching(self, readings: Flags) -> Flags:
         """The samples that start or end in one of these."""
         return (readings[:-1] | readings[1:])[self.reached - 1]
