@@ -44,7 +44,8 @@ cdef class Successors:
         self.units, self.stale = units, stale
         self.actions, self.neighbours = units.space.actions, units.neighbours
         self.width = self.actions * self.neighbours
-        self.chunk = MOST_CHUNK_LINKS if units.reading.samples_per_unit >= 32 else 8  # links grow in number with a unit's samples
+        # Links grow in number with a unit's samples.
+        self.chunk = MOST_CHUNK_LINKS if units.reading.samples_per_unit >= MOST_CHUNK_LINKS else 8
         self.forest = Forest(units.space, 1, self.actions, False)
         self.gardener = Gardener(self.forest)
 

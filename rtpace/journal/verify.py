@@ -145,11 +145,11 @@ class _Check:
         return self._epoch.recipe.is_retired or self._epoch is self._given_up
 
     def _note_difference(self, what: str) -> None:
-        """It raises, unless another version is the cause and this one has gone on with the run."""
+        """It raises, unless an earlier version is the cause and this one has gone on with the run."""
         epoch, last = self._epoch, self._journal.epochs(self._index, as_configured=False)[-1]
         if epoch.arithmetic == (ours := epoch.recipe.arithmetic):
             raise RtpaceError(what)
-        if last.arithmetic != last.recipe.arithmetic:
+        if epoch.arithmetic > ours or last.arithmetic != last.recipe.arithmetic:
             raise RtpaceError(
                 f"another version of rtpace made this run, with arithmetic {epoch.arithmetic} where this one has "
                 f"{ours}, so verify it with that version. Here, {what}"

@@ -60,8 +60,23 @@ def test_a_policy_loads_no_configuration_and_no_journal():
 
 
 @pytest.mark.slow
+def test_a_goals_live_learner_loads_its_fitting_before_it_is_heard():
+    serving = """
+from pathlib import Path
+from unittest import mock
+from rtpace.journal.learner import JournalledLearner
+from rtpace.journal.store.journal import Journal
+from rtpace.runtime.learner_service import LearnerService
+learner = JournalledLearner(Journal(Path(sys.argv[1])), 0)
+assert "scipy.optimize" not in sys.modules
+LearnerService(learner, mock.Mock(), "process")
+"""
+    assert "scipy.optimize" in loaded(serving, run("thermal", "--virtual", "--steps", 1, "--no-tce").folder)
+
+
+@pytest.mark.slow
 def test_a_goals_run_is_verified_without_scipy():
-    folder = run("thermal", "--virtual", "--steps", 5, "--no-tce").folder
+    folder = run("thermal", "--virtual", "--steps", 40, "--no-tce").folder
     assert among(loaded(COMMAND, "replay", str(folder), "--verify")) == []
 
 

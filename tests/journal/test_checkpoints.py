@@ -215,3 +215,26 @@ def test_the_papers_learner_takes_over_from_the_model_learner_though_steps_are_g
     rtpace.run_plant(own_plant, out="run", settings=settings)
     note_a_lost_step()
     assert resumed(own_plant, settings | {"learner.algorithm": "concurrent"}).units > 20
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"),
+    [
+        ({"run.rate_hz": 100}, 2**23 // 128),
+        ({"run.rate_hz": 20_000}, 200_000),
+        ({"run.rate_hz": 100, "run.plants": 1024}, 2**26 // 128),
+        ({"run.virtual": True}, 2**26 // 128),
+        ({"run.virtual": True, "journal.max_megabytes": 16}, None),
+    ],
+)
+def test_the_first_checkpoint_waits_for_8_mib_and_ten_seconds_unless_room_is_short(settings, steps):
+    header = prepare("pendulum", settings).header
+    steps = steps or -(-header.config.journal.max_bytes // 16 // 128)
+    assert header.layout.dtype.itemsize == 128
+    Path("run").mkdir()
+    with Journal.create(Path("run"), header) as journal:
+        learner = JournalledLearner(journal, 0)
+        learner.publisher.processed = steps - 1
+        assert learner.due_checkpoint() is None
+        learner.publisher.processed = steps
+        assert learner.due_checkpoint() is not None
