@@ -234,4 +234,5 @@ def test_a_latch_holds_until_an_operator_ends_it(released, mosquitto, hurried):
         succeed("start", *options)
         wait_beside(learning, lambda: journalled("rig-learner") > old_steps)
         end(acting, learning)
-    assert journalled("rig-learner") > old_steps and verified_if_possible("rig-learner") is None
+    verified = rtpace.verify("rig-learner")
+    assert verified.actions + verified.unchecked_actions == journalled("rig-learner") > old_steps

@@ -220,9 +220,10 @@ NEVER_CONVERGES = ("learner.gamma=0.999999999", "learner.exploration_bonus=0", "
 
 @pytest.mark.slow
 def test_a_run_ends_although_its_values_never_converge(timeouts):
+    """The chain is so short that even random steps try everything often. Values at their bound would converge."""
     timeouts(convergence_s=0.5)
-    settings = (f"--set={setting}" for setting in NEVER_CONVERGES)
-    summary = run("chain", "--steps", 500, "--rate", 2000, "--no-tce", *settings).summary
+    settings = (f"--set={setting}" for setting in (*NEVER_CONVERGES, "plant.parameters.states=3"))
+    summary = run("chain", "--steps", 4000, "--rate", 2400, "--no-tce", *settings).summary
     assert (summary["learner"]["converged"], summary["samples"]["lost"]) == (False, 0)
 
 
